@@ -1,0 +1,57 @@
+#include <glib.h>
+#include <signal.h>
+#include <stdio.h>
+
+#include "cli/command.h"
+#include "common/log.h"
+
+static const struct command *const commands[] = {
+    NULL,
+};
+
+int command_fail(const struct muster_error *err) {
+    log_line("%s", err->message);
+    return EXIT_FAILURE;
+}
+
+int command_misused(const struct command *command, const struct muster_error *err) {
+    log_line("%s (see 'muster %s --help')", err->message, command->name);
+    return EXIT_USAGE;
+}
+
+static void print_overview(FILE *out) {
+    fputs("Usage: muster COMMAND [FLAGS]\n\n"
+          "Keeps distributed training running while hosts come, go and fail.\n\nCommands:\n",
+          out);
+    for (const struct command *const *command = commands; *command; command++)
+        fprintf(out, "  %-12s %s\n", (*command)->name, (*command)->summary);
+    fputs(
+        "\nExamples:\n"
+        "  muster run --slots 2 -- python train.py         on this machine alone\n"
+        "  muster coordinator --listen 0.0.0.0:29300       on the head node\n"
+        "  muster agent --coordinator head                 on each host\n"
+        "  muster run --coordinator head --min 8 --max 32 -- python train.py\n\n"
+        "'muster COMMAND --help' lists a command's flags; 'muster --version' gives the version.\n",
+        out);
+}
+
+int main(int argc, char **argv) {
+    signal(SIGPIPE, SIG_IGN);
+    if (argc < 2) {
+        print_overview(stderr);
+        return EXIT_USAGE;
+    }
+    if (g_strv_contains((const char *[]){"--help", "-h", "help", NULL}, argv[1])) {
+        print_overview(stdout);
+        return EXIT_SUCCESS;
+    }
+    if (g_str_equal(argv[1], "--version")) {
+        puts("muster " MUSTER_VERSION);
+        return EXIT_SUCCESS;
+    }
+    for (const struct command *const *command = commands; *command; command++)
+        if (g_str_equal(argv[1], (*command)->name))
+            return (*command)->run(*command, argv + 1);
+    log_line("'%s' is not a command (see 'muster --help')", argv[1]);
+    return EXIT_USAGE;
+}

@@ -1,0 +1,1 @@
+muster = executable('muster', 'flags.c', 'main.c', dependencies: [common], install: true)

@@ -1,0 +1,75 @@
+#include "common/duration.h"
+
+#include <errno.h>
+#include <glib.h>
+#include <inttypes.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <time.h>
+
+#define LONGEST_MS (3650 * DAY_MS)
+
+/* Returns the unit at *text in milliseconds and steps over it, or 0 if there is none. */
+static int64_t take_unit(const char **text) {
+    static const struct {
+        const char *name;
+        int64_t ms;
+    } units[] = {{"ms", 1}, {"s", SECOND_MS}, {"m", MINUTE_MS}, {"h", HOUR_MS}, {"d", DAY_MS}};
+    for (size_t i = 0; i < G_N_ELEMENTS(units); i++) {
+        if (g_str_has_prefix(*text, units[i].name)) {
+            *text += strlen(units[i].name);
+            return units[i].ms;
+        }
+    }
+    return 0;
+}
+
+int duration_parse(const char *text, int64_t *ret_ms, struct muster_error *err) {
+    double total = 0;
+    const char *rest = text;
+    do {
+        bool is_first = rest == text;
+        const char *digits_end = rest + strspn(rest, "0123456789.");
+        char *number_end = NULL;
+        double number = g_ascii_strtod(rest, &number_end);
+        bool is_decimal = digits_end != rest && number_end == digits_end;
+        rest = digits_end;
+        int64_t unit = is_first && !*rest ? SECOND_MS : take_unit(&rest);
+        if (!is_decimal || !unit)
+            return muster_error_set(err, -EINVAL,
+                                    "'%s' is not a duration; write 500ms, 30s, 10m or 2h", text);
+        total += number * (double)unit;
+    } while (*rest);
+    if (total > (double)LONGEST_MS)
+        return muster_error_set(err, -ERANGE, "'%s' is longer than the limit of ten years", text);
+    *ret_ms = (int64_t)(total * 1000 + 500) / 1000;
+    return 0;
+}
+
+struct time_text duration_format(int64_t ms) {
+    struct time_text out;
+    if (ms < SECOND_MS)
+        snprintf(out.text, sizeof out.text, "%" PRId64 "ms", ms);
+    else if (ms < MINUTE_MS)
+        snprintf(out.text, sizeof out.text, "%gs", (double)(ms - ms % 100) / 1000);
+    else if (ms < HOUR_MS)
+        snprintf(out.text, sizeof out.text, "%" PRId64 "m%02" PRId64 "s", ms / MINUTE_MS,
+                 ms % MINUTE_MS / SECOND_MS);
+    else if (ms < DAY_MS)
+        snprintf(out.text, sizeof out.text, "%" PRId64 "h%02" PRId64 "m", ms / HOUR_MS,
+                 ms % HOUR_MS / MINUTE_MS);
+    else
+        snprintf(out.text, sizeof out.text, "%" PRId64 "d%02" PRId64 "h", ms / DAY_MS,
+                 ms % DAY_MS / HOUR_MS);
+    return out;
+}
+
+struct time_text timestamp_format(int64_t wall_ms) {
+    struct time_text out;
+    time_t seconds = wall_ms / SECOND_MS;
+    struct tm parts;
+    size_t used =
+        strftime(out.text, sizeof out.text, "%Y-%m-%dT%H:%M:%S", gmtime_r(&seconds, &parts));
+    snprintf(out.text + used, sizeof out.text - used, ".%03dZ", (int)(wall_ms % SECOND_MS));
+    return out;
+}

@@ -1,0 +1,14 @@
+/* Accepts connections, and neither spins nor gives up when descriptors run out. */
+#pragma once
+
+#include <event2/event.h>
+
+struct listener;
+
+/* `fd` is non-blocking, close-on-exec and TCP_NODELAY, and belongs to the callee. */
+typedef void listener_accept_fn(int fd, const struct sockaddr *peer, void *context);
+
+/* Takes over `fd`, a socket from endpoint_listen. */
+struct listener *listener_new(struct event_base *base, int fd, listener_accept_fn *on_accept,
+                              void *context);
+void listener_free(struct listener *listener);

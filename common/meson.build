@@ -1,0 +1,9 @@
+common_needs = [glib, libevent, threads]
+common = declare_dependency(
+  include_directories: root_include,
+  dependencies: common_needs,
+  link_with: static_library('common',
+    'address.c', 'background.c', 'duration.c', 'error.c', 'listener.c', 'log.c', 'process.c',
+    'text.c',
+    include_directories: root_include,
+    dependencies: common_needs))

@@ -1,0 +1,71 @@
+#include "common/process.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <glib.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/resource.h>
+
+#include "common/cleanup.h"
+
+static struct rlimit inherited_limit;
+
+int signal_parse(const char *text, int *ret_signo, struct muster_error *err) {
+    const char *name = g_ascii_strncasecmp(text, "SIG", 3) == 0 ? text + 3 : text;
+    guint64 number = 0;
+    g_ascii_string_to_unsigned(text, 10, 1, NSIG - 1, &number, NULL);
+    for (int signo = 1; signo < NSIG; signo++) {
+        const char *known = sigabbrev_np(signo);
+        if (signo == (int)number || (known && g_ascii_strcasecmp(name, known) == 0)) {
+            *ret_signo = signo;
+            return 0;
+        }
+    }
+    return muster_error_set(err, -EINVAL, "'%s' is not a signal; write TERM, USR1 or a number",
+                            text);
+}
+
+struct signal_text signal_format(int signo) {
+    struct signal_text out;
+    const char *name = sigabbrev_np(signo);
+    if (name)
+        snprintf(out.text, sizeof out.text, "SIG%s", name);
+    else
+        snprintf(out.text, sizeof out.text, "signal %d", signo);
+    return out;
+}
+
+void descriptor_limit_raise(void) {
+    if (inherited_limit.rlim_cur || getrlimit(RLIMIT_NOFILE, &inherited_limit) < 0)
+        return;
+    struct rlimit raised = {inherited_limit.rlim_max, inherited_limit.rlim_max};
+    setrlimit(RLIMIT_NOFILE, &raised);
+}
+
+void descriptor_limit_restore(void) {
+    if (inherited_limit.rlim_cur)
+        setrlimit(RLIMIT_NOFILE, &inherited_limit);
+}
+
+int state_dir_lock(const char *dir, const char *owner, struct muster_error *err) {
+    g_autofree char *path = g_build_filename(dir, "lock", NULL);
+    MUSTER_AUTOCLOSE int fd =
+        g_mkdir_with_parents(dir, 0700) < 0 ? -1 : open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0)
+        return g_steal_fd(&fd);
+    if (errno == EWOULDBLOCK)
+        return muster_error_set(
+            err, -EBUSY, "another %s is already using %s; stop it or set --state-dir", owner, dir);
+    return muster_error_errno(err, errno, "cannot use %s as the --state-dir", dir);
+}
+
+static int remove_entry(const char *path, const struct stat *info, int type, struct FTW *walk) {
+    remove(path);
+    return 0;
+}
+
+void remove_tree(const char *path) {
+    nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+}

@@ -1,0 +1,24 @@
+/* Signals, limits and locks of this process. */
+#pragma once
+
+#include "common/error.h"
+
+struct signal_text {
+    char text[24];
+};
+
+/* Reads "TERM", "SIGUSR1", "usr1" or a number. */
+int signal_parse(const char *text, int *ret_signo, struct muster_error *err);
+/* "SIGTERM", or "signal 40" for one without a name. */
+struct signal_text signal_format(int signo);
+
+/* Raises the soft limit on descriptors to the hard one. */
+void descriptor_limit_raise(void);
+/* Undoes that, for a child that is about to exec. Async-signal-safe. */
+void descriptor_limit_restore(void);
+
+/* Makes the folder if need be, and returns a descriptor that holds its lock. `owner` is the kind
+ * of daemon, for the message. */
+int state_dir_lock(const char *dir, const char *owner, struct muster_error *err);
+/* Removes a file or a folder with all that it holds, as far as it can. Follows no links. */
+void remove_tree(const char *path);

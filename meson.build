@@ -1,0 +1,29 @@
+project('muster', 'c',
+  version: '0.1.0',
+  meson_version: '>=1.0',
+  default_options: ['c_std=gnu17', 'warning_level=2', 'buildtype=debugoptimized'])
+
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DMUSTER_VERSION="@0@"'.format(meson.project_version()),
+  '-Wno-unused-parameter', '-Wshadow', '-Wformat=2', '-Wno-format-nonliteral', '-Wvla',
+  '-Wstrict-prototypes', '-Wmissing-prototypes',
+  language: 'c')
+
+root_include = include_directories('.')
+cc = meson.get_compiler('c')
+dl = dependency('dl')
+threads = dependency('threads')
+glib = dependency('glib-2.0', version: '>=2.72', include_type: 'system')
+jansson = dependency('jansson')
+libevent = dependency('libevent_core', version: '>=2.1')
+libevent_openssl = dependency('libevent_openssl')
+openssl = dependency('openssl', version: '>=3.0')
+protobuf_c = dependency('libprotobuf-c')
+
+subdir('common')
+subdir('store')
+subdir('discovery')
+subdir('worker/machine')
+subdir('cli')
+subdir('tests')

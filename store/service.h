@@ -1,0 +1,16 @@
+/* A store on a thread of its own, so that a busy start-up never delays its owner's loop. */
+#pragma once
+
+#include "common/error.h"
+
+struct store_service;
+
+/* Takes over `listen_fd`, a socket from endpoint_listen. Only peers within `allowed`, a
+ * NULL-terminated list of addresses and CIDR blocks, are served; NULL admits everyone. */
+struct store_service *store_service_start(int listen_fd, char *const *allowed,
+                                          struct muster_error *err);
+/* Closes the port and every connection, which releases waiting clients. Accepts NULL. */
+void store_service_stop(struct store_service *service);
+
+/* Whether `text` could be an entry of `allowed`. */
+int store_check_allowed(const char *text, struct muster_error *err);

@@ -1,0 +1,6 @@
+cmocka = dependency('cmocka', required: get_option('tests'))
+if cmocka.found()
+  subdir('unit/store')
+  subdir('unit/discovery')
+  subdir('unit/machine')
+endif

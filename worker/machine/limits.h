@@ -1,0 +1,10 @@
+/* What the kernel lets this process use. `root` is "/" except in tests. */
+#pragma once
+
+#include <stdint.h>
+
+/* The CPUs in the affinity mask, or fewer if a cgroup quota (v1 or v2) says so; at least 1. */
+int limits_cpu_count(const char *root);
+
+/* How many processes of this cgroup the out-of-memory killer has ended so far; 0 if unknown. */
+uint64_t limits_oom_kills(const char *root);
