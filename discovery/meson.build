@@ -1,0 +1,7 @@
+discovery_needs = [common, jansson, libevent_extra]
+discovery = declare_dependency(
+  dependencies: discovery_needs,
+  link_with: static_library('discovery',
+    'child.c', 'command.c', 'discovery.c', 'dns.c', 'file.c', 'host_list.c', 'host_text.c',
+    'http.c', 'launch.c', 'launcher.c', 'ray.c', 'script.c', 'slurm.c',
+    dependencies: discovery_needs))

@@ -1,0 +1,58 @@
+#include "discovery/child.h"
+
+#include <errno.h>
+#include <glib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/process.h"
+#include "common/text.h"
+
+/* Between fork and exec. */
+static void leave_our_settings(void *unused) {
+    setsid();
+    descriptor_limit_restore();
+    for (int signo = 1; signo < NSIG; signo++)
+        signal(signo, SIG_DFL);
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+pid_t child_spawn(char **argv, char **environment, int stdin_fd, int stdout_fd, int stderr_fd,
+                  struct muster_error *err) {
+    GSpawnFlags flags = G_SPAWN_SEARCH_PATH | G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_CLOEXEC_PIPES |
+                        (stdout_fd < 0 ? G_SPAWN_STDOUT_TO_DEV_NULL : 0) |
+                        (stderr_fd < 0 ? G_SPAWN_STDERR_TO_DEV_NULL : 0);
+    /* One of our handlers, run in the child, would signal our event loop. */
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    GPid pid = 0;
+    g_autoptr(GError) error = NULL;
+    g_spawn_async_with_fds(NULL, argv, environment, flags, leave_our_settings, NULL, &pid, stdin_fd,
+                           stdout_fd, stderr_fd, &error);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return error ? muster_error_set(err, -ENOEXEC, "%s", error->message) : pid;
+}
+
+int child_wait(pid_t pid, const char *name, struct muster_error *err) {
+    int status = 0;
+    if (TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0)
+        return muster_error_errno(err, errno, "cannot learn how %s ended", name);
+    if (WIFSIGNALED(status))
+        return muster_error_set(err, -EIO, "%s was killed by %s", name,
+                                signal_format(WTERMSIG(status)).text);
+    if (WEXITSTATUS(status) != 0)
+        return muster_error_set(err, -EIO, "%s exited with status %d", name, WEXITSTATUS(status));
+    return 0;
+}
+
+void child_quote_stderr(const char *stderr_text, struct muster_error *err) {
+    g_autofree char *last = text_last_line(stderr_text);
+    if (!*last)
+        return;
+    g_autofree char *line = text_one_line(last);
+    struct muster_error event = *err;
+    muster_error_format(err, "%s: %s", event.message, line);
+}
