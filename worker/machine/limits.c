@@ -1,0 +1,177 @@
+#include "worker/machine/limits.h"
+
+#include <glib.h>
+#include <sched.h>
+#include <stdbool.h>
+
+/* More than any kernel is built for; cpu_set_t alone stops at 1,024. */
+#define MAX_CPUS 16384
+
+/* NULL if it cannot be read. */
+static char *read_file(const char *dir, const char *name) {
+    g_autofree char *path = g_build_filename(dir, name, NULL);
+    char *text = NULL;
+    g_file_get_contents(path, &text, NULL, NULL);
+    return text;
+}
+
+static bool list_contains(const char *commas, const char *word) {
+    g_auto(GStrv) words = g_strsplit(commas, ",", -1);
+    return g_strv_contains((const char *const *)words, word);
+}
+
+/* Our path in the v1 hierarchy that has the controller, or failing that in v2; or NULL. */
+static char *own_cgroup(const char *root, const char *controller, bool *ret_is_v1) {
+    g_autofree char *text = read_file(root, "proc/self/cgroup");
+    g_auto(GStrv) lines = g_strsplit(text ?: "", "\n", -1);
+    char *path = NULL;
+    *ret_is_v1 = false;
+    for (char **line = lines; *line && !*ret_is_v1; line++) {
+        g_auto(GStrv) fields = g_strsplit(*line, ":", 3);
+        if (g_strv_length(fields) < 3)
+            continue;
+        *ret_is_v1 = list_contains(fields[1], controller);
+        if (*ret_is_v1 || !fields[1][0]) {
+            g_free(path);
+            path = g_strdup(fields[2]);
+        }
+    }
+    return path;
+}
+
+/* A line of mountinfo is "ID PARENT DEVICE TOP MOUNT_POINT ... - TYPE SOURCE OPTIONS". Returns
+ * its fields if it mounts the v1 hierarchy of the controller or, given NULL, the v2 one. */
+static char **match_mount(const char *line, const char *v1_controller) {
+    const char *separator = strstr(line, " - cgroup");
+    if (!separator)
+        return NULL;
+    g_auto(GStrv) head = g_strsplit(line, " ", -1);
+    g_auto(GStrv) tail = g_strsplit(separator + strlen(" - "), " ", -1);
+    if (g_strv_length(head) < 5 || g_strv_length(tail) < 3)
+        return NULL;
+    bool is_v2 = g_str_equal(tail[0], "cgroup2");
+    bool matches = v1_controller ? !is_v2 && list_contains(tail[2], v1_controller) : is_v2;
+    return matches ? g_steal_pointer(&head) : NULL;
+}
+
+/* The rest of `path` after `top`, or NULL if it lies elsewhere. */
+static const char *path_below(const char *path, const char *top) {
+    size_t length = g_str_equal(top, "/") ? 0 : strlen(top);
+    bool is_below = strncmp(path, top, length) == 0 && (!path[length] || path[length] == '/');
+    return is_below && !g_str_has_prefix(path + length, "/..") ? path + length : NULL;
+}
+
+static void add_with_ancestors(GPtrArray *dirs, const char *mount_point, const char *below) {
+    g_autofree char *rest = g_strdup(below);
+    for (char *slash; (slash = strrchr(rest, '/')); *slash = '\0')
+        if (slash[1])
+            g_ptr_array_add(dirs, g_build_filename(mount_point, rest, NULL));
+    g_ptr_array_add(dirs, g_strdup(mount_point));
+}
+
+/* The folders of our cgroup and of its visible ancestors, nearest first. A container may see the
+ * host's path for its cgroup, and that very cgroup at the mount point. */
+static GPtrArray *cgroup_dirs(const char *root, const char *controller) {
+    GPtrArray *dirs = g_ptr_array_new_with_free_func(g_free);
+    bool is_v1;
+    g_autofree char *path = own_cgroup(root, controller, &is_v1);
+    g_autofree char *mounts = path ? read_file(root, "proc/self/mountinfo") : NULL;
+    if (!mounts)
+        return dirs;
+    g_auto(GStrv) lines = g_strsplit(mounts, "\n", -1);
+    for (char **line = lines; *line; line++) {
+        g_auto(GStrv) fields = match_mount(*line, is_v1 ? controller : NULL);
+        if (!fields)
+            continue;
+        g_autofree char *top = g_strcompress(fields[3]);
+        g_autofree char *mount_point = g_strcompress(fields[4]);
+        g_autofree char *dir = g_build_filename(root, mount_point, NULL);
+        const char *below = path_below(path, top);
+        if (below || dirs->len == 0) {
+            g_ptr_array_set_size(dirs, 0);
+            add_with_ancestors(dirs, dir, below ?: "");
+        }
+        if (below)
+            break;
+    }
+    return dirs;
+}
+
+static int64_t read_number(const char *dir, const char *name) {
+    g_autofree char *text = read_file(dir, name);
+    return text ? g_ascii_strtoll(text, NULL, 10) : 0;
+}
+
+/* Rounded down, since a rank with part of a CPU would slow all the others. */
+static int64_t quota_cpus(const char *dir) {
+    int64_t quota, period;
+    g_autofree char *v2_limit = read_file(dir, "cpu.max");
+    if (v2_limit) {
+        char *rest;
+        quota = g_ascii_strtoll(v2_limit, &rest, 10);
+        period = g_ascii_strtoll(rest, NULL, 10);
+    } else {
+        quota = read_number(dir, "cpu.cfs_quota_us");
+        period = read_number(dir, "cpu.cfs_period_us");
+    }
+    return quota > 0 && period > 0 ? quota / period : INT64_MAX;
+}
+
+static int affinity_cpus(void) {
+    cpu_set_t sets[MAX_CPUS / CPU_SETSIZE];
+    if (sched_getaffinity(0, sizeof sets, sets) < 0)
+        return (int)g_get_num_processors();
+    return CPU_COUNT_S(sizeof sets, sets);
+}
+
+int limits_cpu_count(const char *root) {
+    int64_t count = affinity_cpus();
+    g_autoptr(GPtrArray) dirs = cgroup_dirs(root, "cpu");
+    for (unsigned i = 0; i < dirs->len; i++) {
+        int64_t allowed = quota_cpus(dirs->pdata[i]);
+        count = MIN(count, allowed);
+    }
+    return (int)MAX(count, 1);
+}
+
+/* A cgroup without the memory controller is accounted to the nearest ancestor that has it. */
+static char *find_oom_file(const char *root) {
+    static const char *const names[] = {"memory.events", "memory.oom_control"};
+    g_autoptr(GPtrArray) dirs = cgroup_dirs(root, "memory");
+    for (unsigned i = 0; i < dirs->len; i++) {
+        for (size_t n = 0; n < G_N_ELEMENTS(names); n++) {
+            g_autofree char *path = g_build_filename(dirs->pdata[i], names[n], NULL);
+            if (g_file_test(path, G_FILE_TEST_EXISTS))
+                return g_steal_pointer(&path);
+        }
+    }
+    return NULL;
+}
+
+/* A container host has thousands of mounts, so they are read again only if we have been moved. */
+static char *cached_oom_file(const char *root) {
+    static GMutex lock;
+    static char *known_place, *known_file;
+    g_autofree char *membership = read_file(root, "proc/self/cgroup");
+    g_autofree char *place = g_strconcat(root, "\n", membership, NULL);
+    g_mutex_lock(&lock);
+    if (g_strcmp0(place, known_place) != 0) {
+        g_free(known_place);
+        g_free(known_file);
+        known_place = g_steal_pointer(&place);
+        known_file = find_oom_file(root);
+    }
+    char *file = g_strdup(known_file);
+    g_mutex_unlock(&lock);
+    return file;
+}
+
+uint64_t limits_oom_kills(const char *root) {
+    static const char key[] = "oom_kill ";
+    g_autofree char *path = cached_oom_file(root);
+    g_autofree char *text = NULL;
+    if (!path || !g_file_get_contents(path, &text, NULL, NULL))
+        return 0;
+    const char *line = strstr(text, key);
+    return line ? g_ascii_strtoull(line + strlen(key), NULL, 10) : 0;
+}
