@@ -1,3 +1,5 @@
+subdir('standins')
+
 cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()
   subdir('unit/store')

@@ -1,0 +1,6 @@
+# Ranks inherit LD_LIBRARY_PATH, and a Python that loaded a sanitized library would abort.
+nvml_standin = shared_library('nvidia-ml', 'nvml.c',
+  soversion: '1',
+  c_args: '-Wno-missing-prototypes',
+  override_options: ['b_sanitize=none'])
+standins_dir = meson.current_build_dir()
