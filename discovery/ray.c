@@ -7,10 +7,9 @@
 #include "discovery/source.h"
 
 #define DASHBOARD_PORT 8265
-/* Ray has no paging, and refuses a higher limit. The filter keeps dead nodes from using it up. */
-#define NODES_TARGET                                                                               \
-    "/api/v0/nodes?limit=10000&detail=true"                                                        \
-    "&filter_keys=state&filter_predicates=%3D&filter_values=ALIVE"
+/* Ray has no paging, and refuses a higher limit. Dead nodes are not filtered out there, because
+ * Ray would count them as truncated, and the list could not be told from a cut one. */
+#define NODES_TARGET "/api/v0/nodes?limit=10000&detail=true"
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
 
@@ -43,7 +42,7 @@ static int fetch_nodes(const struct query *query, json_t **ret_reply, struct mus
         return status;
     if (status == 401 || status == 403)
         return muster_error_set(err, -EACCES, "HTTP status %d; %s", status,
-                                *token ? "check RAY_AUTH_TOKEN"
+                                *token ? "check RAY_AUTH_TOKEN, or unset it if the cluster has none"
                                        : "set RAY_AUTH_TOKEN to the cluster's token");
     g_autoptr(json_t) reply = json_loadb(body->str, body->len, 0, NULL);
     if (json_is_false(json_object_get(reply, "result"))) {
