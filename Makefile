@@ -1,0 +1,43 @@
+# Short names for everyday commands; meson does the building. Run scripts/setup once first.
+#   make test PYTEST_FLAGS='-k drain'    picks end-to-end tests
+#   make MESON_FLAGS=-Dwerror=true       sets build options, which then stay set
+
+# With GCC's shared runtimes, UBSan ignores log_path and a daemon's report would go unseen.
+SANITIZER_FLAGS := -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=1 \
+	-Dc_args=-fno-sanitize-recover=all '-Dc_link_args=-static-libasan -static-libubsan'
+
+# $(call compile,FOLDER,FLAGS OF A NEW FOLDER)
+define compile
+	@test -f $(1)/build.ninja || meson setup $(1) -Dtests=enabled $(2)
+	$(if $(MESON_FLAGS),meson configure $(1) $(MESON_FLAGS))
+	meson compile -C $(1)
+endef
+
+.PHONY: all test lint sanitize demo bench clean
+.NOTPARALLEL:
+
+all:
+	$(call compile,build)
+
+test: all
+	scripts/test build $(PYTEST_FLAGS)
+
+lint: all
+	scripts/lint build
+
+sanitize:
+	$(call compile,build-asan,$(SANITIZER_FLAGS))
+	scripts/sanitize build-asan $(PYTEST_FLAGS)
+
+demo: all
+	scripts/with-env build python examples/demo.py
+
+bench: all
+	@set -e; for benchmark in bench/*; do \
+		if [ -f "$$benchmark" ] && [ -x "$$benchmark" ]; then \
+			echo "== $$benchmark"; scripts/with-env build "$$benchmark"; \
+		fi; \
+	done
+
+clean:
+	rm -rf build build-asan
