@@ -83,8 +83,8 @@ static void refresh_nearest_folder(const char *path) {
 static void scan_tree(void *self) {
     struct scan *scan = self;
     refresh_nearest_folder(scan->path);
-    FTS *tree = fts_open((char *[]){scan->path, NULL},
-                         FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR | FTS_NOSTAT, NULL);
+    FTS *tree =
+        fts_open((char *[]){scan->path, NULL}, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, NULL);
     if (!tree) {
         scan->error = errno;
         return;
