@@ -1,0 +1,261 @@
+#include "store/server.h"
+
+#include <errno.h>
+#include <netinet/in.h>
+#include <sys/resource.h>
+
+#include "common/address.h"
+#include "common/listener.h"
+#include "common/log.h"
+#include "store/conversation.h"
+
+#define CONNECTIONS_MAX 131072
+#define DESCRIPTORS_SPARED 1024
+#define READ_SIZE (64 << 10)
+#define SPARE_REPLIES_MAX (1 << 20)
+
+/* An idle connection owns no buffers: it borrows the server's for the length of its turn. */
+struct connection {
+    struct store_server *server;
+    GQueue *group; /* The server's `silent` or `speaking`. */
+    GList link;
+    int fd;
+    struct sockaddr_in6 peer; /* Or a sockaddr_in. */
+    struct event *event;
+    bool is_sending; /* It reads nothing until its replies are out. */
+    struct conversation conversation;
+    struct replies *unsent;
+    size_t buffer_bytes;
+};
+
+struct store_server {
+    struct event_base *base;
+    int listen_fd;
+    struct listener *listener;
+    struct allow_list *allowed;
+    struct store_limits limits;
+    struct table *table;
+    GQueue silent, speaking; /* Oldest first. */
+    size_t buffer_bytes;
+    struct log_throttle refusals, bad_input, shortages;
+    struct replies *spare_replies;
+    uint8_t *input;
+};
+
+struct store_limits store_default_limits(void) {
+    struct rlimit descriptors = {.rlim_cur = RLIM_INFINITY};
+    getrlimit(RLIMIT_NOFILE, &descriptors);
+    rlim_t usable = descriptors.rlim_cur - MIN(descriptors.rlim_cur / 4, DESCRIPTORS_SPARED);
+    return (struct store_limits){
+        .data_bytes = (size_t)4 << 30,
+        .buffer_bytes = (size_t)1 << 30,
+        .connections = MIN(usable, CONNECTIONS_MAX),
+    };
+}
+
+/* A child between fork and exec has copies of our descriptors, so close alone may not hang up. */
+static void hang_up(int fd) {
+    shutdown(fd, SHUT_RDWR);
+    close(fd);
+}
+
+static void connection_free(struct connection *connection) {
+    connection->server->buffer_bytes -= connection->buffer_bytes;
+    g_queue_unlink(connection->group, &connection->link);
+    event_free(connection->event);
+    hang_up(connection->fd);
+    conversation_finish(&connection->conversation);
+    replies_free(connection->unsent);
+    g_free(connection);
+}
+
+static void connection_drop(struct connection *connection, struct log_throttle *throttle,
+                            const char *reason) {
+    log_throttled(throttle, "store: dropped a connection from %s: %s",
+                  address_format((struct sockaddr *)&connection->peer).text, reason);
+    connection_free(connection);
+}
+
+static void connection_join(struct connection *connection, GQueue *group) {
+    if (connection->group)
+        g_queue_unlink(connection->group, &connection->link);
+    connection->group = group;
+    g_queue_push_tail_link(group, &connection->link);
+}
+
+static void on_ready(evutil_socket_t fd, short what, void *self);
+
+static void connection_set_sending(struct connection *connection, bool is_sending) {
+    if (connection->is_sending == is_sending)
+        return;
+    connection->is_sending = is_sending;
+    event_del(connection->event);
+    event_assign(connection->event, connection->server->base, connection->fd,
+                 (is_sending ? EV_WRITE : EV_READ) | EV_PERSIST, on_ready, connection);
+    event_add(connection->event, NULL);
+}
+
+static struct replies *connection_replies(struct connection *connection) {
+    if (!connection->unsent)
+        connection->unsent = g_steal_pointer(&connection->server->spare_replies) ?: replies_new();
+    return connection->unsent;
+}
+
+/* A failed send is no reason to stop reading: a client that has gone may have left writes. */
+static void connection_send(struct connection *connection) {
+    struct store_server *server = connection->server;
+    bool is_worth_keeping = replies_memory_used(connection->unsent) <= SPARE_REPLIES_MAX;
+    if (replies_send(connection->unsent, connection->fd) == -EAGAIN)
+        return;
+    if (is_worth_keeping && !server->spare_replies)
+        server->spare_replies = g_steal_pointer(&connection->unsent);
+    else
+        g_clear_pointer(&connection->unsent, replies_free);
+}
+
+static void connection_count_buffers(struct connection *connection) {
+    size_t bytes = conversation_memory_used(&connection->conversation) +
+                   (connection->unsent ? replies_memory_used(connection->unsent) : 0);
+    connection->server->buffer_bytes += bytes - connection->buffer_bytes;
+    connection->buffer_bytes = bytes;
+}
+
+/* The one who asked last is often innocent, so the largest holder goes. */
+static void enforce_buffer_limit(struct store_server *server) {
+    while (server->buffer_bytes > server->limits.buffer_bytes) {
+        struct connection *largest = NULL;
+        const GQueue *groups[] = {&server->silent, &server->speaking};
+        for (size_t i = 0; i < G_N_ELEMENTS(groups); i++)
+            for (const GList *link = groups[i]->head; link; link = link->next) {
+                struct connection *connection = link->data;
+                if (!largest || connection->buffer_bytes > largest->buffer_bytes)
+                    largest = connection;
+            }
+        g_assert(largest);
+        connection_drop(largest, &server->shortages,
+                        "unfinished requests and unread replies fill the store's buffers, and it "
+                        "had the most");
+    }
+}
+
+/* One turn: at most one batch of replies and one send. Any connection may be gone afterwards. */
+static void connection_serve(struct connection *connection, struct c10d_bytes input) {
+    struct store_server *server = connection->server;
+    struct muster_error err;
+    int r =
+        conversation_feed(&connection->conversation, input, connection_replies(connection), &err);
+    connection_send(connection);
+    if (r < 0) {
+        connection_drop(connection, r == -ENOMEM ? &server->shortages : &server->bad_input,
+                        err.message);
+        return;
+    }
+    if (connection->group == &server->silent && connection->conversation.has_spoken)
+        connection_join(connection, &server->speaking);
+    connection_set_sending(connection, connection->unsent || r == CONVERSATION_NEEDS_ROOM);
+    connection_count_buffers(connection);
+    enforce_buffer_limit(server);
+}
+
+static void serve_woken(struct store_server *server) {
+    for (struct waiter *waiter; (waiter = table_take_woken(server->table));) {
+        struct connection *connection =
+            (void *)((char *)waiter - offsetof(struct connection, conversation.waiter));
+        conversation_wake(&connection->conversation, connection_replies(connection));
+        connection_serve(connection, (struct c10d_bytes){server->input, 0});
+    }
+}
+
+static void on_ready(evutil_socket_t fd, short what, void *self) {
+    struct connection *connection = self;
+    struct store_server *server = connection->server;
+    ssize_t size = connection->is_sending ? 0 : recv(fd, server->input, READ_SIZE, 0);
+    if (size > 0 || connection->is_sending)
+        connection_serve(connection, (struct c10d_bytes){server->input, size});
+    else if (size == 0 || errno != EAGAIN)
+        connection_free(connection);
+    serve_woken(server);
+}
+
+/* Silence is no fault, since a PyTorch 2.1 client may send nothing until it is first used. But a
+ * silent connection gives way when there is no room. */
+static bool make_room(struct store_server *server) {
+    if (server->silent.length + server->speaking.length < server->limits.connections)
+        return true;
+    struct connection *oldest = g_queue_peek_head(&server->silent);
+    if (oldest)
+        connection_drop(oldest, &server->shortages, "it sent no request, and its place is needed");
+    return oldest != NULL;
+}
+
+static bool admit(struct store_server *server, const struct sockaddr *peer) {
+    if (!allow_list_admits(server->allowed, peer)) {
+        log_throttled(&server->refusals,
+                      "store: refused a connection from %s; if that host belongs to the job, "
+                      "admit it with --store-allow",
+                      address_format(peer).text);
+        return false;
+    }
+    if (!make_room(server)) {
+        log_throttled(&server->shortages,
+                      "store: refused a connection from %s because %zu are open; raise the limit "
+                      "on descriptors (ulimit -n, or LimitNOFILE)",
+                      address_format(peer).text, server->limits.connections);
+        return false;
+    }
+    return true;
+}
+
+static void on_accept(int fd, const struct sockaddr *peer, void *self) {
+    struct store_server *server = self;
+    if (!admit(server, peer)) {
+        hang_up(fd);
+        return;
+    }
+    struct connection *connection = g_new(struct connection, 1);
+    *connection = (struct connection){
+        .server = server,
+        .link.data = connection,
+        .fd = fd,
+        .event = event_new(server->base, fd, EV_READ | EV_PERSIST, on_ready, connection),
+        .conversation.table = server->table,
+    };
+    memcpy(&connection->peer, peer,
+           peer->sa_family == AF_INET ? sizeof(struct sockaddr_in) : sizeof(struct sockaddr_in6));
+    connection_join(connection, &server->silent);
+    if (event_add(connection->event, NULL) < 0)
+        connection_drop(connection, &server->shortages, "the kernel cannot watch another socket");
+}
+
+struct store_server *store_server_new(struct event_base *base, int listen_fd,
+                                      struct allow_list *allowed, struct store_limits limits) {
+    /* Connections inherit this, so those of a host that vanished do not stay for ever. */
+    setsockopt(listen_fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+    struct store_server *server = g_new(struct store_server, 1);
+    *server = (struct store_server){
+        .base = base,
+        .listen_fd = listen_fd,
+        .listener = listener_new(base, listen_fd, on_accept, server),
+        .allowed = allowed,
+        .limits = limits,
+        .table = table_new(limits.data_bytes),
+        .input = g_malloc(READ_SIZE),
+    };
+    return server;
+}
+
+void store_server_free(struct store_server *server) {
+    if (!server)
+        return;
+    shutdown(server->listen_fd, SHUT_RDWR); /* As in hang_up. */
+    listener_free(server->listener);
+    while (server->speaking.head)
+        connection_free(server->speaking.head->data);
+    while (server->silent.head)
+        connection_free(server->silent.head->data);
+    replies_free(server->spare_replies);
+    table_free(server->table);
+    allow_list_free(server->allowed);
+    g_free(server->input);
+    g_free(server);
+}

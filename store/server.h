@@ -1,0 +1,23 @@
+/* A store's port and connections, on one event loop. */
+#pragma once
+
+#include <event2/event.h>
+
+#include "store/allow.h"
+
+struct store_limits {
+    size_t data_bytes;   /* Keys, values, queues and waits. */
+    size_t buffer_bytes; /* Unfinished requests and unsent replies, of all connections together. */
+    size_t connections;
+};
+
+/* Fewer connections than this process has descriptors, so that its other work can go on. */
+struct store_limits store_default_limits(void);
+
+struct store_server;
+
+/* Takes over `listen_fd` and `allowed`. */
+struct store_server *store_server_new(struct event_base *base, int listen_fd,
+                                      struct allow_list *allowed, struct store_limits limits);
+/* Accepts NULL. */
+void store_server_free(struct store_server *server);
