@@ -6,6 +6,7 @@
 #include "common/log.h"
 
 static const struct command *const commands[] = {
+    &store_command,
     NULL,
 };
 

@@ -1,1 +1,3 @@
-muster = executable('muster', 'flags.c', 'main.c', dependencies: [common], install: true)
+muster = executable('muster',
+  'cmd_store.c', 'flags.c', 'main.c',
+  dependencies: [common, store], install: true)
