@@ -1,0 +1,65 @@
+#include <errno.h>
+
+#include "common/address.h"
+#include "store/allow.h"
+#include "store/service.h"
+#include "tests/unit/store/fixture.h"
+
+static bool admits(char *const *entries, const char *peer) {
+    struct muster_error err;
+    struct allow_list *list = NULL;
+    assert_int_equal(allow_list_parse(entries, &list, &err), 0);
+    struct addrinfo hints = {.ai_flags = AI_NUMERICHOST}, *address = NULL;
+    assert_int_equal(getaddrinfo(peer, NULL, &hints, &address), 0);
+    bool admitted = allow_list_admits(list, address->ai_addr);
+    freeaddrinfo(address);
+    allow_list_free(list);
+    return admitted;
+}
+
+static void test_matching(void **state) {
+    static const struct {
+        const char *name;
+        char *entries[3];
+        const char *peer;
+        bool admitted;
+    } rows[] = {
+        {"the address itself", {"192.0.2.5"}, "192.0.2.5", true},
+        {"its neighbour", {"192.0.2.5"}, "192.0.2.4", false},
+        {"a later entry", {"192.0.2.5", "192.0.2.9"}, "192.0.2.9", true},
+        {"an empty list", {NULL}, "127.0.0.1", false},
+        {"last of a block", {"192.0.2.64/27"}, "192.0.2.95", true},
+        {"just past a block", {"192.0.2.64/27"}, "192.0.2.96", false},
+        {"just before a block", {"192.0.2.64/27"}, "192.0.2.63", false},
+        {"host bits are ignored", {"192.0.2.77/24"}, "192.0.2.1", true},
+        {"IPv4 on a dual-stack port", {"192.0.2.0/24"}, "::ffff:192.0.2.1", true},
+        {"all of IPv4", {"0.0.0.0/0"}, "203.0.113.1", true},
+        {"all of IPv4 is no IPv6", {"0.0.0.0/0"}, "2001:db8::1", false},
+        {"IPv6 block", {"2001:db8::/33"}, "2001:db8:7fff::1", true},
+        {"past an IPv6 block", {"2001:db8::/33"}, "2001:db8:8000::1", false},
+        {"a zone is ignored", {"fe80::1%eth7"}, "fe80::1", true},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(rows); i++)
+        if (admits(rows[i].entries, rows[i].peer) != rows[i].admitted)
+            fail_msg("%s: wrongly %s", rows[i].name, rows[i].admitted ? "refused" : "admitted");
+}
+
+static void test_bad_entries_are_named(void **state) {
+    static const char *const entries[] = {
+        "", "head", "10.1", "10.0.0.0/", "10.0.0.0/33", "::/129", "10.0.0.0/-1", "10.0.0.0/8/8",
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(entries); i++) {
+        struct muster_error err;
+        if (store_check_allowed(entries[i], &err) != -EINVAL)
+            fail_msg("'%s' was accepted", entries[i]);
+        assert_contains(err.message, entries[i]);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_matching),
+        cmocka_unit_test(test_bad_entries_are_named),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
