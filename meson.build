@@ -6,7 +6,8 @@ project('muster', 'c',
 add_project_arguments(
   '-D_GNU_SOURCE',
   '-DMUSTER_VERSION="@0@"'.format(meson.project_version()),
-  '-Wno-unused-parameter', '-Wshadow', '-Wformat=2', '-Wno-format-nonliteral', '-Wvla',
+  '-Wno-unused-parameter', '-Wno-missing-field-initializers',
+  '-Wshadow', '-Wformat=2', '-Wno-format-nonliteral', '-Wvla',
   '-Wstrict-prototypes', '-Wmissing-prototypes',
   language: 'c')
 
@@ -25,6 +26,8 @@ protobuf_c = dependency('libprotobuf-c')
 subdir('common')
 subdir('store')
 subdir('discovery')
-subdir('worker/machine')
+subdir('proto')
+subdir('worker')
+subdir('coordinator')
 subdir('cli')
 subdir('tests')

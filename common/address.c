@@ -83,6 +83,16 @@ int endpoint_listen(struct endpoint *endpoint, struct muster_error *err) {
     return fd;
 }
 
+int endpoint_listen_as(const char *address, struct endpoint *ret, struct muster_error *err) {
+    *ret = (struct endpoint){0};
+    g_strlcpy(ret->host, address, sizeof ret->host);
+    int fd = endpoint_listen(ret, err);
+    if (fd != -EADDRNOTAVAIL)
+        return fd;
+    g_strlcpy(ret->host, strchr(address, ':') ? "::" : "0.0.0.0", sizeof ret->host);
+    return endpoint_listen(ret, err);
+}
+
 struct address_text address_format(const struct sockaddr *address) {
     struct address_text out = {""};
     socklen_t length =

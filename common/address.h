@@ -25,6 +25,9 @@ int endpoint_resolve(const struct endpoint *endpoint, struct addrinfo **ret,
                      struct muster_error *err);
 /* Returns a non-blocking listening socket. A port of 0 is replaced by the one chosen. */
 int endpoint_listen(struct endpoint *endpoint, struct muster_error *err);
+/* The same, on a free port at the address by which others know this machine. If that address is
+ * not the machine's own, as behind NAT, it listens on all of them. */
+int endpoint_listen_as(const char *address, struct endpoint *ret, struct muster_error *err);
 
 /* IPv4-mapped addresses come out as plain IPv4, so equal addresses have equal text. */
 struct address_text address_format(const struct sockaddr *address);

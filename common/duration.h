@@ -10,6 +10,9 @@
 #define DAY_MS (24 * HOUR_MS)
 /* An endless duration or a moment that never comes. A few of them can be added without overflow. */
 #define NEVER (INT64_MAX / 8)
+/* After a failure, and at the end of a lease, ranks get no longer than this to save. The
+ * coordinator counts on agents to keep to it. */
+#define FAILURE_GRACE_MS (5 * SECOND_MS)
 
 /* Reads "500ms", "1.5s", "10m", "1h30m", "2d" or bare seconds. */
 int duration_parse(const char *text, int64_t *ret_ms, struct muster_error *err);

@@ -50,7 +50,7 @@ void descriptor_limit_restore(void) {
 }
 
 int state_dir_lock(const char *dir, const char *owner, struct muster_error *err) {
-    g_autofree char *path = g_build_filename(dir, "lock", NULL);
+    g_autofree char *path = g_strdup_printf("%s/%s.lock", dir, owner);
     MUSTER_AUTOCLOSE int fd =
         g_mkdir_with_parents(dir, 0700) < 0 ? -1 : open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0)

@@ -26,7 +26,8 @@ char *text_last_line(const char *text) {
 
 /* Reads rather than asks for the size, because the path may name a pipe or a device. */
 static int read_bounded(const char *path, GString *bytes, struct muster_error *err) {
-    MUSTER_AUTOCLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    MUSTER_AUTOCLOSE int fd = g_str_equal(path, "-") ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
+                                                     : open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return muster_error_errno(err, errno, "cannot read %s", path);
     char chunk[16384];

@@ -1,0 +1,47 @@
+/* What the core asks its shell to do. An action owns its text. Those for an agent are idempotent,
+ * and the core repeats them after a new hello if they still matter. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum action_kind {
+    ACTION_PREPARE,      /* Have `slots` ranks ready to be placed. */
+    ACTION_START,        /* Place and run them. */
+    ACTION_STOP,         /* End a generation's ranks, because of `text`. */
+    ACTION_SIGNAL,       /* Pass `signo` to the job's ranks. */
+    ACTION_WATCH_WRITES, /* Report when the job's --grow path has been written. */
+    ACTION_RELEASE,      /* Kill and forget all of the job, and say so after its last output. */
+    ACTION_CHECK_HEALTH,
+    ACTION_CLEAR_FAULTS,
+    ACTION_DISCONNECT,
+    ACTION_EVENT,       /* Tell people `text`. With a `job` it belongs to that job's record. */
+    ACTION_JOB_DONE,    /* It has ended and its output is in. */
+    ACTION_JOB_EXPIRED, /* It has left the history. */
+};
+
+struct placement {
+    int first_rank, node_rank, node_count, world_size;
+    char *address; /* This host's, as its peers reach it. */
+    char *store_address;
+    uint16_t store_port;  /* 0: open the store here, and report its port. */
+    char **store_clients; /* For the store's host alone. */
+    char **gpus;
+};
+
+struct action {
+    enum action_kind kind;
+    char *host;
+    uint64_t job;
+    int generation;
+    uint32_t serial;
+    int slots;
+    struct placement placement;
+    int signo;
+    int64_t grace_ms;
+    bool keeps_store;  /* Ranks that are saving may still need it. */
+    const char *event; /* A constant word for programs. */
+    char *text;
+};
+
+void action_free(struct action *action);

@@ -1,0 +1,326 @@
+/* Decides how many slots each job has on each host. Jobs keep what they run on; minimums are
+ * granted in order of submission, all or nothing; then the surplus is shared out. */
+#include "coordinator/core/internal.h"
+
+/* How much of a host is counted as taken by other jobs. */
+enum others {
+    OTHERS_IGNORED,
+    OTHERS_GRANTED,
+    OTHERS_HELD, /* Granted, or still in use by ranks that are stopping. */
+};
+
+/* One job's view of the pool during an allocation. */
+struct claim {
+    struct job *job;
+    GPtrArray *hosts; /* That it may use, the preferred first. */
+    guint next;       /* The first of them that the surplus has not been sought on. */
+    int units, wanted;
+};
+
+static const char *label_value(const struct host *host, const char *key) {
+    return g_environ_getenv(host->labels, key);
+}
+
+static bool labels_fit(const struct job_policy *policy, const struct host *host) {
+    for (char **label = policy->required_labels; *label; label++)
+        if (!g_strv_contains((const char *const *)host->labels, *label))
+            return false;
+    for (char **key = policy->same_labels; *key; key++)
+        if (!label_value(host, *key))
+            return false;
+    return true;
+}
+
+/* Hosts that agree on every --same label have the same group. */
+static char *group_of(const struct job *job, const struct host *host) {
+    GString *group = g_string_new(NULL);
+    for (char **key = job->policy.same_labels; *key; key++)
+        g_string_append_printf(group, "%s\n", label_value(host, *key));
+    return g_string_free(group, FALSE);
+}
+
+static int room_on(const struct job *job, const struct host *host, enum others others) {
+    int cpus = host->cpus, gpus = host_healthy_gpus(host), ranks = host->slot_cap;
+    FOR_EACH (struct seat, other, host->seats) {
+        if (other->job == job || others == OTHERS_IGNORED)
+            continue;
+        const struct job_policy *policy = &other->job->policy;
+        const struct member *member = others == OTHERS_HELD ? seat_busy_member(other) : NULL;
+        int slots = MAX(other->granted, member ? member->size : 0);
+        if (slots > 0 && (policy->whole_hosts || job->policy.whole_hosts))
+            return 0;
+        ranks -= slots;
+        cpus -= slots * policy->cpus_per_rank;
+        gpus -= MAX(other->granted * policy->gpus_per_rank, member ? seat_healthy_gpus(other) : 0);
+    }
+    ranks = MIN(ranks, cpus / job->policy.cpus_per_rank);
+    if (job->policy.gpus_per_rank > 0)
+        ranks = MIN(ranks, gpus / job->policy.gpus_per_rank);
+    return MAX(ranks, 0);
+}
+
+bool job_could_use(const struct job *job, const struct host *host) {
+    return host_takes_work(host) && labels_fit(&job->policy, host) &&
+           room_on(job, host, OTHERS_IGNORED) > 0;
+}
+
+static int units_of(const struct job *job, int slots) {
+    return job->policy.whole_hosts ? slots > 0 : slots;
+}
+
+static int round_down(const struct job *job, int units) {
+    return units - units % job->policy.multiple_of;
+}
+
+int job_units(const struct job *job, int (*slots)(const struct seat *)) {
+    int units = 0;
+    FOR_EACH (struct seat, seat, job->seats)
+        units += units_of(job, slots(seat));
+    return round_down(job, units);
+}
+
+int job_floor(const struct job *job) {
+    return round_down(job, job->policy.min + job->policy.multiple_of - 1);
+}
+
+int job_ceiling(const struct job *job) {
+    return round_down(job, job->policy.max);
+}
+
+static int former_size(const struct seat *seat) {
+    return seat->member ? seat->member->size : 0;
+}
+
+/* A host that is merely out of reach keeps its place for as long as it may yet come back. */
+static bool may_keep(const struct seat *seat) {
+    const struct host *host = seat->host;
+    const struct job *job = seat->job;
+    if (seat->granted == 0 || job->outcome || seat->unfit.message || seat->cooldown_until_ms ||
+        !host_keeps_work(host) || host->strays->len > 0)
+        return false;
+    if (job->phase == PHASE_RUNNING && seat->member)
+        return seat_busy_member(seat) || host_is_connected(host);
+    return host_is_connected(host) && (host->drain == DRAIN_NONE || seat->member);
+}
+
+/* Surplus that a job is not using yet goes back, so that other jobs' minimums come first. */
+static void revise_grants(struct job *job) {
+    bool keeps_surplus = job->generation.number >= 0 && job->phase != PHASE_RUNNING;
+    FOR_EACH (struct seat, seat, job->seats) {
+        int room = may_keep(seat) ? room_on(job, seat->host, OTHERS_GRANTED) : 0;
+        seat->granted = MIN(seat->granted, keeps_surplus ? room : MIN(room, former_size(seat)));
+    }
+}
+
+static void consider(struct claim *claim, struct host *host, bool despite_cooldown) {
+    const struct seat *seat = seat_find(claim->job, host);
+    bool sits_out = seat && (seat->unfit.message || (seat->cooldown_until_ms && !despite_cooldown));
+    if ((seat && seat->granted > 0) || (!sits_out && job_could_use(claim->job, host)))
+        g_ptr_array_add(claim->hosts, host);
+}
+
+/* Hosts that it ran on come first, then those that are getting ready, then the rest by name. */
+static void list_hosts(struct core *core, struct claim *claim, bool despite_cooldown) {
+    struct job *job = claim->job;
+    g_ptr_array_set_size(claim->hosts, 0);
+    FOR_EACH (struct member, member, job->generation.members)
+        if (member->seat)
+            consider(claim, member->seat->host, despite_cooldown);
+    FOR_EACH (struct seat, seat, job->seats)
+        if (!seat->member && seat->asked > 0)
+            consider(claim, seat->host, despite_cooldown);
+    FOR_EACH_HOST (host, core) {
+        const struct seat *seat = seat_find(job, host);
+        if (!seat || (!seat->member && seat->asked == 0))
+            consider(claim, host, despite_cooldown);
+    }
+}
+
+static int granted_on(const struct job *job, const struct host *host) {
+    const struct seat *seat = seat_find(job, host);
+    return seat ? seat->granted : 0;
+}
+
+/* The slots that the job could have on the host now, its own included. */
+static int offer_of(const struct job *job, const struct host *host, enum others others) {
+    int granted = granted_on(job, host);
+    if (!host_takes_work(host) || (others == OTHERS_HELD && host->is_reserved))
+        return granted;
+    return MAX(granted, room_on(job, host, others));
+}
+
+/* Narrows the hosts to one --same group, and returns what that offers. The group that the job
+ * is on stays while it offers enough; otherwise the largest is taken. */
+static int choose_group(struct claim *claim, enum others others) {
+    const struct job *job = claim->job;
+    g_autoptr(GHashTable) offers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autofree char *best = NULL, *own = NULL;
+    int best_offer = 0;
+    FOR_EACH (struct host, host, claim->hosts) {
+        char *group = group_of(job, host);
+        int offer = GPOINTER_TO_INT(g_hash_table_lookup(offers, group)) +
+                    units_of(job, offer_of(job, host, others));
+        if (!own && granted_on(job, host) > 0)
+            own = g_strdup(group);
+        if (offer > best_offer) {
+            best_offer = offer;
+            g_free(best);
+            best = g_strdup(group);
+        }
+        g_hash_table_replace(offers, group, GINT_TO_POINTER(offer));
+    }
+    int own_offer = own ? GPOINTER_TO_INT(g_hash_table_lookup(offers, own)) : 0;
+    bool stays = own_offer >= job_floor(job);
+    guint kept = 0;
+    FOR_EACH (struct host, host, claim->hosts) {
+        g_autofree char *group = group_of(job, host);
+        if (g_strcmp0(group, stays ? own : best) == 0)
+            claim->hosts->pdata[kept++] = host;
+        else if (granted_on(job, host) > 0)
+            seat_find(job, host)->granted = 0;
+    }
+    g_ptr_array_set_size(claim->hosts, (int)kept);
+    return stays ? own_offer : best_offer;
+}
+
+static int survey(struct core *core, struct claim *claim, enum others others,
+                  bool despite_cooldown) {
+    list_hosts(core, claim, despite_cooldown);
+    if (*claim->job->policy.same_labels)
+        return choose_group(claim, others);
+    int units = 0;
+    FOR_EACH (struct host, host, claim->hosts)
+        units += units_of(claim->job, offer_of(claim->job, host, others));
+    return units;
+}
+
+static void set_grant(struct claim *claim, struct host *host, int slots) {
+    int before = granted_on(claim->job, host);
+    if (slots == before)
+        return;
+    claim->units += units_of(claim->job, slots) - units_of(claim->job, before);
+    seat_obtain(claim->job, host)->granted = slots;
+}
+
+static void take_from(struct claim *claim, struct host *host, int up_to) {
+    const struct job *job = claim->job;
+    int offer = offer_of(job, host, OTHERS_HELD), granted = granted_on(job, host);
+    int wanted = MAX(up_to - claim->units, 0);
+    if (!job->policy.whole_hosts)
+        set_grant(claim, host, granted + MIN(offer - granted, wanted));
+    else if (wanted > 0 || (granted > 0 && generation_may_grow(job)))
+        set_grant(claim, host, offer);
+}
+
+/* Gives up what it never ran on first, and the last hosts first, so that few ranks move. */
+static void trim_to(struct claim *claim, int units) {
+    for (int pass = 0; pass < 2; pass++) {
+        for (guint i = claim->hosts->len; i-- > 0 && claim->units > units;) {
+            const struct seat *seat = seat_find(claim->job, claim->hosts->pdata[i]);
+            int kept = seat && pass == 0 ? former_size(seat) : 0;
+            if (!seat || seat->granted <= kept)
+                continue;
+            if (!claim->job->policy.whole_hosts)
+                set_grant(claim, seat->host, MAX(kept, seat->granted - (claim->units - units)));
+            else if (kept == 0)
+                set_grant(claim, seat->host, 0);
+        }
+    }
+}
+
+/* A job that waits for other jobs to end reserves its hosts, so that later jobs cannot starve
+ * it. One that the pool could not hold anyway is skipped. */
+static void explain_shortage(struct core *core, struct claim *claim) {
+    struct job *job = claim->job;
+    FOR_EACH (struct seat, seat, job->seats)
+        seat->granted = 0;
+    job->pool_offers = survey(core, claim, OTHERS_IGNORED, false);
+    if (job->pool_offers >= job_floor(job)) {
+        job->shortage = SHORTAGE_QUEUED;
+        FOR_EACH (struct host, host, claim->hosts)
+            host->is_reserved = true;
+    } else if (survey(core, claim, OTHERS_IGNORED, true) >= job_floor(job)) {
+        job->shortage = SHORTAGE_COOLDOWN;
+    } else {
+        job->shortage = SHORTAGE_POOL;
+    }
+}
+
+static bool grant_minimum(struct core *core, struct claim *claim) {
+    struct job *job = claim->job;
+    if (survey(core, claim, OTHERS_HELD, false) < job_floor(job)) {
+        explain_shortage(core, claim);
+        return false;
+    }
+    job->shortage = SHORTAGE_NONE;
+    FOR_EACH (struct seat, seat, job->seats)
+        claim->units += units_of(job, seat->granted);
+    FOR_EACH (struct host, host, claim->hosts)
+        take_from(claim, host, job_floor(job));
+    trim_to(claim, job_ceiling(job));
+    return true;
+}
+
+static int wanted_units(const struct job *job) {
+    if (generation_may_grow(job))
+        return job_ceiling(job);
+    return MIN(job_ceiling(job), MAX(job_floor(job), job_units(job, former_size)));
+}
+
+/* Host by host, the smallest job first. */
+static void share_surplus(GPtrArray *claims) {
+    while (claims->len > 0) {
+        struct claim *smallest = claims->pdata[0];
+        FOR_EACH (struct claim, claim, claims)
+            if (claim->units < smallest->units)
+                smallest = claim;
+        if (smallest->next < smallest->hosts->len && smallest->units < smallest->wanted) {
+            take_from(smallest, smallest->hosts->pdata[smallest->next++], smallest->wanted);
+        } else {
+            trim_to(smallest, round_down(smallest->job, smallest->units));
+            g_ptr_array_remove(claims, smallest);
+        }
+    }
+}
+
+static void claim_free(void *self) {
+    struct claim *claim = self;
+    g_ptr_array_unref(claim->hosts);
+    g_free(claim);
+}
+
+/* The default of --gpus-per-rank is fixed as soon as there is a host to tell by. */
+static void choose_gpus_per_rank(struct core *core, struct job_policy *policy) {
+    if (policy->gpus_per_rank >= 0)
+        return;
+    FOR_EACH_HOST (host, core)
+        if (host_is_connected(host) && labels_fit(policy, host))
+            policy->gpus_per_rank = MAX(policy->gpus_per_rank, host->gpu_count > 0);
+}
+
+void allocate(struct core *core) {
+    FOR_EACH_HOST (host, core)
+        host->is_reserved = false;
+    /* Where a host has shrunk, the latest job gives way. */
+    for (guint i = core->active->len; i-- > 0;)
+        revise_grants(core->active->pdata[i]);
+    g_autoptr(GPtrArray) claims = g_ptr_array_new_with_free_func(claim_free);
+    FOR_EACH (struct job, job, core->active) {
+        if (job->outcome)
+            continue;
+        choose_gpus_per_rank(core, &job->policy);
+        struct claim *claim = g_new(struct claim, 1);
+        *claim = (struct claim){job, g_ptr_array_new(), .wanted = wanted_units(job)};
+        if (grant_minimum(core, claim))
+            g_ptr_array_add(claims, claim);
+        else
+            claim_free(claim);
+    }
+    share_surplus(claims);
+    FOR_EACH_HOST (host, core) {
+        FOR_EACH (struct seat, seat, host->seats)
+            seat_drop_gpus(seat);
+        FOR_EACH (struct seat, seat, host->seats)
+            seat_take_gpus(seat);
+    }
+}

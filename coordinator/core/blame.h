@@ -1,0 +1,26 @@
+/* Finds the one root cause of a generation's end, by kind of evidence and never by clocks. */
+#pragma once
+
+#include "coordinator/core/model.h"
+
+/* The weakest first. */
+enum evidence {
+    EVIDENCE_NONE,
+    EVIDENCE_VICTIM,      /* An error that says that a peer went away. */
+    EVIDENCE_INTERRUPTED, /* It was already failing when it was told to stop. */
+    EVIDENCE_OWN_ERROR,
+    EVIDENCE_SIGNAL, /* One that muster did not send. */
+    EVIDENCE_SPAWN,
+    EVIDENCE_HARDWARE,
+    EVIDENCE_HOST_LOST,
+};
+
+/* Only an exit 0 before any notice means that the work is done. */
+bool rank_has_finished(const struct rank *rank);
+enum evidence member_evidence(const struct member *member);
+
+/* The kind is FAILURE_NONE if the generation merely stopped as planned. */
+struct failure blame_generation(const struct generation *generation, int fatal_exit_code);
+struct failure blame_spawn(const char *host, const struct spawn_error *error);
+int failure_exit_code(const struct failure *failure);
+void failure_clear(struct failure *failure);

@@ -1,0 +1,236 @@
+#include "common/text.h"
+#include "coordinator/core/internal.h"
+
+#define NAMES_SHOWN 6
+#define REASONS_SHOWN 3
+
+int host_healthy_gpus(const struct host *host) {
+    int count = 0;
+    for (size_t i = 0; i < host->gpu_count; i++)
+        count += !host->gpus[i].fault;
+    return count;
+}
+
+int host_slots(const struct host *host) {
+    int slots = MIN(host->cpus, host->slot_cap);
+    return host->gpu_count > 0 ? MIN(slots, host_healthy_gpus(host)) : slots;
+}
+
+int host_slots_used(const struct host *host) {
+    int used = 0;
+    FOR_EACH (struct seat, seat, host->seats)
+        used += seat_busy_member(seat) ? seat->member->size : 0;
+    return used;
+}
+
+static const struct host_gpu *faulty_gpu(const struct host *host) {
+    for (size_t i = 0; i < host->gpu_count; i++)
+        if (host->gpus[i].fault)
+            return &host->gpus[i];
+    return NULL;
+}
+
+static bool awaits_first_check(const struct host *host) {
+    return host->checks_health && host->health_answered == 0;
+}
+
+const char *host_state_name(const struct host *host) {
+    if (!host_is_connected(host))
+        return host->link == LINK_LEFT ? "absent" : "lost";
+    if (host->drain || host->departure)
+        return host_slots_used(host) > 0 ? "draining" : "drained";
+    if (!host->is_listed)
+        return "unlisted";
+    if (host->health_fault || host->is_stuck || awaits_first_check(host) ||
+        (faulty_gpu(host) && host_healthy_gpus(host) == 0))
+        return "unhealthy";
+    return host->strays->len > 0 ? "draining" : "ready";
+}
+
+/* Completes "host b ...". NULL for a host that works. */
+static char *why_idle(const struct host *host) {
+    if (!host_is_connected(host))
+        return g_strdup(host->loss);
+    if (host->departure)
+        return g_strdup(host->departure);
+    if (host->drain)
+        return g_strdup("was drained");
+    if (!host->is_listed)
+        return g_strdup("is not listed by discovery");
+    if (host->health_fault)
+        return g_strdup_printf("is unhealthy: %s", host->health_fault);
+    if (host->is_stuck)
+        return g_strdup("has a process that outlived SIGKILL");
+    if (host->strays->len > 0)
+        return g_strdup("is stopping old ranks");
+    if (awaits_first_check(host))
+        return g_strdup("is having its first health check");
+    return NULL;
+}
+
+char *explain_host(const struct host *host) {
+    g_autofree char *why = why_idle(host);
+    if (why)
+        return g_strconcat("it ", why, NULL);
+    const struct host_gpu *gpu = faulty_gpu(host);
+    return gpu ? g_strdup_printf("GPU %s is out: %s", gpu->id, gpu->fault) : g_strdup("");
+}
+
+const char *job_state_name(const struct job *job) {
+    static const char *const outcomes[] = {[OUTCOME_SUCCEEDED] = "succeeded",
+                                           [OUTCOME_FAILED] = "failed",
+                                           [OUTCOME_CANCELLED] = "cancelled"};
+    if (job->phase >= PHASE_RELEASING)
+        return outcomes[job->outcome];
+    if (job->phase != PHASE_WAITING)
+        return job->generation.is_cut_off ? "waiting" : "running";
+    return job->shortage == SHORTAGE_QUEUED ? "queued" : "waiting";
+}
+
+const char *failure_kind_name(enum failure_kind kind) {
+    static const char *const names[] = {
+        [FAILURE_NONE] = "",
+        [FAILURE_EXIT] = "exit",
+        [FAILURE_SIGNAL] = "signal",
+        [FAILURE_OOM] = "oom",
+        [FAILURE_HARDWARE] = "hardware",
+        [FAILURE_HOST_LOST] = "host_lost",
+        [FAILURE_SPAWN] = "spawn",
+    };
+    return names[kind];
+}
+
+static char *join_some(const GPtrArray *items, guint shown, const char *separator) {
+    GString *text = g_string_new(NULL);
+    for (guint i = 0; i < MIN(items->len, shown); i++)
+        g_string_append_printf(text, "%s%s", i ? separator : "", (const char *)items->pdata[i]);
+    if (items->len > shown)
+        g_string_append_printf(text, " and %u more", items->len - shown);
+    return g_string_free(text, FALSE);
+}
+
+char *explain_members(const struct generation *generation) {
+    g_autoptr(GPtrArray) names = g_ptr_array_new();
+    FOR_EACH (struct member, member, generation->members)
+        g_ptr_array_add(names, member->host);
+    return join_some(names, NAMES_SHOWN, ", ");
+}
+
+static const char *unit_name(const struct job_policy *policy) {
+    return policy->whole_hosts ? "host" : "rank";
+}
+
+char *explain_range(const struct job_policy *policy) {
+    if (policy->max == UNLIMITED)
+        return g_strdup_printf("%d or more %ss", policy->min, unit_name(policy));
+    if (policy->min == policy->max)
+        return g_strdup_printf("%d %s%s", policy->min, unit_name(policy), plural(policy->min));
+    return g_strdup_printf("%d to %d %ss", policy->min, policy->max, unit_name(policy));
+}
+
+/* Completes "b ...". NULL if the job can use the host. */
+static char *why_unused(const struct core *core, const struct job *job, const struct host *host) {
+    const struct seat *seat = seat_find(job, host);
+    char *idle = why_idle(host);
+    if (idle)
+        return idle;
+    if (seat && seat->unfit.message)
+        return g_strdup_printf("sits out: %s", seat->unfit.message);
+    if (seat && seat->cooldown_until_ms)
+        return g_strdup_printf("is blacklisted for another %s",
+                               duration_format(seat->cooldown_until_ms - core->now_ms).text);
+    if (host->link == LINK_CLOSED)
+        return g_strdup("is reconnecting");
+    if (job_could_use(job, host))
+        return NULL;
+    if (host_healthy_gpus(host) < job->policy.gpus_per_rank)
+        return g_strdup("has too few GPUs for --gpus-per-rank");
+    if (host->cpus < job->policy.cpus_per_rank)
+        return g_strdup("has too few CPUs for --cpus-per-rank");
+    return g_strdup(host->slot_cap ? "lacks a label for --require or --same"
+                                   : "is given no slots by discovery");
+}
+
+static char *explain_lack(const struct core *core, const struct job *job) {
+    g_autoptr(GPtrArray) usable = g_ptr_array_new();
+    g_autoptr(GPtrArray) reasons = g_ptr_array_new_with_free_func(g_free);
+    FOR_EACH_HOST (host, core) {
+        g_autofree char *why = why_unused(core, job, host);
+        if (why)
+            g_ptr_array_add(reasons, g_strdup_printf("%s %s", host->name, why));
+        else
+            g_ptr_array_add(usable, host->name);
+    }
+    g_autoptr(GPtrArray) absent = listing_without_agents(core, false);
+    FOR_EACH (char, name, absent)
+        g_ptr_array_add(reasons, g_strdup_printf("%s has no agent", name));
+    int needed = job_floor(job);
+    GString *text = g_string_new(NULL);
+    g_string_printf(text, "needs %d %s%s, has %d", needed,
+                    job->policy.whole_hosts ? "host" : "slot", plural(needed), job->pool_offers);
+    g_autofree char *names = join_some(usable, NAMES_SHOWN, ", ");
+    g_autofree char *others = join_some(reasons, REASONS_SHOWN, "; ");
+    if (*names)
+        g_string_append_printf(text, " (%s%s)", names,
+                               *job->policy.same_labels ? ", split by --same" : "");
+    g_string_append_printf(text, ", lacks %d", needed - job->pool_offers);
+    if (*others)
+        g_string_append_printf(text, "; %s", others);
+    else if (!*names)
+        g_string_append(text, "; no agent has joined");
+    return g_string_free(text, FALSE);
+}
+
+int64_t generation_lease_end(const struct core *core, const struct generation *generation) {
+    int64_t last_heard_ms = 0;
+    FOR_EACH (struct member, member, generation->members)
+        if (member->state != MEMBER_STOPPED)
+            last_heard_ms = MAX(last_heard_ms, member->seat->host->heard_ms);
+    return last_heard_ms + core->settings.lease_ms + FAILURE_GRACE_MS;
+}
+
+char *explain_job(const struct core *core, const struct job *job) {
+    const struct generation *generation = &job->generation;
+    if (job->phase >= PHASE_RELEASING)
+        return g_strdup(job->outcome_detail);
+    if (generation->is_cut_off) {
+        g_autofree char *hosts = explain_members(generation);
+        int64_t left_ms = MAX(generation_lease_end(core, generation) - core->now_ms, 0);
+        return g_strdup_printf("out of touch with %s, whose ranks may be running still; the lease "
+                               "ends in %s, or 'muster forget HOST' vouches that they are gone",
+                               hosts, duration_format(left_ms).text);
+    }
+    if (job->phase == PHASE_STOPPING)
+        return g_strdup_printf("stopping its ranks: %s", generation->stop_reason);
+    if (job->phase == PHASE_RUNNING)
+        return g_strdup(generation->write_watch == WRITE_WATCHED && job->settling_since_ms < NEVER
+                            ? "will grow after its next checkpoint"
+                            : "");
+    if (job->shortage == SHORTAGE_QUEUED)
+        return g_strdup("other jobs hold the slots that it needs");
+    return job->shortage ? explain_lack(core, job) : g_strdup("getting its hosts ready");
+}
+
+char *explain_withdrawal(const struct member *member) {
+    if (!member->seat)
+        return NULL;
+    const struct host *host = member->seat->host;
+    g_autofree char *why = host_keeps_work(host) ? NULL : why_idle(host);
+    if (why)
+        return g_strdup_printf("host %s %s", host->name, why);
+    if (host->slot_cap < host_slots_used(host))
+        return g_strdup_printf("discovery cut host %s to %d slot%s", host->name, host->slot_cap,
+                               plural(host->slot_cap));
+    return NULL;
+}
+
+char *explain_growth(const struct job *job) {
+    g_autoptr(GPtrArray) names = g_ptr_array_new();
+    FOR_EACH (struct seat, seat, job->seats)
+        if (!seat->member && seat_ready_slots(seat) > 0)
+            g_ptr_array_add(names, seat->host->name);
+    if (names->len == 0)
+        return g_strdup("more slots are free");
+    g_autofree char *hosts = join_some(names, NAMES_SHOWN, ", ");
+    return g_strdup_printf("host%s %s joined", plural(names->len), hosts);
+}

@@ -1,0 +1,223 @@
+/* A running generation: takes in what its ranks do, and decides when it must stop. */
+#include "common/text.h"
+#include "coordinator/core/blame.h"
+#include "coordinator/core/internal.h"
+
+/* After a plain error, the other ranks get this long to show theirs. */
+#define ERROR_WINDOW_MS 250
+/* And this long while all that is known is that some peer went away. */
+#define VICTIMS_WINDOW_MS SECOND_MS
+
+static void take_rank(struct core *core, struct rank *rank, const struct rank *news) {
+    if (rank->state >= RANK_EXITED)
+        return;
+    *rank = *news;
+    rank->message = g_strdup(news->message);
+    if (rank->state == RANK_EXITED)
+        rank->exit_order = ++core->exits_heard;
+    if (rank_has_finished(rank))
+        core_reallocate(core); /* Slots held for growth are of no use now. */
+}
+
+void member_take_report(struct core *core, struct member *member, const struct job_report *report) {
+    struct job *job = member->seat->job;
+    if (member->node_rank == 0 && report->store_port)
+        job->generation.store_port = report->store_port;
+    if (report->saw_write)
+        job->generation.write_watch = WRITE_SEEN;
+    if (member->state != MEMBER_RUNNING)
+        return;
+    for (size_t i = 0; i < MIN(report->rank_count, (size_t)member->size); i++) {
+        take_rank(core, &member->ranks[i], &report->ranks[i]);
+        job->has_run |=
+            member->ranks[i].state == RANK_RUNNING || member->ranks[i].state == RANK_EXITED;
+    }
+    if (report->has_processes)
+        return;
+    member->state = MEMBER_STOPPED;
+    if (member->size > member->seat->granted)
+        core_reallocate(core);
+}
+
+static void watch_writes(struct core *core, struct job *job) {
+    const struct member *leader = job->generation.members->pdata[0];
+    job->generation.write_watch = WRITE_WATCHED;
+    if (leader->seat)
+        core_act(core, ACTION_WATCH_WRITES, leader->seat->host, job);
+}
+
+void member_resume(struct core *core, struct member *member, const struct job_report *report) {
+    struct job *job = member->seat->job;
+    if (member->state != MEMBER_RUNNING)
+        return;
+    if (job->phase == PHASE_STOPPING)
+        member_stop(core, member);
+    else if (!report || report->generation != job->generation.number)
+        member_start(core, member);
+    else if (member->node_rank == 0 && job->generation.write_watch == WRITE_WATCHED)
+        watch_writes(core, job);
+}
+
+/* What the ranks and hosts of a generation show, taken together. */
+struct tally {
+    int starting, running, finished;
+    enum evidence evidence;
+    int silent, in_touch;
+    const struct member *stopped_unasked;
+};
+
+static struct tally take_tally(const struct core *core, const struct generation *generation) {
+    struct tally tally = {0};
+    FOR_EACH (struct member, member, generation->members) {
+        tally.evidence = MAX(tally.evidence, member_evidence(member));
+        tally.silent += member_is_silent(member);
+        tally.in_touch += member->seat && host_is_in_touch(core, member->seat->host);
+        for (const struct rank *rank = member->ranks; rank < member->ranks + member->size; rank++) {
+            tally.starting += rank->state == RANK_STARTING;
+            tally.running += rank->state == RANK_RUNNING;
+            tally.finished += rank_has_finished(rank);
+            if (rank->after_notice)
+                tally.stopped_unasked = member;
+        }
+    }
+    return tally;
+}
+
+static bool has_finished_rank(const struct generation *generation) {
+    FOR_EACH (struct member, member, generation->members)
+        for (int i = 0; i < member->size; i++)
+            if (rank_has_finished(&member->ranks[i]))
+                return true;
+    return false;
+}
+
+bool generation_may_grow(const struct job *job) {
+    return job->phase != PHASE_RUNNING ||
+           (job->policy.grow != GROW_NEVER && job->resets < job->policy.reset_limit &&
+            !has_finished_rank(&job->generation));
+}
+
+void generation_announce(struct core *core, struct job *job) {
+    struct generation *generation = &job->generation;
+    if (generation->is_announced)
+        return;
+    generation->is_announced = true;
+    g_autofree char *hosts = explain_members(generation);
+    int size = generation->world_size;
+    if (job->reset_reason)
+        core_tell(core, job, "reset", "reset %d: %s; %d -> %d rank%s in %s, on %s",
+                  generation->number, job->reset_reason, job->previous_size, size, plural(size),
+                  duration_format(core->now_ms - job->reset_began_ms).text, hosts);
+    else
+        core_tell(core, job, "started", "started %d rank%s on %s", size, plural(size), hosts);
+    g_clear_pointer(&job->reset_reason, g_free);
+}
+
+/* When nobody is in touch, the fault is as likely ours, and the ranks may well be training on.
+ * Then they are left alone, and all get a time-out's time to come back once the first has. */
+static bool silence_is_loss(struct core *core, struct job *job, const struct tally *tally) {
+    struct generation *generation = &job->generation;
+    if (tally->silent == 0) {
+        if (generation->is_cut_off)
+            core_tell(core, job, "in_touch", "its hosts are back in touch");
+        generation->is_cut_off = false;
+        return false;
+    }
+    if (tally->in_touch == 0) {
+        bool is_news = !generation->is_cut_off;
+        generation->is_cut_off = true;
+        generation->in_touch_ms = NEVER;
+        if (is_news) {
+            g_autofree char *why = explain_job(core, job);
+            core_tell(core, job, "cut_off", "%s", why);
+        }
+        return core_due(core, generation_lease_end(core, generation));
+    }
+    generation->in_touch_ms = MIN(generation->in_touch_ms, core->now_ms);
+    return !generation->is_cut_off ||
+           core_due(core, generation->in_touch_ms + core->settings.host_timeout_ms);
+}
+
+static bool has_failed(struct core *core, struct job *job, const struct tally *tally) {
+    if (silence_is_loss(core, job, tally) || tally->evidence > EVIDENCE_OWN_ERROR)
+        return true;
+    if (tally->evidence == EVIDENCE_NONE)
+        return false;
+    struct generation *generation = &job->generation;
+    generation->first_error_ms = MIN(generation->first_error_ms, core->now_ms);
+    int64_t window_ms = tally->evidence == EVIDENCE_VICTIM ? VICTIMS_WINDOW_MS : ERROR_WINDOW_MS;
+    return tally->starting + tally->running == 0 ||
+           core_due(core, generation->first_error_ms + window_ms);
+}
+
+/* Once a rank has finished the rest are about to, so only a host that cannot wait stops them. */
+static char *reason_to_shrink(const struct job *job, bool is_finishing) {
+    const struct member *shrunk = NULL;
+    FOR_EACH (struct member, member, job->generation.members) {
+        const struct seat *seat = member->seat;
+        if (member->state == MEMBER_STOPPED || seat->granted >= member->size)
+            continue;
+        if (is_finishing && !seat->host->departure && host_deadline(seat->host) == NEVER)
+            continue;
+        char *reason = explain_withdrawal(member);
+        if (reason)
+            return reason;
+        shrunk = member;
+    }
+    return shrunk ? g_strdup("it was scaled") : NULL;
+}
+
+static char *reason_to_grow(struct core *core, struct job *job) {
+    int ranks = 0;
+    FOR_EACH (struct seat, seat, job->seats)
+        ranks += seat_ready_slots(seat);
+    if (!job->policy.whole_hosts)
+        ranks = job_units(job, seat_ready_slots);
+    if (ranks <= job->generation.world_size || job_units(job, seat_ready_slots) < job_floor(job)) {
+        job->settling_since_ms = NEVER;
+        return NULL;
+    }
+    bool has_settled = job_has_settled(core, job);
+    if (job->policy.grow == GROW_AFTER_WRITE && job->generation.write_watch != WRITE_SEEN) {
+        if (job->generation.write_watch == WRITE_UNWATCHED)
+            watch_writes(core, job);
+        return NULL;
+    }
+    return has_settled ? explain_growth(job) : NULL;
+}
+
+static char *reason_to_reset(struct core *core, struct job *job, const struct tally *tally) {
+    if (tally->stopped_unasked)
+        return explain_withdrawal(tally->stopped_unasked)
+                   ?: g_strdup_printf("host %s stopped its ranks", tally->stopped_unasked->host);
+    if (tally->evidence != EVIDENCE_NONE || job->generation.is_cut_off)
+        return NULL;
+    return reason_to_shrink(job, tally->finished > 0)
+               ?: tally->finished > 0 ? NULL
+                                      : reason_to_grow(core, job);
+}
+
+void generation_advance(struct core *core, struct job *job) {
+    struct generation *generation = &job->generation;
+    struct tally tally = take_tally(core, generation);
+    if (tally.finished == generation->world_size) {
+        generation_announce(core, job);
+        job_conclude(core, job, OUTCOME_SUCCEEDED, 0, "all %d rank%s exited 0", tally.finished,
+                     plural(tally.finished));
+        return;
+    }
+    if (has_failed(core, job, &tally)) {
+        stop_begin(core, job, false, "a rank or a host failed");
+        return;
+    }
+    g_autofree char *reason = reason_to_reset(core, job, &tally);
+    if (reason) {
+        stop_begin(core, job, true, reason);
+        return;
+    }
+    FOR_EACH (struct member, member, generation->members)
+        if (member->state == MEMBER_PLACED && generation->store_port)
+            member_start(core, member);
+    if (tally.starting == 0)
+        generation_announce(core, job);
+}

@@ -1,0 +1,291 @@
+/* Who is there: hellos, heartbeats, broken links and losses. */
+#include <errno.h>
+
+#include "common/text.h"
+#include "coordinator/core/internal.h"
+
+#define RECONNECT_MS SECOND_MS
+
+static void clear_gpus(struct host *host) {
+    for (size_t i = 0; i < host->gpu_count; i++) {
+        g_free(host->gpus[i].id);
+        g_free(host->gpus[i].model);
+        g_free(host->gpus[i].fault);
+    }
+    g_clear_pointer(&host->gpus, g_free);
+    host->gpu_count = 0;
+}
+
+void host_free(void *self) {
+    struct host *host = self;
+    clear_gpus(host);
+    g_free(host->name);
+    g_free(host->key);
+    g_free(host->address);
+    g_free(host->peer_address);
+    g_free(host->coordinator_address);
+    g_free(host->loss);
+    g_free(host->health_fault);
+    g_free(host->departure);
+    g_strfreev(host->labels);
+    g_ptr_array_unref(host->seats);
+    g_array_unref(host->strays);
+    g_free(host);
+}
+
+struct host *core_find_host(const struct core *core, const char *name) {
+    g_autofree char *key = g_ascii_strdown(name, -1);
+    return g_tree_lookup(core->hosts, key);
+}
+
+static GQueue *queue_for(struct core *core, enum link_state link) {
+    return link == LINK_UP ? &core->up : link == LINK_CLOSED ? &core->closed : &core->disconnected;
+}
+
+static void set_link(struct core *core, struct host *host, enum link_state link) {
+    g_queue_unlink(queue_for(core, host->link), &host->link_node);
+    host->link = link;
+    host->link_changed_ms = core->now_ms;
+    g_queue_push_tail_link(queue_for(core, link), &host->link_node);
+}
+
+bool host_is_connected(const struct host *host) {
+    return host->link == LINK_UP || host->link == LINK_CLOSED;
+}
+
+/* Agents beat four times per time-out, so this one has missed at most one beat. */
+bool host_is_in_touch(const struct core *core, const struct host *host) {
+    return host->link == LINK_UP &&
+           core->now_ms - host->heard_ms <= core->settings.host_timeout_ms / 2;
+}
+
+void core_host_heard(struct core *core, struct host *host) {
+    if (!host_is_in_touch(core, host))
+        core_reconsider(core);
+    host->heard_ms = core->now_ms;
+    set_link(core, host, LINK_UP);
+}
+
+static void lose_member(struct member *member, const char *loss) {
+    if (member->state == MEMBER_STOPPED)
+        return;
+    member->state = MEMBER_STOPPED;
+    member->is_excused |= member->seat->host->departure != NULL;
+    if (!member->loss)
+        member->loss = g_strdup(loss);
+}
+
+void host_lose_members(struct core *core, struct host *host, const char *loss) {
+    FOR_EACH (struct seat, seat, host->seats) {
+        if (seat->member)
+            lose_member(seat->member, loss);
+        seat_disengage(seat);
+    }
+    core_reallocate(core);
+}
+
+static struct host *add_host(struct core *core, const char *name) {
+    struct host *host = g_new0(struct host, 1);
+    host->key = g_ascii_strdown(name, -1);
+    host->seats = g_ptr_array_new();
+    host->strays = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+    host->drain_deadline_ms = NEVER;
+    host->link = LINK_LEFT;
+    host->link_node.data = host;
+    g_queue_push_tail_link(&core->disconnected, &host->link_node);
+    host->tree_node = g_tree_insert_node(core->hosts, host->key, host);
+    return host;
+}
+
+/* Drains and blacklists are about the host, so they outlast its agent. */
+static void replace_agent(struct core *core, struct host *host, const struct host_hello *hello) {
+    host_lose_members(core, host, "had its agent restarted");
+    FOR_EACH (struct seat, seat, host->seats) {
+        seat->granted = 0;
+        seat_drop_gpus(seat);
+        g_clear_pointer(&seat->unfit.message, g_free);
+    }
+    text_replace(&host->name, hello->name);
+    host->incarnation = hello->incarnation;
+    host->cpus = hello->cpus;
+    g_strfreev(host->labels);
+    host->labels = g_strdupv((char **)hello->labels);
+    host->health_asked = MAX(hello->state.health_serial, 1);
+    clear_gpus(host);
+    host->gpu_count = hello->state.gpu_count;
+    host->gpus = g_new0(struct host_gpu, host->gpu_count);
+    for (size_t i = 0; i < host->gpu_count; i++) {
+        host->gpus[i].id = g_strdup(hello->state.gpus[i].id);
+        host->gpus[i].model = g_strdup(hello->state.gpus[i].model);
+    }
+}
+
+void host_evict(struct core *core, struct host *host, uint64_t job) {
+    g_array_append_val(host->strays, job);
+    core_act(core, ACTION_RELEASE, host, NULL)->job = job;
+    core_reallocate(core);
+}
+
+static const struct job_report *find_report(const struct host_hello *hello, uint64_t job) {
+    for (size_t i = 0; i < hello->job_count; i++)
+        if (hello->jobs[i].job == job)
+            return &hello->jobs[i];
+    return NULL;
+}
+
+static bool is_stray(const struct seat *seat, const struct job_report *report) {
+    if (!seat || !seat->is_engaged)
+        return true;
+    return report->has_processes &&
+           !(seat_busy_member(seat) && report->generation == seat->job->generation.number);
+}
+
+/* Squares what the agent has with what it should have. Anything may have been lost either way. */
+static void adopt_jobs(struct core *core, struct host *host, const struct host_hello *hello) {
+    g_array_set_size(host->strays, 0);
+    for (size_t i = 0; i < hello->job_count; i++) {
+        const struct job *job = core_find_job(core, hello->jobs[i].job);
+        struct seat *seat = job ? seat_find(job, host) : NULL;
+        if (!is_stray(seat, &hello->jobs[i]))
+            continue;
+        host_evict(core, host, hello->jobs[i].job);
+        if (seat)
+            seat_disengage(seat);
+    }
+    host->is_stuck &= host->strays->len > 0;
+    FOR_EACH (struct seat, seat, host->seats) {
+        const struct job_report *report = find_report(hello, seat->job->key);
+        if (!seat->is_engaged)
+            continue;
+        if (seat->job->phase == PHASE_RELEASING) {
+            core_act(core, ACTION_RELEASE, host, seat->job);
+            continue;
+        }
+        seat->must_ask = true;
+        if (report)
+            seat_take_report(core, seat, report);
+        if (seat->member)
+            member_resume(core, seat->member, report);
+    }
+}
+
+struct host *core_host_hello(struct core *core, const struct host_hello *hello) {
+    struct host *host = core_find_host(core, hello->name) ?: add_host(core, hello->name);
+    bool is_new = !host->name || host->incarnation != hello->incarnation;
+    bool was_connected = host_is_connected(host);
+    if (is_new)
+        replace_agent(core, host, hello);
+    text_replace(&host->address, hello->address);
+    text_replace(&host->peer_address, hello->peer_address);
+    text_replace(&host->coordinator_address, hello->coordinator_address);
+    core_host_heard(core, host);
+    host_match_listing(core, host);
+    if (is_new || !was_connected)
+        core_tell(core, NULL, "host_joined", "host %s %s from %s with %d CPU%s and %zu GPU%s",
+                  host->name, is_new ? "joined" : "is back", host->address, host->cpus,
+                  plural(host->cpus), host->gpu_count, plural((long long)host->gpu_count));
+    core_host_report(core, host, &hello->state);
+    if (host_is_being_checked(host))
+        core_act(core, ACTION_CHECK_HEALTH, host, NULL)->serial = host->health_asked;
+    adopt_jobs(core, host, hello);
+    core_reallocate(core);
+    return host;
+}
+
+void core_job_report(struct core *core, struct host *host, const struct job_report *report) {
+    const struct job *job = core_find_job(core, report->job);
+    struct seat *seat = job ? seat_find(job, host) : NULL;
+    if (seat && seat->is_engaged)
+        seat_take_report(core, seat, report);
+}
+
+void core_job_released(struct core *core, struct host *host, uint64_t key) {
+    for (guint i = host->strays->len; i-- > 0;) {
+        if (g_array_index(host->strays, uint64_t, i) == key) {
+            g_array_remove_index_fast(host->strays, i);
+            core_reallocate(core);
+        }
+    }
+    host->is_stuck &= host->strays->len > 0;
+    const struct job *job = core_find_job(core, key);
+    struct seat *seat = job && job->phase == PHASE_RELEASING ? seat_find(job, host) : NULL;
+    if (seat)
+        seat_disengage(seat);
+    core_reconsider(core);
+}
+
+void core_link_closed(struct core *core, struct host *host) {
+    if (host->link != LINK_UP)
+        return;
+    set_link(core, host, LINK_CLOSED);
+    core_reallocate(core);
+}
+
+void core_host_farewell(struct core *core, struct host *host, bool was_planned) {
+    if (host->link == LINK_DIED || host->link == LINK_LEFT)
+        return;
+    text_replace(&host->loss, was_planned ? "left" : "was lost: its agent died");
+    set_link(core, host, was_planned ? LINK_LEFT : LINK_DIED);
+    core_act(core, ACTION_DISCONNECT, host, NULL);
+    core_tell(core, NULL, was_planned ? "host_left" : "host_lost", "host %s %s", host->name,
+              host->loss);
+    host_lose_members(core, host, host->loss);
+}
+
+static void remove_host(struct core *core, struct host *host) {
+    host_lose_members(core, host, host->loss);
+    while (host->seats->len > 0) {
+        struct seat *seat = host->seats->pdata[0];
+        g_ptr_array_remove(seat->job->seats, seat);
+    }
+    g_queue_unlink(queue_for(core, host->link), &host->link_node);
+    g_tree_remove(core->hosts, host->key);
+}
+
+int core_forget(struct core *core, struct host *host, struct muster_error *err) {
+    if (host_is_connected(host))
+        return muster_error_set(err, -EBUSY,
+                                "host %s is connected; stop its agent first, or use 'muster drain'",
+                                host->name);
+    core_tell(core, NULL, "host_forgotten", "host %s was forgotten", host->name);
+    remove_host(core, host);
+    return 0;
+}
+
+static void give_up_on(struct core *core, struct host *host) {
+    g_free(host->loss);
+    host->loss = host->link == LINK_CLOSED
+                     ? g_strdup("was lost: its connection closed")
+                     : g_strdup_printf("was lost: silent for %s",
+                                       duration_format(core->now_ms - host->heard_ms).text);
+    set_link(core, host, LINK_LOST);
+    core_act(core, ACTION_DISCONNECT, host, NULL);
+    core_tell(core, NULL, "host_lost", "host %s %s", host->name, host->loss);
+    if (!host->is_listed)
+        host_lose_members(core, host, host->loss);
+    core_reallocate(core);
+}
+
+/* Returns when the next host of the queue would expire. */
+static int64_t expire_queue(struct core *core, GQueue *queue, int64_t allowance_ms,
+                            void (*expire)(struct core *, struct host *)) {
+    for (struct host *host; (host = g_queue_peek_head(queue));) {
+        int64_t deadline_ms = MAX(host->link_changed_ms + allowance_ms, core->patient_until_ms);
+        if (core->now_ms < deadline_ms)
+            return deadline_ms;
+        expire(core, host);
+    }
+    return NEVER;
+}
+
+int64_t hosts_expire(struct core *core) {
+    int64_t timeout_ms = core->settings.host_timeout_ms;
+    int64_t up_ms = expire_queue(core, &core->up, timeout_ms, give_up_on);
+    int64_t closed_ms = expire_queue(core, &core->closed, RECONNECT_MS, give_up_on);
+    int64_t gone_ms =
+        expire_queue(core, &core->disconnected, core->settings.lease_ms + DAY_MS, remove_host);
+    /* Waking well before anyone expires is how a stall of our own gets noticed. */
+    if (core->up.length > 0)
+        up_ms = MIN(up_ms, core->now_ms + timeout_ms / 4 + 1);
+    return MIN(MIN(up_ms, closed_ms), gone_ms);
+}

@@ -1,0 +1,120 @@
+/* What the files of the core share, by the file that defines it. */
+#pragma once
+
+#include "coordinator/core/core.h"
+#include "coordinator/core/explain.h"
+
+/* core.c */
+
+/* For trees of names: "gpu2" comes before "gpu10". */
+int compare_naturally(const void *a, const void *b, void *unused);
+/* Whether the moment has come. If not, the jobs are looked at again when it does. */
+bool core_due(struct core *core, int64_t moment_ms);
+void core_reconsider(struct core *core);
+void core_reallocate(struct core *core);
+/* Queues an action for the caller to fill in. `host` and `job` may be NULL. */
+struct action *core_act(struct core *core, enum action_kind kind, const struct host *host,
+                        const struct job *job);
+void core_tell(struct core *core, const struct job *job, const char *event, const char *format, ...)
+    MUSTER_PRINTF(4);
+void stopwatch_run(struct stopwatch *watch, bool is_running, int64_t now_ms);
+/* When it will show `elapsed_ms`, or NEVER while it stands. */
+int64_t stopwatch_reaches(const struct stopwatch *watch, int64_t elapsed_ms);
+
+/* hosts.c */
+
+void host_free(void *host);
+/* Gives up on hosts that are silent. Returns when to be called again. */
+int64_t hosts_expire(struct core *core);
+bool host_is_connected(const struct host *host);
+bool host_is_in_touch(const struct core *core, const struct host *host);
+/* Has the agent kill what it has of a job. The host takes no work until that is done. */
+void host_evict(struct core *core, struct host *host, uint64_t job);
+/* The host's ranks are known to have ended. */
+void host_lose_members(struct core *core, struct host *host, const char *loss);
+
+/* fitness.c */
+
+void host_check_health(struct core *core, struct host *host);
+bool host_is_being_checked(const struct host *host);
+/* Whether a job that is not on the host yet may be put there. */
+bool host_takes_work(const struct host *host);
+/* Whether what runs there may go on, for as long as its link is good. */
+bool host_keeps_work(const struct host *host);
+int64_t host_deadline(const struct host *host);
+
+/* listing.c */
+
+void host_match_listing(struct core *core, struct host *host);
+
+/* seats.c */
+
+struct seat *seat_find(const struct job *job, const struct host *host);
+struct seat *seat_obtain(struct job *job, struct host *host);
+void seat_free(struct seat *seat);
+/* The member, if it has processes or is about to. */
+struct member *seat_busy_member(const struct seat *seat);
+int seat_ready_slots(const struct seat *seat);
+int seat_healthy_gpus(const struct seat *seat);
+void seat_drop_gpus(struct seat *seat);
+void seat_take_gpus(struct seat *seat);
+/* The agent has lost all that it knew of the job. */
+void seat_disengage(struct seat *seat);
+/* Brings every agent's ready ranks in line with the job's grants. */
+void seats_prepare(struct core *core, struct job *job);
+void seat_take_report(struct core *core, struct seat *seat, const struct job_report *report);
+
+/* allocate.c */
+
+void allocate(struct core *core);
+/* Whether the job could use the host if it were free. */
+bool job_could_use(const struct job *job, const struct host *host);
+/* The size of the job's next generation, in its own unit, if each seat gave `slots(seat)`. */
+int job_units(const struct job *job, int (*slots)(const struct seat *));
+int job_floor(const struct job *job);
+int job_ceiling(const struct job *job);
+
+/* placement.c */
+
+void generation_clear(struct generation *generation);
+/* Replaces the members by those of the next generation. */
+void generation_form(struct job *job);
+void member_start(struct core *core, struct member *member);
+
+/* generation.c */
+
+void generation_advance(struct core *core, struct job *job);
+bool generation_may_grow(const struct job *job);
+void generation_announce(struct core *core, struct job *job);
+/* Repeats what the member's agent may have missed. */
+void member_resume(struct core *core, struct member *member, const struct job_report *report);
+void member_take_report(struct core *core, struct member *member, const struct job_report *report);
+
+/* stopping.c */
+
+void stop_begin(struct core *core, struct job *job, bool is_planned, const char *reason);
+/* Brings forward the moment at which ranks that are still there are killed. */
+void stop_hasten(struct core *core, struct job *job, int64_t kill_ms);
+void stop_advance(struct core *core, struct job *job);
+void member_stop(struct core *core, struct member *member);
+bool member_is_silent(const struct member *member);
+
+/* waiting.c */
+
+void waiting_advance(struct core *core, struct job *job);
+/* Whether arrivals have had their time to share a reset, or no more could matter. */
+bool job_has_settled(struct core *core, struct job *job);
+
+/* penalties.c */
+
+/* Takes over the failure, and counts it against the job and the host. */
+void penalties_apply(struct core *core, struct job *job, struct failure *failure);
+void penalties_advance(struct core *core, struct job *job);
+
+/* jobs.c */
+
+void job_free(void *job);
+void job_advance(struct core *core, struct job *job);
+/* The first outcome stands. The job ends once its ranks have stopped. */
+void job_conclude(struct core *core, struct job *job, enum job_outcome outcome, int exit_code,
+                  const char *format, ...) MUSTER_PRINTF(5);

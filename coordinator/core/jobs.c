@@ -1,0 +1,169 @@
+/* A job from submission to its end, and what operators ask of it on the way. */
+#include <errno.h>
+
+#include "common/process.h"
+#include "coordinator/core/blame.h"
+#include "coordinator/core/internal.h"
+
+/* How long `wait` is kept waiting for a host's last output. */
+#define RELEASE_WAIT_MS (10 * SECOND_MS)
+
+int job_policy_check(const struct job_policy *policy, struct muster_error *err) {
+    if (policy->min < 1 || policy->multiple_of < 1 || policy->cpus_per_rank < 1)
+        return muster_error_set(err, -EINVAL,
+                                "--min, --multiple-of and --cpus-per-rank must be at least 1");
+    if (policy->min > policy->max)
+        return muster_error_set(err, -EINVAL,
+                                "the minimum size, %d, is above the maximum, %d; lower the one or "
+                                "raise the other",
+                                policy->min, policy->max);
+    if (policy->max - policy->max % policy->multiple_of < policy->min)
+        return muster_error_set(err, -EINVAL,
+                                "no size from %d to %d is a multiple of %d; widen the range or "
+                                "change --multiple-of",
+                                policy->min, policy->max, policy->multiple_of);
+    if (policy->cooldown_min_ms < 1 || policy->cooldown_min_ms > policy->cooldown_max_ms)
+        return muster_error_set(err, -EINVAL,
+                                "--cooldown needs a minimum above zero and no greater than its "
+                                "maximum, as in 10s:10m");
+    return 0;
+}
+
+static char **copy_list(char **list) {
+    return list ? g_strdupv(list) : g_new0(char *, 1);
+}
+
+struct job *core_submit(struct core *core, uint64_t key, unsigned id,
+                        const struct job_policy *policy) {
+    struct job *job = g_new0(struct job, 1);
+    job->key = key;
+    job->id = id;
+    job->policy = *policy;
+    job->policy.required_labels = copy_list(policy->required_labels);
+    job->policy.same_labels = copy_list(policy->same_labels);
+    job->seats = g_ptr_array_new_with_free_func((GDestroyNotify)seat_free);
+    job->generation = (struct generation){.number = -1, .members = g_ptr_array_new()};
+    job->submitted_ms = core->now_ms;
+    job->started_ms = job->ended_ms = job->settling_since_ms = NEVER;
+    g_hash_table_insert(core->jobs, &job->key, job);
+    g_ptr_array_add(core->active, job);
+    core_reallocate(core);
+    return job;
+}
+
+void job_free(void *self) {
+    struct job *job = self;
+    g_ptr_array_unref(job->seats);
+    generation_clear(&job->generation);
+    failure_clear(&job->last_failure);
+    g_strfreev(job->policy.required_labels);
+    g_strfreev(job->policy.same_labels);
+    g_free(job->reset_reason);
+    g_free(job->outcome_detail);
+    g_free(job);
+}
+
+struct job *core_find_job(const struct core *core, uint64_t key) {
+    return g_hash_table_lookup(core->jobs, &key);
+}
+
+void job_conclude(struct core *core, struct job *job, enum job_outcome outcome, int exit_code,
+                  const char *format, ...) {
+    if (job->outcome)
+        return;
+    job->outcome = outcome;
+    job->exit_code = exit_code;
+    va_list args;
+    va_start(args, format);
+    job->outcome_detail = g_strdup_vprintf(format, args);
+    va_end(args);
+    if (job->phase == PHASE_RUNNING)
+        stop_begin(core, job, true, job->outcome_detail);
+    core_reallocate(core);
+}
+
+void core_cancel(struct core *core, struct job *job, bool at_once) {
+    job_conclude(core, job, OUTCOME_CANCELLED, 1, "it was cancelled");
+    if (at_once && job->phase == PHASE_STOPPING)
+        stop_hasten(core, job, core->now_ms);
+    core_reconsider(core);
+}
+
+int core_scale(struct core *core, struct job *job, int min, int max, struct muster_error *err) {
+    if (job->outcome)
+        return muster_error_set(err, -EINVAL, "job %u has ended, so it cannot be scaled", job->id);
+    struct job_policy policy = job->policy;
+    policy.min = min ?: policy.min;
+    policy.max = max ?: policy.max;
+    int r = job_policy_check(&policy, err);
+    if (r < 0)
+        return r;
+    job->policy = policy;
+    g_autofree char *range = explain_range(&policy);
+    core_tell(core, job, "scaled", "scaled to %s", range);
+    core_reallocate(core);
+    return 0;
+}
+
+int core_signal(struct core *core, struct job *job, int signo, struct muster_error *err) {
+    if (job->phase != PHASE_RUNNING && job->phase != PHASE_STOPPING)
+        return muster_error_set(err, -ESRCH, "job %u has no running rank to send %s to", job->id,
+                                signal_format(signo).text);
+    FOR_EACH (struct member, member, job->generation.members)
+        if (member->state == MEMBER_RUNNING)
+            core_act(core, ACTION_SIGNAL, member->seat->host, job)->signo = signo;
+    return 0;
+}
+
+static void begin_release(struct core *core, struct job *job) {
+    job->phase = PHASE_RELEASING;
+    job->ended_ms = core->now_ms;
+    FOR_EACH (struct seat, seat, job->seats)
+        if (seat->is_engaged)
+            core_act(core, ACTION_RELEASE, seat->host, job);
+    core_reconsider(core);
+}
+
+static void finish_release(struct core *core, struct job *job) {
+    FOR_EACH (struct seat, seat, job->seats)
+        if (seat->is_engaged && host_is_connected(seat->host) &&
+            !core_due(core, job->ended_ms + RELEASE_WAIT_MS))
+            return;
+    g_ptr_array_set_size(job->seats, 0);
+    job->phase = PHASE_DONE;
+    if (job->outcome == OUTCOME_CANCELLED)
+        core_tell(core, job, "cancelled", "cancelled");
+    else
+        core_tell(core, job, job_state_name(job), "%s: %s", job_state_name(job),
+                  job->outcome_detail);
+    core_act(core, ACTION_JOB_DONE, NULL, job);
+}
+
+void job_advance(struct core *core, struct job *job) {
+    if (!job->outcome) {
+        penalties_advance(core, job);
+        seats_prepare(core, job);
+    }
+    /* Nothing is decided on grants that are about to change. */
+    if (core->allocation_is_stale)
+        return;
+    switch (job->phase) {
+    case PHASE_WAITING:
+        if (job->outcome)
+            begin_release(core, job);
+        else
+            waiting_advance(core, job);
+        break;
+    case PHASE_RUNNING:
+        generation_advance(core, job);
+        break;
+    case PHASE_STOPPING:
+        stop_advance(core, job);
+        break;
+    case PHASE_RELEASING:
+        finish_release(core, job);
+        break;
+    case PHASE_DONE:
+        break;
+    }
+}

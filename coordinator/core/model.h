@@ -1,0 +1,289 @@
+/* The core's state. The shell may read it, and changes it only through core.h. */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "common/duration.h"
+#include "common/each.h"
+
+#define UNLIMITED INT32_MAX
+
+/* Hosts */
+
+enum link_state {
+    LINK_UP,
+    LINK_CLOSED, /* Only just; if it comes back in time, nothing restarts. */
+    LINK_LOST,   /* Its ranks may be running still. */
+    LINK_DIED,   /* The agent and its ranks are known to be gone. */
+    LINK_LEFT,   /* The same, as planned. */
+};
+
+enum drain_mode {
+    DRAIN_NONE,
+    DRAIN_WHEN_IDLE,
+    DRAIN_NOW,
+    DRAIN_ABRUPTLY, /* Its ranks are killed unwarned, to rehearse a loss. */
+};
+
+struct host_gpu {
+    char *id, *model;
+    uint64_t memory_total, memory_free;
+    char *fault;
+    struct seat *owner;
+};
+
+struct host {
+    char *name, *key; /* The key is the name in lower case. */
+    char *address, *peer_address, *coordinator_address;
+    GTreeNode *tree_node;
+    uint64_t incarnation;
+    char **labels;
+    int cpus;
+    struct host_gpu *gpus;
+    size_t gpu_count;
+
+    enum link_state link;
+    int64_t heard_ms, link_changed_ms;
+    GList link_node; /* In the queue for its link state. */
+    char *loss;      /* How the link ended, as in "host b ...". */
+
+    bool checks_health;
+    uint32_t health_asked, health_answered;
+    int64_t health_asked_ms;
+    char *health_fault;
+
+    enum drain_mode drain;
+    int64_t drain_deadline_ms;
+    char *departure; /* The agent's own reason to drain. */
+    int64_t departure_ms;
+
+    bool is_listed;
+    int slot_cap;
+
+    GPtrArray *seats;
+    GArray *strays;   /* Keys of jobs that have processes here which no generation wants. */
+    bool is_stuck;    /* They outlived SIGKILL. */
+    bool is_reserved; /* For a queued job, during one allocation. */
+};
+
+/* One line of the list that discovery gave. */
+struct listing_entry {
+    char *name;
+    int slot_cap;
+};
+
+/* Ranks and generations */
+
+enum rank_state { RANK_STARTING, RANK_RUNNING, RANK_EXITED, RANK_NOT_SPAWNED };
+
+struct rank {
+    enum rank_state state;
+    int pid;
+    int exit_code, signo;
+    bool after_notice;  /* It was still running when its agent told it to stop. */
+    bool by_our_signal; /* `signo` is one that its agent sent. */
+    bool had_raised;    /* It had begun a traceback before the notice. */
+    bool out_of_memory;
+    char *message;       /* Its traceback or last lines, or NULL. */
+    uint64_t exit_order; /* In which the core heard of exits. */
+};
+
+enum member_state {
+    MEMBER_PLACED, /* Waits for the store's port. */
+    MEMBER_RUNNING,
+    MEMBER_STOPPED,
+};
+
+/* One host's part in a generation. */
+struct member {
+    struct seat *seat; /* NULL once the host or the job's claim on it is gone. */
+    char *host, *address;
+    int node_rank, first_rank, size;
+    char **gpus;
+    struct rank *ranks;
+    enum member_state state;
+    bool is_survivor; /* The agent that was given this place is still there. */
+    char *loss;       /* How the host was lost in this generation, or NULL. */
+    bool is_excused;  /* The loss was announced, or asked for. */
+    char *hardware_fault;
+};
+
+enum failure_kind {
+    FAILURE_NONE,
+    FAILURE_EXIT,
+    FAILURE_SIGNAL,
+    FAILURE_OOM,
+    FAILURE_HARDWARE,
+    FAILURE_HOST_LOST,
+    FAILURE_SPAWN,
+};
+
+/* The one root cause of a generation's end. */
+struct failure {
+    enum failure_kind kind;
+    int generation;
+    int64_t at_ms;
+    int rank; /* -1 if it was the host as a whole. */
+    char *host;
+    int exit_code, signo; /* 0 where there is none. */
+    bool blames_host;
+    char *summary, *message;
+    GArray *victims; /* Ranks that failed because of it. */
+};
+
+/* Jobs */
+
+struct spawn_error {
+    char *message; /* NULL for none. */
+    int exit_code;
+    bool is_transient;
+};
+
+/* What one job has, and has been through, on one host. */
+struct seat {
+    struct job *job;
+    struct host *host;
+    struct member *member; /* In the latest generation, or NULL. */
+
+    int granted;  /* Slots, by the allocator. */
+    GArray *gpus; /* For those slots: indices into the host's. */
+
+    bool is_engaged; /* The agent knows of the job, so it must be told to release it. */
+    bool must_ask;
+    int asked, ready; /* Slots, in the latest ACTION_PREPARE and the answer. */
+    uint32_t serial;
+    int64_t asked_ms;
+    struct spawn_error unfit;
+    int64_t unfit_until_ms;
+
+    int blames, cooldowns;
+    int64_t cooldown_until_ms; /* 0 when it is not blacklisted. */
+    int failures;              /* Of the job's count, those that it caused. */
+    bool is_refundable;
+};
+
+enum grow_mode { GROW_NOW, GROW_NEVER, GROW_AFTER_WRITE };
+
+struct job_policy {
+    int min, max, multiple_of; /* In ranks, or in hosts with `whole_hosts`. */
+    bool whole_hosts;
+    int cpus_per_rank;
+    int gpus_per_rank; /* Negative until the pool has a host to tell by. */
+    char **required_labels, **same_labels;
+    int reset_limit, max_failures;
+    int fatal_exit_code; /* 0 for none. */
+    int64_t elastic_timeout_ms, settle_ms, grace_ms;
+    int notice_signal;
+    enum grow_mode grow;
+    int blacklist_after; /* 0 for never. */
+    int64_t cooldown_min_ms, cooldown_max_ms;
+};
+
+enum job_phase {
+    PHASE_WAITING, /* For slots, or for ranks to be ready. */
+    PHASE_RUNNING,
+    PHASE_STOPPING,
+    PHASE_RELEASING, /* It has ended; its last output is on the way. */
+    PHASE_DONE,
+};
+
+enum job_outcome { OUTCOME_NONE, OUTCOME_SUCCEEDED, OUTCOME_FAILED, OUTCOME_CANCELLED };
+
+/* Why a job has fewer slots than its minimum. */
+enum shortage { SHORTAGE_NONE, SHORTAGE_QUEUED, SHORTAGE_COOLDOWN, SHORTAGE_POOL };
+
+enum write_watch_state { WRITE_UNWATCHED, WRITE_WATCHED, WRITE_SEEN };
+
+/* Moments are NEVER until they have come. */
+struct generation {
+    int number;         /* -1 before the first. */
+    GPtrArray *members; /* By node rank. */
+    int world_size;
+    uint16_t store_port;
+    bool is_announced;
+    enum write_watch_state write_watch;
+    int64_t first_error_ms;
+    bool is_cut_off;     /* No member is in touch. */
+    int64_t in_touch_ms; /* When the first came back after that. */
+
+    int64_t stop_began_ms, kill_ms;
+    bool stop_is_planned;
+    char *stop_reason;
+};
+
+/* Counts only while it runs. */
+struct stopwatch {
+    int64_t elapsed_ms, since_ms;
+    bool is_running;
+};
+
+struct job {
+    uint64_t key; /* Names it on the wire, and is never used again. */
+    unsigned id;  /* Names it for people. */
+    struct job_policy policy;
+    enum job_phase phase;
+    GPtrArray *seats;
+    struct generation generation;
+
+    enum shortage shortage;
+    int pool_offers; /* What it could have, in its own unit, while it is short. */
+    bool shortage_is_told;
+    struct stopwatch starved; /* Against --elastic-timeout. */
+    int64_t settling_since_ms;
+    bool has_run;
+
+    /* The reset under way. */
+    char *reset_reason;
+    int64_t reset_began_ms;
+    int previous_size;
+
+    int resets, failures;
+    struct stopwatch steady; /* Running time since the last failure. */
+    struct failure last_failure;
+
+    enum job_outcome outcome;
+    int exit_code;
+    char *outcome_detail;
+    int64_t submitted_ms, started_ms, ended_ms;
+};
+
+struct core_settings {
+    int64_t host_timeout_ms, lease_ms;
+    uint32_t seed;
+};
+
+struct core {
+    struct core_settings settings;
+    GRand *random;
+    GQueue actions;
+    uint32_t serial;
+    uint64_t exits_heard;
+
+    int64_t now_ms, wake_ms, jobs_wake_ms;
+    int64_t patient_until_ms; /* After a stall of our own, nobody is given up before this. */
+    bool jobs_are_stale, allocation_is_stale;
+
+    GTree *hosts;                    /* By key, in natural order. */
+    GQueue up, closed, disconnected; /* Hosts, the longest silent first. */
+    GTree *listing;                  /* By name; NULL without discovery. */
+    GTree *listing_by_short_name;
+
+    GHashTable *jobs;  /* By key. */
+    GPtrArray *active; /* In order of submission. */
+    GQueue history;    /* Done jobs, the oldest first. */
+};
+
+static inline struct host *host_at(GTreeNode *node) {
+    return node ? g_tree_node_value(node) : NULL;
+}
+
+static inline struct host *host_after(const struct host *host) {
+    return host_at(g_tree_node_next(host->tree_node));
+}
+
+/* In the order of their names. */
+#define FOR_EACH_HOST(item, core)                                                                  \
+    for (struct host * (item) = host_at(g_tree_node_first((core)->hosts)); (item);                 \
+         (item) = host_after(item))

@@ -1,0 +1,97 @@
+/* What a failure costs: the job's count, and the host's cooldown. And how both are forgiven. */
+#include "common/text.h"
+#include "coordinator/core/blame.h"
+#include "coordinator/core/internal.h"
+
+#define STEADY_MS HOUR_MS
+
+/* Horovod's formula: it doubles each time, with jitter, within the job's bounds. */
+static int64_t next_cooldown(struct core *core, struct seat *seat) {
+    const struct job_policy *policy = &seat->job->policy;
+    seat->cooldowns++;
+    double factor = (double)(INT64_C(1) << MIN(seat->cooldowns, 40)) + g_rand_double(core->random);
+    return (int64_t)MIN((double)policy->cooldown_min_ms * factor, (double)policy->cooldown_max_ms);
+}
+
+static void blame_seat(struct core *core, struct seat *seat) {
+    int threshold = seat->job->policy.blacklist_after;
+    if (++seat->blames < threshold || threshold == 0)
+        return;
+    int64_t cooldown_ms = next_cooldown(core, seat);
+    seat->cooldown_until_ms = core->now_ms + cooldown_ms;
+    seat->is_refundable = true;
+    core_tell(core, seat->job, "blacklisted",
+              "host %s sits out for %s, having been blamed %d time%s", seat->host->name,
+              duration_format(cooldown_ms).text, seat->blames, plural(seat->blames));
+}
+
+static void count_failure(struct core *core, struct job *job, struct seat *blamed) {
+    const struct failure *failure = &job->last_failure;
+    const struct job_policy *policy = &job->policy;
+    job->failures++;
+    job->steady = (struct stopwatch){0};
+    FOR_EACH (struct seat, seat, job->seats)
+        seat->is_refundable = false;
+    if (blamed)
+        blamed->failures++;
+    if (policy->fatal_exit_code && failure->exit_code == policy->fatal_exit_code)
+        job_conclude(core, job, OUTCOME_FAILED, failure->exit_code,
+                     "%s; that is its --fatal-exit-code", failure->summary);
+    else if (job->failures > policy->max_failures)
+        job_conclude(core, job, OUTCOME_FAILED, failure_exit_code(failure),
+                     "%s; that is failure %d, and --max-failures is %d", failure->summary,
+                     job->failures, policy->max_failures);
+}
+
+void penalties_apply(struct core *core, struct job *job, struct failure *failure) {
+    failure_clear(&job->last_failure);
+    job->last_failure = *failure;
+    *failure = (struct failure){0};
+    failure = &job->last_failure;
+    failure->generation = MAX(job->generation.number, 0);
+    failure->at_ms = core->now_ms;
+    struct host *host = failure->blames_host ? core_find_host(core, failure->host) : NULL;
+    struct seat *seat = host ? seat_find(job, host) : NULL;
+    if (failure->rank >= 0)
+        count_failure(core, job, seat);
+    if (host)
+        host_check_health(core, host);
+    if (seat && !job->outcome)
+        blame_seat(core, seat);
+}
+
+static void end_cooldown(struct core *core, struct seat *seat) {
+    struct job *job = seat->job;
+    int refund = seat->is_refundable ? seat->failures : 0;
+    job->failures -= refund;
+    seat->failures -= refund;
+    seat->cooldown_until_ms = 0;
+    if (refund > 0)
+        core_tell(core, job, "cooldown_ended",
+                  "host %s may work again; the job ran well without it, so %d failure%s no longer "
+                  "count%s",
+                  seat->host->name, refund, plural(refund), refund == 1 ? "s" : "");
+    else
+        core_tell(core, job, "cooldown_ended", "host %s may work again", seat->host->name);
+    core_reallocate(core);
+}
+
+void penalties_advance(struct core *core, struct job *job) {
+    stopwatch_run(&job->steady, job->phase == PHASE_RUNNING, core->now_ms);
+    bool is_steady = core_due(core, stopwatch_reaches(&job->steady, STEADY_MS));
+    if (is_steady) {
+        job->failures = 0;
+        job->steady.elapsed_ms = 0;
+    }
+    FOR_EACH (struct seat, seat, job->seats) {
+        if (is_steady) {
+            seat->failures = 0;
+            /* Only a host that was there for it has shown that it is well. */
+            if (seat->member)
+                seat->blames = 0;
+        }
+        seat->is_refundable &= job->shortage == SHORTAGE_NONE;
+        if (seat->cooldown_until_ms && core_due(core, seat->cooldown_until_ms))
+            end_cooldown(core, seat);
+    }
+}

@@ -1,0 +1,144 @@
+/* Forms a generation from the ready seats: who has which ranks, and at what address. */
+#include "common/address.h"
+#include "coordinator/core/internal.h"
+
+static void member_free(void *self) {
+    struct member *member = self;
+    if (member->seat && member->seat->member == member)
+        member->seat->member = NULL;
+    for (int i = 0; i < member->size; i++)
+        g_free(member->ranks[i].message);
+    g_free(member->ranks);
+    g_free(member->host);
+    g_free(member->address);
+    g_free(member->loss);
+    g_free(member->hardware_fault);
+    g_strfreev(member->gpus);
+    g_free(member);
+}
+
+void generation_clear(struct generation *generation) {
+    g_ptr_array_unref(generation->members);
+    g_free(generation->stop_reason);
+}
+
+static bool is_survivor(const struct seat *seat) {
+    return seat && seat->member && seat->member->is_survivor && seat_ready_slots(seat) > 0;
+}
+
+static int compare_hosts(const void *a, const void *b) {
+    return strverscmp((*(struct seat *const *)a)->host->key, (*(struct seat *const *)b)->host->key);
+}
+
+/* Survivors stay where they were, newcomers fill the gaps, and rank 0 goes to a survivor. */
+static GPtrArray *order_seats(const struct job *job) {
+    g_autoptr(GPtrArray) newcomers = g_ptr_array_new();
+    FOR_EACH (struct seat, seat, job->seats)
+        if (!is_survivor(seat) && seat_ready_slots(seat) > 0)
+            g_ptr_array_add(newcomers, seat);
+    g_ptr_array_sort(newcomers, compare_hosts);
+    GPtrArray *order = g_ptr_array_new();
+    guint placed = 0;
+    FOR_EACH (struct member, member, job->generation.members) {
+        if (is_survivor(member->seat))
+            g_ptr_array_add(order, member->seat);
+        else if (placed < newcomers->len)
+            g_ptr_array_add(order, newcomers->pdata[placed++]);
+    }
+    while (placed < newcomers->len)
+        g_ptr_array_add(order, newcomers->pdata[placed++]);
+    for (guint i = 0; i < order->len; i++) {
+        struct seat *seat = order->pdata[i];
+        if (is_survivor(seat)) {
+            order->pdata[i] = order->pdata[0];
+            order->pdata[0] = seat;
+            break;
+        }
+    }
+    return order;
+}
+
+static struct member *member_new(struct seat *seat, int size) {
+    struct member *member = g_new0(struct member, 1);
+    member->seat = seat;
+    member->host = g_strdup(seat->host->name);
+    member->size = size;
+    member->ranks = g_new0(struct rank, size);
+    member->is_survivor = true;
+    int gpu_count = size * seat->job->policy.gpus_per_rank;
+    member->gpus = g_new0(char *, gpu_count + 1);
+    for (int i = 0; i < gpu_count; i++)
+        member->gpus[i] = g_strdup(seat->host->gpus[g_array_index(seat->gpus, guint, i)].id);
+    return member;
+}
+
+/* An agent that dialled loopback is on the head node, so other hosts reach it at the address at
+ * which they reach the coordinator. */
+static void choose_addresses(GPtrArray *members) {
+    const char *head = NULL;
+    FOR_EACH (struct member, member, members)
+        if (!head && !address_is_loopback(member->seat->host->coordinator_address))
+            head = member->seat->host->coordinator_address;
+    FOR_EACH (struct member, member, members) {
+        const char *own = member->seat->host->address;
+        member->address = g_strdup(head && address_is_loopback(own) ? head : own);
+    }
+}
+
+void generation_form(struct job *job) {
+    g_autoptr(GPtrArray) order = order_seats(job);
+    struct generation next = {
+        .number = job->generation.number + 1,
+        .members = g_ptr_array_new_with_free_func(member_free),
+        .first_error_ms = NEVER,
+        .in_touch_ms = NEVER,
+    };
+    int units_left = job_units(job, seat_ready_slots);
+    FOR_EACH (struct seat, seat, order) {
+        if (units_left == 0)
+            break;
+        int size = seat_ready_slots(seat);
+        if (!job->policy.whole_hosts)
+            size = MIN(size, units_left);
+        units_left -= job->policy.whole_hosts ? 1 : size;
+        struct member *member = member_new(seat, size);
+        member->node_rank = (int)next.members->len;
+        member->first_rank = next.world_size;
+        next.world_size += size;
+        g_ptr_array_add(next.members, member);
+    }
+    choose_addresses(next.members);
+    generation_clear(&job->generation);
+    job->generation = next;
+    FOR_EACH (struct member, member, next.members)
+        member->seat->member = member;
+}
+
+static char **store_clients(const struct generation *generation) {
+    g_autoptr(GStrvBuilder) addresses = g_strv_builder_new();
+    FOR_EACH (struct member, member, generation->members) {
+        g_strv_builder_add(addresses, member->address);
+        if (member->seat && !g_str_equal(member->seat->host->peer_address, member->address))
+            g_strv_builder_add(addresses, member->seat->host->peer_address);
+    }
+    return g_strv_builder_end(addresses);
+}
+
+void member_start(struct core *core, struct member *member) {
+    const struct generation *generation = &member->seat->job->generation;
+    const struct member *leader = generation->members->pdata[0];
+    member->state = MEMBER_RUNNING;
+    struct action *action = core_act(core, ACTION_START, member->seat->host, member->seat->job);
+    action->slots = member->size;
+    action->placement = (struct placement){
+        .first_rank = member->first_rank,
+        .node_rank = member->node_rank,
+        .node_count = (int)generation->members->len,
+        .world_size = generation->world_size,
+        .address = g_strdup(member->address),
+        .store_address = g_strdup(leader->address),
+        .store_port = member == leader ? 0 : generation->store_port,
+        .store_clients = member == leader ? store_clients(generation) : NULL,
+        .gpus = g_strdupv(member->gpus),
+    };
+}

@@ -1,0 +1,171 @@
+/* A job's claim on one host: its GPUs, and having ranks ready there. */
+#include "common/text.h"
+#include "coordinator/core/internal.h"
+
+#define SPAWN_RETRY_MS (10 * SECOND_MS)
+
+struct seat *seat_find(const struct job *job, const struct host *host) {
+    FOR_EACH (struct seat, seat, host->seats)
+        if (seat->job == job)
+            return seat;
+    return NULL;
+}
+
+struct seat *seat_obtain(struct job *job, struct host *host) {
+    struct seat *seat = seat_find(job, host);
+    if (seat)
+        return seat;
+    seat = g_new0(struct seat, 1);
+    seat->job = job;
+    seat->host = host;
+    seat->gpus = g_array_new(FALSE, FALSE, sizeof(guint));
+    g_ptr_array_add(job->seats, seat);
+    g_ptr_array_add(host->seats, seat);
+    return seat;
+}
+
+void seat_free(struct seat *seat) {
+    for (size_t i = 0; i < seat->host->gpu_count; i++)
+        if (seat->host->gpus[i].owner == seat)
+            seat->host->gpus[i].owner = NULL;
+    if (seat->member)
+        seat->member->seat = NULL;
+    g_ptr_array_remove_fast(seat->host->seats, seat);
+    g_array_unref(seat->gpus);
+    g_free(seat->unfit.message);
+    g_free(seat);
+}
+
+struct member *seat_busy_member(const struct seat *seat) {
+    return seat->member && seat->member->state != MEMBER_STOPPED ? seat->member : NULL;
+}
+
+int seat_ready_slots(const struct seat *seat) {
+    if (seat->host->link != LINK_UP || host_is_being_checked(seat->host))
+        return 0;
+    int ready = MIN(seat->granted, seat->ready);
+    return seat->job->policy.whole_hosts && ready < seat->granted ? 0 : ready;
+}
+
+int seat_healthy_gpus(const struct seat *seat) {
+    int count = 0;
+    for (size_t i = 0; i < seat->host->gpu_count; i++)
+        count += seat->host->gpus[i].owner == seat && !seat->host->gpus[i].fault;
+    return count;
+}
+
+static bool seat_lists_gpu(const struct seat *seat, guint index) {
+    for (guint i = 0; i < seat->gpus->len; i++)
+        if (g_array_index(seat->gpus, guint, i) == index)
+            return true;
+    return false;
+}
+
+static guint seat_wanted_gpus(const struct seat *seat) {
+    return seat->granted * MAX(seat->job->policy.gpus_per_rank, 0);
+}
+
+/* A GPU stays owned while a process may be on it, even after the grant has shrunk. */
+void seat_drop_gpus(struct seat *seat) {
+    struct host_gpu *gpus = seat->host->gpus;
+    for (guint i = seat->gpus->len; i-- > 0;)
+        if (gpus[g_array_index(seat->gpus, guint, i)].fault)
+            g_array_remove_index(seat->gpus, i);
+    g_array_set_size(seat->gpus, MIN(seat->gpus->len, seat_wanted_gpus(seat)));
+    const struct member *member = seat_busy_member(seat);
+    for (guint i = 0; i < seat->host->gpu_count; i++)
+        if (gpus[i].owner == seat && !seat_lists_gpu(seat, i) &&
+            !(member && g_strv_contains((const char *const *)member->gpus, gpus[i].id)))
+            gpus[i].owner = NULL;
+}
+
+static int compare_indices(const void *a, const void *b) {
+    return (int)*(const guint *)a - (int)*(const guint *)b;
+}
+
+void seat_take_gpus(struct seat *seat) {
+    /* Its own come first: those that it still holds for ranks that are stopping. */
+    const struct seat *owners[] = {seat, NULL};
+    for (size_t pass = 0; pass < G_N_ELEMENTS(owners); pass++) {
+        for (guint i = 0; i < seat->host->gpu_count; i++) {
+            struct host_gpu *gpu = &seat->host->gpus[i];
+            if (seat->gpus->len < seat_wanted_gpus(seat) && gpu->owner == owners[pass] &&
+                !gpu->fault && !seat_lists_gpu(seat, i)) {
+                gpu->owner = seat;
+                g_array_append_val(seat->gpus, i);
+            }
+        }
+    }
+    g_assert(seat->gpus->len == seat_wanted_gpus(seat));
+    g_array_sort(seat->gpus, compare_indices);
+}
+
+void seat_disengage(struct seat *seat) {
+    seat->is_engaged = seat->must_ask = false;
+    seat->asked = seat->ready = 0;
+    if (seat->member)
+        seat->member->is_survivor = false;
+}
+
+static void ask(struct core *core, struct seat *seat, int slots) {
+    if ((slots == seat->asked && !seat->must_ask) || seat->host->link != LINK_UP)
+        return;
+    if (slots > seat->asked)
+        seat->asked_ms = core->now_ms;
+    seat->is_engaged = true;
+    seat->must_ask = false;
+    seat->asked = slots;
+    seat->ready = MIN(seat->ready, slots);
+    struct action *action = core_act(core, ACTION_PREPARE, seat->host, seat->job);
+    action->serial = seat->serial = ++core->serial;
+    action->slots = slots;
+}
+
+/* Before a job that has never run is failed for a program that no host has, each host is tried. */
+static bool is_probing(const struct job *job) {
+    if (job->has_run || job->shortage != SHORTAGE_POOL)
+        return false;
+    FOR_EACH (struct seat, seat, job->seats)
+        if (seat->unfit.message)
+            return true;
+    return false;
+}
+
+void seats_prepare(struct core *core, struct job *job) {
+    bool probes = is_probing(job);
+    if (probes) {
+        FOR_EACH_HOST (host, core)
+            if (job_could_use(job, host))
+                seat_obtain(job, host);
+    }
+    FOR_EACH (struct seat, seat, job->seats) {
+        if (seat->unfit.message && core_due(core, seat->unfit_until_ms)) {
+            g_clear_pointer(&seat->unfit.message, g_free);
+            core_reallocate(core);
+        }
+        bool is_probed = probes && !seat->unfit.message && job_could_use(job, seat->host);
+        ask(core, seat, is_probed ? 1 : seat->granted);
+    }
+}
+
+static void take_spawn_error(struct core *core, struct seat *seat,
+                             const struct spawn_error *error) {
+    seat->unfit = *error;
+    seat->unfit.message = g_strdup(error->message);
+    seat->unfit_until_ms = error->is_transient ? core->now_ms + SPAWN_RETRY_MS : NEVER;
+    seat->ready = 0;
+    core_tell(core, seat->job, "host_unfit", "host %s sits out: %s", seat->host->name,
+              error->message);
+    core_reallocate(core);
+}
+
+void seat_take_report(struct core *core, struct seat *seat, const struct job_report *report) {
+    if (report->prepare_serial == seat->serial && !seat->unfit.message) {
+        seat->ready = MIN(report->ready, seat->asked);
+        if (report->spawn_error.message)
+            take_spawn_error(core, seat, &report->spawn_error);
+    }
+    if (seat->member && report->generation == seat->job->generation.number)
+        member_take_report(core, seat->member, report);
+    core_reconsider(core);
+}

@@ -1,0 +1,164 @@
+/* Stop first, blame after: ends a generation's ranks, then judges how it ended. */
+#include <signal.h>
+
+#include "common/text.h"
+#include "coordinator/core/blame.h"
+#include "coordinator/core/internal.h"
+
+/* Freeing a large process takes seconds. One that needs longer is stuck in a driver. */
+#define KILL_WAIT_MS (10 * SECOND_MS)
+
+bool member_is_silent(const struct member *member) {
+    return member->state != MEMBER_STOPPED && member->seat->host->link == LINK_LOST;
+}
+
+void member_stop(struct core *core, struct member *member) {
+    struct job *job = member->seat->job;
+    const struct generation *generation = &job->generation;
+    struct action *action = core_act(core, ACTION_STOP, member->seat->host, job);
+    action->grace_ms = member->loss ? 0 : MAX(generation->kill_ms - core->now_ms, 0);
+    action->signo =
+        generation->stop_is_planned && !job->outcome ? job->policy.notice_signal : SIGTERM;
+    action->keeps_store = job->phase == PHASE_STOPPING && generation->stop_is_planned;
+    action->text = g_strdup(generation->stop_reason);
+}
+
+/* Rank 0's host is told even if its own ranks are gone, because it still serves the store. */
+static void tell_members(struct core *core, struct job *job) {
+    FOR_EACH (struct member, member, job->generation.members)
+        if (member->state == MEMBER_RUNNING ||
+            (member->node_rank == 0 && member->is_survivor && member->seat))
+            member_stop(core, member);
+}
+
+static int64_t earliest_deadline(const struct generation *generation) {
+    int64_t deadline_ms = NEVER;
+    FOR_EACH (struct member, member, generation->members)
+        if (member->state == MEMBER_RUNNING)
+            deadline_ms = MIN(deadline_ms, host_deadline(member->seat->host));
+    return deadline_ms;
+}
+
+void stop_begin(struct core *core, struct job *job, bool is_planned, const char *reason) {
+    struct generation *generation = &job->generation;
+    if (job->has_run)
+        generation_announce(core, job);
+    int64_t grace_ms =
+        is_planned ? job->policy.grace_ms : MIN(job->policy.grace_ms, FAILURE_GRACE_MS);
+    job->phase = PHASE_STOPPING;
+    generation->stop_began_ms = MIN(core->now_ms, generation->first_error_ms);
+    generation->kill_ms =
+        MAX(core->now_ms, MIN(core->now_ms + grace_ms, earliest_deadline(generation)));
+    generation->stop_is_planned = is_planned;
+    generation->stop_reason = g_strdup(reason);
+    FOR_EACH (struct member, member, generation->members) {
+        if (member_is_silent(member) && !member->loss)
+            member->loss = g_strdup(member->seat->host->loss);
+        if (member->state == MEMBER_PLACED)
+            member->state = MEMBER_STOPPED;
+    }
+    tell_members(core, job);
+    /* Whether the allocator must look again can wait until the ranks have gone. */
+    core_reconsider(core);
+}
+
+void stop_hasten(struct core *core, struct job *job, int64_t kill_ms) {
+    kill_ms = MAX(kill_ms, core->now_ms);
+    if (kill_ms >= job->generation.kill_ms)
+        return;
+    job->generation.kill_ms = kill_ms;
+    tell_members(core, job);
+}
+
+static void abandon_stuck_member(struct core *core, struct member *member) {
+    struct host *host = member->seat->host;
+    core_tell(core, member->seat->job, "host_unhealthy",
+              "host %s is unhealthy: a process has outlived SIGKILL by %s", host->name,
+              duration_format(KILL_WAIT_MS).text);
+    member->state = MEMBER_STOPPED;
+    host->is_stuck = true;
+    host_evict(core, host, member->seat->job->key);
+    seat_disengage(member->seat);
+}
+
+/* One member known to have stopped is enough: without it, no collective can complete. */
+static bool has_stopped(struct core *core, struct job *job) {
+    struct generation *generation = &job->generation;
+    bool is_fenced = false;
+    FOR_EACH (struct member, member, generation->members) {
+        if (member_is_silent(member))
+            continue;
+        if (member->state != MEMBER_STOPPED) {
+            if (!host_is_in_touch(core, member->seat->host) ||
+                !core_due(core, MAX(generation->kill_ms + KILL_WAIT_MS, core->patient_until_ms)))
+                return false;
+            abandon_stuck_member(core, member);
+        }
+        is_fenced = true;
+    }
+    generation->is_cut_off = !is_fenced;
+    return is_fenced || job->outcome || core_due(core, generation_lease_end(core, generation));
+}
+
+static void write_off_silent_members(struct generation *generation) {
+    FOR_EACH (struct member, member, generation->members) {
+        if (!member_is_silent(member))
+            continue;
+        /* A host that said it was going may vanish before its ranks have stopped. */
+        if (!member->loss && !member->seat->host->departure)
+            member->loss = g_strdup(member->seat->host->loss);
+        member->state = MEMBER_STOPPED;
+        member->is_survivor = false;
+    }
+}
+
+static bool all_ranks_finished(const struct generation *generation) {
+    FOR_EACH (struct member, member, generation->members)
+        for (int i = 0; i < member->size; i++)
+            if (!rank_has_finished(&member->ranks[i]))
+                return false;
+    return true;
+}
+
+static void judge(struct core *core, struct job *job) {
+    const struct generation *generation = &job->generation;
+    if (all_ranks_finished(generation)) {
+        job_conclude(core, job, OUTCOME_SUCCEEDED, 0, "all %d rank%s exited 0",
+                     generation->world_size, plural(generation->world_size));
+        return;
+    }
+    struct failure failure = blame_generation(generation, job->policy.fatal_exit_code);
+    bool is_free = failure.kind == FAILURE_SPAWN;
+    if (job->has_run) {
+        job->reset_began_ms = generation->stop_began_ms;
+        job->previous_size = generation->world_size;
+        text_replace(&job->reset_reason, failure.summary ?: generation->stop_reason);
+    }
+    int exit_code = failure_exit_code(&failure);
+    if (failure.kind != FAILURE_NONE)
+        penalties_apply(core, job, &failure);
+    if (is_free || job->outcome)
+        return;
+    if (job->resets >= job->policy.reset_limit)
+        job_conclude(core, job, OUTCOME_FAILED, exit_code,
+                     "%s; --reset-limit %d allows no more resets",
+                     job->reset_reason ?: generation->stop_reason, job->policy.reset_limit);
+    else
+        job->resets++;
+}
+
+void stop_advance(struct core *core, struct job *job) {
+    struct generation *generation = &job->generation;
+    stop_hasten(core, job, earliest_deadline(generation));
+    if (!has_stopped(core, job))
+        return;
+    write_off_silent_members(generation);
+    generation->is_cut_off = false;
+    job->phase = PHASE_WAITING;
+    job->settling_since_ms = NEVER;
+    if (generation->stop_is_planned)
+        tell_members(core, job);
+    if (!job->outcome)
+        judge(core, job);
+    core_reallocate(core);
+}

@@ -1,0 +1,353 @@
+#include "proto/link.h"
+
+#include <errno.h>
+#include <event2/bufferevent.h>
+#include <event2/bufferevent_ssl.h>
+#include <netinet/tcp.h>
+#include <openssl/err.h>
+#include <openssl/sha.h>
+#include <openssl/ssl.h>
+
+#include "common/background.h"
+#include "common/cleanup.h"
+#include "common/clock.h"
+
+#define CONNECT_MS (5 * SECOND_MS)
+#define HANDSHAKE_MS (10 * SECOND_MS)
+#define KEY_IDENTITY "muster"
+
+struct link_key {
+    SSL_CTX *tls;
+    unsigned char secret[SHA256_DIGEST_LENGTH];
+};
+
+struct lookup {
+    struct link *link;
+    struct endpoint endpoint;
+    struct addrinfo *addresses;
+    struct muster_error err;
+};
+
+struct link {
+    struct event_base *base;
+    struct link_key *key;
+    const struct link_handlers *handlers;
+    void *context;
+    struct address_text peer; /* For messages. */
+    bool is_dialled, is_ready;
+    bool is_dispatching, is_freed;
+
+    struct background *lookup;
+    struct addrinfo *addresses;
+    const struct addrinfo *next_address;
+    struct muster_error dial_error;
+
+    int fd;                /* Until TLS takes it over. */
+    struct event *waiting; /* For the connection, its first byte or the handshake's deadline. */
+    struct bufferevent *stream;
+};
+
+static unsigned copy_secret(SSL *ssl, unsigned char *out, unsigned room) {
+    const struct link_key *key = SSL_CTX_get_app_data(SSL_get_SSL_CTX(ssl));
+    if (room < sizeof key->secret)
+        return 0;
+    memcpy(out, key->secret, sizeof key->secret);
+    return sizeof key->secret;
+}
+
+static unsigned offer_key(SSL *ssl, const char *hint, char *identity, unsigned identity_room,
+                          unsigned char *secret, unsigned secret_room) {
+    g_strlcpy(identity, KEY_IDENTITY, identity_room);
+    return copy_secret(ssl, secret, secret_room);
+}
+
+static unsigned find_key(SSL *ssl, const char *identity, unsigned char *secret, unsigned room) {
+    return g_strcmp0(identity, KEY_IDENTITY) == 0 ? copy_secret(ssl, secret, room) : 0;
+}
+
+struct link_key *link_key_new(const char *token) {
+    /* Threads that were abandoned may still be running when the process exits. */
+    OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT | OPENSSL_INIT_NO_LOAD_SSL_STRINGS, NULL);
+    struct link_key *key = g_new0(struct link_key, 1);
+    SHA256((const unsigned char *)token, strlen(token), key->secret);
+    key->tls = SSL_CTX_new(TLS_method());
+    if (!key->tls || !SSL_CTX_set_min_proto_version(key->tls, TLS1_3_VERSION) ||
+        !SSL_CTX_set_ciphersuites(key->tls, "TLS_AES_128_GCM_SHA256"))
+        g_error("this OpenSSL does not offer TLS 1.3");
+    SSL_CTX_set_app_data(key->tls, key);
+    SSL_CTX_set_psk_client_callback(key->tls, offer_key);
+    SSL_CTX_set_psk_server_callback(key->tls, find_key);
+    /* No certificate is trusted, so a peer that offers one in place of the key is refused. */
+    SSL_CTX_set_verify(key->tls, SSL_VERIFY_PEER, NULL);
+    SSL_CTX_set_session_id_context(key->tls, (const unsigned char *)KEY_IDENTITY,
+                                   strlen(KEY_IDENTITY));
+    SSL_CTX_set_num_tickets(key->tls, 0);
+    SSL_CTX_set_session_cache_mode(key->tls, SSL_SESS_CACHE_OFF);
+    SSL_CTX_set_options(key->tls, SSL_OP_IGNORE_UNEXPECTED_EOF | SSL_OP_NO_TICKET);
+    SSL_CTX_set_mode(key->tls, SSL_MODE_RELEASE_BUFFERS);
+    return key;
+}
+
+void link_key_free(struct link_key *key) {
+    if (!key)
+        return;
+    SSL_CTX_free(key->tls);
+    g_free(key);
+}
+
+static void shut_down(struct link *link) {
+    g_clear_pointer(&link->lookup, background_abandon);
+    g_clear_pointer(&link->addresses, freeaddrinfo);
+    g_clear_pointer(&link->waiting, event_free);
+    g_clear_pointer(&link->stream, bufferevent_free);
+    muster_close(&link->fd);
+}
+
+void link_free(struct link *link) {
+    if (!link)
+        return;
+    shut_down(link);
+    if (link->is_dispatching)
+        link->is_freed = true;
+    else
+        g_free(link);
+}
+
+MUSTER_PRINTF(3) static void end(struct link *link, enum link_end how, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    g_autofree char *why = g_strdup_vprintf(format, args);
+    va_end(args);
+    g_clear_pointer(&link->waiting, event_free);
+    if (link->stream) {
+        bufferevent_setcb(link->stream, NULL, NULL, NULL, NULL);
+        bufferevent_disable(link->stream, EV_READ | EV_WRITE);
+    }
+    link->handlers->on_end(how, why, link->context);
+}
+
+static void on_readable(struct bufferevent *stream, void *self) {
+    struct link *link = self;
+    int r = 0;
+    link->is_dispatching = true;
+    while (!link->is_freed) {
+        g_autoptr(Wire__Message) message = NULL;
+        r = message_read(bufferevent_get_input(stream), link->handlers->max_message_bytes,
+                         &message);
+        if (r <= 0)
+            break;
+        link->handlers->on_message(message, link->context);
+    }
+    link->is_dispatching = false;
+    if (link->is_freed)
+        g_free(link);
+    else if (r == -EMSGSIZE)
+        end(link, LINK_END_NONSENSE, "%s sent a message larger than the limit of %zu MiB",
+            link->peer.text, link->handlers->max_message_bytes >> 20);
+    else if (r < 0)
+        end(link, LINK_END_NONSENSE, "%s sent bytes that are no message", link->peer.text);
+}
+
+static void on_written(struct bufferevent *stream, void *self) {
+    struct link *link = self;
+    if (link->handlers->on_flushed && evbuffer_get_length(bufferevent_get_output(stream)) == 0)
+        link->handlers->on_flushed(link->context);
+}
+
+static void end_handshake(struct link *link) {
+    bool is_wrong_key = false, is_protocol_error = false;
+    for (unsigned long code; (code = bufferevent_get_openssl_error(link->stream));) {
+        int reason = ERR_GET_LIB(code) == ERR_LIB_SSL ? ERR_GET_REASON(code) : 0;
+        is_protocol_error |= reason != 0;
+        is_wrong_key |= reason == SSL_R_BINDER_DOES_NOT_VERIFY ||
+                        reason == SSL_R_SSLV3_ALERT_ILLEGAL_PARAMETER ||
+                        reason == SSL_R_TLSV1_ALERT_DECRYPT_ERROR;
+    }
+    const char *peer = link->peer.text;
+    if (is_wrong_key && link->is_dialled)
+        end(link, LINK_END_WRONG_TOKEN,
+            "the coordinator at %s refused our token; use a copy of its --token-file", peer);
+    else if (is_wrong_key)
+        end(link, LINK_END_WRONG_TOKEN, "%s has the wrong token", peer);
+    else if (is_protocol_error && link->is_dialled)
+        end(link, LINK_END_NONSENSE,
+            "what listens at %s is not a muster coordinator; check --coordinator", peer);
+    else if (is_protocol_error)
+        end(link, LINK_END_NONSENSE, "%s does not speak muster's protocol", peer);
+    else
+        end(link, LINK_END_BROKEN, "%s closed the connection before proving that it has the token",
+            peer);
+}
+
+static void on_stream_event(struct bufferevent *stream, short what, void *self) {
+    struct link *link = self;
+    if (what & BEV_EVENT_CONNECTED) {
+        link->is_ready = true;
+        g_clear_pointer(&link->waiting, event_free);
+        if (link->handlers->on_ready)
+            link->handlers->on_ready(link->context);
+    } else if (link->is_ready) {
+        end(link, LINK_END_BROKEN, "the connection to %s closed", link->peer.text);
+    } else {
+        end_handshake(link);
+    }
+}
+
+static void on_handshake_timeout(evutil_socket_t fd, short what, void *self) {
+    struct link *link = self;
+    end(link, LINK_END_UNREACHABLE, "%s connected, but has not answered for %s", link->peer.text,
+        duration_format(HANDSHAKE_MS).text);
+}
+
+static void wait_for(struct link *link, int fd, short what, event_callback_fn then,
+                     int64_t timeout_ms) {
+    g_clear_pointer(&link->waiting, event_free);
+    link->waiting = event_new(link->base, fd, what, then, link);
+    timer_after(link->waiting, timeout_ms);
+}
+
+/* Commands send no heartbeats, so the kernel has to notice when their peer has vanished. */
+static void tune_socket(int fd) {
+    static const struct {
+        int level, name, value;
+    } options[] = {{IPPROTO_TCP, TCP_NODELAY, 1},
+                   {SOL_SOCKET, SO_KEEPALIVE, 1},
+                   {IPPROTO_TCP, TCP_KEEPIDLE, 20},
+                   {IPPROTO_TCP, TCP_KEEPINTVL, 10},
+                   {IPPROTO_TCP, TCP_KEEPCNT, 4}};
+    for (size_t i = 0; i < G_N_ELEMENTS(options); i++)
+        setsockopt(fd, options[i].level, options[i].name, &options[i].value, sizeof(int));
+}
+
+static void begin_handshake(struct link *link) {
+    wait_for(link, -1, 0, on_handshake_timeout, HANDSHAKE_MS);
+    tune_socket(link->fd);
+    link->stream = bufferevent_openssl_socket_new(
+        link->base, g_steal_fd(&link->fd), SSL_new(link->key->tls),
+        link->is_dialled ? BUFFEREVENT_SSL_CONNECTING : BUFFEREVENT_SSL_ACCEPTING,
+        BEV_OPT_CLOSE_ON_FREE | BEV_OPT_DEFER_CALLBACKS);
+    if (!link->stream)
+        g_error("out of memory");
+    bufferevent_setcb(link->stream, on_readable, on_written, on_stream_event, link);
+    bufferevent_enable(link->stream, EV_READ);
+}
+
+static struct link *link_new(struct event_base *base, struct link_key *key,
+                             const struct link_handlers *handlers, void *context) {
+    struct link *link = g_new(struct link, 1);
+    *link = (struct link){base, key, handlers, context, .fd = -1};
+    return link;
+}
+
+/* A connection that says nothing costs no TLS state. */
+static void on_first_byte(evutil_socket_t fd, short what, void *self) {
+    if (what & EV_READ)
+        begin_handshake(self);
+    else
+        on_handshake_timeout(fd, what, self);
+}
+
+struct link *link_accept(struct event_base *base, struct link_key *key, int fd,
+                         const struct link_handlers *handlers, void *context) {
+    struct link *link = link_new(base, key, handlers, context);
+    link->fd = fd;
+    link->peer = socket_peer_address(fd);
+    wait_for(link, fd, EV_READ, on_first_byte, HANDSHAKE_MS);
+    return link;
+}
+
+static void note_connect_error(struct link *link, int cause) {
+    if (cause == ECONNREFUSED)
+        muster_error_format(&link->dial_error,
+                            "nothing listens at %s; start 'muster coordinator' there, or check "
+                            "--coordinator and its --listen",
+                            link->peer.text);
+    else
+        muster_error_format(&link->dial_error, "cannot reach %s: %s; check --coordinator",
+                            link->peer.text, g_strerror(cause));
+}
+
+static void on_connected(evutil_socket_t fd, short what, void *self);
+
+static void connect_to_next(evutil_socket_t unused, short what, void *self) {
+    struct link *link = self;
+    g_clear_pointer(&link->waiting, event_free);
+    while (link->next_address) {
+        const struct addrinfo *address = link->next_address;
+        link->next_address = address->ai_next;
+        muster_close(&link->fd);
+        link->fd = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+        if (link->fd >= 0 && (connect(link->fd, address->ai_addr, address->ai_addrlen) == 0 ||
+                              errno == EINPROGRESS)) {
+            wait_for(link, link->fd, EV_WRITE, on_connected, CONNECT_MS);
+            return;
+        }
+        note_connect_error(link, errno);
+    }
+    end(link, LINK_END_UNREACHABLE, "%s", link->dial_error.message);
+}
+
+static void on_connected(evutil_socket_t fd, short what, void *self) {
+    struct link *link = self;
+    int cause = ETIMEDOUT;
+    socklen_t length = sizeof cause;
+    if (what & EV_WRITE)
+        getsockopt(fd, SOL_SOCKET, SO_ERROR, &cause, &length);
+    if (cause == 0) {
+        begin_handshake(link);
+        return;
+    }
+    note_connect_error(link, cause);
+    connect_to_next(-1, 0, link);
+}
+
+static void look_up(void *self) {
+    struct lookup *lookup = self;
+    endpoint_resolve(&lookup->endpoint, &lookup->addresses, &lookup->err);
+}
+
+static void on_looked_up(void *self) {
+    struct lookup *lookup = self;
+    struct link *link = lookup->link;
+    link->lookup = NULL;
+    link->dial_error = lookup->err;
+    link->next_address = link->addresses = g_steal_pointer(&lookup->addresses);
+    connect_to_next(-1, 0, link);
+}
+
+static void lookup_free(void *self) {
+    struct lookup *lookup = self;
+    g_clear_pointer(&lookup->addresses, freeaddrinfo);
+    g_free(lookup);
+}
+
+struct link *link_dial(struct event_base *base, struct link_key *key,
+                       const struct endpoint *endpoint, const struct link_handlers *handlers,
+                       void *context) {
+    static const struct background_task task = {look_up, on_looked_up, lookup_free};
+    struct link *link = link_new(base, key, handlers, context);
+    link->is_dialled = true;
+    link->peer = endpoint_format(endpoint);
+    struct lookup *lookup = g_new(struct lookup, 1);
+    *lookup = (struct lookup){.link = link, .endpoint = *endpoint};
+    link->lookup = background_start(base, &task, lookup, &link->dial_error);
+    if (!link->lookup)
+        wait_for(link, -1, 0, connect_to_next, 0);
+    return link;
+}
+
+struct evbuffer *link_outgoing(struct link *link) {
+    return bufferevent_get_output(link->stream);
+}
+
+void link_send(struct link *link, const ProtobufCMessage *body) {
+    message_write(link_outgoing(link), body);
+}
+
+struct address_text link_local_address(const struct link *link) {
+    return socket_local_address(bufferevent_getfd(link->stream));
+}
+
+struct address_text link_peer_address(const struct link *link) {
+    return socket_peer_address(bufferevent_getfd(link->stream));
+}

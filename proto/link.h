@@ -1,0 +1,48 @@
+/* Messages over TLS 1.3. Both ends prove that they hold the token, which is the pre-shared key. */
+#pragma once
+
+#include <event2/event.h>
+#include <stdbool.h>
+
+#include "common/address.h"
+#include "proto/message.h"
+
+struct link_key;
+struct link;
+
+enum link_end {
+    LINK_END_UNREACHABLE,
+    LINK_END_WRONG_TOKEN,
+    LINK_END_NONSENSE, /* The peer does not speak this protocol. */
+    LINK_END_BROKEN,
+};
+
+/* All are called from the loop, never from within a link_* call, and any may free the link. */
+struct link_handlers {
+    void (*on_ready)(void *context); /* The token is proven. Optional. */
+    void (*on_message)(const Wire__Message *message, void *context);
+    void (*on_flushed)(void *context); /* All that was sent has gone to the kernel. Optional. */
+    /* `why` is one line with cause and remedy. Nothing follows; the owner frees the link. */
+    void (*on_end)(enum link_end end, const char *why, void *context);
+    size_t max_message_bytes;
+};
+
+/* It must outlive its links. */
+struct link_key *link_key_new(const char *token);
+void link_key_free(struct link_key *key);
+
+/* Takes over `fd`. */
+struct link *link_accept(struct event_base *base, struct link_key *key, int fd,
+                         const struct link_handlers *handlers, void *context);
+/* Tries each address of the endpoint once. Never blocks, not even on DNS. */
+struct link *link_dial(struct event_base *base, struct link_key *key,
+                       const struct endpoint *endpoint, const struct link_handlers *handlers,
+                       void *context);
+void link_free(struct link *link);
+
+/* Only once it is ready. */
+void link_send(struct link *link, const ProtobufCMessage *body);
+/* The frames that wait to be sent. Whole frames may be appended. */
+struct evbuffer *link_outgoing(struct link *link);
+struct address_text link_local_address(const struct link *link);
+struct address_text link_peer_address(const struct link *link);

@@ -1,0 +1,69 @@
+#include "proto/message.h"
+
+#include <errno.h>
+
+#include "proto/frame.h"
+
+static Wire__Message wrap(const ProtobufCMessage *body) {
+    Wire__Message message = WIRE__MESSAGE__INIT;
+    const ProtobufCFieldDescriptor *field = wire__message__descriptor.fields;
+    while (field->descriptor != body->descriptor) {
+        field++;
+        g_assert(field < wire__message__descriptor.fields + wire__message__descriptor.n_fields);
+    }
+    message.body_case = (Wire__Message__BodyCase)field->id;
+    G_STRUCT_MEMBER(const void *, &message, field->offset) = body;
+    return message;
+}
+
+size_t message_size(const ProtobufCMessage *body) {
+    Wire__Message message = wrap(body);
+    return frame_size(&message.base);
+}
+
+void message_pack(const ProtobufCMessage *body, uint8_t *out) {
+    Wire__Message message = wrap(body);
+    frame_pack(&message.base, out);
+}
+
+void message_write(struct evbuffer *out, const ProtobufCMessage *body) {
+    size_t size = message_size(body);
+    struct evbuffer_iovec space;
+    if (evbuffer_reserve_space(out, (ev_ssize_t)size, &space, 1) != 1)
+        g_error("out of memory");
+    message_pack(body, space.iov_base);
+    space.iov_len = size;
+    evbuffer_commit_space(out, &space, 1);
+}
+
+int message_read(struct evbuffer *in, size_t max_bytes, Wire__Message **ret) {
+    uint8_t header[FRAME_HEADER_BYTES];
+    if (evbuffer_copyout(in, header, sizeof header) < (ev_ssize_t)sizeof header)
+        return 0;
+    size_t length = frame_body_length(header), size = sizeof header + length;
+    if (length > max_bytes)
+        return -EMSGSIZE;
+    if (evbuffer_get_length(in) < size)
+        return 0;
+    *ret =
+        wire__message__unpack(NULL, length, evbuffer_pullup(in, (ev_ssize_t)size) + sizeof header);
+    evbuffer_drain(in, size);
+    return *ret ? 1 : -EBADMSG;
+}
+
+void *message_copy(const ProtobufCMessage *message) {
+    g_autofree uint8_t *packed = g_malloc(protobuf_c_message_get_packed_size(message) + 1);
+    size_t size = protobuf_c_message_pack(message, packed);
+    return protobuf_c_message_unpack(message->descriptor, NULL, size, packed);
+}
+
+void message_free(void *message) {
+    protobuf_c_message_free_unpacked(message, NULL);
+}
+
+char **message_strings(char *const *items, size_t count) {
+    char **copy = g_new0(char *, count + 1);
+    for (size_t i = 0; i < count; i++)
+        copy[i] = g_strdup(items[i]);
+    return copy;
+}

@@ -1,0 +1,15 @@
+/* The secret that makes a pool one trust domain. Whoever has it can run commands on every host. */
+#pragma once
+
+#include <stdint.h>
+
+#include "common/error.h"
+
+/* `path` may be NULL for the default, or "-" for standard input. Space around it does not count. */
+int token_read(const char *path, char **ret_token, struct muster_error *err);
+/* The same, but a missing file is made first, for its owner's eyes only. */
+int token_read_or_make(const char *path, char **ret_token, struct muster_error *err);
+char *token_generate(void);
+
+/* Unpredictable and never 0: for job keys and incarnations. */
+uint64_t random_id(void);

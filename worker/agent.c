@@ -1,0 +1,148 @@
+/* Puts the agent's parts together, and passes the coordinator's messages to them. */
+#include <errno.h>
+#include <signal.h>
+
+#include "common/cleanup.h"
+#include "common/process.h"
+#include "proto/token.h"
+#include "worker/internal.h"
+#include "worker/machine/gpus.h"
+#include "worker/witness.h"
+
+static void on_ready(void *self) {
+    report_hello(self);
+}
+
+static void on_welcome(void *self) {
+    struct agent *agent = self;
+    log_line("joined %s as %s", endpoint_format(&agent->options->coordinator).text,
+             agent->options->name);
+    outbox_use_link(agent->outbox, uplink_link(agent->uplink));
+}
+
+static void take_receipt(struct agent *agent, uint64_t sequence) {
+    outbox_take_receipt(agent->outbox, sequence);
+    FOR_EACH (struct tenant, tenant, agent->tenants)
+        if (tenant->tenancy.is_released)
+            tenant_wake(tenant);
+    departure_reconsider(agent->departure);
+}
+
+static void on_message(const Wire__Message *message, void *self) {
+    struct agent *agent = self;
+    switch (message->body_case) {
+    case WIRE__MESSAGE__BODY_OUTPUT_TAKEN:
+        take_receipt(agent, message->output_taken->sequence);
+        break;
+    case WIRE__MESSAGE__BODY_CHECK_HEALTH:
+        if (agent->health)
+            health_ask(agent->health, message->check_health->serial);
+        break;
+    case WIRE__MESSAGE__BODY_CLEAR_FAULTS:
+        gpus_clear_faults(agent->gpus);
+        report_host(agent);
+        break;
+    default:
+        tenants_obey(agent, message);
+    }
+}
+
+static void on_down(void *self) {
+    struct agent *agent = self;
+    outbox_use_link(agent->outbox, NULL);
+    departure_reconsider(agent->departure);
+}
+
+static void on_lease_renewed(int64_t end_ms, void *self) {
+    struct agent *agent = self;
+    timer_at(agent->lease_end, end_ms);
+    supervisor_set_lease(agent->supervisor, end_ms + FAILURE_GRACE_MS);
+}
+
+static void on_lease_end(evutil_socket_t fd, short what, void *self) {
+    struct agent *agent = self;
+    /* Just ahead of the keepers, so that the kill is known to be ours. */
+    int64_t kill_ms = clock_now_ms() + FAILURE_GRACE_MS * 9 / 10;
+    FOR_EACH (struct tenant, tenant, agent->tenants)
+        tenant_stop_unasked(tenant, SIGTERM, kill_ms,
+                            "the lease has ended without word from the coordinator");
+}
+
+static void on_rejected(const char *why, void *self) {
+    struct agent *agent = self;
+    agent->failure = g_strdup(why);
+    event_base_loopbreak(agent->base);
+}
+
+static void on_gpus_changed(void *self) {
+    report_host(self);
+}
+
+static int open_host(struct agent *agent, struct muster_error *err) {
+    const struct agent_options *options = agent->options;
+    if ((agent->lock_fd = state_dir_lock(options->state_dir, "agent", err)) < 0)
+        return agent->lock_fd;
+    if (!options->is_embedded &&
+        !(agent->witness = witness_start(options, agent->incarnation, err)))
+        return -ECHILD;
+    if (!(agent->gpus = gpus_probe(options->gpus, g_getenv("CUDA_VISIBLE_DEVICES"), err)))
+        return -EINVAL;
+    const struct witness *witness = agent->witness ?: &(struct witness){.presence_fd = -1};
+    agent->supervisor =
+        supervisor_new(agent->base, options->state_dir, witness->presence_fd, witness->pid, err);
+    return agent->supervisor ? 0 : -EIO;
+}
+
+struct agent *agent_new(struct event_base *base, const struct agent_options *options,
+                        struct muster_error *err) {
+    static const struct uplink_observer observer = {on_ready, on_welcome,       on_message,
+                                                    on_down,  on_lease_renewed, on_rejected};
+    struct agent *agent = g_new(struct agent, 1);
+    g_autofree char *state_dir = g_canonicalize_filename(options->state_dir, NULL);
+    *agent = (struct agent){
+        options,
+        base,
+        random_id(),
+        g_build_filename(state_dir, "running", NULL),
+        .lock_fd = -1,
+        .lease_end = evtimer_new(base, on_lease_end, agent),
+        .tenants = g_ptr_array_new_with_free_func(tenant_free),
+    };
+    if (open_host(agent, err) < 0) {
+        agent_free(agent);
+        return NULL;
+    }
+    remove_tree(agent->jobs_dir);
+    if (gpus_problem(agent->gpus))
+        log_line("%s", gpus_problem(agent->gpus));
+    gpus_watch(agent->gpus, base, on_gpus_changed, agent);
+    agent->outbox = outbox_new(base, agent->supervisor);
+    agent->departure = departure_new(agent);
+    agent->health = options->health_check ? health_new(agent) : NULL;
+    agent->preemption = options->preemption_check ? preemption_new(agent) : NULL;
+    agent->uplink = uplink_new(base, &options->coordinator, options->token, &observer, agent);
+    return agent;
+}
+
+const char *agent_failure(const struct agent *agent) {
+    return agent->failure;
+}
+
+void agent_free(struct agent *agent) {
+    if (!agent)
+        return;
+    g_ptr_array_unref(agent->tenants);
+    preemption_free(agent->preemption);
+    health_free(agent->health);
+    departure_free(agent->departure);
+    outbox_free(agent->outbox);
+    uplink_free(agent->uplink);
+    witness_dismiss(agent->witness);
+    supervisor_free(agent->supervisor);
+    g_clear_pointer(&agent->gpus, gpus_free);
+    event_free(agent->lease_end);
+    muster_close(&agent->lock_fd);
+    g_free(agent->jobs_dir);
+    g_free(agent->failure);
+    g_free(agent);
+}

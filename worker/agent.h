@@ -1,0 +1,28 @@
+/* The agent: offers one host to a coordinator, and runs the ranks that it is given. */
+#pragma once
+
+#include "common/address.h"
+
+struct agent_options {
+    struct endpoint coordinator;
+    const char *token, *name, *state_dir;
+    const char *address; /* Numeric, or NULL for that of the link. */
+    int slots;           /* Negative: count them. */
+    const char *gpus;
+    char **labels, **store_allow;
+    const char *health_check, *preemption_check;
+    int64_t health_timeout_ms, health_interval_ms, preemption_interval_ms;
+    int drain_signal;
+    bool is_embedded; /* It shares its process, and its fate, with the coordinator. */
+};
+
+struct agent;
+struct event_base;
+
+/* Forks, so call it before the process has threads. The options must outlive the agent.
+ * Once the agent has left, or cannot go on, it breaks the loop. */
+struct agent *agent_new(struct event_base *base, const struct agent_options *options,
+                        struct muster_error *err);
+/* Why it could not go on, or NULL. */
+const char *agent_failure(const struct agent *agent);
+void agent_free(struct agent *agent);

@@ -1,0 +1,108 @@
+#include "worker/core/transcript.h"
+
+#include "common/duration.h"
+
+#define TRACEBACK_OPENING "Traceback (most recent call last)"
+/* Room for a traceback with all its C++ frames. */
+#define TAIL_BYTES (32 << 10)
+#define LAST_LINES 20
+/* A process that prints this long after a traceback has survived it. */
+#define TRACEBACK_ECHO_MS (5 * SECOND_MS)
+
+void transcript_init(struct transcript *transcript, transcript_lines_fn *on_lines, void *context) {
+    *transcript = (struct transcript){
+        on_lines, context, {g_string_new(NULL), g_string_new(NULL)}, .tail = g_string_new(NULL)};
+}
+
+void transcript_clear(struct transcript *transcript) {
+    g_string_free(transcript->unfinished[0], TRUE);
+    g_string_free(transcript->unfinished[1], TRUE);
+    g_string_free(transcript->tail, TRUE);
+}
+
+static void take_lines(struct transcript *transcript, int64_t now_ms, bool is_stderr,
+                       const char *lines, size_t length) {
+    if (transcript->on_lines)
+        transcript->on_lines(transcript->context, is_stderr, lines, length);
+    transcript->last_line_ms = now_ms;
+    if (memmem(lines, length, TRACEBACK_OPENING, strlen(TRACEBACK_OPENING))) {
+        transcript->has_traceback = true;
+        transcript->traceback_ms = now_ms;
+    }
+    GString *tail = transcript->tail;
+    size_t kept = MIN(length, TAIL_BYTES);
+    if (tail->len + kept > 2 * TAIL_BYTES)
+        g_string_erase(tail, 0, (gssize)(tail->len + kept - TAIL_BYTES));
+    g_string_append_len(tail, lines + length - kept, (gssize)kept);
+}
+
+static void finish_line(struct transcript *transcript, int64_t now_ms, bool is_stderr) {
+    GString *line = transcript->unfinished[is_stderr];
+    if (line->len == 0)
+        return;
+    g_string_append_c(line, '\n');
+    take_lines(transcript, now_ms, is_stderr, line->str, line->len);
+    g_string_truncate(line, 0);
+}
+
+void transcript_add(struct transcript *transcript, int64_t now_ms, bool is_stderr,
+                    const char *bytes, size_t length) {
+    GString *held = transcript->unfinished[is_stderr];
+    size_t whole = length;
+    while (whole > 0 && bytes[whole - 1] != '\n' && bytes[whole - 1] != '\r')
+        whole--;
+    if (whole > 0) {
+        g_string_append_len(held, bytes, (gssize)whole);
+        take_lines(transcript, now_ms, is_stderr, held->str, held->len);
+        g_string_truncate(held, 0);
+    }
+    g_string_append_len(held, bytes + whole, (gssize)(length - whole));
+    if (held->len > TRANSCRIPT_LINE_MAX_BYTES)
+        finish_line(transcript, now_ms, is_stderr);
+}
+
+void transcript_flush(struct transcript *transcript, int64_t now_ms) {
+    finish_line(transcript, now_ms, false);
+    finish_line(transcript, now_ms, true);
+}
+
+bool transcript_ends_in_traceback(const struct transcript *transcript) {
+    return transcript->has_traceback &&
+           transcript->last_line_ms - transcript->traceback_ms <= TRACEBACK_ECHO_MS;
+}
+
+/* "[rank3]: text" gives "text". */
+static const char *skip_rank_mark(const char *line) {
+    if (!g_str_has_prefix(line, "[rank"))
+        return line;
+    const char *rest = line + strlen("[rank");
+    rest += strspn(rest, "0123456789");
+    return g_str_has_prefix(rest, "]:") ? rest + 2 + (rest[2] == ' ') : line;
+}
+
+char *last_words_tidy(const char *text, size_t length, unsigned max_lines) {
+    g_autofree char *valid = g_utf8_make_valid(text, (gssize)length);
+    g_auto(GStrv) lines = g_strsplit_set(valid, "\r\n", -1);
+    GString *words = g_string_new(NULL);
+    for (guint i = g_strv_length(lines); i-- > 0 && max_lines > 0;) {
+        const char *line = skip_rank_mark(lines[i]);
+        if (!*line || g_str_has_prefix(line, "frame #"))
+            continue;
+        if (words->len > 0 && words->len + strlen(line) >= TRANSCRIPT_MESSAGE_MAX_BYTES)
+            break;
+        g_string_prepend(g_string_prepend(words, words->len > 0 ? "\n" : ""), line);
+        max_lines--;
+    }
+    const char *end;
+    g_utf8_validate_len(words->str, MIN(words->len, TRANSCRIPT_MESSAGE_MAX_BYTES), &end);
+    return g_string_free(g_string_truncate(words, end - words->str), FALSE);
+}
+
+char *transcript_last_words(const struct transcript *transcript) {
+    const GString *tail = transcript->tail;
+    g_autofree char *all = last_words_tidy(tail->str, tail->len, G_MAXUINT);
+    const char *traceback = g_strrstr(all, TRACEBACK_OPENING);
+    if (traceback && transcript_ends_in_traceback(transcript))
+        return g_strdup(traceback);
+    return last_words_tidy(all, strlen(all), LAST_LINES);
+}

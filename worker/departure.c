@@ -1,0 +1,163 @@
+/* Signals to the agent, and its way out: announce, let the ranks save, say farewell, exit. */
+#include <signal.h>
+
+#include "common/process.h"
+#include "common/text.h"
+#include "worker/internal.h"
+
+/* The coordinator stops all of a job's ranks together. If it does not, we stop our own. */
+#define STOP_WAIT_MS SECOND_MS
+/* For the last output to be taken, and for killed ranks to be gone. */
+#define LAST_WAIT_MS (5 * SECOND_MS)
+
+struct departure {
+    struct agent *agent;
+    char *reason;
+    int64_t deadline_ms;
+    bool is_leaving, has_said_farewell;
+    int64_t exit_by_ms;
+    struct event *stop_timer, *step;
+    GPtrArray *signals;
+};
+
+static void stop_ranks(evutil_socket_t fd, short what, void *self) {
+    struct departure *departure = self;
+    g_autofree char *reason =
+        g_strdup_printf("host %s %s", departure->agent->options->name, departure->reason);
+    FOR_EACH (struct tenant, tenant, departure->agent->tenants)
+        tenant_stop_unasked(tenant, tenant->job->spec->notice_signal, departure->deadline_ms,
+                            reason);
+}
+
+void departure_announce(struct departure *departure, const char *reason, int64_t deadline_ms) {
+    struct agent *agent = departure->agent;
+    text_replace(&departure->reason, reason);
+    departure->deadline_ms = MIN(departure->deadline_ms, deadline_ms);
+    log_line("host %s %s", agent->options->name, reason);
+    report_host(agent);
+    timer_after(departure->stop_timer, uplink_link(agent->uplink) ? STOP_WAIT_MS : 0);
+}
+
+void departure_call_off(struct departure *departure) {
+    if (departure->is_leaving)
+        return;
+    g_clear_pointer(&departure->reason, g_free);
+    departure->deadline_ms = NEVER;
+    evtimer_del(departure->stop_timer);
+    log_line("host %s stays after all", departure->agent->options->name);
+    report_host(departure->agent);
+}
+
+void departure_describe(const struct departure *departure, Wire__HostState *state) {
+    state->departure = empty_if_null(departure->reason);
+    state->departs_in =
+        departure->deadline_ms == NEVER ? NEVER : MAX(departure->deadline_ms - clock_now_ms(), 0);
+}
+
+static void send_farewell(struct departure *departure) {
+    struct agent *agent = departure->agent;
+    FOR_EACH (struct tenant, tenant, agent->tenants)
+        report_job(tenant);
+    Wire__Farewell farewell = WIRE__FAREWELL__INIT;
+    farewell.name = (char *)agent->options->name;
+    farewell.incarnation = agent->incarnation;
+    farewell.was_planned = true;
+    uplink_send(agent->uplink, &farewell.base);
+    departure->has_said_farewell = true;
+}
+
+/* Other hosts' ranks may need our store while they save. The coordinator hangs up on a farewell. */
+static void on_step(evutil_socket_t fd, short what, void *self) {
+    struct departure *departure = self;
+    struct agent *agent = departure->agent;
+    bool has_ranks = false, is_needed = false;
+    FOR_EACH (struct tenant, tenant, agent->tenants) {
+        has_ranks |= tenancy_is_busy(&tenant->tenancy);
+        is_needed |= tenant->store || !outbox_has_delivered(agent->outbox, tenant->last_output);
+    }
+    if ((!has_ranks && !uplink_link(agent->uplink)) || clock_now_ms() >= departure->exit_by_ms) {
+        event_base_loopbreak(agent->base);
+        return;
+    }
+    if (!has_ranks && !is_needed && !departure->has_said_farewell) {
+        send_farewell(departure);
+        departure->exit_by_ms = MIN(departure->exit_by_ms, clock_now_ms() + STOP_WAIT_MS);
+    }
+    timer_at(departure->step, departure->exit_by_ms);
+}
+
+void departure_reconsider(struct departure *departure) {
+    if (departure->is_leaving)
+        event_active(departure->step, EV_TIMEOUT, 0);
+}
+
+static void leave(struct departure *departure, int signo) {
+    struct agent *agent = departure->agent;
+    int64_t grace_ms = 0;
+    FOR_EACH (struct tenant, tenant, agent->tenants) {
+        tenant->tenancy.expects_signals = true;
+        grace_ms = MAX(grace_ms, tenant->job->spec->grace);
+    }
+    if (departure->is_leaving) {
+        log_line("a second signal: killing the ranks");
+        departure->deadline_ms = clock_now_ms();
+        stop_ranks(-1, 0, departure);
+        departure->exit_by_ms = MIN(departure->exit_by_ms, clock_now_ms() + STOP_WAIT_MS);
+    } else {
+        g_autofree char *reason = g_strdup_printf("is leaving on %s", signal_format(signo).text);
+        departure_announce(departure, reason, NEVER);
+        departure->exit_by_ms = clock_now_ms() + STOP_WAIT_MS + grace_ms + LAST_WAIT_MS;
+    }
+    departure->is_leaving = true;
+    departure_reconsider(departure);
+}
+
+static void on_signal(evutil_socket_t signo, short what, void *self) {
+    struct departure *departure = self;
+    if ((signo != SIGUSR1 && signo != SIGUSR2) ||
+        signo == departure->agent->options->drain_signal) {
+        leave(departure, signo);
+        return;
+    }
+    FOR_EACH (struct tenant, tenant, departure->agent->tenants)
+        tenant_signal(tenant, signo);
+}
+
+static bool is_heeded(const struct agent_options *options, int signo) {
+    struct sigaction inherited = {0};
+    sigaction(signo, NULL, &inherited);
+    if (signo == SIGUSR1 || signo == SIGUSR2)
+        return true;
+    return !options->is_embedded &&
+           (signo == options->drain_signal || signo == SIGTERM || signo == SIGINT ||
+            (signo == SIGHUP && inherited.sa_handler != SIG_IGN));
+}
+
+struct departure *departure_new(struct agent *agent) {
+    struct departure *departure = g_new(struct departure, 1);
+    *departure = (struct departure){
+        agent,
+        .deadline_ms = NEVER,
+        .stop_timer = evtimer_new(agent->base, stop_ranks, departure),
+        .step = evtimer_new(agent->base, on_step, departure),
+        .signals = g_ptr_array_new_with_free_func((GDestroyNotify)event_free),
+    };
+    for (int signo = 1; signo < NSIG; signo++) {
+        if (!is_heeded(agent->options, signo))
+            continue;
+        struct event *watch = evsignal_new(agent->base, signo, on_signal, departure);
+        event_add(watch, NULL);
+        g_ptr_array_add(departure->signals, watch);
+    }
+    return departure;
+}
+
+void departure_free(struct departure *departure) {
+    if (!departure)
+        return;
+    g_ptr_array_unref(departure->signals);
+    event_free(departure->stop_timer);
+    event_free(departure->step);
+    g_free(departure->reason);
+    g_free(departure);
+}

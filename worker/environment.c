@@ -1,0 +1,94 @@
+#include "worker/environment.h"
+
+#include <inttypes.h>
+
+#include "common/error.h"
+
+MUSTER_PRINTF(3) static void set(char ***env, const char *name, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    g_autofree char *value = g_strdup_vprintf(format, args);
+    va_end(args);
+    *env = g_environ_setenv(*env, name, value, TRUE);
+}
+
+char **environment_inherit(void) {
+    return g_environ_unsetenv(g_get_environ(), "MUSTER_TOKEN_FILE");
+}
+
+char **environment_for_job(const Wire__Prepare *prepare, const char *host,
+                           const char *notice_file) {
+    char **env = environment_inherit();
+    for (size_t i = 0; i < prepare->spec->n_env; i++) {
+        g_auto(GStrv) parts = g_strsplit(prepare->spec->env[i], "=", 2);
+        if (parts[0] && parts[1])
+            env = g_environ_setenv(env, parts[0], parts[1], TRUE);
+    }
+    env = g_environ_setenv(env, "PYTHONUNBUFFERED", "1", FALSE);
+    env = g_environ_setenv(env, "TORCH_NCCL_ASYNC_ERROR_HANDLING", "1", FALSE);
+    set(&env, "ROLE_NAME", "default");
+    set(&env, "TORCHELASTIC_USE_AGENT_STORE", "True");
+    set(&env, "TORCHELASTIC_RUN_ID", "%016" PRIx64, prepare->job);
+    set(&env, "TORCHELASTIC_MAX_RESTARTS", "%d", prepare->spec->max_failures);
+    set(&env, "TORCHELASTIC_SIGNALS_TO_HANDLE", "SIGTERM,SIGINT,SIGHUP,SIGQUIT");
+    set(&env, "MUSTER_JOB", "%u", prepare->job_id);
+    set(&env, "MUSTER_HOST", "%s", host);
+    set(&env, "MUSTER_NOTICE_FILE", "%s", notice_file);
+    return env;
+}
+
+static void set_devices(char ***env, const struct rank_setting *setting) {
+    const Wire__Start *start = setting->start;
+    size_t each = start->n_gpus / start->slots, own = each * setting->local_rank;
+    bool is_private = setting->spec->gpus_are_private;
+    g_auto(GStrv) visible = start->n_gpus == 0 ? g_new0(char *, 1)
+                            : is_private       ? message_strings(start->gpus + own, each)
+                                               : message_strings(start->gpus, start->n_gpus);
+    g_autofree char *list = g_strjoinv(",", visible);
+    set(env, "CUDA_VISIBLE_DEVICES", "%s", list);
+    if (each > 0)
+        set(env, "MUSTER_DEVICE", "%zu", is_private ? 0 : own);
+}
+
+char **environment_for_rank(const struct rank_setting *setting) {
+    const Wire__Start *start = setting->start;
+    int rank = start->first_rank + setting->local_rank;
+    const struct {
+        const char *name;
+        int value;
+    } numbers[] = {
+        {"RANK", rank},
+        {"ROLE_RANK", rank},
+        {"WORLD_SIZE", start->world_size},
+        {"ROLE_WORLD_SIZE", start->world_size},
+        {"LOCAL_RANK", setting->local_rank},
+        {"LOCAL_WORLD_SIZE", start->slots},
+        {"GROUP_RANK", start->node_rank},
+        {"NODE_RANK", start->node_rank},
+        {"GROUP_WORLD_SIZE", start->node_count},
+        {"MASTER_PORT", setting->store_port},
+        {"MUSTER_GENERATION", start->generation},
+        {"TORCHELASTIC_RESTART_COUNT", start->generation},
+    };
+    char **env = NULL;
+    for (size_t i = 0; i < G_N_ELEMENTS(numbers); i++)
+        set(&env, numbers[i].name, "%d", numbers[i].value);
+    set(&env, "MASTER_ADDR", "%s", start->store_address);
+    set(&env, "TORCHELASTIC_ERROR_FILE", "%s", setting->error_file);
+    set_devices(&env, setting);
+    if (setting->interface && !g_environ_getenv(setting->job_environment, "GLOO_SOCKET_IFNAME"))
+        set(&env, "GLOO_SOCKET_IFNAME", "%s", setting->interface);
+    bool shares_host = start->slots > 1 || setting->spec->cpus_per_rank > 1;
+    if (shares_host && !g_environ_getenv(setting->job_environment, "OMP_NUM_THREADS"))
+        set(&env, "OMP_NUM_THREADS", "%d", setting->spec->cpus_per_rank);
+    return env;
+}
+
+bool environment_is_reserved(const char *name) {
+    static const char *const names[] = {
+        "RANK",        "WORLD_SIZE", "LOCAL_RANK",       "LOCAL_WORLD_SIZE",
+        "GROUP_RANK",  "NODE_RANK",  "GROUP_WORLD_SIZE", "MASTER_ADDR",
+        "MASTER_PORT", "ROLE_RANK",  "ROLE_WORLD_SIZE",  "CUDA_VISIBLE_DEVICES",
+        NULL};
+    return g_strv_contains(names, name);
+}

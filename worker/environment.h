@@ -1,0 +1,24 @@
+/* A rank's environment: the part that is known when it is spawned, and the part that its place in
+ * a generation gives. Release each with g_strfreev. */
+#pragma once
+
+#include "proto/message.h"
+
+/* The agent's own, without the way to the token. */
+char **environment_inherit(void);
+char **environment_for_job(const Wire__Prepare *prepare, const char *host, const char *notice_file);
+
+struct rank_setting {
+    const Wire__JobSpec *spec;
+    char **job_environment;
+    const Wire__Start *start;
+    uint16_t store_port;
+    const char *interface; /* That has this host's address, or NULL. */
+    int local_rank;
+    const char *error_file;
+};
+
+char **environment_for_rank(const struct rank_setting *setting);
+
+/* Whether muster always sets this variable, so that a user's value would be lost. */
+bool environment_is_reserved(const char *name);

@@ -1,0 +1,103 @@
+/* What the files of the agent's shell share, by the file that defines it. */
+#pragma once
+
+#include "common/clock.h"
+#include "common/each.h"
+#include "common/log.h"
+#include "worker/agent.h"
+#include "worker/core/tenancy.h"
+#include "worker/outbox.h"
+#include "worker/supervisor.h"
+#include "worker/uplink.h"
+
+struct agent {
+    const struct agent_options *options;
+    struct event_base *base;
+    uint64_t incarnation;
+    char *jobs_dir;
+    int lock_fd;
+    char *failure;
+
+    struct gpus *gpus;
+    struct witness *witness;
+    struct supervisor *supervisor;
+    struct outbox *outbox;
+    struct uplink *uplink;
+    struct health *health;         /* NULL without --health-check. */
+    struct preemption *preemption; /* NULL without --preemption-check. */
+    struct departure *departure;
+    struct event *lease_end;
+    GPtrArray *tenants;
+};
+
+/* One job on this host. */
+struct tenant {
+    struct agent *agent;
+    Wire__Prepare *job; /* The first, for its key, id and spec. */
+    char **argv, **env;
+    char *dir, *notice_file;
+    struct tenancy tenancy;
+    struct event *step;
+    uint64_t last_output;
+
+    /* Of the latest generation. */
+    Wire__Start *start;
+    char *interface;
+    struct store_service *store;
+    uint16_t store_port;
+    struct write_watch *write_watch;
+    bool saw_write;
+    uint64_t oom_kills_before;
+};
+
+/* reports.c */
+
+void report_hello(struct agent *agent);
+void report_host(struct agent *agent);
+void report_job(const struct tenant *tenant);
+
+/* tenant.c */
+
+struct tenant *tenant_find(const struct agent *agent, uint64_t job);
+void tenant_free(void *tenant);
+/* Does, soon, whatever the tenancy now calls for. */
+void tenant_wake(struct tenant *tenant);
+/* For every message about a job. */
+void tenants_obey(struct agent *agent, const Wire__Message *message);
+/* Stops its ranks without having been told to. They get the job's grace, or until `deadline_ms`. */
+void tenant_stop_unasked(struct tenant *tenant, int signo, int64_t deadline_ms, const char *reason);
+void tenant_signal(struct tenant *tenant, int signo);
+
+/* occupant.c: the process behind a resident. */
+
+void occupant_spawn(struct tenant *tenant, struct resident *resident);
+void occupant_place(struct resident *resident);
+void occupant_notice(struct resident *resident);
+void occupant_signal(struct resident *resident, int signo);
+void occupant_kill(struct resident *resident);
+/* Frees the resident too. */
+void occupant_free(struct resident *resident);
+
+/* departure.c */
+
+struct departure *departure_new(struct agent *agent);
+void departure_free(struct departure *departure);
+/* The host is about to go, at `deadline_ms` or NEVER. `reason` completes "host b ...". */
+void departure_announce(struct departure *departure, const char *reason, int64_t deadline_ms);
+/* It did not go after all. */
+void departure_call_off(struct departure *departure);
+void departure_describe(const struct departure *departure, Wire__HostState *state);
+/* Something has happened that an agent on its way out may be waiting for. */
+void departure_reconsider(struct departure *departure);
+
+/* health.c */
+
+struct health *health_new(struct agent *agent);
+void health_free(struct health *health);
+void health_ask(struct health *health, uint32_t serial);
+void health_describe(const struct health *health, Wire__HostState *state);
+
+/* preemption.c */
+
+struct preemption *preemption_new(struct agent *agent);
+void preemption_free(struct preemption *preemption);

@@ -1,0 +1,68 @@
+/* The keeper: a small fork of the agent that is the parent of one rank and the subreaper of all its
+ * descendants. It exits only when none of them is left, and kills them all if the agent dies.
+ * The agent has threads, so everything here is async-signal-safe. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+/* The descriptors of a keeper, by number. */
+enum keeper_fd {
+    KEEPER_STDIN,
+    KEEPER_STDOUT,
+    KEEPER_STDERR,
+    KEEPER_GATE,     /* Packets between the agent and the held child, closed by its exec. */
+    KEEPER_CONTROL,  /* Packets between the agent and the keeper. */
+    KEEPER_PRESENCE, /* Only held open, as is the next: they tell others that ranks may exist. */
+    KEEPER_LOCK,
+    KEEPER_FD_COUNT,
+};
+
+enum keeper_word {
+    /* To the keeper. */
+    KEEPER_SIGNAL_CHILD,
+    KEEPER_NOTICE_GROUP,
+    KEEPER_NOTICE_CHILD, /* The group gets it when the child has exited. */
+    KEEPER_KILL_ALL,
+    /* From the keeper. */
+    KEEPER_EXITED,      /* With the wait status. */
+    KEEPER_CANNOT_FORK, /* These three come with an errno. */
+    /* From the child. */
+    KEEPER_CANNOT_CHDIR,
+    KEEPER_CANNOT_EXEC,
+    KEEPER_HELD, /* With its pid. It execs when it is sent NAME=value strings, each ended by NUL. */
+};
+
+struct keeper_packet {
+    enum keeper_word word;
+    int value;
+};
+
+#define KEEPER_LATE_VARIABLES 64
+#define KEEPER_LATE_BYTES 65536
+
+struct keeper_plan {
+    int fds[KEEPER_FD_COUNT];
+    char *const *argv;
+    char *const *candidates; /* Paths at which the program may be, in order. */
+    char **env;              /* With room for KEEPER_LATE_VARIABLES more. */
+    const char *dir;         /* Or NULL. */
+    char *dir_variable;      /* PWD=dir. */
+    bool dir_is_optional;
+    /* In shared memory, or NULL: when to kill all, should the agent be too stuck to do it. */
+    const _Atomic int64_t *lease_end_ms;
+};
+
+/* For the child of a fork, with all signals blocked. */
+_Noreturn void keeper_run(const struct keeper_plan *plan);
+
+/* Sends SIGKILL to each child of this process that `spares` (if any) does not vouch for, and
+ * returns how many there were. */
+int kill_children(bool (*spares)(pid_t pid, void *context), void *context);
+
+/* Renames this fork of the agent, so that `pkill muster` does not take it along. */
+void helper_retitle(const char *title);
+/* Tells helper_retitle where the command line lies. */
+void helper_note_arguments(char **argv);

@@ -1,0 +1,14 @@
+subdir('machine')
+
+worker_core = declare_dependency(
+  dependencies: common,
+  link_with: static_library('worker_core', 'core/tenancy.c', 'core/transcript.c',
+    dependencies: common))
+
+worker_needs = [worker_core, machine, proto, store, jansson]
+worker = declare_dependency(
+  dependencies: worker_needs,
+  link_with: static_library('worker',
+    'agent.c', 'check.c', 'departure.c', 'environment.c', 'health.c', 'keeper.c', 'occupant.c',
+    'outbox.c', 'preemption.c', 'reports.c', 'supervisor.c', 'tenant.c', 'uplink.c', 'witness.c',
+    dependencies: worker_needs))

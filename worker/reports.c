@@ -1,0 +1,107 @@
+/* What the agent tells the coordinator about its host and its jobs. */
+#include "worker/internal.h"
+#include "worker/machine/gpus.h"
+#include "worker/machine/limits.h"
+
+/* A message borrows its strings. Its other parts are owned by a list of scraps. */
+static void *scrap(GPtrArray *scraps, size_t size) {
+    void *memory = g_malloc0(size + 1);
+    g_ptr_array_add(scraps, memory);
+    return memory;
+}
+
+static Wire__HostState *describe_host(const struct agent *agent, GPtrArray *scraps) {
+    Wire__HostState *state = scrap(scraps, sizeof *state);
+    wire__host_state__init(state);
+    state->n_gpus = gpus_count(agent->gpus);
+    if (agent->options->slots >= 0)
+        state->n_gpus = MIN(state->n_gpus, (size_t)agent->options->slots);
+    state->gpus = scrap(scraps, state->n_gpus * sizeof(void *));
+    for (size_t i = 0; i < state->n_gpus; i++) {
+        const struct gpu *gpu = gpus_at(agent->gpus, i);
+        Wire__Gpu *told = state->gpus[i] = scrap(scraps, sizeof *told);
+        wire__gpu__init(told);
+        told->id = gpu->id;
+        told->model = gpu->model;
+        told->memory_total = gpu->memory_total;
+        told->memory_free = gpu->memory_free;
+        told->fault = empty_if_null(gpu->fault);
+    }
+    if (agent->health)
+        health_describe(agent->health, state);
+    departure_describe(agent->departure, state);
+    return state;
+}
+
+static Wire__RankReport *describe_rank(const struct place *place, GPtrArray *scraps) {
+    static const Wire__RankReport__State states[] = {
+        [PLACE_STARTING] = WIRE__RANK_REPORT__STATE__STARTING,
+        [PLACE_RUNNING] = WIRE__RANK_REPORT__STATE__RUNNING,
+        [PLACE_EXITED] = WIRE__RANK_REPORT__STATE__EXITED,
+        [PLACE_NOT_SPAWNED] = WIRE__RANK_REPORT__STATE__NOT_SPAWNED,
+    };
+    Wire__RankReport *rank = scrap(scraps, sizeof *rank);
+    wire__rank_report__init(rank);
+    rank->state = states[place->state];
+    rank->pid = place->pid;
+    rank->exit_code = place->exit_code;
+    rank->signal = place->signo;
+    rank->after_notice = place->after_notice;
+    rank->by_our_signal = place->by_our_signal;
+    rank->had_raised = place->had_raised;
+    rank->out_of_memory = place->out_of_memory;
+    rank->message = empty_if_null(place->message);
+    return rank;
+}
+
+static Wire__JobReport *describe_job(const struct tenant *tenant, GPtrArray *scraps) {
+    const struct tenancy *tenancy = &tenant->tenancy;
+    Wire__JobReport *report = scrap(scraps, sizeof *report);
+    wire__job_report__init(report);
+    report->job = tenant->job->job;
+    report->prepare_serial = tenancy->prepare_serial;
+    report->ready = tenancy->ready;
+    report->spawn_error = empty_if_null(tenancy->spawn_error);
+    report->spawn_exit_code = tenancy->spawn_exit_code;
+    report->spawn_error_is_transient = tenancy->spawn_exit_code == 0;
+    report->generation = tenancy->generation;
+    report->has_processes = tenancy_is_busy(tenancy);
+    report->saw_write = tenant->saw_write;
+    report->store_port = tenant->store ? tenant->store_port : 0;
+    report->n_ranks = tenancy->size;
+    report->ranks = scrap(scraps, report->n_ranks * sizeof(void *));
+    for (size_t i = 0; i < report->n_ranks; i++)
+        report->ranks[i] = describe_rank(&tenancy->places[i], scraps);
+    return report;
+}
+
+void report_hello(struct agent *agent) {
+    const struct agent_options *options = agent->options;
+    g_autoptr(GPtrArray) scraps = g_ptr_array_new_with_free_func(g_free);
+    struct address_text local = link_local_address(uplink_link(agent->uplink));
+    Wire__Hello hello = WIRE__HELLO__INIT;
+    hello.protocol = PROTOCOL_VERSION;
+    hello.version = MUSTER_VERSION;
+    hello.name = (char *)options->name;
+    hello.incarnation = agent->incarnation;
+    hello.address = (char *)(options->address ?: local.text);
+    hello.cpus = options->slots >= 0 ? options->slots : limits_cpu_count("/");
+    hello.labels = options->labels;
+    hello.n_labels = options->labels ? g_strv_length(options->labels) : 0;
+    hello.state = describe_host(agent, scraps);
+    hello.jobs = scrap(scraps, agent->tenants->len * sizeof(void *));
+    FOR_EACH (struct tenant, tenant, agent->tenants)
+        hello.jobs[hello.n_jobs++] = describe_job(tenant, scraps);
+    hello.stamp = clock_now_ms();
+    uplink_send(agent->uplink, &hello.base);
+}
+
+void report_host(struct agent *agent) {
+    g_autoptr(GPtrArray) scraps = g_ptr_array_new_with_free_func(g_free);
+    uplink_send(agent->uplink, &describe_host(agent, scraps)->base);
+}
+
+void report_job(const struct tenant *tenant) {
+    g_autoptr(GPtrArray) scraps = g_ptr_array_new_with_free_func(g_free);
+    uplink_send(tenant->agent->uplink, &describe_job(tenant, scraps)->base);
+}

@@ -1,0 +1,434 @@
+#include "worker/supervisor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <glib.h>
+#include <signal.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "common/cleanup.h"
+#include "common/duration.h"
+#include "common/each.h"
+#include "common/log.h"
+#include "worker/keeper.h"
+
+#define READ_BYTES 65536
+/* A pipe holds at most 1 MiB, and a descendant that goes on writing must not keep us here. */
+#define DRAIN_READS 17
+#define TASK_IS_EXITING 0x4
+
+struct supervisor {
+    struct event_base *base;
+    struct event *child_exits;
+    GPtrArray *processes;
+    _Atomic int64_t *lease_end_ms;
+    int null_fd, lock_fd, presence_fd;
+    pid_t helper;
+    bool is_paused;
+};
+
+struct process {
+    struct supervisor *supervisor;
+    const struct process_observer *observer;
+    void *context;
+    char *program, *dir, *path;
+    pid_t keeper; /* 0 once it has been killed, and what it kept has fallen to the agent. */
+    pid_t pid;
+    bool has_failed, has_exited;
+    struct event *channels[KEEPER_CONTROL + 1]; /* By keeper_fd; each owns its descriptor. */
+};
+
+static void close_channel(struct process *process, enum keeper_fd which) {
+    struct event *channel = g_steal_pointer(&process->channels[which]);
+    if (!channel)
+        return;
+    int fd = event_get_fd(channel);
+    event_free(channel);
+    close(fd);
+}
+
+static bool read_output(struct process *process, enum keeper_fd which) {
+    static char bytes[READ_BYTES];
+    if (!process->channels[which])
+        return false;
+    ssize_t length = read(event_get_fd(process->channels[which]), bytes, sizeof bytes);
+    if (length > 0)
+        process->observer->on_output(process->context, which == KEEPER_STDERR, bytes, length);
+    else if (length == 0)
+        close_channel(process, which);
+    return length > 0;
+}
+
+void process_read_output(struct process *process) {
+    for (enum keeper_fd which = KEEPER_STDOUT; which <= KEEPER_STDERR; which++)
+        for (int i = 0; i < DRAIN_READS && read_output(process, which); i++)
+            continue;
+}
+
+static void report_spawn_error(struct process *process, struct keeper_packet packet) {
+    const char *program = process->program;
+    g_autofree char *message = NULL;
+    int cause = packet.value, exit_code = cause == ENOENT ? 127 : 126;
+    if (packet.word == KEEPER_CANNOT_CHDIR)
+        message =
+            g_strdup_printf("cannot enter %s: %s; check --chdir", process->dir, g_strerror(cause));
+    else if (cause == ENOENT && process->pid)
+        message = g_strdup_printf("the interpreter that '%s' names in its first line is missing, "
+                                  "or that line ends in a carriage return",
+                                  program);
+    else if (cause == ENOENT && !strchr(program, '/'))
+        message = g_strdup_printf("'%s' was not found; give its full path, or pass yours with "
+                                  "--env PATH (searched: %s)",
+                                  program, process->path);
+    else if (cause == ENOENT)
+        message = g_strdup_printf("'%s' was not found; check the path, and --chdir", program);
+    else
+        message = g_strdup_printf("cannot run '%s': %s", program, g_strerror(cause));
+    if (packet.word == KEEPER_CANNOT_FORK || cause == ENOMEM || cause == EAGAIN ||
+        cause == ETXTBSY || cause == ENFILE || cause == EIO || cause == ESTALE)
+        exit_code = 0;
+    process->has_failed = true;
+    process->observer->on_spawn_error(process->context, message, exit_code);
+}
+
+/* Returns 1 with a packet, 0 if none has come, or -1 when the channel has just closed. */
+static int receive(struct process *process, enum keeper_fd which, struct keeper_packet *packet) {
+    if (!process->channels[which])
+        return 0;
+    int fd = event_get_fd(process->channels[which]);
+    ssize_t length = recv(fd, packet, sizeof *packet, MSG_DONTWAIT);
+    /* A peer that closes with packets unread causes one reset, ahead of the packets it sent. */
+    if (length < 0 && errno == ECONNRESET)
+        length = recv(fd, packet, sizeof *packet, MSG_DONTWAIT);
+    if (length == sizeof *packet)
+        return 1;
+    if (length < 0 && errno == EAGAIN)
+        return 0;
+    close_channel(process, which);
+    return -1;
+}
+
+static void read_gate(struct process *process) {
+    struct keeper_packet packet;
+    for (int r; (r = receive(process, KEEPER_GATE, &packet)) != 0;) {
+        if (r < 0) {
+            if (process->pid && !process->has_failed)
+                process->observer->on_running(process->context);
+        } else if (packet.word == KEEPER_HELD) {
+            process->pid = packet.value;
+            process->observer->on_held(process->context, process->pid);
+        } else {
+            report_spawn_error(process, packet);
+        }
+    }
+}
+
+static void report_exit(struct process *process, int status) {
+    if (process->has_exited)
+        return;
+    process->has_exited = true;
+    read_gate(process);
+    process_read_output(process);
+    process->observer->on_exit(process->context, WIFEXITED(status) ? WEXITSTATUS(status) : 0,
+                               WIFSIGNALED(status) ? WTERMSIG(status) : 0);
+}
+
+static void read_control(struct process *process) {
+    struct keeper_packet packet;
+    while (receive(process, KEEPER_CONTROL, &packet) > 0) {
+        if (packet.word == KEEPER_EXITED)
+            report_exit(process, packet.value);
+        else
+            report_spawn_error(process, packet);
+    }
+}
+
+static void on_channel(evutil_socket_t fd, short what, void *self) {
+    struct process *process = self;
+    const struct event *running = event_base_get_running_event(process->supervisor->base);
+    if (running == process->channels[KEEPER_CONTROL])
+        read_control(process);
+    else if (running == process->channels[KEEPER_GATE])
+        read_gate(process);
+    else
+        read_output(process,
+                    running == process->channels[KEEPER_STDERR] ? KEEPER_STDERR : KEEPER_STDOUT);
+}
+
+static void report_gone(struct process *process) {
+    g_ptr_array_remove(process->supervisor->processes, process);
+    process_read_output(process);
+    for (enum keeper_fd which = KEEPER_STDOUT; which <= KEEPER_CONTROL; which++)
+        close_channel(process, which);
+    process->observer->on_gone(process->context);
+}
+
+static struct process *kept_by(const struct supervisor *supervisor, pid_t keeper) {
+    FOR_EACH (struct process, process, supervisor->processes)
+        if (process->keeper == keeper)
+            return process;
+    return NULL;
+}
+
+static bool is_no_orphan(pid_t pid, void *self) {
+    const struct supervisor *supervisor = self;
+    return pid == supervisor->helper || kept_by(supervisor, pid);
+}
+
+static void on_child_exits(evutil_socket_t signo, short what, void *self) {
+    struct supervisor *supervisor = self;
+    int status;
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+        struct process *process = kept_by(supervisor, pid);
+        if (!process)
+            continue;
+        read_control(process);
+        /* If the keeper did not report an exit, it was killed, and that kills the rank. */
+        report_exit(process, SIGKILL);
+        process->keeper = 0;
+        if (WIFEXITED(status))
+            report_gone(process);
+    }
+    if (!kept_by(supervisor, 0) || kill_children(is_no_orphan, supervisor) > 0)
+        return;
+    for (struct process *process; (process = kept_by(supervisor, 0));)
+        report_gone(process);
+}
+
+static int lock_ranks(const char *state_dir, struct muster_error *err) {
+    g_autofree char *path = g_build_filename(state_dir, "ranks.lock", NULL);
+    MUSTER_AUTOCLOSE int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0)
+        return g_steal_fd(&fd);
+    if (errno == EWOULDBLOCK) {
+        log_line("waiting for the ranks of the previous agent to be gone");
+        if (flock(fd, LOCK_EX) == 0)
+            return g_steal_fd(&fd);
+    }
+    return muster_error_errno(err, errno, "cannot lock %s", path);
+}
+
+struct supervisor *supervisor_new(struct event_base *base, const char *state_dir, int presence_fd,
+                                  pid_t helper, struct muster_error *err) {
+    MUSTER_AUTOCLOSE int lock_fd = lock_ranks(state_dir, err);
+    if (lock_fd < 0)
+        return NULL;
+    MUSTER_AUTOCLOSE int null_fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    void *shared = null_fd < 0 ? MAP_FAILED
+                               : mmap(NULL, sizeof(int64_t), PROT_READ | PROT_WRITE,
+                                      MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (shared == MAP_FAILED) {
+        muster_error_errno(err, errno, "cannot set up for ranks");
+        return NULL;
+    }
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    struct supervisor *supervisor = g_new(struct supervisor, 1);
+    *supervisor = (struct supervisor){
+        .base = base,
+        .child_exits = evsignal_new(base, SIGCHLD, on_child_exits, supervisor),
+        .processes = g_ptr_array_new(),
+        .lease_end_ms = shared,
+        .presence_fd = presence_fd >= 0 ? presence_fd : null_fd,
+        .helper = helper,
+    };
+    supervisor->null_fd = g_steal_fd(&null_fd);
+    supervisor->lock_fd = g_steal_fd(&lock_fd);
+    supervisor_set_lease(supervisor, NEVER);
+    event_add(supervisor->child_exits, NULL);
+    return supervisor;
+}
+
+void supervisor_free(struct supervisor *supervisor) {
+    if (!supervisor)
+        return;
+    event_free(supervisor->child_exits);
+    g_ptr_array_unref(supervisor->processes);
+    munmap(supervisor->lease_end_ms, sizeof(int64_t));
+    close(supervisor->null_fd);
+    close(supervisor->lock_fd);
+    g_free(supervisor);
+}
+
+void supervisor_set_lease(struct supervisor *supervisor, int64_t end_ms) {
+    *supervisor->lease_end_ms = end_ms;
+}
+
+static void apply_pause(struct process *process) {
+    for (enum keeper_fd which = KEEPER_STDOUT; which <= KEEPER_STDERR; which++) {
+        if (process->channels[which] && process->supervisor->is_paused)
+            event_del(process->channels[which]);
+        else if (process->channels[which])
+            event_add(process->channels[which], NULL);
+    }
+}
+
+void supervisor_pause_output(struct supervisor *supervisor, bool is_paused) {
+    if (supervisor->is_paused == is_paused)
+        return;
+    supervisor->is_paused = is_paused;
+    FOR_EACH (struct process, process, supervisor->processes)
+        apply_pause(process);
+}
+
+static char **list_candidates(const char *program, const char *path) {
+    if (strchr(program, '/'))
+        return g_strdupv((char *[]){(char *)program, NULL});
+    char **candidates = g_strsplit(path, ":", -1);
+    for (char **candidate = candidates; *candidate; candidate++) {
+        g_autofree char *folder = *candidate;
+        *candidate = g_strdup_printf("%s/%s", *folder ? folder : ".", program);
+    }
+    return candidates;
+}
+
+/* Keeps the agent's ends as the process's channels, and leaves the others in `far_ends`. */
+static int open_channels(struct process *process, int *far_ends) {
+    for (enum keeper_fd which = KEEPER_STDOUT; which <= KEEPER_CONTROL; which++) {
+        int ends[2];
+        if (which <= KEEPER_STDERR ? pipe2(ends, O_CLOEXEC)
+                                   : socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends))
+            return -errno;
+        far_ends[which] = ends[1];
+        evutil_make_socket_nonblocking(ends[0]);
+        process->channels[which] = event_new(process->supervisor->base, ends[0],
+                                             EV_READ | EV_PERSIST, on_channel, process);
+        event_add(process->channels[which], NULL);
+    }
+    apply_pause(process);
+    return 0;
+}
+
+static int fork_keeper(struct process *process, const struct keeper_plan *plan) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    process->keeper = fork();
+    if (process->keeper == 0)
+        keeper_run(plan);
+    int r = process->keeper < 0 ? -errno : 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return r;
+}
+
+struct process *process_spawn(struct supervisor *supervisor, const struct process_spec *spec,
+                              const struct process_observer *observer, void *context,
+                              struct muster_error *err) {
+    struct process *process = g_new(struct process, 1);
+    *process = (struct process){
+        supervisor,
+        observer,
+        context,
+        .program = g_strdup(spec->argv[0]),
+        .dir = g_strdup(spec->dir),
+        .path = g_strdup(g_environ_getenv((char **)spec->env, "PATH")
+                             ?: "/usr/local/bin:/usr/bin:/bin"),
+    };
+    g_auto(GStrv) candidates = list_candidates(process->program, process->path);
+    g_autofree char *dir_variable = g_strconcat("PWD=", spec->dir, NULL);
+    guint env_length = g_strv_length((char **)spec->env);
+    g_autofree char **env = g_new0(char *, env_length + KEEPER_LATE_VARIABLES + 2);
+    memcpy(env, spec->env, env_length * sizeof *env);
+    struct keeper_plan plan = {
+        .fds = {supervisor->null_fd, -1, -1, -1, -1, supervisor->presence_fd, supervisor->lock_fd},
+        .argv = spec->argv,
+        .candidates = candidates,
+        .env = env,
+        .dir = spec->dir,
+        .dir_variable = dir_variable,
+        .dir_is_optional = spec->dir_is_optional,
+        .lease_end_ms = spec->is_leased ? supervisor->lease_end_ms : NULL,
+    };
+    int r = open_channels(process, plan.fds);
+    if (r == 0)
+        r = fork_keeper(process, &plan);
+    for (enum keeper_fd which = KEEPER_STDOUT; which <= KEEPER_CONTROL; which++)
+        muster_close(&plan.fds[which]);
+    if (r < 0) {
+        muster_error_errno(err, -r, "cannot start a process");
+        process_free(process);
+        return NULL;
+    }
+    g_ptr_array_add(supervisor->processes, process);
+    return process;
+}
+
+void process_free(struct process *process) {
+    if (!process)
+        return;
+    g_ptr_array_remove(process->supervisor->processes, process);
+    for (enum keeper_fd which = KEEPER_STDOUT; which <= KEEPER_CONTROL; which++)
+        close_channel(process, which);
+    g_free(process->program);
+    g_free(process->dir);
+    g_free(process->path);
+    g_free(process);
+}
+
+static void transmit(struct process *process, enum keeper_fd which, const void *bytes,
+                     size_t length) {
+    if (process->channels[which])
+        send(event_get_fd(process->channels[which]), bytes, length, MSG_NOSIGNAL);
+}
+
+static void order(struct process *process, enum keeper_word word, int value) {
+    struct keeper_packet packet = {word, value};
+    transmit(process, KEEPER_CONTROL, &packet, sizeof packet);
+}
+
+void process_release(struct process *process, char *const *variables) {
+    g_autoptr(GString) packed = g_string_new(NULL);
+    g_assert(g_strv_length((char **)variables) <= KEEPER_LATE_VARIABLES);
+    for (; *variables; variables++)
+        g_string_append_len(packed, *variables, (gssize)strlen(*variables) + 1);
+    transmit(process, KEEPER_GATE, packed->str, packed->len + 1);
+}
+
+void process_signal(struct process *process, int signo) {
+    order(process, KEEPER_SIGNAL_CHILD, signo);
+}
+
+void process_kill(struct process *process) {
+    order(process, KEEPER_KILL_ALL, 0);
+}
+
+struct task_status {
+    bool is_exiting, is_shell;
+    uint64_t caught_signals;
+};
+
+static struct task_status read_task_status(pid_t pid) {
+    enum { FLAGS_FIELD = 6, CAUGHT_FIELD = 31 }; /* Of /proc/PID/stat, counted after the name. */
+    g_autofree char *path = g_strdup_printf("/proc/%d/stat", pid);
+    g_autofree char *exe_path = g_strdup_printf("/proc/%d/exe", pid);
+    g_autofree char *stat = NULL;
+    g_autoptr(GError) error = NULL;
+    if (!g_file_get_contents(path, &stat, NULL, &error))
+        return (struct task_status){.is_exiting = error->code == G_FILE_ERROR_NOENT};
+    const char *name_end = strrchr(stat, ')');
+    g_auto(GStrv) fields = g_strsplit(name_end ? name_end + 2 : "", " ", CAUGHT_FIELD + 2);
+    if (g_strv_length(fields) <= CAUGHT_FIELD)
+        return (struct task_status){0};
+    g_autofree char *exe = g_file_read_link(exe_path, NULL);
+    return (struct task_status){
+        .is_exiting = g_ascii_strtoull(fields[FLAGS_FIELD], NULL, 10) & TASK_IS_EXITING,
+        .is_shell = exe && g_str_has_suffix(exe, "sh"),
+        .caught_signals = g_ascii_strtoull(fields[CAUGHT_FIELD], NULL, 10),
+    };
+}
+
+/* A program that handles the signal gets it alone: were its data loaders to die of it, PyTorch
+ * would raise in the middle of the save. Otherwise the whole group gets it, as under torchrun. */
+bool process_notice(struct process *process, int signo) {
+    struct task_status status = {0};
+    if (process->pid)
+        status = read_task_status(process->pid);
+    if (status.is_exiting)
+        return false;
+    bool handles_it = !status.is_shell && (status.caught_signals >> (signo - 1) & 1);
+    order(process, handles_it ? KEEPER_NOTICE_CHILD : KEEPER_NOTICE_GROUP, signo);
+    return true;
+}

@@ -1,0 +1,55 @@
+/* Starts processes under keepers, and brings their news and output to the event loop. */
+#pragma once
+
+#include <event2/event.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "common/error.h"
+
+struct supervisor;
+struct process;
+
+struct process_spec {
+    char *const *argv;
+    char *const *env;
+    const char *dir; /* Or NULL. */
+    bool dir_is_optional;
+    bool is_leased; /* It dies when the lease ends. */
+};
+
+/* Called from the loop, and from process_read_output. Only after on_gone may it be freed. */
+struct process_observer {
+    void (*on_held)(void *context, pid_t pid);
+    void (*on_running)(void *context);
+    /* `exit_code` is a shell's, 126 or 127, or 0 if trying again may help. */
+    void (*on_spawn_error)(void *context, const char *message, int exit_code);
+    void (*on_output)(void *context, bool is_stderr, const char *bytes, size_t length);
+    void (*on_exit)(void *context, int exit_code, int signo); /* After what it wrote. */
+    void (*on_gone)(void *context); /* With every descendant. Always last. */
+};
+
+/* Waits for the ranks of an earlier agent with this folder to be gone. Keepers hold `presence_fd`
+ * open, if it is not -1. `helper` is a child of this process that is none of its business. */
+struct supervisor *supervisor_new(struct event_base *base, const char *state_dir, int presence_fd,
+                                  pid_t helper, struct muster_error *err);
+void supervisor_free(struct supervisor *supervisor);
+void supervisor_set_lease(struct supervisor *supervisor, int64_t end_ms);
+/* While paused, processes block once their pipes are full. */
+void supervisor_pause_output(struct supervisor *supervisor, bool is_paused);
+
+/* The process is held just before its exec, until process_release. */
+struct process *process_spawn(struct supervisor *supervisor, const struct process_spec *spec,
+                              const struct process_observer *observer, void *context,
+                              struct muster_error *err);
+/* `variables` are added to its environment. */
+void process_release(struct process *process, char *const *variables);
+/* Passes on what it has written so far, even while output is paused. */
+void process_read_output(struct process *process);
+void process_signal(struct process *process, int signo);
+/* Asks it to stop. False if it was on its way out already. */
+bool process_notice(struct process *process, int signo);
+void process_kill(struct process *process);
+/* If it is not gone yet, its keeper kills it. */
+void process_free(struct process *process);

@@ -1,0 +1,158 @@
+#include "worker/uplink.h"
+
+#include "common/clock.h"
+#include "common/log.h"
+
+#define FIRST_RETRY_MS 20
+#define LONGEST_RETRY_MS (5 * SECOND_MS)
+/* Until a welcome says otherwise. */
+#define DEFAULT_TIMEOUT_MS (10 * SECOND_MS)
+#define BEATS_PER_TIMEOUT 4
+
+struct uplink {
+    struct event_base *base;
+    struct endpoint coordinator;
+    struct link_key *key;
+    const struct uplink_observer *observer;
+    void *context;
+
+    struct link *link;
+    bool is_ready, is_welcomed, was_ever_welcomed;
+    struct event *redial, *beat;
+    int unanswered_beats;
+    int64_t retry_ms, timeout_ms, lease_ms;
+    struct log_throttle complaints;
+};
+
+static void hang_up(struct uplink *uplink) {
+    g_clear_pointer(&uplink->link, link_free);
+    evtimer_del(uplink->beat);
+    uplink->is_ready = uplink->is_welcomed = false;
+    uplink->observer->on_down(uplink->context);
+}
+
+static void dial_again(struct uplink *uplink, const char *why) {
+    if (uplink->is_welcomed)
+        log_line("lost the coordinator: %s; dialling again", why);
+    else
+        log_throttled(&uplink->complaints, "%s; still dialling", why);
+    hang_up(uplink);
+    /* The jitter spreads out a whole pool that lost its coordinator at one moment. */
+    timer_after(uplink->redial,
+                (int64_t)((double)uplink->retry_ms * g_random_double_range(0.5, 1)));
+    uplink->retry_ms = MIN(uplink->retry_ms * 2, MIN(LONGEST_RETRY_MS, uplink->timeout_ms / 2));
+}
+
+/* An agent that once worked may have ranks, and the mistake may be the coordinator's to mend. */
+static void take_refusal(struct uplink *uplink, const char *why) {
+    if (uplink->was_ever_welcomed) {
+        dial_again(uplink, why);
+        return;
+    }
+    hang_up(uplink);
+    uplink->observer->on_rejected(why, uplink->context);
+}
+
+static void send_beat(struct uplink *uplink) {
+    Wire__Heartbeat beat = WIRE__HEARTBEAT__INIT;
+    beat.stamp = clock_now_ms();
+    uplink_send(uplink, &beat.base);
+}
+
+/* Beats are counted rather than time, so that a stall of our own is not held against the link. */
+static void on_beat_due(evutil_socket_t fd, short what, void *self) {
+    struct uplink *uplink = self;
+    if (uplink->unanswered_beats++ >= BEATS_PER_TIMEOUT) {
+        dial_again(uplink, "it has stopped answering");
+        return;
+    }
+    send_beat(uplink);
+    timer_after(uplink->beat, uplink->timeout_ms / BEATS_PER_TIMEOUT);
+}
+
+static void on_ready(void *self) {
+    struct uplink *uplink = self;
+    uplink->is_ready = true;
+    uplink->unanswered_beats = 0;
+    timer_after(uplink->beat, uplink->timeout_ms / BEATS_PER_TIMEOUT);
+    uplink->observer->on_ready(uplink->context);
+}
+
+static void take_welcome(struct uplink *uplink, const Wire__Welcome *welcome) {
+    uplink->is_welcomed = uplink->was_ever_welcomed = true;
+    uplink->timeout_ms = welcome->host_timeout;
+    uplink->lease_ms = welcome->lease;
+    uplink->retry_ms = FIRST_RETRY_MS;
+    uplink->complaints = (struct log_throttle){0};
+    timer_after(uplink->beat, uplink->timeout_ms / BEATS_PER_TIMEOUT);
+    uplink->observer->on_lease_renewed(welcome->stamp + uplink->lease_ms, uplink->context);
+    uplink->observer->on_welcome(uplink->context);
+}
+
+static void on_message(const Wire__Message *message, void *self) {
+    struct uplink *uplink = self;
+    uplink->unanswered_beats = 0;
+    if (message->body_case == WIRE__MESSAGE__BODY_REFUSAL)
+        take_refusal(uplink, message->refusal->reason);
+    else if (message->body_case == WIRE__MESSAGE__BODY_WELCOME)
+        take_welcome(uplink, message->welcome);
+    else if (message->body_case != WIRE__MESSAGE__BODY_HEARTBEAT)
+        uplink->observer->on_message(message, uplink->context);
+    else if (message->heartbeat->stamp == 0)
+        send_beat(uplink);
+    else
+        uplink->observer->on_lease_renewed(message->heartbeat->stamp + uplink->lease_ms,
+                                           uplink->context);
+}
+
+static void on_end(enum link_end end, const char *why, void *self) {
+    if (end == LINK_END_WRONG_TOKEN)
+        take_refusal(self, why);
+    else
+        dial_again(self, why);
+}
+
+static void dial(evutil_socket_t fd, short what, void *self) {
+    static const struct link_handlers handlers = {on_ready, on_message, NULL, on_end,
+                                                  MESSAGE_MAX_BYTES};
+    struct uplink *uplink = self;
+    uplink->link = link_dial(uplink->base, uplink->key, &uplink->coordinator, &handlers, uplink);
+}
+
+struct uplink *uplink_new(struct event_base *base, const struct endpoint *coordinator,
+                          const char *token, const struct uplink_observer *observer,
+                          void *context) {
+    struct uplink *uplink = g_new(struct uplink, 1);
+    *uplink = (struct uplink){
+        base,
+        *coordinator,
+        link_key_new(token),
+        observer,
+        context,
+        .redial = evtimer_new(base, dial, uplink),
+        .beat = evtimer_new(base, on_beat_due, uplink),
+        .retry_ms = FIRST_RETRY_MS,
+        .timeout_ms = DEFAULT_TIMEOUT_MS,
+    };
+    dial(-1, 0, uplink);
+    return uplink;
+}
+
+void uplink_free(struct uplink *uplink) {
+    if (!uplink)
+        return;
+    link_free(uplink->link);
+    event_free(uplink->redial);
+    event_free(uplink->beat);
+    link_key_free(uplink->key);
+    g_free(uplink);
+}
+
+struct link *uplink_link(const struct uplink *uplink) {
+    return uplink->is_ready ? uplink->link : NULL;
+}
+
+void uplink_send(struct uplink *uplink, const ProtobufCMessage *body) {
+    if (uplink->is_ready)
+        link_send(uplink->link, body);
+}

@@ -1,0 +1,25 @@
+/* The agent's link to the coordinator: dials for ever, beats, and keeps track of the lease. */
+#pragma once
+
+#include "proto/link.h"
+
+struct uplink;
+
+struct uplink_observer {
+    void (*on_ready)(void *context); /* The hello is due. */
+    void (*on_welcome)(void *context);
+    void (*on_message)(const Wire__Message *message, void *context);
+    void (*on_down)(void *context);
+    void (*on_lease_renewed)(int64_t end_ms, void *context);
+    /* The token or the name was refused, and never yet accepted. There is no more dialling. */
+    void (*on_rejected)(const char *why, void *context);
+};
+
+struct uplink *uplink_new(struct event_base *base, const struct endpoint *coordinator,
+                          const char *token, const struct uplink_observer *observer, void *context);
+void uplink_free(struct uplink *uplink);
+
+/* From the hello on, or NULL. */
+struct link *uplink_link(const struct uplink *uplink);
+/* Dropped while there is no link: the next hello says it all again. */
+void uplink_send(struct uplink *uplink, const ProtobufCMessage *body);
