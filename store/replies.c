@@ -69,8 +69,7 @@ void replies_add_value(struct replies *replies, struct value *value) {
         replies_add_i64(replies, 0);
         return;
     }
-    /* One MULTI_GET can run far past a full batch. Sharing keeps it in proportion to the request.
-     */
+    /* A MULTI_GET can run far past a full batch. Sharing keeps it in scale with the request. */
     if (value->size < (replies_are_full(replies) ? sizeof(struct share) : SHARE_FROM_SIZE)) {
         replies_add_string(replies, value_bytes(value));
         return;

@@ -91,7 +91,7 @@ static void connection_set_sending(struct connection *connection, bool is_sendin
     connection->is_sending = is_sending;
     event_del(connection->event);
     event_assign(connection->event, connection->server->base, connection->fd,
-                 (is_sending ? EV_WRITE : EV_READ) | EV_PERSIST, on_ready, connection);
+                 is_sending ? EV_WRITE | EV_PERSIST : EV_READ | EV_PERSIST, on_ready, connection);
     event_add(connection->event, NULL);
 }
 
