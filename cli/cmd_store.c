@@ -7,7 +7,7 @@
 #include "common/process.h"
 #include "store/service.h"
 
-#define DEFAULT_PORT 29400
+#define STORE_PORT 29400
 
 static int serve(struct endpoint *endpoint, char *const *allowed) {
     sigset_t stop_signals;
@@ -44,7 +44,7 @@ static int run(const struct command *command, char **argv) {
 
     struct muster_error err;
     struct endpoint endpoint;
-    if (endpoint_parse(listen_at, DEFAULT_PORT, &endpoint, &err) < 0) {
+    if (endpoint_parse(listen_at, STORE_PORT, &endpoint, &err) < 0) {
         muster_error_prepend(&err, "--listen");
         return command_misused(command, &err);
     }

@@ -31,6 +31,17 @@ int count_parse(const char *text, int least, int *ret, struct muster_error *err)
     return 0;
 }
 
+int labels_check(char *const *labels, struct muster_error *err) {
+    for (char *const *label = labels; label && *label; label++) {
+        g_autofree char *key = g_strndup(*label, strcspn(*label, "="));
+        if (!*key || !strchr(*label, '='))
+            return muster_error_set(err, -EINVAL, "'%s' is not KEY=VALUE, as in zone=a", *label);
+        if (g_environ_getenv((char **)label + 1, key))
+            return muster_error_set(err, -EINVAL, "'%s' is given twice; keep one", key);
+    }
+    return 0;
+}
+
 static void collect(const struct flag *flags) {
     for (const struct flag *flag = flags; flag->value; flag++) {
         if (flag->type == FLAG_GROUP) {

@@ -29,3 +29,5 @@ struct flag {
 char **flags_parse(const struct command *command, const struct flag *flags, char **argv);
 
 int count_parse(const char *text, int least, int *ret, struct muster_error *err);
+/* Each must be KEY=VALUE, with a key of its own. `labels` may be NULL. */
+int labels_check(char *const *labels, struct muster_error *err);

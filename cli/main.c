@@ -4,10 +4,12 @@
 
 #include "cli/command.h"
 #include "common/log.h"
+#include "worker/keeper.h"
 
 static const struct command *const commands[] = {
-    &store_command,
-    NULL,
+    &run_command,    &submit_command,  &status_command, &wait_command,        &logs_command,
+    &cancel_command, &scale_command,   &signal_command, &coordinator_command, &agent_command,
+    &drain_command,  &undrain_command, &forget_command, &store_command,       NULL,
 };
 
 int command_fail(const struct muster_error *err) {
@@ -38,6 +40,8 @@ static void print_overview(FILE *out) {
 
 int main(int argc, char **argv) {
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGCHLD, SIG_DFL); /* Ignoring it is inherited, and would hide how children end. */
+    helper_note_arguments(argv);
     if (argc < 2) {
         print_overview(stderr);
         return EXIT_USAGE;

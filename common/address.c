@@ -149,3 +149,14 @@ char *address_interface(const char *address) {
     freeifaddrs(interfaces);
     return name;
 }
+
+int host_name_check(const char *name, struct muster_error *err) {
+    size_t length = strlen(name);
+    if (length > 0 && length <= 253 && *name != '-' &&
+        strspn(name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._-:") == length)
+        return 0;
+    return muster_error_set(err, -EINVAL,
+                            "'%.80s' is no host name; use up to 253 letters, digits, '.', '_', "
+                            "'-' and ':', and no '-' at the start",
+                            name);
+}

@@ -29,6 +29,9 @@ int endpoint_listen(struct endpoint *endpoint, struct muster_error *err);
  * not the machine's own, as behind NAT, it listens on all of them. */
 int endpoint_listen_as(const char *address, struct endpoint *ret, struct muster_error *err);
 
+/* Whether an agent may go by this name. */
+int host_name_check(const char *name, struct muster_error *err);
+
 /* IPv4-mapped addresses come out as plain IPv4, so equal addresses have equal text. */
 struct address_text address_format(const struct sockaddr *address);
 /* The canonical spelling of a numeric address; false if `text` is not one. */

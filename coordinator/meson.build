@@ -5,3 +5,11 @@ coordinator_core = declare_dependency(
     'core/placement.c', 'core/seats.c', 'core/stopping.c', 'core/waiting.c',
     dependencies: common),
   dependencies: common)
+
+coordinator_needs = [coordinator_core, discovery, proto, jansson]
+coordinator = declare_dependency(
+  dependencies: coordinator_needs,
+  link_with: static_library('coordinator',
+    'admission.c', 'census.c', 'coordinator.c', 'follower.c', 'job_log.c', 'job_spec.c',
+    'orders.c', 'record.c', 'reports.c', 'requests.c', 'session.c', 'status.c',
+    dependencies: coordinator_needs))

@@ -77,10 +77,6 @@ struct link_key *link_key_new(const char *token) {
     SSL_CTX_set_app_data(key->tls, key);
     SSL_CTX_set_psk_client_callback(key->tls, offer_key);
     SSL_CTX_set_psk_server_callback(key->tls, find_key);
-    /* No certificate is trusted, so a peer that offers one in place of the key is refused. */
-    SSL_CTX_set_verify(key->tls, SSL_VERIFY_PEER, NULL);
-    SSL_CTX_set_session_id_context(key->tls, (const unsigned char *)KEY_IDENTITY,
-                                   strlen(KEY_IDENTITY));
     SSL_CTX_set_num_tickets(key->tls, 0);
     SSL_CTX_set_session_cache_mode(key->tls, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_options(key->tls, SSL_OP_IGNORE_UNEXPECTED_EOF | SSL_OP_NO_TICKET);
@@ -222,8 +218,13 @@ static void tune_socket(int fd) {
 static void begin_handshake(struct link *link) {
     wait_for(link, -1, 0, on_handshake_timeout, HANDSHAKE_MS);
     tune_socket(link->fd);
+    SSL *ssl = SSL_new(link->key->tls);
+    /* No certificate is trusted, so a server that offers one in place of the key is refused. A
+     * client without the key is refused because we have no certificate to offer. */
+    if (link->is_dialled)
+        SSL_set_verify(ssl, SSL_VERIFY_PEER, NULL);
     link->stream = bufferevent_openssl_socket_new(
-        link->base, g_steal_fd(&link->fd), SSL_new(link->key->tls),
+        link->base, g_steal_fd(&link->fd), ssl,
         link->is_dialled ? BUFFEREVENT_SSL_CONNECTING : BUFFEREVENT_SSL_ACCEPTING,
         BEV_OPT_CLOSE_ON_FREE | BEV_OPT_DEFER_CALLBACKS);
     if (!link->stream)

@@ -2,6 +2,8 @@
  * a generation gives. Release each with g_strfreev. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "proto/message.h"
 
 /* The agent's own, without the way to the token. */

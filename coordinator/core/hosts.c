@@ -107,6 +107,7 @@ static void replace_agent(struct core *core, struct host *host, const struct hos
     }
     text_replace(&host->name, hello->name);
     host->incarnation = hello->incarnation;
+    host->output_taken = 0;
     host->cpus = hello->cpus;
     g_strfreev(host->labels);
     host->labels = g_strdupv((char **)hello->labels);

@@ -39,6 +39,7 @@ struct host {
     char *address, *peer_address, *coordinator_address;
     GTreeNode *tree_node;
     uint64_t incarnation;
+    uint64_t output_taken; /* The shell's: the last sequence number from this incarnation. */
     char **labels;
     int cpus;
     struct host_gpu *gpus;

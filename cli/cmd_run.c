@@ -1,0 +1,120 @@
+#include <errno.h>
+#include <stdlib.h>
+
+#include "cli/embedded.h"
+#include "cli/job_flags.h"
+#include "cli/watch.h"
+#include "common/log.h"
+#include "common/text.h"
+
+static int run_job(const struct command *command, struct watch *watch, Wire__JobSpec *spec) {
+    struct muster_error err;
+    g_autoptr(Wire__Reply) reply = NULL;
+    watch_heed_signals(watch);
+    int r = job_submit(watch->client, spec, &reply, &err);
+    if (r < 0)
+        return client_fail(command, r, &err);
+    watch->job = reply->job;
+    watch->id = reply->job_id;
+    if (watch->is_embedded)
+        log_line("job %u runs on this machine alone, since no --coordinator is named", watch->id);
+    else
+        log_line("job %u runs on the pool at %s", watch->id,
+                 endpoint_format(client_coordinator(watch->client)).text);
+    r = watch_follow(watch, &err);
+    return r < 0 ? command_fail(&err) : r;
+}
+
+/* No other host can come, so there is nothing to wait for and none to prefer. */
+static int fit_to_machine(Wire__JobSpec *spec, const struct embedded *pool,
+                          struct muster_error *err) {
+    int gpus_each = spec->gpus_per_rank < 0 ? pool->gpus > 0 : spec->gpus_per_rank;
+    int slots = pool->cpus / spec->cpus_per_rank;
+    if (gpus_each > 0)
+        slots = MIN(slots, pool->gpus / gpus_each);
+    if (spec->n_required_labels + spec->n_same_labels > 0 || (spec->whole_hosts && spec->min > 1))
+        return muster_error_set(err, -EINVAL,
+                                "--require, --same and several --hosts need a pool; name its "
+                                "--coordinator");
+    if (spec->min == 0)
+        spec->min = spec->max = MAX(slots - slots % spec->multiple_of, spec->multiple_of);
+    spec->settle = MAX(spec->settle, 0);
+    spec->blacklist_after = MAX(spec->blacklist_after, 0);
+    if (job_flags_finish(spec, err) < 0)
+        return -EINVAL;
+    if (slots - slots % spec->multiple_of < spec->min)
+        return muster_error_set(err, -EINVAL,
+                                "the job needs %d rank%s, and this machine has room for %d, with "
+                                "%d CPU%s and %d GPU%s; %s, or name a --coordinator",
+                                spec->min, plural(spec->min), slots, pool->cpus, plural(pool->cpus),
+                                pool->gpus, plural(pool->gpus),
+                                slots < pool->cpus / spec->cpus_per_rank ? "lower --gpus-per-rank"
+                                                                         : "raise --slots");
+    return 0;
+}
+
+static int run_here(const struct command *command, struct watch *watch, Wire__JobSpec *spec,
+                    int slots, const char *gpus) {
+    struct muster_error err;
+    struct embedded pool;
+    int status;
+    if (embedded_start(&pool, slots, gpus, &err) < 0) {
+        status = command_fail(&err);
+    } else if (fit_to_machine(spec, &pool, &err) < 0) {
+        status = command_misused(command, &err);
+    } else {
+        g_autoptr(Client) client = watch->client = client_new(&pool.coordinator, pool.token);
+        watch->is_embedded = true;
+        status = run_job(command, watch, spec);
+    }
+    embedded_stop(&pool);
+    return status;
+}
+
+static int run(const struct command *command, char **argv) {
+    struct client_flags pool = {0};
+    struct watch watch = {.console = {.only_rank = -1, .shows_events = true}, .owns_job = true};
+    int slots = -1;
+    const char *gpus = NULL;
+    const struct flag flags[] = {
+        {"coordinator", FLAG_TEXT, &pool.coordinator, "HOST:PORT",
+         "Or MUSTER_COORDINATOR (none: this machine alone)"},
+        {"token-file", FLAG_TEXT, &pool.token_file, "FILE",
+         "Or MUSTER_TOKEN_FILE (~/.config/muster/token)"},
+        {"slots", FLAG_POSITIVE, &slots, "N", "Of this machine, without a coordinator (counted)"},
+        {"gpus", FLAG_TEXT, &gpus, "LIST", "Of this machine, without a coordinator (probed)"},
+        {"rank", FLAG_COUNT, &watch.console.only_rank, "N", "Show only this rank's output"},
+        {0},
+    };
+    g_autoptr(Wire__JobSpec) spec = job_flags_parse(command, flags, argv);
+    if (!pool.coordinator)
+        return run_here(command, &watch, spec, slots, gpus);
+
+    struct muster_error err;
+    if (slots >= 0 || gpus) {
+        muster_error_format(&err,
+                            "--slots and --gpus describe this machine, but the job is for the "
+                            "pool at %s; give --min, or unset MUSTER_COORDINATOR",
+                            pool.coordinator);
+        return command_misused(command, &err);
+    }
+    if (job_flags_finish(spec, &err) < 0)
+        return command_misused(command, &err);
+    g_autoptr(Client) client = watch.client = client_from_flags(command, &pool);
+    return run_job(command, &watch, spec);
+}
+
+const struct command run_command = {
+    .name = "run",
+    .arguments = "[FLAGS] -- COMMAND...",
+    .summary = "Run a job, show its output, and exit with its status",
+    .details =
+        "Ctrl-C cancels the job, and a second one kills it. A lost connection does neither.\n\n"
+        "Examples:\n"
+        "  muster run -- python train.py                 on all of this machine's slots\n"
+        "  muster run --coordinator head --min 8 --max 32 --env PATH -- python train.py\n",
+    .min_arguments = 1,
+    .max_arguments = G_MAXINT,
+    .takes_program = true,
+    .run = run,
+};

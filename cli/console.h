@@ -1,0 +1,18 @@
+/* Shows a job's log: ranks' lines marked with host and rank, and muster's own on stderr. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "proto/message.h"
+
+struct console {
+    int only_rank; /* Negative for all. */
+    bool shows_events;
+    bool is_mid_line; /* A progress bar has left the terminal's cursor on its line. */
+};
+
+/* False once stdout is closed. */
+bool console_show(struct console *console, const Wire__Message *entry);
+bool console_flush(void);
+/* How the job ended, with the root cause. */
+void console_show_end(struct console *console, unsigned id, const Wire__JobEnd *end);

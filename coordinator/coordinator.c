@@ -1,0 +1,89 @@
+/* Puts the coordinator's parts together, and has the core decide after each burst of events. */
+#include <errno.h>
+
+#include "common/cleanup.h"
+#include "common/listener.h"
+#include "common/process.h"
+#include "coordinator/internal.h"
+#include "proto/token.h"
+
+struct core *coordinator_core(struct coordinator *coordinator) {
+    core_set_time(coordinator->core, clock_now_ms());
+    event_active(coordinator->round, EV_TIMEOUT, 0);
+    return coordinator->core;
+}
+
+void coordinator_decide(struct coordinator *coordinator) {
+    core_set_time(coordinator->core, clock_now_ms());
+    int64_t wake_ms = core_advance(coordinator->core);
+    /* Setting a timer would take back an activation, so this precedes whatever may make one. */
+    evtimer_del(coordinator->round);
+    timer_at(coordinator->round, wake_ms);
+    orders_carry_out(coordinator);
+}
+
+static void on_round(evutil_socket_t fd, short what, void *self) {
+    coordinator_decide(self);
+}
+
+static int open_parts(struct coordinator *coordinator, struct coordinator_options *options,
+                      struct muster_error *err) {
+    MUSTER_AUTOCLOSE int fd = endpoint_listen(&options->listen, err);
+    if (fd < 0)
+        return -EIO;
+    bool was_used = false;
+    if ((coordinator->lock_fd = state_dir_lock(options->state_dir, "coordinator", err)) < 0 ||
+        records_open(coordinator, &was_used, err) < 0)
+        return -EIO;
+    if (options->discovery && !(coordinator->census = census_new(coordinator, was_used, err)))
+        return -EINVAL;
+    coordinator->listener =
+        listener_new(coordinator->base, g_steal_fd(&fd), session_accept, coordinator);
+    return 0;
+}
+
+int coordinator_new(struct event_base *base, struct coordinator_options *options,
+                    struct coordinator **ret, struct muster_error *err) {
+    struct core_settings settings = {options->host_timeout_ms, options->lease_ms,
+                                     (uint32_t)random_id()};
+    struct coordinator *coordinator = g_new(struct coordinator, 1);
+    *coordinator = (struct coordinator){
+        options,
+        base,
+        core_new(&settings, clock_now_ms()),
+        evtimer_new(base, on_round, coordinator),
+        .lock_fd = -1,
+        .key = link_key_new(options->token),
+        .agents = g_hash_table_new(g_str_hash, g_str_equal),
+    };
+    int r = open_parts(coordinator, options, err);
+    if (r < 0)
+        coordinator_free(coordinator);
+    else
+        *ret = coordinator;
+    return r;
+}
+
+const char *coordinator_failure(const struct coordinator *coordinator) {
+    return coordinator->failure;
+}
+
+void coordinator_free(struct coordinator *coordinator) {
+    if (!coordinator)
+        return;
+    listener_free(coordinator->listener);
+    for (GList *node = coordinator->sessions.head; node; node = node->next)
+        ((struct session *)node->data)->is_closing = true;
+    while (coordinator->sessions.head)
+        session_free(coordinator->sessions.head->data);
+    census_free(coordinator->census);
+    g_clear_pointer(&coordinator->records, g_hash_table_unref);
+    g_hash_table_unref(coordinator->agents);
+    link_key_free(coordinator->key);
+    core_free(coordinator->core);
+    event_free(coordinator->round);
+    muster_close(&coordinator->lock_fd);
+    g_free(coordinator->jobs_dir);
+    g_free(coordinator->failure);
+    g_free(coordinator);
+}

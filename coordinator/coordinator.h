@@ -1,0 +1,26 @@
+/* The coordinator: the core, with the sockets, files and clock that it does without. */
+#pragma once
+
+#include "common/address.h"
+#include "coordinator/core/model.h"
+
+struct coordinator_options {
+    struct endpoint listen;
+    const char *token, *state_dir;
+    int64_t host_timeout_ms, lease_ms;
+    const char *discovery, *launch_agent;
+    int64_t discovery_interval_ms, discovery_timeout_ms;
+    void (*on_host_joined)(const struct host *host, void *context); /* Optional. */
+    void *context;
+};
+
+struct coordinator;
+struct event_base;
+
+/* The options must outlive it; a port of 0 in them is replaced by the one chosen. Returns -EINVAL
+ * for options that make no sense. If it cannot go on, it breaks the loop. */
+int coordinator_new(struct event_base *base, struct coordinator_options *options,
+                    struct coordinator **ret, struct muster_error *err);
+/* Why it could not go on, or NULL. */
+const char *coordinator_failure(const struct coordinator *coordinator);
+void coordinator_free(struct coordinator *coordinator);

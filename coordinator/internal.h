@@ -1,0 +1,136 @@
+/* What the files of the coordinator's shell share, by the file that defines it. */
+#pragma once
+
+#include <jansson.h>
+
+#include "common/clock.h"
+#include "common/log.h"
+#include "coordinator/coordinator.h"
+#include "coordinator/core/core.h"
+#include "coordinator/core/explain.h"
+#include "coordinator/job_log.h"
+#include "proto/link.h"
+
+struct coordinator {
+    const struct coordinator_options *options;
+    struct event_base *base;
+    struct core *core;
+    struct event *round;
+    int lock_fd;
+    char *failure;
+
+    struct link_key *key;
+    struct listener *listener;
+    GQueue sessions;
+    GHashTable *agents; /* Sessions, by host key. */
+    struct log_throttle strangers, namesakes;
+
+    char *jobs_dir;
+    GHashTable *records; /* By job key. */
+    unsigned last_job_id;
+
+    struct census *census; /* NULL without discovery. */
+};
+
+/* One link, to an agent or to a command. */
+struct session {
+    struct coordinator *coordinator;
+    struct link *link;
+    GList node;
+    bool is_closing;
+
+    struct host *host;         /* Once an agent has been admitted. */
+    Wire__Hello *hello;        /* While it waits to learn whether its name is free. */
+    struct event *receipt;     /* Tells it what output has been taken. */
+    struct session *incumbent; /* Who has that name. */
+    GSList *challengers;
+
+    struct follower *follower;
+};
+
+/* What the shell keeps of a job. */
+struct record {
+    struct coordinator *coordinator;
+    struct job *job;
+    uint64_t key;
+    unsigned id;
+    Wire__JobSpec *spec;
+    struct job_log *log;
+    struct event *flush;
+    GPtrArray *followers;
+};
+
+/* coordinator.c */
+
+/* The core, for an event that happens now. A round of decisions follows soon. */
+struct core *coordinator_core(struct coordinator *coordinator);
+/* Has that round at once. */
+void coordinator_decide(struct coordinator *coordinator);
+
+/* session.c */
+
+void session_accept(int fd, const struct sockaddr *peer, void *coordinator);
+void session_free(struct session *session);
+/* Says why, and hangs up. */
+void session_refuse(struct session *session, const char *reason);
+
+/* admission.c */
+
+void admission_take_hello(struct session *session, const Wire__Hello *hello);
+/* The agent has shown that it is alive, so those who wait for its name cannot have it. */
+void admission_confirm(struct session *session);
+/* The session is about to end. */
+void admission_withdraw(struct session *session);
+
+/* reports.c */
+
+struct host *reports_take_hello(struct session *session, const Wire__Hello *hello);
+void reports_take(struct session *session, const Wire__Message *message);
+void reports_take_farewell(struct session *session, const Wire__Farewell *farewell);
+
+/* orders.c */
+
+void orders_carry_out(struct coordinator *coordinator);
+
+/* requests.c */
+
+/* False if the message is no request. */
+bool requests_answer(struct session *session, const Wire__Message *message);
+
+/* record.c */
+
+int records_open(struct coordinator *coordinator, bool *ret_was_used, struct muster_error *err);
+struct record *record_new(struct coordinator *coordinator, uint64_t key, const Wire__JobSpec *spec,
+                          struct muster_error *err);
+struct record *record_find(const struct coordinator *coordinator, uint64_t key);
+/* By id, or else the latest with that --name. */
+struct record *record_find_named(const struct coordinator *coordinator, const char *name,
+                                 struct muster_error *err);
+/* Adds an Output or an Event to its log. */
+void record_note(struct record *record, const ProtobufCMessage *body);
+/* Soon, writes out what has been noted and passes it on. */
+void record_publish(struct record *record);
+void record_expire(struct record *record);
+
+/* follower.c */
+
+void follower_start(struct session *session, struct record *record, const Wire__Follow *follow);
+/* Sends what is due, unless the link is still busy. It may free the follower. */
+void follower_feed(struct follower *follower);
+void follower_finish(struct follower *follower);
+void follower_free(struct follower *follower);
+
+/* status.c */
+
+/* `only` may be NULL for all jobs. */
+json_t *status_describe(const struct coordinator *coordinator, const struct record *only);
+
+/* census.c */
+
+struct census *census_new(struct coordinator *coordinator, bool agents_may_survive,
+                          struct muster_error *err);
+void census_free(struct census *census);
+/* These accept NULL. */
+void census_note_change(struct census *census);
+const char *census_failure(const struct census *census);
+const char *census_launch_failure(const struct census *census, const char *host);

@@ -1,0 +1,135 @@
+#include "coordinator/job_log.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+
+#include "common/cleanup.h"
+#include "common/clock.h"
+#include "common/log.h"
+#include "common/process.h"
+
+#define SEGMENT_BYTES (64 << 20)
+#define SEGMENTS_KEPT 4
+
+struct job_log {
+    char *dir;
+    /* Segment i runs from bounds[i] to bounds[i + 1]. */
+    uint64_t bounds[SEGMENTS_KEPT + 1];
+    int segments;
+    struct evbuffer *unwritten;
+    size_t dropped_bytes;
+    int drop_cause;
+};
+
+struct job_log *job_log_new(const char *dir) {
+    struct job_log *log = g_new(struct job_log, 1);
+    *log = (struct job_log){g_strdup(dir), .segments = 1, .unwritten = evbuffer_new()};
+    return log;
+}
+
+void job_log_free(struct job_log *log) {
+    if (!log)
+        return;
+    job_log_flush(log);
+    evbuffer_free(log->unwritten);
+    g_free(log->dir);
+    g_free(log);
+}
+
+void job_log_remove(struct job_log *log) {
+    g_autofree char *dir = g_strdup(log->dir);
+    job_log_free(log);
+    remove_tree(dir);
+}
+
+void job_log_add(struct job_log *log, const ProtobufCMessage *body) {
+    message_write(log->unwritten, body);
+}
+
+uint64_t job_log_end(const struct job_log *log) {
+    return log->bounds[log->segments];
+}
+
+static char *segment_path(const struct job_log *log, int segment) {
+    return g_strdup_printf("%s/log.%" PRIu64, log->dir, log->bounds[segment]);
+}
+
+static void begin_segment(struct job_log *log) {
+    if (log->segments == SEGMENTS_KEPT) {
+        g_autofree char *oldest = segment_path(log, 0);
+        unlink(oldest);
+        memmove(log->bounds, log->bounds + 1, SEGMENTS_KEPT * sizeof *log->bounds);
+        log->segments--;
+    }
+    log->bounds[log->segments + 1] = log->bounds[log->segments];
+    log->segments++;
+}
+
+/* All or nothing, so that a segment holds only whole frames. */
+static int append(struct job_log *log, struct evbuffer *frames) {
+    if (job_log_end(log) - log->bounds[log->segments - 1] >= SEGMENT_BYTES)
+        begin_segment(log);
+    off_t size = (off_t)(job_log_end(log) - log->bounds[log->segments - 1]);
+    size_t length = evbuffer_get_length(frames);
+    g_autofree char *path = segment_path(log, log->segments - 1);
+    MUSTER_AUTOCLOSE int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    if (fd < 0 || lseek(fd, size, SEEK_SET) < 0)
+        return -errno;
+    while (evbuffer_get_length(frames) > 0) {
+        if (evbuffer_write(frames, fd) < 0) {
+            int cause = errno;
+            return ftruncate(fd, size) < 0 ? -errno : -cause;
+        }
+    }
+    log->bounds[log->segments] += length;
+    return 0;
+}
+
+static int mark_gap(struct job_log *log) {
+    g_autofree char *text = g_strdup_printf(
+        "%zu bytes of output were dropped: the coordinator could not write them: %s",
+        log->dropped_bytes, g_strerror(log->drop_cause));
+    Wire__Event event = WIRE__EVENT__INIT;
+    event.time = clock_read_ms(CLOCK_REALTIME);
+    event.kind = "output_dropped";
+    event.text = text;
+    struct evbuffer *frame = evbuffer_new();
+    message_write(frame, &event.base);
+    int r = append(log, frame);
+    evbuffer_free(frame);
+    if (r == 0)
+        log->dropped_bytes = 0;
+    return r;
+}
+
+void job_log_flush(struct job_log *log) {
+    static struct log_throttle complaints;
+    size_t length = evbuffer_get_length(log->unwritten);
+    int r = log->dropped_bytes > 0 ? mark_gap(log) : 0;
+    if (r == 0 && length > 0)
+        r = append(log, log->unwritten);
+    if (r == 0)
+        return;
+    evbuffer_drain(log->unwritten, length);
+    log->dropped_bytes += length;
+    log->drop_cause = -r;
+    log_throttled(&complaints, "cannot write to %s: %s; the job goes on, but its output is dropped",
+                  log->dir, g_strerror(-r));
+}
+
+size_t job_log_read(const struct job_log *log, uint64_t *offset, uint8_t *out, size_t room) {
+    for (int i = 0; i < log->segments; i++) {
+        *offset = MAX(*offset, log->bounds[i]);
+        if (*offset >= log->bounds[i + 1])
+            continue;
+        g_autofree char *path = segment_path(log, i);
+        MUSTER_AUTOCLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+        size_t wanted = MIN(room, log->bounds[i + 1] - *offset);
+        ssize_t count = fd < 0 ? -1 : pread(fd, out, wanted, (off_t)(*offset - log->bounds[i]));
+        if (count > 0)
+            return count;
+    }
+    *offset = job_log_end(log);
+    return 0;
+}

@@ -1,0 +1,20 @@
+/* A job's output and events, as a run of frames in the files log.<offset> of one folder. It keeps
+ * the newest 256 MiB. It holds no descriptor between calls, since there may be many jobs. */
+#pragma once
+
+#include "proto/message.h"
+
+struct job_log;
+
+struct job_log *job_log_new(const char *dir);
+void job_log_free(struct job_log *log);
+/* Frees it too. */
+void job_log_remove(struct job_log *log);
+
+void job_log_add(struct job_log *log, const ProtobufCMessage *body);
+/* Writes what has been added. What the disk refuses is dropped, and the gap marked later. */
+void job_log_flush(struct job_log *log);
+
+uint64_t job_log_end(const struct job_log *log);
+/* Reads from *offset, having moved that past anything that is gone. Returns 0 at the end. */
+size_t job_log_read(const struct job_log *log, uint64_t *offset, uint8_t *out, size_t room);

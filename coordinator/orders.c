@@ -1,0 +1,120 @@
+/* Carries out the core's actions. */
+#include "coordinator/internal.h"
+
+static void send_prepare(struct link *link, const struct action *action,
+                         const struct record *record) {
+    Wire__Prepare prepare = WIRE__PREPARE__INIT;
+    prepare.job = action->job;
+    prepare.job_id = record->id;
+    prepare.spec = record->spec;
+    prepare.serial = action->serial;
+    prepare.slots = action->slots;
+    link_send(link, &prepare.base);
+}
+
+static void send_start(struct link *link, const struct action *action) {
+    const struct placement *placement = &action->placement;
+    Wire__Start start = WIRE__START__INIT;
+    start.job = action->job;
+    start.generation = action->generation;
+    start.slots = action->slots;
+    start.first_rank = placement->first_rank;
+    start.node_rank = placement->node_rank;
+    start.node_count = placement->node_count;
+    start.world_size = placement->world_size;
+    start.address = placement->address;
+    start.store_address = placement->store_address;
+    start.store_port = placement->store_port;
+    start.store_clients = placement->store_clients;
+    start.n_store_clients = start.store_clients ? g_strv_length(start.store_clients) : 0;
+    start.gpus = placement->gpus;
+    start.n_gpus = g_strv_length(start.gpus);
+    link_send(link, &start.base);
+}
+
+static void send_stop(struct link *link, const struct action *action) {
+    Wire__Stop stop = WIRE__STOP__INIT;
+    stop.job = action->job;
+    stop.generation = action->generation;
+    stop.signal = action->signo;
+    stop.grace = action->grace_ms;
+    stop.keeps_store = action->keeps_store;
+    stop.reason = empty_if_null(action->text);
+    link_send(link, &stop.base);
+}
+
+#define SEND(link, Type, name, ...)                                                                \
+    link_send(                                                                                     \
+        link,                                                                                      \
+        &(Wire__##Type){PROTOBUF_C_MESSAGE_INIT(&wire__##name##__descriptor), __VA_ARGS__}.base)
+
+static void order_agent(struct session *session, const struct action *action,
+                        const struct record *record) {
+    struct link *link = session->link;
+    switch (action->kind) {
+    case ACTION_PREPARE:
+        send_prepare(link, action, record);
+        break;
+    case ACTION_START:
+        send_start(link, action);
+        break;
+    case ACTION_STOP:
+        send_stop(link, action);
+        break;
+    case ACTION_SIGNAL:
+        SEND(link, Signal, signal, .job = action->job, .signal = action->signo);
+        break;
+    case ACTION_WATCH_WRITES:
+        SEND(link, WatchWrites, watch_writes, .job = action->job, .generation = action->generation);
+        break;
+    case ACTION_RELEASE:
+        SEND(link, Release, release, .job = action->job);
+        break;
+    case ACTION_CHECK_HEALTH:
+        SEND(link, CheckHealth, check_health, .serial = action->serial);
+        break;
+    case ACTION_CLEAR_FAULTS:
+        SEND(link, ClearFaults, clear_faults, );
+        break;
+    case ACTION_DISCONNECT:
+        session_free(session);
+        break;
+    default:
+        break;
+    }
+}
+
+static void tell(const struct action *action, struct record *record) {
+    if (!record) {
+        log_line("%s", action->text);
+        return;
+    }
+    log_line("job %u: %s", record->id, action->text);
+    Wire__Event event = WIRE__EVENT__INIT;
+    event.time = clock_read_ms(CLOCK_REALTIME);
+    event.kind = (char *)action->event;
+    event.text = action->text;
+    event.generation = action->generation;
+    record_note(record, &event.base);
+}
+
+static void carry_out(struct coordinator *coordinator, const struct action *action) {
+    struct record *record = record_find(coordinator, action->job);
+    struct session *session =
+        action->host ? g_hash_table_lookup(coordinator->agents, action->host) : NULL;
+    if (action->kind == ACTION_DISCONNECT)
+        census_note_change(coordinator->census);
+    if (session)
+        order_agent(session, action, record);
+    else if (action->kind == ACTION_EVENT)
+        tell(action, record);
+    else if (action->kind == ACTION_JOB_DONE)
+        record_publish(record);
+    else if (action->kind == ACTION_JOB_EXPIRED)
+        record_expire(record);
+}
+
+void orders_carry_out(struct coordinator *coordinator) {
+    for (struct action *action; (action = core_next_action(coordinator->core)); action_free(action))
+        carry_out(coordinator, action);
+}

@@ -1,0 +1,145 @@
+/* What agents say, put into the core's terms. */
+#include "coordinator/internal.h"
+
+/* A report borrows its strings from the message. Its arrays are owned by a list of scraps. */
+static void *scrap(GPtrArray *scraps, size_t count, size_t size) {
+    void *memory = g_malloc0_n(count + 1, size);
+    g_ptr_array_add(scraps, memory);
+    return memory;
+}
+
+static struct host_report read_host(const Wire__HostState *state, GPtrArray *scraps) {
+    struct host_gpu *gpus = scrap(scraps, state->n_gpus, sizeof *gpus);
+    for (size_t i = 0; i < state->n_gpus; i++) {
+        const Wire__Gpu *gpu = state->gpus[i];
+        gpus[i] = (struct host_gpu){gpu->id, gpu->model, gpu->memory_total, gpu->memory_free,
+                                    null_if_empty(gpu->fault)};
+    }
+    return (struct host_report){
+        .gpus = gpus,
+        .gpu_count = state->n_gpus,
+        .checks_health = state->checks_health,
+        .health_serial = state->health_serial,
+        .health_fault = null_if_empty(state->health_fault),
+        .departure = null_if_empty(state->departure),
+        .departs_in_ms = CLAMP(state->departs_in, 0, NEVER),
+    };
+}
+
+static struct rank read_rank(const Wire__RankReport *rank) {
+    static const enum rank_state states[] = {
+        [WIRE__RANK_REPORT__STATE__STARTING] = RANK_STARTING,
+        [WIRE__RANK_REPORT__STATE__RUNNING] = RANK_RUNNING,
+        [WIRE__RANK_REPORT__STATE__EXITED] = RANK_EXITED,
+        [WIRE__RANK_REPORT__STATE__NOT_SPAWNED] = RANK_NOT_SPAWNED,
+    };
+    return (struct rank){
+        .state = (size_t)rank->state < G_N_ELEMENTS(states) ? states[rank->state] : RANK_RUNNING,
+        .pid = rank->pid,
+        .exit_code = CLAMP(rank->exit_code, 0, 255),
+        .signo = CLAMP(rank->signal, 0, 127),
+        .after_notice = rank->after_notice,
+        .by_our_signal = rank->by_our_signal,
+        .had_raised = rank->had_raised,
+        .out_of_memory = rank->out_of_memory,
+        .message = null_if_empty(rank->message),
+    };
+}
+
+static struct job_report read_job(const Wire__JobReport *report, GPtrArray *scraps) {
+    struct rank *ranks = scrap(scraps, report->n_ranks, sizeof *ranks);
+    for (size_t i = 0; i < report->n_ranks; i++)
+        ranks[i] = read_rank(report->ranks[i]);
+    return (struct job_report){
+        .job = report->job,
+        .prepare_serial = report->prepare_serial,
+        .ready = MAX(report->ready, 0),
+        .spawn_error = {null_if_empty(report->spawn_error), report->spawn_exit_code,
+                        report->spawn_error_is_transient},
+        .generation = report->generation,
+        .has_processes = report->has_processes,
+        .saw_write = report->saw_write,
+        .store_port = (uint16_t)report->store_port,
+        .ranks = ranks,
+        .rank_count = report->n_ranks,
+    };
+}
+
+struct host *reports_take_hello(struct session *session, const Wire__Hello *hello) {
+    g_autoptr(GPtrArray) scraps = g_ptr_array_new_with_free_func(g_free);
+    g_auto(GStrv) labels = message_strings(hello->labels, hello->n_labels);
+    struct job_report *jobs = scrap(scraps, hello->n_jobs, sizeof *jobs);
+    for (size_t i = 0; i < hello->n_jobs; i++)
+        jobs[i] = read_job(hello->jobs[i], scraps);
+    struct address_text peer = link_peer_address(session->link);
+    struct address_text local = link_local_address(session->link);
+    struct host_hello told = {
+        .name = hello->name,
+        .incarnation = hello->incarnation,
+        .address = hello->address,
+        .peer_address = *peer.text ? peer.text : hello->address,
+        .coordinator_address = local.text,
+        .cpus = hello->cpus,
+        .labels = labels,
+        .state = read_host(hello->state, scraps),
+        .jobs = jobs,
+        .job_count = hello->n_jobs,
+    };
+    return core_host_hello(coordinator_core(session->coordinator), &told);
+}
+
+static void send_receipt(evutil_socket_t fd, short what, void *self) {
+    struct session *session = self;
+    Wire__OutputTaken receipt = WIRE__OUTPUT_TAKEN__INIT;
+    receipt.sequence = session->host->output_taken;
+    link_send(session->link, &receipt.base);
+}
+
+static void take_output(struct session *session, const Wire__Output *output) {
+    struct host *host = session->host;
+    struct record *record = record_find(session->coordinator, output->job);
+    if (record && output->sequence > host->output_taken) {
+        Wire__Output kept = *output;
+        kept.job = kept.sequence = 0;
+        kept.host = host->name;
+        record_note(record, &kept.base);
+    }
+    host->output_taken = MAX(host->output_taken, output->sequence);
+    if (!session->receipt)
+        session->receipt = evtimer_new(session->coordinator->base, send_receipt, session);
+    timer_after(session->receipt, 0);
+}
+
+void reports_take(struct session *session, const Wire__Message *message) {
+    struct core *core = coordinator_core(session->coordinator);
+    struct host *host = session->host;
+    g_autoptr(GPtrArray) scraps = g_ptr_array_new_with_free_func(g_free);
+    core_host_heard(core, host);
+    if (message->body_case == WIRE__MESSAGE__BODY_HEARTBEAT) {
+        link_send(session->link, &message->heartbeat->base);
+        admission_confirm(session);
+    } else if (message->body_case == WIRE__MESSAGE__BODY_OUTPUT) {
+        take_output(session, message->output);
+    } else if (message->body_case == WIRE__MESSAGE__BODY_JOB_REPORT) {
+        struct job_report report = read_job(message->job_report, scraps);
+        core_job_report(core, host, &report);
+    } else if (message->body_case == WIRE__MESSAGE__BODY_HOST_STATE) {
+        struct host_report report = read_host(message->host_state, scraps);
+        core_host_report(core, host, &report);
+    } else if (message->body_case == WIRE__MESSAGE__BODY_RELEASED) {
+        core_job_released(core, host, message->released->job);
+    }
+}
+
+void reports_take_farewell(struct session *session, const Wire__Farewell *farewell) {
+    struct coordinator *coordinator = session->coordinator;
+    struct core *core = coordinator_core(coordinator);
+    struct host *host = session->host ?: core_find_host(core, farewell->name);
+    bool is_own = session->host;
+    if (host && (is_own || host->incarnation == farewell->incarnation))
+        core_host_farewell(core, host, farewell->was_planned);
+    if (!is_own)
+        session_free(session);
+    /* This hangs up on the agent, before anything else that it said could bring it back. */
+    orders_carry_out(coordinator);
+}

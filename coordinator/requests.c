@@ -1,0 +1,141 @@
+/* What commands ask for. Each request gets one reply, once the core has acted on it. */
+#include <errno.h>
+#include <signal.h>
+
+#include "coordinator/internal.h"
+#include "coordinator/job_spec.h"
+
+static void name_job(Wire__Reply *reply, const struct record *record) {
+    reply->job = record->key;
+    reply->job_id = record->id;
+}
+
+static struct record *find_by_key(const struct coordinator *coordinator, uint64_t key,
+                                  struct muster_error *err) {
+    struct record *record = record_find(coordinator, key);
+    if (!record)
+        muster_error_format(err, "the coordinator no longer knows the job");
+    return record;
+}
+
+static int submit(struct coordinator *coordinator, const Wire__Submit *request, Wire__Reply *reply,
+                  struct muster_error *err) {
+    if (request->job == 0)
+        return muster_error_set(err, -EINVAL, "the job has no key");
+    int r = job_spec_check(request->spec, err);
+    if (r < 0)
+        return r;
+    const struct record *record = record_find(coordinator, request->job)
+                                      ?: record_new(coordinator, request->job, request->spec, err);
+    if (!record)
+        return -EIO;
+    name_job(reply, record);
+    return 0;
+}
+
+static int act_on_job(struct coordinator *coordinator, const Wire__JobRequest *request,
+                      Wire__Reply *reply, struct muster_error *err) {
+    const struct record *record = request->job ? find_by_key(coordinator, request->job, err)
+                                               : record_find_named(coordinator, request->name, err);
+    if (!record)
+        return -ENOENT;
+    name_job(reply, record);
+    struct core *core = coordinator_core(coordinator);
+    switch (request->verb) {
+    case WIRE__JOB_REQUEST__VERB__FIND:
+        return 0;
+    case WIRE__JOB_REQUEST__VERB__CANCEL:
+    case WIRE__JOB_REQUEST__VERB__KILL:
+        core_cancel(core, record->job, request->verb == WIRE__JOB_REQUEST__VERB__KILL);
+        return 0;
+    case WIRE__JOB_REQUEST__VERB__SCALE:
+        return core_scale(core, record->job, request->min, request->max, err);
+    case WIRE__JOB_REQUEST__VERB__SIGNAL:
+        if (request->signal < 1 || request->signal >= NSIG)
+            return muster_error_set(err, -EINVAL, "%d is no signal", request->signal);
+        return core_signal(core, record->job, request->signal, err);
+    default:
+        return muster_error_set(err, -ENOSYS, "the coordinator is too old for that; upgrade it");
+    }
+}
+
+static int act_on_host(struct coordinator *coordinator, const Wire__HostRequest *request,
+                       struct muster_error *err) {
+    struct core *core = coordinator_core(coordinator);
+    struct host *host = core_find_host(core, request->host);
+    if (!host)
+        return muster_error_set(err, -ENOENT,
+                                "no agent named '%.260s' has joined; 'muster status' lists them",
+                                request->host);
+    switch (request->verb) {
+    case WIRE__HOST_REQUEST__VERB__UNDRAIN:
+        core_undrain(core, host);
+        return 0;
+    case WIRE__HOST_REQUEST__VERB__DRAIN:
+        core_drain(core, host, DRAIN_NOW, CLAMP(request->within, 0, NEVER));
+        return 0;
+    case WIRE__HOST_REQUEST__VERB__DRAIN_WHEN_IDLE:
+        core_drain(core, host, DRAIN_WHEN_IDLE, NEVER);
+        return 0;
+    case WIRE__HOST_REQUEST__VERB__DRAIN_ABRUPTLY:
+        core_drain(core, host, DRAIN_ABRUPTLY, 0);
+        return 0;
+    case WIRE__HOST_REQUEST__VERB__FORGET:
+        return core_forget(core, host, err);
+    default:
+        return muster_error_set(err, -ENOSYS, "the coordinator is too old for that; upgrade it");
+    }
+}
+
+static int describe(struct coordinator *coordinator, const Wire__StatusRequest *request,
+                    char **ret_json, struct muster_error *err) {
+    coordinator_decide(coordinator);
+    const struct record *only = NULL;
+    if (*request->job && !(only = record_find_named(coordinator, request->job, err)))
+        return -ENOENT;
+    json_auto_t *status = status_describe(coordinator, only);
+    *ret_json = json_dumps(status, JSON_COMPACT);
+    return 0;
+}
+
+static int follow(struct session *session, const Wire__Follow *request, Wire__Reply *reply,
+                  struct muster_error *err) {
+    struct record *record = find_by_key(session->coordinator, request->job, err);
+    if (!record)
+        return -ENOENT;
+    name_job(reply, record);
+    follower_start(session, record, request);
+    return 0;
+}
+
+bool requests_answer(struct session *session, const Wire__Message *message) {
+    struct coordinator *coordinator = session->coordinator;
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    struct muster_error err;
+    g_autofree char *json = NULL;
+    int r;
+    switch (message->body_case) {
+    case WIRE__MESSAGE__BODY_SUBMIT:
+        r = submit(coordinator, message->submit, &reply, &err);
+        break;
+    case WIRE__MESSAGE__BODY_JOB_REQUEST:
+        r = act_on_job(coordinator, message->job_request, &reply, &err);
+        break;
+    case WIRE__MESSAGE__BODY_HOST_REQUEST:
+        r = act_on_host(coordinator, message->host_request, &err);
+        break;
+    case WIRE__MESSAGE__BODY_STATUS_REQUEST:
+        r = describe(coordinator, message->status_request, &json, &err);
+        break;
+    case WIRE__MESSAGE__BODY_FOLLOW:
+        r = follow(session, message->follow, &reply, &err);
+        break;
+    default:
+        return false;
+    }
+    reply.error = r < 0 ? err.message : "";
+    reply.is_misuse = r == -EINVAL;
+    reply.json = empty_if_null(json);
+    link_send(session->link, &reply.base);
+    return true;
+}

@@ -1,0 +1,58 @@
+/* A link from its acceptance to its end, and who gets each of its messages. */
+#include "coordinator/internal.h"
+
+void session_free(struct session *session) {
+    admission_withdraw(session);
+    follower_free(session->follower);
+    g_clear_pointer(&session->receipt, event_free);
+    g_queue_unlink(&session->coordinator->sessions, &session->node);
+    link_free(session->link);
+    g_free(session);
+}
+
+void session_refuse(struct session *session, const char *reason) {
+    Wire__Refusal refusal = WIRE__REFUSAL__INIT;
+    refusal.reason = (char *)reason;
+    link_send(session->link, &refusal.base);
+    session->is_closing = true;
+}
+
+static void on_message(const Wire__Message *message, void *self) {
+    struct session *session = self;
+    if (session->is_closing || session->hello)
+        return;
+    if (message->body_case == WIRE__MESSAGE__BODY_FAREWELL)
+        reports_take_farewell(session, message->farewell);
+    else if (session->host)
+        reports_take(session, message);
+    else if (message->body_case == WIRE__MESSAGE__BODY_HELLO)
+        admission_take_hello(session, message->hello);
+    else if (!requests_answer(session, message))
+        session_refuse(session, "the coordinator, muster " MUSTER_VERSION
+                                ", does not know that request; upgrade it");
+}
+
+static void on_flushed(void *self) {
+    struct session *session = self;
+    if (session->is_closing)
+        session_free(session);
+    else if (session->follower)
+        follower_feed(session->follower);
+}
+
+static void on_end(enum link_end end, const char *why, void *self) {
+    struct session *session = self;
+    if (end == LINK_END_WRONG_TOKEN || end == LINK_END_NONSENSE)
+        log_throttled(&session->coordinator->strangers, "hung up: %s", why);
+    session_free(session);
+}
+
+void session_accept(int fd, const struct sockaddr *peer, void *self) {
+    static const struct link_handlers handlers = {NULL, on_message, on_flushed, on_end,
+                                                  MESSAGE_MAX_BYTES};
+    struct coordinator *coordinator = self;
+    struct session *session = g_new(struct session, 1);
+    *session = (struct session){coordinator, .node.data = session};
+    session->link = link_accept(coordinator->base, coordinator->key, fd, &handlers, session);
+    g_queue_push_tail_link(&coordinator->sessions, &session->node);
+}

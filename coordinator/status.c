@@ -1,0 +1,185 @@
+/* The state of the pool as JSON, as docs/commands.md describes it. */
+#include "coordinator/internal.h"
+
+/* Hosts and ranks may have said anything, and JSON is UTF-8. */
+static json_t *text(const char *bytes) {
+    g_autofree char *valid = g_utf8_make_valid(bytes ?: "", -1);
+    return json_string_nocheck(valid);
+}
+
+static json_t *texts(char *const *items, size_t count) {
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(list, text(items[i]));
+    return list;
+}
+
+static json_t *moment(int64_t moment_ms) {
+    if (moment_ms >= NEVER)
+        return json_null();
+    /* One reading of the clocks' offset, so that a moment reads the same each time. */
+    static int64_t offset_ms;
+    if (ABS(clock_to_wall_ms(0) - offset_ms) > SECOND_MS)
+        offset_ms = clock_to_wall_ms(0);
+    return json_string(timestamp_format(moment_ms + offset_ms).text);
+}
+
+static json_t *number_if(bool exists, int number) {
+    return exists ? json_integer(number) : json_null();
+}
+
+static json_t *describe_gpus(const struct host *host) {
+    json_t *gpus = json_array();
+    for (const struct host_gpu *gpu = host->gpus; gpu != host->gpus + host->gpu_count; gpu++)
+        json_array_append_new(gpus,
+                              json_pack("{s:o, s:o, s:I, s:I, s:o}", "id", text(gpu->id), "model",
+                                        text(gpu->model), "memory_total",
+                                        (json_int_t)gpu->memory_total, "memory_free",
+                                        (json_int_t)gpu->memory_free, "fault", text(gpu->fault)));
+    return gpus;
+}
+
+static json_t *describe_host(const struct host *host) {
+    g_autofree char *reason = explain_host(host);
+    return json_pack("{s:s, s:s, s:s, s:o, s:i, s:i, s:i, s:o, s:o}", "name", host->name, "address",
+                     host->address, "state", host_state_name(host), "reason", text(reason), "slots",
+                     host_slots(host), "slots_used", host_slots_used(host), "cpus", host->cpus,
+                     "gpus", describe_gpus(host), "labels",
+                     texts(host->labels, g_strv_length(host->labels)));
+}
+
+static json_t *describe_absent_host(const struct coordinator *coordinator, const char *name) {
+    const char *reason = census_launch_failure(coordinator->census, name)
+                             ?: "discovery lists it, but no agent has joined";
+    return json_pack("{s:o, s:s, s:s, s:o, s:i, s:i, s:i, s:[], s:[]}", "name", text(name),
+                     "address", "", "state", "absent", "reason", text(reason), "slots", 0,
+                     "slots_used", 0, "cpus", 0, "gpus", "labels");
+}
+
+static json_t *describe_hosts(const struct coordinator *coordinator) {
+    json_t *hosts = json_array();
+    FOR_EACH_HOST (host, coordinator->core)
+        json_array_append_new(hosts, describe_host(host));
+    g_autoptr(GPtrArray) absent = listing_without_agents(coordinator->core, false);
+    FOR_EACH (char, name, absent)
+        json_array_append_new(hosts, describe_absent_host(coordinator, name));
+    return hosts;
+}
+
+static const char *rank_state_name(const struct member *member, const struct rank *rank) {
+    if (rank->state == RANK_EXITED)
+        return "exited";
+    if (rank->state == RANK_NOT_SPAWNED || member->state == MEMBER_STOPPED)
+        return rank->state == RANK_RUNNING ? "lost" : "not_started";
+    return rank->state == RANK_RUNNING ? "running" : "starting";
+}
+
+static json_t *describe_rank(const struct member *member, int local_rank) {
+    const struct rank *rank = &member->ranks[local_rank];
+    size_t gpus_each = g_strv_length(member->gpus) / member->size;
+    bool has_exited = rank->state == RANK_EXITED;
+    return json_pack("{s:i, s:i, s:i, s:s, s:o, s:o, s:s, s:o, s:o}", "rank",
+                     member->first_rank + local_rank, "local_rank", local_rank, "node_rank",
+                     member->node_rank, "host", member->host, "pid",
+                     number_if(rank->pid, rank->pid), "gpus",
+                     texts(member->gpus + local_rank * gpus_each, gpus_each), "state",
+                     rank_state_name(member, rank), "exit_code",
+                     number_if(has_exited && !rank->signo, rank->exit_code), "signal",
+                     number_if(rank->signo, rank->signo));
+}
+
+static json_t *describe_ranks(const struct generation *generation) {
+    json_t *ranks = json_array();
+    FOR_EACH (struct member, member, generation->members)
+        for (int i = 0; i < member->size; i++)
+            json_array_append_new(ranks, describe_rank(member, i));
+    return ranks;
+}
+
+static json_t *describe_blacklist(const struct job *job) {
+    json_t *blacklist = json_array();
+    FOR_EACH (struct seat, seat, job->seats)
+        if (seat->cooldown_until_ms)
+            json_array_append_new(blacklist, json_pack("{s:s, s:o, s:i}", "host", seat->host->name,
+                                                       "until", moment(seat->cooldown_until_ms),
+                                                       "blames", seat->blames));
+    return blacklist;
+}
+
+static json_t *describe_failure(const struct failure *failure) {
+    if (failure->kind == FAILURE_NONE)
+        return json_null();
+    json_t *victims = json_array();
+    for (guint i = 0; failure->victims && i < failure->victims->len; i++)
+        json_array_append_new(victims, json_integer(g_array_index(failure->victims, int, i)));
+    return json_pack(
+        "{s:s, s:o, s:s, s:o, s:o, s:o, s:o, s:i, s:o, s:b, s:o}", "kind",
+        failure_kind_name(failure->kind), "rank", number_if(failure->rank >= 0, failure->rank),
+        "host", failure->host, "exit_code", number_if(failure->exit_code, failure->exit_code),
+        "signal", number_if(failure->signo, failure->signo), "message", text(failure->message),
+        "summary", text(failure->summary), "generation", failure->generation, "at",
+        moment(failure->at_ms), "blames_host", failure->blames_host, "victims", victims);
+}
+
+static json_t *describe_job(const struct record *record, int queue_position) {
+    const struct job *job = record->job;
+    const struct generation *generation = &job->generation;
+    g_autofree char *id = g_strdup_printf("%u", job->id);
+    g_autofree char *detail = explain_job(record->coordinator->core, job);
+    const struct {
+        const char *name;
+        json_t *value;
+    } fields[] = {
+        {"id", text(id)},
+        {"name", text(record->spec->name)},
+        {"state", text(job_state_name(job))},
+        {"detail", text(detail)},
+        {"command", texts(record->spec->argv, record->spec->n_argv)},
+        {"min", json_integer(job->policy.min)},
+        {"max", number_if(job->policy.max != UNLIMITED, job->policy.max)},
+        {"unit", text(job->policy.whole_hosts ? "hosts" : "ranks")},
+        {"queue_position", number_if(queue_position, queue_position)},
+        {"exit_code", number_if(job->phase >= PHASE_RELEASING, job->exit_code)},
+        {"generation", json_integer(MAX(generation->number, 0))},
+        {"world_size", json_integer(job->phase == PHASE_WAITING ? 0 : generation->world_size)},
+        {"resets", json_integer(job->resets)},
+        {"failures", json_integer(job->failures)},
+        {"submitted_at", moment(job->submitted_ms)},
+        {"started_at", moment(job->started_ms)},
+        {"ended_at", moment(job->ended_ms)},
+        {"ranks", job->phase == PHASE_WAITING ? json_array() : describe_ranks(generation)},
+        {"blacklist", describe_blacklist(job)},
+        {"last_failure", describe_failure(&job->last_failure)},
+    };
+    json_t *described = json_object();
+    for (size_t i = 0; i < G_N_ELEMENTS(fields); i++)
+        json_object_set_new(described, fields[i].name, fields[i].value);
+    return described;
+}
+
+static int compare_ids(const void *a, const void *b) {
+    unsigned first = ((const struct record *)a)->id;
+    unsigned second = ((const struct record *)b)->id;
+    return (first > second) - (first < second);
+}
+
+static json_t *describe_jobs(const struct coordinator *coordinator, const struct record *only) {
+    json_t *jobs = json_array();
+    g_autoptr(GList) records = g_hash_table_get_values(coordinator->records);
+    records = g_list_sort(records, compare_ids);
+    int queued = 0;
+    for (GList *node = records; node; node = node->next) {
+        const struct record *record = node->data;
+        bool is_queued = g_str_equal(job_state_name(record->job), "queued");
+        queued += is_queued;
+        if (!only || record == only)
+            json_array_append_new(jobs, describe_job(record, is_queued ? queued : 0));
+    }
+    return jobs;
+}
+
+json_t *status_describe(const struct coordinator *coordinator, const struct record *only) {
+    return json_pack("{s:s, s:o, s:o, s:o}", "version", MUSTER_VERSION, "discovery_failure",
+                     text(census_failure(coordinator->census)), "hosts",
+                     describe_hosts(coordinator), "jobs", describe_jobs(coordinator, only));
+}
