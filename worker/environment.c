@@ -26,6 +26,8 @@ char **environment_for_job(const Wire__Prepare *prepare, const char *host,
     }
     env = g_environ_setenv(env, "PYTHONUNBUFFERED", "1", FALSE);
     env = g_environ_setenv(env, "TORCH_NCCL_ASYNC_ERROR_HANDLING", "1", FALSE);
+    /* Gloo then reads its peers' addresses in batches, at a tenth of the cost to the store. */
+    env = g_environ_setenv(env, "GLOO_ENABLE_STORE_V2_API", "1", FALSE);
     set(&env, "ROLE_NAME", "default");
     set(&env, "TORCHELASTIC_USE_AGENT_STORE", "True");
     set(&env, "TORCHELASTIC_RUN_ID", "%016" PRIx64, prepare->job);

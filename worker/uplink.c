@@ -17,7 +17,7 @@ struct uplink {
     void *context;
 
     struct link *link;
-    bool is_ready, is_welcomed, was_ever_welcomed;
+    bool is_ready, is_welcomed, was_ever_welcomed, has_said_farewell;
     struct event *redial, *beat;
     int unanswered_beats;
     int64_t retry_ms, timeout_ms, lease_ms;
@@ -32,6 +32,10 @@ static void hang_up(struct uplink *uplink) {
 }
 
 static void dial_again(struct uplink *uplink, const char *why) {
+    if (uplink->has_said_farewell) {
+        hang_up(uplink);
+        return;
+    }
     if (uplink->is_welcomed)
         log_line("lost the coordinator: %s; dialling again", why);
     else
@@ -153,6 +157,7 @@ struct link *uplink_link(const struct uplink *uplink) {
 }
 
 void uplink_send(struct uplink *uplink, const ProtobufCMessage *body) {
+    uplink->has_said_farewell |= body->descriptor == &wire__farewell__descriptor;
     if (uplink->is_ready)
         link_send(uplink->link, body);
 }
