@@ -4,9 +4,25 @@ schema = custom_target('schema',
   command: [find_program('protoc-c'), '--proto_path=@CURRENT_SOURCE_DIR@', '--c_out=@OUTDIR@',
             '@INPUT@'])
 
-proto_needs = [common, libevent_openssl, openssl, protobuf_c]
+rank_schema = custom_target('rank_schema',
+  input: 'rank.proto',
+  output: ['rank.pb-c.c', 'rank.pb-c.h'],
+  command: [find_program('protoc-c'), '--proto_path=@CURRENT_SOURCE_DIR@', '--c_out=@OUTDIR@',
+            '@INPUT@'])
+
+# Frames and a rank's messages alone, for code that may not use GLib.
+rank_wire = declare_dependency(
+  sources: rank_schema[1],
+  include_directories: root_include,
+  dependencies: protobuf_c,
+  link_with: static_library('rank_wire', rank_schema, 'frame.c',
+    include_directories: root_include,
+    dependencies: protobuf_c,
+    gnu_symbol_visibility: 'hidden'))
+
+proto_needs = [common, rank_wire, libevent_openssl, openssl, protobuf_c]
 proto = declare_dependency(
   sources: schema[1],
   dependencies: proto_needs,
-  link_with: static_library('proto', schema, 'frame.c', 'link.c', 'message.c', 'token.c',
+  link_with: static_library('proto', schema, 'link.c', 'message.c', 'token.c',
     dependencies: proto_needs))

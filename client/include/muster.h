@@ -1,0 +1,135 @@
+/* libmuster: lets a rank keep its process and its state when the job resets.
+ *
+ *     struct muster *muster;
+ *     const struct muster_view *view;
+ *     if (muster_open(&muster) < 0) ...
+ *     while (muster_join(muster, &view) == 0) {
+ *         ... connect to the peers through the store, and agree on the state ...
+ *         ... work, calling muster_heartbeat, until done or until muster_poll says to leave ...
+ *     }
+ *
+ * Functions return 0 or a negative errno, and muster_last_error then says more. They may be called
+ * from any thread, except as noted. The library never prints, exits or installs a signal handler.
+ */
+#ifndef MUSTER_H
+#define MUSTER_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct muster;
+
+/* A rank's place in one generation. Read-only. Later releases may add fields at the end. */
+struct muster_view {
+    int generation;
+    int rank, world_size;
+    int local_rank, local_size;
+    int node_rank, node_count;
+    int device; /* The CUDA index of this process's first GPU, or -1. Unlike the rest, it is fixed.
+                 */
+    const char *store_address;
+    int store_port;
+    const char *cause;            /* Why the generation is ending, for hooks; otherwise "". */
+    const char *const *variables; /* NAME=value, NULL-terminated: RANK, MASTER_PORT and so on. */
+};
+
+/* About the latest failure on this thread. */
+const char *muster_last_error(void);
+
+/* -ENOENT if muster did not start this process; -EBUSY if another process of the rank has opened.
+ */
+int muster_open(struct muster **ret);
+void muster_free(struct muster *muster);
+
+/* Generations */
+
+/* Waits for a place in a generation. If the rank has one, it first leaves that and runs the reset
+ * sequence: the abort, finalize and health hooks. -ECANCELED means that the job has no more use for
+ * this process, which should exit. The view lasts until the next call. One thread at a time. */
+int muster_join(struct muster *muster, const struct muster_view **ret);
+
+enum muster_reset {
+    MUSTER_RESET_NONE,
+    MUSTER_RESET_PLANNED, /* Peers are well. Agree with them on a step, and join again there. */
+    MUSTER_RESET_URGENT,  /* Communication is being aborted. Roll back, and join again. */
+};
+
+/* Makes no system call. */
+enum muster_reset muster_poll(const struct muster *muster);
+/* Readable from a reset of either kind until the next muster_join. Do not read or close it. */
+int muster_reset_fd(const struct muster *muster);
+
+/* Leaves the generation because of an error that the process has survived, which resets the job and
+ * counts as a failure. `lost_peer` says that the error only shows that some peer went away, so that
+ * the blame lies elsewhere. Call muster_join next. It does nothing after an urgent reset. */
+int muster_fail(struct muster *muster, const char *error, int lost_peer);
+
+/* The reset sequence */
+
+enum muster_stage {
+    /* Releases whatever is blocked on peers. It runs once for each generation, on the library's
+     * thread as soon as a reset is urgent, or else when the rank leaves. */
+    MUSTER_ABORT,
+    MUSTER_FINALIZE,
+    MUSTER_HEALTH_CHECK,
+};
+
+/* Returns NULL, or why it failed. It runs on a thread that has the rank's CUDA device set. */
+typedef const char *muster_hook(const struct muster_view *view, void *context);
+
+/* The hooks of a stage run in the order in which they were added. If one fails or overruns its
+ * time-out, the agent kills the process and starts another; the other ranks carry on. */
+int muster_add_hook(struct muster *muster, enum muster_stage stage, muster_hook *hook,
+                    void *context, int64_t timeout_ms);
+/* On return the hook is not running. Not from within a hook. */
+void muster_remove_hook(struct muster *muster, muster_hook *hook, void *context);
+
+/* For a transport that cannot be aborted, such as Gloo. TCP connections that the process makes or
+ * accepts between these two calls belong to the generation, and its abort shuts them down. */
+int muster_guard_begin(struct muster *muster);
+int muster_guard_end(struct muster *muster);
+
+/* The generation's store. It starts empty. An urgent reset makes these return -ECONNABORTED. A
+ * negative time-out is none. */
+
+int muster_store_set(struct muster *muster, const char *key, const void *value, size_t size);
+/* Waits for the key. Release the value with free. */
+int muster_store_get(struct muster *muster, const char *key, int64_t timeout_ms, void **ret_value,
+                     size_t *ret_size);
+int muster_store_add(struct muster *muster, const char *key, int64_t amount, int64_t *ret_total);
+int muster_store_wait(struct muster *muster, const char *const *keys, size_t count,
+                      int64_t timeout_ms);
+/* Returns when every rank has called it as often as this one. */
+int muster_barrier(struct muster *muster, int64_t timeout_ms);
+
+/* The watchdog. These and the reports need no muster_join. */
+
+/* Makes no system call, except for the first in a generation. */
+void muster_heartbeat(struct muster *muster, int64_t step);
+/* While any rank has paused the watch, no rank is held to be hung. A negative duration ends the
+ * watch. muster_join resumes it. */
+void muster_watch_pause(struct muster *muster, int64_t duration_ms);
+void muster_watch_resume(struct muster *muster);
+/* Tells a hung rank from those that wait for it: `count` returns how many collectives this rank
+ * has entered in this generation, or a negative number. It is called on a thread of the library. */
+void muster_set_progress(struct muster *muster, int64_t (*count)(void *context), void *context);
+
+/* Reports. -EMSGSIZE above 64 KiB, or 3 MiB for a result. */
+
+int muster_report(struct muster *muster, const char *const *names, const double *values,
+                  size_t count);
+/* The same, for a JSON object. */
+int muster_report_json(struct muster *muster, const char *json);
+int muster_report_dataset(struct muster *muster, const char *name, const char *id);
+/* Any JSON value. `muster wait --json` gives each rank's last. */
+int muster_set_result(struct muster *muster, const char *json);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

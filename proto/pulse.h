@@ -1,0 +1,21 @@
+/* A page that a rank shares with its agent, so that a heartbeat needs no system call. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+#define PULSE_BYTES 4096
+/* The longest Note of a result, and of anything else. */
+#define RESULT_MAX_BYTES (3 << 20)
+#define NOTE_MAX_BYTES (64 << 10)
+
+/* Only the rank writes to it. Fields are only ever added. */
+struct pulse {
+    _Atomic uint64_t beats;
+    _Atomic int64_t step;
+    /* The watch is paused until this time, in milliseconds of CLOCK_BOOTTIME. Resuming it stores
+     * the present time; ending it stores PULSE_FOR_EVER. */
+    _Atomic int64_t paused_until_ms;
+};
+
+#define PULSE_FOR_EVER (INT64_MAX / 8)
