@@ -13,6 +13,13 @@ struct suspect {
     enum evidence evidence;
 };
 
+static bool says_any(const char *message, const char *const *phrases, size_t count) {
+    for (size_t i = 0; message && i < count; i++)
+        if (strstr(message, phrases[i]))
+            return true;
+    return false;
+}
+
 /* A bare "connection reset" is not among them: that may as well be the rank's own download. */
 static bool says_peer_went_away(const char *message) {
     static const char *const phrases[] = {
@@ -27,10 +34,18 @@ static bool says_peer_went_away(const char *message) {
         "Watchdog caught collective",
         "collective timeout from another rank",
     };
-    for (size_t i = 0; message && i < G_N_ELEMENTS(phrases); i++)
-        if (strstr(message, phrases[i]))
-            return true;
-    return false;
+    return says_any(message, phrases, G_N_ELEMENTS(phrases));
+}
+
+/* How CUDA tells a program of the XIDs that its own kernels cause. They would on any host. */
+static bool says_kernel_has_bug(const char *message) {
+    static const char *const phrases[] = {
+        "an illegal memory access was encountered",
+        "an illegal instruction was encountered",
+        "device-side assert triggered",
+        "CUDA error: misaligned address",
+    };
+    return says_any(message, phrases, G_N_ELEMENTS(phrases));
 }
 
 bool rank_has_finished(const struct rank *rank) {
@@ -101,6 +116,14 @@ static char *quote_error(const char *message) {
     return quote;
 }
 
+/* A signal from outside, or a crash, comes without a word, so the last line is about something
+ * else. So is one of PyTorch's warnings, which start like "[W0131 12:00:00". */
+static bool explains_end(const char *quote, const struct failure *failure) {
+    bool is_warning = g_str_has_prefix(quote, "[W") && g_ascii_isdigit(quote[2]);
+    return *quote && !is_warning && failure->kind != FAILURE_OOM &&
+           (!failure->signo || failure->signo == SIGABRT);
+}
+
 static void describe_rank(struct failure *failure, const struct suspect *suspect, int hosts_alike) {
     const struct rank *rank = suspect->rank;
     bool was_signalled = rank->signo && !rank->by_our_signal;
@@ -123,7 +146,7 @@ static void describe_rank(struct failure *failure, const struct suspect *suspect
     else
         g_string_append_printf(summary, "exited with code %d", rank->exit_code);
     g_autofree char *quote = quote_error(failure->message);
-    if (*quote && !rank->out_of_memory && failure->signo != SIGKILL)
+    if (explains_end(quote, failure))
         g_string_append_printf(summary, " (%s)", quote);
     if (suspect->evidence == EVIDENCE_VICTIM)
         g_string_append(summary, ", having lost a peer; no rank or host shows why");
@@ -197,11 +220,12 @@ struct failure blame_generation(const struct generation *generation, int fatal_e
     if (culprit.evidence == EVIDENCE_SPAWN)
         return blame_spawn(member->host, member->seat ? &member->seat->unfit : NULL);
     int hosts_alike = count_hosts_alike(generation, culprit.evidence);
+    bool is_jobs_bug =
+        is_fatal || hosts_alike > 1 || (culprit.rank && says_kernel_has_bug(culprit.rank->message));
     struct failure failure = {
         .rank = -1,
         .host = g_strdup(member->host),
-        .blames_host = hosts_alike == 1 && culprit.evidence > EVIDENCE_VICTIM && !is_fatal &&
-                       !member->is_excused,
+        .blames_host = !is_jobs_bug && culprit.evidence > EVIDENCE_VICTIM && !member->is_excused,
         .victims = list_victims(generation, &culprit),
     };
     if (culprit.rank)
