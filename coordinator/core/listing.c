@@ -44,8 +44,11 @@ void core_set_listing(struct core *core, const struct listed_host *hosts, size_t
         entry->slot_cap = hosts[i].slots < 0 ? UNLIMITED : hosts[i].slots;
         g_tree_insert(core->listing, entry->name, entry);
         char *brief = short_name(entry->name);
-        if (brief)
-            g_tree_insert(core->listing_by_short_name, brief, entry);
+        if (!brief)
+            continue;
+        /* A short name that fits two entries is neither of them. */
+        bool is_ambiguous = g_tree_lookup_node(core->listing_by_short_name, brief);
+        g_tree_insert(core->listing_by_short_name, brief, is_ambiguous ? NULL : entry);
     }
     FOR_EACH_HOST (host, core) {
         bool was_listed = host->is_listed;
