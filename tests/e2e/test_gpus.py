@@ -1,0 +1,161 @@
+"""GPUs, as the stand-in for NVML in tests/standins shows them to real agents."""
+
+from pathlib import Path
+
+import pytest
+from hosts_support import (
+    blacklisted,
+    failure_of,
+    read_when_written,
+    slots_by_host,
+)
+from pool import MUSTER, until
+
+STANDINS = Path(MUSTER).parents[1] / "tests/standins"
+NO_DRIVER = {"LD_LIBRARY_PATH": str(STANDINS), "NVML_STANDIN_INIT_ERROR": "9"}
+MIB = 1 << 20
+SHOWS_DEVICES = """
+echo "$CUDA_VISIBLE_DEVICES $MUSTER_DEVICE" > devices-$MUSTER_JOB-$MUSTER_GENERATION-$RANK
+exec sleep 600
+"""
+
+
+def gpu_agent(pool, name, gpus, *flags, visible=None, slots=8):
+    env = {
+        "LD_LIBRARY_PATH": str(STANDINS),
+        "NVML_STANDIN_GPUS": gpus,
+        "NVML_STANDIN_FIFO": str(pool.dir / f"{name}.nvml"),
+    }
+    setting = (
+        "--unset=CUDA_VISIBLE_DEVICES" if visible is None else f"CUDA_VISIBLE_DEVICES={visible}"
+    )
+    return pool.agent(name, *flags, slots=slots, env=env, prefix=["env", setting])
+
+
+def tell_nvml(pool, name, line):
+    fifo = pool.dir / f"{name}.nvml"
+    until(fifo.is_fifo)
+    fifo.write_text(line + "\n")
+
+
+def devices(job, world=None):
+    """Each rank's CUDA_VISIBLE_DEVICES and MUSTER_DEVICE."""
+    status = job.running(world=world)
+    return [
+        read_when_written(job.pool.dir / f"devices-{job.id}-{status['generation']}-{rank}").strip()
+        for rank in range(status["world_size"])
+    ]
+
+
+def test_status_shows_uuids_models_and_memory(pool):
+    gpu_agent(pool, "a", "GPU-a:model=H100:mib=1000,GPU-b:mib=2000")
+    host = pool.host("a")
+    assert host["slots"] == 2
+    assert [(gpu["id"], gpu["model"], gpu["memory_total"]) for gpu in host["gpus"]] == [
+        ("GPU-a", "H100", 1000 * MIB),
+        ("GPU-b", "Stand-in GPU", 2000 * MIB),
+    ]
+
+    tell_nvml(pool, "a", "free GPU-b 500\nwake")
+    until(lambda: pool.host("a")["gpus"][1]["memory_free"] == 500 * MIB)
+
+
+def test_slots_are_the_fewer_of_what_cpus_and_gpus_allow(pool):
+    gpu_agent(pool, "a", "GPU-a,GPU-b,GPU-c,GPU-d,GPU-e", slots=12)
+    gpu_agent(pool, "b", "GPU-v,GPU-w,GPU-x,GPU-y", slots=4)
+    pool.agent("c", slots=4)
+    job = pool.submit("--min 3 --max all --cpus-per-rank 3 --gpus-per-rank 2", SHOWS_DEVICES)
+
+    assert devices(job) == [
+        "GPU-a,GPU-b,GPU-c,GPU-d 0",
+        "GPU-a,GPU-b,GPU-c,GPU-d 2",
+        "GPU-v,GPU-w 0",
+    ]
+    assert devices(pool.submit("--min 11 --gpus-per-rank 0", SHOWS_DEVICES)) == [""] * 11
+
+
+@pytest.mark.parametrize(
+    ("visibility", "expected"),
+    [
+        ("host", ["7,2,4 0", "7,2,4 1", "7,2,4 2", "GPU-y,GPU-x 0", "GPU-y,GPU-x 1"]),
+        ("rank", ["7 0", "2 0", "4 0", "GPU-y 0", "GPU-x 0"]),
+    ],
+)
+def test_ranks_stay_inside_their_agents_list_and_in_its_order(pool, visibility, expected):
+    for name, visible in ("a", "7,2,4"), ("b", "GPU-y,GPU-x"), ("c", ""):
+        pool.agent(name, slots=8, env={"CUDA_VISIBLE_DEVICES": visible, **NO_DRIVER})
+    job = pool.submit(f"--min 5 --max all --settle 0 --gpu-visibility {visibility}", SHOWS_DEVICES)
+
+    assert devices(job) == expected
+
+
+def test_indices_and_mig_instances_become_uuids(pool):
+    gpu_agent(pool, "a", "GPU-a,GPU-b,GPU-c", visible="2,0")
+    gpu_agent(pool, "b", "GPU-m:mig=2")
+    job = pool.submit("--min 4 --gpu-visibility rank", SHOWS_DEVICES)
+
+    assert devices(job) == ["GPU-c 0", "GPU-a 0", "MIG-m-0 0", "MIG-m-1 0"]
+
+
+def test_jobs_side_by_side_never_share_a_gpu(pool):
+    gpu_agent(pool, "a", "GPU-a,GPU-b,GPU-c")
+    first = pool.submit("--min 1", SHOWS_DEVICES)
+    assert devices(first) == ["GPU-a 0"]
+    second = pool.submit("--min 2", SHOWS_DEVICES)
+    assert devices(second) == ["GPU-b,GPU-c 0", "GPU-b,GPU-c 1"]
+    third = pool.submit("--min 1", SHOWS_DEVICES)
+    assert third.status()["state"] == "queued"
+
+    pool.do("cancel", first.id)
+    assert devices(third) == ["GPU-a 0"]
+
+
+def test_a_hardware_xid_takes_out_that_gpu_until_undrain(pool):
+    gpu_agent(pool, "a", "GPU-a,GPU-b,GPU-c")
+    neighbour = pool.submit("--min 1")
+    neighbour.running()
+    job = pool.submit("--min 1 --max 2 --max-failures 0", SHOWS_DEVICES)
+    job.running(world=2)
+    tell_nvml(pool, "a", "xid GPU-b 79")
+
+    assert devices(job, world=1) == ["GPU-c 0"]
+    failure = job.status()["last_failure"]
+    assert (failure["kind"], failure["host"]) == ("hardware", "a")
+    assert "GPU-b: XID 79" in failure["summary"]
+    assert "GPU-b is out: XID 79" in pool.host("a")["reason"]
+    assert slots_by_host(pool) == {"a": 2}
+    assert neighbour.running()["generation"] == 0
+
+    pool.do("undrain", "a")
+    assert devices(job, world=2) == ["GPU-b,GPU-c 0", "GPU-b,GPU-c 1"]
+
+
+def test_a_host_whose_last_gpu_is_out_is_unhealthy(pool):
+    gpu_agent(pool, "a", "GPU-a")
+    tell_nvml(pool, "a", "ecc GPU-a")
+
+    assert "double-bit ECC error" in pool.host_becomes("a", "unhealthy")["reason"]
+
+
+def test_an_application_xid_alone_disturbs_nothing(pool):
+    agent = gpu_agent(pool, "a", "GPU-a")
+    job = pool.submit("--min 1")
+    job.running()
+    tell_nvml(pool, "a", "xid GPU-a 31")
+
+    agent.says("GPU-a stays in use after XID 31")
+    assert job.running(generation=0)["last_failure"] is None
+    assert (pool.host("a")["state"], pool.host("a")["slots"]) == ("ready", 1)
+
+
+def test_a_rank_that_dies_of_its_own_kernels_bug_blames_no_host(pool):
+    gpu_agent(pool, "a", "GPU-a")
+    job = pool.submit(
+        "--min 1 --blacklist-after 1 --cooldown 1h:1h",
+        """[ $MUSTER_GENERATION = 0 ] || exec sleep 600
+        echo 'RuntimeError: CUDA error: an illegal memory access was encountered'; exit 1""",
+    )
+
+    status = failure_of(job, 0)
+    assert (status["failures"], blacklisted(status)) == (1, [])
+    job.running(generation=1)
