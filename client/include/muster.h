@@ -10,6 +10,7 @@
  *
  * Functions return 0 or a negative errno, and muster_last_error then says more. They may be called
  * from any thread, except as noted. The library never prints, exits or installs a signal handler.
+ * In a forked child they return -ECHILD, or do nothing.
  */
 #ifndef MUSTER_H
 #define MUSTER_H
@@ -82,14 +83,20 @@ enum muster_stage {
 typedef const char *muster_hook(const struct muster_view *view, void *context);
 
 /* The hooks of a stage run in the order in which they were added. If one fails or overruns its
- * time-out, the agent kills the process and starts another; the other ranks carry on. */
+ * time-out, the agent kills the process and starts another; the other ranks carry on. A negative
+ * time-out is none. */
 int muster_add_hook(struct muster *muster, enum muster_stage stage, muster_hook *hook,
                     void *context, int64_t timeout_ms);
 /* On return the hook is not running. Not from within a hook. */
 void muster_remove_hook(struct muster *muster, muster_hook *hook, void *context);
+/* How long the rank has, after an abort, to come back to muster_join (30 s) before it is killed. */
+void muster_set_return_timeout(struct muster *muster, int64_t timeout_ms);
 
 /* For a transport that cannot be aborted, such as Gloo. TCP connections that the process makes or
- * accepts between these two calls belong to the generation, and its abort shuts them down. */
+ * accepts between these two calls belong to the generation, and its abort shuts them down.
+ * Those to or from a port below 1024 are spared, and so are those accepted by a listener that is
+ * older: so create the transport's listeners in between, too. A write to such a connection raises
+ * SIGPIPE as usual. Both return -ECONNABORTED after the abort; a failed begin needs no end. */
 int muster_guard_begin(struct muster *muster);
 int muster_guard_end(struct muster *muster);
 
@@ -97,7 +104,7 @@ int muster_guard_end(struct muster *muster);
  * negative time-out is none. */
 
 int muster_store_set(struct muster *muster, const char *key, const void *value, size_t size);
-/* Waits for the key. Release the value with free. */
+/* Waits for the key, or returns -ETIMEDOUT. A NUL follows the value. Release it with free. */
 int muster_store_get(struct muster *muster, const char *key, int64_t timeout_ms, void **ret_value,
                      size_t *ret_size);
 int muster_store_add(struct muster *muster, const char *key, int64_t amount, int64_t *ret_total);
