@@ -2,10 +2,12 @@
 
 #include <errno.h>
 #include <event2/listener.h>
+#include <fcntl.h>
 #include <glib.h>
 #include <netinet/tcp.h>
 #include <sys/resource.h>
 
+#include "common/cleanup.h"
 #include "common/clock.h"
 #include "common/log.h"
 
@@ -17,34 +19,53 @@ struct listener {
     struct log_throttle warnings;
     listener_accept_fn *on_accept;
     void *context;
+    unsigned reserve;
 };
+
+static rlim_t descriptor_limit(void) {
+    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    return limit.rlim_cur;
+}
+
+/* Descriptors are handed out lowest first, so a number shows how many are left. */
+static bool leaves_enough(const struct listener *listener, int fd) {
+    return fd >= 0 && (rlim_t)fd + listener->reserve < descriptor_limit();
+}
+
+static void pause_accepting(struct listener *listener, int cause) {
+    if (cause == EMFILE)
+        log_throttled(&listener->warnings,
+                      "connections are waiting because all %llu descriptors are in use; raise the "
+                      "limit (ulimit -n, or LimitNOFILE)",
+                      (unsigned long long)descriptor_limit());
+    else
+        log_throttled(&listener->warnings, "cannot accept a connection: %s", g_strerror(cause));
+    evconnlistener_disable(listener->socket);
+    timer_after(listener->resume, PAUSE_MS);
+}
 
 static void on_connection(struct evconnlistener *socket, evutil_socket_t fd, struct sockaddr *peer,
                           int length, void *self) {
     struct listener *listener = self;
     int on = 1;
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    if (!leaves_enough(listener, fd))
+        pause_accepting(listener, EMFILE);
     listener->on_accept(fd, peer, listener->context);
 }
 
 static void on_accept_error(struct evconnlistener *socket, void *self) {
-    struct listener *listener = self;
-    int cause = errno;
-    struct rlimit limit;
-    if (cause == EMFILE && getrlimit(RLIMIT_NOFILE, &limit) == 0)
-        log_throttled(&listener->warnings,
-                      "connections are waiting because all %llu descriptors are in use; raise the "
-                      "limit (ulimit -n, or LimitNOFILE)",
-                      (unsigned long long)limit.rlim_cur);
-    else
-        log_throttled(&listener->warnings, "cannot accept a connection: %s", g_strerror(cause));
-    evconnlistener_disable(socket);
-    timer_after(listener->resume, PAUSE_MS);
+    pause_accepting(self, errno);
 }
 
 static void on_resume(evutil_socket_t fd, short what, void *self) {
     struct listener *listener = self;
-    evconnlistener_enable(listener->socket);
+    MUSTER_AUTOCLOSE int next = fcntl(evconnlistener_get_fd(listener->socket), F_DUPFD_CLOEXEC, 0);
+    if (leaves_enough(listener, next))
+        evconnlistener_enable(listener->socket);
+    else
+        timer_after(listener->resume, PAUSE_MS);
 }
 
 struct listener *listener_new(struct event_base *base, int fd, listener_accept_fn *on_accept,
@@ -57,6 +78,10 @@ struct listener *listener_new(struct event_base *base, int fd, listener_accept_f
                                           LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, fd);
     evconnlistener_set_error_cb(listener->socket, on_accept_error);
     return listener;
+}
+
+void listener_reserve(struct listener *listener, unsigned descriptors) {
+    listener->reserve = descriptors;
 }
 
 void listener_free(struct listener *listener) {

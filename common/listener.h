@@ -11,4 +11,6 @@ typedef void listener_accept_fn(int fd, const struct sockaddr *peer, void *conte
 /* Takes over `fd`, a socket from endpoint_listen. */
 struct listener *listener_new(struct event_base *base, int fd, listener_accept_fn *on_accept,
                               void *context);
+/* Makes connections wait rather than take the last so many descriptors. */
+void listener_reserve(struct listener *listener, unsigned descriptors);
 void listener_free(struct listener *listener);

@@ -7,6 +7,9 @@
 #include "coordinator/internal.h"
 #include "proto/token.h"
 
+/* However many connect, logs must still be written and discovery run. */
+#define RESERVED_DESCRIPTORS 12
+
 struct core *coordinator_core(struct coordinator *coordinator) {
     core_set_time(coordinator->core, clock_now_ms());
     event_active(coordinator->round, EV_TIMEOUT, 0);
@@ -39,6 +42,7 @@ static int open_parts(struct coordinator *coordinator, struct coordinator_option
         return -EINVAL;
     coordinator->listener =
         listener_new(coordinator->base, g_steal_fd(&fd), session_accept, coordinator);
+    listener_reserve(coordinator->listener, RESERVED_DESCRIPTORS);
     return 0;
 }
 
