@@ -100,9 +100,19 @@ static const char *find_program(char *const *candidates) {
     return NULL;
 }
 
+/* Left to exec, this would be found on one host at a time, and only once the job had its size. */
+static bool lacks_interpreter(const char *program) {
+    char head[256] = "";
+    MUSTER_AUTOCLOSE int fd = open(program, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 || read(fd, head, sizeof head - 1) < 2 || strncmp(head, "#!", 2) != 0)
+        return false;
+    char *interpreter = head + 2 + strspn(head + 2, " \t");
+    interpreter[strcspn(interpreter, " \t\n")] = '\0';
+    return *interpreter && access(interpreter, F_OK) < 0;
+}
+
 static void await_place(char **env) {
     static char late[KEEPER_LATE_BYTES + 1];
-    say(KEEPER_GATE, KEEPER_HELD, getpid());
     ssize_t length = recv(KEEPER_GATE, late, KEEPER_LATE_BYTES, 0);
     if (length <= 0)
         _exit(127);
@@ -131,6 +141,9 @@ static _Noreturn void become_rank(const struct keeper_plan *plan, pid_t keeper) 
         give_up(KEEPER_GATE, KEEPER_CANNOT_CHDIR);
     const char *program = find_program(plan->candidates);
     if (!program)
+        give_up(KEEPER_GATE, KEEPER_CANNOT_EXEC);
+    say(KEEPER_GATE, KEEPER_HELD, getpid());
+    if (lacks_interpreter(program))
         give_up(KEEPER_GATE, KEEPER_CANNOT_EXEC);
     await_place(plan->env);
     execvpe(program, plan->argv, plan->env);
