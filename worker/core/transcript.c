@@ -48,15 +48,16 @@ static void finish_line(struct transcript *transcript, int64_t now_ms, bool is_s
 void transcript_add(struct transcript *transcript, int64_t now_ms, bool is_stderr,
                     const char *bytes, size_t length) {
     GString *held = transcript->unfinished[is_stderr];
-    size_t whole = length;
-    while (whole > 0 && bytes[whole - 1] != '\n' && bytes[whole - 1] != '\r')
+    size_t searched = held->len > 0 ? held->len - 1 : 0;
+    g_string_append_len(held, bytes, (gssize)length);
+    /* A final carriage return waits, since it may be the first half of a line end. */
+    size_t whole = held->len - (held->len > 0 && held->str[held->len - 1] == '\r');
+    while (whole > searched && held->str[whole - 1] != '\n' && held->str[whole - 1] != '\r')
         whole--;
-    if (whole > 0) {
-        g_string_append_len(held, bytes, (gssize)whole);
-        take_lines(transcript, now_ms, is_stderr, held->str, held->len);
-        g_string_truncate(held, 0);
+    if (whole > searched) {
+        take_lines(transcript, now_ms, is_stderr, held->str, whole);
+        g_string_erase(held, 0, (gssize)whole);
     }
-    g_string_append_len(held, bytes + whole, (gssize)(length - whole));
     if (held->len > TRANSCRIPT_LINE_MAX_BYTES)
         finish_line(transcript, now_ms, is_stderr);
 }
