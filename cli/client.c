@@ -90,6 +90,7 @@ const struct endpoint *client_coordinator(const struct client *client) {
 
 static int give_up(struct client *client, struct muster_error *err) {
     int error = client->error;
+    g_assert(error < 0);
     *err = client->why;
     client_hang_up(client);
     return error;

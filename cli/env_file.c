@@ -7,9 +7,14 @@
 
 static int set_variable(char ***env, const char *name, const char *value,
                         struct muster_error *err) {
-    if (!*name || name[strspn(name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_.-")])
-        return muster_error_set(err, -EINVAL, "'%.60s' is no variable's name; write NAME=value",
-                                name);
+    size_t good = strspn(name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_.-");
+    if (!*name)
+        return muster_error_set(err, -EINVAL, "the name is missing; write NAME=value");
+    /* What follows the first wrong character may be a secret. */
+    if (name[good])
+        return muster_error_set(err, -EINVAL,
+                                "what starts with '%.*s' is no variable's name; write NAME=value",
+                                (int)(g_utf8_find_next_char(name + good, NULL) - name), name);
     if (!value && !(value = g_getenv(name)))
         return muster_error_set(err, -EINVAL, "%.60s is not set here; set it, or write %.60s=value",
                                 name, name);

@@ -32,8 +32,9 @@ static int read_size(Wire__JobSpec *spec, const struct job_words *words, struct 
     if (words->hosts) {
         g_auto(GStrv) bounds = g_strsplit(words->hosts, ":", 2);
         spec->whole_hosts = true;
-        if (count_parse(bounds[0] ?: "", 1, &spec->min, err) < 0 ||
-            size_parse(bounds[1] ?: bounds[0], &spec->max, err) < 0)
+        const char *least = bounds[0] ?: "";
+        if (count_parse(least, 1, &spec->min, err) < 0 ||
+            size_parse(bounds[1] ?: least, &spec->max, err) < 0)
             return muster_error_prefix(err, -EINVAL, "--hosts");
     } else if (words->max) {
         spec->min = spec->min ?: 1;

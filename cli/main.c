@@ -1,6 +1,8 @@
+#include <fcntl.h>
 #include <glib.h>
 #include <signal.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "cli/command.h"
 #include "common/log.h"
@@ -39,7 +41,23 @@ static void print_overview(FILE *out) {
         out);
 }
 
+/* Were one left closed, a socket would take its number and be printed to. */
+static void open_standard_streams(void) {
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            open("/dev/null", O_RDWR);
+}
+
+static int run_command_named(char **argv) {
+    for (const struct command *const *command = commands; *command; command++)
+        if (g_str_equal(argv[0], (*command)->name))
+            return (*command)->run(*command, argv);
+    log_line("'%s' is not a command (see 'muster --help')", argv[0]);
+    return EXIT_USAGE;
+}
+
 int main(int argc, char **argv) {
+    open_standard_streams();
     signal(SIGPIPE, SIG_IGN);
     signal(SIGCHLD, SIG_DFL); /* Ignoring it is inherited, and would hide how children end. */
     helper_note_arguments(argv);
@@ -48,6 +66,8 @@ int main(int argc, char **argv) {
         return EXIT_USAGE;
     }
     if (g_strv_contains((const char *[]){"--help", "-h", "help", NULL}, argv[1])) {
+        if (argv[2])
+            return run_command_named((char *[]){argv[2], "--help", NULL});
         print_overview(stdout);
         return EXIT_SUCCESS;
     }
@@ -55,9 +75,5 @@ int main(int argc, char **argv) {
         puts("muster " MUSTER_VERSION);
         return EXIT_SUCCESS;
     }
-    for (const struct command *const *command = commands; *command; command++)
-        if (g_str_equal(argv[1], (*command)->name))
-            return (*command)->run(*command, argv + 1);
-    log_line("'%s' is not a command (see 'muster --help')", argv[1]);
-    return EXIT_USAGE;
+    return run_command_named(argv + 1);
 }

@@ -47,12 +47,12 @@ static void on_end(enum link_end end, const char *why, void *self) {
     session_free(session);
 }
 
-void session_accept(int fd, const struct sockaddr *peer, void *self) {
+void session_accept(int fd, const struct sockaddr *peer, void *coordinator) {
     static const struct link_handlers handlers = {NULL, on_message, on_flushed, on_end,
                                                   MESSAGE_MAX_BYTES};
-    struct coordinator *coordinator = self;
+    struct coordinator *owner = coordinator;
     struct session *session = g_new(struct session, 1);
-    *session = (struct session){coordinator, .node.data = session};
-    session->link = link_accept(coordinator->base, coordinator->key, fd, &handlers, session);
-    g_queue_push_tail_link(&coordinator->sessions, &session->node);
+    *session = (struct session){owner, .node.data = session};
+    session->link = link_accept(owner->base, owner->key, fd, &handlers, session);
+    g_queue_push_tail_link(&owner->sessions, &session->node);
 }
