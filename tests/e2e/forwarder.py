@@ -1,0 +1,67 @@
+"""A TCP forwarder on loopback, whose connections a test can break."""
+
+import contextlib
+import socket
+import threading
+
+
+def endpoint(address):
+    host, port = address.rsplit(":", 1)
+    return host.strip("[]"), int(port)
+
+
+def hang_up(connection):
+    with contextlib.suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)
+
+
+def relay(source, sink):
+    with contextlib.suppress(OSError):
+        while data := source.recv(1 << 16):
+            sink.sendall(data)
+    hang_up(source)
+    hang_up(sink)
+
+
+class Forwarder:
+    def __init__(self, target):
+        self.target = endpoint(target)
+        self.listener = socket.create_server(("127.0.0.1", 0))
+        self.address = f"127.0.0.1:{self.listener.getsockname()[1]}"
+        self.is_open = True
+        self.sockets = []
+        self.lock = threading.Lock()
+        threading.Thread(target=self.serve, daemon=True).start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        hang_up(self.listener)
+        self.cut(stay_closed=True)
+        for connection in self.listener, *self.sockets:
+            connection.close()
+
+    def serve(self):
+        with contextlib.suppress(OSError):
+            while True:
+                self.join(self.listener.accept()[0])
+
+    def join(self, near):
+        with self.lock:
+            if not self.is_open:
+                near.close()
+                return
+            far = socket.create_connection(self.target)
+            self.sockets += near, far
+        for ends in (near, far), (far, near):
+            threading.Thread(target=relay, args=ends, daemon=True).start()
+
+    def cut(self, stay_closed=False):
+        with self.lock:
+            self.is_open = not stay_closed
+            for connection in self.sockets:
+                hang_up(connection)
+
+    def reopen(self):
+        self.is_open = True

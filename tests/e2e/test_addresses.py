@@ -1,0 +1,133 @@
+"""Ranks find each other by number, on whatever path their agents found to the coordinator."""
+
+import contextlib
+import re
+import socket
+import subprocess
+import sys
+
+import pytest
+from forwarder import Forwarder
+from pool import PATIENCE, ROOT
+
+DIAL_THE_STORE = [
+    "bash",
+    "-c",
+    ': <>/dev/tcp/$MASTER_ADDR/$MASTER_PORT && echo "$MASTER_ADDR $GLOO_SOCKET_IFNAME"',
+]
+# Notes each query and answers that there is no such name.
+RESOLVER = """
+import socket
+server = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+server.bind(("127.0.0.1", 53))
+print("ready", flush=True)
+while True:
+    query, client = server.recvfrom(512)
+    print(query, file=open("queries", "a"), flush=True)
+    server.sendto(query[:2] + b"\\x81\\x83" + query[4:], client)
+"""
+SET_UP = """
+ip link set lo up
+ip link add dead0 type veth peer name dead1
+ip address add 198.51.100.1/24 dev dead0
+ip link set dead0 up
+ip link set dead1 up
+mount --bind resolv.conf /etc/resolv.conf
+exec "$@"
+"""
+
+
+class Machine:
+    """A network namespace whose first interface is a dead end, and whose resolver knows nothing."""
+
+    def __init__(self, stack, folder):
+        (folder / "resolv.conf").write_text("nameserver 127.0.0.1\n")
+        argv = ["unshare", "--net", "--mount", "sh", "-ec", SET_UP, "sh", sys.executable, "-c"]
+        holder = subprocess.Popen([*argv, RESOLVER], cwd=folder, stdout=subprocess.PIPE)
+        stack.enter_context(holder)
+        stack.callback(holder.kill)
+        if not holder.stdout.readline():
+            pytest.skip("this user may not make network namespaces")
+        self.pid = holder.pid
+        self.enter = ["nsenter", f"--target={self.pid}", "--net", "--mount", f"--wdns={folder}"]
+
+    def ip(self, words):
+        subprocess.run([*self.enter, "ip", *words.split()], check=True, timeout=PATIENCE)
+
+
+@pytest.fixture
+def run_on_two_machines(pool):
+    """The head node has the coordinator, and an agent that dials it over loopback."""
+    with contextlib.ExitStack() as stack:
+        head, far = Machine(stack, pool.dir), Machine(stack, pool.dir)
+        head.ip(f"link add left type veth peer name right netns {far.pid}")
+        for machine, name, address in (head, "left", "192.0.2.1"), (far, "right", "192.0.2.2"):
+            machine.ip(f"address add {address}/24 dev {name}")
+            machine.ip(f"link set {name} up")
+        pool.env.pop("GLOO_SOCKET_IFNAME", None)
+        pool.start(listen="0.0.0.0:29300", prefix=head.enter)
+        pool.env["MUSTER_COORDINATOR"] = "127.0.0.1"
+
+        def run(head_name, far_name, slots, program):
+            pool.agent(head_name, slots=slots, prefix=head.enter)
+            pool.agent(far_name, "--coordinator", "192.0.2.1", slots=slots, prefix=far.enter)
+            flags = ["--hosts", 2, "--max-failures", 0]
+            process = pool.spawn("run", *flags, "--", *program, prefix=head.enter)
+            assert process.wait() == 0, process.output()
+            return process.output()
+
+        run.far = far
+        yield run
+
+
+@pytest.mark.parametrize(
+    ("head", "far", "store"), [("a", "b", "192.0.2.1"), ("b", "a", "192.0.2.2")]
+)
+def test_hosts_with_no_dns_and_unlike_interfaces(pool, run_on_two_machines, head, far, store):
+    output = run_on_two_machines(head, far, 2, DIAL_THE_STORE)
+
+    expected = [(head, store, "left"), (far, store, "right")] * 2
+    assert sorted(re.findall(r"^\[(\w) rank \d\] (\S+) (\S+)$", output, re.M)) == sorted(expected)
+    assert not (pool.dir / "queries").exists()
+
+    by_name = pool.spawn(
+        "status", "--coordinator", "head.test", prefix=run_on_two_machines.far.enter
+    )
+    assert by_name.wait() == 1
+    assert "cannot look up head.test" in by_name.output()
+    assert "head" in (pool.dir / "queries").read_text()
+
+
+@pytest.mark.torch
+def test_gloo_takes_the_working_path(run_on_two_machines):
+    program = [sys.executable, ROOT / "examples/ddp_train.py", "--steps", 3]
+
+    assert "step 3 world 2" in run_on_two_machines("a", "b", 1, program)
+
+
+def test_a_coordinator_behind_a_forwarder(pool):
+    with Forwarder(pool.start().address) as forwarder:
+        pool.env["MUSTER_COORDINATOR"] = forwarder.address
+        pool.add("ab", slots=2)
+
+        assert pool.do("run", "--min", 4, "--", *DIAL_THE_STORE).count("] 127.0.0.1 ") == 4
+
+
+def test_an_advertised_address_is_the_one_that_ranks_get(pool):
+    pool.agent("a", "--advertise-addr", "127.0.0.7")
+    pool.agent("b")
+
+    assert pool.do("run", "--min", 2, "--", *DIAL_THE_STORE).count("] 127.0.0.7 ") == 2
+    assert pool.host("a")["address"] == "127.0.0.7"
+
+
+def test_ipv6(pool):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("this machine has no IPv6 loopback")
+    pool.start(listen="[::1]:0")
+    pool.add("ab")
+
+    assert re.fullmatch(r"\[::1\]:\d+", pool.address)
+    assert pool.do("run", "--min", 2, "--", *DIAL_THE_STORE).count("] ::1 ") == 2
