@@ -124,7 +124,22 @@ static bool explains_end(const char *quote, const struct failure *failure) {
            (!failure->signo || failure->signo == SIGABRT);
 }
 
-static void describe_rank(struct failure *failure, const struct suspect *suspect, int hosts_alike) {
+/* A rank that runs out of data before the others leaves them in a collective. */
+static void append_lost_peer(GString *summary, const struct generation *generation) {
+    FOR_EACH (struct member, member, generation->members) {
+        for (int i = 0; i < member->size; i++) {
+            if (rank_has_finished(&member->ranks[i])) {
+                g_string_append_printf(summary, ", having lost a peer; rank %d on %s had exited 0",
+                                       member->first_rank + i, member->host);
+                return;
+            }
+        }
+    }
+    g_string_append(summary, ", having lost a peer; no rank or host shows why");
+}
+
+static void describe_rank(struct failure *failure, const struct generation *generation,
+                          const struct suspect *suspect, int hosts_alike) {
     const struct rank *rank = suspect->rank;
     bool was_signalled = rank->signo && !rank->by_our_signal;
     failure->kind = rank->out_of_memory ? FAILURE_OOM
@@ -149,7 +164,7 @@ static void describe_rank(struct failure *failure, const struct suspect *suspect
     if (explains_end(quote, failure))
         g_string_append_printf(summary, " (%s)", quote);
     if (suspect->evidence == EVIDENCE_VICTIM)
-        g_string_append(summary, ", having lost a peer; no rank or host shows why");
+        append_lost_peer(summary, generation);
     else if (hosts_alike > 1)
         g_string_append_printf(summary, ", and ranks failed on %d hosts in all", hosts_alike);
     failure->summary = g_string_free(summary, FALSE);
@@ -214,9 +229,9 @@ struct failure blame_generation(const struct generation *generation, int fatal_e
             culprit = suspect;
     }
     /* A planned stop reaches the hosts one by one, and upsets the ranks that hear of it last. */
-    if (culprit.evidence <= (generation->stop_is_planned ? EVIDENCE_INTERRUPTED : EVIDENCE_NONE))
-        return (struct failure){0};
     const struct member *member = culprit.member;
+    if (!member || (generation->stop_is_planned && culprit.evidence <= EVIDENCE_INTERRUPTED))
+        return (struct failure){0};
     if (culprit.evidence == EVIDENCE_SPAWN)
         return blame_spawn(member->host, member->seat ? &member->seat->unfit : NULL);
     int hosts_alike = count_hosts_alike(generation, culprit.evidence);
@@ -229,7 +244,7 @@ struct failure blame_generation(const struct generation *generation, int fatal_e
         .victims = list_victims(generation, &culprit),
     };
     if (culprit.rank)
-        describe_rank(&failure, &culprit, hosts_alike);
+        describe_rank(&failure, generation, &culprit, hosts_alike);
     else
         describe_host(&failure, &culprit);
     return failure;

@@ -76,6 +76,20 @@ def test_victims_alone_blacklist_nobody(pool):
     assert "having lost a peer; no rank or host shows why" in status["last_failure"]["summary"]
 
 
+def test_a_rank_that_finished_too_early_is_pointed_out(pool):
+    pool.add("ab")
+    job = pool.submit(
+        f"--min 2 {ONE_TRY}",
+        f"[ $RANK = 1 ] && exit 0; until [ -e late ]; do sleep 0.05; done; {PEER_GONE}; exit 1",
+    )
+    job.until(lambda status: any(rank["exit_code"] == 0 for rank in status["ranks"]))
+    (pool.dir / "late").touch()
+
+    failure = last_failure(job, 1)
+    assert failure["summary"].endswith("having lost a peer; rank 1 on b had exited 0")
+    assert not failure["blames_host"]
+
+
 def test_a_segfault_is_a_signal(pool):
     pool.agent("a")
     job = pool.submit(f"--min 1 {ONE_TRY}", "echo step 5; ulimit -c 0; kill -SEGV $$")
