@@ -5,6 +5,8 @@
 #define TIMEOUT_MS (10 * SECOND_MS)
 /* The shortest warning that the large clouds give. */
 #define DEFAULT_WARNING_MS (30 * SECOND_MS)
+/* A countdown in whole seconds moves the deadline by this much from one run to the next. */
+#define JITTER_MS SECOND_MS
 
 struct preemption {
     struct agent *agent;
@@ -13,7 +15,7 @@ struct preemption {
     struct log_throttle complaints;
 };
 
-/* The check may print how long is left, or when the time is up. */
+/* The check may print how long is left, or when the time is up. NEVER if it did neither. */
 static int64_t time_left_ms(const char *line) {
     struct muster_error err;
     int64_t left_ms;
@@ -22,10 +24,22 @@ static int64_t time_left_ms(const char *line) {
     g_autoptr(GDateTime) moment = g_date_time_new_from_iso8601(line, NULL);
     if (moment)
         return MAX(g_date_time_to_unix(moment) * SECOND_MS - clock_read_ms(CLOCK_REALTIME), 0);
-    if (*line)
-        log_line("--preemption-check printed '%s', which is no duration and no RFC 3339 time",
-                 line);
-    return DEFAULT_WARNING_MS;
+    return NEVER;
+}
+
+/* A deadline only ever comes nearer, since a check may print the same "2m" each time. */
+static void take_warning(struct preemption *preemption, const char *line) {
+    int64_t left_ms = time_left_ms(line);
+    if (left_ms == NEVER && preemption->deadline_ms == NEVER) {
+        if (*line)
+            log_line("--preemption-check printed '%s', which is no duration and no RFC 3339 time",
+                     line);
+        left_ms = DEFAULT_WARNING_MS;
+    }
+    if (left_ms == NEVER || clock_now_ms() + left_ms + JITTER_MS >= preemption->deadline_ms)
+        return;
+    preemption->deadline_ms = clock_now_ms() + left_ms;
+    departure_announce(preemption->agent->departure, "is being preempted", preemption->deadline_ms);
 }
 
 static void on_result(const struct check_result *result, void *self) {
@@ -34,10 +48,9 @@ static void on_result(const struct check_result *result, void *self) {
     if (result->is_broken) {
         log_throttled(&preemption->complaints, "--preemption-check %s%s%s", result->outcome,
                       *result->last_line ? ": " : "", result->last_line);
-    } else if (result->has_passed && preemption->deadline_ms == NEVER) {
-        preemption->deadline_ms = clock_now_ms() + time_left_ms(result->last_line);
-        departure_announce(agent->departure, "is being preempted", preemption->deadline_ms);
-    } else if (!result->has_passed && clock_now_ms() >= preemption->deadline_ms) {
+    } else if (result->has_passed) {
+        take_warning(preemption, result->last_line);
+    } else if (clock_now_ms() >= preemption->deadline_ms) {
         preemption->deadline_ms = NEVER;
         departure_call_off(agent->departure);
     }

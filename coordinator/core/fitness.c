@@ -72,10 +72,16 @@ static void take_health(struct core *core, struct host *host, const struct host_
 void core_host_report(struct core *core, struct host *host, const struct host_report *report) {
     take_gpus(core, host, report);
     take_health(core, host, report);
-    if (g_strcmp0(report->departure, host->departure) == 0)
+    int64_t departure_ms = MIN(core->now_ms + report->departs_in_ms, NEVER);
+    if (g_strcmp0(report->departure, host->departure) == 0) {
+        if (host->departure && departure_ms < host->departure_ms) {
+            host->departure_ms = departure_ms;
+            core_reallocate(core);
+        }
         return;
+    }
     text_replace(&host->departure, report->departure);
-    host->departure_ms = MIN(core->now_ms + report->departs_in_ms, NEVER);
+    host->departure_ms = departure_ms;
     if (host->departure)
         core_tell(core, NULL, "host_draining", "host %s %s", host->name, host->departure);
     core_reallocate(core);

@@ -126,6 +126,32 @@ def test_preemption_drains_a_host_with_a_deadline_that_ranks_can_read(pool, form
         assert deadline - 2 <= told["deadline_unix"] <= time.time() + 601
 
 
+def test_a_preempted_host_that_vanishes_during_the_grace_is_not_blamed(pool):
+    pool.agent("a")
+    agent = preemptible_agent(pool, "b")
+    job = pool.submit(
+        f"{ELASTIC} --grace 1h", f"[ $MUSTER_HOST = b ] && trap '' TERM; {STARTED}; exec sleep 600"
+    )
+    listening(job, world=2)
+    publish(pool.dir / "warning", "1h\n")
+    job.until(lambda status: status["detail"].startswith("stopping"))
+    agent.kill()
+
+    status = job.running(world=1)
+    assert (status["failures"], status["blacklist"]) == (0, [])
+
+
+def test_a_later_warning_can_bring_the_deadline_forward(pool):
+    preemptible_agent(pool, "a")
+    job = pool.submit("--min 1 --grace 1h", STUBBORN)
+    listening(job, world=1)
+    publish(pool.dir / "warning", "1h\n")
+    pool.host_becomes("a", "draining")
+    publish(pool.dir / "warning", "100ms\n")
+
+    pool.host_becomes("a", "drained")
+
+
 def test_a_host_that_outlives_its_preemption_warning_comes_back(pool):
     preemptible_agent(pool, "a")
     publish(pool.dir / "warning", "100ms\n")
@@ -196,7 +222,7 @@ def test_growth_can_wait_for_a_checkpoint(pool):
     job.running(world=2)
 
 
-def test_a_job_that_never_grows_still_takes_a_spare_at_a_reset(pool):
+def test_a_job_that_never_grows_still_replaces_a_host(pool):
     pool.agent("a")
     job = pool.submit("--min 1 --max 2 --settle 0 --grow never")
     job.running(world=1)
