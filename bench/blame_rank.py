@@ -37,7 +37,8 @@ def main() -> None:
         fail_if_ordered("update")
         with torch.no_grad():
             for parameter in model.parameters():
-                parameter -= 0.01 * parameter.grad
+                assert parameter.grad is not None
+                parameter.sub_(parameter.grad, alpha=0.01)
         model.zero_grad()
         if step == 2 and RANK == "0":
             Path(f"training-{GENERATION}").touch()

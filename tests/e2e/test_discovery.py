@@ -179,6 +179,15 @@ def test_an_ipv6_entry_matches_by_address(pool, entry):
     job.says("2 at ::1$")
 
 
+def test_dns_lists_hosts_by_address(pool):
+    pool.start("--discovery", "dns:localhost")
+    pool.coordinator.says("discovery lists")
+    pool.agent("a")
+    pool.agent("b", "--advertise-addr", "127.0.0.3")
+
+    assert [pool.host(name)["state"] for name in "ab"] == ["ready", "unlisted"]
+
+
 def test_unlisting_a_silent_host_vouches_that_it_is_gone(pool):
     hosts = start_on_list(pool, "a\n", "script:cat hosts", "--host-timeout", "2s")
     pool.add("ab")
