@@ -1,10 +1,10 @@
 #include <errno.h>
-#include <jansson.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "cli/client.h"
+#include "cli/json_read.h"
 #include "common/clock.h"
 #include "common/each.h"
 #include "common/log.h"
@@ -42,10 +42,6 @@ static void survey_clear(struct survey *survey) {
 
 #define AUTO_SURVEY __attribute__((cleanup(survey_clear))) struct survey
 
-static const char *text_at(const json_t *host, const char *key) {
-    return json_string_value(json_object_get(host, key)) ?: "";
-}
-
 static void disown(struct chaos *chaos, const char *name) {
     guint at;
     if (g_ptr_array_find_with_equal_func(chaos->removed, name, g_str_equal, &at))
@@ -53,9 +49,7 @@ static void disown(struct chaos *chaos, const char *name) {
 }
 
 static const char *state_of(const struct survey *survey, const char *name) {
-    size_t i;
-    json_t *host;
-    json_array_foreach(json_object_get(survey->status, "hosts"), i, host) {
+    FOR_EACH_IN (host, survey->status, "hosts") {
         if (g_str_equal(text_at(host, "name"), name))
             return text_at(host, "state");
     }
@@ -69,9 +63,7 @@ static int survey_take(struct chaos *chaos, struct survey *ret, struct muster_er
     if (r < 0)
         return r;
     *ret = (struct survey){json_loads(reply->json, 0, NULL), .removable = g_ptr_array_new()};
-    size_t i;
-    json_t *host;
-    json_array_foreach(json_object_get(ret->status, "hosts"), i, host) {
+    FOR_EACH_IN (host, ret->status, "hosts") {
         if (!g_str_equal(text_at(host, "state"), "ready"))
             continue;
         ret->ready++;

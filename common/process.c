@@ -49,6 +49,10 @@ void descriptor_limit_restore(void) {
         setrlimit(RLIMIT_NOFILE, &inherited_limit);
 }
 
+unsigned long long descriptor_limit_inherited(void) {
+    return inherited_limit.rlim_cur;
+}
+
 int state_dir_lock(const char *dir, const char *owner, struct muster_error *err) {
     g_autofree char *path = g_strdup_printf("%s/%s.lock", dir, owner);
     MUSTER_AUTOCLOSE int fd =

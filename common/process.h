@@ -16,6 +16,8 @@ struct signal_text signal_format(int signo);
 void descriptor_limit_raise(void);
 /* Undoes that, for a child that is about to exec. Async-signal-safe. */
 void descriptor_limit_restore(void);
+/* The soft limit that descriptor_limit_raise found, and that children get. */
+unsigned long long descriptor_limit_inherited(void);
 
 /* Makes the folder if need be, and returns a descriptor that holds its lock. `owner` is the kind
  * of daemon, for the message. */

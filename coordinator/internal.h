@@ -24,6 +24,7 @@ struct coordinator {
     GQueue sessions;
     GHashTable *agents; /* Sessions, by host key. */
     struct log_throttle strangers, namesakes;
+    GSList *examinations;
 
     char *jobs_dir;
     GHashTable *records; /* By job key. */
@@ -46,6 +47,7 @@ struct session {
     GSList *challengers;
 
     struct follower *follower;
+    struct examination *examination;
 };
 
 /* What the shell keeps of a job. */
@@ -96,6 +98,12 @@ void orders_carry_out(struct coordinator *coordinator);
 
 /* False if the message is no request. */
 bool requests_answer(struct session *session, const Wire__Message *message);
+
+/* examination.c */
+
+void examination_start(struct session *asker, const Wire__Examine *request);
+void examination_take_findings(struct session *agent, const Wire__Findings *findings);
+void examination_cancel(struct session *asker);
 
 /* record.c */
 

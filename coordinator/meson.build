@@ -12,4 +12,5 @@ coordinator = declare_dependency(
   link_with: static_library('coordinator',
     'admission.c', 'census.c', 'coordinator.c', 'follower.c', 'job_log.c', 'job_spec.c',
     'orders.c', 'record.c', 'reports.c', 'requests.c', 'session.c', 'status.c',
+    'examination.c',
     dependencies: coordinator_needs))

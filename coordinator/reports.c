@@ -128,6 +128,8 @@ void reports_take(struct session *session, const Wire__Message *message) {
         core_host_report(core, host, &report);
     } else if (message->body_case == WIRE__MESSAGE__BODY_RELEASED) {
         core_job_released(core, host, message->released->job);
+    } else if (message->body_case == WIRE__MESSAGE__BODY_FINDINGS) {
+        examination_take_findings(session, message->findings);
     }
 }
 

@@ -3,6 +3,7 @@
 
 void session_free(struct session *session) {
     admission_withdraw(session);
+    examination_cancel(session);
     follower_free(session->follower);
     g_clear_pointer(&session->receipt, event_free);
     g_queue_unlink(&session->coordinator->sessions, &session->node);
@@ -27,6 +28,8 @@ static void on_message(const Wire__Message *message, void *self) {
         reports_take(session, message);
     else if (message->body_case == WIRE__MESSAGE__BODY_HELLO)
         admission_take_hello(session, message->hello);
+    else if (message->body_case == WIRE__MESSAGE__BODY_EXAMINE)
+        examination_start(session, message->examine);
     else if (!requests_answer(session, message))
         session_refuse(session, "the coordinator, muster " MUSTER_VERSION
                                 ", does not know that request; upgrade it");

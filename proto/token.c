@@ -23,7 +23,7 @@ char *token_generate(void) {
                            random_id(), random_id(), random_id());
 }
 
-static char *token_path(const char *given) {
+char *token_path(const char *given) {
     return given ? g_strdup(given)
                  : g_build_filename(g_get_user_config_dir(), "muster", "token", NULL);
 }

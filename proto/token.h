@@ -10,6 +10,8 @@ int token_read(const char *path, char **ret_token, struct muster_error *err);
 /* The same, but a missing file is made first, for its owner's eyes only. */
 int token_read_or_make(const char *path, char **ret_token, struct muster_error *err);
 char *token_generate(void);
+/* A copy of `given`, or the default if that is NULL. */
+char *token_path(const char *given);
 
 /* Unpredictable and never 0: for job keys and incarnations. */
 uint64_t random_id(void);

@@ -42,6 +42,9 @@ static void on_message(const Wire__Message *message, void *self) {
         gpus_clear_faults(agent->gpus);
         report_host(agent);
         break;
+    case WIRE__MESSAGE__BODY_EXAMINE:
+        examination_obey(agent, message->examine);
+        break;
     default:
         tenants_obey(agent, message);
     }
@@ -132,6 +135,7 @@ void agent_free(struct agent *agent) {
     if (!agent)
         return;
     g_ptr_array_unref(agent->tenants);
+    g_slist_free_full(agent->examinations, examination_free);
     preemption_free(agent->preemption);
     health_free(agent->health);
     departure_free(agent->departure);

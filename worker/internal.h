@@ -28,6 +28,7 @@ struct agent {
     struct departure *departure;
     struct event *lease_end;
     GPtrArray *tenants;
+    GSList *examinations;
 };
 
 /* One job on this host. */
@@ -89,6 +90,11 @@ void departure_call_off(struct departure *departure);
 void departure_describe(const struct departure *departure, Wire__HostState *state);
 /* Something has happened that an agent on its way out may be waiting for. */
 void departure_reconsider(struct departure *departure);
+
+/* examination.c */
+
+void examination_obey(struct agent *agent, const Wire__Examine *order);
+void examination_free(void *self);
 
 /* health.c */
 

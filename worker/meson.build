@@ -11,4 +11,5 @@ worker = declare_dependency(
   link_with: static_library('worker',
     'agent.c', 'check.c', 'departure.c', 'environment.c', 'health.c', 'keeper.c', 'occupant.c',
     'outbox.c', 'preemption.c', 'reports.c', 'supervisor.c', 'tenant.c', 'uplink.c', 'witness.c',
+    'examination.c',
     dependencies: worker_needs))
