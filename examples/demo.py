@@ -1,0 +1,111 @@
+"""Trains ddp_train.py on three agents of this machine, adding one and killing one on the way.
+
+Run it with `make demo`. All that it makes is in a temporary folder, which it removes.
+"""
+
+import re
+import signal
+import sys
+import time
+from pathlib import Path
+
+EXAMPLES = Path(__file__).resolve().parent
+sys.path.insert(0, str(EXAMPLES.parent / "bench"))
+
+from cluster import MUSTER, Cluster, local_cluster, until  # noqa: E402
+
+STEPS = 200
+STEPS_BETWEEN_CHANGES = 30
+JOB_FLAGS = "--min", 2, "--max", 3, "--settle", "200ms"
+TRAINING = (
+    *(sys.executable, EXAMPLES / "ddp_train.py", "--checkpoint", "model.pt"),
+    *("--steps", STEPS, "--step-time", 0.05),
+)
+
+
+def say(text: str) -> None:
+    print(f"\n== {text}", flush=True)
+
+
+class Training:
+    """A `muster run` whose output is passed on while the demo waits."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        words = map(str, (*JOB_FLAGS, "--", *TRAINING))
+        self.run = cluster.spawn("run", MUSTER, "run", *words)
+        self.shown = ""
+
+    def show_news(self) -> None:
+        lines, newline, _ = self.run.output().rpartition("\n")
+        print((lines + newline).removeprefix(self.shown), end="", flush=True)
+        self.shown = lines + newline
+
+    def has_ended(self) -> bool:
+        has_ended = self.run.popen.poll() is not None
+        self.show_news()
+        return has_ended
+
+    def watch(self, world: int) -> None:
+        """Returns when it has trained at that size for a while."""
+        start = len(self.shown)
+
+        def has_trained() -> bool:
+            has_ended = self.has_ended()
+            steps = re.findall(rf"step (\d+) world {world} ", self.shown[start:])
+            if steps and int(steps[-1]) - int(steps[0]) >= STEPS_BETWEEN_CHANGES:
+                return True
+            if has_ended:
+                raise RuntimeError(f"the job ended before it had trained on {world} hosts")
+            return False
+
+        until(has_trained, f"training on {world} hosts")
+
+    def finish(self) -> tuple[float, float]:
+        """Returns the first loss and the last."""
+        until(self.has_ended, "the end of training")
+        losses = [float(loss) for loss in re.findall(r" loss (\S+)", self.shown)]
+        if self.run.popen.returncode or f"step {STEPS} world 2 " not in self.shown:
+            raise RuntimeError("the job did not finish on the two hosts that were left")
+        if not losses[-1] < losses[0]:
+            raise RuntimeError("the loss did not fall")
+        return losses[0], losses[-1]
+
+
+def demonstrate(cluster: Cluster) -> None:
+    began = time.monotonic()
+    cluster.env |= {"OMP_NUM_THREADS": "1", "TMPDIR": str(cluster.dir)}
+    say("Starting agents a and b, and an ordinary PyTorch DDP script on 2 to 3 ranks.")
+    cluster.add_agent("a")
+    cluster.add_agent("b")
+    training = Training(cluster)
+    training.watch(world=2)
+
+    say("Adding agent c. The job restarts from its checkpoint on three hosts.")
+    cluster.add_agent("c")
+    training.watch(world=3)
+
+    say("Killing agent a, which has rank 0, with SIGKILL. The job goes on without it.")
+    cluster.agents["a"].kill()
+    first, last = training.finish()
+
+    say(
+        f"All {STEPS} steps are done, in {time.monotonic() - began:.0f} s, and the loss fell from "
+        f"{first:.2f} to {last:.2f}. 'muster status' says:"
+    )
+    print(cluster.muster("status"), end="")
+
+
+def main() -> None:
+    for signo in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+        signal.signal(signo, signal.default_int_handler)
+    try:
+        with local_cluster() as cluster:
+            demonstrate(cluster)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except (RuntimeError, OSError) as error:
+        sys.exit(f"the demo failed: {error}")
+
+
+if __name__ == "__main__":
+    main()
