@@ -16,6 +16,8 @@ from cluster import MUSTER, Cluster, local_cluster, until  # noqa: E402
 
 STEPS = 200
 STEPS_BETWEEN_CHANGES = 30
+# Not the tracebacks of ranks whose peer has been killed.
+WORTH_SHOWING = re.compile(r"^(?:muster: |\[.*\] step ).*\n", re.MULTILINE)
 JOB_FLAGS = "--min", 2, "--max", 3, "--settle", "200ms"
 TRAINING = (
     *(sys.executable, EXAMPLES / "ddp_train.py", "--checkpoint", "model.pt"),
@@ -28,7 +30,7 @@ def say(text: str) -> None:
 
 
 class Training:
-    """A `muster run` whose output is passed on while the demo waits."""
+    """A `muster run` whose progress is passed on while the demo waits."""
 
     def __init__(self, cluster: Cluster) -> None:
         words = map(str, (*JOB_FLAGS, "--", *TRAINING))
@@ -36,9 +38,12 @@ class Training:
         self.shown = ""
 
     def show_news(self) -> None:
-        lines, newline, _ = self.run.output().rpartition("\n")
-        print((lines + newline).removeprefix(self.shown), end="", flush=True)
-        self.shown = lines + newline
+        news = "".join(WORTH_SHOWING.findall(self.run.output())).removeprefix(self.shown)
+        print(news, end="", flush=True)
+        self.shown += news
+
+    def failure(self, what: str) -> RuntimeError:
+        return RuntimeError(f"{what}. Its output ends:\n{self.run.output()[-3000:]}")
 
     def has_ended(self) -> bool:
         has_ended = self.run.popen.poll() is not None
@@ -55,7 +60,7 @@ class Training:
             if steps and int(steps[-1]) - int(steps[0]) >= STEPS_BETWEEN_CHANGES:
                 return True
             if has_ended:
-                raise RuntimeError(f"the job ended before it had trained on {world} hosts")
+                raise self.failure(f"the job ended before it had trained on {world} hosts")
             return False
 
         until(has_trained, f"training on {world} hosts")
@@ -65,9 +70,9 @@ class Training:
         until(self.has_ended, "the end of training")
         losses = [float(loss) for loss in re.findall(r" loss (\S+)", self.shown)]
         if self.run.popen.returncode or f"step {STEPS} world 2 " not in self.shown:
-            raise RuntimeError("the job did not finish on the two hosts that were left")
+            raise self.failure("the job did not finish on the two hosts that were left")
         if not losses[-1] < losses[0]:
-            raise RuntimeError("the loss did not fall")
+            raise self.failure("the job's loss did not fall")
         return losses[0], losses[-1]
 
 
