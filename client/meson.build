@@ -19,3 +19,5 @@ pkgconfig.generate(
   name: 'muster',
   description: 'Recovery in place for the ranks of a muster job',
   libraries: ['-L${libdir}', '-lmuster'])
+
+meson.add_devenv({'PYTHONPATH': meson.current_source_dir() / 'python'}, method: 'prepend')

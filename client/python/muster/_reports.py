@@ -1,0 +1,68 @@
+"""What a rank tells the people and programs that follow its job."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+from collections.abc import Mapping
+
+from muster._agent import connect
+
+
+def warn(text: str) -> None:
+    sys.stderr.write(f"muster: {text}\n")
+    sys.stderr.flush()
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, float) and not math.isfinite(value):
+        return json.dumps(value)
+    if value is None or isinstance(value, (str, int, float)):
+        return value
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_plain(item) for item in value]
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist())
+    raise TypeError(f"JSON cannot hold a value of type {type(value).__name__}")
+
+
+def to_json(value: object) -> str:
+    """Tensors and arrays become numbers or lists; NaN and the infinities become strings."""
+    return json.dumps(_plain(value), separators=(",", ":"))
+
+
+def report(metrics: Mapping[str, object] | None = None, /, **more: object) -> None:
+    """Sends metrics, as in report(loss=0.3) or report({"val/loss": 0.4}): 64 KiB at most."""
+    if agent := connect():
+        agent.report(to_json({**(metrics or {}), **more}))
+
+
+def report_dataset(name: str, id: object) -> None:
+    """Records which data this rank reads. `id` is a version, a hash or the like."""
+    if agent := connect():
+        agent.report_dataset(name, str(id))
+
+
+def set_result(value: object) -> None:
+    """Sets what `muster wait --json` gives for this rank: 3 MiB of JSON at most."""
+    if agent := connect():
+        agent.set_result(to_json(value))
+
+
+class ReturnValues:
+    """What becomes of an elastic function's return value."""
+
+    are_results = True
+
+    @classmethod
+    def record(cls, value: object) -> None:
+        """The training is done, so a value that cannot be sent does not fail the rank."""
+        if not cls.are_results:
+            return
+        try:
+            set_result(value)
+        except (TypeError, ValueError, RecursionError, OSError) as error:
+            warn(f"this rank has no result: {error}; return up to 3 MiB of numbers, text or lists")

@@ -1,0 +1,116 @@
+"""The decorator that makes a training function outlast resets."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Iterable, Sequence
+from datetime import timedelta
+from typing import Any, TypeVar, overload
+
+import torch.distributed as dist
+
+from muster._agent import Hook, connect
+from muster._reports import ReturnValues
+from muster._watch import end_watch
+from muster.torch._group import Group, initialize_without_muster
+from muster.torch._member import Member, Options
+from muster.torch._state import State
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_member = functools.cache(Member)
+
+
+def _hooks(name: str, given: Hook | Iterable[Hook] | None) -> Sequence[Hook]:
+    hooks = [] if given is None else list(given) if isinstance(given, Iterable) else [given]
+    if not all(map(callable, hooks)):
+        raise TypeError(f"{name} must be a function that takes a muster.View, or a list of them")
+    return hooks
+
+
+def _run(function: Callable[[], Any], state: State, options: Options) -> Any:
+    if Group.current:
+        raise RuntimeError("one elastic function cannot call another; decorate only the outer")
+    keeper = state._keeper
+    keeper.begin()
+
+    def enter(group: Group) -> Any:
+        Group.current = group
+        try:
+            keeper.sync(group)
+            value = function()
+            end_watch()
+            keeper.save_if_new()
+            # No rank goes while a peer may yet need its state, or its side of a collective.
+            group.highest(0)
+            return value
+        finally:
+            Group.current = None
+
+    if agent := connect():
+        value = _member(agent).run(keeper, options, enter)
+        ReturnValues.record(value)
+        return value
+    if os.environ.get("MUSTER_SOCKET"):
+        raise RuntimeError("another process of this rank uses muster; call @elastic in that one")
+    initialize_without_muster(options.backend, options.timeout)
+    restarts = int(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"))
+    return enter(Group(restarts, None, options.timeout))
+
+
+@overload
+def elastic(backend: F, /) -> F: ...
+@overload
+def elastic(
+    backend: str | None = None,
+    *,
+    finalize: Hook | Iterable[Hook] | None = None,
+    finalize_timeout: float = 30,
+    health_check: Hook | Iterable[Hook] | None = None,
+    health_check_timeout: float = 30,
+    unwind_timeout: float = 30,
+    timeout: timedelta | None = None,
+) -> Callable[[F], F]: ...
+def elastic(
+    backend: Any = None,
+    *,
+    finalize: Hook | Iterable[Hook] | None = None,
+    finalize_timeout: float = 30,
+    health_check: Hook | Iterable[Hook] | None = None,
+    health_check_timeout: float = 30,
+    unwind_timeout: float = 30,
+    timeout: timedelta | None = None,
+) -> Any:
+    """Enters a function once a generation, with the process group ready and its State in sync.
+
+    backend: by default NCCL with a GPU, and otherwise Gloo.
+    finalize, health_check: called in order with a muster.View at each reset, after the rollback.
+        If one raises or overruns its seconds, or a check returns False, the rank is replaced.
+    unwind_timeout: how long after a failure a rank may take to reach a collective or a commit.
+    timeout: the process group's.
+
+    What the function returns becomes the rank's result. Outside muster it is entered once.
+    """
+    if callable(backend):
+        return elastic()(backend)
+    if not (finalize_timeout > 0 and health_check_timeout > 0 and unwind_timeout > 0):
+        raise ValueError("the time-outs of @elastic must be above 0 seconds")
+    if backend and not dist.is_backend_available(backend):
+        raise ValueError(f"this PyTorch has no backend {backend!r}; try 'gloo' or 'nccl'")
+    finalizers, checks = _hooks("finalize", finalize), _hooks("health_check", health_check)
+    options = Options(
+        backend, timeout, finalizers, finalize_timeout, checks, health_check_timeout, unwind_timeout
+    )
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        @functools.wraps(function)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            states = [value for value in (*args, *kwargs.values()) if isinstance(value, State)]
+            if len(states) != 1:
+                raise TypeError("an elastic function takes exactly one muster.torch.State")
+            return _run(lambda: function(*args, **kwargs), states[0], options)
+
+        return wrapper
+
+    return decorate

@@ -1,0 +1,94 @@
+"""One generation's process group."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+from datetime import timedelta
+from typing import Any, ClassVar
+
+import torch
+import torch.distributed as dist
+from torch._C._distributed_c10d import HashStore
+
+from muster._agent import Agent
+from muster._library import Reset
+
+
+class Leave(BaseException):
+    """Unwinds the elastic function for a reset. `except Exception` does not stop it."""
+
+    def __init__(self, is_at_commit: bool) -> None:
+        super().__init__()
+        self.is_at_commit = is_at_commit
+
+
+def device() -> torch.device:
+    """This process's GPU, or the CPU. Under muster LOCAL_RANK can change, and this does not."""
+    name = "MUSTER_DEVICE" if "MUSTER_JOB" in os.environ else "LOCAL_RANK"
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    return torch.device("cuda", int(os.environ.get(name, "0")))
+
+
+def initialize(backend: str | None, timeout: timedelta | None, **options: Any) -> None:
+    own = device()
+    if own.type == "cuda":
+        torch.cuda.set_device(own)
+    backend = backend or ("nccl" if own.type == "cuda" else "gloo")
+    # Each call wraps the hook once more, to put the rank before a traceback.
+    excepthook = sys.excepthook
+    dist.init_process_group(backend, timeout=timeout, **options)
+    sys.excepthook = excepthook
+
+
+def initialize_without_muster(backend: str | None, timeout: timedelta | None) -> None:
+    if dist.is_initialized():
+        return
+    if "MASTER_ADDR" in os.environ and "RANK" in os.environ:
+        initialize(backend, timeout)
+    else:
+        initialize(backend, timeout, store=HashStore(), rank=0, world_size=1)
+    atexit.register(lambda: dist.destroy_process_group() if dist.is_initialized() else None)
+
+
+class Group:
+    """The default process group, once it is ready, and what the ranks agree on through it."""
+
+    current: ClassVar[Group | None] = None
+    """While an elastic function runs."""
+
+    def __init__(self, generation: int, agent: Agent | None, timeout: timedelta | None) -> None:
+        self.generation, self._agent = generation, agent
+        self.rank, self.size = dist.get_rank(), dist.get_world_size()
+        self.device = device()
+        self._uses_nccl = "nccl" in dist.get_backend()
+        self.control: Any = None
+        """The group for tensors on the CPU; None is the default group."""
+        if "gloo" not in dist.get_backend():
+            self.control = dist.new_group(backend="gloo", timeout=timeout)
+
+    def highest(self, number: int) -> int:
+        """Of the numbers that the ranks give."""
+        if self.size == 1:
+            return number
+        tensor = torch.tensor([number], device="cpu")
+        dist.all_reduce(tensor, dist.ReduceOp.MAX, self.control)
+        return int(tensor)
+
+    def confirm_results(self) -> None:
+        """Leaves unless the collectives so far are good: an aborted one on NCCL raises nothing."""
+        if self._agent and self._uses_nccl:
+            torch.cuda.current_stream().synchronize()
+            if self._agent.poll() == Reset.URGENT:
+                raise Leave(is_at_commit=False)
+
+    def agrees_to_leave(self) -> bool:
+        """Ranks hear of a planned reset at different times, so they vote."""
+        if not self._agent:
+            return False
+        reset = self._agent.poll()
+        if reset == Reset.URGENT:
+            raise Leave(is_at_commit=False)
+        return self.highest(reset) > Reset.NONE

@@ -1,0 +1,181 @@
+"""Takes this process from one generation of its job to the next."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import gc
+import importlib
+import os
+import re
+import sys
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, TCPStore
+
+from muster._agent import Agent, Hook
+from muster._library import Reset, Stage, View
+from muster._watch import restart_watch
+from muster.torch import _leftovers
+from muster.torch._group import Group, Leave, initialize
+from muster.torch._keeper import Keeper, StateLostError
+from muster.torch._release import Connector
+
+T = TypeVar("T")
+
+ABORT_TIMEOUT = 60
+ROLLBACK_TIMEOUT = 120
+STORE_CONNECT_TIMEOUT = timedelta(seconds=30)
+# A first step imports these. A newcomer that did so after joining would keep every rank waiting.
+LATE_IMPORTS = ("torch._dynamo", "torch.distributed.algorithms.join", "numpy.random")
+# Gloo's errors are plain RuntimeErrors.
+_LOST_PEER = re.compile(
+    r"gloo/transport/|Gloo connectFullMesh failed|Connection (closed|reset) by peer"
+    r"|NCCL communicator was aborted|ncclRemoteError"
+)
+
+
+@dataclass(frozen=True)
+class Options:
+    backend: str | None
+    timeout: timedelta | None
+    finalizers: Sequence[Hook]
+    finalize_timeout: float
+    health_checks: Sequence[Hook]
+    health_check_timeout: float
+    unwind_timeout: float
+
+
+def _is_about_a_peer(error: BaseException) -> bool:
+    if isinstance(error, (dist.DistNetworkError, dist.DistStoreError)):
+        return True
+    return isinstance(error, RuntimeError) and _LOST_PEER.search(str(error)) is not None
+
+
+def _count_collectives() -> int:
+    try:
+        group: Any = dist.distributed_c10d._get_default_group()
+        return int(group._get_sequence_number_for_group())
+    except (ValueError, RuntimeError, AttributeError):
+        return -1
+
+
+@contextlib.contextmanager
+def _cheap_collections() -> Iterator[None]:
+    """A reset collects garbage. Passing over all that the imports made would take most of it."""
+    gc.collect()
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
+class Member:
+    def __init__(self, agent: Agent) -> None:
+        if dist.is_initialized():
+            raise RuntimeError("@elastic makes the process group; remove init_process_group")
+        self._agent = agent
+        self._connector = Connector(agent)
+        self._group: Group | None = None
+        self._is_at_commit = False
+        self._pid = os.getpid()
+        for module in LATE_IMPORTS:
+            with contextlib.suppress(ImportError):
+                importlib.import_module(module)
+        _leftovers.track_wrappers()
+        agent.set_progress(_count_collectives)
+        atexit.register(self._close)
+
+    def _close(self) -> None:
+        if self._group and os.getpid() == self._pid:
+            _leftovers.destroy_groups()
+
+    def run(self, keeper: Keeper, options: Options, enter: Callable[[Group], T]) -> T:
+        """Calls `enter` in each generation until it returns."""
+        with contextlib.ExitStack() as stack:
+            self._add_hooks(stack, keeper, options)
+            stack.enter_context(_cheap_collections())
+            while True:
+                # An earlier elastic function leaves its generation for this one to go on in.
+                view = None if self._group else self._join()
+                self._is_at_commit = False
+                restart_watch()
+                try:
+                    if view:
+                        self._group = self._connect(view, options)
+                    assert self._group
+                    return enter(self._group)
+                except Leave as leave:
+                    self._is_at_commit = leave.is_at_commit
+                except StateLostError:
+                    raise
+                except Exception as error:
+                    self._confess(error)
+                self._group = None
+                _leftovers.clear_mesh_caches()
+
+    def _add_hooks(self, stack: contextlib.ExitStack, keeper: Keeper, options: Options) -> None:
+        def add(stage: Stage, hooks: Sequence[Hook], timeout: float) -> None:
+            for hook in hooks:
+                stack.enter_context(self._agent.hook(stage, hook, timeout))
+
+        self._agent.set_return_timeout(options.unwind_timeout)
+        add(Stage.ABORT, [self._abort], ABORT_TIMEOUT)
+        add(Stage.FINALIZE, [functools.partial(self._clear_up, keeper)], ROLLBACK_TIMEOUT)
+        add(Stage.FINALIZE, options.finalizers, options.finalize_timeout)
+        add(Stage.HEALTH_CHECK, options.health_checks, options.health_check_timeout)
+
+    def _join(self) -> View:
+        view = self._agent.join()
+        if not view:
+            sys.exit(0)
+        # PyTorch would end the process at NCCL's first error, and connect lazily past the guard.
+        os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"
+        os.environ.pop("TORCH_GLOO_LAZY_INIT", None)
+        return view
+
+    def _connect(self, view: View, options: Options) -> Group:
+        # New processes may take long to come, and this is the wait that a reset ends cleanly.
+        self._agent.barrier()
+        store = self._connector.connect(
+            lambda: TCPStore(view.store_address, view.store_port, timeout=STORE_CONNECT_TIMEOUT)
+        )
+        store.set_timeout(options.timeout or dist.constants.default_pg_timeout)
+        initialize(
+            options.backend,
+            options.timeout,
+            store=PrefixStore("default_pg", store),
+            rank=view.rank,
+            world_size=view.world_size,
+        )
+        return Group(view.generation, self._agent, options.timeout)
+
+    def _confess(self, error: Exception) -> None:
+        if self._agent.poll() == Reset.URGENT:
+            return
+        if _is_about_a_peer(error):
+            # Formatting a traceback reads source files, and the job is waiting.
+            self._agent.fail(f"{type(error).__name__}: {error}", lost_peer=True)
+            return
+        text = traceback.format_exc()
+        sys.stderr.write(text)
+        sys.stderr.flush()
+        self._agent.fail(text, lost_peer=False)
+
+    def _abort(self, _view: View) -> None:
+        self._connector.abort()
+        c10d = dist.distributed_c10d
+        if any("nccl" in backend for backend, _ in list(c10d._world.pg_map.values())):
+            c10d._abort_process_group()
+
+    def _clear_up(self, keeper: Keeper, _view: View) -> None:
+        _leftovers.destroy_groups()
+        keeper.leave(self._is_at_commit)
+        gc.collect()

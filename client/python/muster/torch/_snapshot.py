@@ -1,0 +1,112 @@
+"""The last commit, kept in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+from torch.utils.hooks import RemovableHandle
+
+from muster.torch._group import Group
+from muster.torch._packing import Packed, fits, pack, unpack
+
+SAMPLES_PER_TENSOR = 8
+
+
+def _copy(tensor: torch.Tensor, buffer: torch.Tensor | None) -> torch.Tensor:
+    return buffer.copy_(tensor) if buffer is not None and fits(buffer, tensor) else tensor.clone()
+
+
+def _weights(objects: Collection[object]) -> Iterator[torch.Tensor]:
+    """What only an optimizer's step should change. A module's buffers change in its forward."""
+    for item in objects:
+        if isinstance(item, torch.nn.Module):
+            yield from item.parameters()
+        elif isinstance(item, Optimizer):
+            for entry in item.state.values():
+                values = entry.values() if isinstance(entry, dict) else ()
+                yield from (value for value in values if isinstance(value, torch.Tensor))
+
+
+def _sample(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """A few values of each, since a write through `.data` leaves the version as it was."""
+    kinds: dict[object, list[torch.Tensor]] = {}
+    for tensor in tensors:
+        count = min(tensor.numel(), SAMPLES_PER_TENSOR)
+        if count > 1:
+            spread = tensor.as_strided((count,), (tensor.numel() // count,))
+            kinds.setdefault((tensor.device, tensor.dtype), []).append(spread)
+    return [torch.cat(parts).view(torch.uint8) for parts in kinds.values()]
+
+
+class _Loan:
+    """Weights that a commit refers to without copying them. It is good until they change."""
+
+    def __init__(self, tensors: Sequence[torch.Tensor], objects: Collection[object]) -> None:
+        self._tensors = tensors
+        self._versions = [tensor._version for tensor in tensors]
+        self._samples = _sample(tensors)
+        self._has_stepped = False
+        self._hooks: list[RemovableHandle] = [
+            item.register_step_pre_hook(self._before_step)
+            for item in objects
+            if isinstance(item, Optimizer)
+        ]
+
+    def _before_step(self, *_: object) -> None:
+        if Group.current and not self._has_stepped:
+            Group.current.confirm_results()
+        self._has_stepped = True
+
+    def is_intact(self) -> bool:
+        return (
+            not self._has_stepped
+            and self._versions == [tensor._version for tensor in self._tensors]
+            and all(map(torch.equal, self._samples, _sample(self._tensors)))
+        )
+
+    def end(self) -> None:
+        for hook in self._hooks:
+            hook.remove()
+
+
+class Snapshot:
+    def __init__(self, copies_weights: bool) -> None:
+        self.copies_weights = copies_weights
+        self._packed: Packed | None = None
+        self._buffers: dict[int, torch.Tensor] = {}
+        self._loan: _Loan | None = None
+
+    @torch.no_grad()
+    def take(self, contents: object, objects: Collection[object]) -> None:
+        """`objects` are those whose state_dicts are among the contents."""
+        skeleton, tensors = pack(contents)
+        lent = set() if self.copies_weights else {weight.data_ptr() for weight in _weights(objects)}
+        # If the copying fails half-way, there is no snapshot.
+        self._packed = None
+        old, self._buffers = self._buffers, {}
+        for index, tensor in enumerate(tensors):
+            if tensor.data_ptr() not in lent:
+                self._buffers[index] = _copy(tensor, old.pop(index, None))
+        if self._loan:
+            self._loan.end()
+        if not self.copies_weights:
+            uncopied = [tensor for i, tensor in enumerate(tensors) if i not in self._buffers]
+            self._loan = _Loan(uncopied, objects)
+        self._packed = Packed(skeleton, [self._buffers.get(i, t) for i, t in enumerate(tensors)])
+
+    def is_intact(self) -> bool:
+        return self._packed is not None and (self._loan is None or self._loan.is_intact())
+
+    def packed(self) -> Packed:
+        """To be read, and not kept."""
+        assert self._packed
+        return self._packed
+
+    def contents(self) -> Any:
+        """Shares no buffer with the snapshot, since an optimizer keeps the tensors it is given."""
+        skeleton, tensors = self.packed()
+        own = [t.clone() if i in self._buffers else t for i, t in enumerate(tensors)]
+        return unpack(Packed(skeleton, own))

@@ -1,0 +1,195 @@
+"""State and the sampler, in one process."""
+
+import copy
+import pickle
+
+import pytest
+
+pytestmark = pytest.mark.torch
+
+
+@pytest.fixture(autouse=True)
+def _imports():
+    """Not at the top, where collecting the quick tests would pay for it."""
+    global torch, nn, dist, mt  # noqa: PLW0603
+    import muster.torch as mt
+    import torch
+    import torch.distributed as dist
+    from torch import nn
+
+    yield
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
+def make_state(**options):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3), nn.Linear(3, 3))
+    model[2].weight = model[0].weight
+    optimizer = torch.optim.AdamW(model.parameters(), fused=options.pop("fused", None))
+    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.9)
+    return mt.State(model=model, optimizer=optimizer, scheduler=scheduler, losses=[], **options)
+
+
+def backward(state):
+    inputs = torch.randn(4, 3, generator=torch.Generator().manual_seed(len(state.losses)))
+    loss = state.model(inputs).square().sum()
+    loss.backward()
+    state.losses.append(loss.item())
+
+
+def step(state):
+    backward(state)
+    state.optimizer.step()
+    state.optimizer.zero_grad()
+    state.scheduler.step()
+
+
+def picture(state):
+    optimizer = state.optimizer.state_dict()
+    rate = optimizer["param_groups"][0]["lr"]
+    return copy.deepcopy([state.model.state_dict(), optimizer["state"], rate, state.losses])
+
+
+def assert_same(one, other):
+    torch.testing.assert_close(one, other, rtol=0, atol=0)
+
+
+def test_rolling_back_twice_repeats_the_same_steps():
+    state = make_state()
+    step(state)
+    state.commit()
+    committed = picture(state)
+    step(state)
+    expected = picture(state)
+    for _ in range(2):
+        backward(state)
+        state.extra = 1
+        state.rollback()
+        assert_same(picture(state), committed)
+        assert not hasattr(state, "extra")
+        step(state)
+        assert_same(picture(state), expected)
+
+
+def test_commits_allocate_no_tensors():
+    state = make_state()
+    step(state)
+    state.commit()
+    step(state)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        state.commit()
+    assert any(event.name == "aten::copy_" for event in profile.events())
+    assert not any(event.cpu_memory_usage > 0 for event in profile.events())
+
+
+def test_plain_values_may_hold_tensors_and_change_shape():
+    weight = nn.Parameter(torch.ones(2))
+    state = mt.State(weight=weight, seen={"a": torch.zeros(1)}, sparse=torch.eye(2).to_sparse())
+    state.commit()
+    state.seen["a"] = torch.arange(3)
+    state.commit()
+    state.seen["a"] += 1
+    weight.data += 1
+    state.rollback()
+    assert state.weight is weight
+    assert_same([weight.data, state.seen], [torch.ones(2), {"a": torch.arange(3)}])
+    assert_same(state.sparse.to_dense(), torch.eye(2))
+
+
+def test_without_a_copy_it_rolls_back_what_a_forward_changes():
+    state = make_state(copy=False)
+    step(state)
+    state.commit()
+    committed = picture(state)
+    for _ in range(2):
+        backward(state)
+        state.rollback()
+        assert_same(picture(state), committed)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        step,
+        lambda state: state.model[0].weight.detach()[0, 0].add_(1),
+        lambda state: state.model[0].weight.data.mul_(2),
+        lambda state: next(iter(state.optimizer.state.values()))["exp_avg"].zero_(),
+    ],
+    ids=["step", "in place", "through data", "optimizer state"],
+)
+def test_without_a_copy_it_notices_a_change(change):
+    state = make_state(copy=False, fused=True)
+    step(state)
+    state.commit()
+    change(state)
+    with pytest.raises(mt.StateLostError):
+        state.rollback()
+
+
+def test_what_belongs_to_one_generation_is_refused():
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+    from torch.distributed.tensor import Shard, distribute_tensor
+
+    @mt.elastic
+    def train(state):
+        mesh = init_device_mesh("cpu", (1,))
+        with pytest.raises(TypeError, match="wrapped in DDP"):
+            state.model = nn.parallel.DistributedDataParallel(state.model)
+        with pytest.raises(TypeError, match=r"state\.shard"):
+            state.model = fully_shard(nn.Linear(2, 2), mesh=mesh)
+        with pytest.raises(TypeError, match="a new rank would have no"):
+            state.late = nn.Linear(2, 2)
+        with pytest.raises(ValueError, match="give State a checkpoint"):
+            state.shard(state.model)
+        state.part = distribute_tensor(torch.ones(2), mesh, [Shard(0)])
+        state.commit()
+
+    with pytest.raises(TypeError, match="sharded tensor"):
+        train(make_state())
+
+
+def test_plain_python_resumes_from_the_checkpoint(tmp_path):
+    @mt.elastic(backend="gloo")
+    def train(state, steps):
+        begun_at = len(state.losses)
+        while len(state.losses) < steps:
+            step(state)
+            state.commit()
+        return begun_at
+
+    steady, resumed = make_state(), make_state(checkpoint=tmp_path / "state.pt")
+    train(steady, 7)
+    train(pickle.loads(pickle.dumps(resumed)), 3)
+    assert train(resumed, 7) == 3
+    assert_same(picture(resumed), picture(steady))
+
+
+@pytest.mark.parametrize("size", [{"batch_size": 3}, {"global_batch_size": 7}])
+def test_the_sampler_uses_each_sample_once_across_resizes(size, monkeypatch):
+    saved, epochs = mt.ElasticSampler(50, **size).state_dict(), [[], [], []]
+    monkeypatch.setattr(dist, "is_initialized", lambda: True)
+    for world in [3, 1, 8, 2, 5] * 10:
+        monkeypatch.setattr(dist, "get_world_size", lambda world=world: world)
+        epoch = saved["epoch"]
+        for rank in range(world if epoch < 3 else 0):
+            monkeypatch.setattr(dist, "get_rank", lambda rank=rank: rank)
+            sampler = mt.ElasticSampler(50, **size)
+            sampler.load_state_dict(saved)
+            # A loader reads ahead of what has been used.
+            batches = list(sampler)
+            assert len(batches) == len(sampler)
+            epochs[epoch] += batches[0]
+            sampler.advance()
+        saved = sampler.state_dict()
+    monkeypatch.undo()
+    assert [sorted(used) for used in epochs] == [list(range(50))] * 3
+    assert epochs[0] != epochs[1]
+
+
+def test_the_sampler_notices_a_missing_advance():
+    sampler = mt.ElasticSampler(4, 2)
+    list(sampler)
+    with pytest.raises(RuntimeError, match="advance"):
+        list(sampler)
