@@ -12,6 +12,8 @@
 #include "common/log.h"
 
 #define PAUSE_MS 100
+/* Were a crowd let in at once, all would time out together, and so would those already served. */
+#define BATCH 32
 
 struct listener {
     struct evconnlistener *socket;
@@ -19,7 +21,7 @@ struct listener {
     struct log_throttle warnings;
     listener_accept_fn *on_accept;
     void *context;
-    unsigned reserve;
+    unsigned reserve, accepted;
 };
 
 static rlim_t descriptor_limit(void) {
@@ -50,8 +52,12 @@ static void on_connection(struct evconnlistener *socket, evutil_socket_t fd, str
     struct listener *listener = self;
     int on = 1;
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-    if (!leaves_enough(listener, fd))
+    if (!leaves_enough(listener, fd)) {
         pause_accepting(listener, EMFILE);
+    } else if (++listener->accepted % BATCH == 0) {
+        evconnlistener_disable(socket);
+        timer_after(listener->resume, 0);
+    }
     listener->on_accept(fd, peer, listener->context);
 }
 
@@ -65,7 +71,7 @@ static void on_resume(evutil_socket_t fd, short what, void *self) {
     if (leaves_enough(listener, next))
         evconnlistener_enable(listener->socket);
     else
-        timer_after(listener->resume, PAUSE_MS);
+        pause_accepting(listener, EMFILE);
 }
 
 struct listener *listener_new(struct event_base *base, int fd, listener_accept_fn *on_accept,

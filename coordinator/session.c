@@ -1,4 +1,7 @@
 /* A link from its acceptance to its end, and who gets each of its messages. */
+#include <poll.h>
+#include <unistd.h>
+
 #include "coordinator/internal.h"
 
 void session_free(struct session *session) {
@@ -50,9 +53,18 @@ static void on_end(enum link_end end, const char *why, void *self) {
     session_free(session);
 }
 
+static bool peer_has_left(int fd) {
+    return poll(&(struct pollfd){fd, POLLRDHUP, 0}, 1, 0) > 0;
+}
+
 void session_accept(int fd, const struct sockaddr *peer, void *coordinator) {
     static const struct link_handlers handlers = {NULL, on_message, on_flushed, on_end,
                                                   MESSAGE_MAX_BYTES};
+    /* Under overload, handshakes with those who gave up would keep the rest waiting for ever. */
+    if (peer_has_left(fd)) {
+        close(fd);
+        return;
+    }
     struct coordinator *owner = coordinator;
     struct session *session = g_new(struct session, 1);
     *session = (struct session){owner, .node.data = session};
