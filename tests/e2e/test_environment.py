@@ -86,7 +86,9 @@ def test_a_rank_inherits_no_token_no_descriptor_and_no_ignored_signal(pool):
     assert "MUSTER_TOKEN_FILE" not in env
     assert pool.token_file.read_text().strip() not in repr(env)
     assert os.readlink(proc / "fd/0") == "/dev/null"
-    assert re.findall(r"Sig(?:Blk|Ign):\s0+$", (proc / "status").read_text(), re.M)[1]
+    masks = re.findall(r"Sig(?:Blk|Ign):\s(\w+)", (proc / "status").read_text())
+    # The C library keeps signals 32 and 33 to itself.
+    assert [int(mask, 16) & ~(3 << 31) for mask in masks] == [0, 0]
     pool.do("cancel", job.id)
     listing = pool.do("run", "--min", 1, "--", "sh", "-c", "ls /proc/$$/fd; true")
     assert re.findall(r"\] (\d+)", listing) == ["0", "1", "2"]

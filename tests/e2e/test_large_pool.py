@@ -32,7 +32,8 @@ def bytes_to_run_on(pool, size):
 @pytest.mark.slow
 @pytest.mark.timeout(400)
 def test_a_thousand_agents(pool):
-    pool.start("--host-timeout", "1h")
+    # In a session of its own it gets its own share of the CPU, as it would on a head node.
+    pool.start("--host-timeout", "1h", prefix=["setsid"])
     agents = join(pool, 1000)
     wait_for_hosts(pool, 1000)
 

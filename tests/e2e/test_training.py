@@ -11,8 +11,9 @@ from pool import ROOT, is_alive, until
 
 STEPS = 400
 TRAIN = [sys.executable, ROOT / "examples/ddp_train.py", "--steps", STEPS, "--log-every", 1]
+TRAIN += ["--checkpoint-every", STEPS]
 # Slow for as long as the file exists, so that training outlasts the faults on any machine.
-PACED = 'exec "$@" --step-time $(test -e slow && echo 0.5 || echo 0)'
+PACED = 'exec "$@" $(test -e slow && echo --step-time 0.5 --checkpoint-every 1)'
 
 
 def trains(job, generation, hosts):
@@ -36,7 +37,7 @@ def test_a_disturbed_run_ends_with_the_weights_of_a_steady_one(pool):
     pool.start("--host-timeout", "4s")
     pool.agent("a")
     (pool.dir / "slow").touch()
-    saving = ["--checkpoint", "disturbed.pt", "--checkpoint-every", 1]
+    saving = ["--checkpoint", "disturbed.pt"]
     flags = "--min 1 --max 3 --settle 0 --max-failures 1 --blacklist-after 0"
     job = pool.submit(flags, ["sh", "-c", PACED, "sh", *TRAIN, *saving])
     trains(job, 0, "a")
