@@ -167,6 +167,12 @@ Wire__JobSpec *job_flags_parse(const struct command *command, const struct flag 
         {"blacklist-after", FLAG_COUNT, &spec.blacklist_after, "N",
          "Blames after which a host sits out; 0 for never (2)"},
         {"cooldown", FLAG_TEXT, &words.cooldown, "MIN:MAX", "Bounds on how long it does (10s:10m)"},
+        {"hang-timeout", FLAG_DURATION, &spec.hang_timeout, "DURATION",
+         "A rank has hung after this long without a heartbeat (off)"},
+        {"startup-timeout", FLAG_DURATION, &spec.startup_timeout, "DURATION",
+         "The same, before a generation's first (10m, or --hang-timeout)"},
+        {"silence-timeout", FLAG_DURATION, &spec.silence_timeout, "DURATION",
+         "The job has hung after this long without output (off)"},
         {0},
     };
     spec.argv = flags_parse(command, flags, argv);
@@ -185,6 +191,8 @@ int job_flags_finish(Wire__JobSpec *spec, struct muster_error *err) {
         spec->settle = SECOND_MS;
     if (spec->blacklist_after < 0)
         spec->blacklist_after = 2;
+    if (spec->hang_timeout && !spec->startup_timeout)
+        spec->startup_timeout = MAX(spec->hang_timeout, 10 * MINUTE_MS);
     return job_spec_check(spec, err);
 }
 

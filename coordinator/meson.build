@@ -3,6 +3,7 @@ coordinator_core = declare_dependency(
     'core/allocate.c', 'core/blame.c', 'core/core.c', 'core/explain.c', 'core/fitness.c',
     'core/generation.c', 'core/hosts.c', 'core/jobs.c', 'core/listing.c', 'core/penalties.c',
     'core/placement.c', 'core/seats.c', 'core/stopping.c', 'core/waiting.c',
+    'core/in_place.c', 'core/watchdog.c',
     dependencies: common),
   dependencies: common)
 

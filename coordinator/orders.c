@@ -9,6 +9,11 @@ static void send_prepare(struct link *link, const struct action *action,
     prepare.spec = record->spec;
     prepare.serial = action->serial;
     prepare.slots = action->slots;
+    prepare.gpus = action->placement.gpus;
+    prepare.n_gpus = g_strv_length(prepare.gpus);
+    prepare.is_in_place = action->in_place;
+    prepare.warms = action->warms;
+    prepare.newcomer_rank = action->placement.first_rank;
     link_send(link, &prepare.base);
 }
 
@@ -40,6 +45,10 @@ static void send_stop(struct link *link, const struct action *action) {
     stop.grace = action->grace_ms;
     stop.keeps_store = action->keeps_store;
     stop.reason = empty_if_null(action->text);
+    stop.keeps_ranks = action->in_place;
+    stop.rejoin_within = action->rejoin_ms;
+    stop.has_hung_rank = action->hung_rank >= 0;
+    stop.hung_rank = MAX(action->hung_rank, 0);
     link_send(link, &stop.base);
 }
 
@@ -60,6 +69,13 @@ static void order_agent(struct session *session, const struct action *action,
         break;
     case ACTION_STOP:
         send_stop(link, action);
+        break;
+    case ACTION_INVITE:
+        SEND(link, Invite, invite, .job = action->job, .generation = action->generation,
+             .reason = action->text, .within = action->grace_ms);
+        break;
+    case ACTION_SURVEY:
+        SEND(link, Survey, survey, .job = action->job, .serial = action->serial);
         break;
     case ACTION_SIGNAL:
         SEND(link, Signal, signal, .job = action->job, .signal = action->signo);

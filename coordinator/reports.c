@@ -26,6 +26,29 @@ static struct host_report read_host(const Wire__HostState *state, GPtrArray *scr
     };
 }
 
+static struct vitals read_vitals(const Wire__Vitals *vitals) {
+    static const enum rank_activity activities[] = {
+        [WIRE__VITALS__ACTIVITY__ASLEEP] = RANK_IS_ASLEEP,
+        [WIRE__VITALS__ACTIVITY__WAITING] = RANK_IS_WAITING,
+        [WIRE__VITALS__ACTIVITY__BUSY] = RANK_IS_BUSY,
+        [WIRE__VITALS__ACTIVITY__STOPPED] = RANK_IS_STOPPED,
+    };
+    if (!vitals)
+        return (struct vitals){0};
+    return (struct vitals){
+        .is_known = true,
+        .activity =
+            activities[(size_t)vitals->activity < G_N_ELEMENTS(activities) ? vitals->activity : 0],
+        .has_beaten = vitals->has_beaten,
+        .is_unresponsive = vitals->is_unresponsive,
+        .quiet_for_ms = vitals->quiet_for,
+        .beating_for_ms = vitals->beating_for,
+        .unpaused_for_ms = vitals->unpaused_for,
+        .step = vitals->step,
+        .collectives = vitals->collectives,
+    };
+}
+
 static struct rank read_rank(const Wire__RankReport *rank) {
     static const enum rank_state states[] = {
         [WIRE__RANK_REPORT__STATE__STARTING] = RANK_STARTING,
@@ -42,6 +65,12 @@ static struct rank read_rank(const Wire__RankReport *rank) {
         .by_our_signal = rank->by_our_signal,
         .had_raised = rank->had_raised,
         .out_of_memory = rank->out_of_memory,
+        .is_alive = rank->is_alive,
+        .lost_peer = rank->lost_peer,
+        .has_resumed = rank->has_resumed,
+        .vitals = read_vitals(rank->vitals),
+        .gpus = rank->gpus,
+        .gpu_count = rank->n_gpus,
         .message = null_if_empty(rank->message),
     };
 }
@@ -59,6 +88,11 @@ static struct job_report read_job(const Wire__JobReport *report, GPtrArray *scra
         .generation = report->generation,
         .has_processes = report->has_processes,
         .saw_write = report->saw_write,
+        .is_in_place = report->is_in_place,
+        .awaits_rejoin = report->awaits_rejoin,
+        .is_quiet = report->is_quiet,
+        .warm = MAX(report->warm, 0),
+        .survey_serial = report->survey_serial,
         .store_port = (uint16_t)report->store_port,
         .ranks = ranks,
         .rank_count = report->n_ranks,
@@ -103,6 +137,8 @@ static void take_output(struct session *session, const Wire__Output *output) {
         kept.job = kept.sequence = 0;
         kept.host = host->name;
         record_note(record, &kept.base);
+        if (output->generation == record->job->generation.number && output->rank >= 0)
+            core_job_spoke(session->coordinator->core, record->job);
     }
     host->output_taken = MAX(host->output_taken, output->sequence);
     if (!session->receipt)

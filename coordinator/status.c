@@ -68,7 +68,7 @@ static json_t *describe_hosts(const struct coordinator *coordinator) {
 
 static const char *rank_state_name(const struct member *member, const struct rank *rank) {
     if (rank->state == RANK_EXITED)
-        return "exited";
+        return rank->is_alive ? "left" : "exited";
     if (rank->state == RANK_NOT_SPAWNED || member->state == MEMBER_STOPPED)
         return rank->state == RANK_RUNNING ? "lost" : "not_started";
     return rank->state == RANK_RUNNING ? "running" : "starting";
@@ -77,7 +77,7 @@ static const char *rank_state_name(const struct member *member, const struct ran
 static json_t *describe_rank(const struct member *member, int local_rank) {
     const struct rank *rank = &member->ranks[local_rank];
     size_t gpus_each = g_strv_length(member->gpus) / member->size;
-    bool has_exited = rank->state == RANK_EXITED;
+    bool has_exited = rank->state == RANK_EXITED && !rank->is_alive;
     return json_pack("{s:i, s:i, s:i, s:s, s:o, s:o, s:s, s:o, s:o}", "rank",
                      member->first_rank + local_rank, "local_rank", local_rank, "node_rank",
                      member->node_rank, "host", member->host, "pid",
@@ -142,6 +142,7 @@ static json_t *describe_job(const struct record *record, int queue_position) {
         {"exit_code", number_if(job->phase >= PHASE_RELEASING, job->exit_code)},
         {"generation", json_integer(MAX(generation->number, 0))},
         {"world_size", json_integer(job->phase == PHASE_WAITING ? 0 : generation->world_size)},
+        {"in_place", json_boolean(job->is_in_place)},
         {"resets", json_integer(job->resets)},
         {"failures", json_integer(job->failures)},
         {"submitted_at", moment(job->submitted_ms)},

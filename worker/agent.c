@@ -110,6 +110,7 @@ struct agent *agent_new(struct event_base *base, const struct agent_options *opt
         .lock_fd = -1,
         .lease_end = evtimer_new(base, on_lease_end, agent),
         .tenants = g_ptr_array_new_with_free_func(tenant_free),
+        .taken_gpus = g_hash_table_new(g_str_hash, g_str_equal),
     };
     if (open_host(agent, err) < 0) {
         agent_free(agent);
@@ -136,6 +137,7 @@ void agent_free(struct agent *agent) {
         return;
     g_ptr_array_unref(agent->tenants);
     g_slist_free_full(agent->examinations, examination_free);
+    g_hash_table_unref(agent->taken_gpus);
     preemption_free(agent->preemption);
     health_free(agent->health);
     departure_free(agent->departure);

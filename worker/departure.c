@@ -24,9 +24,11 @@ static void stop_ranks(evutil_socket_t fd, short what, void *self) {
     struct departure *departure = self;
     g_autofree char *reason =
         g_strdup_printf("host %s %s", departure->agent->options->name, departure->reason);
+    bool is_overdue = clock_now_ms() >= departure->deadline_ms;
     FOR_EACH (struct tenant, tenant, departure->agent->tenants)
-        tenant_stop_unasked(tenant, tenant->job->spec->notice_signal, departure->deadline_ms,
-                            reason);
+        if (is_overdue || !tenant->tenancy.is_invited)
+            tenant_stop_unasked(tenant, tenant->job->spec->notice_signal, departure->deadline_ms,
+                                reason);
 }
 
 void departure_announce(struct departure *departure, const char *reason, int64_t deadline_ms) {

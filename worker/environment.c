@@ -28,6 +28,8 @@ char **environment_for_job(const Wire__Prepare *prepare, const char *host,
     env = g_environ_setenv(env, "TORCH_NCCL_ASYNC_ERROR_HANDLING", "1", FALSE);
     /* Gloo then reads its peers' addresses in batches, at a tenth of the cost to the store. */
     env = g_environ_setenv(env, "GLOO_ENABLE_STORE_V2_API", "1", FALSE);
+    if (prepare->spec->hang_timeout || prepare->spec->silence_timeout)
+        env = g_environ_setenv(env, "PYTHONFAULTHANDLER", "1", FALSE);
     set(&env, "ROLE_NAME", "default");
     set(&env, "TORCHELASTIC_USE_AGENT_STORE", "True");
     set(&env, "TORCHELASTIC_RUN_ID", "%016" PRIx64, prepare->job);
@@ -39,17 +41,36 @@ char **environment_for_job(const Wire__Prepare *prepare, const char *host,
     return env;
 }
 
-static void set_devices(char ***env, const struct rank_setting *setting) {
-    const Wire__Start *start = setting->start;
-    size_t each = start->n_gpus / start->slots, own = each * setting->local_rank;
-    bool is_private = setting->spec->gpus_are_private;
-    g_auto(GStrv) visible = start->n_gpus == 0 ? g_new0(char *, 1)
-                            : is_private       ? message_strings(start->gpus + own, each)
-                                               : message_strings(start->gpus, start->n_gpus);
+void environment_add_devices(char ***env, const Wire__JobSpec *spec, char **all, char **own,
+                             bool is_in_place) {
+    char **visible = spec->gpus_are_private || !*own ? own : all;
     g_autofree char *list = g_strjoinv(",", visible);
     set(env, "CUDA_VISIBLE_DEVICES", "%s", list);
-    if (each > 0)
-        set(env, "MUSTER_DEVICE", "%zu", is_private ? 0 : own);
+    if (!*own)
+        return;
+    guint index = 0;
+    while (!g_str_equal(all[index], *own))
+        index++;
+    set(env, "MUSTER_DEVICE", "%u", spec->gpus_are_private ? 0 : index);
+    /* Survivors keep their GPUs, so until it joins, this is what set_device(LOCAL_RANK) needs. */
+    if (is_in_place)
+        set(env, "LOCAL_RANK", "%u", index / g_strv_length(own));
+}
+
+static void set_threads(char ***env, const struct rank_setting *setting, int local_size) {
+    bool shares_host = local_size > 1 || setting->spec->cpus_per_rank > 1;
+    if (shares_host && !g_environ_getenv(setting->job_environment, "OMP_NUM_THREADS"))
+        set(env, "OMP_NUM_THREADS", "%d", setting->spec->cpus_per_rank);
+}
+
+char **environment_for_newcomer(const struct rank_setting *setting, int rank, int local_size) {
+    char **env = NULL;
+    set(&env, "RANK", "%d", rank);
+    set(&env, "WORLD_SIZE", "%d", rank + 1);
+    set(&env, "LOCAL_RANK", "0");
+    set(&env, "LOCAL_WORLD_SIZE", "%d", local_size);
+    set_threads(&env, setting, local_size);
+    return env;
 }
 
 char **environment_for_rank(const struct rank_setting *setting) {
@@ -76,13 +97,9 @@ char **environment_for_rank(const struct rank_setting *setting) {
     for (size_t i = 0; i < G_N_ELEMENTS(numbers); i++)
         set(&env, numbers[i].name, "%d", numbers[i].value);
     set(&env, "MASTER_ADDR", "%s", start->store_address);
-    set(&env, "TORCHELASTIC_ERROR_FILE", "%s", setting->error_file);
-    set_devices(&env, setting);
     if (setting->interface && !g_environ_getenv(setting->job_environment, "GLOO_SOCKET_IFNAME"))
         set(&env, "GLOO_SOCKET_IFNAME", "%s", setting->interface);
-    bool shares_host = start->slots > 1 || setting->spec->cpus_per_rank > 1;
-    if (shares_host && !g_environ_getenv(setting->job_environment, "OMP_NUM_THREADS"))
-        set(&env, "OMP_NUM_THREADS", "%d", setting->spec->cpus_per_rank);
+    set_threads(&env, setting, start->slots);
     return env;
 }
 

@@ -29,6 +29,13 @@ struct agent {
     struct event *lease_end;
     GPtrArray *tenants;
     GSList *examinations;
+    GHashTable *taken_gpus; /* By processes of any job. */
+};
+
+struct watchdog {
+    struct event *tick, *answers_due;
+    bool is_quiet;            /* Some rank's heartbeat is overdue. */
+    uint32_t asked, answered; /* Serials of surveys. */
 };
 
 /* One job on this host. */
@@ -40,6 +47,8 @@ struct tenant {
     struct tenancy tenancy;
     struct event *step;
     uint64_t last_output;
+    unsigned occupants_made;
+    int newcomer_rank; /* Provisional, for processes that begin before they have a place. */
 
     /* Of the latest generation. */
     Wire__Start *start;
@@ -49,6 +58,8 @@ struct tenant {
     struct write_watch *write_watch;
     bool saw_write;
     uint64_t oom_kills_before;
+    char *reset_cause;
+    struct watchdog watchdog;
 };
 
 /* reports.c */
@@ -56,28 +67,23 @@ struct tenant {
 void report_hello(struct agent *agent);
 void report_host(struct agent *agent);
 void report_job(const struct tenant *tenant);
+void report_released(struct agent *agent, uint64_t job);
 
 /* tenant.c */
 
+struct tenant *tenant_new(struct agent *agent, const Wire__Prepare *prepare);
 struct tenant *tenant_find(const struct agent *agent, uint64_t job);
 void tenant_free(void *tenant);
 /* Does, soon, whatever the tenancy now calls for. */
 void tenant_wake(struct tenant *tenant);
+
+/* orders.c */
+
 /* For every message about a job. */
 void tenants_obey(struct agent *agent, const Wire__Message *message);
 /* Stops its ranks without having been told to. They get the job's grace, or until `deadline_ms`. */
 void tenant_stop_unasked(struct tenant *tenant, int signo, int64_t deadline_ms, const char *reason);
 void tenant_signal(struct tenant *tenant, int signo);
-
-/* occupant.c: the process behind a resident. */
-
-void occupant_spawn(struct tenant *tenant, struct resident *resident);
-void occupant_place(struct resident *resident);
-void occupant_notice(struct resident *resident);
-void occupant_signal(struct resident *resident, int signo);
-void occupant_kill(struct resident *resident);
-/* Frees the resident too. */
-void occupant_free(struct resident *resident);
 
 /* departure.c */
 

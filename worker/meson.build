@@ -2,7 +2,8 @@ subdir('machine')
 
 worker_core = declare_dependency(
   dependencies: common,
-  link_with: static_library('worker_core', 'core/tenancy.c', 'core/transcript.c',
+  link_with: static_library('worker_core',
+    'core/effects.c', 'core/survival.c', 'core/tenancy.c', 'core/transcript.c',
     dependencies: common))
 
 worker_needs = [worker_core, machine, proto, store, jansson]
@@ -12,4 +13,5 @@ worker = declare_dependency(
     'agent.c', 'check.c', 'departure.c', 'environment.c', 'health.c', 'keeper.c', 'occupant.c',
     'outbox.c', 'preemption.c', 'reports.c', 'supervisor.c', 'tenant.c', 'uplink.c', 'witness.c',
     'examination.c',
+    'channel.c', 'member.c', 'orders.c', 'watchdog.c',
     dependencies: worker_needs))

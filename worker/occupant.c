@@ -1,61 +1,74 @@
 /* Joins a resident of a tenancy to a real process, and gathers the evidence of how it ended. */
 #include <jansson.h>
 #include <signal.h>
+#include <sys/resource.h>
 
+#include "common/process.h"
 #include "common/text.h"
-#include "worker/core/transcript.h"
 #include "worker/environment.h"
-#include "worker/internal.h"
 #include "worker/machine/limits.h"
+#include "worker/occupant.h"
 
-struct occupant {
-    struct tenant *tenant;
-    struct resident *resident;
-    struct process *process;
-    int generation, rank;
-    char *error_file; /* NULL until it has a place. */
-    struct transcript transcript;
-    size_t dropped_bytes;
-    bool had_raised;
-};
-
-static void post(struct occupant *occupant, bool is_stderr, const char *lines, size_t length) {
+static void send_on(struct occupant *occupant, Wire__Output *output) {
     struct tenant *tenant = occupant->tenant;
+    output->job = tenant->job->job;
+    output->generation = occupant->generation;
+    output->rank = occupant->rank;
+    outbox_add(tenant->agent->outbox, output);
+    tenant->last_output = output->sequence;
+}
+
+/* A line of muster's own, among the rank's. */
+MUSTER_PRINTF(2) static void remark(struct occupant *occupant, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    g_autofree char *raw = g_strdup_vprintf(format, args);
+    va_end(args);
+    g_autofree char *text = text_one_line(raw);
+    g_autofree char *line = g_strdup_printf("[muster: %s]\n", text);
     Wire__Output output = WIRE__OUTPUT__INIT;
-    output.job = tenant->job->job;
-    output.generation = occupant->generation;
-    output.rank = occupant->rank;
-    output.is_stderr = is_stderr;
-    output.lines = (ProtobufCBinaryData){length, (uint8_t *)lines};
-    outbox_add(tenant->agent->outbox, &output);
-    tenant->last_output = output.sequence;
+    output.is_stderr = true;
+    output.lines = (ProtobufCBinaryData){strlen(line), (uint8_t *)line};
+    send_on(occupant, &output);
 }
 
 static void mark_gap(struct occupant *occupant) {
-    if (occupant->dropped_bytes == 0)
-        return;
-    g_autofree char *mark = g_strdup_printf(
-        "[muster: %zu bytes of output were dropped while the coordinator took none]\n",
-        occupant->dropped_bytes);
-    post(occupant, true, mark, strlen(mark));
+    if (occupant->dropped_bytes > 0)
+        remark(occupant, "%zu bytes of output were dropped while the coordinator took none",
+               occupant->dropped_bytes);
     occupant->dropped_bytes = 0;
+}
+
+/* A result is never dropped: only the last is kept until the process ends. */
+void occupant_post(struct occupant *occupant, Wire__Output *output) {
+    bool is_result = output->kind == WIRE__OUTPUT__KIND__RESULT;
+    if (is_result)
+        g_clear_pointer(&occupant->unsent_result, message_free);
+    if (!outbox_is_full(occupant->tenant->agent->outbox)) {
+        mark_gap(occupant);
+        send_on(occupant, output);
+    } else if (is_result) {
+        occupant->unsent_result = message_copy(&output->base);
+    } else {
+        occupant->dropped_bytes += output->lines.len;
+    }
 }
 
 static void on_lines(void *self, bool is_stderr, const char *lines, size_t length) {
     struct occupant *occupant = self;
-    if (outbox_is_full(occupant->tenant->agent->outbox)) {
-        occupant->dropped_bytes += length;
-        return;
-    }
-    mark_gap(occupant);
-    post(occupant, is_stderr, lines, length);
+    if (occupant->autopsy && is_stderr && occupant->autopsy->len < TRANSCRIPT_MESSAGE_MAX_BYTES)
+        g_string_append_len(occupant->autopsy, lines, (gssize)length);
+    Wire__Output output = WIRE__OUTPUT__INIT;
+    output.is_stderr = is_stderr;
+    output.lines = (ProtobufCBinaryData){length, (uint8_t *)lines};
+    occupant_post(occupant, &output);
 }
 
 /* What PyTorch's @record left, or NULL. */
 static char *recorded_error(const struct occupant *occupant) {
     struct muster_error err;
     g_autofree char *text = NULL;
-    if (!occupant->error_file || text_read_file(occupant->error_file, &text, &err) < 0)
+    if (text_read_file(occupant->error_file, &text, &err) < 0)
         return NULL;
     json_auto_t *record = json_loads(text, 0, NULL);
     const char *words = NULL;
@@ -89,13 +102,38 @@ static void on_output(void *self, bool is_stderr, const char *bytes, size_t leng
     transcript_add(&occupant->transcript, clock_now_ms(), is_stderr, bytes, length);
 }
 
+static char *last_words(const struct occupant *occupant) {
+    const GString *stack = occupant->autopsy;
+    if (!stack || stack->len == 0)
+        return recorded_error(occupant) ?: transcript_last_words(&occupant->transcript);
+    const char *end = strstr(stack->str, "\nExtension modules:");
+    size_t length = end ? (size_t)(end - stack->str) : stack->len;
+    return last_words_tidy(stack->str, MIN(length, TRANSCRIPT_MESSAGE_MAX_BYTES - 1), G_MAXUINT);
+}
+
+/* An end outside any place is no failure of a generation, so it is told here or nowhere. */
+static void explain_unplaced_end(struct occupant *occupant, int exit_code, int signo) {
+    const struct resident *resident = occupant->resident;
+    bool has_left = resident->local_rank >= 0 &&
+                    occupant->tenant->tenancy.places[resident->local_rank].is_alive;
+    if (!resident->has_begun || resident->is_killed || resident->is_told ||
+        occupant->is_dismissed || (resident->local_rank >= 0 && !has_left))
+        return;
+    const char *when = has_left ? "during the reset" : "before it had a place";
+    if (signo)
+        remark(occupant, "this process was killed by %s %s, and is replaced",
+               signal_format(signo).text, when);
+    else
+        remark(occupant, "this process exited with code %d %s, and is replaced", exit_code, when);
+}
+
 static void on_exited(void *self, int exit_code, int signo) {
     struct occupant *occupant = self;
     struct tenant *tenant = occupant->tenant;
     transcript_flush(&occupant->transcript, clock_now_ms());
-    g_autofree char *message = NULL;
-    if (exit_code || signo)
-        message = recorded_error(occupant) ?: transcript_last_words(&occupant->transcript);
+    channel_read(occupant->channel);
+    explain_unplaced_end(occupant, exit_code, signo);
+    g_autofree char *message = exit_code || signo ? last_words(occupant) : NULL;
     /* A shell that wraps the program reports the kill as an exit code. */
     bool was_killed =
         !occupant->resident->is_killed && (signo == SIGKILL || exit_code == 128 + SIGKILL);
@@ -114,6 +152,8 @@ static void on_gone(void *self) {
     struct occupant *occupant = self;
     transcript_flush(&occupant->transcript, clock_now_ms());
     mark_gap(occupant);
+    if (occupant->unsent_result)
+        send_on(occupant, occupant->unsent_result);
     tenancy_gone(&occupant->tenant->tenancy, occupant->resident);
     tenant_wake(occupant->tenant);
 }
@@ -124,6 +164,9 @@ void occupant_spawn(struct tenant *tenant, struct resident *resident) {
     struct occupant *occupant = resident->process = g_new0(struct occupant, 1);
     occupant->tenant = tenant;
     occupant->resident = resident;
+    occupant->rank = -1;
+    occupant->error_file =
+        g_strdup_printf("%s/error-%u.json", tenant->dir, tenant->occupants_made++);
     transcript_init(&occupant->transcript, on_lines, occupant);
     const Wire__JobSpec *job = tenant->job->spec;
     struct process_spec spec = {tenant->argv, tenant->env, null_if_empty(job->dir),
@@ -136,44 +179,71 @@ void occupant_spawn(struct tenant *tenant, struct resident *resident) {
     }
 }
 
-void occupant_place(struct resident *resident) {
-    struct occupant *occupant = resident->process;
+char **occupant_variables(const struct occupant *occupant) {
     const struct tenant *tenant = occupant->tenant;
-    occupant->generation = tenant->start->generation;
-    occupant->rank = tenant->start->first_rank + resident->local_rank;
-    occupant->error_file =
-        g_strdup_printf("%s/error-%d-%d.json", tenant->dir, occupant->generation, occupant->rank);
-    g_auto(GStrv) variables = environment_for_rank(
-        &(struct rank_setting){tenant->job->spec, tenant->env, tenant->start, tenant->store_port,
-                               tenant->interface, resident->local_rank, occupant->error_file});
+    const struct rank_setting setting = {tenant->job->spec, tenant->env,
+                                         tenant->start,     tenant->store_port,
+                                         tenant->interface, occupant->resident->local_rank};
+    if (setting.local_rank >= 0)
+        return environment_for_rank(&setting);
+    return environment_for_newcomer(&setting, tenant->newcomer_rank, tenant->tenancy.wanted);
+}
+
+void occupant_begin(struct occupant *occupant) {
+    const struct tenant *tenant = occupant->tenant;
+    const struct resident *resident = occupant->resident;
+    occupant->generation = MAX(tenant->tenancy.generation, 0);
+    if (resident->local_rank >= 0)
+        occupant->rank = tenant->start->first_rank + resident->local_rank;
+    occupant->channel = channel_new(tenant->agent->base, &member_observer, occupant);
+    watchdog_watch(occupant);
+    g_auto(GStrv) variables = occupant_variables(occupant);
+    environment_add_devices(&variables, tenant->job->spec, tenancy_gpus(&tenant->tenancy),
+                            resident->gpus, tenant->tenancy.is_in_place);
+    variables = g_environ_setenv(variables, "TORCHELASTIC_ERROR_FILE", occupant->error_file, TRUE);
+    variables = g_environ_setenv(variables, "MUSTER_SOCKET", channel_name(occupant->channel), TRUE);
     process_release(occupant->process, variables);
 }
 
 /* The evidence is taken first, so that nothing that the notice causes is mistaken for a cause. */
-void occupant_notice(struct resident *resident) {
-    struct occupant *occupant = resident->process;
+void occupant_notice(struct occupant *occupant) {
     process_read_output(occupant->process);
     occupant->had_raised = transcript_ends_in_traceback(&occupant->transcript) ||
                            g_file_test(occupant->error_file, G_FILE_TEST_EXISTS);
-    resident->heard_notice =
+    occupant->resident->heard_notice =
         process_notice(occupant->process, occupant->tenant->tenancy.notice_signal);
 }
 
-void occupant_signal(struct resident *resident, int signo) {
-    process_signal(((struct occupant *)resident->process)->process, signo);
+/* Python's fault handler prints every thread's stack on SIGABRT, and needs no GIL for it. */
+void occupant_autopsy(struct occupant *occupant) {
+    process_read_output(occupant->process);
+    occupant->autopsy = g_string_new(NULL);
+    pid_t subject = occupant->resident->pid ? watchdog_subject(occupant) : 0;
+    if (subject <= 0)
+        return;
+    prlimit(subject, RLIMIT_CORE, &(struct rlimit){0, 0}, NULL);
+    /* To the main thread, which a process that is continued would otherwise let run on. */
+    tgkill(subject, subject, SIGABRT);
+    kill(subject, SIGCONT);
 }
 
-void occupant_kill(struct resident *resident) {
-    process_kill(((struct occupant *)resident->process)->process);
+void occupant_kill(struct occupant *occupant) {
+    if (occupant->step && occupant->resident->state == RESIDENT_RUNNING &&
+        !occupant->tenant->tenancy.is_released)
+        remark(occupant, "this process is killed and replaced, because %s", occupant->step);
+    process_kill(occupant->process);
 }
 
-void occupant_free(struct resident *resident) {
-    struct occupant *occupant = resident->process;
+void occupant_free(struct occupant *occupant) {
     process_free(occupant->process);
-    if (occupant->error_file)
-        unlink(occupant->error_file);
+    channel_free(occupant->channel);
+    unlink(occupant->error_file);
     g_free(occupant->error_file);
+    g_free(occupant->step);
+    g_clear_pointer(&occupant->unsent_result, message_free);
+    if (occupant->autopsy)
+        g_string_free(occupant->autopsy, TRUE);
     transcript_clear(&occupant->transcript);
+    resident_free(&occupant->tenant->tenancy, occupant->resident);
     g_free(occupant);
-    g_free(resident);
 }

@@ -1,7 +1,7 @@
 /* What the agent tells the coordinator about its host and its jobs. */
-#include "worker/internal.h"
 #include "worker/machine/gpus.h"
 #include "worker/machine/limits.h"
+#include "worker/occupant.h"
 
 /* A message borrows its strings. Its other parts are owned by a list of scraps. */
 static void *scrap(GPtrArray *scraps, size_t size) {
@@ -50,8 +50,21 @@ static Wire__RankReport *describe_rank(const struct place *place, GPtrArray *scr
     rank->by_our_signal = place->by_our_signal;
     rank->had_raised = place->had_raised;
     rank->out_of_memory = place->out_of_memory;
+    rank->is_alive = place->is_alive;
+    rank->lost_peer = place->lost_peer;
+    rank->has_resumed = place->has_resumed;
+    rank->gpus = place->gpus;
+    rank->n_gpus = place->gpus ? g_strv_length(place->gpus) : 0;
     rank->message = empty_if_null(place->message);
     return rank;
+}
+
+static Wire__Vitals *describe_vitals(const struct tenant *tenant, int local_rank,
+                                     GPtrArray *scraps) {
+    Wire__Vitals *vitals = scrap(scraps, sizeof *vitals);
+    wire__vitals__init(vitals);
+    return tenant->watchdog.answered && watchdog_describe(tenant, local_rank, vitals) ? vitals
+                                                                                      : NULL;
 }
 
 static Wire__JobReport *describe_job(const struct tenant *tenant, GPtrArray *scraps) {
@@ -68,10 +81,17 @@ static Wire__JobReport *describe_job(const struct tenant *tenant, GPtrArray *scr
     report->has_processes = tenancy_is_busy(tenancy);
     report->saw_write = tenant->saw_write;
     report->store_port = tenant->store ? tenant->store_port : 0;
+    report->is_in_place = tenancy->is_in_place;
+    report->warm = tenancy_warm(tenancy);
+    report->awaits_rejoin = tenancy_awaits_rejoin(tenancy);
+    report->is_quiet = tenant->watchdog.is_quiet;
+    report->survey_serial = tenant->watchdog.answered;
     report->n_ranks = tenancy->size;
     report->ranks = scrap(scraps, report->n_ranks * sizeof(void *));
-    for (size_t i = 0; i < report->n_ranks; i++)
+    for (int i = 0; i < tenancy->size; i++) {
         report->ranks[i] = describe_rank(&tenancy->places[i], scraps);
+        report->ranks[i]->vitals = describe_vitals(tenant, i, scraps);
+    }
     return report;
 }
 
@@ -104,4 +124,10 @@ void report_host(struct agent *agent) {
 void report_job(const struct tenant *tenant) {
     g_autoptr(GPtrArray) scraps = g_ptr_array_new_with_free_func(g_free);
     uplink_send(tenant->agent->uplink, &describe_job(tenant, scraps)->base);
+}
+
+void report_released(struct agent *agent, uint64_t job) {
+    Wire__Released released = WIRE__RELEASED__INIT;
+    released.job = job;
+    uplink_send(agent->uplink, &released.base);
 }

@@ -6,9 +6,11 @@
 #include <stdint.h>
 
 enum action_kind {
-    ACTION_PREPARE,      /* Have `slots` ranks ready to be placed. */
+    ACTION_PREPARE,      /* Have `slots` ranks ready, on the placement's GPUs. */
     ACTION_START,        /* Place and run them. */
     ACTION_STOP,         /* End a generation's ranks, because of `text`. */
+    ACTION_INVITE,       /* Ask its ranks to leave, because of `text`, within `grace_ms`. */
+    ACTION_SURVEY,       /* Report their vitals. */
     ACTION_SIGNAL,       /* Pass `signo` to the job's ranks. */
     ACTION_WATCH_WRITES, /* Report when the job's --grow path has been written. */
     ACTION_RELEASE,      /* Kill and forget all of the job, and say so after its last output. */
@@ -39,7 +41,11 @@ struct action {
     struct placement placement;
     int signo;
     int64_t grace_ms;
-    bool keeps_store;  /* Ranks that are saving may still need it. */
+    bool keeps_store; /* Ranks that are saving may still need it. */
+    bool in_place;    /* Ranks that use muster_join are kept, and have `rejoin_ms` for it. */
+    int64_t rejoin_ms;
+    bool warms;
+    int hung_rank;     /* Local; -1 for none. */
     const char *event; /* A constant word for programs. */
     char *text;
 };

@@ -228,14 +228,27 @@ static void trim_to(struct claim *claim, int units) {
     }
 }
 
+static bool is_behind_a_queued_job(const struct core *core, const struct job *job) {
+    FOR_EACH (struct job, earlier, core->active) {
+        if (earlier == job)
+            break;
+        if (earlier->shortage == SHORTAGE_QUEUED && !earlier->outcome)
+            return true;
+    }
+    return false;
+}
+
 /* A job that waits for other jobs to end reserves its hosts, so that later jobs cannot starve
  * it. One that the pool could not hold anyway is skipped. */
 static void explain_shortage(struct core *core, struct claim *claim) {
     struct job *job = claim->job;
-    FOR_EACH (struct seat, seat, job->seats)
-        seat->granted = 0;
     job->pool_offers = survey(core, claim, OTHERS_IGNORED, false);
-    if (job->pool_offers >= job_floor(job)) {
+    bool is_queued = job->pool_offers >= job_floor(job);
+    /* Survivors hold the job's state, but two jobs that each kept some could wait for ever. */
+    bool keeps_survivors = !is_queued || !is_behind_a_queued_job(core, job);
+    FOR_EACH (struct seat, seat, job->seats)
+        seat->granted = keeps_survivors ? MIN(seat->granted, seat->warm) : 0;
+    if (is_queued) {
         job->shortage = SHORTAGE_QUEUED;
         FOR_EACH (struct host, host, claim->hosts)
             host->is_reserved = true;

@@ -60,7 +60,7 @@ static enum evidence rank_evidence(const struct rank *rank) {
     bool was_killed = rank->signo == SIGKILL && !rank->by_our_signal;
     if (rank->after_notice && !rank->had_raised && !was_killed)
         return EVIDENCE_NONE;
-    if (!was_killed && says_peer_went_away(rank->message))
+    if (!was_killed && (rank->lost_peer || says_peer_went_away(rank->message)))
         return EVIDENCE_VICTIM;
     if (rank->after_notice)
         return EVIDENCE_INTERRUPTED;
@@ -78,6 +78,8 @@ static struct suspect prime_suspect_of(const struct member *member) {
         return (struct suspect){member, NULL, EVIDENCE_HOST_LOST};
     if (member->hardware_fault)
         return (struct suspect){member, NULL, EVIDENCE_HARDWARE};
+    if (member->hang)
+        return (struct suspect){member, &member->ranks[member->hung_rank], EVIDENCE_HANG};
     struct suspect prime = {member, NULL, EVIDENCE_NONE};
     for (const struct rank *rank = member->ranks; rank < member->ranks + member->size; rank++) {
         struct suspect suspect = {member, rank, rank_evidence(rank)};
@@ -94,7 +96,7 @@ enum evidence member_evidence(const struct member *member) {
 static struct suspect find_fatal_exit(const struct generation *generation, int code) {
     FOR_EACH (struct member, member, generation->members)
         for (const struct rank *rank = member->ranks; rank < member->ranks + member->size; rank++)
-            if (code && rank->state == RANK_EXITED && rank->exit_code == code)
+            if (code && rank->state == RANK_EXITED && !rank->is_alive && rank->exit_code == code)
                 return (struct suspect){member, rank, EVIDENCE_OWN_ERROR};
     return (struct suspect){0};
 }
@@ -156,7 +158,7 @@ static void describe_rank(struct failure *failure, const struct generation *gene
     else if (was_signalled)
         g_string_append_printf(summary, "was killed by %s, which muster did not send",
                                signal_format(rank->signo).text);
-    else if (rank->signo)
+    else if (rank->signo || rank->is_alive)
         g_string_append(summary, "raised an error");
     else
         g_string_append_printf(summary, "exited with code %d", rank->exit_code);
@@ -168,6 +170,14 @@ static void describe_rank(struct failure *failure, const struct generation *gene
     else if (hosts_alike > 1)
         g_string_append_printf(summary, ", and ranks failed on %d hosts in all", hosts_alike);
     failure->summary = g_string_free(summary, FALSE);
+}
+
+static void describe_hang(struct failure *failure, const struct member *member) {
+    failure->kind = FAILURE_HANG;
+    failure->rank = member->first_rank + member->hung_rank;
+    failure->message = g_strdup(member->ranks[member->hung_rank].message ?: "");
+    failure->summary =
+        g_strdup_printf("rank %d on %s hung: %s", failure->rank, member->host, member->hang);
 }
 
 static void describe_host(struct failure *failure, const struct suspect *suspect) {
@@ -243,7 +253,9 @@ struct failure blame_generation(const struct generation *generation, int fatal_e
         .blames_host = !is_jobs_bug && culprit.evidence > EVIDENCE_VICTIM && !member->is_excused,
         .victims = list_victims(generation, &culprit),
     };
-    if (culprit.rank)
+    if (culprit.evidence == EVIDENCE_HANG)
+        describe_hang(&failure, member);
+    else if (culprit.rank)
         describe_rank(&failure, generation, &culprit, hosts_alike);
     else
         describe_host(&failure, &culprit);

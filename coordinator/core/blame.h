@@ -11,6 +11,7 @@ enum evidence {
     EVIDENCE_OWN_ERROR,
     EVIDENCE_SIGNAL, /* One that muster did not send. */
     EVIDENCE_SPAWN,
+    EVIDENCE_HANG,
     EVIDENCE_HARDWARE,
     EVIDENCE_HOST_LOST,
 };

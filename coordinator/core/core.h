@@ -29,6 +29,9 @@ struct job_report {
     int generation; /* The latest that it has heard of, or -1. */
     bool has_processes;
     bool saw_write;
+    bool is_in_place, awaits_rejoin, is_quiet;
+    int warm;
+    uint32_t survey_serial;
     uint16_t store_port;
     const struct rank *ranks;
     size_t rank_count;
@@ -69,6 +72,8 @@ struct host *core_host_hello(struct core *core, const struct host_hello *hello);
 void core_host_heard(struct core *core, struct host *host);
 void core_host_report(struct core *core, struct host *host, const struct host_report *report);
 void core_job_report(struct core *core, struct host *host, const struct job_report *report);
+/* One of its ranks has printed or reported something. */
+void core_job_spoke(struct core *core, struct job *job);
 void core_job_released(struct core *core, struct host *host, uint64_t key);
 void core_link_closed(struct core *core, struct host *host);
 /* The agent has exited, and every process that it started is known to be gone. */

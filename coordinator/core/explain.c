@@ -93,6 +93,7 @@ const char *failure_kind_name(enum failure_kind kind) {
         [FAILURE_EXIT] = "exit",
         [FAILURE_SIGNAL] = "signal",
         [FAILURE_OOM] = "oom",
+        [FAILURE_HANG] = "hang",
         [FAILURE_HARDWARE] = "hardware",
         [FAILURE_HOST_LOST] = "host_lost",
         [FAILURE_SPAWN] = "spawn",
@@ -202,6 +203,8 @@ char *explain_job(const struct core *core, const struct job *job) {
     }
     if (job->phase == PHASE_STOPPING)
         return g_strdup_printf("stopping its ranks: %s", generation->stop_reason);
+    if (job->phase == PHASE_RUNNING && generation->invitation)
+        return g_strdup_printf("will reset at its next commit: %s", generation->invitation);
     if (job->phase == PHASE_RUNNING)
         return g_strdup(generation->write_watch == WRITE_WATCHED && job->settling_since_ms < NEVER
                             ? "will grow after its next checkpoint"
@@ -230,7 +233,7 @@ char *explain_growth(const struct job *job) {
         if (!seat->member && seat_ready_slots(seat) > 0)
             g_ptr_array_add(names, seat->host->name);
     if (names->len == 0)
-        return g_strdup("more slots are free");
+        return g_strdup(job->is_in_place ? "new ranks are ready" : "more slots are free");
     g_autofree char *hosts = join_some(names, NAMES_SHOWN, ", ");
     return g_strdup_printf("host%s %s joined", plural(names->len), hosts);
 }

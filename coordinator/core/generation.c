@@ -13,10 +13,18 @@ static void take_rank(struct core *core, struct rank *rank, const struct rank *n
         return;
     *rank = *news;
     rank->message = g_strdup(news->message);
+    rank->gpus = NULL;
     if (rank->state == RANK_EXITED)
         rank->exit_order = ++core->exits_heard;
     if (rank_has_finished(rank))
         core_reallocate(core); /* Slots held for growth are of no use now. */
+}
+
+/* A process that stays keeps its GPUs, whichever place it is given. */
+static void take_gpus(struct member *member, size_t local_rank, const struct rank *news) {
+    size_t each = member->seat->job->policy.gpus_per_rank;
+    for (size_t i = 0; i < each && news->gpu_count == each; i++)
+        text_replace(&member->gpus[local_rank * each + i], news->gpus[i]);
 }
 
 void member_take_report(struct core *core, struct member *member, const struct job_report *report) {
@@ -27,8 +35,13 @@ void member_take_report(struct core *core, struct member *member, const struct j
         job->generation.write_watch = WRITE_SEEN;
     if (member->state != MEMBER_RUNNING)
         return;
+    member->is_quiet = report->is_quiet;
+    member->survey_serial = report->survey_serial;
+    if (report->awaits_rejoin)
+        member->rejoining_ms = core->now_ms;
     for (size_t i = 0; i < MIN(report->rank_count, (size_t)member->size); i++) {
         take_rank(core, &member->ranks[i], &report->ranks[i]);
+        take_gpus(member, i, &report->ranks[i]);
         job->has_run |=
             member->ranks[i].state == RANK_RUNNING || member->ranks[i].state == RANK_EXITED;
     }
@@ -50,12 +63,20 @@ void member_resume(struct core *core, struct member *member, const struct job_re
     struct job *job = member->seat->job;
     if (member->state != MEMBER_RUNNING)
         return;
-    if (job->phase == PHASE_STOPPING)
+    if (job->phase == PHASE_STOPPING) {
         member_stop(core, member);
-    else if (!report || report->generation != job->generation.number)
+        return;
+    }
+    if (!report || report->generation != job->generation.number) {
         member_start(core, member);
-    else if (member->node_rank == 0 && job->generation.write_watch == WRITE_WATCHED)
+        return;
+    }
+    if (member->node_rank == 0 && job->generation.write_watch == WRITE_WATCHED)
         watch_writes(core, job);
+    if (job->generation.invitation)
+        member_invite(core, member);
+    if (job->generation.survey_serial)
+        member_survey(core, member);
 }
 
 /* What the ranks and hosts of a generation show, taken together. */
@@ -141,9 +162,11 @@ static bool silence_is_loss(struct core *core, struct job *job, const struct tal
 static bool has_failed(struct core *core, struct job *job, const struct tally *tally) {
     if (silence_is_loss(core, job, tally) || tally->evidence > EVIDENCE_OWN_ERROR)
         return true;
-    if (tally->evidence == EVIDENCE_NONE)
-        return false;
     struct generation *generation = &job->generation;
+    /* The first to accept an invitation may upset one that was about to. */
+    bool has_accepted = generation->invitation && tally->stopped_unasked;
+    if (tally->evidence <= (has_accepted ? EVIDENCE_VICTIM : EVIDENCE_NONE))
+        return false;
     generation->first_error_ms = MIN(generation->first_error_ms, core->now_ms);
     int64_t window_ms = tally->evidence == EVIDENCE_VICTIM ? VICTIMS_WINDOW_MS : ERROR_WINDOW_MS;
     return tally->starting + tally->running == 0 ||
@@ -164,7 +187,7 @@ static char *reason_to_shrink(const struct job *job, bool is_finishing) {
             return reason;
         shrunk = member;
     }
-    return shrunk ? g_strdup("it was scaled") : NULL;
+    return shrunk || (job->shortage && !is_finishing) ? g_strdup("it was scaled") : NULL;
 }
 
 static char *reason_to_grow(struct core *core, struct job *job) {
@@ -187,14 +210,20 @@ static char *reason_to_grow(struct core *core, struct job *job) {
 }
 
 static char *reason_to_reset(struct core *core, struct job *job, const struct tally *tally) {
+    const struct generation *generation = &job->generation;
     if (tally->stopped_unasked)
-        return explain_withdrawal(tally->stopped_unasked)
-                   ?: g_strdup_printf("host %s stopped its ranks", tally->stopped_unasked->host);
-    if (tally->evidence != EVIDENCE_NONE || job->generation.is_cut_off)
+        return g_strdup(generation->invitation)
+                   ?: explain_withdrawal(tally->stopped_unasked)
+                   ?: g_strdup_printf("ranks on %s left unasked", tally->stopped_unasked->host);
+    if (tally->evidence != EVIDENCE_NONE || generation->is_cut_off)
         return NULL;
-    return reason_to_shrink(job, tally->finished > 0)
-               ?: tally->finished > 0 ? NULL
-                                      : reason_to_grow(core, job);
+    g_autofree char *reason = reason_to_shrink(job, tally->finished > 0);
+    bool can_wait = !reason;
+    if (!reason && tally->finished == 0)
+        reason = reason_to_grow(core, job);
+    if (reason && job->is_in_place && !in_place_invite(core, job, reason, can_wait))
+        return NULL;
+    return g_steal_pointer(&reason);
 }
 
 void generation_advance(struct core *core, struct job *job) {
@@ -202,8 +231,7 @@ void generation_advance(struct core *core, struct job *job) {
     struct tally tally = take_tally(core, generation);
     if (tally.finished == generation->world_size) {
         generation_announce(core, job);
-        job_conclude(core, job, OUTCOME_SUCCEEDED, 0, "all %d rank%s exited 0", tally.finished,
-                     plural(tally.finished));
+        job_succeed(core, job);
         return;
     }
     if (has_failed(core, job, &tally)) {
@@ -220,4 +248,6 @@ void generation_advance(struct core *core, struct job *job) {
             member_start(core, member);
     if (tally.starting == 0)
         generation_announce(core, job);
+    if (tally.evidence == EVIDENCE_NONE)
+        watchdog_advance(core, job);
 }

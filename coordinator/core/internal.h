@@ -56,6 +56,8 @@ void seat_free(struct seat *seat);
 struct member *seat_busy_member(const struct seat *seat);
 int seat_ready_slots(const struct seat *seat);
 int seat_healthy_gpus(const struct seat *seat);
+/* Of the first `count` that it is granted, NULL-terminated. */
+char **seat_gpu_ids(const struct seat *seat, guint count);
 void seat_drop_gpus(struct seat *seat);
 void seat_take_gpus(struct seat *seat);
 /* The agent has lost all that it knew of the job. */
@@ -90,8 +92,24 @@ void generation_announce(struct core *core, struct job *job);
 void member_resume(struct core *core, struct member *member, const struct job_report *report);
 void member_take_report(struct core *core, struct member *member, const struct job_report *report);
 
+/* in_place.c */
+
+bool job_counts_warm_only(const struct job *job);
+void in_place_choose_start(struct job *job);
+bool in_place_may_warm(struct core *core, const struct job *job);
+/* Asks the ranks to leave of their own accord. Returns whether their time for that is up. */
+bool in_place_invite(struct core *core, struct job *job, const char *reason, bool can_wait);
+void member_invite(struct core *core, struct member *member);
+
+/* watchdog.c */
+
+void watchdog_advance(struct core *core, struct job *job);
+void member_survey(struct core *core, struct member *member);
+
 /* stopping.c */
 
+/* By when the first of its hosts must be empty, or NEVER. */
+int64_t generation_deadline(const struct generation *generation);
 void stop_begin(struct core *core, struct job *job, bool is_planned, const char *reason);
 /* Brings forward the moment at which ranks that are still there are killed. */
 void stop_hasten(struct core *core, struct job *job, int64_t kill_ms);
@@ -115,6 +133,7 @@ void penalties_advance(struct core *core, struct job *job);
 
 void job_free(void *job);
 void job_advance(struct core *core, struct job *job);
+void job_succeed(struct core *core, struct job *job);
 /* The first outcome stands. The job ends once its ranks have stopped. */
 void job_conclude(struct core *core, struct job *job, enum job_outcome outcome, int exit_code,
                   const char *format, ...) MUSTER_PRINTF(5);

@@ -82,6 +82,14 @@ void job_conclude(struct core *core, struct job *job, enum job_outcome outcome, 
     core_reallocate(core);
 }
 
+void job_succeed(struct core *core, struct job *job) {
+    if (job->generation.world_size == 1)
+        job_conclude(core, job, OUTCOME_SUCCEEDED, 0, "its rank exited 0");
+    else
+        job_conclude(core, job, OUTCOME_SUCCEEDED, 0, "all %d ranks exited 0",
+                     job->generation.world_size);
+}
+
 void core_cancel(struct core *core, struct job *job, bool at_once) {
     job_conclude(core, job, OUTCOME_CANCELLED, 1, "it was cancelled");
     if (at_once && job->phase == PHASE_STOPPING)

@@ -79,6 +79,17 @@ struct listing_entry {
 
 enum rank_state { RANK_STARTING, RANK_RUNNING, RANK_EXITED, RANK_NOT_SPAWNED };
 
+enum rank_activity { RANK_IS_ASLEEP, RANK_IS_WAITING, RANK_IS_BUSY, RANK_IS_STOPPED };
+
+/* What the watchdog's latest survey showed of a running rank. */
+struct vitals {
+    bool is_known;
+    enum rank_activity activity;
+    bool has_beaten, is_unresponsive;
+    int64_t quiet_for_ms, beating_for_ms, unpaused_for_ms;
+    int64_t step, collectives; /* The latter is negative if unknown. */
+};
+
 struct rank {
     enum rank_state state;
     int pid;
@@ -87,6 +98,12 @@ struct rank {
     bool by_our_signal; /* `signo` is one that its agent sent. */
     bool had_raised;    /* It had begun a traceback before the notice. */
     bool out_of_memory;
+    bool is_alive;  /* It has left the generation rather than exited. */
+    bool lost_peer; /* By its own account, its error is only that. */
+    bool has_resumed;
+    struct vitals vitals;
+    char *const *gpus; /* Only in a report. */
+    size_t gpu_count;
     char *message;       /* Its traceback or last lines, or NULL. */
     uint64_t exit_order; /* In which the core heard of exits. */
 };
@@ -107,8 +124,13 @@ struct member {
     enum member_state state;
     bool is_survivor; /* The agent that was given this place is still there. */
     char *loss;       /* How the host was lost in this generation, or NULL. */
-    bool is_excused;  /* The loss was announced, or asked for. */
+    bool is_excused;  /* Its loss was announced or asked for, or its hang is a guess. */
     char *hardware_fault;
+    char *hang; /* Why `hung_rank`, a local one, is held to be hung; or NULL. */
+    int hung_rank;
+    bool is_quiet;
+    uint32_t survey_serial; /* That it has answered. */
+    int64_t rejoining_ms;   /* When it last said that its reset sequence was within its time. */
 };
 
 enum failure_kind {
@@ -116,6 +138,7 @@ enum failure_kind {
     FAILURE_EXIT,
     FAILURE_SIGNAL,
     FAILURE_OOM,
+    FAILURE_HANG,
     FAILURE_HARDWARE,
     FAILURE_HOST_LOST,
     FAILURE_SPAWN,
@@ -154,6 +177,8 @@ struct seat {
     bool is_engaged; /* The agent knows of the job, so it must be told to release it. */
     bool must_ask;
     int asked, ready; /* Slots, in the latest ACTION_PREPARE and the answer. */
+    int warm;         /* Processes that could take a place without starting afresh. */
+    bool warms;       /* It was asked to start the missing ones ahead of their places. */
     uint32_t serial;
     int64_t asked_ms;
     struct spawn_error unfit;
@@ -180,6 +205,7 @@ struct job_policy {
     enum grow_mode grow;
     int blacklist_after; /* 0 for never. */
     int64_t cooldown_min_ms, cooldown_max_ms;
+    int64_t hang_timeout_ms, startup_timeout_ms, silence_timeout_ms; /* 0 for none. */
 };
 
 enum job_phase {
@@ -205,9 +231,14 @@ struct generation {
     uint16_t store_port;
     bool is_announced;
     enum write_watch_state write_watch;
-    int64_t first_error_ms;
+    int64_t started_ms, spoke_ms, first_error_ms;
     bool is_cut_off;     /* No member is in touch. */
     int64_t in_touch_ms; /* When the first came back after that. */
+
+    uint32_t survey_serial; /* 0 unless the watchdog is waiting for answers. */
+    int64_t next_survey_ms;
+    char *invitation; /* Why ranks in place have been asked to leave, or NULL. */
+    int64_t invitation_ends_ms;
 
     int64_t stop_began_ms, kill_ms;
     bool stop_is_planned;
@@ -234,6 +265,8 @@ struct job {
     struct stopwatch starved; /* Against --elastic-timeout. */
     int64_t settling_since_ms;
     bool has_run;
+    bool is_in_place; /* Its ranks use muster_join. */
+    bool starts_cold; /* Even so, the next generation will have new processes. */
 
     /* The reset under way. */
     char *reset_reason;

@@ -13,6 +13,7 @@ static void member_free(void *self) {
     g_free(member->address);
     g_free(member->loss);
     g_free(member->hardware_fault);
+    g_free(member->hang);
     g_strfreev(member->gpus);
     g_free(member);
 }
@@ -20,10 +21,12 @@ static void member_free(void *self) {
 void generation_clear(struct generation *generation) {
     g_ptr_array_unref(generation->members);
     g_free(generation->stop_reason);
+    g_free(generation->invitation);
 }
 
 static bool is_survivor(const struct seat *seat) {
-    return seat && seat->member && seat->member->is_survivor && seat_ready_slots(seat) > 0;
+    return seat && seat->member && seat->member->is_survivor && seat_ready_slots(seat) > 0 &&
+           (seat->warm > 0 || !seat->job->is_in_place);
 }
 
 static int compare_hosts(const void *a, const void *b) {
@@ -65,10 +68,7 @@ static struct member *member_new(struct seat *seat, int size) {
     member->size = size;
     member->ranks = g_new0(struct rank, size);
     member->is_survivor = true;
-    int gpu_count = size * seat->job->policy.gpus_per_rank;
-    member->gpus = g_new0(char *, gpu_count + 1);
-    for (int i = 0; i < gpu_count; i++)
-        member->gpus[i] = g_strdup(seat->host->gpus[g_array_index(seat->gpus, guint, i)].id);
+    member->gpus = seat_gpu_ids(seat, size * seat->job->policy.gpus_per_rank);
     return member;
 }
 
@@ -90,6 +90,7 @@ void generation_form(struct job *job) {
     struct generation next = {
         .number = job->generation.number + 1,
         .members = g_ptr_array_new_with_free_func(member_free),
+        .spoke_ms = NEVER,
         .first_error_ms = NEVER,
         .in_touch_ms = NEVER,
     };
@@ -141,4 +142,8 @@ void member_start(struct core *core, struct member *member) {
         .store_clients = member == leader ? store_clients(generation) : NULL,
         .gpus = g_strdupv(member->gpus),
     };
+    if (generation->invitation)
+        member_invite(core, member);
+    if (generation->survey_serial)
+        member_survey(core, member);
 }

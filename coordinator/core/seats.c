@@ -44,7 +44,13 @@ int seat_ready_slots(const struct seat *seat) {
     if (seat->host->link != LINK_UP || host_is_being_checked(seat->host))
         return 0;
     int ready = MIN(seat->granted, seat->ready);
-    return seat->job->policy.whole_hosts && ready < seat->granted ? 0 : ready;
+    bool is_warming = job_counts_warm_only(seat->job);
+    if (is_warming)
+        ready = MIN(ready, seat->warm);
+    /* A host's new processes are ready at about the same time, and should share one reset. */
+    bool is_whole = seat->job->policy.whole_hosts ||
+                    (is_warming && seat->job->phase == PHASE_RUNNING && !seat->member);
+    return is_whole && ready < seat->granted ? 0 : ready;
 }
 
 int seat_healthy_gpus(const struct seat *seat) {
@@ -69,8 +75,10 @@ static guint seat_wanted_gpus(const struct seat *seat) {
 void seat_drop_gpus(struct seat *seat) {
     struct host_gpu *gpus = seat->host->gpus;
     for (guint i = seat->gpus->len; i-- > 0;)
-        if (gpus[g_array_index(seat->gpus, guint, i)].fault)
+        if (gpus[g_array_index(seat->gpus, guint, i)].fault) {
             g_array_remove_index(seat->gpus, i);
+            seat->must_ask = seat->is_engaged;
+        }
     g_array_set_size(seat->gpus, MIN(seat->gpus->len, seat_wanted_gpus(seat)));
     const struct member *member = seat_busy_member(seat);
     for (guint i = 0; i < seat->host->gpu_count; i++)
@@ -92,6 +100,7 @@ void seat_take_gpus(struct seat *seat) {
             if (seat->gpus->len < seat_wanted_gpus(seat) && gpu->owner == owners[pass] &&
                 !gpu->fault && !seat_lists_gpu(seat, i)) {
                 gpu->owner = seat;
+                seat->must_ask = seat->is_engaged;
                 g_array_append_val(seat->gpus, i);
             }
         }
@@ -102,13 +111,21 @@ void seat_take_gpus(struct seat *seat) {
 
 void seat_disengage(struct seat *seat) {
     seat->is_engaged = seat->must_ask = false;
-    seat->asked = seat->ready = 0;
+    seat->asked = seat->ready = seat->warm = 0;
     if (seat->member)
         seat->member->is_survivor = false;
 }
 
-static void ask(struct core *core, struct seat *seat, int slots) {
-    if ((slots == seat->asked && !seat->must_ask) || seat->host->link != LINK_UP)
+char **seat_gpu_ids(const struct seat *seat, guint count) {
+    char **ids = g_new0(char *, count + 1);
+    for (guint i = 0; i < count; i++)
+        ids[i] = g_strdup(seat->host->gpus[g_array_index(seat->gpus, guint, i)].id);
+    return ids;
+}
+
+static void ask(struct core *core, struct seat *seat, int slots, bool warms) {
+    if ((slots == seat->asked && warms == seat->warms && !seat->must_ask) ||
+        seat->host->link != LINK_UP)
         return;
     if (slots > seat->asked)
         seat->asked_ms = core->now_ms;
@@ -119,11 +136,15 @@ static void ask(struct core *core, struct seat *seat, int slots) {
     struct action *action = core_act(core, ACTION_PREPARE, seat->host, seat->job);
     action->serial = seat->serial = ++core->serial;
     action->slots = slots;
+    action->in_place = seat->job->is_in_place;
+    action->warms = seat->warms = warms;
+    action->placement.first_rank = seat->job->generation.world_size;
+    action->placement.gpus = seat_gpu_ids(seat, seat->gpus->len);
 }
 
 /* Before a job that has never run is failed for a program that no host has, each host is tried. */
 static bool is_probing(const struct job *job) {
-    if (job->has_run || job->shortage != SHORTAGE_POOL)
+    if (job->has_run || job->shortage == SHORTAGE_NONE)
         return false;
     FOR_EACH (struct seat, seat, job->seats)
         if (seat->unfit.message)
@@ -132,7 +153,7 @@ static bool is_probing(const struct job *job) {
 }
 
 void seats_prepare(struct core *core, struct job *job) {
-    bool probes = is_probing(job);
+    bool probes = is_probing(job), may_warm = in_place_may_warm(core, job);
     if (probes) {
         FOR_EACH_HOST (host, core)
             if (job_could_use(job, host))
@@ -144,7 +165,8 @@ void seats_prepare(struct core *core, struct job *job) {
             core_reallocate(core);
         }
         bool is_probed = probes && !seat->unfit.message && job_could_use(job, seat->host);
-        ask(core, seat, is_probed ? 1 : seat->granted);
+        bool warms = may_warm && seat->granted > (seat->member ? seat->member->size : 0);
+        ask(core, seat, is_probed ? 1 : seat->granted, warms);
     }
 }
 
@@ -160,6 +182,12 @@ static void take_spawn_error(struct core *core, struct seat *seat,
 }
 
 void seat_take_report(struct core *core, struct seat *seat, const struct job_report *report) {
+    seat->warm = report->warm;
+    if (report->is_in_place && !seat->job->is_in_place) {
+        seat->job->is_in_place = true;
+        FOR_EACH (struct seat, other, seat->job->seats)
+            other->must_ask = other->is_engaged;
+    }
     if (report->prepare_serial == seat->serial && !seat->unfit.message) {
         seat->ready = MIN(report->ready, seat->asked);
         if (report->spawn_error.message)

@@ -21,6 +21,10 @@ void member_stop(struct core *core, struct member *member) {
         generation->stop_is_planned && !job->outcome ? job->policy.notice_signal : SIGTERM;
     action->keeps_store = job->phase == PHASE_STOPPING && generation->stop_is_planned;
     action->text = g_strdup(generation->stop_reason);
+    action->hung_rank = member->hang ? member->hung_rank : -1;
+    int64_t left_ms = host_deadline(member->seat->host) - core->now_ms;
+    action->in_place = job->is_in_place && !job->outcome && !member->loss && left_ms > 0;
+    action->rejoin_ms = MIN(MAX(job->policy.grace_ms, FAILURE_GRACE_MS), left_ms);
 }
 
 /* Rank 0's host is told even if its own ranks are gone, because it still serves the store. */
@@ -31,7 +35,7 @@ static void tell_members(struct core *core, struct job *job) {
             member_stop(core, member);
 }
 
-static int64_t earliest_deadline(const struct generation *generation) {
+int64_t generation_deadline(const struct generation *generation) {
     int64_t deadline_ms = NEVER;
     FOR_EACH (struct member, member, generation->members)
         if (member->state == MEMBER_RUNNING)
@@ -48,7 +52,7 @@ void stop_begin(struct core *core, struct job *job, bool is_planned, const char 
     job->phase = PHASE_STOPPING;
     generation->stop_began_ms = MIN(core->now_ms, generation->first_error_ms);
     generation->kill_ms =
-        MAX(core->now_ms, MIN(core->now_ms + grace_ms, earliest_deadline(generation)));
+        MAX(core->now_ms, MIN(core->now_ms + grace_ms, generation_deadline(generation)));
     generation->stop_is_planned = is_planned;
     generation->stop_reason = g_strdup(reason);
     FOR_EACH (struct member, member, generation->members) {
@@ -89,8 +93,9 @@ static bool has_stopped(struct core *core, struct job *job) {
         if (member_is_silent(member))
             continue;
         if (member->state != MEMBER_STOPPED) {
+            int64_t due_ms = MAX(generation->kill_ms, member->rejoining_ms) + KILL_WAIT_MS;
             if (!host_is_in_touch(core, member->seat->host) ||
-                !core_due(core, MAX(generation->kill_ms + KILL_WAIT_MS, core->patient_until_ms)))
+                !core_due(core, MAX(due_ms, core->patient_until_ms)))
                 return false;
             abandon_stuck_member(core, member);
         }
@@ -123,8 +128,7 @@ static bool all_ranks_finished(const struct generation *generation) {
 static void judge(struct core *core, struct job *job) {
     const struct generation *generation = &job->generation;
     if (all_ranks_finished(generation)) {
-        job_conclude(core, job, OUTCOME_SUCCEEDED, 0, "all %d rank%s exited 0",
-                     generation->world_size, plural(generation->world_size));
+        job_succeed(core, job);
         return;
     }
     struct failure failure = blame_generation(generation, job->policy.fatal_exit_code);
@@ -149,7 +153,7 @@ static void judge(struct core *core, struct job *job) {
 
 void stop_advance(struct core *core, struct job *job) {
     struct generation *generation = &job->generation;
-    stop_hasten(core, job, earliest_deadline(generation));
+    stop_hasten(core, job, generation_deadline(generation));
     if (!has_stopped(core, job))
         return;
     write_off_silent_members(generation);

@@ -7,8 +7,8 @@
  * takes longer than this joins later. */
 #define READY_WAIT_MS SECOND_MS
 
-static int granted_slots(const struct seat *seat) {
-    return seat->granted;
+static int expected_slots(const struct seat *seat) {
+    return job_counts_warm_only(seat->job) ? MIN(seat->granted, seat->warm) : seat->granted;
 }
 
 bool job_has_settled(struct core *core, struct job *job) {
@@ -18,13 +18,14 @@ bool job_has_settled(struct core *core, struct job *job) {
 }
 
 static bool waits_for_a_host(struct core *core, const struct job *job) {
-    if (job_units(job, seat_ready_slots) == job_units(job, granted_slots))
+    if (job_units(job, seat_ready_slots) == job_units(job, expected_slots))
         return false;
     FOR_EACH (struct seat, seat, job->seats) {
         int64_t since_ms = MAX(seat->asked_ms, seat->host->health_asked_ms);
         if (seat->host->link == LINK_CLOSED)
             since_ms = seat->host->link_changed_ms;
-        if (seat_ready_slots(seat) < seat->granted && !core_due(core, since_ms + READY_WAIT_MS))
+        if (seat_ready_slots(seat) < expected_slots(seat) &&
+            !core_due(core, since_ms + READY_WAIT_MS))
             return true;
     }
     return false;
@@ -33,6 +34,8 @@ static bool waits_for_a_host(struct core *core, const struct job *job) {
 static void start_generation(struct core *core, struct job *job) {
     generation_form(job);
     job->phase = PHASE_RUNNING;
+    job->generation.started_ms = core->now_ms;
+    job->starts_cold = false;
     job->started_ms = MIN(job->started_ms, core->now_ms);
     job->settling_since_ms = NEVER;
     job->starved = (struct stopwatch){0};
@@ -40,6 +43,7 @@ static void start_generation(struct core *core, struct job *job) {
     member_start(core, job->generation.members->pdata[0]);
     if (!generation_may_grow(job))
         core_reallocate(core);
+    core_reconsider(core);
 }
 
 /* A seat whose error speaks for all, if no host that the job could use can start it. */
@@ -88,6 +92,7 @@ void waiting_advance(struct core *core, struct job *job) {
         return;
     }
     stopwatch_run(&job->starved, false, core->now_ms);
+    in_place_choose_start(job);
     /* Hosts tend to come in groups. A reset that had enough all along does not wait for more. */
     bool must_settle = job->generation.number < 0 || job->shortage_is_told;
     if ((must_settle && !job_has_settled(core, job)) ||

@@ -2,7 +2,7 @@
 machine = declare_dependency(
   dependencies: [common, dl],
   link_with: static_library('machine',
-    'gpu_inventory.c', 'gpu_list.c', 'gpu_monitor.c', 'gpus.c', 'limits.c', 'nvml.c',
-    'write_watch.c', 'xid.c',
+    'activity.c', 'gpu_inventory.c', 'gpu_list.c', 'gpu_monitor.c', 'gpus.c', 'limits.c',
+    'nvml.c', 'write_watch.c', 'xid.c',
     implicit_include_directories: false,
     dependencies: [common, dl]))

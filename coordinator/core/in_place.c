@@ -1,0 +1,54 @@
+/* What is different about a job whose ranks use muster_join: survivors go on without waiting for
+ * new processes, those are started ahead of their places, and planned resets are invitations. */
+#include "common/text.h"
+#include "coordinator/core/internal.h"
+
+/* Newcomers wait for the survivors' first step, so as not to slow it, but no longer than this. */
+#define RESUME_WAIT_MS (2 * SECOND_MS)
+
+bool job_counts_warm_only(const struct job *job) {
+    return job->is_in_place && !job->starts_cold;
+}
+
+/* Going on short is only worth it if the missing ranks may join later. */
+void in_place_choose_start(struct job *job) {
+    job->starts_cold = false;
+    job->starts_cold = job->policy.grow == GROW_NEVER || job->resets >= job->policy.reset_limit ||
+                       job_units(job, seat_ready_slots) < job_floor(job);
+}
+
+bool in_place_may_warm(struct core *core, const struct job *job) {
+    const struct generation *generation = &job->generation;
+    if (!job->is_in_place || job->phase != PHASE_RUNNING)
+        return false;
+    FOR_EACH (struct member, member, generation->members)
+        for (int i = 0; i < member->size; i++)
+            if (!member->ranks[i].has_resumed)
+                return core_due(core, generation->started_ms + RESUME_WAIT_MS);
+    return true;
+}
+
+void member_invite(struct core *core, struct member *member) {
+    const struct job *job = member->seat->job;
+    const struct generation *generation = &job->generation;
+    struct action *action = core_act(core, ACTION_INVITE, member->seat->host, job);
+    action->text = g_strdup(generation->invitation);
+    action->grace_ms = generation->invitation_ends_ms < NEVER
+                           ? MAX(generation->invitation_ends_ms - core->now_ms, 0)
+                           : NEVER;
+}
+
+bool in_place_invite(struct core *core, struct job *job, const char *reason, bool can_wait) {
+    struct generation *generation = &job->generation;
+    int64_t ends_ms =
+        can_wait ? NEVER
+                 : MIN(core->now_ms + job->policy.grace_ms, generation_deadline(generation));
+    if (!generation->invitation || ends_ms < generation->invitation_ends_ms) {
+        text_replace(&generation->invitation, reason);
+        generation->invitation_ends_ms = ends_ms;
+        FOR_EACH (struct member, member, generation->members)
+            if (member->state == MEMBER_RUNNING)
+                member_invite(core, member);
+    }
+    return core_due(core, generation->invitation_ends_ms);
+}

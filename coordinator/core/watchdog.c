@@ -1,0 +1,182 @@
+/* Finds out whether a generation that has gone quiet is hung, and which rank the rest wait for. */
+#include "coordinator/core/internal.h"
+
+struct patient {
+    struct member *member;
+    int local_rank;
+    const struct vitals *vitals;
+};
+
+void core_job_spoke(struct core *core, struct job *job) {
+    job->generation.spoke_ms = core->now_ms;
+}
+
+static int64_t silence_deadline(const struct core *core, const struct job *job) {
+    const struct job_policy *policy = &job->policy;
+    const struct generation *generation = &job->generation;
+    if (policy->silence_timeout_ms == 0)
+        return NEVER;
+    int64_t due_ms =
+        generation->spoke_ms < NEVER
+            ? generation->spoke_ms + policy->silence_timeout_ms
+            : generation->started_ms + MAX(policy->silence_timeout_ms, policy->startup_timeout_ms);
+    return MAX(due_ms, core->patient_until_ms);
+}
+
+static GArray *list_patients(const struct generation *generation) {
+    GArray *patients = g_array_new(FALSE, FALSE, sizeof(struct patient));
+    FOR_EACH (struct member, member, generation->members) {
+        for (int i = 0; i < member->size; i++) {
+            struct patient patient = {member, i, &member->ranks[i].vitals};
+            if (member->ranks[i].state == RANK_RUNNING && patient.vitals->is_known)
+                g_array_append_val(patients, patient);
+        }
+    }
+    return patients;
+}
+
+#define FOR_EACH_PATIENT(item, patients)                                                           \
+    for (const struct patient *(item) = (const struct patient *)(void *)(patients)->data;          \
+         (item) != (const struct patient *)(void *)(patients)->data + (patients)->len; (item)++)
+
+/* The rest may be waiting for it with good reason, or have only just stopped doing so. */
+static bool excuses_all(const struct vitals *vitals, const struct job_policy *policy,
+                        bool is_silent) {
+    if (vitals->activity == RANK_IS_STOPPED)
+        return false;
+    if (is_silent)
+        return vitals->unpaused_for_ms < policy->silence_timeout_ms;
+    return vitals->unpaused_for_ms < policy->hang_timeout_ms ||
+           (vitals->has_beaten ? vitals->beating_for_ms < policy->hang_timeout_ms
+                               : vitals->quiet_for_ms < policy->startup_timeout_ms);
+}
+
+/* The signs of being the culprit, the most telling first. The lower a rank's score, the more it
+ * shows the sign. */
+enum sign { STOPPED, QUIET, UNRESPONSIVE, BEHIND, OUTSIDE, NOT_WAITING, NOT_SPINNING, SIGN_COUNT };
+
+static int64_t score(const struct vitals *vitals, enum sign sign, const struct job_policy *policy) {
+    switch (sign) {
+    case STOPPED:
+        return vitals->activity != RANK_IS_STOPPED;
+    case QUIET:
+        return vitals->has_beaten && vitals->quiet_for_ms < policy->hang_timeout_ms / 2;
+    case UNRESPONSIVE:
+        return !vitals->is_unresponsive;
+    case BEHIND:
+        return vitals->has_beaten ? vitals->step : INT64_MIN;
+    case OUTSIDE:
+        return vitals->collectives;
+    case NOT_WAITING:
+        return vitals->activity == RANK_IS_WAITING;
+    default: /* A rank that waits in NCCL spins. */
+        return vitals->activity == RANK_IS_BUSY;
+    }
+}
+
+static const char *const sign_words[] = {
+    [STOPPED] = "its process is stopped",
+    [QUIET] = "it was the first to go quiet",
+    [UNRESPONSIVE] = "it does not answer, as when one call holds Python's GIL",
+    [BEHIND] = "it is the furthest behind",
+    [OUTSIDE] = "it has not entered the collective that the others are in",
+    [NOT_WAITING] = "the others are waiting, and it is not",
+    [NOT_SPINNING] = "it is idle while the others spin",
+};
+
+/* Keeps those that show the sign most. Returns whether that set any apart. */
+static bool narrow(GArray *patients, enum sign sign, const struct job_policy *policy) {
+    int64_t least = INT64_MAX;
+    FOR_EACH_PATIENT (patient, patients)
+        least = MIN(least, score(patient->vitals, sign, policy));
+    if (sign == OUTSIDE && least < 0)
+        return false;
+    guint kept = 0, before = patients->len;
+    FOR_EACH_PATIENT (patient, patients)
+        if (score(patient->vitals, sign, policy) == least)
+            g_array_index(patients, struct patient, kept++) = *patient;
+    g_array_set_size(patients, kept);
+    return kept < before;
+}
+
+static void append_symptom(GString *text, const struct job *job, const struct vitals *vitals,
+                           bool is_silent) {
+    if (is_silent)
+        g_string_append_printf(text, "the job printed nothing for %s",
+                               duration_format(job->policy.silence_timeout_ms).text);
+    else if (vitals->has_beaten)
+        g_string_append_printf(text, "no heartbeat for %s after step %" G_GINT64_FORMAT,
+                               duration_format(vitals->quiet_for_ms).text, vitals->step);
+    else
+        g_string_append_printf(text, "no heartbeat in the %s since it started",
+                               duration_format(vitals->quiet_for_ms).text);
+}
+
+static void name_culprit(struct job *job, GArray *patients, bool is_silent) {
+    const char *reason = NULL;
+    for (enum sign sign = 0; sign < SIGN_COUNT; sign++)
+        if (narrow(patients, sign, &job->policy) && !reason)
+            reason = sign_words[sign];
+    const struct patient *culprit = &g_array_index(patients, struct patient, 0);
+    bool is_guess = false;
+    FOR_EACH_PATIENT (patient, patients) {
+        is_guess |= patient->member != culprit->member;
+        if (patient->vitals->quiet_for_ms > culprit->vitals->quiet_for_ms)
+            culprit = patient;
+    }
+    GString *text = g_string_new(NULL);
+    append_symptom(text, job, culprit->vitals, is_silent);
+    if (reason)
+        g_string_append_printf(text, ", and %s", reason);
+    if (patients->len > 1)
+        g_string_append_printf(text, "; %u ranks look alike, so this one is a guess",
+                               patients->len);
+    culprit->member->hang = g_string_free(text, FALSE);
+    culprit->member->hung_rank = culprit->local_rank;
+    culprit->member->is_excused |= is_guess;
+}
+
+static void conclude_survey(struct core *core, struct job *job, bool is_quiet, bool is_silent) {
+    const struct job_policy *policy = &job->policy;
+    g_autoptr(GArray) patients = list_patients(&job->generation);
+    bool excuses_quiet = !is_quiet, excuses_silence = !is_silent;
+    FOR_EACH_PATIENT (patient, patients) {
+        excuses_quiet |= excuses_all(patient->vitals, policy, false);
+        excuses_silence |= excuses_all(patient->vitals, policy, true);
+    }
+    job->generation.survey_serial = 0;
+    job->generation.next_survey_ms =
+        core->now_ms + (is_quiet ? policy->hang_timeout_ms : policy->silence_timeout_ms) / 4 + 1;
+    if (patients->len > 0 && !(excuses_quiet && excuses_silence))
+        name_culprit(job, patients, excuses_quiet);
+    core_reconsider(core);
+}
+
+void member_survey(struct core *core, struct member *member) {
+    const struct job *job = member->seat->job;
+    core_act(core, ACTION_SURVEY, member->seat->host, job)->serial = job->generation.survey_serial;
+}
+
+/* A host that does not answer is about to be lost, which is the better explanation. */
+void watchdog_advance(struct core *core, struct job *job) {
+    struct generation *generation = &job->generation;
+    if (job->policy.hang_timeout_ms == 0 && job->policy.silence_timeout_ms == 0)
+        return;
+    bool is_quiet = false, all_answered = true;
+    FOR_EACH (struct member, member, generation->members) {
+        if (member->state != MEMBER_RUNNING)
+            continue;
+        is_quiet |= member->is_quiet;
+        all_answered &= member->survey_serial == generation->survey_serial;
+    }
+    bool is_silent = core_due(core, silence_deadline(core, job));
+    if (generation->survey_serial) {
+        if (all_answered)
+            conclude_survey(core, job, is_quiet, is_silent);
+    } else if ((is_quiet || is_silent) && core_due(core, generation->next_survey_ms)) {
+        generation->survey_serial = ++core->serial;
+        FOR_EACH (struct member, member, generation->members)
+            if (member->state == MEMBER_RUNNING)
+                member_survey(core, member);
+    }
+}

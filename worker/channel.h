@@ -1,0 +1,32 @@
+/* The agent's end of the socket and the shared page of one rank (proto/rank.proto). */
+#pragma once
+
+#include <event2/event.h>
+#include <sys/types.h>
+
+#include "proto/pulse.h"
+#include "proto/rank.pb-c.h"
+
+struct channel;
+
+/* Called from the loop, and from channel_read. Neither may free the channel. */
+struct channel_observer {
+    void (*on_message)(const Rank__FromRank *message, void *context);
+    void (*on_closed)(void *context);
+};
+
+/* NULL if there are no descriptors for it. */
+struct channel *channel_new(struct event_base *base, const struct channel_observer *observer,
+                            void *context);
+void channel_free(struct channel *channel);
+
+/* These accept NULL. */
+
+/* For MUSTER_SOCKET. */
+const char *channel_name(const struct channel *channel);
+/* Of the process that is connected; 0 and NULL while none is. */
+pid_t channel_peer(const struct channel *channel);
+const struct pulse *channel_pulse(const struct channel *channel);
+/* Passes on all that the rank has sent so far. */
+void channel_read(struct channel *channel);
+void channel_send(struct channel *channel, const Rank__ToRank *message);

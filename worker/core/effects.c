@@ -1,0 +1,236 @@
+/* What a tenancy calls for next: endings first, then the store, places, and getting ready. */
+#include "worker/core/internal.h"
+
+/* A hung process gets this long to print its stack. */
+#define AUTOPSY_MS SECOND_MS
+
+static struct effect effect_on(struct resident *resident, enum effect_kind kind) {
+    return (struct effect){kind, resident, 0};
+}
+
+static int64_t kill_time(const struct tenancy *tenancy, const struct resident *resident) {
+    if (resident->is_killed)
+        return NEVER;
+    if (resident->local_rank < 0 || resident->is_hung)
+        return resident->deadline_ms;
+    if (!resident_stays(tenancy, resident) || resident->state == RESIDENT_EXITED)
+        return MIN(resident->deadline_ms, tenancy->kill_ms);
+    return resident->membership == MEMBERSHIP_LEAVING
+               ? resident->deadline_ms
+               : MIN(resident->deadline_ms, tenancy->rejoin_by_ms);
+}
+
+static struct effect kill_resident(struct resident *resident) {
+    resident->is_killed = true;
+    return effect_on(resident, EFFECT_KILL);
+}
+
+static struct effect stop_resident(struct tenancy *tenancy, struct resident *resident,
+                                   int64_t now_ms) {
+    if (resident->is_hung && !resident->is_autopsied) {
+        resident->is_autopsied = resident->is_told = true;
+        resident->deadline_ms = now_ms + AUTOPSY_MS;
+        return effect_on(resident, EFFECT_AUTOPSY);
+    }
+    if (resident->is_told)
+        return (struct effect){0};
+    if (!resident_stays(tenancy, resident)) {
+        resident->is_told = true;
+        return effect_on(resident, EFFECT_NOTICE);
+    }
+    if (resident->membership < MEMBERSHIP_ADMITTED) {
+        resident_step_aside(tenancy, resident);
+    } else if (resident->membership == MEMBERSHIP_ADMITTED && !resident->is_aborted) {
+        resident->is_aborted = true;
+        return effect_on(resident, EFFECT_ABORT);
+    }
+    return (struct effect){0};
+}
+
+static struct effect next_ending(struct tenancy *tenancy, int64_t now_ms) {
+    FOR_EACH (struct resident, resident, tenancy->residents) {
+        if (resident->state == RESIDENT_GONE) {
+            g_ptr_array_remove(tenancy->residents, resident);
+            return effect_on(resident, EFFECT_FORGET);
+        }
+        if (now_ms >= kill_time(tenancy, resident)) {
+            if (resident->state == RESIDENT_SPAWNING && now_ms >= resident->deadline_ms)
+                tenancy_spawn_failed(tenancy, resident,
+                                     "the program or its folder did not answer for a minute", 0);
+            return kill_resident(resident);
+        }
+        if (!tenancy->is_stopping || resident->local_rank < 0 || resident->is_killed ||
+            resident->state >= RESIDENT_EXITED)
+            continue;
+        struct effect effect = stop_resident(tenancy, resident, now_ms);
+        if (effect.kind)
+            return effect;
+    }
+    return (struct effect){0};
+}
+
+static struct effect next_admission(struct tenancy *tenancy) {
+    FOR_EACH (struct resident, resident, tenancy->residents) {
+        if (resident->local_rank < 0 || resident->state != RESIDENT_RUNNING || tenancy->is_stopping)
+            continue;
+        if (resident->membership == MEMBERSHIP_WAITING) {
+            resident->membership = MEMBERSHIP_ADMITTED;
+            resident->former_rank = resident->local_rank;
+            return effect_on(resident, EFFECT_ADMIT);
+        }
+        if (resident->membership == MEMBERSHIP_ADMITTED && tenancy->is_invited &&
+            !resident->is_invited) {
+            resident->is_invited = true;
+            return effect_on(resident, EFFECT_INVITE);
+        }
+    }
+    return (struct effect){0};
+}
+
+static struct effect spawn_resident(struct tenancy *tenancy, int64_t now_ms) {
+    struct resident *resident = g_new0(struct resident, 1);
+    resident->local_rank = resident->former_rank = -1;
+    resident->deadline_ms = now_ms + READY_MS;
+    g_ptr_array_add(tenancy->residents, resident);
+    return effect_on(resident, EFFECT_SPAWN);
+}
+
+/* Fails while processes that are on their way out still hold the GPUs. */
+static bool begin_resident(struct tenancy *tenancy, struct resident *resident) {
+    char **gpus = tenancy_gpus(tenancy);
+    int slots = tenancy->is_in_place ? tenancy->wanted : tenancy->size;
+    guint each = slots > 0 ? g_strv_length(gpus) / slots : 0;
+    g_autoptr(GStrvBuilder) own = g_strv_builder_new();
+    guint count = 0;
+    for (; *gpus && count < each; gpus++) {
+        if (!g_hash_table_contains(tenancy->taken_gpus, *gpus)) {
+            g_strv_builder_add(own, *gpus);
+            count++;
+        }
+    }
+    if (count < each || slots == 0)
+        return false;
+    resident->has_begun = true;
+    resident->gpus = g_strv_builder_end(own);
+    for (char **gpu = resident->gpus; *gpu; gpu++)
+        g_hash_table_add(tenancy->taken_gpus, *gpu);
+    return true;
+}
+
+static struct resident *unbegun_resident(const struct tenancy *tenancy) {
+    FOR_EACH (struct resident, resident, tenancy->residents)
+        if (resident_is_available(resident) && !resident->has_begun)
+            return resident;
+    return NULL;
+}
+
+static struct effect next_placement(struct tenancy *tenancy, int64_t now_ms) {
+    struct place *place = open_place(tenancy);
+    if (!place)
+        return (struct effect){0};
+    struct resident *resident = unbegun_resident(tenancy);
+    if (!resident)
+        return spawn_resident(tenancy, now_ms);
+    if (begin_resident(tenancy, resident)) {
+        take_place(tenancy, resident, place);
+        return effect_on(resident, EFFECT_BEGIN);
+    }
+    if (now_ms >= tenancy->placed_by_ms)
+        tenancy_spawn_failed(tenancy, NULL, "a process that was killed is still on its GPU", 0);
+    return (struct effect){0};
+}
+
+bool resident_has_granted_gpus(const struct tenancy *tenancy, const struct resident *resident) {
+    for (char **gpu = resident->gpus; gpu && *gpu; gpu++)
+        if (!g_strv_contains((const char *const *)tenancy->granted_gpus, *gpu))
+            return false;
+    return true;
+}
+
+static struct effect turn_away(const struct tenancy *tenancy, struct resident *resident,
+                               int64_t now_ms) {
+    if (resident->membership != MEMBERSHIP_WAITING || tenancy->is_released)
+        return kill_resident(resident);
+    resident->membership = MEMBERSHIP_ENDED;
+    resident->deadline_ms = now_ms + FAREWELL_MS;
+    return effect_on(resident, EFFECT_DISMISS);
+}
+
+/* By how much would be lost with it. */
+static int worth(const struct resident *resident) {
+    return resident->has_begun + (resident->membership == MEMBERSHIP_WAITING) +
+           (resident->former_rank >= 0);
+}
+
+/* Slots that have not been shown to work get a held process, which proves the program and its
+ * folder. Once that is done, later generations spawn theirs when they start. */
+static struct effect next_preparation(struct tenancy *tenancy, int64_t now_ms) {
+    int needed = tenancy->spawn_error ? 0 : MAX(tenancy->wanted - count_placed(tenancy), 0);
+    int available = 0, proven = 0;
+    struct resident *least = NULL;
+    FOR_EACH (struct resident, resident, tenancy->residents) {
+        if (!resident_is_available(resident))
+            continue;
+        if (!resident_has_granted_gpus(tenancy, resident))
+            return turn_away(tenancy, resident, now_ms);
+        available++;
+        proven += resident->state >= RESIDENT_HELD;
+        if (!least || worth(resident) <= worth(least))
+            least = resident;
+    }
+    /* Ranks that are yet to leave their places may be the ones that have to go. */
+    bool is_emptying = (tenancy->is_stopping || tenancy->is_invited) && count_placed(tenancy) > 0;
+    if (least && available > needed && !(is_emptying && least->former_rank >= 0))
+        return turn_away(tenancy, least, now_ms);
+    if (tenancy->spawn_error || open_place(tenancy))
+        return (struct effect){0};
+    bool warms = tenancy->warms && now_ms >= tenancy->warm_after_ms;
+    if (available < needed && (warms || tenancy->ready < tenancy->wanted))
+        return spawn_resident(tenancy, now_ms);
+    if (proven >= needed && tenancy->ready < tenancy->wanted) {
+        tenancy->ready = tenancy->wanted;
+        tenancy->has_news = true;
+    }
+    struct resident *newcomer = warms ? unbegun_resident(tenancy) : NULL;
+    if (newcomer && begin_resident(tenancy, newcomer))
+        return effect_on(newcomer, EFFECT_BEGIN);
+    return (struct effect){0};
+}
+
+static int64_t wake_time(const struct tenancy *tenancy, int64_t now_ms) {
+    int64_t wake_ms =
+        tenancy->warms && tenancy->warm_after_ms > now_ms ? tenancy->warm_after_ms : NEVER;
+    if (open_place(tenancy))
+        wake_ms = MIN(wake_ms, tenancy->placed_by_ms);
+    if (tenancy_awaits_rejoin(tenancy))
+        wake_ms = MIN(wake_ms, tenancy->reassure_ms);
+    FOR_EACH (struct resident, resident, tenancy->residents)
+        wake_ms = MIN(wake_ms, kill_time(tenancy, resident));
+    return wake_ms;
+}
+
+struct effect tenancy_next(struct tenancy *tenancy, int64_t now_ms) {
+    struct effect effect = next_ending(tenancy, now_ms);
+    if (effect.kind)
+        return effect;
+    if (tenancy->has_store != tenancy->wants_store) {
+        tenancy->has_store = tenancy->wants_store;
+        tenancy->has_news |= tenancy->has_store;
+        return (struct effect){.kind = tenancy->has_store ? EFFECT_OPEN_STORE : EFFECT_CLOSE_STORE};
+    }
+    if (tenancy_awaits_rejoin(tenancy) && now_ms >= tenancy->reassure_ms) {
+        tenancy->reassure_ms = now_ms + REASSURE_MS;
+        tenancy->has_news = true;
+    }
+    /* Other hosts wait for the report, so it goes before the slow work of spawning. */
+    if (!tenancy->has_news && !(effect = next_admission(tenancy)).kind &&
+        !(effect = next_placement(tenancy, now_ms)).kind)
+        effect = next_preparation(tenancy, now_ms);
+    if (effect.kind)
+        return effect;
+    if (tenancy->has_news) {
+        tenancy->has_news = false;
+        return (struct effect){.kind = EFFECT_REPORT};
+    }
+    return (struct effect){.wake_ms = wake_time(tenancy, now_ms)};
+}

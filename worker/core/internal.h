@@ -1,0 +1,35 @@
+/* What the files of the tenancy share. */
+#pragma once
+
+#include "common/duration.h"
+#include "common/each.h"
+#include "worker/core/tenancy.h"
+
+/* For a process to be ready to exec, and for a place's GPUs to be free. */
+#define READY_MS MINUTE_MS
+/* For one that has no more part to play to exit by itself. */
+#define FAREWELL_MS (2 * SECOND_MS)
+/* During a long reset sequence, the coordinator hears this often that nothing is stuck. */
+#define REASSURE_MS (2 * SECOND_MS)
+
+/* tenancy.c */
+
+struct place *place_of(const struct tenancy *tenancy, const struct resident *resident);
+struct place *open_place(const struct tenancy *tenancy);
+int count_placed(const struct tenancy *tenancy);
+void take_place(struct tenancy *tenancy, struct resident *resident, struct place *place);
+/* Whether it has no place, and could have one. */
+bool resident_is_available(const struct resident *resident);
+
+/* effects.c */
+
+bool resident_has_granted_gpus(const struct tenancy *tenancy, const struct resident *resident);
+
+/* survival.c */
+
+/* Gives processes that have begun their places in a new generation. */
+void seat_survivors(struct tenancy *tenancy, bool has_rank_zero);
+/* Whether a stop is left to the resident's library rather than to signals. */
+bool resident_stays(const struct tenancy *tenancy, const struct resident *resident);
+/* Takes back the place of one that has not been admitted to it yet. */
+void resident_step_aside(struct tenancy *tenancy, struct resident *resident);
