@@ -3,6 +3,7 @@
 
 #include "cli/embedded.h"
 #include "cli/job_flags.h"
+#include "cli/timeline.h"
 #include "cli/watch.h"
 #include "common/log.h"
 #include "common/text.h"
@@ -22,7 +23,14 @@ static int run_job(const struct command *command, struct watch *watch, Wire__Job
         log_line("job %u runs on the pool at %s", watch->id,
                  endpoint_format(client_coordinator(watch->client)).text);
     r = watch_follow(watch, &err);
-    return r < 0 ? command_fail(&err) : r;
+    json_auto_t *summary = NULL;
+    if (r < 0 || (watch->timeline && watch_summarize(watch, &summary, &err) < 0))
+        return command_fail(&err);
+    if (summary) {
+        json_object_set_new(summary, "kind", json_string("end"));
+        timeline_write_json(watch->timeline, summary);
+    }
+    return r;
 }
 
 /* No other host can come, so there is nothing to wait for and none to prefer. */
@@ -75,7 +83,7 @@ static int run(const struct command *command, char **argv) {
     struct client_flags pool = {0};
     struct watch watch = {.console = {.only_rank = -1, .shows_events = true}, .owns_job = true};
     int slots = -1;
-    const char *gpus = NULL;
+    const char *gpus = NULL, *events_path = NULL;
     const struct flag flags[] = {
         {"coordinator", FLAG_TEXT, &pool.coordinator, "HOST:PORT",
          "Or MUSTER_COORDINATOR (none: this machine alone)"},
@@ -84,13 +92,18 @@ static int run(const struct command *command, char **argv) {
         {"slots", FLAG_POSITIVE, &slots, "N", "Of this machine, without a coordinator (counted)"},
         {"gpus", FLAG_TEXT, &gpus, "LIST", "Of this machine, without a coordinator (probed)"},
         {"rank", FLAG_COUNT, &watch.console.only_rank, "N", "Show only this rank's output"},
+        {"events-to", FLAG_TEXT, &events_path, "FILE",
+         "Write events, reports and the results there, as JSON lines"},
         {0},
     };
     g_autoptr(Wire__JobSpec) spec = job_flags_parse(command, flags, argv);
+    struct muster_error err;
+    if (events_path && !(watch.timeline = fopen(events_path, "we"))) {
+        muster_error_errno(&err, errno, "--events-to: cannot write to %s", events_path);
+        return command_fail(&err);
+    }
     if (!pool.coordinator)
         return run_here(command, &watch, spec, slots, gpus);
-
-    struct muster_error err;
     if (slots >= 0 || gpus) {
         muster_error_format(&err,
                             "--slots and --gpus describe this machine, but the job is for the "

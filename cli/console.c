@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "cli/timeline.h"
 #include "common/log.h"
 #include "common/text.h"
 
@@ -41,7 +42,9 @@ static void leave_line(struct console *console) {
 
 static void show_output(struct console *console, const Wire__Output *output) {
     FILE *out = output->is_stderr ? stderr : stdout;
-    g_autofree char *mark = g_strdup_printf("[%s rank %d] ", output->host, output->rank);
+    g_autofree char *mark = output->rank < 0
+                                ? g_strdup_printf("[%s newcomer] ", output->host)
+                                : g_strdup_printf("[%s rank %d] ", output->host, output->rank);
     g_autoptr(GString) shown = g_string_sized_new(output->lines.len * 2);
     const char *line = (const char *)output->lines.data, *last = line + output->lines.len;
     for (const char *end; line < last; line = end + 1) {
@@ -66,6 +69,20 @@ static void show_output(struct console *console, const Wire__Output *output) {
     fwrite(shown->str, 1, shown->len, out);
 }
 
+/* Every rank may report, but one is enough to watch. */
+static void show_report(struct console *console, const Wire__Message *entry) {
+    json_auto_t *described = timeline_describe(entry, 0);
+    if (!described || entry->output->rank != MAX(console->only_rank, 0))
+        return;
+    g_autofree char *data = timeline_format_data(described);
+    g_autofree char *line =
+        g_strdup_printf("%s: %s\n", json_string_value(json_object_get(described, "kind")), data);
+    Wire__Output shown = *entry->output;
+    shown.is_stderr = true;
+    shown.lines = (ProtobufCBinaryData){strlen(line), (uint8_t *)line};
+    show_output(console, &shown);
+}
+
 bool console_flush(void) {
     return fflush(stdout) == 0 && !ferror(stdout);
 }
@@ -77,7 +94,10 @@ static bool is_ending(const Wire__Event *event) {
 
 bool console_show(struct console *console, const Wire__Message *entry) {
     if (entry->body_case == WIRE__MESSAGE__BODY_OUTPUT &&
-        (console->only_rank < 0 || console->only_rank == entry->output->rank))
+        entry->output->kind != WIRE__OUTPUT__KIND__LINES)
+        show_report(console, entry);
+    else if (entry->body_case == WIRE__MESSAGE__BODY_OUTPUT &&
+             (console->only_rank < 0 || console->only_rank == entry->output->rank))
         show_output(console, entry->output);
     if (entry->body_case == WIRE__MESSAGE__BODY_EVENT && console->shows_events &&
         !is_ending(entry->event)) {

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <signal.h>
 
+#include "cli/timeline.h"
 #include "common/duration.h"
 #include "common/log.h"
 
@@ -61,6 +62,20 @@ static int act_on_signal(struct watch *watch, struct progress *progress, int sig
     return -EAGAIN;
 }
 
+/* False once stdout is closed. */
+static bool take_entry(struct watch *watch, const Wire__Message *entry) {
+    json_auto_t *described = watch->timeline ? timeline_describe(entry, watch->id) : NULL;
+    if (described)
+        (watch->timeline_is_text ? timeline_write_text : timeline_write_json)(watch->timeline,
+                                                                              described);
+    if (watch->results && entry->body_case == WIRE__MESSAGE__BODY_OUTPUT) {
+        g_autofree char *key =
+            g_strdup_printf("%d:%d", entry->output->generation, entry->output->rank);
+        json_object_set_new(watch->results, key, timeline_parse(entry->output->lines));
+    }
+    return watch->stream != WIRE__FOLLOW__STREAM__LOG || console_show(&watch->console, entry);
+}
+
 static int show_chunk(struct watch *watch, struct progress *progress, const Wire__LogChunk *chunk,
                       struct muster_error *err) {
     if (chunk->offset != progress->offset) {
@@ -75,9 +90,11 @@ static int show_chunk(struct watch *watch, struct progress *progress, const Wire
         if (r < 0)
             return muster_error_set(err, -EIO, "the coordinator's log of job %u is damaged",
                                     watch->id);
-        if (r == 0 || !console_show(&watch->console, entry))
+        if (r == 0 || !take_entry(watch, entry))
             break;
     }
+    if (watch->timeline)
+        fflush(watch->timeline);
     if (console_flush())
         return 0;
     progress->stdout_is_closed = true;
@@ -90,6 +107,7 @@ static int show_chunk(struct watch *watch, struct progress *progress, const Wire
 static int follow_once(struct watch *watch, struct progress *progress, struct muster_error *err) {
     Wire__Follow follow = WIRE__FOLLOW__INIT;
     follow.job = watch->job;
+    follow.stream = watch->stream;
     follow.offset = progress->offset;
     follow.skips_log = watch->skips_log || progress->stdout_is_closed;
     follow.stops_at_present = watch->stops_at_present;
@@ -115,7 +133,8 @@ static int follow_once(struct watch *watch, struct progress *progress, struct mu
 
 static void wait_to_redial(struct watch *watch, struct progress *progress, const char *why) {
     if (!progress->retry_ms)
-        log_line("%s; job %u goes on, and we keep dialling", why, watch->id);
+        log_line(watch->id ? "%s; job %u goes on, and we keep dialling" : "%s; still dialling", why,
+                 watch->id);
     progress->retry_ms = CLAMP(progress->retry_ms * 2, FIRST_RETRY_MS, LONGEST_RETRY_MS);
     client_sleep(watch->client, progress->retry_ms);
 }
@@ -135,4 +154,29 @@ int watch_follow(struct watch *watch, struct muster_error *err) {
     } while (r == -EAGAIN || r == -EINTR);
     evbuffer_free(progress.frames);
     return r;
+}
+
+int watch_summarize(const struct watch *watch, json_t **ret, struct muster_error *err) {
+    json_auto_t *found = json_object();
+    struct watch collector = {watch->client,    watch->job,
+                              watch->id,        .stream = WIRE__FOLLOW__STREAM__RESULTS,
+                              .results = found, .is_embedded = watch->is_embedded};
+    g_autofree char *id = g_strdup_printf("%u", watch->id);
+    Wire__StatusRequest request = WIRE__STATUS_REQUEST__INIT;
+    request.job = id;
+    g_autoptr(Wire__Reply) reply = NULL;
+    int r = watch_follow(&collector, err);
+    if (r < 0 || (r = client_ask(watch->client, &request.base, &reply, err)) < 0)
+        return r;
+    json_auto_t *status = json_loads(reply->json, 0, NULL);
+    json_t *job = json_array_get(json_object_get(status, "jobs"), 0), *results = json_array();
+    int generation = 0, world_size = 0;
+    json_unpack(job, "{s:i, s:i}", "generation", &generation, "world_size", &world_size);
+    for (int rank = 0; rank < world_size; rank++) {
+        g_autofree char *key = g_strdup_printf("%d:%d", generation, rank);
+        json_array_append(results, json_object_get(found, key) ?: json_null());
+    }
+    json_object_set_new(job, "results", results);
+    *ret = json_incref(job);
+    return 0;
 }

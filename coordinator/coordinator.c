@@ -4,7 +4,7 @@
 #include "common/cleanup.h"
 #include "common/listener.h"
 #include "common/process.h"
-#include "coordinator/internal.h"
+#include "coordinator/stream.h"
 #include "proto/token.h"
 
 /* However many connect, logs must still be written and discovery run. */
@@ -82,6 +82,7 @@ void coordinator_free(struct coordinator *coordinator) {
         session_free(coordinator->sessions.head->data);
     census_free(coordinator->census);
     g_clear_pointer(&coordinator->records, g_hash_table_unref);
+    stream_free(coordinator->timeline);
     g_hash_table_unref(coordinator->agents);
     link_key_free(coordinator->key);
     core_free(coordinator->core);

@@ -29,6 +29,7 @@ struct coordinator {
     char *jobs_dir;
     GHashTable *records; /* By job key. */
     unsigned last_job_id;
+    struct stream *timeline; /* Of the whole pool. */
 
     struct census *census; /* NULL without discovery. */
 };
@@ -50,6 +51,8 @@ struct session {
     struct examination *examination;
 };
 
+#define STREAM_COUNT (WIRE__FOLLOW__STREAM__RESULTS + 1)
+
 /* What the shell keeps of a job. */
 struct record {
     struct coordinator *coordinator;
@@ -57,9 +60,9 @@ struct record {
     uint64_t key;
     unsigned id;
     Wire__JobSpec *spec;
-    struct job_log *log;
-    struct event *flush;
-    GPtrArray *followers;
+    char *dir;
+    struct stream *streams[STREAM_COUNT]; /* By Wire__Follow__Stream. */
+    json_t *datasets;
 };
 
 /* coordinator.c */
@@ -114,19 +117,11 @@ struct record *record_find(const struct coordinator *coordinator, uint64_t key);
 /* By id, or else the latest with that --name. */
 struct record *record_find_named(const struct coordinator *coordinator, const char *name,
                                  struct muster_error *err);
-/* Adds an Output or an Event to its log. */
-void record_note(struct record *record, const ProtobufCMessage *body);
-/* Soon, writes out what has been noted and passes it on. */
+void record_add_output(struct record *record, const Wire__Output *output);
+void record_add_event(struct record *record, const Wire__Event *event);
+/* Tells its followers that it has ended. */
 void record_publish(struct record *record);
 void record_expire(struct record *record);
-
-/* follower.c */
-
-void follower_start(struct session *session, struct record *record, const Wire__Follow *follow);
-/* Sends what is due, unless the link is still busy. It may free the follower. */
-void follower_feed(struct follower *follower);
-void follower_finish(struct follower *follower);
-void follower_free(struct follower *follower);
 
 /* status.c */
 

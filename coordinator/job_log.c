@@ -3,17 +3,17 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <sys/stat.h>
 
 #include "common/cleanup.h"
 #include "common/clock.h"
 #include "common/log.h"
-#include "common/process.h"
 
 #define SEGMENT_BYTES (64 << 20)
 #define SEGMENTS_KEPT 4
 
 struct job_log {
-    char *dir;
+    char *stem;
     /* Segment i runs from bounds[i] to bounds[i + 1]. */
     uint64_t bounds[SEGMENTS_KEPT + 1];
     int segments;
@@ -22,25 +22,13 @@ struct job_log {
     int drop_cause;
 };
 
-struct job_log *job_log_new(const char *dir) {
-    struct job_log *log = g_new(struct job_log, 1);
-    *log = (struct job_log){g_strdup(dir), .segments = 1, .unwritten = evbuffer_new()};
-    return log;
-}
-
 void job_log_free(struct job_log *log) {
     if (!log)
         return;
     job_log_flush(log);
     evbuffer_free(log->unwritten);
-    g_free(log->dir);
+    g_free(log->stem);
     g_free(log);
-}
-
-void job_log_remove(struct job_log *log) {
-    g_autofree char *dir = g_strdup(log->dir);
-    job_log_free(log);
-    remove_tree(dir);
 }
 
 void job_log_add(struct job_log *log, const ProtobufCMessage *body) {
@@ -52,7 +40,7 @@ uint64_t job_log_end(const struct job_log *log) {
 }
 
 static char *segment_path(const struct job_log *log, int segment) {
-    return g_strdup_printf("%s/log.%" PRIu64, log->dir, log->bounds[segment]);
+    return g_strdup_printf("%s.%" PRIu64, log->stem, log->bounds[segment]);
 }
 
 static void begin_segment(struct job_log *log) {
@@ -64,6 +52,63 @@ static void begin_segment(struct job_log *log) {
     }
     log->bounds[log->segments + 1] = log->bounds[log->segments];
     log->segments++;
+}
+
+static int compare_offsets(const void *a, const void *b) {
+    return (*(const uint64_t *)a > *(const uint64_t *)b) -
+           (*(const uint64_t *)a < *(const uint64_t *)b);
+}
+
+struct job_log *job_log_new(const char *dir, const char *name) {
+    struct job_log *log = g_new(struct job_log, 1);
+    *log = (struct job_log){g_build_filename(dir, name, NULL), .segments = 1,
+                            .unwritten = evbuffer_new()};
+    g_autoptr(GArray) offsets = g_array_new(FALSE, FALSE, sizeof(uint64_t));
+    g_autoptr(GDir) files = g_dir_open(dir, 0, NULL);
+    size_t length = strlen(name);
+    guint64 offset = 0;
+    for (const char *file; files && (file = g_dir_read_name(files));)
+        if (g_str_has_prefix(file, name) && file[length] == '.' &&
+            g_ascii_string_to_unsigned(file + length + 1, 10, 0, G_MAXINT64, &offset, NULL))
+            g_array_append_val(offsets, offset);
+    if (offsets->len == 0)
+        return log;
+    g_array_sort(offsets, compare_offsets);
+    log->segments = MIN((int)offsets->len, SEGMENTS_KEPT);
+    memcpy(log->bounds, &g_array_index(offsets, uint64_t, offsets->len - log->segments),
+           log->segments * sizeof *log->bounds);
+    g_autofree char *last = segment_path(log, log->segments - 1);
+    struct stat info = {0};
+    stat(last, &info);
+    log->bounds[log->segments] = log->bounds[log->segments - 1] + info.st_size;
+    return log;
+}
+
+void job_log_recover(struct job_log *log, void (*visit)(const Wire__Message *entry, void *context),
+                     void *context) {
+    g_autofree char *path = segment_path(log, log->segments - 1);
+    MUSTER_AUTOCLOSE int fd = open(path, O_RDWR | O_CLOEXEC);
+    if (fd < 0)
+        return;
+    struct evbuffer *frames = evbuffer_new();
+    char bytes[65536];
+    off_t whole = 0;
+    int r = 0;
+    for (ssize_t count; r >= 0 && (count = read(fd, bytes, sizeof bytes)) > 0;) {
+        evbuffer_add(frames, bytes, count);
+        Wire__Message *entry = NULL;
+        for (size_t before = evbuffer_get_length(frames);
+             (r = message_read(frames, MESSAGE_MAX_BYTES, &entry)) > 0;
+             before = evbuffer_get_length(frames)) {
+            whole += (off_t)(before - evbuffer_get_length(frames));
+            if (visit)
+                visit(entry, context);
+            message_free(entry);
+        }
+    }
+    evbuffer_free(frames);
+    if (ftruncate(fd, whole) == 0)
+        log->bounds[log->segments] = log->bounds[log->segments - 1] + whole;
 }
 
 /* All or nothing, so that a segment holds only whole frames. */
@@ -115,7 +160,7 @@ void job_log_flush(struct job_log *log) {
     log->dropped_bytes += length;
     log->drop_cause = -r;
     log_throttled(&complaints, "cannot write to %s: %s; the job goes on, but its output is dropped",
-                  log->dir, g_strerror(-r));
+                  log->stem, g_strerror(-r));
 }
 
 size_t job_log_read(const struct job_log *log, uint64_t *offset, uint8_t *out, size_t room) {

@@ -1,4 +1,4 @@
-/* A job's output and events, as a run of frames in the files log.<offset> of one folder. It keeps
+/* Output and events, as a run of frames in the files <name>.<offset> of one folder. It keeps
  * the newest 256 MiB. It holds no descriptor between calls, since there may be many jobs. */
 #pragma once
 
@@ -6,10 +6,11 @@
 
 struct job_log;
 
-struct job_log *job_log_new(const char *dir);
+struct job_log *job_log_new(const char *dir, const char *name);
+/* Cuts off a frame that a crash left unfinished. `visit`, if any, sees the newest entries. */
+void job_log_recover(struct job_log *log, void (*visit)(const Wire__Message *entry, void *context),
+                     void *context);
 void job_log_free(struct job_log *log);
-/* Frees it too. */
-void job_log_remove(struct job_log *log);
 
 void job_log_add(struct job_log *log, const ProtobufCMessage *body);
 /* Writes what has been added. What the disk refuses is dropped, and the gap marked later. */

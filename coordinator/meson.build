@@ -11,7 +11,7 @@ coordinator_needs = [coordinator_core, discovery, proto, jansson]
 coordinator = declare_dependency(
   dependencies: coordinator_needs,
   link_with: static_library('coordinator',
-    'admission.c', 'census.c', 'coordinator.c', 'follower.c', 'job_log.c', 'job_spec.c',
+    'admission.c', 'census.c', 'coordinator.c', 'stream.c', 'job_log.c', 'job_spec.c',
     'orders.c', 'record.c', 'reports.c', 'requests.c', 'session.c', 'status.c',
     'examination.c',
     dependencies: coordinator_needs))

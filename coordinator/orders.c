@@ -1,5 +1,5 @@
 /* Carries out the core's actions. */
-#include "coordinator/internal.h"
+#include "coordinator/stream.h"
 
 static void send_prepare(struct link *link, const struct action *action,
                          const struct record *record) {
@@ -100,18 +100,21 @@ static void order_agent(struct session *session, const struct action *action,
     }
 }
 
-static void tell(const struct action *action, struct record *record) {
-    if (!record) {
-        log_line("%s", action->text);
-        return;
-    }
-    log_line("job %u: %s", record->id, action->text);
+static void tell(struct coordinator *coordinator, const struct action *action,
+                 struct record *record) {
     Wire__Event event = WIRE__EVENT__INIT;
     event.time = clock_read_ms(CLOCK_REALTIME);
     event.kind = (char *)action->event;
     event.text = action->text;
     event.generation = action->generation;
-    record_note(record, &event.base);
+    event.job_id = record ? record->id : 0;
+    stream_add(coordinator->timeline, &event.base);
+    if (!record) {
+        log_line("%s", action->text);
+        return;
+    }
+    log_line("job %u: %s", record->id, action->text);
+    record_add_event(record, &event);
 }
 
 static void carry_out(struct coordinator *coordinator, const struct action *action) {
@@ -123,7 +126,7 @@ static void carry_out(struct coordinator *coordinator, const struct action *acti
     if (session)
         order_agent(session, action, record);
     else if (action->kind == ACTION_EVENT)
-        tell(action, record);
+        tell(coordinator, action, record);
     else if (action->kind == ACTION_JOB_DONE)
         record_publish(record);
     else if (action->kind == ACTION_JOB_EXPIRED)

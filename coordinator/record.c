@@ -2,16 +2,18 @@
 #include <errno.h>
 #include <sys/stat.h>
 
-#include "coordinator/internal.h"
+#include "common/process.h"
 #include "coordinator/job_spec.h"
+#include "coordinator/stream.h"
+
+#define DATASETS_MAX 100
 
 static void record_free(void *self) {
     struct record *record = self;
-    while (record->followers->len > 0)
-        follower_finish(record->followers->pdata[0]);
-    g_ptr_array_unref(record->followers);
-    event_free(record->flush);
-    job_log_free(record->log);
+    for (int i = 0; i < STREAM_COUNT; i++)
+        stream_free(record->streams[i]);
+    json_decref(record->datasets);
+    g_free(record->dir);
     message_free(record->spec);
     g_free(record);
 }
@@ -25,18 +27,14 @@ int records_open(struct coordinator *coordinator, bool *ret_was_used, struct mus
     g_autoptr(GDir) dir = g_dir_open(coordinator->jobs_dir, 0, &error);
     if (!dir)
         return muster_error_set(err, -EIO, "cannot use the --state-dir: %s", error->message);
+    coordinator->timeline =
+        stream_new(coordinator->base, coordinator->options->state_dir, "events", NULL);
+    job_log_recover(coordinator->timeline->log, NULL, NULL);
     guint64 id = 0;
     for (const char *name; (name = g_dir_read_name(dir));)
         if (g_ascii_string_to_unsigned(name, 10, 1, G_MAXINT, &id, NULL))
             coordinator->last_job_id = MAX(coordinator->last_job_id, id);
     return 0;
-}
-
-static void on_flush(evutil_socket_t fd, short what, void *self) {
-    struct record *record = self;
-    job_log_flush(record->log);
-    for (guint i = record->followers->len; i-- > 0;)
-        follower_feed(record->followers->pdata[i]);
 }
 
 struct record *record_new(struct coordinator *coordinator, uint64_t key, const Wire__JobSpec *spec,
@@ -56,10 +54,12 @@ struct record *record_new(struct coordinator *coordinator, uint64_t key, const W
         .key = key,
         .id = id,
         .spec = message_copy(&spec->base),
-        .log = job_log_new(dir),
-        .flush = evtimer_new(coordinator->base, on_flush, record),
-        .followers = g_ptr_array_new(),
+        .dir = g_strdup(dir),
+        .datasets = json_array(),
     };
+    static const char *const names[STREAM_COUNT] = {"log", "timeline", "results"};
+    for (int i = 0; i < STREAM_COUNT; i++)
+        record->streams[i] = stream_new(coordinator->base, dir, names[i], record->job);
     g_hash_table_insert(coordinator->records, &record->key, record);
     return record;
 }
@@ -85,18 +85,39 @@ struct record *record_find_named(const struct coordinator *coordinator, const ch
     return found;
 }
 
-void record_note(struct record *record, const ProtobufCMessage *body) {
-    job_log_add(record->log, body);
-    record_publish(record);
+static void add_dataset(struct record *record, ProtobufCBinaryData text) {
+    json_auto_t *dataset = json_loadb((const char *)text.data, text.len, 0, NULL);
+    for (size_t i = 0; i < json_array_size(record->datasets); i++)
+        if (json_equal(dataset, json_array_get(record->datasets, i)))
+            return;
+    if (dataset && json_array_size(record->datasets) < DATASETS_MAX)
+        json_array_append(record->datasets, dataset);
 }
 
-/* A timer fires after the loop has sent what is due, so no order waits for the disk. */
+void record_add_output(struct record *record, const Wire__Output *output) {
+    if (output->kind == WIRE__OUTPUT__KIND__RESULT) {
+        stream_add(record->streams[WIRE__FOLLOW__STREAM__RESULTS], &output->base);
+        return;
+    }
+    stream_add(record->streams[WIRE__FOLLOW__STREAM__LOG], &output->base);
+    if (output->kind != WIRE__OUTPUT__KIND__LINES)
+        stream_add(record->streams[WIRE__FOLLOW__STREAM__TIMELINE], &output->base);
+    if (output->kind == WIRE__OUTPUT__KIND__DATASET)
+        add_dataset(record, output->lines);
+}
+
+void record_add_event(struct record *record, const Wire__Event *event) {
+    stream_add(record->streams[WIRE__FOLLOW__STREAM__LOG], &event->base);
+    stream_add(record->streams[WIRE__FOLLOW__STREAM__TIMELINE], &event->base);
+}
+
 void record_publish(struct record *record) {
-    timer_after(record->flush, 0);
+    for (int i = 0; i < STREAM_COUNT; i++)
+        stream_publish(record->streams[i]);
 }
 
 void record_expire(struct record *record) {
-    record->job = NULL;
-    job_log_remove(g_steal_pointer(&record->log));
+    g_autofree char *dir = g_strdup(record->dir);
     g_hash_table_remove(record->coordinator->records, &record->key);
+    remove_tree(dir);
 }

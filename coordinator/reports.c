@@ -134,9 +134,10 @@ static void take_output(struct session *session, const Wire__Output *output) {
     struct record *record = record_find(session->coordinator, output->job);
     if (record && output->sequence > host->output_taken) {
         Wire__Output kept = *output;
-        kept.job = kept.sequence = 0;
+        kept.job = 0;
+        kept.incarnation = host->incarnation;
         kept.host = host->name;
-        record_note(record, &kept.base);
+        record_add_output(record, &kept);
         if (output->generation == record->job->generation.number && output->rank >= 0)
             core_job_spoke(session->coordinator->core, record->job);
     }

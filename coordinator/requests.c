@@ -2,8 +2,8 @@
 #include <errno.h>
 #include <signal.h>
 
-#include "coordinator/internal.h"
 #include "coordinator/job_spec.h"
+#include "coordinator/stream.h"
 
 static void name_job(Wire__Reply *reply, const struct record *record) {
     reply->job = record->key;
@@ -100,11 +100,17 @@ static int describe(struct coordinator *coordinator, const Wire__StatusRequest *
 
 static int follow(struct session *session, const Wire__Follow *request, Wire__Reply *reply,
                   struct muster_error *err) {
+    if ((size_t)request->stream >= STREAM_COUNT)
+        return muster_error_set(err, -ENOSYS, "the coordinator is too old for that; upgrade it");
+    if (!request->job) {
+        follower_start(session, session->coordinator->timeline, request);
+        return 0;
+    }
     struct record *record = find_by_key(session->coordinator, request->job, err);
     if (!record)
         return -ENOENT;
     name_job(reply, record);
-    follower_start(session, record, request);
+    follower_start(session, record->streams[request->stream], request);
     return 0;
 }
 

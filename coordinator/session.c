@@ -2,7 +2,7 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include "coordinator/internal.h"
+#include "coordinator/stream.h"
 
 void session_free(struct session *session) {
     admission_withdraw(session);

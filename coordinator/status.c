@@ -149,6 +149,7 @@ static json_t *describe_job(const struct record *record, int queue_position) {
         {"started_at", moment(job->started_ms)},
         {"ended_at", moment(job->ended_ms)},
         {"ranks", job->phase == PHASE_WAITING ? json_array() : describe_ranks(generation)},
+        {"datasets", json_incref(record->datasets)},
         {"blacklist", describe_blacklist(job)},
         {"last_failure", describe_failure(&job->last_failure)},
     };
