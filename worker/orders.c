@@ -2,6 +2,7 @@
 #include <jansson.h>
 
 #include "common/text.h"
+#include "store/service.h"
 #include "worker/machine/limits.h"
 #include "worker/machine/write_watch.h"
 #include "worker/occupant.h"
