@@ -84,6 +84,7 @@ static int tell(struct chaos *chaos, Wire__HostRequest__Verb verb, const char *h
     request.verb = verb;
     request.host = (char *)host;
     request.within = NEVER;
+    request.is_rehearsal = true;
     return client_ask(chaos->client, &request.base, NULL, err);
 }
 

@@ -3,22 +3,11 @@
 #include <stdio.h>
 
 #include "cli/grid.h"
+#include "cli/json_read.h"
 #include "common/clock.h"
 #include "common/text.h"
 
 #define ENDED_JOBS_SHOWN 10
-
-#define FOR_EACH_IN(item, object, key)                                                             \
-    for (size_t item##_at = 0; ((item) = json_array_get(json_object_get(object, key), item##_at)); \
-         item##_at++)
-
-static const char *text_of(const json_t *object, const char *key) {
-    return json_string_value(json_object_get(object, key)) ?: "";
-}
-
-static long long number_of(const json_t *object, const char *key) {
-    return json_integer_value(json_object_get(object, key));
-}
 
 static bool has(const json_t *object, const char *key) {
     const json_t *value = json_object_get(object, key);
@@ -27,7 +16,7 @@ static bool has(const json_t *object, const char *key) {
 
 /* Unix milliseconds; now if there is no such time. */
 static int64_t time_of(const json_t *object, const char *key) {
-    g_autoptr(GDateTime) moment = g_date_time_new_from_iso8601(text_of(object, key), NULL);
+    g_autoptr(GDateTime) moment = g_date_time_new_from_iso8601(text_at(object, key), NULL);
     if (!moment)
         return clock_read_ms(CLOCK_REALTIME);
     return g_date_time_to_unix(moment) * SECOND_MS + g_date_time_get_microsecond(moment) / 1000;
@@ -35,7 +24,6 @@ static int64_t time_of(const json_t *object, const char *key) {
 
 static char *join(const json_t *object, const char *key, const char *separator) {
     GString *joined = g_string_new(NULL);
-    const json_t *item;
     FOR_EACH_IN (item, object, key) {
         g_string_append(joined, item_at ? separator : "");
         if (json_is_string(item))
@@ -47,24 +35,23 @@ static char *join(const json_t *object, const char *key, const char *separator) 
 }
 
 static char *size_range(const json_t *job) {
-    const char *unit = g_str_equal(text_of(job, "unit"), "hosts") ? " hosts" : "";
+    const char *unit = g_str_equal(text_at(job, "unit"), "hosts") ? " hosts" : "";
     if (!has(job, "max"))
-        return g_strdup_printf("%lld or more%s", number_of(job, "min"), unit);
-    if (number_of(job, "min") == number_of(job, "max"))
-        return g_strdup_printf("%lld%s", number_of(job, "min"), unit);
-    return g_strdup_printf("%lld to %lld%s", number_of(job, "min"), number_of(job, "max"), unit);
+        return g_strdup_printf("%lld or more%s", number_at(job, "min"), unit);
+    if (number_at(job, "min") == number_at(job, "max"))
+        return g_strdup_printf("%lld%s", number_at(job, "min"), unit);
+    return g_strdup_printf("%lld to %lld%s", number_at(job, "min"), number_at(job, "max"), unit);
 }
 
 static void print_hosts(const json_t *status) {
     g_autoptr(GPtrArray) grid = grid_new("HOST\tSTATE\tSLOTS\tGPUS\tADDRESS\tREASON");
-    const json_t *host;
     FOR_EACH_IN (host, status, "hosts") {
-        grid_add(grid, "%s", text_of(host, "name"));
-        grid_add(grid, "%s", text_of(host, "state"));
-        grid_add(grid, "%lld/%lld", number_of(host, "slots_used"), number_of(host, "slots"));
+        grid_add(grid, "%s", text_at(host, "name"));
+        grid_add(grid, "%s", text_at(host, "state"));
+        grid_add(grid, "%lld/%lld", number_at(host, "slots_used"), number_at(host, "slots"));
         grid_add(grid, "%zu", json_array_size(json_object_get(host, "gpus")));
-        grid_add(grid, "%s", text_of(host, "address"));
-        grid_add(grid, "%s", text_of(host, "reason"));
+        grid_add(grid, "%s", text_at(host, "address"));
+        grid_add(grid, "%s", text_at(host, "reason"));
     }
     if (grid->len > 1)
         grid_print(grid);
@@ -75,7 +62,6 @@ static void print_hosts(const json_t *status) {
 static void print_jobs(const json_t *status) {
     g_autoptr(GPtrArray) grid =
         grid_new("JOB\tNAME\tSTATE\tRANKS\tWANTS\tRESETS\tFAILURES\tTIME\tDETAIL");
-    const json_t *job;
     int ended = 0;
     FOR_EACH_IN (job, status, "jobs")
         ended += has(job, "ended_at");
@@ -85,15 +71,15 @@ static void print_jobs(const json_t *status) {
             continue;
         g_autofree char *range = size_range(job);
         int64_t since_ms = time_of(job, has(job, "started_at") ? "started_at" : "submitted_at");
-        grid_add(grid, "%s", text_of(job, "id"));
-        grid_add(grid, "%s", text_of(job, "name"));
-        grid_add(grid, "%s", text_of(job, "state"));
-        grid_add(grid, "%lld", number_of(job, "world_size"));
+        grid_add(grid, "%s", text_at(job, "id"));
+        grid_add(grid, "%s", text_at(job, "name"));
+        grid_add(grid, "%s", text_at(job, "state"));
+        grid_add(grid, "%lld", number_at(job, "world_size"));
         grid_add(grid, "%s", range);
-        grid_add(grid, "%lld", number_of(job, "resets"));
-        grid_add(grid, "%lld", number_of(job, "failures"));
+        grid_add(grid, "%lld", number_at(job, "resets"));
+        grid_add(grid, "%lld", number_at(job, "failures"));
         grid_add(grid, "%s", duration_format(MAX(time_of(job, "ended_at") - since_ms, 0)).text);
-        grid_add(grid, "%s", text_of(job, "detail"));
+        grid_add(grid, "%s", text_at(job, "detail"));
     }
     if (grid->len > 1)
         grid_print(grid);
@@ -115,18 +101,18 @@ G_GNUC_PRINTF(2, 3) static void print_fact(const char *label, const char *format
 
 void status_print_pool(const json_t *status) {
     print_hosts(status);
-    print_fact("Discovery is failing: ", "%s", text_of(status, "discovery_failure"));
+    print_fact("Discovery is failing: ", "%s", text_at(status, "discovery_failure"));
     putchar('\n');
     print_jobs(status);
 }
 
 static void print_failure(const json_t *failure) {
     g_autofree char *victims = join(failure, "victims", ", ");
-    print_fact("Last failure", "%s", text_of(failure, "summary"));
-    print_fact("", "at %s, in generation %lld", text_of(failure, "at"),
-               number_of(failure, "generation"));
+    print_fact("Last failure", "%s", text_at(failure, "summary"));
+    print_fact("", "at %s, in generation %lld", text_at(failure, "at"),
+               number_at(failure, "generation"));
     g_auto(GStrv) lines =
-        g_strsplit(has(failure, "rank") ? text_of(failure, "message") : "", "\n", -1);
+        g_strsplit(has(failure, "rank") ? text_at(failure, "message") : "", "\n", -1);
     for (char **line = lines; *line; line++)
         print_fact("", "| %s", *line);
     if (*victims)
@@ -135,19 +121,18 @@ static void print_failure(const json_t *failure) {
 
 static void print_ranks(const json_t *job) {
     g_autoptr(GPtrArray) grid = grid_new("RANK\tHOST\tLOCAL\tPID\tSTATE\tGPUS");
-    const json_t *rank;
     FOR_EACH_IN (rank, job, "ranks") {
         g_autofree char *gpus = join(rank, "gpus", ",");
-        grid_add(grid, "%lld", number_of(rank, "rank"));
-        grid_add(grid, "%s", text_of(rank, "host"));
-        grid_add(grid, "%lld", number_of(rank, "local_rank"));
-        grid_add(grid, "%.0lld", number_of(rank, "pid"));
+        grid_add(grid, "%lld", number_at(rank, "rank"));
+        grid_add(grid, "%s", text_at(rank, "host"));
+        grid_add(grid, "%lld", number_at(rank, "local_rank"));
+        grid_add(grid, "%.0lld", number_at(rank, "pid"));
         if (has(rank, "signal"))
-            grid_add(grid, "signal %lld", number_of(rank, "signal"));
+            grid_add(grid, "signal %lld", number_at(rank, "signal"));
         else if (has(rank, "exit_code"))
-            grid_add(grid, "exited %lld", number_of(rank, "exit_code"));
+            grid_add(grid, "exited %lld", number_at(rank, "exit_code"));
         else
-            grid_add(grid, "%s", text_of(rank, "state"));
+            grid_add(grid, "%s", text_at(rank, "state"));
         grid_add(grid, "%s", gpus);
     }
     if (grid->len > 1) {
@@ -159,21 +144,20 @@ static void print_ranks(const json_t *job) {
 void status_print_job(const json_t *job) {
     g_autofree char *command = join(job, "command", " ");
     g_autofree char *range = size_range(job);
-    const char *detail = text_of(job, "detail");
-    print_fact("Job", "%s", text_of(job, "id"));
-    print_fact("Name", "%s", text_of(job, "name"));
+    const char *detail = text_at(job, "detail");
+    print_fact("Job", "%s", text_at(job, "id"));
+    print_fact("Name", "%s", text_at(job, "name"));
     print_fact("Command", "%s", command);
-    print_fact("State", "%s%s%s", text_of(job, "state"), *detail ? ": " : "", detail);
-    print_fact("Ranks", "%lld (wants %s), in generation %lld", number_of(job, "world_size"), range,
-               number_of(job, "generation"));
-    print_fact("Resets", "%lld", number_of(job, "resets"));
-    print_fact("Failures", "%lld", number_of(job, "failures"));
-    print_fact("Submitted", "%s", text_of(job, "submitted_at"));
-    print_fact("Started", "%s", text_of(job, "started_at"));
-    print_fact("Ended", "%s", text_of(job, "ended_at"));
-    const json_t *entry;
+    print_fact("State", "%s%s%s", text_at(job, "state"), *detail ? ": " : "", detail);
+    print_fact("Ranks", "%lld (wants %s), in generation %lld", number_at(job, "world_size"), range,
+               number_at(job, "generation"));
+    print_fact("Resets", "%lld", number_at(job, "resets"));
+    print_fact("Failures", "%lld", number_at(job, "failures"));
+    print_fact("Submitted", "%s", text_at(job, "submitted_at"));
+    print_fact("Started", "%s", text_at(job, "started_at"));
+    print_fact("Ended", "%s", text_at(job, "ended_at"));
     FOR_EACH_IN (entry, job, "blacklist")
-        print_fact("Blacklisted", "%s, until %s", text_of(entry, "host"), text_of(entry, "until"));
+        print_fact("Blacklisted", "%s, until %s", text_at(entry, "host"), text_at(entry, "until"));
     if (has(job, "last_failure"))
         print_failure(json_object_get(job, "last_failure"));
     print_ranks(job);

@@ -67,24 +67,24 @@ static int act_on_host(struct coordinator *coordinator, const Wire__HostRequest 
         return muster_error_set(err, -ENOENT,
                                 "no agent named '%.260s' has joined; 'muster status' lists them",
                                 request->host);
-    switch (request->verb) {
-    case WIRE__HOST_REQUEST__VERB__UNDRAIN:
-        core_undrain(core, host);
-        return 0;
-    case WIRE__HOST_REQUEST__VERB__DRAIN:
-        core_drain(core, host, DRAIN_NOW, CLAMP(request->within, 0, NEVER));
-        return 0;
-    case WIRE__HOST_REQUEST__VERB__DRAIN_WHEN_IDLE:
-        core_drain(core, host, DRAIN_WHEN_IDLE, NEVER);
-        return 0;
-    case WIRE__HOST_REQUEST__VERB__DRAIN_ABRUPTLY:
-        core_drain(core, host, DRAIN_ABRUPTLY, 0);
-        return 0;
-    case WIRE__HOST_REQUEST__VERB__FORGET:
+    static const enum drain_mode modes[] = {
+        [WIRE__HOST_REQUEST__VERB__UNDRAIN] = DRAIN_NONE,
+        [WIRE__HOST_REQUEST__VERB__DRAIN] = DRAIN_NOW,
+        [WIRE__HOST_REQUEST__VERB__DRAIN_WHEN_IDLE] = DRAIN_WHEN_IDLE,
+        [WIRE__HOST_REQUEST__VERB__DRAIN_ABRUPTLY] = DRAIN_ABRUPTLY,
+    };
+    if (request->verb == WIRE__HOST_REQUEST__VERB__FORGET)
         return core_forget(core, host, err);
-    default:
+    if ((size_t)request->verb >= G_N_ELEMENTS(modes))
         return muster_error_set(err, -ENOSYS, "the coordinator is too old for that; upgrade it");
-    }
+    enum drain_mode mode = modes[request->verb];
+    if (request->is_rehearsal || mode == DRAIN_ABRUPTLY)
+        core_rehearse(core, host, mode);
+    else if (mode == DRAIN_NONE)
+        core_undrain(core, host);
+    else
+        core_drain(core, host, mode, mode == DRAIN_NOW ? CLAMP(request->within, 0, NEVER) : NEVER);
+    return 0;
 }
 
 static int describe(struct coordinator *coordinator, const Wire__StatusRequest *request,

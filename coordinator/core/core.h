@@ -87,6 +87,8 @@ GPtrArray *listing_without_agents(const struct core *core, bool lost_ones_too);
 /* From operators. */
 void core_drain(struct core *core, struct host *host, enum drain_mode mode, int64_t within_ms);
 void core_undrain(struct core *core, struct host *host);
+/* For `muster chaos`: drains or, with DRAIN_NONE, undrains, unless an operator has drained it. */
+void core_rehearse(struct core *core, struct host *host, enum drain_mode mode);
 int core_forget(struct core *core, struct host *host, struct muster_error *err);
 
 int job_policy_check(const struct job_policy *policy, struct muster_error *err);

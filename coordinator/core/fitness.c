@@ -99,6 +99,7 @@ static void rehearse_loss(struct core *core, struct host *host) {
 
 void core_drain(struct core *core, struct host *host, enum drain_mode mode, int64_t within_ms) {
     host->drain = mode;
+    host->drain_is_rehearsal = false;
     host->drain_deadline_ms = MIN(core->now_ms + within_ms, NEVER);
     core_tell(core, NULL, "host_draining", "host %s is being drained", host->name);
     if (mode == DRAIN_ABRUPTLY)
@@ -106,14 +107,28 @@ void core_drain(struct core *core, struct host *host, enum drain_mode mode, int6
     core_reallocate(core);
 }
 
-void core_undrain(struct core *core, struct host *host) {
+static void lift_drain(struct core *core, struct host *host) {
     host->drain = DRAIN_NONE;
     host->drain_deadline_ms = NEVER;
+    core_tell(core, NULL, "host_undrained", "host %s was undrained", host->name);
+    core_reallocate(core);
+}
+
+void core_undrain(struct core *core, struct host *host) {
     FOR_EACH (struct seat, seat, host->seats)
         g_clear_pointer(&seat->unfit.message, g_free);
     core_act(core, ACTION_CLEAR_FAULTS, host, NULL);
     if (host->health_fault)
         host_check_health(core, host);
-    core_tell(core, NULL, "host_undrained", "host %s was undrained", host->name);
-    core_reallocate(core);
+    lift_drain(core, host);
+}
+
+void core_rehearse(struct core *core, struct host *host, enum drain_mode mode) {
+    if (host->drain && !host->drain_is_rehearsal)
+        return;
+    if (mode == DRAIN_NONE)
+        lift_drain(core, host);
+    else
+        core_drain(core, host, mode, mode == DRAIN_ABRUPTLY ? 0 : NEVER);
+    host->drain_is_rehearsal = true;
 }

@@ -57,6 +57,7 @@ struct host {
 
     enum drain_mode drain;
     int64_t drain_deadline_ms;
+    bool drain_is_rehearsal;
     char *departure; /* The agent's own reason to drain. */
     int64_t departure_ms;
 
