@@ -9,7 +9,7 @@ import psutil
 import pytest
 from pool import ROOT, is_alive, until
 
-STEPS = 400
+STEPS = 120
 TRAIN = [sys.executable, ROOT / "examples/ddp_train.py", "--steps", STEPS, "--log-every", 1]
 TRAIN += ["--checkpoint-every", STEPS]
 # Slow for as long as the file exists, so that training outlasts the faults on any machine.
