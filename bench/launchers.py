@@ -17,6 +17,7 @@ SHELL_RANK = (
     f"echo $EPOCHREALTIME $RANK $WORLD_SIZE $BASHPID $BASHPID >> {MARKS}; exec sleep 300",
 )
 DDP_RANK = sys.executable, Path(__file__).resolve().with_name("recovery_rank.py"), MARKS
+IN_PLACE_RANK = sys.executable, DDP_RANK[1].with_name("recovery_in_place_rank.py"), MARKS
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,38 @@
+"""The job of recovery_rank.py, recovering in place."""
+
+import os
+import sys
+import time
+import uuid
+
+import torch
+import torch.distributed as dist
+from recovery_rank import STEP_SECONDS, STEPS
+from torch.nn.parallel import DistributedDataParallel
+
+import muster.torch
+
+
+@muster.torch.elastic(backend="gloo")
+def train(state: muster.torch.State) -> None:
+    model = DistributedDataParallel(state.model)
+    who = f"{dist.get_rank()} {dist.get_world_size()} {os.getpid()} {uuid.uuid4().hex}"
+    with open(sys.argv[1], "a", buffering=1) as marks:
+        while state.step < STEPS:
+            state.optimizer.zero_grad()
+            model(torch.randn(16, 32)).square().mean().backward()
+            state.optimizer.step()
+            marks.write(f"{time.time()} {who}\n")
+            state.step += 1
+            state.commit()
+            time.sleep(STEP_SECONDS)
+
+
+def main() -> None:
+    model = torch.nn.Linear(32, 8)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    train(muster.torch.State(model=model, optimizer=optimizer, step=0))
+
+
+if __name__ == "__main__":
+    main()

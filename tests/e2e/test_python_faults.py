@@ -1,0 +1,138 @@
+"""Real PyTorch ranks recover in place from each kind of fault."""
+
+import os
+import signal
+
+import pytest
+from pool import is_alive, until
+from python_support import Training, pids_of
+
+pytestmark = [pytest.mark.torch, pytest.mark.timeout(600)]
+
+
+def kill(pid):
+    os.kill(pid, signal.SIGKILL)
+
+
+def replaces(training, status, victim):
+    """Waits for full strength, and checks that only the victim's process has changed."""
+    until(lambda: not is_alive(victim), training.job.logs)
+    now = training.steady(status["world_size"], after=status["generation"])
+    assert set(pids_of(status)) - set(pids_of(now)) == {victim}, training.job.logs()
+    return now
+
+
+def test_crashes_and_errors(pool):
+    pool.add("abc")
+    training = Training(pool, "--min 1 --max 3")
+    status = training.steady(3)
+
+    first, second, third = pids_of(status)
+    kill(first)
+    training.stepped_at(second, world=2, after=status["generation"])
+    status = replaces(training, status, first)
+    assert pids_of(status)[0] in (second, third)
+    stages = ["first", "second", "check"]
+    hooks = [note for note in training.notes(third) if note["kind"] in stages]
+    assert [note["kind"] for note in hooks[:3]] == stages
+    assert hooks[0]["rank"] == 2
+    assert hooks[0]["cause"]
+
+    victim = pids_of(status)[1]
+    training.order(victim, "segfault")
+    status = replaces(training, status, victim)
+    assert (status["last_failure"]["rank"], status["last_failure"]["kind"]) == (1, "signal")
+
+    pids = pids_of(status)
+    training.order(pids[2], "raise")
+    status = training.steady(3, after=status["generation"])
+    assert pids_of(status) == pids
+    assert status["last_failure"]["rank"] == 2
+    assert "ValueError: a bad batch" in status["last_failure"]["message"]
+
+    training.finish()
+    logs = training.job.logs()
+    assert "a bad batch" in logs
+    assert "NO SURVIVING RANK" not in logs
+
+
+def test_hangs(pool):
+    pool.add("abc")
+    training = Training(pool, "--min 1 --max 3 --hang-timeout 5s")
+    status = training.steady(3)
+    for fault, rank in ("freeze", 1), ("spin", 0), ("sleep", 2):
+        victim = pids_of(status)[rank]
+        training.order(victim, fault)
+        status = replaces(training, status, victim)
+        assert (status["last_failure"]["rank"], status["last_failure"]["kind"]) == (rank, "hang")
+    training.finish()
+    assert "in spin_holding_the_gil" in training.job.logs()
+
+
+def test_faults_during_a_reset(pool):
+    pool.add("abc")
+    training = Training(pool, "--min 1 --max 3", "no-copy")
+    status = training.steady(3)
+    for fault, rank in (
+        ("hang in finalize", 1),
+        ("fail the check", 2),
+        ("die while connecting", 1),
+        ("die while syncing", 0),
+    ):
+        pids = pids_of(status)
+        training.order(pids[rank], fault)
+        training.order(pids[rank - 1], "raise")
+        status = replaces(training, status, pids[rank])
+    training.finish()
+    logs = training.job.logs()
+    assert "finalize took longer" in logs
+    assert "is_healthy returned False" in logs
+
+
+def test_a_drain_and_its_end_lose_no_step(pool):
+    pool.add("ab")
+    training = Training(pool, "--min 1 --max 2")
+    status = training.steady(2)
+    pool.do("drain", status["ranks"][0]["host"])
+    training.steady(1, after=status["generation"])
+    pool.do("undrain", status["ranks"][0]["host"])
+    now = training.steady(2, after=status["generation"])
+
+    survivor = pids_of(status)[1]
+    assert pids_of(now)[0] == survivor
+    assert now["failures"] == 0
+    left_at = [note["step"] for note in training.notes(survivor, "left")]
+    assert [note["step"] for note in training.notes(survivor, "entered")] == [0, *left_at]
+    training.finish()
+    assert "Traceback" not in training.job.logs()
+
+
+def test_with_no_survivor_it_says_so_and_resumes_from_the_checkpoint(pool):
+    pool.add("a")
+    training = Training(pool, "--min 1", "copy", "state.pt")
+    status = training.steady(1)
+    until((pool.dir / "state.pt").exists)
+    kill(pids_of(status)[0])
+    status = training.steady(1, after=status["generation"])
+
+    assert training.notes(pids_of(status)[0], "entered")[0]["step"] >= 5
+    training.finish()
+    assert "NO SURVIVING RANK HOLDS THE TRAINING STATE; resuming" in training.job.logs()
+
+
+def test_a_sharded_job_of_fixed_size_recovers_onto_a_spare(pool):
+    pool.add("abc")
+    training = Training(pool, "--min 2", "sharded", "state.pt")
+    status = training.steady(2)
+    until((pool.dir / "state.pt").exists)
+    (spare,) = set("abc") - set(training.job.hosts())
+    lost, survivor = status["ranks"]
+    pool.agents[lost["host"]].kill()
+    status = replaces(training, status, lost["pid"])
+
+    assert training.job.hosts() == [survivor["host"], spare]
+    resumed_at = training.notes(survivor["pid"], "entered")[-1]["step"]
+    assert resumed_at > 0
+    assert resumed_at % 5 == 0
+    training.finish()
+    assert len(list((pool.dir / "state.pt.shards").iterdir())) == 1
