@@ -5,12 +5,11 @@ import sys
 import time
 import uuid
 
+import muster.torch
 import torch
 import torch.distributed as dist
 from recovery_rank import STEP_SECONDS, STEPS
 from torch.nn.parallel import DistributedDataParallel
-
-import muster.torch
 
 
 @muster.torch.elastic(backend="gloo")

@@ -85,7 +85,7 @@ class Shards:
             save(self._state_dict(), checkpoint_id=folder)
 
     def load(self, folder: Path) -> None:
-        from torch.distributed.checkpoint.state_dict import set_state_dict
+        from torch.distributed.checkpoint.state_dict import StateDictOptions, set_state_dict
         from torch.distributed.checkpoint.state_dict_loader import load
 
         state = self._state_dict()
@@ -96,6 +96,8 @@ class Shards:
             self.optimizers,
             model_state_dict=state["model"],
             optim_state_dict=state["optimizer"],
+            # Loading has checked the keys. This would refuse a parameter that needs no state.
+            options=StateDictOptions(strict=False),
         )
         for name, item in self.others.items():
             item.load_state_dict(state["others"][name])
