@@ -145,6 +145,13 @@ def test_a_program_that_no_host_can_start(pool, bystander, flags, program, statu
     assert (ended["resets"], ended["last_failure"]["kind"]) == (0, "spawn")
 
 
+def test_a_missing_program_does_not_queue_for_a_busy_host(pool, bystander):
+    pool.submit("--min 1").running()
+    pool.agent("b")
+
+    assert pool.submit("--min 1", ["no-such-program"]).wait() == 127
+
+
 def test_a_host_that_alone_lacks_the_program_sits_out(pool):
     (pool.dir / "bin").mkdir()
     (pool.dir / "bin/train").symlink_to("/bin/sh")
