@@ -22,6 +22,10 @@ int failure(int code, const char *format, ...) {
     return code;
 }
 
+int muster_set_last_error(int code, const char *text) {
+    return text == last_error ? code : failure(code, "%s", text);
+}
+
 int system_failure(int code, const char *doing) {
     char buffer[128];
     return failure(code, "%s: %s", doing, strerror_r(-code, buffer, sizeof buffer));

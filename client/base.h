@@ -44,5 +44,7 @@ static inline void lock_release(pthread_mutex_t **lock) {
 }
 
 /* Holds the lock until the end of the block. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): it is a declaration. */
 #define HOLD(lock)                                                                                 \
-    __attribute__((cleanup(lock_release), unused)) pthread_mutex_t *held = lock_take(lock)
+    pthread_mutex_t *held __attribute__((cleanup(lock_release), unused)) = lock_take(lock)
+/* NOLINTEND(bugprone-macro-parentheses) */

@@ -35,12 +35,14 @@ static void leave_as_asked(struct muster *muster, enum muster_reset reset, const
 }
 
 void generation_reset(struct muster *muster, const Rank__Reset *reset) {
-    if (muster->phase != PHASE_PLACED || reset->generation != muster->view.generation)
+    if (!muster->place || reset->generation != muster->view.generation)
         return;
     if (reset->is_urgent)
         leave_as_asked(muster, MUSTER_RESET_URGENT, reset->cause);
-    else
-        raise_reset(muster, MUSTER_RESET_PLANNED, reset->cause);
+    /* Also if the rank has left: an abort hook may be waiting for peers that it takes to be well.
+     */
+    raise_reset(muster, reset->is_urgent ? MUSTER_RESET_URGENT : MUSTER_RESET_PLANNED,
+                reset->cause);
 }
 
 void generation_dismiss(struct muster *muster, const char *reason) {

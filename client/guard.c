@@ -9,6 +9,7 @@
 #include "client/sockets.h"
 
 #define SWEEP_INTERVAL_MS 5
+#define GENTLE_SWEEPS 100
 
 struct guard {
     pthread_mutex_t lock;
@@ -59,7 +60,9 @@ static int adopt_new_sockets(struct guard *guard) {
     return r;
 }
 
-static void sweep(struct guard *guard) {
+/* Gloo ends the process if a connection is wholly closed before it has noticed that it is made. So
+ * a gentle sweep wakes only the readers of those that may be so young. */
+static void sweep(struct guard *guard, bool is_gentle) {
     if (guard->depth > 0)
         adopt_new_sockets(guard);
     for (size_t i = 0; i < guard->guarded.count; i++) {
@@ -68,7 +71,8 @@ static void sweep(struct guard *guard) {
         if ((socket->is_listening && guard->depth == 0) ||
             socket_set_has(&guard->interrupted, socket->inode))
             continue;
-        socket_interrupt(socket);
+        bool is_young = guard->depth > 0 && !socket_set_has(&guard->older, socket->inode);
+        socket_interrupt(socket, is_gentle && is_young ? SHUT_RD : SHUT_RDWR);
         socket_set_add(&guard->interrupted, socket);
     }
 }
@@ -76,19 +80,21 @@ static void sweep(struct guard *guard) {
 /* A transport that is still connecting goes on making sockets after the abort. */
 static void *sweep_until_end(void *context) {
     struct guard *guard = context;
-    for (;;) {
+    for (int64_t sweeps = 0;; sweeps++) {
         poll(NULL, 0, SWEEP_INTERVAL_MS);
         HOLD(&guard->lock);
         if (guard->depth == 0)
             return NULL;
-        sweep(guard);
+        if (sweeps == GENTLE_SWEEPS)
+            socket_set_clear(&guard->interrupted);
+        sweep(guard, sweeps < GENTLE_SWEEPS);
     }
 }
 
 void guard_abort(struct guard *guard) {
     HOLD(&guard->lock);
     guard->is_aborted = true;
-    sweep(guard);
+    sweep(guard, true);
     if (guard->depth > 0)
         thread_start(&guard->sweeper, "muster-sweeper", sweep_until_end, guard);
 }
@@ -136,10 +142,9 @@ int guard_end(struct guard *guard) {
     HOLD(&guard->lock);
     if (guard->depth == 0)
         return failure(-EINVAL, "muster_guard_end has no muster_guard_begin in this generation");
-    int r = adopt_new_sockets(guard);
+    if (guard->is_aborted)
+        sweep(guard, true);
+    int r = guard->is_aborted ? failure(-ECONNABORTED, GENERATION_OVER) : adopt_new_sockets(guard);
     guard->depth--;
-    if (!guard->is_aborted)
-        return r;
-    sweep(guard);
-    return failure(-ECONNABORTED, GENERATION_OVER);
+    return r;
 }

@@ -1,5 +1,5 @@
-/* A struct muster has up to three threads. The listener reads the agent's socket and calls none of
- * the user's code. The steward runs hooks. The witness calls the progress callback. */
+/* A struct muster has up to three lasting threads. The listener reads the agent's socket and calls
+ * none of the user's code. The steward runs hooks. The witness calls the progress callback. */
 #pragma once
 
 #include <pthread.h>

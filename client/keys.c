@@ -74,7 +74,7 @@ static int list_make(const char *const *keys, size_t count, struct c10d_list *re
     uint8_t *strings = malloc(capacity + 1);
     if (!strings)
         return out_of_memory();
-    struct key full;
+    struct key full = {0};
     for (size_t i = 0, size = 0; i < count; i++) {
         int r = key_make(keys[i], &full);
         if (r < 0) {

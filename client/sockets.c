@@ -103,7 +103,7 @@ static void knock(int listener) {
         (void)connect(fd, (struct sockaddr *)&address, size);
 }
 
-void socket_interrupt(const struct tcp_socket *socket) {
+void socket_interrupt(const struct tcp_socket *socket, int how) {
     /* Checked before copying too, because closing the copy of a file would drop its POSIX locks. */
     if (socket_inode(socket->fd) != socket->inode)
         return;
@@ -115,5 +115,5 @@ void socket_interrupt(const struct tcp_socket *socket) {
     if (socket->is_listening && (fcntl(fd, F_GETFL) & O_NONBLOCK))
         knock(fd);
     else
-        shutdown(fd, SHUT_RDWR);
+        shutdown(fd, how);
 }

@@ -26,5 +26,6 @@ int socket_set_add(struct socket_set *set, const struct tcp_socket *socket);
 bool socket_set_has(const struct socket_set *set, ino_t inode);
 void socket_set_clear(struct socket_set *set);
 
-/* Wakes whoever waits on it, unless its descriptor has come to mean something else. */
-void socket_interrupt(const struct tcp_socket *socket);
+/* Wakes whoever waits on it, unless its descriptor has come to mean something else. `how` is as for
+ * shutdown. */
+void socket_interrupt(const struct tcp_socket *socket, int how);

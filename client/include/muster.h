@@ -40,6 +40,8 @@ struct muster_view {
 
 /* About the latest failure on this thread. */
 const char *muster_last_error(void);
+/* For adapters: sets that text, and returns `code`. */
+int muster_set_last_error(int code, const char *text);
 
 /* -ENOENT if muster did not start this process; -EBUSY if another process of the rank has opened.
  */
@@ -87,7 +89,7 @@ typedef const char *muster_hook(const struct muster_view *view, void *context);
  * time-out is none. */
 int muster_add_hook(struct muster *muster, enum muster_stage stage, muster_hook *hook,
                     void *context, int64_t timeout_ms);
-/* On return the hook is not running. Not from within a hook. */
+/* On return the hook is not running. Not from within that hook. */
 void muster_remove_hook(struct muster *muster, muster_hook *hook, void *context);
 /* How long the rank has, after an abort, to come back to muster_join (30 s) before it is killed. */
 void muster_set_return_timeout(struct muster *muster, int64_t timeout_ms);
