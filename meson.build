@@ -1,7 +1,8 @@
 project('muster', 'c',
   version: '0.1.0',
   meson_version: '>=1.0',
-  default_options: ['c_std=gnu17', 'warning_level=2', 'buildtype=debugoptimized'])
+  default_options: ['c_std=gnu17', 'cpp_std=c++17',
+                    'warning_level=2', 'buildtype=debugoptimized'])
 
 add_project_arguments(
   '-D_GNU_SOURCE',
@@ -31,5 +32,6 @@ subdir('worker')
 subdir('coordinator')
 subdir('cli')
 subdir('client')
+subdir('examples/allreduce')
 subdir('bench')
 subdir('tests')

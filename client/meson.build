@@ -13,7 +13,7 @@ libmuster = shared_library('muster',
   install: true)
 muster = declare_dependency(include_directories: public_include, link_with: libmuster)
 
-install_headers('include/muster.h')
+install_headers('include/muster.h', 'include/muster_gloo.hpp')
 pkgconfig = import('pkgconfig')
 pkgconfig.generate(
   name: 'muster',
@@ -21,3 +21,13 @@ pkgconfig.generate(
   libraries: ['-L${libdir}', '-lmuster'])
 
 meson.add_devenv({'PYTHONPATH': meson.current_source_dir() / 'python'}, method: 'prepend')
+
+gloo = dependency('', required: false)
+if add_languages('cpp', required: get_option('gloo'), native: false)
+  gloo = meson.get_compiler('cpp').find_library('gloo',
+    has_headers: 'gloo/rendezvous/store.h',
+    required: get_option('gloo'))
+endif
+muster_gloo = [muster, gloo, threads]
+
+subdir('nccl')

@@ -1,5 +1,6 @@
 import pytest
 from pool import Pool
+from puppets import Theatre
 
 
 @pytest.fixture
@@ -7,3 +8,10 @@ def pool(tmp_path):
     pool = Pool(tmp_path)
     yield pool
     pool.close()
+
+
+@pytest.fixture
+def theatre(pool):
+    theatre = Theatre(pool)
+    yield theatre
+    theatre.close()

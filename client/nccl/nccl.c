@@ -1,0 +1,240 @@
+#include <errno.h>
+#include <muster_nccl.h>
+#include <sched.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/base.h"
+
+#define ID_KEY "nccl/id"
+#define ABORT_TIMEOUT_MS 60000
+#define FLUSH_TIMEOUT_MS 10000
+/* NCCL has nothing to wait on. Short waits spin, as CUDA's own do, and long ones nap. */
+#define SPIN_MS 2
+#define NAP_NS 100000
+
+struct muster_nccl {
+    struct muster *muster;
+    /* NCCL allows no other call on a communicator while it is being aborted. */
+    pthread_mutex_t lock;
+    ncclComm_t comm;
+    _Atomic int64_t collectives;
+};
+
+struct patience {
+    int64_t start_ms, limit_ms;
+};
+
+static struct patience patience_for(int64_t limit_ms) {
+    return (struct patience){now_ms(), limit_ms};
+}
+
+/* Pauses, or returns false if the time is up. */
+static bool is_patient(const struct patience *patience) {
+    int64_t waited_ms = now_ms() - patience->start_ms;
+    if (patience->limit_ms >= 0 && waited_ms > patience->limit_ms)
+        return false;
+    if (waited_ms < SPIN_MS)
+        sched_yield();
+    else
+        nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
+    return true;
+}
+
+static bool is_urgent(const struct muster_nccl *nccl) {
+    return muster_poll(nccl->muster) == MUSTER_RESET_URGENT;
+}
+
+static ncclResult_t state_of(ncclComm_t comm) {
+    ncclResult_t state = ncclSuccess;
+    ncclResult_t result = ncclCommGetAsyncError(comm, &state);
+    return result == ncclSuccess ? state : result;
+}
+
+/* This rank's part of a collective can be over while NCCL is still sending the peers theirs. */
+static bool flush(struct muster_nccl *nccl) {
+    struct patience patience = patience_for(FLUSH_TIMEOUT_MS);
+    ncclResult_t state = ncclCommFinalize(nccl->comm);
+    if (state == ncclSuccess)
+        state = state_of(nccl->comm);
+    while (state == ncclInProgress && !is_urgent(nccl) && is_patient(&patience))
+        state = state_of(nccl->comm);
+    return state == ncclSuccess;
+}
+
+static const char *release(const struct muster_view *view, void *context) {
+    struct muster_nccl *nccl = context;
+    HOLD(&nccl->lock);
+    if (!nccl->comm)
+        return NULL;
+    bool is_quiet = !is_urgent(nccl) && flush(nccl);
+    ncclResult_t result = is_quiet ? ncclCommDestroy(nccl->comm) : ncclCommAbort(nccl->comm);
+    nccl->comm = NULL;
+    return result == ncclSuccess || result == ncclInProgress ? NULL : ncclGetErrorString(result);
+}
+
+static int64_t count_collectives(void *context) {
+    return ((struct muster_nccl *)context)->collectives;
+}
+
+int muster_nccl_new(struct muster *muster, struct muster_nccl **ret) {
+    struct muster_nccl *nccl = malloc(sizeof *nccl);
+    if (!nccl)
+        return muster_set_last_error(-ENOMEM, "out of memory");
+    *nccl = (struct muster_nccl){.muster = muster, .lock = PTHREAD_MUTEX_INITIALIZER};
+    int r = muster_add_hook(muster, MUSTER_ABORT, release, nccl, ABORT_TIMEOUT_MS);
+    if (r < 0) {
+        free(nccl);
+        return r;
+    }
+    muster_set_progress(muster, count_collectives, nccl);
+    *ret = nccl;
+    return 0;
+}
+
+void muster_nccl_free(struct muster_nccl *nccl) {
+    /* A forked child must leave its parent's communicator alone. */
+    if (!nccl || muster_reset_fd(nccl->muster) == -ECHILD)
+        return;
+    muster_set_progress(nccl->muster, NULL, NULL);
+    muster_remove_hook(nccl->muster, release, nccl);
+    release(NULL, nccl);
+    free(nccl);
+}
+
+/* Leaves the generation. The abort hook then runs as soon as the lock is free. */
+__attribute__((format(printf, 3, 4))) static int give_up(struct muster_nccl *nccl, int code,
+                                                         const char *format, ...) {
+    if (is_urgent(nccl))
+        return muster_set_last_error(-ECONNABORTED, GENERATION_OVER);
+    char text[512];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    muster_fail(nccl->muster, text, code != -EIO);
+    return muster_set_last_error(code, text);
+}
+
+static int nccl_failed(struct muster_nccl *nccl, const char *what, ncclResult_t result) {
+    const char *detail = ncclGetLastError(NULL);
+    return give_up(nccl, result == ncclRemoteError ? -ECONNRESET : -EIO, "%s failed: %s%s%s", what,
+                   ncclGetErrorString(result), *detail ? ": " : "", detail);
+}
+
+static int cuda_failed(struct muster_nccl *nccl, const char *what, cudaError_t error) {
+    return give_up(nccl, -EIO, "%s failed: %s", what, cudaGetErrorString(error));
+}
+
+static int check_comm(struct muster_nccl *nccl) {
+    if (is_urgent(nccl) || !nccl->comm)
+        return give_up(nccl, -EIO, "there is no communicator; call muster_nccl_connect first");
+    return 0;
+}
+
+/* Until NCCL is idle, and so is the stream if there is one. The lock is held throughout, so the
+ * stream cannot have been emptied by an abort. */
+static int await(struct muster_nccl *nccl, const char *what, const cudaStream_t *stream,
+                 const struct patience *patience) {
+    do {
+        int r = check_comm(nccl);
+        if (r < 0)
+            return r;
+        /* The stream comes first, because an error in NCCL can be what empties it. */
+        cudaError_t error = stream ? cudaStreamQuery(*stream) : cudaSuccess;
+        if (error != cudaSuccess && error != cudaErrorNotReady)
+            return cuda_failed(nccl, what, error);
+        ncclResult_t state = state_of(nccl->comm);
+        if (state != ncclSuccess && state != ncclInProgress)
+            return nccl_failed(nccl, what, state);
+        if (error == cudaSuccess && state == ncclSuccess)
+            return 0;
+    } while (is_patient(patience));
+    return give_up(nccl, -ETIMEDOUT, "%s took longer than %lld ms", what,
+                   (long long)patience->limit_ms);
+}
+
+static int settle(struct muster_nccl *nccl, const char *what, ncclResult_t result,
+                  const struct patience *patience) {
+    if (result != ncclSuccess && result != ncclInProgress)
+        return nccl_failed(nccl, what, result);
+    return await(nccl, what, NULL, patience);
+}
+
+static int store_failed(struct muster_nccl *nccl, int code) {
+    return give_up(nccl, code == -ETIMEDOUT ? code : -ECONNRESET, "cannot share NCCL's id: %s",
+                   muster_last_error());
+}
+
+static int publish_id(struct muster_nccl *nccl, ncclUniqueId *ret) {
+    ncclResult_t result = ncclGetUniqueId(ret);
+    if (result != ncclSuccess)
+        return nccl_failed(nccl, "ncclGetUniqueId", result);
+    int r = muster_store_set(nccl->muster, ID_KEY, ret, sizeof *ret);
+    return r < 0 ? store_failed(nccl, r) : 0;
+}
+
+static int fetch_id(struct muster_nccl *nccl, int64_t timeout_ms, ncclUniqueId *ret) {
+    void *value;
+    size_t size;
+    int r = muster_store_get(nccl->muster, ID_KEY, timeout_ms, &value, &size);
+    if (r < 0)
+        return store_failed(nccl, r);
+    if (size == sizeof *ret)
+        memcpy(ret, value, size);
+    else
+        r = give_up(nccl, -EIO, "the store's key " ID_KEY " does not hold an id of NCCL's");
+    free(value);
+    return r;
+}
+
+int muster_nccl_connect(struct muster_nccl *nccl, const struct muster_view *view,
+                        int64_t timeout_ms) {
+    struct patience patience = patience_for(timeout_ms);
+    HOLD(&nccl->lock);
+    if (is_urgent(nccl) || nccl->comm)
+        return give_up(nccl, -EIO, "muster_nccl_connect was called twice in one generation");
+    if (view->device < 0)
+        return give_up(nccl, -EIO, "this rank has no GPU; submit the job with --gpus-per-rank 1");
+    nccl->collectives = 0;
+    cudaError_t error = cudaSetDevice(view->device);
+    if (error != cudaSuccess)
+        return cuda_failed(nccl, "cudaSetDevice", error);
+    ncclUniqueId id = {0};
+    int r = view->rank == 0 ? publish_id(nccl, &id) : fetch_id(nccl, timeout_ms, &id);
+    if (r < 0)
+        return r;
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    ncclResult_t result =
+        ncclCommInitRankConfig(&nccl->comm, view->world_size, id, view->rank, &config);
+    return settle(nccl, "NCCL's start-up", result, &patience);
+}
+
+int muster_nccl_begin(struct muster_nccl *nccl, ncclComm_t *ret) {
+    pthread_mutex_lock(&nccl->lock);
+    int r = check_comm(nccl);
+    if (r < 0) {
+        pthread_mutex_unlock(&nccl->lock);
+        return r;
+    }
+    nccl->collectives++;
+    *ret = nccl->comm;
+    return 0;
+}
+
+int muster_nccl_end(struct muster_nccl *nccl, ncclResult_t result, int64_t timeout_ms) {
+    struct patience patience = patience_for(timeout_ms);
+    int r = settle(nccl, "a call to NCCL", result, &patience);
+    pthread_mutex_unlock(&nccl->lock);
+    return r;
+}
+
+int muster_nccl_wait(struct muster_nccl *nccl, cudaStream_t stream, int64_t timeout_ms) {
+    struct patience patience = patience_for(timeout_ms);
+    HOLD(&nccl->lock);
+    return await(nccl, "a collective", &stream, &patience);
+}

@@ -1,0 +1,4 @@
+executable('puppet', 'puppet.c', dependencies: [muster, threads])
+if gloo.found()
+  executable('gloo_sender', 'gloo_sender.cc', dependencies: muster_gloo)
+endif

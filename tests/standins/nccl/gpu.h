@@ -1,0 +1,13 @@
+/* What the stand-ins for the CUDA driver, the CUDA runtime and NCCL know of each other. */
+#pragma once
+
+#include <cuda_runtime.h>
+
+/* It holds one piece of work at most. */
+struct CUstream_st {
+    cudaError_t (*_Atomic query)(void *work);
+    void *work;
+};
+
+/* The calling thread's device, or -1. */
+extern _Thread_local int standin_device;
