@@ -23,6 +23,7 @@ libevent_extra = dependency('libevent_extra')
 libevent_openssl = dependency('libevent_openssl')
 openssl = dependency('openssl', version: '>=3.0')
 protobuf_c = dependency('libprotobuf-c')
+sqlite = dependency('sqlite3', version: '>=3.33')
 
 subdir('common')
 subdir('store')

@@ -23,7 +23,6 @@ struct client *client_new(const struct endpoint *coordinator, const char *token)
 /* Exits if the flags or the token file are bad. */
 struct client *client_from_flags(const struct command *command, const struct client_flags *given);
 void client_free(struct client *client);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Wire__JobSpec, message_free)
 typedef struct client Client;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Client, client_free)
 

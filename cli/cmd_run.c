@@ -12,7 +12,9 @@ static int run_job(const struct command *command, struct watch *watch, Wire__Job
     struct muster_error err;
     g_autoptr(Wire__Reply) reply = NULL;
     watch_heed_signals(watch);
-    int r = job_submit(watch->client, spec, &reply, &err);
+    Wire__Submit submit = WIRE__SUBMIT__INIT;
+    submit.spec = spec;
+    int r = job_submit(watch->client, &submit, &reply, &err);
     if (r < 0)
         return client_fail(command, r, &err);
     watch->job = reply->job;

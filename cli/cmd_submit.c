@@ -12,7 +12,9 @@ static int run(const struct command *command, char **argv) {
         return command_misused(command, &err);
     g_autoptr(Client) client = client_from_flags(command, &pool);
     g_autoptr(Wire__Reply) reply = NULL;
-    int r = job_submit(client, spec, &reply, &err);
+    Wire__Submit submit = WIRE__SUBMIT__INIT;
+    submit.spec = spec;
+    int r = job_submit(client, &submit, &reply, &err);
     if (r < 0)
         return client_fail(command, r, &err);
     printf("%u\n", reply->job_id);

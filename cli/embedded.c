@@ -44,6 +44,7 @@ static void serve(const struct embedded *pool, struct agent_options *options, in
                         .token = pool->token,
                         .state_dir = pool->dir,
                         .host_timeout_ms = DEFAULT_HOST_TIMEOUT_MS,
+                        .is_transient = true,
                         .lease_ms = DAY_MS,
                         .on_host_joined = on_host_joined,
                         .context = &child},

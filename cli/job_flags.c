@@ -10,13 +10,15 @@
 #include "proto/token.h"
 #include "worker/environment.h"
 
+#define PRIORITY_MAX 1000000
 #define RESUBMIT_PAUSE_MS 250
 #define RESUBMIT_TRIES 120
 
 /* The flags that need more reading than their type gives them. */
 struct job_words {
-    const char *max, *hosts, *grow, *cooldown, *visibility, *dir;
+    const char *max, *hosts, *grow, *cooldown, *visibility, *dir, *priority;
     char **env, **env_files;
+    bool is_preemptible;
 };
 
 int size_parse(const char *text, int *ret, struct muster_error *err) {
@@ -68,6 +70,14 @@ static int read_modes(Wire__JobSpec *spec, const struct job_words *words,
     if (!spec->gpus_are_private && !g_str_equal(words->visibility, "host"))
         return muster_error_set(err, -EINVAL, "--gpu-visibility: '%s' is not host or rank",
                                 words->visibility);
+    gint64 priority = 0;
+    if (!g_ascii_string_to_signed(words->priority, 10, -PRIORITY_MAX, PRIORITY_MAX, &priority,
+                                  NULL))
+        return muster_error_set(err, -EINVAL,
+                                "--priority: '%s' is not a whole number from %d to %d",
+                                words->priority, -PRIORITY_MAX, PRIORITY_MAX);
+    spec->priority = (int)priority;
+    spec->is_preemptible = words->is_preemptible;
     if (labels_check(spec->required_labels, err) < 0)
         return muster_error_prefix(err, -EINVAL, "--require");
     for (char **key = spec->same_labels; key && *key; key++)
@@ -107,6 +117,8 @@ static Wire__JobSpec *complete(Wire__JobSpec spec, const struct job_words *words
     g_autofree char *checkpoint = g_str_has_prefix(words->grow, "after:")
                                       ? g_canonicalize_filename(words->grow + strlen("after:"), dir)
                                       : NULL;
+    g_autofree char *owner = g_strconcat(g_get_user_name(), "@", g_get_host_name(), NULL);
+    spec.owner = owner;
     spec.dir = dir;
     spec.dir_is_optional = !words->dir;
     spec.grow_after = empty_if_null(checkpoint);
@@ -129,7 +141,8 @@ Wire__JobSpec *job_flags_parse(const struct command *command, const struct flag 
     spec.elastic_timeout = 10 * MINUTE_MS;
     spec.grace = 30 * SECOND_MS;
     spec.notice_signal = SIGTERM;
-    struct job_words words = {.grow = "now", .cooldown = "10s:10m", .visibility = "host"};
+    struct job_words words = {
+        .grow = "now", .cooldown = "10s:10m", .visibility = "host", .priority = "0"};
     const struct flag flags[] = {
         {"", FLAG_GROUP, (void *)own_flags},
         {"name", FLAG_TEXT, &spec.name, "NAME", "By which other commands may name the job"},
@@ -149,6 +162,11 @@ Wire__JobSpec *job_flags_parse(const struct command *command, const struct flag 
          "Set a variable, or pass on yours; may be repeated"},
         {"env-file", FLAG_LIST, &words.env_files, "FILE", "Set the K=V lines of a file"},
         {"chdir", FLAG_TEXT, &words.dir, "DIR", "Where ranks run (here, if the host has it)"},
+        {"priority", FLAG_TEXT, &words.priority, "N", "Higher ones leave the queue first (0)"},
+        {"preemptible", FLAG_SWITCH, &words.is_preemptible, NULL,
+         "Shrink toward --min for a queued job of no lower priority"},
+        {"time-limit", FLAG_DURATION, &spec.time_limit, "DURATION",
+         "From its first start; then it is stopped, and has failed (none)"},
         {"max-failures", FLAG_COUNT, &spec.max_failures, "N",
          "Rank failures to put up with; the next ends the job (3)"},
         {"reset-limit", FLAG_COUNT, &spec.reset_limit, "N", "Resets of any cause (no limit)"},
@@ -196,18 +214,16 @@ int job_flags_finish(Wire__JobSpec *spec, struct muster_error *err) {
     return job_spec_check(spec, err);
 }
 
-int job_submit(struct client *client, Wire__JobSpec *spec, Wire__Reply **ret,
+int job_submit(struct client *client, Wire__Submit *submit, Wire__Reply **ret,
                struct muster_error *err) {
-    Wire__Submit submit = WIRE__SUBMIT__INIT;
-    submit.job = random_id();
-    submit.spec = spec;
-    int r = client_ask(client, &submit.base, ret, err);
+    submit->job = random_id();
+    int r = client_ask(client, &submit->base, ret, err);
     if (r != -ECONNRESET)
         return r;
     /* It may have arrived. Under the same key, it cannot become two jobs. */
     for (int i = 0; i < RESUBMIT_TRIES && (r == -ECONNRESET || r == -ENOTCONN); i++) {
         client_sleep(client, RESUBMIT_PAUSE_MS);
-        r = client_ask(client, &submit.base, ret, err);
+        r = client_ask(client, &submit->base, ret, err);
     }
     if (r < 0)
         muster_error_prepend(err, "the job may or may not have been submitted");

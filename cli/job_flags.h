@@ -13,6 +13,6 @@ int job_flags_finish(Wire__JobSpec *spec, struct muster_error *err);
 /* A number from 1, or "all". */
 int size_parse(const char *text, int *ret, struct muster_error *err);
 
-/* Submits once, even if the link breaks on the way. */
-int job_submit(struct client *client, Wire__JobSpec *spec, Wire__Reply **ret,
+/* Gives it a key, and submits once, even if the link breaks on the way. */
+int job_submit(struct client *client, Wire__Submit *submit, Wire__Reply **ret,
                struct muster_error *err);

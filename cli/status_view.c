@@ -73,7 +73,10 @@ static void print_jobs(const json_t *status) {
         int64_t since_ms = time_of(job, has(job, "started_at") ? "started_at" : "submitted_at");
         grid_add(grid, "%s", text_at(job, "id"));
         grid_add(grid, "%s", text_at(job, "name"));
-        grid_add(grid, "%s", text_at(job, "state"));
+        if (has(job, "queue_position"))
+            grid_add(grid, "queued #%lld", number_at(job, "queue_position"));
+        else
+            grid_add(grid, "%s", text_at(job, "state"));
         grid_add(grid, "%lld", number_at(job, "world_size"));
         grid_add(grid, "%s", range);
         grid_add(grid, "%lld", number_at(job, "resets"));
@@ -102,6 +105,7 @@ G_GNUC_PRINTF(2, 3) static void print_fact(const char *label, const char *format
 void status_print_pool(const json_t *status) {
     print_hosts(status);
     print_fact("Discovery is failing: ", "%s", text_at(status, "discovery_failure"));
+    print_fact("The journal is failing: ", "%s", text_at(status, "journal_failure"));
     putchar('\n');
     print_jobs(status);
 }
@@ -147,12 +151,19 @@ void status_print_job(const json_t *job) {
     const char *detail = text_at(job, "detail");
     print_fact("Job", "%s", text_at(job, "id"));
     print_fact("Name", "%s", text_at(job, "name"));
+    print_fact("Owner", "%s", text_at(job, "owner"));
     print_fact("Command", "%s", command);
     print_fact("State", "%s%s%s", text_at(job, "state"), *detail ? ": " : "", detail);
     print_fact("Ranks", "%lld (wants %s), in generation %lld", number_at(job, "world_size"), range,
                number_at(job, "generation"));
     print_fact("Resets", "%lld", number_at(job, "resets"));
     print_fact("Failures", "%lld", number_at(job, "failures"));
+    if (has(job, "goodput"))
+        print_fact("Goodput", "%.1f%%", 100 * json_number_value(json_object_get(job, "goodput")));
+    if (has(job, "queue_position"))
+        print_fact("In the queue", "number %lld", number_at(job, "queue_position"));
+    double waited = json_number_value(json_object_get(job, "waited_seconds"));
+    print_fact("Waited", "%s", duration_format((int64_t)(waited * SECOND_MS)).text);
     print_fact("Submitted", "%s", text_at(job, "submitted_at"));
     print_fact("Started", "%s", text_at(job, "started_at"));
     print_fact("Ended", "%s", text_at(job, "ended_at"));

@@ -4,8 +4,6 @@
 
 #include "coordinator/internal.h"
 
-#define CPUS_MAX 100000
-
 static int check_hello(const Wire__Hello *hello, struct muster_error *err) {
     struct address_text address;
     if (hello->protocol != PROTOCOL_VERSION)
@@ -13,9 +11,9 @@ static int check_hello(const Wire__Hello *hello, struct muster_error *err) {
                                 "the coordinator is muster " MUSTER_VERSION " and cannot work "
                                 "with an agent of muster %.20s; upgrade the older one",
                                 hello->version);
-    if (hello->cpus < 0 || hello->cpus > CPUS_MAX)
+    if (hello->cpus < 0 || hello->cpus > HOST_CPUS_MAX)
         return muster_error_set(err, -EINVAL, "a host may have at most %d slots; lower --slots",
-                                CPUS_MAX);
+                                HOST_CPUS_MAX);
     if (!hello->state || !address_normalize(hello->address, &address))
         return muster_error_set(err, -EINVAL, "the agent gave no numeric address");
     return host_name_check(hello->name, err);

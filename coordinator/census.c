@@ -76,8 +76,6 @@ struct census *census_new(struct coordinator *coordinator, bool agents_may_survi
         census_free(census);
         return NULL;
     }
-    /* No host works before it has been listed. */
-    core_set_listing(coordinator->core, NULL, 0);
     if (census->launcher && agents_may_survive)
         timer_after(census->review, REDIAL_MS);
     return census;

@@ -4,6 +4,7 @@
 #include "common/cleanup.h"
 #include "common/listener.h"
 #include "common/process.h"
+#include "coordinator/journal.h"
 #include "coordinator/stream.h"
 #include "proto/token.h"
 
@@ -36,20 +37,22 @@ static int open_parts(struct coordinator *coordinator, struct coordinator_option
         return -EIO;
     bool was_used = false;
     if ((coordinator->lock_fd = state_dir_lock(options->state_dir, "coordinator", err)) < 0 ||
-        records_open(coordinator, &was_used, err) < 0)
+        records_open(coordinator, &was_used, err) < 0 ||
+        !(coordinator->journal = journal_open(coordinator, err)))
         return -EIO;
     if (options->discovery && !(coordinator->census = census_new(coordinator, was_used, err)))
         return -EINVAL;
     coordinator->listener =
         listener_new(coordinator->base, g_steal_fd(&fd), session_accept, coordinator);
     listener_reserve(coordinator->listener, RESERVED_DESCRIPTORS);
+    coordinator_core(coordinator);
     return 0;
 }
 
 int coordinator_new(struct event_base *base, struct coordinator_options *options,
                     struct coordinator **ret, struct muster_error *err) {
     struct core_settings settings = {options->host_timeout_ms, options->lease_ms,
-                                     (uint32_t)random_id()};
+                                     (uint32_t)random_id(), options->discovery != NULL};
     struct coordinator *coordinator = g_new(struct coordinator, 1);
     *coordinator = (struct coordinator){
         options,
@@ -81,6 +84,7 @@ void coordinator_free(struct coordinator *coordinator) {
     while (coordinator->sessions.head)
         session_free(coordinator->sessions.head->data);
     census_free(coordinator->census);
+    journal_close(coordinator->journal);
     g_clear_pointer(&coordinator->records, g_hash_table_unref);
     stream_free(coordinator->timeline);
     g_hash_table_unref(coordinator->agents);

@@ -7,6 +7,7 @@
 struct coordinator_options {
     struct endpoint listen;
     const char *token, *state_dir;
+    bool is_transient; /* Nothing is to outlive it, so its journal is in memory. */
     int64_t host_timeout_ms, lease_ms;
     const char *discovery, *launch_agent;
     int64_t discovery_interval_ms, discovery_timeout_ms;

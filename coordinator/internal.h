@@ -29,6 +29,7 @@ struct coordinator {
     char *jobs_dir;
     GHashTable *records; /* By job key. */
     unsigned last_job_id;
+    struct journal *journal;
     struct stream *timeline; /* Of the whole pool. */
 
     struct census *census; /* NULL without discovery. */
@@ -53,6 +54,14 @@ struct session {
 
 #define STREAM_COUNT (WIRE__FOLLOW__STREAM__RESULTS + 1)
 
+/* How a job stood when the journal last took it. */
+struct written {
+    bool is_known;
+    enum job_phase phase;
+    int generation;
+    enum job_outcome outcome;
+};
+
 /* What the shell keeps of a job. */
 struct record {
     struct coordinator *coordinator;
@@ -63,6 +72,8 @@ struct record {
     char *dir;
     struct stream *streams[STREAM_COUNT]; /* By Wire__Follow__Stream. */
     json_t *datasets;
+    struct written written;
+    GHashTable *logged; /* From before a restart: the last sequence number, by incarnation. */
 };
 
 /* coordinator.c */
@@ -111,6 +122,11 @@ void examination_cancel(struct session *asker);
 /* record.c */
 
 int records_open(struct coordinator *coordinator, bool *ret_was_used, struct muster_error *err);
+struct record *record_add(struct coordinator *coordinator, uint64_t key, unsigned id,
+                          const Wire__JobSpec *spec);
+/* Mends its logs after a restart. */
+void record_recover(struct record *record);
+/* Returns once the journal has it. */
 struct record *record_new(struct coordinator *coordinator, uint64_t key, const Wire__JobSpec *spec,
                           struct muster_error *err);
 struct record *record_find(const struct coordinator *coordinator, uint64_t key);
@@ -125,6 +141,7 @@ void record_expire(struct record *record);
 
 /* status.c */
 
+json_t *status_describe_generation(const struct generation *generation);
 /* `only` may be NULL for all jobs. */
 json_t *status_describe(const struct coordinator *coordinator, const struct record *only);
 

@@ -28,6 +28,9 @@ static struct job_policy policy_without_labels(const Wire__JobSpec *spec) {
         .blacklist_after = spec->blacklist_after,
         .cooldown_min_ms = spec->cooldown_min,
         .cooldown_max_ms = spec->cooldown_max,
+        .priority = spec->priority,
+        .is_preemptible = spec->is_preemptible,
+        .time_limit_ms = spec->time_limit,
         .hang_timeout_ms = spec->hang_timeout,
         .startup_timeout_ms = spec->startup_timeout,
         .silence_timeout_ms = spec->silence_timeout,
@@ -37,7 +40,7 @@ static struct job_policy policy_without_labels(const Wire__JobSpec *spec) {
 static bool durations_are_sane(const Wire__JobSpec *spec) {
     const int64_t all[] = {spec->elastic_timeout, spec->settle,       spec->grace,
                            spec->cooldown_max,    spec->hang_timeout, spec->startup_timeout,
-                           spec->silence_timeout};
+                           spec->silence_timeout, spec->time_limit};
     for (size_t i = 0; i < G_N_ELEMENTS(all); i++)
         if (all[i] < 0 || all[i] > NEVER)
             return false;

@@ -1,4 +1,5 @@
 /* Carries out the core's actions. */
+#include "coordinator/journal.h"
 #include "coordinator/stream.h"
 
 static void send_prepare(struct link *link, const struct action *action,
@@ -117,10 +118,28 @@ static void tell(struct coordinator *coordinator, const struct action *action,
     record_add_event(record, &event);
 }
 
+/* Agents forget a job once it is released, and a start cannot be taken back. */
+static void keep_journal(struct journal *journal, const struct action *action,
+                         const struct record *record) {
+    if (action->kind == ACTION_HOST_CHANGED)
+        journal_note_host(journal, action->host);
+    if (!record)
+        return;
+    if (action->kind == ACTION_GENERATION_OVER)
+        journal_note_generation(journal, record, action->past);
+    else if (action->kind == ACTION_START || action->kind == ACTION_RELEASE ||
+             action->kind == ACTION_JOB_DONE)
+        journal_secure(journal, record);
+    if (action->kind == ACTION_EVENT || action->kind == ACTION_STOP ||
+        action->kind == ACTION_INVITE || action->kind == ACTION_JOB_DONE)
+        journal_note_job(journal, record);
+}
+
 static void carry_out(struct coordinator *coordinator, const struct action *action) {
     struct record *record = record_find(coordinator, action->job);
     struct session *session =
         action->host ? g_hash_table_lookup(coordinator->agents, action->host) : NULL;
+    keep_journal(coordinator->journal, action, record);
     if (action->kind == ACTION_DISCONNECT)
         census_note_change(coordinator->census);
     if (session)

@@ -4,15 +4,18 @@
 
 #include "common/process.h"
 #include "coordinator/job_spec.h"
+#include "coordinator/journal.h"
 #include "coordinator/stream.h"
 
 #define DATASETS_MAX 100
+#define ACTIVE_JOBS_MAX 10000
 
 static void record_free(void *self) {
     struct record *record = self;
     for (int i = 0; i < STREAM_COUNT; i++)
         stream_free(record->streams[i]);
     json_decref(record->datasets);
+    g_clear_pointer(&record->logged, g_hash_table_unref);
     g_free(record->dir);
     message_free(record->spec);
     g_free(record);
@@ -37,16 +40,9 @@ int records_open(struct coordinator *coordinator, bool *ret_was_used, struct mus
     return 0;
 }
 
-struct record *record_new(struct coordinator *coordinator, uint64_t key, const Wire__JobSpec *spec,
-                          struct muster_error *err) {
-    unsigned id = coordinator->last_job_id + 1;
-    g_autofree char *dir = g_strdup_printf("%s/%u", coordinator->jobs_dir, id);
-    if (g_mkdir_with_parents(dir, 0700) < 0) {
-        muster_error_errno(err, errno, "the job was not submitted: the coordinator cannot make %s",
-                           dir);
-        return NULL;
-    }
-    coordinator->last_job_id = id;
+struct record *record_add(struct coordinator *coordinator, uint64_t key, unsigned id,
+                          const Wire__JobSpec *spec) {
+    coordinator->last_job_id = MAX(coordinator->last_job_id, id);
     struct record *record = g_new(struct record, 1);
     *record = (struct record){
         .coordinator = coordinator,
@@ -54,14 +50,49 @@ struct record *record_new(struct coordinator *coordinator, uint64_t key, const W
         .key = key,
         .id = id,
         .spec = message_copy(&spec->base),
-        .dir = g_strdup(dir),
+        .dir = g_strdup_printf("%s/%u", coordinator->jobs_dir, id),
         .datasets = json_array(),
     };
     static const char *const names[STREAM_COUNT] = {"log", "timeline", "results"};
     for (int i = 0; i < STREAM_COUNT; i++)
-        record->streams[i] = stream_new(coordinator->base, dir, names[i], record->job);
+        record->streams[i] = stream_new(coordinator->base, record->dir, names[i], record->job);
     g_hash_table_insert(coordinator->records, &record->key, record);
     return record;
+}
+
+struct record *record_new(struct coordinator *coordinator, uint64_t key, const Wire__JobSpec *spec,
+                          struct muster_error *err) {
+    if (coordinator->core->active->len >= ACTIVE_JOBS_MAX)
+        return muster_error_set(err, NULL,
+                                "the job was not submitted: the coordinator has its limit of %d "
+                                "jobs that have not ended",
+                                ACTIVE_JOBS_MAX);
+    struct record *record = record_add(coordinator, key, coordinator->last_job_id + 1, spec);
+    journal_note_job(coordinator->journal, record);
+    int r = g_mkdir_with_parents(record->dir, 0700) < 0
+                ? muster_error_errno(err, errno, "the coordinator cannot make %s", record->dir)
+                : journal_commit(coordinator->journal, err);
+    if (r == 0)
+        return record;
+    core_withdraw(coordinator->core, record->job);
+    record_expire(record);
+    return muster_error_prefix(err, NULL, "the job was not submitted");
+}
+
+static void note_logged(const Wire__Message *entry, void *logged) {
+    if (entry->body_case == WIRE__MESSAGE__BODY_OUTPUT)
+        g_hash_table_insert(logged, g_memdup2(&entry->output->incarnation, sizeof(uint64_t)),
+                            GSIZE_TO_POINTER(entry->output->sequence));
+}
+
+void record_recover(struct record *record) {
+    if (record->job->phase == PHASE_DONE)
+        return;
+    g_mkdir_with_parents(record->dir, 0700);
+    record->logged = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+    for (int i = 0; i < STREAM_COUNT; i++)
+        job_log_recover(record->streams[i]->log,
+                        i == WIRE__FOLLOW__STREAM__LOG ? note_logged : NULL, record->logged);
 }
 
 struct record *record_find(const struct coordinator *coordinator, uint64_t key) {
@@ -90,8 +121,10 @@ static void add_dataset(struct record *record, ProtobufCBinaryData text) {
     for (size_t i = 0; i < json_array_size(record->datasets); i++)
         if (json_equal(dataset, json_array_get(record->datasets, i)))
             return;
-    if (dataset && json_array_size(record->datasets) < DATASETS_MAX)
+    if (dataset && json_array_size(record->datasets) < DATASETS_MAX) {
         json_array_append(record->datasets, dataset);
+        journal_note_job(record->coordinator->journal, record);
+    }
 }
 
 void record_add_output(struct record *record, const Wire__Output *output) {
@@ -99,6 +132,10 @@ void record_add_output(struct record *record, const Wire__Output *output) {
         stream_add(record->streams[WIRE__FOLLOW__STREAM__RESULTS], &output->base);
         return;
     }
+    /* Agents send again what an earlier coordinator wrote down but never acknowledged. */
+    if (record->logged && output->sequence <= GPOINTER_TO_SIZE(g_hash_table_lookup(
+                                                  record->logged, &output->incarnation)))
+        return;
     stream_add(record->streams[WIRE__FOLLOW__STREAM__LOG], &output->base);
     if (output->kind != WIRE__OUTPUT__KIND__LINES)
         stream_add(record->streams[WIRE__FOLLOW__STREAM__TIMELINE], &output->base);
@@ -118,6 +155,7 @@ void record_publish(struct record *record) {
 
 void record_expire(struct record *record) {
     g_autofree char *dir = g_strdup(record->dir);
+    journal_note_job(record->coordinator->journal, record);
     g_hash_table_remove(record->coordinator->records, &record->key);
     remove_tree(dir);
 }

@@ -3,6 +3,7 @@
 #include <signal.h>
 
 #include "coordinator/job_spec.h"
+#include "coordinator/journal.h"
 #include "coordinator/stream.h"
 
 static void name_job(Wire__Reply *reply, const struct record *record) {
@@ -18,18 +19,42 @@ static struct record *find_by_key(const struct coordinator *coordinator, uint64_
     return record;
 }
 
+static int find_spec(struct coordinator *coordinator, const Wire__Submit *request,
+                     const Wire__JobSpec **ret, struct muster_error *err) {
+    if (!*request->again)
+        return job_spec_check(*ret = request->spec, err);
+    const struct record *ended = record_find_named(coordinator, request->again, err);
+    if (!ended)
+        return -ENOENT;
+    if (!ended->job->outcome)
+        return muster_error_set(err, -EBUSY, "job %u has not ended; cancel it first", ended->id);
+    *ret = ended->spec;
+    return 0;
+}
+
 static int submit(struct coordinator *coordinator, const Wire__Submit *request, Wire__Reply *reply,
                   struct muster_error *err) {
     if (request->job == 0)
         return muster_error_set(err, -EINVAL, "the job has no key");
-    int r = job_spec_check(request->spec, err);
+    const struct record *record = record_find(coordinator, request->job);
+    const Wire__JobSpec *spec = NULL;
+    int r = record ? 0 : find_spec(coordinator, request, &spec, err);
     if (r < 0)
         return r;
-    const struct record *record = record_find(coordinator, request->job)
-                                      ?: record_new(coordinator, request->job, request->spec, err);
-    if (!record)
+    if (!record && !(record = record_new(coordinator, request->job, spec, err)))
         return -EIO;
     name_job(reply, record);
+    return 0;
+}
+
+/* An order stands even if it cannot be written down, but whoever gave it must know. */
+static int write_down(struct coordinator *coordinator, const struct record *record,
+                      struct muster_error *err) {
+    orders_carry_out(coordinator);
+    if (record)
+        journal_note_job(coordinator->journal, record);
+    if (journal_commit(coordinator->journal, err) < 0)
+        return muster_error_prefix(err, -EIO, "it is done, but a restart now would undo it");
     return 0;
 }
 
@@ -47,9 +72,10 @@ static int act_on_job(struct coordinator *coordinator, const Wire__JobRequest *r
     case WIRE__JOB_REQUEST__VERB__CANCEL:
     case WIRE__JOB_REQUEST__VERB__KILL:
         core_cancel(core, record->job, request->verb == WIRE__JOB_REQUEST__VERB__KILL);
-        return 0;
+        return write_down(coordinator, record, err);
     case WIRE__JOB_REQUEST__VERB__SCALE:
-        return core_scale(core, record->job, request->min, request->max, err);
+        return core_scale(core, record->job, request->min, request->max, err)
+                   ?: write_down(coordinator, record, err);
     case WIRE__JOB_REQUEST__VERB__SIGNAL:
         if (request->signal < 1 || request->signal >= NSIG)
             return muster_error_set(err, -EINVAL, "%d is no signal", request->signal);
@@ -94,7 +120,7 @@ static int describe(struct coordinator *coordinator, const Wire__StatusRequest *
     if (*request->job && !(only = record_find_named(coordinator, request->job, err)))
         return -ENOENT;
     json_auto_t *status = status_describe(coordinator, only);
-    *ret_json = json_dumps(status, JSON_COMPACT);
+    *ret_json = json_dumps(status, JSON_COMPACT | JSON_REAL_PRECISION(12));
     return 0;
 }
 
@@ -128,7 +154,8 @@ bool requests_answer(struct session *session, const Wire__Message *message) {
         r = act_on_job(coordinator, message->job_request, &reply, &err);
         break;
     case WIRE__MESSAGE__BODY_HOST_REQUEST:
-        r = act_on_host(coordinator, message->host_request, &err);
+        r = act_on_host(coordinator, message->host_request, &err)
+                ?: write_down(coordinator, NULL, &err);
         break;
     case WIRE__MESSAGE__BODY_STATUS_REQUEST:
         r = describe(coordinator, message->status_request, &json, &err);

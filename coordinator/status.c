@@ -1,5 +1,5 @@
 /* The state of the pool as JSON, as docs/commands.md describes it. */
-#include "coordinator/internal.h"
+#include "coordinator/journal.h"
 
 /* Hosts and ranks may have said anything, and JSON is UTF-8. */
 static json_t *text(const char *bytes) {
@@ -78,9 +78,9 @@ static json_t *describe_rank(const struct member *member, int local_rank) {
     const struct rank *rank = &member->ranks[local_rank];
     size_t gpus_each = g_strv_length(member->gpus) / member->size;
     bool has_exited = rank->state == RANK_EXITED && !rank->is_alive;
-    return json_pack("{s:i, s:i, s:i, s:s, s:o, s:o, s:s, s:o, s:o}", "rank",
+    return json_pack("{s:i, s:i, s:i, s:s, s:s, s:o, s:o, s:s, s:o, s:o}", "rank",
                      member->first_rank + local_rank, "local_rank", local_rank, "node_rank",
-                     member->node_rank, "host", member->host, "pid",
+                     member->node_rank, "host", member->host, "address", member->address, "pid",
                      number_if(rank->pid, rank->pid), "gpus",
                      texts(member->gpus + local_rank * gpus_each, gpus_each), "state",
                      rank_state_name(member, rank), "exit_code",
@@ -94,6 +94,37 @@ static json_t *describe_ranks(const struct generation *generation) {
         for (int i = 0; i < member->size; i++)
             json_array_append_new(ranks, describe_rank(member, i));
     return ranks;
+}
+
+json_t *status_describe_generation(const struct generation *generation) {
+    return json_pack("{s:i, s:o, s:o, s:o, s:i, s:o}", "generation", generation->number, "cause",
+                     text(generation->stop_reason), "started_at", moment(generation->started_ms),
+                     "ended_at",
+                     moment(generation->stop_reason ? generation->stop_began_ms : NEVER),
+                     "world_size", generation->world_size, "ranks", describe_ranks(generation));
+}
+
+static json_t *describe_generations(const struct record *record) {
+    json_t *generations = journal_past_generations(record->coordinator->journal, record);
+    if (record->job->generation.number >= 0)
+        json_array_append_new(generations, status_describe_generation(&record->job->generation));
+    return generations;
+}
+
+static json_t *describe_goodput(const struct job *job, int64_t now_ms) {
+    int64_t lifetime_ms = MIN(job->ended_ms, now_ms) - job->started_ms;
+    if (lifetime_ms <= 0)
+        return json_null();
+    return json_real(
+        MIN((double)stopwatch_read(&job->productive, now_ms) / (double)lifetime_ms, 1));
+}
+
+static json_t *describe_resources(const struct job_policy *policy) {
+    return json_pack("{s:i, s:o, s:o, s:o}", "cpus_per_rank", policy->cpus_per_rank,
+                     "gpus_per_rank", number_if(policy->gpus_per_rank >= 0, policy->gpus_per_rank),
+                     "require",
+                     texts(policy->required_labels, g_strv_length(policy->required_labels)), "same",
+                     texts(policy->same_labels, g_strv_length(policy->same_labels)));
 }
 
 static json_t *describe_blacklist(const struct job *job) {
@@ -126,6 +157,8 @@ static json_t *describe_job(const struct record *record, int queue_position) {
     const struct generation *generation = &job->generation;
     g_autofree char *id = g_strdup_printf("%u", job->id);
     g_autofree char *detail = explain_job(record->coordinator->core, job);
+    int64_t now_ms = clock_now_ms();
+    int64_t waited_ms = MIN(MIN(job->started_ms, job->ended_ms), now_ms) - job->submitted_ms;
     const struct {
         const char *name;
         json_t *value;
@@ -138,6 +171,12 @@ static json_t *describe_job(const struct record *record, int queue_position) {
         {"min", json_integer(job->policy.min)},
         {"max", number_if(job->policy.max != UNLIMITED, job->policy.max)},
         {"unit", text(job->policy.whole_hosts ? "hosts" : "ranks")},
+        {"owner", text(record->spec->owner)},
+        {"priority", json_integer(job->policy.priority)},
+        {"preemptible", json_boolean(job->policy.is_preemptible)},
+        {"resources", describe_resources(&job->policy)},
+        {"waited_seconds", json_real((double)waited_ms / SECOND_MS)},
+        {"goodput", describe_goodput(job, now_ms)},
         {"queue_position", number_if(queue_position, queue_position)},
         {"exit_code", number_if(job->phase >= PHASE_RELEASING, job->exit_code)},
         {"generation", json_integer(MAX(generation->number, 0))},
@@ -166,22 +205,28 @@ static int compare_ids(const void *a, const void *b) {
 }
 
 static json_t *describe_jobs(const struct coordinator *coordinator, const struct record *only) {
+    g_autoptr(GHashTable) positions = g_hash_table_new(NULL, NULL);
+    FOR_EACH (struct job, job, coordinator->core->active)
+        if (g_str_equal(job_state_name(job), "queued"))
+            g_hash_table_insert(positions, job, GUINT_TO_POINTER(g_hash_table_size(positions) + 1));
     json_t *jobs = json_array();
-    g_autoptr(GList) records = g_hash_table_get_values(coordinator->records);
+    g_autoptr(GList) records =
+        only ? g_list_append(NULL, (void *)only) : g_hash_table_get_values(coordinator->records);
     records = g_list_sort(records, compare_ids);
-    int queued = 0;
     for (GList *node = records; node; node = node->next) {
         const struct record *record = node->data;
-        bool is_queued = g_str_equal(job_state_name(record->job), "queued");
-        queued += is_queued;
-        if (!only || record == only)
-            json_array_append_new(jobs, describe_job(record, is_queued ? queued : 0));
+        json_t *job =
+            describe_job(record, GPOINTER_TO_INT(g_hash_table_lookup(positions, record->job)));
+        if (only)
+            json_object_set_new(job, "generations", describe_generations(record));
+        json_array_append_new(jobs, job);
     }
     return jobs;
 }
 
 json_t *status_describe(const struct coordinator *coordinator, const struct record *only) {
-    return json_pack("{s:s, s:o, s:o, s:o}", "version", MUSTER_VERSION, "discovery_failure",
+    return json_pack("{s:s, s:o, s:o, s:o, s:o}", "version", MUSTER_VERSION, "journal_failure",
+                     text(journal_failure(coordinator->journal)), "discovery_failure",
                      text(census_failure(coordinator->census)), "hosts",
                      describe_hosts(coordinator), "jobs", describe_jobs(coordinator, only));
 }

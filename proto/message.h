@@ -37,4 +37,5 @@ static inline char *empty_if_null(const char *text) {
 }
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Wire__Message, message_free)
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Wire__JobSpec, message_free)
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Wire__Reply, message_free)

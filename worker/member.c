@@ -4,17 +4,21 @@
 
 #define STEP_MAX_MS DAY_MS
 
+static int64_t rejoin_allowance(const struct occupant *occupant) {
+    return MAX(occupant->tenant->job->spec->grace, FAILURE_GRACE_MS);
+}
+
 static void take_leave(struct occupant *occupant, const Rank__Leave *leave) {
     struct tenant *tenant = occupant->tenant;
     g_autofree char *error =
         *leave->error ? last_words_tidy(leave->error, strlen(leave->error), G_MAXUINT) : NULL;
-    int64_t allowance_ms = MAX(tenant->job->spec->grace, FAILURE_GRACE_MS);
     tenancy_left(&tenant->tenancy, occupant->resident, error, leave->lost_peer,
-                 clock_now_ms() + allowance_ms);
+                 clock_now_ms() + rejoin_allowance(occupant));
 }
 
 static void take_step(struct occupant *occupant, const Rank__Step *step) {
-    int64_t timeout_ms = step->timeout < 0 ? STEP_MAX_MS : MIN(step->timeout, STEP_MAX_MS);
+    int64_t timeout_ms =
+        step->timeout > 0 ? MIN(step->timeout, STEP_MAX_MS) : rejoin_allowance(occupant);
     if (occupant->resident->deadline_ms == 0)
         return;
     g_free(occupant->step);

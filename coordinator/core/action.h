@@ -17,9 +17,11 @@ enum action_kind {
     ACTION_CHECK_HEALTH,
     ACTION_CLEAR_FAULTS,
     ACTION_DISCONNECT,
-    ACTION_EVENT,       /* Tell people `text`. With a `job` it belongs to that job's record. */
-    ACTION_JOB_DONE,    /* It has ended and its output is in. */
-    ACTION_JOB_EXPIRED, /* It has left the history. */
+    ACTION_EVENT,           /* Tell people `text`. With a `job` it belongs to that job's record. */
+    ACTION_HOST_CHANGED,    /* In what the journal keeps of it; it may be gone. */
+    ACTION_GENERATION_OVER, /* `past` has been replaced by the next. */
+    ACTION_JOB_DONE,        /* It has ended and its output is in. */
+    ACTION_JOB_EXPIRED,     /* It has left the history. */
 };
 
 struct placement {
@@ -48,6 +50,7 @@ struct action {
     int hung_rank;     /* Local; -1 for none. */
     const char *event; /* A constant word for programs. */
     char *text;
+    struct generation *past;
 };
 
 void action_free(struct action *action);

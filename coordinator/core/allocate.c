@@ -1,5 +1,6 @@
 /* Decides how many slots each job has on each host. Jobs keep what they run on; minimums are
- * granted in order of submission, all or nothing; then the surplus is shared out. */
+ * granted by priority and then in order of submission, all or nothing; then the surplus is shared
+ * out. */
 #include "coordinator/core/internal.h"
 
 /* How much of a host is counted as taken by other jobs. */
@@ -57,6 +58,10 @@ static int room_on(const struct job *job, const struct host *host, enum others o
     if (job->policy.gpus_per_rank > 0)
         ranks = MIN(ranks, gpus / job->policy.gpus_per_rank);
     return MAX(ranks, 0);
+}
+
+int job_room_beside_grants(const struct job *job, const struct host *host) {
+    return room_on(job, host, OTHERS_GRANTED);
 }
 
 bool job_could_use(const struct job *job, const struct host *host) {
@@ -259,6 +264,12 @@ static void explain_shortage(struct core *core, struct claim *claim) {
     }
 }
 
+static void count_units(struct claim *claim) {
+    claim->units = 0;
+    FOR_EACH (struct seat, seat, claim->job->seats)
+        claim->units += units_of(claim->job, seat->granted);
+}
+
 static bool grant_minimum(struct core *core, struct claim *claim) {
     struct job *job = claim->job;
     if (survey(core, claim, OTHERS_HELD, false) < job_floor(job)) {
@@ -266,8 +277,7 @@ static bool grant_minimum(struct core *core, struct claim *claim) {
         return false;
     }
     job->shortage = SHORTAGE_NONE;
-    FOR_EACH (struct seat, seat, job->seats)
-        claim->units += units_of(job, seat->granted);
+    count_units(claim);
     FOR_EACH (struct host, host, claim->hosts)
         take_from(claim, host, job_floor(job));
     trim_to(claim, job_ceiling(job));
@@ -318,6 +328,7 @@ void allocate(struct core *core) {
     for (guint i = core->active->len; i-- > 0;)
         revise_grants(core->active->pdata[i]);
     g_autoptr(GPtrArray) claims = g_ptr_array_new_with_free_func(claim_free);
+    struct claim *first_queued = NULL;
     FOR_EACH (struct job, job, core->active) {
         if (job->outcome)
             continue;
@@ -326,8 +337,16 @@ void allocate(struct core *core) {
         *claim = (struct claim){job, g_ptr_array_new(), .wanted = wanted_units(job)};
         if (grant_minimum(core, claim))
             g_ptr_array_add(claims, claim);
+        else if (job->shortage == SHORTAGE_QUEUED && !first_queued)
+            first_queued = claim;
         else
             claim_free(claim);
+    }
+    if (first_queued) {
+        preempt_for(core, first_queued->job, first_queued->hosts);
+        claim_free(first_queued);
+        FOR_EACH (struct claim, claim, claims)
+            count_units(claim);
     }
     share_surplus(claims);
     FOR_EACH_HOST (host, core) {

@@ -13,6 +13,8 @@ struct core *core_new(const struct core_settings *settings, int64_t now_ms) {
     struct core *core = g_new0(struct core, 1);
     core->settings = *settings;
     core->random = g_rand_new_with_seed(settings->seed);
+    /* Agents may still answer with the serials of an earlier coordinator. */
+    core->serial = g_rand_int(core->random) / 2;
     core->now_ms = now_ms;
     core->wake_ms = core->jobs_wake_ms = NEVER;
     core->hosts = g_tree_new_full(compare_naturally, NULL, NULL, host_free);
@@ -116,6 +118,9 @@ struct action *core_next_action(struct core *core) {
 }
 
 void action_free(struct action *action) {
+    if (action->past)
+        generation_clear(action->past);
+    g_free(action->past);
     g_free(action->host);
     g_free(action->text);
     g_free(action->placement.address);
@@ -130,6 +135,10 @@ void stopwatch_run(struct stopwatch *watch, bool is_running, int64_t now_ms) {
         watch->elapsed_ms += now_ms - watch->since_ms;
     watch->since_ms = now_ms;
     watch->is_running = is_running;
+}
+
+int64_t stopwatch_read(const struct stopwatch *watch, int64_t now_ms) {
+    return watch->elapsed_ms + (watch->is_running ? now_ms - watch->since_ms : 0);
 }
 
 int64_t stopwatch_reaches(const struct stopwatch *watch, int64_t elapsed_ms) {

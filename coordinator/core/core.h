@@ -79,7 +79,7 @@ void core_link_closed(struct core *core, struct host *host);
 /* The agent has exited, and every process that it started is known to be gone. */
 void core_host_farewell(struct core *core, struct host *host, bool was_planned);
 
-/* From discovery. Once this has been called, only listed hosts work. */
+/* From discovery. Until the first list, restored hosts stand as they were listed. */
 void core_set_listing(struct core *core, const struct listed_host *hosts, size_t count);
 /* The listed names that no agent has had, or that none has now. They last as long as the list. */
 GPtrArray *listing_without_agents(const struct core *core, bool lost_ones_too);
@@ -95,6 +95,8 @@ int job_policy_check(const struct job_policy *policy, struct muster_error *err);
 /* The policy has passed job_policy_check, and is copied. */
 struct job *core_submit(struct core *core, uint64_t key, unsigned id,
                         const struct job_policy *policy);
+/* Takes back a submission, before core_advance has seen it. */
+void core_withdraw(struct core *core, struct job *job);
 void core_cancel(struct core *core, struct job *job, bool at_once);
 /* 0 keeps a bound as it is. */
 int core_scale(struct core *core, struct job *job, int min, int max, struct muster_error *err);

@@ -182,6 +182,29 @@ static char *explain_lack(const struct core *core, const struct job *job) {
     return g_string_free(text, FALSE);
 }
 
+static bool holds_slots_that_suit(const struct job *holder, const struct job *job) {
+    FOR_EACH (struct seat, seat, holder->seats)
+        if ((seat->granted > 0 || seat_busy_member(seat)) && job_could_use(job, seat->host))
+            return true;
+    return false;
+}
+
+static char *explain_queue(const struct core *core, const struct job *job) {
+    g_autoptr(GPtrArray) holders = g_ptr_array_new_with_free_func(g_free);
+    const struct job *first = NULL;
+    FOR_EACH (struct job, other, core->active) {
+        if (!first && other->shortage == SHORTAGE_QUEUED && !other->outcome)
+            first = other;
+        if (first && first != job)
+            return g_strdup_printf("it is behind job %u in the queue", first->id);
+        if (other != job && holds_slots_that_suit(other, job))
+            g_ptr_array_add(holders, g_strdup_printf("%u", other->id));
+    }
+    g_autofree char *ids = join_some(holders, NAMES_SHOWN, ", ");
+    return g_strdup_printf("job%s %s hold%s the slots that it needs", plural(holders->len), ids,
+                           holders->len == 1 ? "s" : "");
+}
+
 int64_t generation_lease_end(const struct core *core, const struct generation *generation) {
     int64_t last_heard_ms = 0;
     FOR_EACH (struct member, member, generation->members)
@@ -210,7 +233,7 @@ char *explain_job(const struct core *core, const struct job *job) {
                             ? "will grow after its next checkpoint"
                             : "");
     if (job->shortage == SHORTAGE_QUEUED)
-        return g_strdup("other jobs hold the slots that it needs");
+        return explain_queue(core, job);
     return job->shortage ? explain_lack(core, job) : g_strdup("getting its hosts ready");
 }
 

@@ -23,5 +23,6 @@ char *explain_members(const struct generation *generation);
 char *explain_withdrawal(const struct member *member);
 char *explain_growth(const struct job *job);
 
+int64_t stopwatch_read(const struct stopwatch *watch, int64_t now_ms);
 /* By when every silent member must have stopped its ranks of its own accord. */
 int64_t generation_lease_end(const struct core *core, const struct generation *generation);

@@ -100,6 +100,7 @@ static void rehearse_loss(struct core *core, struct host *host) {
 void core_drain(struct core *core, struct host *host, enum drain_mode mode, int64_t within_ms) {
     host->drain = mode;
     host->drain_is_rehearsal = false;
+    core_act(core, ACTION_HOST_CHANGED, host, NULL);
     host->drain_deadline_ms = MIN(core->now_ms + within_ms, NEVER);
     core_tell(core, NULL, "host_draining", "host %s is being drained", host->name);
     if (mode == DRAIN_ABRUPTLY)
@@ -110,6 +111,7 @@ void core_drain(struct core *core, struct host *host, enum drain_mode mode, int6
 static void lift_drain(struct core *core, struct host *host) {
     host->drain = DRAIN_NONE;
     host->drain_deadline_ms = NEVER;
+    core_act(core, ACTION_HOST_CHANGED, host, NULL);
     core_tell(core, NULL, "host_undrained", "host %s was undrained", host->name);
     core_reallocate(core);
 }

@@ -68,7 +68,10 @@ void member_resume(struct core *core, struct member *member, const struct job_re
         return;
     }
     if (!report || report->generation != job->generation.number) {
-        member_start(core, member);
+        if (member->node_rank == 0 || job->generation.store_port)
+            member_start(core, member);
+        else
+            member->state = MEMBER_PLACED;
         return;
     }
     if (member->node_rank == 0 && job->generation.write_watch == WRITE_WATCHED)
@@ -114,7 +117,8 @@ static bool has_finished_rank(const struct generation *generation) {
 
 bool generation_may_grow(const struct job *job) {
     return job->phase != PHASE_RUNNING ||
-           (job->policy.grow != GROW_NEVER && job->resets < job->policy.reset_limit &&
+           (job->policy.grow != GROW_NEVER &&
+            (job->resets < job->policy.reset_limit || job->is_owed_growth) &&
             !has_finished_rank(&job->generation));
 }
 
@@ -123,6 +127,7 @@ void generation_announce(struct core *core, struct job *job) {
     if (generation->is_announced)
         return;
     generation->is_announced = true;
+    core_reconsider(core);
     g_autofree char *hosts = explain_members(generation);
     int size = generation->world_size;
     if (job->reset_reason)
@@ -187,6 +192,8 @@ static char *reason_to_shrink(const struct job *job, bool is_finishing) {
             return reason;
         shrunk = member;
     }
+    if (shrunk && job->generation.yields_to)
+        return g_strdup_printf("job %u needs some of its slots", job->generation.yields_to);
     return shrunk || (job->shortage && !is_finishing) ? g_strdup("it was scaled") : NULL;
 }
 
@@ -221,6 +228,8 @@ static char *reason_to_reset(struct core *core, struct job *job, const struct ta
     bool can_wait = !reason;
     if (!reason && tally->finished == 0)
         reason = reason_to_grow(core, job);
+    if (reason)
+        job->generation.stop_is_free = can_wait ? job->is_owed_growth : generation->yields_to != 0;
     if (reason && job->is_in_place && !in_place_invite(core, job, reason, can_wait))
         return NULL;
     return g_steal_pointer(&reason);

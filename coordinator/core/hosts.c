@@ -42,7 +42,7 @@ static GQueue *queue_for(struct core *core, enum link_state link) {
     return link == LINK_UP ? &core->up : link == LINK_CLOSED ? &core->closed : &core->disconnected;
 }
 
-static void set_link(struct core *core, struct host *host, enum link_state link) {
+void host_set_link(struct core *core, struct host *host, enum link_state link) {
     g_queue_unlink(queue_for(core, host->link), &host->link_node);
     host->link = link;
     host->link_changed_ms = core->now_ms;
@@ -63,7 +63,7 @@ void core_host_heard(struct core *core, struct host *host) {
     if (!host_is_in_touch(core, host))
         core_reconsider(core);
     host->heard_ms = core->now_ms;
-    set_link(core, host, LINK_UP);
+    host_set_link(core, host, LINK_UP);
 }
 
 static void lose_member(struct member *member, const char *loss) {
@@ -84,12 +84,13 @@ void host_lose_members(struct core *core, struct host *host, const char *loss) {
     core_reallocate(core);
 }
 
-static struct host *add_host(struct core *core, const char *name) {
+struct host *host_add(struct core *core, const char *name) {
     struct host *host = g_new0(struct host, 1);
     host->key = g_ascii_strdown(name, -1);
     host->seats = g_ptr_array_new();
     host->strays = g_array_new(FALSE, FALSE, sizeof(uint64_t));
     host->drain_deadline_ms = NEVER;
+    host->slot_cap = UNLIMITED;
     host->link = LINK_LEFT;
     host->link_node.data = host;
     g_queue_push_tail_link(&core->disconnected, &host->link_node);
@@ -135,7 +136,7 @@ static const struct job_report *find_report(const struct host_hello *hello, uint
 }
 
 static bool is_stray(const struct seat *seat, const struct job_report *report) {
-    if (!seat || !seat->is_engaged)
+    if (!seat || !seat->is_engaged || report->generation > seat->job->generation.number)
         return true;
     return report->has_processes &&
            !(seat_busy_member(seat) && report->generation == seat->job->generation.number);
@@ -145,11 +146,18 @@ static bool is_stray(const struct seat *seat, const struct job_report *report) {
 static void adopt_jobs(struct core *core, struct host *host, const struct host_hello *hello) {
     g_array_set_size(host->strays, 0);
     for (size_t i = 0; i < hello->job_count; i++) {
-        const struct job *job = core_find_job(core, hello->jobs[i].job);
+        struct job *job = core_find_job(core, hello->jobs[i].job);
+        /* It is ahead of us only if the journal could not be written. */
+        if (job)
+            job->least_generation = MAX(job->least_generation, hello->jobs[i].generation + 1);
         struct seat *seat = job ? seat_find(job, host) : NULL;
         if (!is_stray(seat, &hello->jobs[i]))
             continue;
         host_evict(core, host, hello->jobs[i].job);
+        if (seat && seat_busy_member(seat)) {
+            lose_member(seat->member, "ran ranks that the journal did not record");
+            seat->member->is_excused = true;
+        }
         if (seat)
             seat_disengage(seat);
     }
@@ -171,7 +179,7 @@ static void adopt_jobs(struct core *core, struct host *host, const struct host_h
 }
 
 struct host *core_host_hello(struct core *core, const struct host_hello *hello) {
-    struct host *host = core_find_host(core, hello->name) ?: add_host(core, hello->name);
+    struct host *host = core_find_host(core, hello->name) ?: host_add(core, hello->name);
     bool is_new = !host->name || host->incarnation != hello->incarnation;
     bool was_connected = host_is_connected(host);
     if (is_new)
@@ -181,6 +189,8 @@ struct host *core_host_hello(struct core *core, const struct host_hello *hello) 
     text_replace(&host->coordinator_address, hello->coordinator_address);
     core_host_heard(core, host);
     host_match_listing(core, host);
+    if (is_new || !was_connected)
+        core_act(core, ACTION_HOST_CHANGED, host, NULL);
     if (is_new || !was_connected)
         core_tell(core, NULL, "host_joined", "host %s %s from %s with %d CPU%s and %zu GPU%s",
                   host->name, is_new ? "joined" : "is back", host->address, host->cpus,
@@ -218,7 +228,7 @@ void core_job_released(struct core *core, struct host *host, uint64_t key) {
 void core_link_closed(struct core *core, struct host *host) {
     if (host->link != LINK_UP)
         return;
-    set_link(core, host, LINK_CLOSED);
+    host_set_link(core, host, LINK_CLOSED);
     core_reallocate(core);
 }
 
@@ -226,8 +236,9 @@ void core_host_farewell(struct core *core, struct host *host, bool was_planned) 
     if (host->link == LINK_DIED || host->link == LINK_LEFT)
         return;
     text_replace(&host->loss, was_planned ? "left" : "was lost: its agent died");
-    set_link(core, host, was_planned ? LINK_LEFT : LINK_DIED);
+    host_set_link(core, host, was_planned ? LINK_LEFT : LINK_DIED);
     core_act(core, ACTION_DISCONNECT, host, NULL);
+    core_act(core, ACTION_HOST_CHANGED, host, NULL);
     core_tell(core, NULL, was_planned ? "host_left" : "host_lost", "host %s %s", host->name,
               host->loss);
     host_lose_members(core, host, host->loss);
@@ -239,6 +250,7 @@ static void remove_host(struct core *core, struct host *host) {
         struct seat *seat = host->seats->pdata[0];
         g_ptr_array_remove(seat->job->seats, seat);
     }
+    core_act(core, ACTION_HOST_CHANGED, host, NULL);
     g_queue_unlink(queue_for(core, host->link), &host->link_node);
     g_tree_remove(core->hosts, host->key);
 }
@@ -259,8 +271,9 @@ static void give_up_on(struct core *core, struct host *host) {
                      ? g_strdup("was lost: its connection closed")
                      : g_strdup_printf("was lost: silent for %s",
                                        duration_format(core->now_ms - host->heard_ms).text);
-    set_link(core, host, LINK_LOST);
+    host_set_link(core, host, LINK_LOST);
     core_act(core, ACTION_DISCONNECT, host, NULL);
+    core_act(core, ACTION_HOST_CHANGED, host, NULL);
     core_tell(core, NULL, "host_lost", "host %s %s", host->name, host->loss);
     if (!host->is_listed)
         host_lose_members(core, host, host->loss);

@@ -23,7 +23,9 @@ int64_t stopwatch_reaches(const struct stopwatch *watch, int64_t elapsed_ms);
 
 /* hosts.c */
 
+struct host *host_add(struct core *core, const char *name);
 void host_free(void *host);
+void host_set_link(struct core *core, struct host *host, enum link_state link);
 /* Gives up on hosts that are silent. Returns when to be called again. */
 int64_t hosts_expire(struct core *core);
 bool host_is_connected(const struct host *host);
@@ -75,12 +77,19 @@ bool job_could_use(const struct job *job, const struct host *host);
 int job_units(const struct job *job, int (*slots)(const struct seat *));
 int job_floor(const struct job *job);
 int job_ceiling(const struct job *job);
+/* The slots that it could have on the host, once other jobs use no more than they are granted. */
+int job_room_beside_grants(const struct job *job, const struct host *host);
+
+/* preempt.c */
+
+void preempt_for(struct core *core, const struct job *queued, const GPtrArray *hosts);
 
 /* placement.c */
 
+struct generation generation_new(int number);
 void generation_clear(struct generation *generation);
 /* Replaces the members by those of the next generation. */
-void generation_form(struct job *job);
+void generation_form(struct core *core, struct job *job);
 void member_start(struct core *core, struct member *member);
 
 /* generation.c */

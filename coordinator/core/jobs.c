@@ -42,13 +42,22 @@ struct job *core_submit(struct core *core, uint64_t key, unsigned id,
     job->policy.required_labels = copy_list(policy->required_labels);
     job->policy.same_labels = copy_list(policy->same_labels);
     job->seats = g_ptr_array_new_with_free_func((GDestroyNotify)seat_free);
-    job->generation = (struct generation){.number = -1, .members = g_ptr_array_new()};
+    job->generation = generation_new(-1);
     job->submitted_ms = core->now_ms;
     job->started_ms = job->ended_ms = job->settling_since_ms = NEVER;
     g_hash_table_insert(core->jobs, &job->key, job);
-    g_ptr_array_add(core->active, job);
+    guint at = core->active->len;
+    while (at > 0 &&
+           ((struct job *)core->active->pdata[at - 1])->policy.priority < policy->priority)
+        at--;
+    g_ptr_array_insert(core->active, (int)at, job);
     core_reallocate(core);
     return job;
+}
+
+void core_withdraw(struct core *core, struct job *job) {
+    g_ptr_array_remove(core->active, job);
+    g_hash_table_remove(core->jobs, &job->key);
 }
 
 void job_free(void *self) {
@@ -135,7 +144,7 @@ static void begin_release(struct core *core, struct job *job) {
 static void finish_release(struct core *core, struct job *job) {
     FOR_EACH (struct seat, seat, job->seats)
         if (seat->is_engaged && host_is_connected(seat->host) &&
-            !core_due(core, job->ended_ms + RELEASE_WAIT_MS))
+            !core_due(core, MAX(job->ended_ms + RELEASE_WAIT_MS, core->patient_until_ms)))
             return;
     g_ptr_array_set_size(job->seats, 0);
     job->phase = PHASE_DONE;
@@ -147,7 +156,20 @@ static void finish_release(struct core *core, struct job *job) {
     core_act(core, ACTION_JOB_DONE, NULL, job);
 }
 
+static void keep_time(struct core *core, struct job *job) {
+    const struct generation *generation = &job->generation;
+    stopwatch_run(&job->productive,
+                  job->phase == PHASE_RUNNING && generation->is_announced &&
+                      !generation->is_cut_off,
+                  core->now_ms);
+    int64_t limit_ms = job->policy.time_limit_ms;
+    if (limit_ms && !job->outcome && core_due(core, job->started_ms + limit_ms))
+        job_conclude(core, job, OUTCOME_FAILED, 1, "it reached its --time-limit of %s",
+                     duration_format(limit_ms).text);
+}
+
 void job_advance(struct core *core, struct job *job) {
+    keep_time(core, job);
     if (!job->outcome) {
         penalties_advance(core, job);
         seats_prepare(core, job);

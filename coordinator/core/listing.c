@@ -28,6 +28,8 @@ static const struct listing_entry *find_entry(const struct core *core, const str
 }
 
 void host_match_listing(struct core *core, struct host *host) {
+    if (core->settings.has_discovery && !core->listing)
+        return;
     const struct listing_entry *entry = core->listing ? find_entry(core, host) : NULL;
     host->is_listed = entry || !core->listing;
     host->slot_cap = entry ? entry->slot_cap : UNLIMITED;
@@ -52,7 +54,10 @@ void core_set_listing(struct core *core, const struct listed_host *hosts, size_t
     }
     FOR_EACH_HOST (host, core) {
         bool was_listed = host->is_listed;
+        int former_cap = host->slot_cap;
         host_match_listing(core, host);
+        if (was_listed != host->is_listed || former_cap != host->slot_cap)
+            core_act(core, ACTION_HOST_CHANGED, host, NULL);
         if (was_listed == host->is_listed)
             continue;
         core_tell(core, NULL, host->is_listed ? "host_listed" : "host_unlisted",

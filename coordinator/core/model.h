@@ -9,6 +9,9 @@
 #include "common/each.h"
 
 #define UNLIMITED INT32_MAX
+#define HOST_CPUS_MAX 100000
+
+/* The journal holds the values of enums, so new ones go at the end. */
 
 /* Hosts */
 
@@ -119,6 +122,7 @@ enum member_state {
 struct member {
     struct seat *seat; /* NULL once the host or the job's claim on it is gone. */
     char *host, *address;
+    uint64_t incarnation;
     int node_rank, first_rank, size;
     char **gpus;
     struct rank *ranks;
@@ -206,6 +210,9 @@ struct job_policy {
     enum grow_mode grow;
     int blacklist_after; /* 0 for never. */
     int64_t cooldown_min_ms, cooldown_max_ms;
+    int priority;
+    bool is_preemptible;
+    int64_t time_limit_ms;                                           /* 0 for none. */
     int64_t hang_timeout_ms, startup_timeout_ms, silence_timeout_ms; /* 0 for none. */
 };
 
@@ -241,9 +248,12 @@ struct generation {
     char *invitation; /* Why ranks in place have been asked to leave, or NULL. */
     int64_t invitation_ends_ms;
 
+    unsigned yields_to; /* The id of a queued job that needs some of its slots, or 0. */
+
     int64_t stop_began_ms, kill_ms;
     bool stop_is_planned;
-    char *stop_reason;
+    bool stop_is_free; /* It is for another job's sake, so --reset-limit does not count it. */
+    char *stop_reason; /* Once it has been judged, the root cause. */
 };
 
 /* Counts only while it runs. */
@@ -273,9 +283,12 @@ struct job {
     char *reset_reason;
     int64_t reset_began_ms;
     int previous_size;
+    int least_generation; /* Agents have seen those below it. */
+    bool is_owed_growth;  /* It has shrunk for another job. */
 
     int resets, failures;
-    struct stopwatch steady; /* Running time since the last failure. */
+    struct stopwatch steady;     /* Running time since the last failure. */
+    struct stopwatch productive; /* All of its running time. */
     struct failure last_failure;
 
     enum job_outcome outcome;
@@ -287,6 +300,7 @@ struct job {
 struct core_settings {
     int64_t host_timeout_ms, lease_ms;
     uint32_t seed;
+    bool has_discovery; /* No new host works before it has been listed. */
 };
 
 struct core {
@@ -306,7 +320,7 @@ struct core {
     GTree *listing_by_short_name;
 
     GHashTable *jobs;  /* By key. */
-    GPtrArray *active; /* In order of submission. */
+    GPtrArray *active; /* By priority, and then in order of submission. */
     GQueue history;    /* Done jobs, the oldest first. */
 };
 

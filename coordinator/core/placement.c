@@ -18,6 +18,16 @@ static void member_free(void *self) {
     g_free(member);
 }
 
+struct generation generation_new(int number) {
+    return (struct generation){
+        .number = number,
+        .members = g_ptr_array_new_with_free_func(member_free),
+        .spoke_ms = NEVER,
+        .first_error_ms = NEVER,
+        .in_touch_ms = NEVER,
+    };
+}
+
 void generation_clear(struct generation *generation) {
     g_ptr_array_unref(generation->members);
     g_free(generation->stop_reason);
@@ -65,6 +75,7 @@ static struct member *member_new(struct seat *seat, int size) {
     struct member *member = g_new0(struct member, 1);
     member->seat = seat;
     member->host = g_strdup(seat->host->name);
+    member->incarnation = seat->host->incarnation;
     member->size = size;
     member->ranks = g_new0(struct rank, size);
     member->is_survivor = true;
@@ -85,15 +96,22 @@ static void choose_addresses(GPtrArray *members) {
     }
 }
 
-void generation_form(struct job *job) {
+static void retire_generation(struct core *core, struct job *job) {
+    FOR_EACH (struct member, member, job->generation.members) {
+        if (member->seat)
+            member->seat->member = NULL;
+        member->seat = NULL;
+    }
+    if (job->generation.number < 0)
+        generation_clear(&job->generation);
+    else
+        core_act(core, ACTION_GENERATION_OVER, NULL, job)->past =
+            g_memdup2(&job->generation, sizeof job->generation);
+}
+
+void generation_form(struct core *core, struct job *job) {
     g_autoptr(GPtrArray) order = order_seats(job);
-    struct generation next = {
-        .number = job->generation.number + 1,
-        .members = g_ptr_array_new_with_free_func(member_free),
-        .spoke_ms = NEVER,
-        .first_error_ms = NEVER,
-        .in_touch_ms = NEVER,
-    };
+    struct generation next = generation_new(MAX(job->generation.number + 1, job->least_generation));
     int units_left = job_units(job, seat_ready_slots);
     FOR_EACH (struct seat, seat, order) {
         if (units_left == 0)
@@ -109,7 +127,7 @@ void generation_form(struct job *job) {
         g_ptr_array_add(next.members, member);
     }
     choose_addresses(next.members);
-    generation_clear(&job->generation);
+    retire_generation(core, job);
     job->generation = next;
     FOR_EACH (struct member, member, next.members)
         member->seat->member = member;

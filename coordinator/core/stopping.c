@@ -126,17 +126,22 @@ static bool all_ranks_finished(const struct generation *generation) {
 }
 
 static void judge(struct core *core, struct job *job) {
-    const struct generation *generation = &job->generation;
+    struct generation *generation = &job->generation;
     if (all_ranks_finished(generation)) {
         job_succeed(core, job);
         return;
     }
     struct failure failure = blame_generation(generation, job->policy.fatal_exit_code);
-    bool is_free = failure.kind == FAILURE_SPAWN;
+    bool is_for_another = failure.kind == FAILURE_NONE && generation->stop_is_free;
+    bool is_free = is_for_another || failure.kind == FAILURE_SPAWN;
+    if (is_for_another)
+        job->is_owed_growth = generation->yields_to != 0;
+    if (failure.summary)
+        text_replace(&generation->stop_reason, failure.summary);
     if (job->has_run) {
         job->reset_began_ms = generation->stop_began_ms;
         job->previous_size = generation->world_size;
-        text_replace(&job->reset_reason, failure.summary ?: generation->stop_reason);
+        text_replace(&job->reset_reason, generation->stop_reason);
     }
     int exit_code = failure_exit_code(&failure);
     if (failure.kind != FAILURE_NONE)
@@ -145,8 +150,8 @@ static void judge(struct core *core, struct job *job) {
         return;
     if (job->resets >= job->policy.reset_limit)
         job_conclude(core, job, OUTCOME_FAILED, exit_code,
-                     "%s; --reset-limit %d allows no more resets",
-                     job->reset_reason ?: generation->stop_reason, job->policy.reset_limit);
+                     "%s; --reset-limit %d allows no more resets", generation->stop_reason,
+                     job->policy.reset_limit);
     else
         job->resets++;
 }

@@ -32,7 +32,7 @@ static bool waits_for_a_host(struct core *core, const struct job *job) {
 }
 
 static void start_generation(struct core *core, struct job *job) {
-    generation_form(job);
+    generation_form(core, job);
     job->phase = PHASE_RUNNING;
     job->generation.started_ms = core->now_ms;
     job->starts_cold = false;

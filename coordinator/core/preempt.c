@@ -1,0 +1,69 @@
+/* Shrinks --preemptible jobs toward their minimum, if that lets a queued job start. */
+#include "coordinator/core/internal.h"
+
+struct cut {
+    struct seat *seat;
+    int granted; /* Before it. */
+};
+
+struct attempt {
+    const struct job *queued;
+    GHashTable *hosts; /* That it could use. */
+    int lacking;       /* In its own unit. */
+    GArray *cuts;
+};
+
+static int granted_slots(const struct seat *seat) {
+    return seat->granted;
+}
+
+static int offer_on(const struct job *job, const struct host *host) {
+    int room = job_room_beside_grants(job, host);
+    return job->policy.whole_hosts ? room > 0 : room;
+}
+
+/* Takes one unit of the seat's job. */
+static void cut_seat(struct attempt *attempt, struct seat *seat) {
+    struct cut cut = {seat, seat->granted};
+    g_array_append_val(attempt->cuts, cut);
+    int before = offer_on(attempt->queued, seat->host);
+    seat->granted = seat->job->policy.whole_hosts ? 0 : seat->granted - 1;
+    if (g_hash_table_contains(attempt->hosts, seat->host))
+        attempt->lacking -= offer_on(attempt->queued, seat->host) - before;
+}
+
+/* From its last rank backwards, so that few ranks move. */
+static void cut_job(struct attempt *attempt, const struct job *job) {
+    const GPtrArray *members = job->generation.members;
+    int surplus = job_units(job, granted_slots) - job_floor(job);
+    for (guint i = members->len; i-- > 0;) {
+        struct seat *seat = ((struct member *)members->pdata[i])->seat;
+        if (!seat || !g_hash_table_contains(attempt->hosts, seat->host))
+            continue;
+        for (; seat->granted > 0 && surplus > 0 && attempt->lacking > 0; surplus--)
+            cut_seat(attempt, seat);
+    }
+}
+
+void preempt_for(struct core *core, const struct job *queued, const GPtrArray *hosts) {
+    g_autoptr(GHashTable) usable = g_hash_table_new(NULL, NULL);
+    g_autoptr(GArray) cuts = g_array_new(FALSE, FALSE, sizeof(struct cut));
+    struct attempt attempt = {queued, usable, job_floor(queued), cuts};
+    FOR_EACH (struct host, host, hosts) {
+        g_hash_table_add(usable, host);
+        attempt.lacking -= offer_on(queued, host);
+    }
+    for (guint i = core->active->len; i-- > 0 && attempt.lacking > 0;) {
+        const struct job *job = core->active->pdata[i];
+        if (job != queued && job->policy.is_preemptible &&
+            job->policy.priority <= queued->policy.priority)
+            cut_job(&attempt, job);
+    }
+    for (guint i = cuts->len; i-- > 0;) {
+        const struct cut *cut = &g_array_index(cuts, struct cut, i);
+        if (attempt.lacking > 0)
+            cut->seat->granted = cut->granted;
+        else if (cut->seat->job->phase == PHASE_RUNNING)
+            cut->seat->job->generation.yields_to = queued->id;
+    }
+}

@@ -1,0 +1,309 @@
+#include "coordinator/core/snapshot.h"
+
+#include "coordinator/core/fields.h"
+#include "coordinator/core/internal.h"
+
+// clang-format off
+#define FIELD(name, type, in, member) {name, FIELD_##type, offsetof(struct in, member)}
+
+static const struct field host_fields[] = {
+    FIELD("name", TEXT, host, name),
+    FIELD("address", TEXT, host, address),
+    FIELD("peer_address", TEXT, host, peer_address),
+    FIELD("coordinator_address", TEXT, host, coordinator_address),
+    FIELD("incarnation", INT64, host, incarnation),
+    FIELD("labels", TEXTS, host, labels),
+    FIELD("cpus", INT, host, cpus),
+    FIELD("loss", TEXT, host, loss),
+    FIELD("drain", INT, host, drain),
+    FIELD("drain_deadline", MOMENT, host, drain_deadline_ms),
+    FIELD("drain_is_rehearsal", BOOL, host, drain_is_rehearsal),
+    FIELD("is_listed", BOOL, host, is_listed),
+    FIELD("slot_cap", INT, host, slot_cap),
+    {0},
+};
+
+static const struct field gpu_fields[] = {
+    FIELD("id", TEXT, host_gpu, id),
+    FIELD("model", TEXT, host_gpu, model),
+    {0},
+};
+
+static const struct field job_fields[] = {
+    FIELD("min", INT, job, policy.min),
+    FIELD("max", INT, job, policy.max),
+    FIELD("gpus_per_rank", INT, job, policy.gpus_per_rank),
+    FIELD("phase", INT, job, phase),
+    FIELD("has_run", BOOL, job, has_run),
+    FIELD("is_in_place", BOOL, job, is_in_place),
+    FIELD("reset_reason", TEXT, job, reset_reason),
+    FIELD("reset_began", MOMENT, job, reset_began_ms),
+    FIELD("previous_size", INT, job, previous_size),
+    FIELD("is_owed_growth", BOOL, job, is_owed_growth),
+    FIELD("resets", INT, job, resets),
+    FIELD("failures", INT, job, failures),
+    FIELD("starved", INT64, job, starved.elapsed_ms),
+    FIELD("steady", INT64, job, steady.elapsed_ms),
+    FIELD("productive", INT64, job, productive.elapsed_ms),
+    FIELD("productive_since", MOMENT, job, productive.since_ms),
+    FIELD("is_productive", BOOL, job, productive.is_running),
+    FIELD("outcome", INT, job, outcome),
+    FIELD("exit_code", INT, job, exit_code),
+    FIELD("outcome_detail", TEXT, job, outcome_detail),
+    FIELD("submitted", MOMENT, job, submitted_ms),
+    FIELD("started", MOMENT, job, started_ms),
+    FIELD("ended", MOMENT, job, ended_ms),
+    {0},
+};
+
+static const struct field failure_fields[] = {
+    FIELD("kind", INT, failure, kind),
+    FIELD("generation", INT, failure, generation),
+    FIELD("at", MOMENT, failure, at_ms),
+    FIELD("rank", INT, failure, rank),
+    FIELD("host", TEXT, failure, host),
+    FIELD("exit_code", INT, failure, exit_code),
+    FIELD("signal", INT, failure, signo),
+    FIELD("blames_host", BOOL, failure, blames_host),
+    FIELD("summary", TEXT, failure, summary),
+    FIELD("message", TEXT, failure, message),
+    {0},
+};
+
+static const struct field seat_fields[] = {
+    FIELD("is_engaged", BOOL, seat, is_engaged),
+    FIELD("warm", INT, seat, warm),
+    FIELD("blames", INT, seat, blames),
+    FIELD("cooldowns", INT, seat, cooldowns),
+    FIELD("cooldown_until", MOMENT, seat, cooldown_until_ms),
+    FIELD("failures", INT, seat, failures),
+    FIELD("is_refundable", BOOL, seat, is_refundable),
+    {0},
+};
+
+static const struct field generation_fields[] = {
+    FIELD("number", INT, generation, number),
+    FIELD("is_announced", BOOL, generation, is_announced),
+    FIELD("started", MOMENT, generation, started_ms),
+    FIELD("stop_began", MOMENT, generation, stop_began_ms),
+    FIELD("kill", MOMENT, generation, kill_ms),
+    FIELD("stop_is_planned", BOOL, generation, stop_is_planned),
+    FIELD("stop_is_free", BOOL, generation, stop_is_free),
+    FIELD("stop_reason", TEXT, generation, stop_reason),
+    FIELD("invitation", TEXT, generation, invitation),
+    FIELD("invitation_ends", MOMENT, generation, invitation_ends_ms),
+    {0},
+};
+
+static const struct field member_fields[] = {
+    FIELD("host", TEXT, member, host),
+    FIELD("address", TEXT, member, address),
+    FIELD("incarnation", INT64, member, incarnation),
+    FIELD("size", INT, member, size),
+    FIELD("gpus", TEXTS, member, gpus),
+    FIELD("state", INT, member, state),
+    FIELD("is_survivor", BOOL, member, is_survivor),
+    FIELD("loss", TEXT, member, loss),
+    FIELD("is_excused", BOOL, member, is_excused),
+    FIELD("hardware_fault", TEXT, member, hardware_fault),
+    FIELD("hang", TEXT, member, hang),
+    FIELD("hung_rank", INT, member, hung_rank),
+    {0},
+};
+
+static const struct field rank_fields[] = {
+    FIELD("state", INT, rank, state),
+    FIELD("pid", INT, rank, pid),
+    FIELD("exit_code", INT, rank, exit_code),
+    FIELD("signal", INT, rank, signo),
+    FIELD("after_notice", BOOL, rank, after_notice),
+    FIELD("by_our_signal", BOOL, rank, by_our_signal),
+    FIELD("had_raised", BOOL, rank, had_raised),
+    FIELD("out_of_memory", BOOL, rank, out_of_memory),
+    FIELD("is_alive", BOOL, rank, is_alive),
+    FIELD("lost_peer", BOOL, rank, lost_peer),
+    FIELD("message", TEXT, rank, message),
+    FIELD("exit_order", INT64, rank, exit_order),
+    {0},
+};
+// clang-format on
+
+static json_t *add_list(json_t *object, const char *name) {
+    json_t *list = json_array();
+    json_object_set_new_nocheck(object, name, list);
+    return list;
+}
+
+json_t *host_save(const struct host *host, int64_t epoch_ms) {
+    json_t *saved = fields_save(host_fields, host, epoch_ms), *gpus = add_list(saved, "gpus");
+    for (size_t i = 0; i < host->gpu_count; i++)
+        json_array_append_new(gpus, fields_save(gpu_fields, &host->gpus[i], epoch_ms));
+    json_object_set_new(saved, "link", json_integer(host->link));
+    return saved;
+}
+
+static json_t *save_member(const struct member *member, int64_t epoch_ms) {
+    json_t *saved = fields_save(member_fields, member, epoch_ms), *ranks = NULL;
+    bool has_news = false;
+    for (int i = 0; i < member->size; i++)
+        has_news |= member->ranks[i].state != RANK_STARTING;
+    for (int i = 0; has_news && i < member->size; i++) {
+        ranks = ranks ?: add_list(saved, "ranks");
+        json_array_append_new(ranks, fields_save(rank_fields, &member->ranks[i], epoch_ms));
+    }
+    return saved;
+}
+
+json_t *job_save(const struct job *job, int64_t epoch_ms) {
+    json_t *saved = fields_save(job_fields, job, epoch_ms), *seats = json_object();
+    FOR_EACH (struct seat, seat, job->seats)
+        json_object_set_new_nocheck(seats, seat->host->key,
+                                    fields_save(seat_fields, seat, epoch_ms));
+    json_object_set_new(saved, "seats", seats);
+
+    json_t *generation = fields_save(generation_fields, &job->generation, epoch_ms);
+    json_t *members = add_list(generation, "members");
+    FOR_EACH (struct member, member, job->generation.members)
+        json_array_append_new(members, save_member(member, epoch_ms));
+    json_object_set_new(saved, "generation", generation);
+
+    const GArray *victims = job->last_failure.victims;
+    json_t *failure = fields_save(failure_fields, &job->last_failure, epoch_ms);
+    json_t *numbers = add_list(failure, "victims");
+    for (guint i = 0; victims && i < victims->len; i++)
+        json_array_append_new(numbers, json_integer(g_array_index(victims, int, i)));
+    json_object_set_new(saved, "last_failure", failure);
+    return saved;
+}
+
+/* Whether it is still there is not known, so it gets the time to dial again, and a whole lease. */
+bool core_restore_host(struct core *core, const json_t *saved, int64_t epoch_ms) {
+    const char *name = json_string_value(json_object_get(saved, "name"));
+    const json_t *gpus = json_object_get(saved, "gpus");
+    json_int_t link = json_integer_value(json_object_get(saved, "link"));
+    if (!name || core_find_host(core, name) || link < LINK_UP || link > LINK_LEFT)
+        return false;
+    struct host *host = host_add(core, name);
+    fields_restore(host_fields, host, saved, epoch_ms);
+    host->gpu_count = json_array_size(gpus);
+    host->gpus = g_new0(struct host_gpu, host->gpu_count);
+    bool is_whole = host->address && host->peer_address && host->coordinator_address &&
+                    (host->loss || link <= LINK_CLOSED);
+    for (size_t i = 0; i < host->gpu_count; i++) {
+        fields_restore(gpu_fields, &host->gpus[i], json_array_get(gpus, i), epoch_ms);
+        is_whole &= host->gpus[i].id != NULL;
+    }
+    host->heard_ms = core->now_ms;
+    host_set_link(core, host, link == LINK_UP ? LINK_CLOSED : (enum link_state)link);
+    host_match_listing(core, host);
+    core->patient_until_ms = core->now_ms + core->settings.host_timeout_ms;
+    return is_whole;
+}
+
+/* The allocator finds everything else anew, but ranks that may be running must keep their room. */
+static void reclaim(struct seat *seat) {
+    const struct member *member = seat->member;
+    int each = seat->job->policy.gpus_per_rank;
+    if (!seat_busy_member(seat) && seat->warm == 0 && seat->job->phase != PHASE_RUNNING)
+        return;
+    for (guint i = 0; i < seat->host->gpu_count; i++) {
+        struct host_gpu *gpu = &seat->host->gpus[i];
+        if (!gpu->owner && g_strv_contains((const char *const *)member->gpus, gpu->id)) {
+            gpu->owner = seat;
+            g_array_append_val(seat->gpus, i);
+        }
+    }
+    seat->granted = each > 0 ? (int)seat->gpus->len / each : member->size;
+    seat->asked = seat->ready = seat->is_engaged ? seat->granted : 0;
+}
+
+static void reseat(struct core *core, struct job *job, struct member *member) {
+    struct host *host = core_find_host(core, member->host);
+    member->seat = host ? seat_find(job, host) : NULL;
+    if (member->seat)
+        member->seat->member = member;
+    /* Its start may have gone out after the snapshot was taken. */
+    if (member->state == MEMBER_PLACED)
+        member->state = MEMBER_RUNNING;
+    if (member->seat && host->incarnation == member->incarnation && host->link <= LINK_LOST) {
+        reclaim(member->seat);
+        return;
+    }
+    if (member->state != MEMBER_STOPPED && !member->loss)
+        member->loss = g_strdup("was lost while the coordinator was away");
+    member->state = MEMBER_STOPPED;
+    member->is_survivor = false;
+}
+
+static bool restore_member(struct core *core, struct job *job, const json_t *saved,
+                           int64_t epoch_ms) {
+    struct generation *generation = &job->generation;
+    struct member *member = g_new0(struct member, 1);
+    member->node_rank = (int)generation->members->len;
+    member->first_rank = generation->world_size;
+    g_ptr_array_add(generation->members, member);
+    fields_restore(member_fields, member, saved, epoch_ms);
+    if (!member->host || !member->address || member->size < 1 || member->size > HOST_CPUS_MAX ||
+        g_strv_length(member->gpus) != (guint)member->size * job->policy.gpus_per_rank ||
+        (unsigned)member->hung_rank >= (unsigned)member->size) {
+        member->size = 0;
+        return false;
+    }
+    generation->world_size += member->size;
+    member->ranks = g_new0(struct rank, member->size);
+    for (int i = 0; i < member->size; i++) {
+        const json_t *rank = json_array_get(json_object_get(saved, "ranks"), i);
+        fields_restore(rank_fields, &member->ranks[i], rank, epoch_ms);
+        core->exits_heard = MAX(core->exits_heard, member->ranks[i].exit_order);
+    }
+    if (job->phase != PHASE_DONE)
+        reseat(core, job, member);
+    return true;
+}
+
+static void restore_failure(struct failure *failure, const json_t *saved, int64_t epoch_ms) {
+    const json_t *victims = json_object_get(saved, "victims");
+    fields_restore(failure_fields, failure, saved, epoch_ms);
+    failure->victims = g_array_new(FALSE, FALSE, sizeof(int));
+    for (size_t i = 0; i < json_array_size(victims); i++) {
+        int rank = (int)json_integer_value(json_array_get(victims, i));
+        g_array_append_val(failure->victims, rank);
+    }
+}
+
+static bool makes_sense(const struct job *job) {
+    struct muster_error err;
+    bool needs_members = job->phase == PHASE_RUNNING || job->phase == PHASE_STOPPING;
+    return job_policy_check(&job->policy, &err) == 0 && (unsigned)job->phase <= PHASE_DONE &&
+           (unsigned)job->outcome <= OUTCOME_CANCELLED &&
+           (unsigned)job->last_failure.kind <= FAILURE_SPAWN &&
+           (job->outcome || job->phase < PHASE_RELEASING) &&
+           (job->generation.members->len > 0 || !needs_members);
+}
+
+bool core_restore_job(struct core *core, struct job *job, const json_t *saved, int64_t epoch_ms) {
+    fields_restore(job_fields, job, saved, epoch_ms);
+    restore_failure(&job->last_failure, json_object_get(saved, "last_failure"), epoch_ms);
+    const char *key;
+    const json_t *item;
+    json_object_foreach (json_object_get(saved, "seats"), key, item) {
+        struct host *host = core_find_host(core, key);
+        if (!host)
+            continue;
+        struct seat *seat = seat_obtain(job, host);
+        fields_restore(seat_fields, seat, item, epoch_ms);
+        if (host->link > LINK_LOST)
+            seat_disengage(seat);
+    }
+    const json_t *generation = json_object_get(saved, "generation");
+    fields_restore(generation_fields, &job->generation, generation, epoch_ms);
+    size_t i;
+    json_array_foreach (json_object_get(generation, "members"), i, item)
+        if (!restore_member(core, job, item, epoch_ms))
+            return false;
+    job->generation.spoke_ms = core->now_ms;
+    job->shortage_is_told = job->phase == PHASE_WAITING;
+    if (job->phase == PHASE_DONE)
+        g_queue_push_tail(&core->history, g_ptr_array_remove(core->active, job) ? job : NULL);
+    return makes_sense(job);
+}
