@@ -3,6 +3,7 @@ subdir('ranks')
 
 cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()
+  subdir('unit/coordinator')
   subdir('unit/store')
   subdir('unit/discovery')
   subdir('unit/machine')

@@ -1,0 +1,2 @@
+test('database', executable('test_database', 'test_database.c', dependencies: [coordinator, cmocka]),
+  suite: 'coordinator')
