@@ -18,8 +18,6 @@ is_first = os.environ["MUSTER_GENERATION"] == "0"
 
 def submit(pool, flags, body):
     (pool.dir / "rank.py").write_text(BEATING + body)
-    library = {name: value for name, value in os.environ.items() if name.startswith("MUSTER_LIB")}
-    flags += "".join(f" --env {name}={value}" for name, value in library.items())
     return pool.submit(flags, [sys.executable, "rank.py"])
 
 
@@ -77,7 +75,7 @@ def test_one_ranks_pause_excuses_those_that_wait_for_it(pool):
         "--min 2 --hang-timeout 1s --max-failures 0",
         """
 if rank == 0:
-    with muster.paused():
+    with muster.pause_watch():
         muster.heartbeat(0)
         while not os.path.exists("waiting"):
             time.sleep(0.05)
