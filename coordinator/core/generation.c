@@ -216,8 +216,17 @@ static char *reason_to_grow(struct core *core, struct job *job) {
     return has_settled ? explain_growth(job) : NULL;
 }
 
+/* Ranks that have agreed to leave do so at about the same time, and need not be aborted. */
+static bool waits_for_the_rest(struct core *core, struct job *job, const struct tally *tally) {
+    struct generation *generation = &job->generation;
+    generation->first_error_ms = MIN(generation->first_error_ms, core->now_ms);
+    return tally->running > 0 && !core_due(core, generation->first_error_ms + ERROR_WINDOW_MS);
+}
+
 static char *reason_to_reset(struct core *core, struct job *job, const struct tally *tally) {
     const struct generation *generation = &job->generation;
+    if (tally->stopped_unasked && generation->invitation && waits_for_the_rest(core, job, tally))
+        return NULL;
     if (tally->stopped_unasked)
         return g_strdup(generation->invitation)
                    ?: explain_withdrawal(tally->stopped_unasked)
@@ -244,7 +253,7 @@ void generation_advance(struct core *core, struct job *job) {
         return;
     }
     if (has_failed(core, job, &tally)) {
-        stop_begin(core, job, false, "a rank or a host failed");
+        stop_begin(core, job, false, NULL);
         return;
     }
     g_autofree char *reason = reason_to_reset(core, job, &tally);

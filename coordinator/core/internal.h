@@ -119,6 +119,7 @@ void member_survey(struct core *core, struct member *member);
 
 /* By when the first of its hosts must be empty, or NEVER. */
 int64_t generation_deadline(const struct generation *generation);
+/* `reason` is NULL for a failure. */
 void stop_begin(struct core *core, struct job *job, bool is_planned, const char *reason);
 /* Brings forward the moment at which ranks that are still there are killed. */
 void stop_hasten(struct core *core, struct job *job, int64_t kill_ms);

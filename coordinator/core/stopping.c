@@ -43,6 +43,14 @@ int64_t generation_deadline(const struct generation *generation) {
     return deadline_ms;
 }
 
+/* For the ranks that are told to stop. The verdict comes when they have. */
+static char *suspicion(const struct job *job) {
+    struct failure failure = blame_generation(&job->generation, job->policy.fatal_exit_code);
+    char *summary = g_strdup(failure.summary ?: "a rank or a host failed");
+    failure_clear(&failure);
+    return summary;
+}
+
 void stop_begin(struct core *core, struct job *job, bool is_planned, const char *reason) {
     struct generation *generation = &job->generation;
     if (job->has_run)
@@ -54,13 +62,13 @@ void stop_begin(struct core *core, struct job *job, bool is_planned, const char 
     generation->kill_ms =
         MAX(core->now_ms, MIN(core->now_ms + grace_ms, generation_deadline(generation)));
     generation->stop_is_planned = is_planned;
-    generation->stop_reason = g_strdup(reason);
     FOR_EACH (struct member, member, generation->members) {
         if (member_is_silent(member) && !member->loss)
             member->loss = g_strdup(member->seat->host->loss);
         if (member->state == MEMBER_PLACED)
             member->state = MEMBER_STOPPED;
     }
+    generation->stop_reason = g_strdup(reason) ?: suspicion(job);
     tell_members(core, job);
     /* Whether the allocator must look again can wait until the ranks have gone. */
     core_reconsider(core);
