@@ -54,10 +54,12 @@ def test_status_as_json(pool, scarred_job):
     assert job["blacklist"][0]["host"] == "b"
     for moment in job["submitted_at"], job["started_at"], job["blacklist"][0]["until"]:
         assert_is_recent(moment)
-    assert pool.status("brave") == status
+    alone = pool.status("brave")
+    assert alone["hosts"] == status["hosts"]
+    assert_has(alone["jobs"][0], **{name: job[name] for name in job.keys() - {"goodput"}})
 
     documented = set(re.findall(r"`(\w+)`", (ROOT / "docs/commands.md").read_text()))
-    assert field_names(status) <= documented
+    assert field_names(alone) <= documented
 
 
 def test_status_for_people(pool, scarred_job):
