@@ -199,3 +199,13 @@ def test_unlisting_a_silent_host_vouches_that_it_is_gone(pool):
 
     job.running(generation=1)
     assert job.hosts() == ["b"]
+
+
+def test_a_shrink_does_not_wait_for_hosts_to_settle(pool):
+    hosts = start_on_list(pool, "a\nb\nc\n")
+    pool.add("abc")
+    job = pool.submit("--min 1 --max 3 --settle 1h")
+    job.running(world=3)
+    publish(hosts, "a\nc\n")
+
+    job.running(world=2, generation=1)

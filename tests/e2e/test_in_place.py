@@ -1,0 +1,75 @@
+"""Who waits for whom, and who keeps what, when ranks recover in place."""
+
+import os
+import signal
+
+import psutil
+from pool import is_alive, until
+from puppets import PLANNED, URGENT, join
+
+
+def test_a_survivor_keeps_its_gpu_and_a_later_replacement_gets_the_free_one(theatre, pool):
+    pool.agent("a", "--gpus", "GPU-x,GPU-y", slots=2)
+    job = pool.submit("--min 1 --max 2", theatre.command)
+    ranks = [theatre.next_rank() for _ in range(2)]
+    join(*ranks)
+    first, survivor = sorted(ranks, key=lambda puppet: puppet.view.rank)
+
+    os.kill(int(first.pid), signal.SIGKILL)
+    assert survivor.await_reset() == URGENT
+    (view,) = join(survivor)
+    assert (view.rank, view.world, view.local_rank, view.device) == (0, 1, 0, 1)
+    assert [rank["gpus"] for rank in job.running(world=1)["ranks"]] == [["GPU-y"]]
+
+    replacement = theatre.next_rank()
+    early = psutil.Process(int(replacement.pid)).environ()
+    assert (early["MUSTER_DEVICE"], early["LOCAL_RANK"]) == ("0", "0")
+    assert early["RANK"] != "0" and "MASTER_PORT" not in early
+    replacement.start("join")
+    assert survivor.await_reset() == PLANNED
+    assert (join(survivor)[0].device, replacement.joined().device) == (1, 0)
+    assert [rank["gpus"] for rank in job.running(world=2)["ranks"]] == [["GPU-y"], ["GPU-x"]]
+
+
+def test_survivors_outwait_a_shortage_of_hosts_and_a_restart_of_the_coordinator(theatre, pool):
+    job, a, b = theatre.stage(2)
+    pool.agents[a.host].kill()
+    assert b.await_reset() == URGENT
+    b.start("join")
+    job.says("waiting: needs 2")
+    pool.coordinator.kill()
+    pool.start(listen=pool.address)
+    pool.agent("c")
+
+    newcomer = theatre.next_rank()
+    assert (join(newcomer)[0].rank, b.joined().rank) == (1, 0)
+
+
+def test_a_newcomer_that_dies_costs_the_job_nothing(theatre, pool):
+    job, a = theatre.stage(1, "--min 1 --max 2 --max-failures 0 --settle 0")
+    pool.agent("b")
+    os.kill(int(theatre.next_rank().pid), signal.SIGSEGV)
+    job.says(r"\[b newcomer\] .*killed by SIGSEGV before it had a place")
+
+    theatre.next_rank().start("join")
+    assert a.await_reset() == PLANNED
+    assert join(a)[0][:3] == (1, 0, 2)
+
+
+def test_a_drain_aborts_ranks_that_do_not_leave_within_the_grace(theatre, pool):
+    job, a, b = theatre.stage(2, "--min 1 --max 2 --grace 500ms")
+    pool.do("drain", b.host)
+
+    until(lambda: a.do("poll") == URGENT)
+    b.start("join")
+    assert join(a)[0].world == 1
+    until(lambda: not is_alive(int(b.pid)))
+    assert job.status()["failures"] == 0
+
+
+def test_a_job_that_may_not_grow_waits_for_its_replacement(theatre, pool):
+    _, a, b = theatre.stage(2, "--min 1 --max 2 --grow never")
+    os.kill(int(b.pid), signal.SIGKILL)
+    a.await_reset()
+
+    assert join(a)[0].world == 2
