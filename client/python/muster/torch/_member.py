@@ -6,7 +6,6 @@ import atexit
 import contextlib
 import functools
 import gc
-import importlib
 import os
 import re
 import sys
@@ -16,8 +15,9 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
 
+import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import PrefixStore, TCPStore
+from torch._C._distributed_c10d import HashStore, PrefixStore, TCPStore
 
 from muster._agent import Agent, Hook
 from muster._library import Reset, Stage, View
@@ -32,8 +32,6 @@ T = TypeVar("T")
 ABORT_TIMEOUT = 60
 ROLLBACK_TIMEOUT = 120
 STORE_CONNECT_TIMEOUT = timedelta(seconds=30)
-# A first step imports these. A newcomer that did so after joining would keep every rank waiting.
-LATE_IMPORTS = ("torch._dynamo", "torch.distributed.algorithms.join", "numpy.random")
 # Gloo's errors are plain RuntimeErrors.
 _LOST_PEER = re.compile(
     r"gloo/transport/|Gloo connectFullMesh failed|Connection (closed|reset) by peer"
@@ -55,7 +53,9 @@ class Options:
 def _is_about_a_peer(error: BaseException) -> bool:
     if isinstance(error, (dist.DistNetworkError, dist.DistStoreError)):
         return True
-    return isinstance(error, RuntimeError) and _LOST_PEER.search(str(error)) is not None
+    if isinstance(error, RuntimeError) and _LOST_PEER.search(str(error)):
+        return True
+    return error.__cause__ is not None and _is_about_a_peer(error.__cause__)
 
 
 def _count_collectives() -> int:
@@ -77,19 +77,28 @@ def _cheap_collections() -> Iterator[None]:
         gc.unfreeze()
 
 
+def _rehearse() -> None:
+    """A first step imports and sets up much. A newcomer does that before it holds anyone up."""
+    # A rehearsal that fails only costs time later, and the real thing then says why.
+    with contextlib.suppress(Exception), torch.random.fork_rng(devices=[]):
+        initialize("gloo", None, store=HashStore(), rank=0, world_size=1)
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8, device="cpu"))
+        model(torch.ones(8, 8, device="cpu")).sum().backward()
+        torch.optim.SGD(model.parameters(), lr=1).step()
+    _leftovers.destroy_groups()
+
+
 class Member:
     def __init__(self, agent: Agent) -> None:
         if dist.is_initialized():
             raise RuntimeError("@elastic makes the process group; remove init_process_group")
+        _leftovers.track_wrappers()
+        _rehearse()
         self._agent = agent
         self._connector = Connector(agent)
         self._group: Group | None = None
         self._is_at_commit = False
         self._pid = os.getpid()
-        for module in LATE_IMPORTS:
-            with contextlib.suppress(ImportError):
-                importlib.import_module(module)
-        _leftovers.track_wrappers()
         agent.set_progress(_count_collectives)
         atexit.register(self._close)
 
@@ -143,7 +152,10 @@ class Member:
 
     def _connect(self, view: View, options: Options) -> Group:
         # New processes may take long to come, and this is the wait that a reset ends cleanly.
-        self._agent.barrier()
+        try:
+            self._agent.barrier()
+        except OSError as error:
+            raise dist.DistNetworkError(f"the generation's store went away: {error}") from None
         store = self._connector.connect(
             lambda: TCPStore(view.store_address, view.store_port, timeout=STORE_CONNECT_TIMEOUT)
         )

@@ -77,7 +77,10 @@ class State:
         step = vars(self).get("step")
         heartbeat(step if isinstance(step, int) else keeper.commits)
         if group and group.agrees_to_leave():
-            keeper.save_if_new()
+            if keeper.checkpoint:
+                keeper.save_if_new()
+                # The first rank to leave would start the clock on rank 0's writing.
+                group.highest(0)
             raise Leave(is_at_commit=True)
 
     def rollback(self) -> None:
