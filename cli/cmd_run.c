@@ -7,6 +7,7 @@
 #include "cli/watch.h"
 #include "common/log.h"
 #include "common/text.h"
+#include "worker/warm/preloader.h"
 
 static int run_job(const struct command *command, struct watch *watch, Wire__JobSpec *spec) {
     struct muster_error err;
@@ -19,6 +20,7 @@ static int run_job(const struct command *command, struct watch *watch, Wire__Job
         return client_fail(command, r, &err);
     watch->job = reply->job;
     watch->id = reply->job_id;
+    watch->console.may_suggest_preload = !*spec->preload && command_is_python(spec->argv[0]);
     if (watch->is_embedded)
         log_line("job %u runs on this machine alone, since no --coordinator is named", watch->id);
     else

@@ -3,8 +3,11 @@
 #include <stdio.h>
 
 #include "cli/timeline.h"
+#include "common/clock.h"
 #include "common/log.h"
 #include "common/text.h"
+
+#define SLOW_RESTART_MS (2 * SECOND_MS)
 
 static bool is_terminal(FILE *out) {
     static int known[STDERR_FILENO + 1];
@@ -40,11 +43,16 @@ static void leave_line(struct console *console) {
     console->is_mid_line = false;
 }
 
+static char *speaker_mark(const Wire__Output *output) {
+    if (output->rank >= 0)
+        return g_strdup_printf("[%s rank %d] ", output->host, output->rank);
+    return g_strdup_printf("[%s %s] ", output->host,
+                           output->rank == WIRE__OUTPUT__SPEAKER__AGENT ? "agent" : "newcomer");
+}
+
 static void show_output(struct console *console, const Wire__Output *output) {
     FILE *out = output->is_stderr ? stderr : stdout;
-    g_autofree char *mark = output->rank < 0
-                                ? g_strdup_printf("[%s newcomer] ", output->host)
-                                : g_strdup_printf("[%s rank %d] ", output->host, output->rank);
+    g_autofree char *mark = speaker_mark(output);
     g_autoptr(GString) shown = g_string_sized_new(output->lines.len * 2);
     const char *line = (const char *)output->lines.data, *last = line + output->lines.len;
     for (const char *end; line < last; line = end + 1) {
@@ -92,7 +100,30 @@ static bool is_ending(const Wire__Event *event) {
     return g_strv_contains((const char *[]){"succeeded", "failed", "cancelled", NULL}, event->kind);
 }
 
+/* All that can be seen of a restart from here is how long the new ranks stay silent. */
+static void time_restart(struct console *console, const Wire__Message *entry) {
+    if (entry->body_case == WIRE__MESSAGE__BODY_EVENT && g_str_equal(entry->event->kind, "reset") &&
+        entry->event->generation > console->latest_generation)
+        console->reset_ms = clock_now_ms();
+    if (entry->body_case != WIRE__MESSAGE__BODY_OUTPUT ||
+        entry->output->generation <= console->latest_generation)
+        return;
+    int64_t silent_ms = console->reset_ms ? clock_now_ms() - console->reset_ms : 0;
+    console->latest_generation = entry->output->generation;
+    console->reset_ms = 0;
+    if (silent_ms < SLOW_RESTART_MS)
+        return;
+    console->may_suggest_preload = false;
+    console_flush();
+    leave_line(console);
+    log_line("the ranks were silent for %s after that reset; if their imports are slow, --preload "
+             "does them ahead of time, as in --preload torch",
+             duration_format(silent_ms).text);
+}
+
 bool console_show(struct console *console, const Wire__Message *entry) {
+    if (console->may_suggest_preload)
+        time_restart(console, entry);
     if (entry->body_case == WIRE__MESSAGE__BODY_OUTPUT &&
         entry->output->kind != WIRE__OUTPUT__KIND__LINES)
         show_report(console, entry);

@@ -9,6 +9,10 @@ struct console {
     int only_rank; /* Negative for all. */
     bool shows_events;
     bool is_mid_line; /* A progress bar has left the terminal's cursor on its line. */
+
+    bool may_suggest_preload; /* The job is Python, has no --preload, and has not been told. */
+    int latest_generation;    /* In which a rank has printed. */
+    int64_t reset_ms;         /* When a later one began, or 0. */
 };
 
 /* False once stdout is closed. */

@@ -167,6 +167,8 @@ Wire__JobSpec *job_flags_parse(const struct command *command, const struct flag 
          "Shrink toward --min for a queued job of no lower priority"},
         {"time-limit", FLAG_DURATION, &spec.time_limit, "DURATION",
          "From its first start; then it is stopped, and has failed (none)"},
+        {"preload", FLAG_TEXT, &spec.preload, "MODULES",
+         "Import these once on each host, and fork Python ranks from that, as in torch,numpy"},
         {"max-failures", FLAG_COUNT, &spec.max_failures, "N",
          "Rank failures to put up with; the next ends the job (3)"},
         {"reset-limit", FLAG_COUNT, &spec.reset_limit, "N", "Resets of any cause (no limit)"},

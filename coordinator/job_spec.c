@@ -6,6 +6,7 @@
 #define SPEC_MAX_BYTES (1 << 20)
 #define NAME_MAX_CHARACTERS 200
 #define PER_RANK_MAX 4096
+#define PRELOAD_MAX_BYTES 4096
 
 static struct job_policy policy_without_labels(const Wire__JobSpec *spec) {
     return (struct job_policy){
@@ -34,6 +35,7 @@ static struct job_policy policy_without_labels(const Wire__JobSpec *spec) {
         .hang_timeout_ms = spec->hang_timeout,
         .startup_timeout_ms = spec->startup_timeout,
         .silence_timeout_ms = spec->silence_timeout,
+        .preloads = *spec->preload,
     };
 }
 
@@ -45,6 +47,11 @@ static bool durations_are_sane(const Wire__JobSpec *spec) {
         if (all[i] < 0 || all[i] > NEVER)
             return false;
     return true;
+}
+
+static bool names_modules(const char *text) {
+    return strlen(text) <= PRELOAD_MAX_BYTES && g_utf8_validate(text, -1, NULL) &&
+           g_regex_match_simple("^\\w+([.,]\\w+)*\\z", text, 0, 0);
 }
 
 int job_spec_check(const Wire__JobSpec *spec, struct muster_error *err) {
@@ -62,6 +69,10 @@ int job_spec_check(const Wire__JobSpec *spec, struct muster_error *err) {
     if (*spec->name && !spec->name[strspn(spec->name, G_CSET_DIGITS)])
         return muster_error_set(err, -EINVAL, "--name %s could be taken for a job id; add a letter",
                                 spec->name);
+    if (*spec->preload && !names_modules(spec->preload))
+        return muster_error_set(err, -EINVAL,
+                                "--preload takes names of Python modules, parted by commas alone, "
+                                "as in torch,numpy.random");
     if (spec->fatal_exit_code < 0 || spec->fatal_exit_code > 255)
         return muster_error_set(err, -EINVAL, "--fatal-exit-code must be from 1 to 255");
     if (spec->cpus_per_rank > PER_RANK_MAX || spec->gpus_per_rank > PER_RANK_MAX)

@@ -45,6 +45,7 @@ struct tenant {
     char **argv, **env;
     char *dir, *notice_file;
     struct tenancy tenancy;
+    struct preloader *preloader; /* NULL without --preload. */
     struct event *step;
     uint64_t last_output;
     unsigned occupants_made;

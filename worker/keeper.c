@@ -8,6 +8,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -127,7 +128,9 @@ static _Noreturn void become_rank(const struct keeper_plan *plan, pid_t keeper) 
     if (getppid() != keeper)
         _exit(127);
     setpgid(0, 0);
-    closefrom(KEEPER_CONTROL);
+    if (plan->has_line)
+        dup2(KEEPER_EXTRA, KEEPER_LINE_FD);
+    closefrom(KEEPER_LINE_FD + plan->has_line);
     fcntl(KEEPER_GATE, F_SETFD, FD_CLOEXEC);
     descriptor_limit_restore();
     for (int signo = 1; signo < NSIG; signo++)
@@ -180,6 +183,25 @@ static void reap(struct watch *watch) {
         watch->is_killing = true;
 }
 
+struct census {
+    pid_t child;
+    int strays;
+};
+
+static bool count_stray(pid_t pid, void *self) {
+    struct census *census = self;
+    census->strays += pid != census->child;
+    return true;
+}
+
+static void let_go(pid_t child) {
+    struct census census = {child};
+    kill_children(count_stray, &census);
+    if (census.strays == 0)
+        prctl(PR_SET_CHILD_SUBREAPER, 0);
+    say(KEEPER_CONTROL, KEEPER_LET_GO, census.strays);
+}
+
 static void obey(struct watch *watch, struct keeper_packet order) {
     if (order.word == KEEPER_KILL_ALL) {
         if (!watch->is_killing)
@@ -187,6 +209,8 @@ static void obey(struct watch *watch, struct keeper_packet order) {
         watch->is_killing = true;
     } else if (watch->child_has_exited) {
         return;
+    } else if (order.word == KEEPER_LET_GO) {
+        let_go(watch->child);
     } else if (order.word == KEEPER_SIGNAL_CHILD) {
         kill(watch->child, order.value);
     } else if (order.word == KEEPER_NOTICE_GROUP) {
@@ -201,6 +225,11 @@ static _Noreturn void keep_watch(pid_t child, int exits_fd, const _Atomic int64_
     static const struct keeper_packet kill_all = {KEEPER_KILL_ALL, 0};
     struct watch watch = {.child = child};
     struct pollfd fds[] = {{exits_fd, POLLIN, 0}, {KEEPER_CONTROL, POLLIN, 0}};
+    setpgid(child, child);
+    for (int fd = KEEPER_STDOUT; fd <= KEEPER_GATE; fd++)
+        close(fd);
+    close(KEEPER_EXTRA);
+    reap(&watch);
     for (;;) {
         int64_t wait_ms = lease_end_ms ? *lease_end_ms - clock_now_ms() : INT_MAX;
         if (wait_ms <= 0)
@@ -236,23 +265,39 @@ static void arrange_descriptors(const int *given) {
     closefrom(KEEPER_FD_COUNT);
 }
 
+static int open_exits(void) {
+    sigset_t exits;
+    sigemptyset(&exits);
+    sigaddset(&exits, SIGCHLD);
+    return signalfd(-1, &exits, SFD_NONBLOCK);
+}
+
 _Noreturn void keeper_run(const struct keeper_plan *plan) {
     setsid();
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     arrange_descriptors(plan->fds);
-    sigset_t exits;
-    sigemptyset(&exits);
-    sigaddset(&exits, SIGCHLD);
-    int exits_fd = signalfd(-1, &exits, SFD_NONBLOCK);
+    int exits_fd = open_exits();
     pid_t self = getpid();
     pid_t child = exits_fd < 0 ? -1 : fork();
     if (child < 0)
         give_up(KEEPER_CONTROL, KEEPER_CANNOT_FORK);
-    helper_retitle(child == 0 ? "rank-held" : "rank-keeper");
+    helper_retitle(child == 0 ? "rank-held" : KEEPER_TITLE);
     if (child == 0)
         become_rank(plan, self);
-    setpgid(child, child);
-    for (int fd = KEEPER_STDOUT; fd <= KEEPER_GATE; fd++)
-        close(fd);
     keep_watch(child, exits_fd, plan->lease_end_ms);
+}
+
+void keeper_take_over(char **arguments) {
+    int numbers[1 + KEEPER_FD_COUNT];
+    for (int i = 0; i < 1 + KEEPER_FD_COUNT; i++)
+        if (!arguments[i] || (numbers[i] = (int)strtol(arguments[i], NULL, 10)) <= 1)
+            return;
+    arrange_descriptors(numbers + 1);
+    helper_retitle(KEEPER_TITLE);
+    int exits_fd = open_exits();
+    void *lease = mmap(NULL, sizeof(int64_t), PROT_READ, MAP_SHARED, KEEPER_EXTRA, 0);
+    /* Killed and not exited, so that the agent looks for what the rank has left. */
+    if (exits_fd < 0 || lease == MAP_FAILED)
+        raise(SIGKILL);
+    keep_watch(numbers[0], exits_fd, lease);
 }

@@ -17,22 +17,32 @@ enum keeper_fd {
     KEEPER_CONTROL,  /* Packets between the agent and the keeper. */
     KEEPER_PRESENCE, /* Only held open, as is the next: they tell others that ranks may exist. */
     KEEPER_LOCK,
+    KEEPER_EXTRA, /* A fork server's line, or the lease for a keeper that such a server made. */
     KEEPER_FD_COUNT,
 };
 
+/* warm/muster_server.py knows these, the order of the descriptors, and the first two words. */
+#define KEEPER_LINE_FD 4
+#define KEEPER_TITLE "rank-keeper"
+
 enum keeper_word {
+    KEEPER_FORKED = 1, /* From a keeper that is not the agent's own fork, with its pid. */
+    /* From the child, with its pid. It goes on when sent NAME=value strings, each ended by NUL. */
+    KEEPER_HELD = 2,
     /* To the keeper. */
     KEEPER_SIGNAL_CHILD,
     KEEPER_NOTICE_GROUP,
     KEEPER_NOTICE_CHILD, /* The group gets it when the child has exited. */
     KEEPER_KILL_ALL,
+    /* Leave further orphans to the agent. Answered with the number that it has taken in so far,
+     * and obeyed only if that is 0. */
+    KEEPER_LET_GO,
     /* From the keeper. */
     KEEPER_EXITED,      /* With the wait status. */
     KEEPER_CANNOT_FORK, /* These three come with an errno. */
     /* From the child. */
     KEEPER_CANNOT_CHDIR,
     KEEPER_CANNOT_EXEC,
-    KEEPER_HELD, /* With its pid. It execs when it is sent NAME=value strings, each ended by NUL. */
 };
 
 struct keeper_packet {
@@ -51,12 +61,16 @@ struct keeper_plan {
     const char *dir;         /* Or NULL. */
     char *dir_variable;      /* PWD=dir. */
     bool dir_is_optional;
+    bool has_line; /* The child gets KEEPER_EXTRA, as KEEPER_LINE_FD. */
     /* In shared memory, or NULL: when to kill all, should the agent be too stuck to do it. */
     const _Atomic int64_t *lease_end_ms;
 };
 
 /* For the child of a fork, with all signals blocked. */
 _Noreturn void keeper_run(const struct keeper_plan *plan);
+/* For a process that has forked its rank already, and then run this program as KEEPER_TITLE. The
+ * arguments are the rank's pid and the descriptors. Returns only if they are not. */
+void keeper_take_over(char **arguments);
 
 /* Sends SIGKILL to each child of this process that `spares` (if any) does not vouch for, and
  * returns how many there were. */

@@ -1,4 +1,5 @@
 subdir('machine')
+subdir('warm')
 
 worker_core = declare_dependency(
   dependencies: common,
@@ -14,4 +15,5 @@ worker = declare_dependency(
     'outbox.c', 'preemption.c', 'reports.c', 'supervisor.c', 'tenant.c', 'uplink.c', 'witness.c',
     'examination.c',
     'channel.c', 'member.c', 'orders.c', 'watchdog.c',
+    'warm/preloader.c', 'warm/warm_start.c', warm_sources,
     dependencies: worker_needs))

@@ -8,6 +8,7 @@
 #include "worker/environment.h"
 #include "worker/machine/limits.h"
 #include "worker/occupant.h"
+#include "worker/warm/warm_start.h"
 
 static void send_on(struct occupant *occupant, Wire__Output *output) {
     struct tenant *tenant = occupant->tenant;
@@ -168,9 +169,7 @@ void occupant_spawn(struct tenant *tenant, struct resident *resident) {
     occupant->error_file =
         g_strdup_printf("%s/error-%u.json", tenant->dir, tenant->occupants_made++);
     transcript_init(&occupant->transcript, on_lines, occupant);
-    const Wire__JobSpec *job = tenant->job->spec;
-    struct process_spec spec = {tenant->argv, tenant->env, null_if_empty(job->dir),
-                                job->dir_is_optional, .is_leased = true};
+    struct process_spec spec = warm_start_claim(tenant);
     struct muster_error err;
     occupant->process = process_spawn(tenant->agent->supervisor, &spec, &observer, occupant, &err);
     if (!occupant->process) {

@@ -6,6 +6,7 @@
 #include "worker/machine/limits.h"
 #include "worker/machine/write_watch.h"
 #include "worker/occupant.h"
+#include "worker/warm/warm_start.h"
 
 static void take_prepare(struct tenant *tenant, const Wire__Prepare *prepare) {
     g_auto(GStrv) gpus = message_strings(prepare->gpus, prepare->n_gpus);
@@ -13,6 +14,7 @@ static void take_prepare(struct tenant *tenant, const Wire__Prepare *prepare) {
     tenancy_prepare(&tenant->tenancy,
                     &(struct prepare_order){prepare->serial, prepare->slots, gpus,
                                             prepare->is_in_place, prepare->warms});
+    warm_start_prepare(tenant);
 }
 
 static void take_start(struct tenant *tenant, const Wire__Start *start) {

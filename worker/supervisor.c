@@ -20,13 +20,14 @@
 /* A pipe holds at most 1 MiB, and a descendant that goes on writing must not keep us here. */
 #define DRAIN_READS 17
 #define TASK_IS_EXITING 0x4
+#define KEEPER_UNKNOWN (-1)
 
 struct supervisor {
     struct event_base *base;
     struct event *child_exits;
     GPtrArray *processes;
     _Atomic int64_t *lease_end_ms;
-    int null_fd, lock_fd, presence_fd;
+    int null_fd, lock_fd, lease_fd, presence_fd;
     pid_t helper;
     bool is_paused;
 };
@@ -40,7 +41,22 @@ struct process {
     pid_t pid;
     bool has_failed, has_exited;
     struct event *channels[KEEPER_CONTROL + 1]; /* By keeper_fd; each owns its descriptor. */
+    struct fallback *fallback; /* Until a process that a fork server was asked for is held. */
 };
+
+/* What it takes to start a process cold after all, with what it has been told meanwhile. */
+struct fallback {
+    struct process_spec spec;
+    char **variables;
+    struct keeper_packet order;
+};
+
+static void fallback_free(struct fallback *fallback) {
+    g_strfreev(fallback->variables);
+    g_free(fallback);
+}
+
+static void fall_back(struct process *process);
 
 static void close_channel(struct process *process, enum keeper_fd which) {
     struct event *channel = g_steal_pointer(&process->channels[which]);
@@ -49,6 +65,11 @@ static void close_channel(struct process *process, enum keeper_fd which) {
     int fd = event_get_fd(channel);
     event_free(channel);
     close(fd);
+}
+
+static void close_channels(struct process *process) {
+    for (enum keeper_fd which = KEEPER_STDOUT; which <= KEEPER_CONTROL; which++)
+        close_channel(process, which);
 }
 
 static bool read_output(struct process *process, enum keeper_fd which) {
@@ -120,6 +141,7 @@ static void read_gate(struct process *process) {
                 process->observer->on_running(process->context);
         } else if (packet.word == KEEPER_HELD) {
             process->pid = packet.value;
+            g_clear_pointer(&process->fallback, fallback_free);
             process->observer->on_held(process->context, process->pid);
         } else {
             report_spawn_error(process, packet);
@@ -139,9 +161,20 @@ static void report_exit(struct process *process, int status) {
 
 static void read_control(struct process *process) {
     struct keeper_packet packet;
-    while (receive(process, KEEPER_CONTROL, &packet) > 0) {
-        if (packet.word == KEEPER_EXITED)
+    for (int r; (r = receive(process, KEEPER_CONTROL, &packet)) != 0;) {
+        bool has_ended = r < 0 || packet.word == KEEPER_EXITED;
+        if (has_ended && process->fallback)
+            read_gate(process);
+        if (has_ended && process->fallback)
+            fall_back(process);
+        else if (r < 0)
+            return;
+        else if (packet.word == KEEPER_EXITED)
             report_exit(process, packet.value);
+        else if (packet.word == KEEPER_FORKED)
+            process->keeper = packet.value;
+        else if (packet.word == KEEPER_LET_GO)
+            process->observer->on_let_go(process->context, packet.value > 0);
         else
             report_spawn_error(process, packet);
     }
@@ -162,8 +195,7 @@ static void on_channel(evutil_socket_t fd, short what, void *self) {
 static void report_gone(struct process *process) {
     g_ptr_array_remove(process->supervisor->processes, process);
     process_read_output(process);
-    for (enum keeper_fd which = KEEPER_STDOUT; which <= KEEPER_CONTROL; which++)
-        close_channel(process, which);
+    close_channels(process);
     process->observer->on_gone(process->context);
 }
 
@@ -174,19 +206,28 @@ static struct process *kept_by(const struct supervisor *supervisor, pid_t keeper
     return NULL;
 }
 
+/* A keeper from a fork server has said its pid by the time that it is our child. */
+static struct process *identify(const struct supervisor *supervisor, pid_t child) {
+    FOR_EACH (struct process, process, supervisor->processes)
+        if (process->keeper == KEEPER_UNKNOWN)
+            read_control(process);
+    return kept_by(supervisor, child);
+}
+
 static bool is_no_orphan(pid_t pid, void *self) {
     const struct supervisor *supervisor = self;
-    return pid == supervisor->helper || kept_by(supervisor, pid);
+    return pid == supervisor->helper || identify(supervisor, pid);
 }
 
 static void on_child_exits(evutil_socket_t signo, short what, void *self) {
     struct supervisor *supervisor = self;
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-        struct process *process = kept_by(supervisor, pid);
-        if (!process)
+        struct process *process = identify(supervisor, pid);
+        if (process)
+            read_control(process);
+        if (!process || process->keeper != pid)
             continue;
-        read_control(process);
         /* If the keeper did not report an exit, it was killed, and that kills the rank. */
         report_exit(process, SIGKILL);
         process->keeper = 0;
@@ -218,9 +259,11 @@ struct supervisor *supervisor_new(struct event_base *base, const char *state_dir
     if (lock_fd < 0)
         return NULL;
     MUSTER_AUTOCLOSE int null_fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
-    void *shared = null_fd < 0 ? MAP_FAILED
-                               : mmap(NULL, sizeof(int64_t), PROT_READ | PROT_WRITE,
-                                      MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    MUSTER_AUTOCLOSE int lease_fd = memfd_create("muster-lease", MFD_CLOEXEC);
+    void *shared =
+        null_fd < 0 || lease_fd < 0 || ftruncate(lease_fd, sizeof(int64_t)) < 0
+            ? MAP_FAILED
+            : mmap(NULL, sizeof(int64_t), PROT_READ | PROT_WRITE, MAP_SHARED, lease_fd, 0);
     if (shared == MAP_FAILED) {
         muster_error_errno(err, errno, "cannot set up for ranks");
         return NULL;
@@ -237,6 +280,7 @@ struct supervisor *supervisor_new(struct event_base *base, const char *state_dir
     };
     supervisor->null_fd = g_steal_fd(&null_fd);
     supervisor->lock_fd = g_steal_fd(&lock_fd);
+    supervisor->lease_fd = g_steal_fd(&lease_fd);
     supervisor_set_lease(supervisor, NEVER);
     event_add(supervisor->child_exits, NULL);
     return supervisor;
@@ -250,6 +294,7 @@ void supervisor_free(struct supervisor *supervisor) {
     munmap(supervisor->lease_end_ms, sizeof(int64_t));
     close(supervisor->null_fd);
     close(supervisor->lock_fd);
+    close(supervisor->lease_fd);
     g_free(supervisor);
 }
 
@@ -314,6 +359,56 @@ static int fork_keeper(struct process *process, const struct keeper_plan *plan) 
     return r;
 }
 
+/* A request that is lost closes the channels, as does a server that dies with it. */
+static void ask_for_keeper(struct process *process, const struct process_spec *spec,
+                           const int *fds) {
+    process->keeper = KEEPER_UNKNOWN;
+    process->fallback = g_memdup2(&(struct fallback){*spec}, sizeof(struct fallback));
+    MUSTER_AUTOCLOSE int program_fd = open("/proc/self/exe", O_PATH | O_CLOEXEC);
+    int sent[KEEPER_FD_COUNT + 1] = {[KEEPER_FD_COUNT] = program_fd};
+    memcpy(sent, fds, KEEPER_FD_COUNT * sizeof *fds);
+    union {
+        struct cmsghdr header;
+        char room[CMSG_SPACE(sizeof sent)];
+    } control = {.room = {0}};
+    control.header = (struct cmsghdr){CMSG_LEN(sizeof sent), SOL_SOCKET, SCM_RIGHTS};
+    memcpy(CMSG_DATA(&control.header), sent, sizeof sent);
+    struct msghdr request = {.msg_iov = &(struct iovec){"", 1},
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = sizeof control};
+    sendmsg(spec->fork_server_fd, &request, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+static int start_keeper(struct process *process, const struct process_spec *spec) {
+    const struct supervisor *supervisor = process->supervisor;
+    g_auto(GStrv) candidates = list_candidates(process->program, process->path);
+    g_autofree char *dir_variable = g_strconcat("PWD=", spec->dir, NULL);
+    guint env_length = g_strv_length((char **)spec->env);
+    g_autofree char **env = g_new0(char *, env_length + KEEPER_LATE_VARIABLES + 2);
+    memcpy(env, spec->env, env_length * sizeof *env);
+    struct keeper_plan plan = {
+        .fds = {supervisor->null_fd, -1, -1, -1, -1, supervisor->presence_fd, supervisor->lock_fd,
+                spec->line_fd ?: supervisor->lease_fd},
+        .argv = spec->argv,
+        .candidates = candidates,
+        .env = env,
+        .dir = spec->dir,
+        .dir_variable = dir_variable,
+        .dir_is_optional = spec->dir_is_optional,
+        .has_line = spec->line_fd,
+        .lease_end_ms = spec->is_leased ? supervisor->lease_end_ms : NULL,
+    };
+    int r = open_channels(process, plan.fds);
+    if (r == 0 && spec->fork_server_fd)
+        ask_for_keeper(process, spec, plan.fds);
+    else if (r == 0)
+        r = fork_keeper(process, &plan);
+    for (enum keeper_fd which = KEEPER_STDOUT; which <= KEEPER_CONTROL; which++)
+        muster_close(&plan.fds[which]);
+    return r;
+}
+
 struct process *process_spawn(struct supervisor *supervisor, const struct process_spec *spec,
                               const struct process_observer *observer, void *context,
                               struct muster_error *err) {
@@ -327,26 +422,7 @@ struct process *process_spawn(struct supervisor *supervisor, const struct proces
         .path = g_strdup(g_environ_getenv((char **)spec->env, "PATH")
                              ?: "/usr/local/bin:/usr/bin:/bin"),
     };
-    g_auto(GStrv) candidates = list_candidates(process->program, process->path);
-    g_autofree char *dir_variable = g_strconcat("PWD=", spec->dir, NULL);
-    guint env_length = g_strv_length((char **)spec->env);
-    g_autofree char **env = g_new0(char *, env_length + KEEPER_LATE_VARIABLES + 2);
-    memcpy(env, spec->env, env_length * sizeof *env);
-    struct keeper_plan plan = {
-        .fds = {supervisor->null_fd, -1, -1, -1, -1, supervisor->presence_fd, supervisor->lock_fd},
-        .argv = spec->argv,
-        .candidates = candidates,
-        .env = env,
-        .dir = spec->dir,
-        .dir_variable = dir_variable,
-        .dir_is_optional = spec->dir_is_optional,
-        .lease_end_ms = spec->is_leased ? supervisor->lease_end_ms : NULL,
-    };
-    int r = open_channels(process, plan.fds);
-    if (r == 0)
-        r = fork_keeper(process, &plan);
-    for (enum keeper_fd which = KEEPER_STDOUT; which <= KEEPER_CONTROL; which++)
-        muster_close(&plan.fds[which]);
+    int r = start_keeper(process, spec);
     if (r < 0) {
         muster_error_errno(err, -r, "cannot start a process");
         process_free(process);
@@ -360,8 +436,8 @@ void process_free(struct process *process) {
     if (!process)
         return;
     g_ptr_array_remove(process->supervisor->processes, process);
-    for (enum keeper_fd which = KEEPER_STDOUT; which <= KEEPER_CONTROL; which++)
-        close_channel(process, which);
+    close_channels(process);
+    g_clear_pointer(&process->fallback, fallback_free);
     g_free(process->program);
     g_free(process->dir);
     g_free(process->path);
@@ -376,12 +452,16 @@ static void transmit(struct process *process, enum keeper_fd which, const void *
 
 static void order(struct process *process, enum keeper_word word, int value) {
     struct keeper_packet packet = {word, value};
+    if (process->fallback && process->fallback->order.word != KEEPER_KILL_ALL)
+        process->fallback->order = packet;
     transmit(process, KEEPER_CONTROL, &packet, sizeof packet);
 }
 
 void process_release(struct process *process, char *const *variables) {
     g_autoptr(GString) packed = g_string_new(NULL);
     g_assert(g_strv_length((char **)variables) <= KEEPER_LATE_VARIABLES);
+    if (process->fallback)
+        process->fallback->variables = g_strdupv((char **)variables);
     for (; *variables; variables++)
         g_string_append_len(packed, *variables, (gssize)strlen(*variables) + 1);
     transmit(process, KEEPER_GATE, packed->str, packed->len + 1);
@@ -393,6 +473,29 @@ void process_signal(struct process *process, int signo) {
 
 void process_kill(struct process *process) {
     order(process, KEEPER_KILL_ALL, 0);
+}
+
+void process_let_go(struct process *process) {
+    order(process, KEEPER_LET_GO, 0);
+}
+
+/* Whatever the server did make ends by itself, once its channels are closed. */
+static void fall_back(struct process *process) {
+    struct fallback *fallback = g_steal_pointer(&process->fallback);
+    close_channels(process);
+    fallback->spec.fork_server_fd = 0;
+    int r = start_keeper(process, &fallback->spec);
+    if (r < 0) {
+        close_channels(process);
+        report_spawn_error(process, (struct keeper_packet){KEEPER_CANNOT_FORK, -r});
+        process->keeper = 0;
+        event_active(process->supervisor->child_exits, EV_SIGNAL, 1);
+    }
+    if (fallback->order.word)
+        order(process, fallback->order.word, fallback->order.value);
+    if (fallback->variables && fallback->order.word != KEEPER_KILL_ALL)
+        process_release(process, fallback->variables);
+    fallback_free(fallback);
 }
 
 struct task_status {

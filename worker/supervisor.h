@@ -17,6 +17,10 @@ struct process_spec {
     const char *dir; /* Or NULL. */
     bool dir_is_optional;
     bool is_leased; /* It dies when the lease ends. */
+    int line_fd;    /* Unless it is 0, the process inherits it as KEEPER_LINE_FD. */
+    /* Unless it is 0, the line of a fork server that is asked for the process. Should that fail it
+     * starts cold, so the rest of the spec must outlive it. */
+    int fork_server_fd;
 };
 
 /* Called from the loop, and from process_read_output. Only after on_gone may it be freed. */
@@ -28,6 +32,7 @@ struct process_observer {
     void (*on_output)(void *context, bool is_stderr, const char *bytes, size_t length);
     void (*on_exit)(void *context, int exit_code, int signo); /* After what it wrote. */
     void (*on_gone)(void *context); /* With every descendant. Always last. */
+    void (*on_let_go)(void *context, bool has_strays);
 };
 
 /* Waits for the ranks of an earlier agent with this folder to be gone. Keepers hold `presence_fd`
@@ -51,5 +56,7 @@ void process_signal(struct process *process, int signo);
 /* Asks it to stop. False if it was on its way out already. */
 bool process_notice(struct process *process, int signo);
 void process_kill(struct process *process);
+/* From on_let_go, its orphans fall to the agent and outlive it, unless it had left some before. */
+void process_let_go(struct process *process);
 /* If it is not gone yet, its keeper kills it. */
 void process_free(struct process *process);

@@ -7,6 +7,8 @@
 #include "worker/environment.h"
 #include "worker/machine/write_watch.h"
 #include "worker/occupant.h"
+#include "worker/warm/preloader.h"
+#include "worker/warm/warm_start.h"
 
 struct tenant *tenant_find(const struct agent *agent, uint64_t job) {
     FOR_EACH (struct tenant, tenant, agent->tenants)
@@ -44,7 +46,8 @@ static void open_store(struct tenant *tenant) {
 static void rest(struct tenant *tenant, int64_t wake_ms) {
     struct agent *agent = tenant->agent;
     timer_at(tenant->step, wake_ms);
-    if (tenant->tenancy.is_released && tenant->tenancy.residents->len == 0 &&
+    if (tenant->tenancy.is_released && warm_start_end(tenant) &&
+        tenant->tenancy.residents->len == 0 &&
         outbox_has_delivered(agent->outbox, tenant->last_output)) {
         report_released(agent, tenant->job->job);
         g_ptr_array_remove(agent->tenants, tenant);
@@ -142,6 +145,7 @@ void tenant_free(void *self) {
     struct tenant *tenant = self;
     FOR_EACH (struct resident, resident, tenant->tenancy.residents)
         occupant_free(resident->process);
+    preloader_free(tenant->preloader);
     watchdog_clear(tenant);
     tenancy_clear(&tenant->tenancy);
     store_service_stop(tenant->store);

@@ -185,7 +185,7 @@ struct seat {
     int warm;         /* Processes that could take a place without starting afresh. */
     bool warms;       /* It was asked to start the missing ones ahead of their places. */
     uint32_t serial;
-    int64_t asked_ms;
+    int64_t asked_ms; /* From when its answer is waited for. */
     struct spawn_error unfit;
     int64_t unfit_until_ms;
 
@@ -214,6 +214,7 @@ struct job_policy {
     bool is_preemptible;
     int64_t time_limit_ms;                                           /* 0 for none. */
     int64_t hang_timeout_ms, startup_timeout_ms, silence_timeout_ms; /* 0 for none. */
+    bool preloads; /* A host does the job's imports before its slots are ready. */
 };
 
 enum job_phase {

@@ -3,6 +3,9 @@
 #include "coordinator/core/internal.h"
 
 #define SPAWN_RETRY_MS (10 * SECOND_MS)
+/* With --preload, this many spares do the imports, and one more for so many of the job's hosts. */
+#define HOT_SPARES 2
+#define HOSTS_PER_HOT_SPARE 32
 
 struct seat *seat_find(const struct job *job, const struct host *host) {
     FOR_EACH (struct seat, seat, host->seats)
@@ -152,7 +155,33 @@ static bool is_probing(const struct job *job) {
     return false;
 }
 
+static bool is_idle(const struct host *host) {
+    FOR_EACH (struct seat, seat, host->seats)
+        if (seat->granted > 0)
+            return false;
+    return true;
+}
+
+/* A spare is told of the job by a request for no slots. The allocator too goes by name. */
+static void engage_spares(struct core *core, struct job *job) {
+    int missing = HOT_SPARES + (int)job->generation.members->len / HOSTS_PER_HOT_SPARE;
+    FOR_EACH (struct seat, seat, job->seats)
+        missing -= seat->is_engaged && seat->granted == 0 && !seat->unfit.message &&
+                   !seat->cooldown_until_ms && job_could_use(job, seat->host);
+    FOR_EACH_HOST (host, core) {
+        if (missing <= 0)
+            break;
+        const struct seat *seat = seat_find(job, host);
+        if (is_idle(host) && !(seat && seat->is_engaged) && job_could_use(job, host)) {
+            seat_obtain(job, host)->must_ask = true;
+            missing--;
+        }
+    }
+}
+
 void seats_prepare(struct core *core, struct job *job) {
+    if (job->policy.preloads && job->shortage == SHORTAGE_NONE && !core->allocation_is_stale)
+        engage_spares(core, job);
     bool probes = is_probing(job), may_warm = in_place_may_warm(core, job);
     if (probes) {
         FOR_EACH_HOST (host, core)
@@ -181,6 +210,18 @@ static void take_spawn_error(struct core *core, struct seat *seat,
     core_reallocate(core);
 }
 
+/* Hosts end their imports at different moments. Rather than start small and reset at once, the job
+ * gives the others as long again as the first one took. */
+static void wait_for_other_imports(struct core *core, const struct seat *first) {
+    const struct job *job = first->job;
+    FOR_EACH (struct seat, seat, job->seats)
+        if (seat->ready > 0)
+            return;
+    int64_t until_ms = core->now_ms + MAX(core->now_ms - first->asked_ms, 0);
+    FOR_EACH (struct seat, seat, job->seats)
+        seat->asked_ms = until_ms;
+}
+
 void seat_take_report(struct core *core, struct seat *seat, const struct job_report *report) {
     seat->warm = report->warm;
     if (report->is_in_place && !seat->job->is_in_place) {
@@ -189,6 +230,8 @@ void seat_take_report(struct core *core, struct seat *seat, const struct job_rep
             other->must_ask = other->is_engaged;
     }
     if (report->prepare_serial == seat->serial && !seat->unfit.message) {
+        if (seat->job->policy.preloads && seat->job->generation.number < 0 && report->ready > 0)
+            wait_for_other_imports(core, seat);
         seat->ready = MIN(report->ready, seat->asked);
         if (report->spawn_error.message)
             take_spawn_error(core, seat, &report->spawn_error);

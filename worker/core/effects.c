@@ -11,6 +11,8 @@ static struct effect effect_on(struct resident *resident, enum effect_kind kind)
 static int64_t kill_time(const struct tenancy *tenancy, const struct resident *resident) {
     if (resident->is_killed)
         return NEVER;
+    if (resident->is_discarded)
+        return 0;
     if (resident->local_rank < 0 || resident->is_hung)
         return resident->deadline_ms;
     if (!resident_stays(tenancy, resident) || resident->state == RESIDENT_EXITED)
@@ -162,8 +164,16 @@ static int worth(const struct resident *resident) {
            (resident->former_rank >= 0);
 }
 
+/* Ranks that stay in place need no successors. */
+static int forks_wanted(const struct tenancy *tenancy) {
+    return tenancy->is_in_place || tenancy->is_released || tenancy->spawn_error
+               ? 0
+               : tenancy->forks_ahead;
+}
+
 /* Slots that have not been shown to work get a held process, which proves the program and its
- * folder. Once that is done, later generations spawn theirs when they start. */
+ * folder. Once that is done, later generations spawn theirs when they start, unless
+ * a fork server has them ready before. */
 static struct effect next_preparation(struct tenancy *tenancy, int64_t now_ms) {
     int needed = tenancy->spawn_error ? 0 : MAX(tenancy->wanted - count_placed(tenancy), 0);
     int available = 0, proven = 0;
@@ -180,12 +190,14 @@ static struct effect next_preparation(struct tenancy *tenancy, int64_t now_ms) {
     }
     /* Ranks that are yet to leave their places may be the ones that have to go. */
     bool is_emptying = (tenancy->is_stopping || tenancy->is_invited) && count_placed(tenancy) > 0;
-    if (least && available > needed && !(is_emptying && least->former_rank >= 0))
+    int kept = MAX(needed, forks_wanted(tenancy));
+    if (least && available > kept && !(is_emptying && least->former_rank >= 0))
         return turn_away(tenancy, least, now_ms);
     if (tenancy->spawn_error || open_place(tenancy))
         return (struct effect){0};
     bool warms = tenancy->warms && now_ms >= tenancy->warm_after_ms;
-    if (available < needed && (warms || tenancy->ready < tenancy->wanted))
+    if (available < needed && !tenancy->is_preloading &&
+        (warms || tenancy->ready < tenancy->wanted))
         return spawn_resident(tenancy, now_ms);
     if (proven >= needed && tenancy->ready < tenancy->wanted) {
         tenancy->ready = tenancy->wanted;
@@ -194,12 +206,16 @@ static struct effect next_preparation(struct tenancy *tenancy, int64_t now_ms) {
     struct resident *newcomer = warms ? unbegun_resident(tenancy) : NULL;
     if (newcomer && begin_resident(tenancy, newcomer))
         return effect_on(newcomer, EFFECT_BEGIN);
+    if (!tenancy->has_news && available < forks_wanted(tenancy) && now_ms >= tenancy->fork_after_ms)
+        return spawn_resident(tenancy, now_ms);
     return (struct effect){0};
 }
 
 static int64_t wake_time(const struct tenancy *tenancy, int64_t now_ms) {
     int64_t wake_ms =
         tenancy->warms && tenancy->warm_after_ms > now_ms ? tenancy->warm_after_ms : NEVER;
+    if (forks_wanted(tenancy) > 0 && tenancy->fork_after_ms > now_ms)
+        wake_ms = MIN(wake_ms, tenancy->fork_after_ms);
     if (open_place(tenancy))
         wake_ms = MIN(wake_ms, tenancy->placed_by_ms);
     if (tenancy_awaits_rejoin(tenancy))

@@ -6,6 +6,8 @@
 
 /* After a clean exit, what is left of the rank's process group (a `tee`, say) may finish. */
 #define LINGER_MS SECOND_MS
+/* Forks for the next generation leave the CPU to this one's start for so long. */
+#define FORK_PAUSE_MS SECOND_MS
 
 static void replace_list(char ***field, char *const *list) {
     g_strfreev(*field);
@@ -106,6 +108,7 @@ bool tenancy_start(struct tenancy *tenancy, int64_t now_ms, const struct start_o
     enter_generation(tenancy, order->generation, order->size);
     replace_list(&tenancy->gpus, order->gpus);
     tenancy->placed_by_ms = now_ms + READY_MS;
+    tenancy->fork_after_ms = now_ms + FORK_PAUSE_MS;
     tenancy->wants_store = order->serves_store;
     tenancy->has_store = false;
     seat_survivors(tenancy, order->serves_store);
@@ -140,6 +143,11 @@ void tenancy_release(struct tenancy *tenancy) {
     tenancy_stop(tenancy, 0, &(struct stop_order){tenancy->generation, SIGKILL});
     tenancy->wanted = tenancy->ready = 0;
     tenancy->is_released = true;
+}
+
+void tenancy_discard_held(struct tenancy *tenancy) {
+    FOR_EACH (struct resident, resident, tenancy->residents)
+        resident->is_discarded = !resident->has_begun;
 }
 
 void tenancy_spawn_failed(struct tenancy *tenancy, struct resident *resident, const char *message,
@@ -200,6 +208,8 @@ void tenancy_exited(struct tenancy *tenancy, struct resident *resident, int64_t 
         return;
     if (resident->has_begun && resident->local_rank < 0 && !resident->is_killed)
         lose_newcomer(tenancy, now_ms);
+    if (!resident->has_begun)
+        tenancy->fork_after_ms = now_ms + FORK_PAUSE_MS;
     resident->state = RESIDENT_EXITED;
     bool is_clean = !news->exit_code && !news->signo;
     /* After a notice the wrapper may go first, while the program behind it is still saving. */

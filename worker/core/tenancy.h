@@ -35,6 +35,7 @@ struct resident {
     bool is_told;      /* An EFFECT_NOTICE has been issued for it. */
     bool heard_notice; /* And it was still there to get it. */
     bool is_invited, is_aborted, is_hung, is_autopsied, is_killed;
+    bool is_discarded;
     int64_t deadline_ms; /* To be ready by; later, to have rejoined or be gone by. */
     void *process;       /* The shell's. */
 };
@@ -64,6 +65,11 @@ struct tenancy {
     bool warms;       /* Missing ones are to be started before they have a place. */
     int warm_failures;
     int64_t warm_after_ms;
+
+    /* The shell sets these two, from the state of the job's fork server. */
+    bool is_preloading; /* Processes that can wait for it do. */
+    int forks_ahead;    /* How many to keep held for the next generation. */
+    int64_t fork_after_ms;
 
     int generation; /* -1 before the first. */
     struct place *places;
@@ -145,6 +151,8 @@ void tenancy_prepare(struct tenancy *tenancy, const struct prepare_order *order)
 bool tenancy_start(struct tenancy *tenancy, int64_t now_ms, const struct start_order *order);
 bool tenancy_stop(struct tenancy *tenancy, int64_t now_ms, const struct stop_order *order);
 void tenancy_release(struct tenancy *tenancy);
+/* Those that have not begun are out of date. */
+void tenancy_discard_held(struct tenancy *tenancy);
 
 /* News. `resident` is NULL if it is the store that could not be opened. */
 void tenancy_spawn_failed(struct tenancy *tenancy, struct resident *resident, const char *message,
