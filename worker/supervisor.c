@@ -482,6 +482,7 @@ void process_let_go(struct process *process) {
 /* Whatever the server did make ends by itself, once its channels are closed. */
 static void fall_back(struct process *process) {
     struct fallback *fallback = g_steal_pointer(&process->fallback);
+    process_read_output(process);
     close_channels(process);
     fallback->spec.fork_server_fd = 0;
     int r = start_keeper(process, &fallback->spec);

@@ -19,6 +19,7 @@ LATE_TORCH_MODULES = ("torch._dynamo", "numpy.random")
 # Their libraries read these in C, where we cannot watch.
 NATIVE_VARIABLES = ("OMP_NUM_THREADS",)
 STREAMS = (1, 2)
+MFD_CLOEXEC = 1
 
 
 @dataclass
@@ -43,7 +44,8 @@ def open_descriptors() -> Iterator[tuple[int, os.stat_result]]:
 @contextlib.contextmanager
 def capturing(stream: int, imports: Imports) -> Iterator[None]:
     original = os.dup(stream)
-    with open(os.memfd_create("printed"), "rb") as capture:
+    # Some builds of Python, such as conda's, lack os.memfd_create.
+    with open(libc.memfd_create(b"printed", MFD_CLOEXEC), "rb") as capture:
         os.dup2(capture.fileno(), stream)
         try:
             yield

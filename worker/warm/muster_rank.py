@@ -8,6 +8,7 @@ import os
 import random
 import stat
 import sys
+import threading
 from typing import NoReturn
 
 from muster_imports import Imports, open_descriptors
@@ -33,11 +34,13 @@ def reopen_files() -> None:
     """Forks would share each file's position."""
     for fd, status in list(open_descriptors()):
         if stat.S_ISREG(status.st_mode):
-            with contextlib.suppress(OSError):
-                own = os.open(f"/proc/self/fd/{fd}", fcntl.fcntl(fd, fcntl.F_GETFL))
+            with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+                own = os.open(
+                    f"/proc/self/fd/{fd}", fcntl.fcntl(fd, fcntl.F_GETFL) & ~os.O_NOFOLLOW
+                )
+                stack.callback(os.close, own)
                 os.lseek(own, os.lseek(fd, 0, os.SEEK_CUR), os.SEEK_SET)
                 os.dup2(own, fd, os.get_inheritable(fd))
-                os.close(own)
 
 
 def renew_randomness(imports: Imports) -> None:
@@ -56,14 +59,13 @@ def renew_randomness(imports: Imports) -> None:
         process.current_process().authkey = os.urandom(32)
 
 
-def prepare(imports: Imports, streams: dict[int, int]) -> None:
+def prepare(imports: Imports) -> None:
     """All that can be done before the rank has a place."""
-    for stream, fd in streams.items():
-        os.dup2(fd, stream)
     for copy, stream in imports.stream_copies.items():
         os.dup2(stream, copy, os.get_inheritable(copy))
     reopen_files()
     renew_randomness(imports)
+    vars(threading.main_thread())["_native_id"] = os.getpid()  # Older Pythons keep the parent's.
 
 
 def take_place(imports: Imports, variables: dict[str, str], cold_start: ColdStart) -> None:

@@ -144,8 +144,10 @@ def serve() -> None:
     line.send(b"ready")
 
     request = await_request(line, parse_variables(keeper_variables))
-    muster_rank.prepare(imports, {1: request.stdout, 2: request.stderr})
+    os.dup2(request.stdout, 1)
+    os.dup2(request.stderr, 2)
     close_all(fd for fd in request if fd != request.gate)
+    muster_rank.prepare(imports)
     rename(b"rank-held")
     say(request.gate, KEEPER_HELD, os.getpid())
     variables = parse_variables(read_strings(request.gate))
