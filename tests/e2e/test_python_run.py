@@ -10,7 +10,7 @@ from fractions import Fraction
 import cloudpickle
 import muster
 import pytest
-from pool import MUSTER, clean_environment, is_alive
+from pool import MUSTER, clean_environment, is_alive, until
 
 # Python cannot load a sanitized libmuster, and the sanitized run leaves these out.
 pytestmark = pytest.mark.slow
@@ -90,6 +90,19 @@ def test_a_callback_that_raises_cancels_the_job():
     with pytest.raises(InterruptedError) as caught:
         muster.run(work, min=1, callbacks=stop_early)
     assert not is_alive(caught.value.args[0])
+
+
+def test_the_job_ends_with_its_caller():
+    script = """
+import muster, os, time
+def work(): muster.report(pid=os.getpid()); time.sleep(600)
+def die(event):
+    if event["kind"] == "report": print(event["data"]["pid"], flush=True); os._exit(0)
+muster.run(work, min=1, callbacks=die)
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as caller:
+        pid = next(int(line) for line in caller.stdout if line.strip().isdigit())
+        until(lambda: not is_alive(pid))
 
 
 def test_bad_calls_say_why(capfd):

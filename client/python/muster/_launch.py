@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import json
 import os
 import shutil
@@ -18,6 +20,7 @@ T = TypeVar("T")
 Event = dict[str, Any]
 Callback = Callable[[Event], object]
 
+PR_SET_PDEATHSIG = 1
 # The folder is a last resort, for a caller that found this package through sys.path.
 _BOOTSTRAP = "import sys; sys.path.append(sys.argv.pop()); from muster._call import main; main()"
 
@@ -40,6 +43,11 @@ def _program() -> str:
     if program := os.environ.get("MUSTER_BIN") or shutil.which("muster"):
         return program
     raise FileNotFoundError("muster is not on PATH; install it, or set MUSTER_BIN to it")
+
+
+def _cancel_when_orphaned() -> Callable[[], object]:
+    """For the child to call. It takes no lock, so it is safe after a fork."""
+    return functools.partial(ctypes.CDLL(None).prctl, PR_SET_PDEATHSIG, int(signal.SIGINT))
 
 
 def _flags(options: Mapping[str, object]) -> Iterator[str]:
@@ -112,6 +120,7 @@ def run(
                 stdin=subprocess.DEVNULL,
                 pass_fds=[writer],
                 start_new_session=True,
+                preexec_fn=_cancel_when_orphaned(),  # noqa: PLW1509
             )
         try:
             end = _follow(events, listeners)
