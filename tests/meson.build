@@ -1,4 +1,5 @@
 subdir('standins')
+subdir('sim')
 subdir('ranks')
 
 cmocka = dependency('cmocka', required: get_option('tests'))

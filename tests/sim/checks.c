@@ -1,0 +1,176 @@
+/* The promises that hold at every step. */
+#include "tests/sim/world.h"
+
+static void check_machine(const struct machine *machine) {
+    unsigned gpus = 0;
+    int cpus = 0;
+    const struct workload *sole_user = NULL, *user = NULL;
+    bool is_shared = false;
+    FOR_EACH (struct process, process, machine->processes) {
+        REQUIRE(!(gpus & process->gpus), "%s shares a GPU with another process", process->name);
+        gpus |= process->gpus;
+        if (!process->resident || process->resident->local_rank < 0)
+            continue;
+        cpus += process->workload->policy.cpus_per_rank;
+        is_shared |= user && user != process->workload;
+        user = process->workload;
+        sole_user = user->policy.whole_hosts ? user : sole_user;
+    }
+    REQUIRE(cpus <= machine->cpus, "ranks take %d CPUs on %s, which has %d", cpus, machine->name,
+            machine->cpus);
+    REQUIRE(!sole_user || !is_shared, "job %u shares its whole host, %s", sole_user->id,
+            machine->name);
+}
+
+/* This is stricter than "not both": the old one is unable before the new one is even started. */
+static void check_fencing(const struct workload *workload) {
+    for (guint i = 0; i + 1 < workload->groups->len; i++) {
+        const struct group *group = workload->groups->pdata[i];
+        REQUIRE(group->is_vouched_for || !group_can_step(group),
+                "generation %d of job %u can complete a collective, though a later one has started",
+                group->generation, workload->id);
+    }
+}
+
+void check_world(void) {
+    FOR_EACH_MACHINE (machine)
+        check_machine(machine);
+    FOR_EACH (struct workload, workload, world.workloads)
+        check_fencing(workload);
+}
+
+static void check_grants(const struct host *host) {
+    int cpus = 0;
+    unsigned gpus = 0;
+    FOR_EACH (struct seat, seat, host->seats) {
+        cpus += seat->granted * seat->job->policy.cpus_per_rank;
+        for (guint i = 0; i < seat->gpus->len; i++) {
+            unsigned gpu = 1U << g_array_index(seat->gpus, guint, i);
+            REQUIRE(!(gpus & gpu), "a GPU of %s is granted twice", host->name);
+            gpus |= gpu;
+        }
+    }
+    REQUIRE(cpus <= host->cpus, "%d CPUs of %s are granted, of %d", cpus, host->name, host->cpus);
+}
+
+static void note_cooldowns(struct workload *workload, const struct job *job) {
+    FOR_EACH (struct seat, seat, job->seats) {
+        int64_t *until_ms = &workload->banned_until_ms[machine_index(machine_named(seat->host->key))];
+        if (seat->cooldown_until_ms <= *until_ms)
+            continue;
+        int64_t length_ms = seat->cooldown_until_ms - engine.now_ms;
+        REQUIRE(length_ms >= workload->policy.cooldown_min_ms &&
+                    length_ms <= workload->policy.cooldown_max_ms,
+                "job %u has a cooldown outside its bounds", job->id);
+        REQUIRE(workload->policy.blacklist_after > 0 &&
+                    seat->blames >= workload->policy.blacklist_after,
+                "job %u blacklists %s too soon", job->id, seat->host->name);
+        *until_ms = seat->cooldown_until_ms;
+    }
+}
+
+void check_core(void) {
+    FOR_EACH_HOST (host, world.coordinator.core)
+        check_grants(host);
+    FOR_EACH (struct workload, workload, world.workloads) {
+        const struct job *job = workload_job(workload);
+        if (!job) {
+            violate("job %u was acknowledged, and is lost", workload->id);
+            continue;
+        }
+        note_cooldowns(workload, job);
+        REQUIRE(job->outcome || job->failures <= workload->policy.max_failures,
+                "job %u goes on beyond --max-failures", job->id);
+        REQUIRE(job->failures >= 0 && (job->failures <= workload->faults ||
+                                       job->submitted_ms < world.upset_until_ms),
+                "job %u is charged with more failures than it had faults: %s", job->id,
+                job->last_failure.summary);
+    }
+}
+
+static void check_member(const struct workload *workload, const struct member *member,
+                         const struct machine *leader) {
+    const struct job_policy *policy = &workload->policy;
+    const struct machine *machine = machine_named(member->host);
+    REQUIRE(!is_before(workload->banned_until_ms[machine_index(machine)]),
+            "job %u starts on %s during its cooldown", workload->id, machine->name);
+    REQUIRE(!*policy->required_labels || g_str_equal(*policy->required_labels, *machine->labels),
+            "job %u starts on %s against --require", workload->id, machine->name);
+    REQUIRE(!*policy->same_labels || g_str_equal(*leader->labels, *machine->labels),
+            "job %u starts on %s against --same", workload->id, machine->name);
+    const struct host *host = member->seat->host;
+    REQUIRE(host->is_listed && member->size <= host->slot_cap && host->drain < DRAIN_NOW &&
+                !host->departure && !host->health_fault,
+            "job %u starts on %s, which should have no such work", workload->id, machine->name);
+}
+
+static struct group *check_generation(struct workload *workload, const struct job *job) {
+    const struct job_policy *policy = &workload->policy;
+    const struct generation *generation = &job->generation;
+    struct group *group = group_new(workload, generation->number, generation->world_size);
+    int ranks = 0;
+    FOR_EACH (struct member, member, generation->members) {
+        REQUIRE(member->first_rank == ranks && member->size > 0, "job %u has a gap at rank %d",
+                job->id, ranks);
+        for (int i = 0; i < member->size && ranks < RANKS_MAX; i++)
+            group->machines[ranks++] = machine_named(member->host);
+        check_member(workload, member, group->machines[0]);
+    }
+    int units = policy->whole_hosts ? (int)generation->members->len : ranks;
+    REQUIRE(ranks == generation->world_size, "job %u has a gap at its end", job->id);
+    REQUIRE(units >= policy->min && units <= policy->max && units % policy->multiple_of == 0,
+            "job %u starts at size %d, which its policy rules out", job->id, units);
+    REQUIRE(generation->number - workload->spawn_errors <= policy->reset_limit,
+            "job %u is reset beyond --reset-limit", job->id);
+    REQUIRE(!workload->is_cancelled, "job %u starts after it was cancelled", job->id);
+    return group;
+}
+
+void check_start(struct machine *machine, const struct action *start) {
+    struct workload *workload = workload_of(start->job);
+    const struct placement *placement = &start->placement;
+    struct group *group = group_find(workload, start->generation)
+                              ?: check_generation(workload, workload_job(workload));
+    bool fits = placement->world_size == group->size;
+    for (int rank = 0; rank < group->size; rank++)
+        fits &= (group->machines[rank] == machine) ==
+                (rank >= placement->first_rank && rank < placement->first_rank + start->slots);
+    REQUIRE(fits, "%s is given ranks that do not fit generation %d of job %u", machine->name,
+            start->generation, workload->id);
+    REQUIRE(g_str_equal(placement->store_address, group->machines[0]->address) &&
+                placement->store_port == (placement->first_rank ? group->store_port : 0),
+            "%s is sent to the wrong store for job %u", machine->name, workload->id);
+}
+
+void check_outcome(struct workload *workload) {
+    const struct job *job = workload_job(workload);
+    workload->is_done = true;
+    REQUIRE(job->outcome != OUTCOME_CANCELLED || workload->is_cancelled,
+            "job %u was cancelled by nobody", job->id);
+    if (job->outcome != OUTCOME_SUCCEEDED)
+        return;
+    const struct group *group = group_find(workload, job->generation.number);
+    for (int rank = 0; rank < group->size; rank++)
+        REQUIRE(group->ranks[rank] && group->ranks[rank]->has_finished,
+                "job %u has succeeded, but rank %d did not finish", job->id, rank);
+}
+
+/* A job that is short of slots gives up the rest, if it cannot use them or others could. */
+static bool may_give_up_slots(const struct workload *workload) {
+    return workload->policy.multiple_of > 1 || *workload->policy.same_labels ||
+           world.workloads->len > 1;
+}
+
+void check_ending(const struct process *process, const char *how) {
+    const struct workload *workload = process->workload;
+    const struct job *job = workload_job(workload);
+    if (!workload->is_in_place || !process->has_stepped || process->state >= PROCESS_EXITING ||
+        process->has_cause || process->ending.entry || !job || job->outcome)
+        return;
+    if (process->spawned_ms <= MAX(process->machine->troubled_until_ms, workload->troubled_until_ms) ||
+        process->spawned_ms <= workload->banned_until_ms[machine_index(process->machine)])
+        return;
+    REQUIRE(may_give_up_slots(workload) && process->state == PROCESS_JOINING,
+            "%s holds the state of job %u, and is %s without cause", process->name, workload->id,
+            how);
+}

@@ -1,0 +1,148 @@
+#include "tests/sim/engine.h"
+
+#include <stdio.h>
+
+/* Not zero, which the cores take for "no time". */
+#define EPOCH_MS (1000 * SECOND_MS)
+#define STEPS_MAX 2000000
+
+struct engine engine;
+
+static GSequence *timers;
+static GRand *dice;
+static GArray *deferred;
+static uint64_t timers_set;
+static GHashTable *tallies;
+
+struct deferral {
+    GDestroyNotify release;
+    void *object;
+};
+
+void engine_begin(uint32_t seed, bool is_tracing) {
+    g_free(engine.violation);
+    engine = (struct engine){EPOCH_MS, is_tracing};
+    timers = g_sequence_new(NULL);
+    dice = g_rand_new_with_seed(seed);
+    deferred = g_array_new(FALSE, FALSE, sizeof(struct deferral));
+    timers_set = 0;
+}
+
+void engine_end(void) {
+    g_sequence_free(timers);
+    g_rand_free(dice);
+    for (guint i = deferred->len; i-- > 0;) {
+        const struct deferral *deferral = &g_array_index(deferred, struct deferral, i);
+        deferral->release(deferral->object);
+    }
+    g_array_unref(deferred);
+}
+
+void engine_defer(GDestroyNotify release, void *object) {
+    struct deferral deferral = {release, object};
+    g_array_append_val(deferred, deferral);
+}
+
+void *engine_alloc(size_t size) {
+    void *memory = g_malloc0(size);
+    engine_defer(g_free, memory);
+    return memory;
+}
+
+static int compare_timers(const void *a, const void *b, void *unused) {
+    const struct timer *first = a, *second = b;
+    if (first->due_ms != second->due_ms)
+        return first->due_ms < second->due_ms ? -1 : 1;
+    return (first->order > second->order) - (first->order < second->order);
+}
+
+void timer_stop(struct timer *timer) {
+    g_clear_pointer(&timer->entry, g_sequence_remove);
+}
+
+void timer_at(struct timer *timer, int64_t due_ms) {
+    timer_stop(timer);
+    if (due_ms >= NEVER)
+        return;
+    timer->due_ms = MAX(due_ms, engine.now_ms);
+    timer->order = timers_set++;
+    timer->entry = g_sequence_insert_sorted(timers, timer, compare_timers, NULL);
+}
+
+void timer_after(struct timer *timer, int64_t delay_ms) {
+    timer_at(timer, engine.now_ms + delay_ms);
+}
+
+void call_after(int64_t delay_ms, void (*fire)(void *), void *context) {
+    struct timer *timer = engine_alloc(sizeof *timer);
+    *timer = (struct timer){fire, context};
+    timer_after(timer, delay_ms);
+}
+
+bool actor_is_frozen(const struct actor *actor) {
+    return engine.now_ms < actor->frozen_until_ms;
+}
+
+void actor_freeze(struct actor *actor, int64_t duration_ms) {
+    actor->frozen_until_ms = MAX(actor->frozen_until_ms, engine.now_ms + duration_ms);
+}
+
+void engine_step(void) {
+    struct timer *timer = g_sequence_get(g_sequence_get_begin_iter(timers));
+    timer_stop(timer);
+    engine.now_ms = timer->due_ms;
+    engine.digest = engine.digest * 1000003 + timer->order + (uint64_t)timer->due_ms;
+    REQUIRE(++engine.steps < STEPS_MAX, "something spins: %d steps were not enough", STEPS_MAX);
+    if (timer->actor && actor_is_frozen(timer->actor))
+        timer_at(timer, timer->actor->frozen_until_ms);
+    else
+        timer->fire(timer->context);
+}
+
+int roll(int least, int most) {
+    return g_rand_int_range(dice, least, most + 1);
+}
+
+bool chance(int percent) {
+    return roll(0, 99) < percent;
+}
+
+int64_t roll_duration(int64_t most_ms) {
+    int halvings = roll(0, (int)g_bit_storage(most_ms) * 2 / 3);
+    return roll(1, (int)MAX(most_ms >> halvings, 1));
+}
+
+void trace_line(const char *who, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    g_autofree char *text = g_strdup_vprintf(format, args);
+    va_end(args);
+    printf("%9.3f %-11s %s\n", (double)(engine.now_ms - EPOCH_MS) / SECOND_MS, who, text);
+    fflush(stdout);
+}
+
+void violate(const char *format, ...) {
+    if (engine.violation)
+        return;
+    va_list args;
+    va_start(args, format);
+    engine.violation = g_strdup_vprintf(format, args);
+    va_end(args);
+    TRACE("VIOLATION", "%s", engine.violation);
+}
+
+unsigned tally_of(const char *what) {
+    tallies = tallies ?: g_hash_table_new(g_str_hash, g_str_equal);
+    return GPOINTER_TO_UINT(g_hash_table_lookup(tallies, what));
+}
+
+void tally(const char *what) {
+    unsigned count = tally_of(what) + 1;
+    g_hash_table_insert(tallies, (char *)what, GUINT_TO_POINTER(count));
+}
+
+void tally_print(void) {
+    g_autoptr(GList) names = g_list_sort(g_hash_table_get_keys(tallies), (GCompareFunc)strcmp);
+    for (const GList *name = names; name; name = name->next)
+        printf("%10u %s\n", tally_of(name->data), (const char *)name->data);
+}
