@@ -29,6 +29,8 @@ bool resident_has_granted_gpus(const struct tenancy *tenancy, const struct resid
 
 /* Gives processes that have begun their places in a new generation. */
 void seat_survivors(struct tenancy *tenancy, bool has_rank_zero);
+/* The generation cannot start here after all. Takes back the places that nobody has entered. */
+void unseat_survivors(struct tenancy *tenancy);
 /* Whether a stop is left to the resident's library rather than to signals. */
 bool resident_stays(const struct tenancy *tenancy, const struct resident *resident);
 /* Takes back the place of one that has not been admitted to it yet. */

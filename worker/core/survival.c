@@ -143,3 +143,13 @@ void seat_survivors(struct tenancy *tenancy, bool has_rank_zero) {
     }
     tenancy->has_news |= begun->len > 0;
 }
+
+void unseat_survivors(struct tenancy *tenancy) {
+    FOR_EACH (struct resident, resident, tenancy->residents) {
+        if (tenancy->is_in_place && resident->local_rank >= 0 &&
+            resident->state <= RESIDENT_RUNNING && resident->membership < MEMBERSHIP_ADMITTED) {
+            place_of(tenancy, resident)->state = PLACE_NOT_SPAWNED;
+            give_up_place(tenancy, resident);
+        }
+    }
+}

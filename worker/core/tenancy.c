@@ -162,6 +162,7 @@ void tenancy_spawn_failed(struct tenancy *tenancy, struct resident *resident, co
         place->state = PLACE_NOT_SPAWNED;
     if (!resident) {
         tenancy->wants_store = tenancy->has_store = false;
+        unseat_survivors(tenancy);
         return;
     }
     resident->state = RESIDENT_EXITED;
