@@ -100,7 +100,7 @@ static struct effect spawn_resident(struct tenancy *tenancy, int64_t now_ms) {
 /* Fails while processes that are on their way out still hold the GPUs. */
 static bool begin_resident(struct tenancy *tenancy, struct resident *resident) {
     char **gpus = tenancy_gpus(tenancy);
-    int slots = tenancy->is_in_place ? tenancy->wanted : tenancy->size;
+    int slots = draws_on_grant(tenancy) ? tenancy->wanted : tenancy->size;
     guint each = slots > 0 ? g_strv_length(gpus) / slots : 0;
     g_autoptr(GStrvBuilder) own = g_strv_builder_new();
     guint count = 0;
@@ -190,10 +190,12 @@ static struct effect next_preparation(struct tenancy *tenancy, int64_t now_ms) {
     }
     /* Ranks that are yet to leave their places may be the ones that have to go. */
     bool is_emptying = (tenancy->is_stopping || tenancy->is_invited) && count_placed(tenancy) > 0;
+    if (open_place(tenancy))
+        return (struct effect){0};
     int kept = MAX(needed, forks_wanted(tenancy));
     if (least && available > kept && !(is_emptying && least->former_rank >= 0))
         return turn_away(tenancy, least, now_ms);
-    if (tenancy->spawn_error || open_place(tenancy))
+    if (tenancy->spawn_error)
         return (struct effect){0};
     bool warms = tenancy->warms && now_ms >= tenancy->warm_after_ms;
     if (available < needed && !tenancy->is_preloading &&

@@ -14,6 +14,8 @@
 
 /* tenancy.c */
 
+/* Whether a process that begins now takes its GPUs from the grant, not from the generation. */
+bool draws_on_grant(const struct tenancy *tenancy);
 struct place *place_of(const struct tenancy *tenancy, const struct resident *resident);
 struct place *open_place(const struct tenancy *tenancy);
 int count_placed(const struct tenancy *tenancy);

@@ -60,9 +60,15 @@ void tenancy_prepare(struct tenancy *tenancy, const struct prepare_order *order)
     tenancy->has_news = true;
 }
 
-/* Survivors hold GPUs that need not be the first of the grant, so newcomers choose from all. */
+/* Survivors hold GPUs that need not be the first of the grant, so newcomers choose from all. But a
+ * generation keeps its places, and their GPUs, after the grant has shrunk. */
+bool draws_on_grant(const struct tenancy *tenancy) {
+    return tenancy->is_in_place &&
+           (tenancy->wanted >= tenancy->size || tenancy->is_stopping || !tenancy_is_busy(tenancy));
+}
+
 char **tenancy_gpus(const struct tenancy *tenancy) {
-    return tenancy->is_in_place ? tenancy->granted_gpus : tenancy->gpus;
+    return draws_on_grant(tenancy) ? tenancy->granted_gpus : tenancy->gpus;
 }
 
 struct place *place_of(const struct tenancy *tenancy, const struct resident *resident) {
