@@ -127,6 +127,7 @@ void agent_take(void *self, struct message *message) {
         agent->retry_ms = FIRST_RETRY_MS;
         timer_after(&agent->beat, host_timeout() / BEATS_PER_TIMEOUT);
         renew_lease(agent, message->time_ms);
+        report_host(agent);
         FOR_EACH (struct tenant, tenant, agent->tenants)
             report_output(tenant);
         break;

@@ -30,7 +30,8 @@ static bool is_alone(const struct workload *workload) {
 static bool should_grow(const struct workload *workload) {
     const struct job_policy *policy = &workload->policy;
     const struct job *job = workload_job(workload);
-    int units = policy->whole_hosts ? (int)job->generation.members->len : job->generation.world_size;
+    int units =
+        policy->whole_hosts ? (int)job->generation.members->len : job->generation.world_size;
     return policy->grow != GROW_NEVER && job->resets < policy->reset_limit &&
            !*policy->same_labels && is_alone(workload) && units < workload_room(workload);
 }
@@ -65,7 +66,7 @@ static void see_to(struct calm *calm, struct workload *workload) {
 
 /* Returns the name of a host on which something is left, or NULL. */
 static const char *find_leftovers(void) {
-    FOR_EACH_MACHINE (machine) {
+    FOR_EACH_MACHINE(machine) {
         const struct agent *agent = machine->agent;
         if (machine->processes->len > 0 ||
             (agent && (agent->tenants->len > 0 || g_hash_table_size(agent->taken_gpus) > 0)))

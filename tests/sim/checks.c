@@ -33,8 +33,8 @@ static void check_fencing(const struct workload *workload) {
 }
 
 void check_world(void) {
-    FOR_EACH_MACHINE (machine)
-        check_machine(machine);
+    FOR_EACH_MACHINE(machine)
+    check_machine(machine);
     FOR_EACH (struct workload, workload, world.workloads)
         check_fencing(workload);
 }
@@ -55,7 +55,8 @@ static void check_grants(const struct host *host) {
 
 static void note_cooldowns(struct workload *workload, const struct job *job) {
     FOR_EACH (struct seat, seat, job->seats) {
-        int64_t *until_ms = &workload->banned_until_ms[machine_index(machine_named(seat->host->key))];
+        int64_t *until_ms =
+            &workload->banned_until_ms[machine_index(machine_named(seat->host->key))];
         if (seat->cooldown_until_ms <= *until_ms)
             continue;
         int64_t length_ms = seat->cooldown_until_ms - engine.now_ms;
@@ -81,8 +82,8 @@ void check_core(void) {
         note_cooldowns(workload, job);
         REQUIRE(job->outcome || job->failures <= workload->policy.max_failures,
                 "job %u goes on beyond --max-failures", job->id);
-        REQUIRE(job->failures >= 0 && (job->failures <= workload->faults ||
-                                       job->submitted_ms < world.upset_until_ms),
+        REQUIRE(job->failures >= 0 &&
+                    (job->failures <= workload->faults || job->submitted_ms < world.upset_until_ms),
                 "job %u is charged with more failures than it had faults: %s", job->id,
                 job->last_failure.summary);
     }
@@ -167,7 +168,8 @@ void check_ending(const struct process *process, const char *how) {
     if (!workload->is_in_place || !process->has_stepped || process->state >= PROCESS_EXITING ||
         process->has_cause || process->ending.entry || !job || job->outcome)
         return;
-    if (process->spawned_ms <= MAX(process->machine->troubled_until_ms, workload->troubled_until_ms) ||
+    if (process->spawned_ms <=
+            MAX(process->machine->troubled_until_ms, workload->troubled_until_ms) ||
         process->spawned_ms <= workload->banned_until_ms[machine_index(process->machine)])
         return;
     REQUIRE(may_give_up_slots(workload) && process->state == PROCESS_JOINING,

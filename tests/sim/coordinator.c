@@ -213,9 +213,9 @@ void coordinator_take(void *self, struct message *message) {
 void coordinator_list_hosts(void) {
     struct listed_host hosts[MACHINES_MAX];
     size_t count = 0;
-    FOR_EACH_MACHINE (machine)
-        if (!machine->is_unlisted)
-            hosts[count++] = (struct listed_host){machine->name, machine->slot_cap};
+    FOR_EACH_MACHINE(machine)
+    if (!machine->is_unlisted)
+        hosts[count++] = (struct listed_host){machine->name, machine->slot_cap};
     core_set_listing(coordinator_core(), hosts, count);
 }
 

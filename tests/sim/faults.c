@@ -67,14 +67,14 @@ static void isolate(const struct blow *blow) {
 }
 
 static void trouble_all(const struct blow *blow) {
-    FOR_EACH_MACHINE (machine)
-        machine_trouble(machine, blow->duration_ms);
+    FOR_EACH_MACHINE(machine)
+    machine_trouble(machine, blow->duration_ms);
     upset_jobs(blow->duration_ms);
 }
 
 static void cut_off_coordinator(const struct blow *blow) {
-    FOR_EACH_MACHINE (machine)
-        prolong(&machine->cut_until_ms, blow);
+    FOR_EACH_MACHINE(machine)
+    prolong(&machine->cut_until_ms, blow);
     trouble_all(blow);
 }
 
@@ -232,9 +232,9 @@ static void drain(const struct blow *blow) {
     if (!host)
         return;
     enum drain_mode mode = roll(DRAIN_WHEN_IDLE, DRAIN_ABRUPTLY);
-    int64_t within_ms = mode == DRAIN_ABRUPTLY             ? 0
+    int64_t within_ms = mode == DRAIN_ABRUPTLY            ? 0
                         : mode == DRAIN_NOW && chance(40) ? roll_duration(20 * SECOND_MS)
-                                                           : NEVER;
+                                                          : NEVER;
     blow->machine->is_drained = true;
     core_drain(coordinator_core(), host, mode, within_ms);
     call_after(blow->duration_ms, undrain, blow->machine);

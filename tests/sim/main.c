@@ -24,8 +24,8 @@ static void build_world(void) {
     TRACE("coordinator", "has a host time-out of %s and a lease of %s",
           duration_format(coordinator->settings.host_timeout_ms).text,
           duration_format(coordinator->settings.lease_ms).text);
-    FOR_EACH_MACHINE (machine)
-        machine_init(machine, machine_index(machine));
+    FOR_EACH_MACHINE(machine)
+    machine_init(machine, machine_index(machine));
     coordinator_start();
     for (int jobs = chance(50) ? 1 : roll(2, 4); jobs > 0; jobs--)
         workload_submit();
@@ -41,9 +41,9 @@ static void run(uint32_t seed, bool is_tracing) {
         engine_step();
         check_world();
     }
-    FOR_EACH_MACHINE (machine)
-        if (machine->agent)
-            agent_end(machine->agent);
+    FOR_EACH_MACHINE(machine)
+    if (machine->agent)
+        agent_end(machine->agent);
     core_free(world.coordinator.core);
     engine_end();
 }
@@ -67,9 +67,10 @@ static bool passes(uint32_t seed, bool is_tracing) {
 /* A run that never gets somewhere proves nothing about it. */
 static bool has_been_everywhere(void) {
     static const char *const places[] = {
-        "started cold", "resumed in place", "lease ended",    "succeeded", "failed",  "cancelled",
-        "blacklisted",  "cooldown_ended",   "cut_off",        "in_touch",  "waiting", "host_left",
-        "host_lost",    "host_forgotten",   "host_unhealthy", "host_unfit", "gpu_fault",
+        "started cold", "resumed in place", "lease ended",    "succeeded",      "failed",
+        "cancelled",    "blacklisted",      "cooldown_ended", "cut_off",        "in_touch",
+        "waiting",      "host_left",        "host_lost",      "host_forgotten", "host_unhealthy",
+        "host_unfit",   "gpu_fault",
     };
     for (size_t i = 0; i < G_N_ELEMENTS(places); i++) {
         if (tally_of(places[i]) == 0) {

@@ -3,6 +3,7 @@
 
 #define SAMPLES_PER_TIMEOUT 10
 #define ANSWER_WAIT_MS SECOND_MS
+#define TURNS_MAX 100
 
 struct tenant *tenant_find(const struct agent *agent, uint64_t key) {
     FOR_EACH (struct tenant, tenant, agent->tenants)
@@ -57,7 +58,7 @@ static void rest(struct tenant *tenant, int64_t wake_ms) {
 
 static void on_step(void *self) {
     struct tenant *tenant = self;
-    for (;;) {
+    for (int turns = 0; turns < TURNS_MAX; turns++) {
         struct effect effect = tenancy_next(&tenant->tenancy, engine.now_ms);
         switch (effect.kind) {
         case EFFECT_NONE:
@@ -77,6 +78,8 @@ static void on_step(void *self) {
             occupant_act(tenant, &effect);
         }
     }
+    violate("the agent of %s spins over job %u", tenant->agent->machine->name,
+            tenant->workload->id);
 }
 
 static struct process *watched(const struct resident *resident) {

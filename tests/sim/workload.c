@@ -99,8 +99,8 @@ static int room_on(const struct workload *workload, const struct machine *machin
 int workload_room(const struct workload *workload) {
     const struct job_policy *policy = &workload->policy;
     int racks[2] = {0};
-    FOR_EACH_MACHINE (machine)
-        racks[g_str_equal(*machine->labels, "rack=2")] += room_on(workload, machine);
+    FOR_EACH_MACHINE(machine)
+    racks[g_str_equal(*machine->labels, "rack=2")] += room_on(workload, machine);
     int room = *policy->same_labels ? MAX(racks[0], racks[1]) : racks[0] + racks[1];
     room = MIN(room, policy->max);
     return room - room % policy->multiple_of;

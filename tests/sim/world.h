@@ -109,7 +109,7 @@ struct machine {
 
     bool gpu_is_faulty[SLOTS_MAX];
     bool is_unlisted, is_drained, is_retired;
-    int slot_cap; /* Negative for none. */
+    int slot_cap;                            /* Negative for none. */
     int64_t cut_until_ms, isolated_until_ms; /* From the coordinator; from other ranks too. */
     int64_t slow_until_ms, sick_until_ms, stuck_until_ms, forkless_until_ms;
     int64_t troubled_until_ms; /* Processes that were here before then may be ended. */
@@ -220,8 +220,8 @@ struct process {
     bool is_invited, has_stepped, has_finished, has_raised, is_killed;
     struct group *group;
     int rank;
-    unsigned gpus;     /* A bit for each. */
-    bool has_cause;    /* To be ended, of its own making. */
+    unsigned gpus;  /* A bit for each. */
+    bool has_cause; /* To be ended, of its own making. */
     int64_t spawned_ms;
 
     /* What its agent keeps. */
@@ -332,7 +332,7 @@ struct world {
     int machine_count;
     GPtrArray *workloads;
     int64_t latency_ms;
-    int serial; /* For pids, ports and incarnations. */
+    int serial;        /* For pids, ports and incarnations. */
     int64_t mended_ms; /* By when every fault so far is over. */
     int64_t upset_until_ms;
     bool is_over;
