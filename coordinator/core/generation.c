@@ -100,7 +100,9 @@ static struct tally take_tally(const struct core *core, const struct generation 
             tally.starting += rank->state == RANK_STARTING;
             tally.running += rank->state == RANK_RUNNING;
             tally.finished += rank_has_finished(rank);
-            if (rank->after_notice)
+            /* A stop that comes before a rank was spawned leaves no exit to tell by. */
+            if (rank->after_notice ||
+                (member->state == MEMBER_STOPPED && rank->state == RANK_STARTING))
                 tally.stopped_unasked = member;
         }
     }
