@@ -63,7 +63,13 @@ void member_resume(struct core *core, struct member *member, const struct job_re
     struct job *job = member->seat->job;
     if (member->state != MEMBER_RUNNING)
         return;
+    if (job->phase == PHASE_STOPPING && !report) {
+        member->state =
+            MEMBER_STOPPED; /* Its agent has nothing of the job, and would not answer. */
+        return;
+    }
     if (job->phase == PHASE_STOPPING) {
+        member->kill_serial = 0;
         member_stop(core, member);
         return;
     }

@@ -136,6 +136,8 @@ struct member {
     bool is_quiet;
     uint32_t survey_serial; /* That it has answered. */
     int64_t rejoining_ms;   /* When it last said that its reset sequence was within its time. */
+    uint32_t kill_serial;   /* Of the survey that follows an overdue kill; or 0. */
+    int64_t kill_confirmed_ms;
 };
 
 enum failure_kind {
@@ -242,8 +244,8 @@ struct generation {
     enum write_watch_state write_watch;
     int64_t started_ms, spoke_ms;
     int64_t first_error_ms; /* Or when the first rank accepted an invitation. */
-    bool is_cut_off;     /* No member is in touch. */
-    int64_t in_touch_ms; /* When the first came back after that. */
+    bool is_cut_off;        /* No member is in touch. */
+    int64_t in_touch_ms;    /* When the first came back after that. */
 
     uint32_t survey_serial; /* 0 unless the watchdog is waiting for answers. */
     int64_t next_survey_ms;

@@ -7,6 +7,8 @@
 
 /* Freeing a large process takes seconds. One that needs longer is stuck in a driver. */
 #define KILL_WAIT_MS (10 * SECOND_MS)
+/* This far into that wait, an agent is asked to show that it has had the order. */
+#define CONFIRM_AFTER_MS SECOND_MS
 
 bool member_is_silent(const struct member *member) {
     return member->state != MEMBER_STOPPED && member->seat->host->link == LINK_LOST;
@@ -93,22 +95,41 @@ static void abandon_stuck_member(struct core *core, struct member *member) {
     seat_disengage(member->seat);
 }
 
+/* The wait counts only once the agent has answered a survey that was sent behind the order to kill.
+ * One that was frozen or out of reach may not have had the order, and its ranks may be training. */
+static bool is_stuck(struct core *core, struct member *member) {
+    struct job *job = member->seat->job;
+    if (!core_due(core, job->generation.kill_ms + CONFIRM_AFTER_MS))
+        return false;
+    if (!member->kill_serial) {
+        member->kill_serial = ++core->serial;
+        member->kill_confirmed_ms = NEVER;
+        member_stop(core, member);
+        core_act(core, ACTION_SURVEY, member->seat->host, job)->serial = member->kill_serial;
+    }
+    if (member->survey_serial != member->kill_serial)
+        return false;
+    member->kill_confirmed_ms = MIN(member->kill_confirmed_ms, core->now_ms);
+    int64_t due_ms =
+        MAX(member->kill_confirmed_ms - CONFIRM_AFTER_MS, member->rejoining_ms) + KILL_WAIT_MS;
+    return host_is_in_touch(core, member->seat->host) &&
+           core_due(core, MAX(due_ms, core->patient_until_ms));
+}
+
 /* One member known to have stopped is enough: without it, no collective can complete. */
 static bool has_stopped(struct core *core, struct job *job) {
     struct generation *generation = &job->generation;
-    bool is_fenced = false;
+    bool is_fenced = false, is_awaited = false;
     FOR_EACH (struct member, member, generation->members) {
         if (member_is_silent(member))
             continue;
-        if (member->state != MEMBER_STOPPED) {
-            int64_t due_ms = MAX(generation->kill_ms, member->rejoining_ms) + KILL_WAIT_MS;
-            if (!host_is_in_touch(core, member->seat->host) ||
-                !core_due(core, MAX(due_ms, core->patient_until_ms)))
-                return false;
+        if (member->state != MEMBER_STOPPED && is_stuck(core, member))
             abandon_stuck_member(core, member);
-        }
+        is_awaited |= member->state != MEMBER_STOPPED;
         is_fenced = true;
     }
+    if (is_awaited)
+        return false;
     generation->is_cut_off = !is_fenced;
     return is_fenced || job->outcome || core_due(core, generation_lease_end(core, generation));
 }
