@@ -101,7 +101,7 @@ static bool may_keep(const struct seat *seat) {
     const struct host *host = seat->host;
     const struct job *job = seat->job;
     if (seat->granted == 0 || job->outcome || seat->unfit.message || seat->cooldown_until_ms ||
-        !host_keeps_work(host) || host->strays->len > 0)
+        !host_keeps_work(host) || host->is_stuck || host_is_evicting(host, job->key))
         return false;
     if (job->phase == PHASE_RUNNING && seat->member)
         return seat_busy_member(seat) || host_is_connected(host);

@@ -128,6 +128,13 @@ void host_evict(struct core *core, struct host *host, uint64_t job) {
     core_reallocate(core);
 }
 
+bool host_is_evicting(const struct host *host, uint64_t job) {
+    for (guint i = 0; i < host->strays->len; i++)
+        if (g_array_index(host->strays, uint64_t, i) == job)
+            return true;
+    return false;
+}
+
 static const struct job_report *find_report(const struct host_hello *hello, uint64_t job) {
     for (size_t i = 0; i < hello->job_count; i++)
         if (hello->jobs[i].job == job)

@@ -32,6 +32,7 @@ bool host_is_connected(const struct host *host);
 bool host_is_in_touch(const struct core *core, const struct host *host);
 /* Has the agent kill what it has of a job. The host takes no work until that is done. */
 void host_evict(struct core *core, struct host *host, uint64_t job);
+bool host_is_evicting(const struct host *host, uint64_t job);
 /* The host's ranks are known to have ended. */
 void host_lose_members(struct core *core, struct host *host, const char *loss);
 
