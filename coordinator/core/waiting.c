@@ -70,7 +70,9 @@ static void wait_for_slots(struct core *core, struct job *job) {
         return;
     }
     job->settling_since_ms = NEVER;
-    stopwatch_run(&job->starved, job->shortage == SHORTAGE_POOL, core->now_ms);
+    stopwatch_run(&job->starved,
+                  job->shortage == SHORTAGE_POOL && core_due(core, core->patient_until_ms),
+                  core->now_ms);
     bool has_timed_out =
         core_due(core, stopwatch_reaches(&job->starved, job->policy.elastic_timeout_ms));
     if (job->shortage_is_told && !has_timed_out)
