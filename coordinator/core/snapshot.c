@@ -215,6 +215,9 @@ static void reclaim(struct seat *seat) {
     }
     seat->granted = each > 0 ? (int)seat->gpus->len / each : member->size;
     seat->asked = seat->ready = seat->is_engaged ? seat->granted : 0;
+    /* Its ranks may have joined in place since the snapshot. The hello will tell. */
+    if (seat_busy_member(seat))
+        seat->warm = MAX(seat->warm, seat->asked);
 }
 
 static void reseat(struct core *core, struct job *job, struct member *member) {
