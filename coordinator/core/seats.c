@@ -74,6 +74,10 @@ static guint seat_wanted_gpus(const struct seat *seat) {
     return seat->granted * MAX(seat->job->policy.gpus_per_rank, 0);
 }
 
+static bool member_has_gpu(const struct member *member, const struct host_gpu *gpu) {
+    return member && g_strv_contains((const char *const *)member->gpus, gpu->id);
+}
+
 /* A GPU stays owned while a process may be on it, even after the grant has shrunk. */
 void seat_drop_gpus(struct seat *seat) {
     struct host_gpu *gpus = seat->host->gpus;
@@ -82,11 +86,14 @@ void seat_drop_gpus(struct seat *seat) {
             g_array_remove_index(seat->gpus, i);
             seat->must_ask = seat->is_engaged;
         }
+    /* Those that its ranks are on, or survive on, are the last to go. */
+    for (guint i = seat->gpus->len; i-- > 0 && seat->gpus->len > seat_wanted_gpus(seat);)
+        if (!member_has_gpu(seat->member, &gpus[g_array_index(seat->gpus, guint, i)]))
+            g_array_remove_index(seat->gpus, i);
     g_array_set_size(seat->gpus, MIN(seat->gpus->len, seat_wanted_gpus(seat)));
     const struct member *member = seat_busy_member(seat);
     for (guint i = 0; i < seat->host->gpu_count; i++)
-        if (gpus[i].owner == seat && !seat_lists_gpu(seat, i) &&
-            !(member && g_strv_contains((const char *const *)member->gpus, gpus[i].id)))
+        if (gpus[i].owner == seat && !seat_lists_gpu(seat, i) && !member_has_gpu(member, &gpus[i]))
             gpus[i].owner = NULL;
 }
 
