@@ -114,6 +114,7 @@ static void revise_grants(struct job *job) {
     FOR_EACH (struct seat, seat, job->seats) {
         int room = may_keep(seat) ? room_on(job, seat->host, OTHERS_GRANTED) : 0;
         seat->granted = MIN(seat->granted, keeps_surplus ? room : MIN(room, former_size(seat)));
+        seat->kept = seat->granted;
     }
 }
 
@@ -321,7 +322,7 @@ static void choose_gpus_per_rank(struct core *core, struct job_policy *policy) {
             policy->gpus_per_rank = MAX(policy->gpus_per_rank, host->gpu_count > 0);
 }
 
-void allocate(struct core *core) {
+static void grant_slots(struct core *core) {
     FOR_EACH_HOST (host, core)
         host->is_reserved = false;
     /* Where a host has shrunk, the latest job gives way. */
@@ -349,6 +350,21 @@ void allocate(struct core *core) {
             count_units(claim);
     }
     share_surplus(claims);
+}
+
+static bool has_freed_slots(const struct core *core) {
+    FOR_EACH (struct job, job, core->active)
+        FOR_EACH (struct seat, seat, job->seats)
+            if (seat->granted < seat->kept)
+                return true;
+    return false;
+}
+
+void allocate(struct core *core) {
+    grant_slots(core);
+    /* What a job gave up in its turn, the jobs before it have not been offered yet. */
+    for (guint turns = core->active->len; turns > 1 && has_freed_slots(core); turns--)
+        grant_slots(core);
     FOR_EACH_HOST (host, core) {
         FOR_EACH (struct seat, seat, host->seats)
             seat_drop_gpus(seat);

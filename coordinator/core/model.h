@@ -180,6 +180,7 @@ struct seat {
 
     int granted;  /* Slots, by the allocator. */
     GArray *gpus; /* For those slots: indices into the host's. */
+    int kept;     /* Of its earlier grant, during one allocation. */
 
     bool is_engaged; /* The agent knows of the job, so it must be told to release it. */
     bool must_ask;
