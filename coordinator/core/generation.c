@@ -176,9 +176,8 @@ static bool has_failed(struct core *core, struct job *job, const struct tally *t
     if (silence_is_loss(core, job, tally) || tally->evidence > EVIDENCE_OWN_ERROR)
         return true;
     struct generation *generation = &job->generation;
-    /* The first to accept an invitation may upset one that was about to. */
-    bool has_accepted = generation->invitation && tally->stopped_unasked;
-    if (tally->evidence <= (has_accepted ? EVIDENCE_VICTIM : EVIDENCE_NONE))
+    /* Ranks that accept an invitation, or that their own agent stops, upset the others. */
+    if (tally->evidence <= (tally->stopped_unasked ? EVIDENCE_VICTIM : EVIDENCE_NONE))
         return false;
     generation->first_error_ms = MIN(generation->first_error_ms, core->now_ms);
     int64_t window_ms = tally->evidence == EVIDENCE_VICTIM ? VICTIMS_WINDOW_MS : ERROR_WINDOW_MS;
