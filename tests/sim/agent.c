@@ -71,6 +71,8 @@ static void on_lease_end(void *self) {
     struct agent *agent = self;
     TRACE(agent->machine->name, "is at the end of its lease");
     tally("lease ended");
+    machine_trouble(agent->machine, FAILURE_GRACE_MS);
+    upset_jobs(FAILURE_GRACE_MS);
     FOR_EACH (struct tenant, tenant, agent->tenants)
         tenant_stop_unasked(tenant, SIGTERM, engine.now_ms + FAILURE_GRACE_MS * 9 / 10);
 }

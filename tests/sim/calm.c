@@ -20,6 +20,14 @@ static bool fits(const struct workload *workload) {
     return workload_room(workload) >= workload->policy.min;
 }
 
+/* It keeps their slots from other jobs until its --elastic-timeout, which may be never. */
+static bool keeps_survivors(const struct workload *workload) {
+    FOR_EACH (struct seat, seat, workload_job(workload)->seats)
+        if (seat->granted > 0 && seat->warm > 0)
+            return true;
+    return false;
+}
+
 static bool is_alone(const struct workload *workload) {
     FOR_EACH (struct workload, other, world.workloads)
         if (other != workload && !other->is_done)
@@ -50,6 +58,7 @@ static void cancel(struct workload *workload) {
     TRACE("operator", "cancels job %u", workload->id);
     workload->is_cancelled = true;
     core_cancel(coordinator_core(), workload_job(workload), false);
+    coordinator_write_down(workload);
 }
 
 static void see_to(struct calm *calm, struct workload *workload) {
@@ -66,7 +75,7 @@ static void see_to(struct calm *calm, struct workload *workload) {
 
 /* Returns the name of a host on which something is left, or NULL. */
 static const char *find_leftovers(void) {
-    FOR_EACH_MACHINE(machine) {
+    FOR_EACH_MACHINE (machine) {
         const struct agent *agent = machine->agent;
         if (machine->processes->len > 0 ||
             (agent && (agent->tenants->len > 0 || g_hash_table_size(agent->taken_gpus) > 0)))
@@ -102,6 +111,8 @@ static void on_look(void *self) {
             continue;
         jobs_left++;
         see_to(calm, workload);
+        if (!fits(workload) && !workload->is_cancelled && keeps_survivors(workload))
+            cancel(workload);
         if (fits(workload) || workload->is_cancelled)
             owed = owed ?: workload;
         else

@@ -1,4 +1,5 @@
 /* The promises that hold at every step. */
+#include "coordinator/core/internal.h"
 #include "tests/sim/world.h"
 
 static void check_machine(const struct machine *machine) {
@@ -33,8 +34,8 @@ static void check_fencing(const struct workload *workload) {
 }
 
 void check_world(void) {
-    FOR_EACH_MACHINE(machine)
-    check_machine(machine);
+    FOR_EACH_MACHINE (machine)
+        check_machine(machine);
     FOR_EACH (struct workload, workload, world.workloads)
         check_fencing(workload);
 }
@@ -70,6 +71,13 @@ static void note_cooldowns(struct workload *workload, const struct job *job) {
     }
 }
 
+static int64_t time_limit_end(const struct workload *workload) {
+    const struct group *first = group_find(workload, 0);
+    return first && workload->policy.time_limit_ms
+               ? first->started_ms + workload->policy.time_limit_ms
+               : NEVER;
+}
+
 void check_core(void) {
     FOR_EACH_HOST (host, world.coordinator.core)
         check_grants(host);
@@ -80,6 +88,10 @@ void check_core(void) {
             continue;
         }
         note_cooldowns(workload, job);
+        REQUIRE(job->outcome || is_before(time_limit_end(workload)),
+                "job %u goes on beyond --time-limit", job->id);
+        REQUIRE(job->policy.min == workload->policy.min && job->policy.max == workload->policy.max,
+                "job %u has lost its size", job->id);
         REQUIRE(job->outcome || job->failures <= workload->policy.max_failures,
                 "job %u goes on beyond --max-failures", job->id);
         REQUIRE(job->failures >= 0 &&
@@ -100,9 +112,27 @@ static void check_member(const struct workload *workload, const struct member *m
     REQUIRE(!*policy->same_labels || g_str_equal(*leader->labels, *machine->labels),
             "job %u starts on %s against --same", workload->id, machine->name);
     const struct host *host = member->seat->host;
-    REQUIRE(host->is_listed && member->size <= host->slot_cap && host->drain < DRAIN_NOW &&
+    REQUIRE(host->is_listed && member->size <= host->slot_cap && machine->drain < DRAIN_NOW &&
                 !host->departure && !host->health_fault,
             "job %u starts on %s, which should have no such work", workload->id, machine->name);
+}
+
+static bool is_ahead(const struct workload *first, const struct workload *second) {
+    return first->policy.priority != second->policy.priority
+               ? first->policy.priority > second->policy.priority
+               : first->id < second->id;
+}
+
+static void check_queue(const struct workload *workload, const struct host *host) {
+    FOR_EACH (struct workload, other, world.workloads) {
+        const struct job *job = workload_job(other);
+        bool wants_host = job->shortage == SHORTAGE_QUEUED && !job->outcome &&
+                          !*other->policy.same_labels && !seat_find(job, host) &&
+                          job_could_use(job, host);
+        REQUIRE(!wants_host || !is_ahead(other, workload),
+                "job %u starts on %s ahead of job %u, which waits for it", workload->id, host->name,
+                other->id);
+    }
 }
 
 static struct group *check_generation(struct workload *workload, const struct job *job) {
@@ -116,12 +146,14 @@ static struct group *check_generation(struct workload *workload, const struct jo
         for (int i = 0; i < member->size && ranks < RANKS_MAX; i++)
             group->machines[ranks++] = machine_named(member->host);
         check_member(workload, member, group->machines[0]);
+        if (generation->number == 0)
+            check_queue(workload, member->seat->host);
     }
     int units = policy->whole_hosts ? (int)generation->members->len : ranks;
     REQUIRE(ranks == generation->world_size, "job %u has a gap at its end", job->id);
     REQUIRE(units >= policy->min && units <= policy->max && units % policy->multiple_of == 0,
             "job %u starts at size %d, which its policy rules out", job->id, units);
-    REQUIRE(generation->number - workload->spawn_errors <= policy->reset_limit,
+    REQUIRE(generation->number - workload->free_resets <= policy->reset_limit,
             "job %u is reset beyond --reset-limit", job->id);
     REQUIRE(!workload->is_cancelled, "job %u starts after it was cancelled", job->id);
     return group;
@@ -143,9 +175,53 @@ void check_start(struct machine *machine, const struct action *start) {
             "%s is sent to the wrong store for job %u", machine->name, workload->id);
 }
 
+static bool has_met_trouble(const struct group *group) {
+    const struct workload *workload = group->workload;
+    /* News of a fault just before the start may come after it. */
+    int64_t since_ms = group->started_ms - 10 * SECOND_MS;
+    bool has_met = MAX(workload->struck_ms, workload->troubled_until_ms) >= since_ms;
+    for (int rank = 0; rank < group->size; rank++)
+        has_met |= group->machines[rank]->troubled_until_ms >= since_ms;
+    return has_met;
+}
+
+/* In particular, a coordinator that has only been away adopts the ranks that it finds. */
+void check_stop(const struct action *stop) {
+    struct workload *workload = workload_of(stop->job);
+    struct group *group = group_find(workload, stop->generation);
+    const struct job *job = workload_job(workload);
+    if (group->is_stopped)
+        return;
+    group->is_stopped = true;
+    if (group->coordinator_life != world.coordinator.life && job->outcome == OUTCOME_SUCCEEDED)
+        tally("adopted");
+    int granted = 0;
+    FOR_EACH (struct seat, seat, job->seats)
+        granted += seat->granted;
+    if (job->generation.yields_to) {
+        const struct workload *queued = workload_of(job->generation.yields_to);
+        tally("yielded");
+        REQUIRE(workload->policy.is_preemptible &&
+                    workload->policy.priority <= queued->policy.priority,
+                "job %u has to yield to job %u", job->id, queued->id);
+    } else {
+        bool grows = granted > group->size && workload->policy.grow != GROW_NEVER;
+        REQUIRE(job->outcome || grows || has_met_trouble(group),
+                "generation %d of job %u is ended without cause: %s", group->generation, job->id,
+                stop->text);
+    }
+}
+
 void check_outcome(struct workload *workload) {
     const struct job *job = workload_job(workload);
     workload->is_done = true;
+    REQUIRE(!workload->outcome || workload->outcome == job->outcome, "job %u has ended twice over",
+            job->id);
+    workload->outcome = job->outcome;
+    if (strstr(job->outcome_detail, "--time-limit")) {
+        tally("timed out");
+        REQUIRE(!is_before(time_limit_end(workload)), "job %u has timed out early", job->id);
+    }
     REQUIRE(job->outcome != OUTCOME_CANCELLED || workload->is_cancelled,
             "job %u was cancelled by nobody", job->id);
     if (job->outcome != OUTCOME_SUCCEEDED)

@@ -71,6 +71,9 @@ static void order_agent(struct action *order) {
         trace_order(machine, order);
     if (order->kind == ACTION_START)
         check_start(machine, order);
+    else if (order->kind == ACTION_STOP || order->kind == ACTION_INVITE)
+        check_stop(order);
+    faults_cue(order->kind);
     if (machine->session && order->kind != ACTION_DISCONNECT) {
         link_send_down(machine->session, (struct message){MESSAGE_ORDER, .action = order});
         return;
@@ -82,7 +85,8 @@ static void order_agent(struct action *order) {
 
 static void carry_out(void) {
     for (struct action *action; (action = core_next_action(world.coordinator.core));) {
-        if (action->host) {
+        journal_keep(action);
+        if (action->host && action->kind != ACTION_HOST_CHANGED) {
             order_agent(action);
             continue;
         }
@@ -93,6 +97,9 @@ static void carry_out(void) {
                 TRACE("coordinator", "job %d: %s", (int)action->job, action->text);
             else
                 TRACE("coordinator", "%s", action->text);
+        } else if (action->kind == ACTION_GENERATION_OVER) {
+            struct workload *workload = workload_of(action->job);
+            workload->free_resets += action->past->stop_is_free && workload->policy.is_preemptible;
         } else if (action->kind == ACTION_JOB_DONE) {
             check_outcome(workload_of(action->job));
         }
@@ -213,10 +220,17 @@ void coordinator_take(void *self, struct message *message) {
 void coordinator_list_hosts(void) {
     struct listed_host hosts[MACHINES_MAX];
     size_t count = 0;
-    FOR_EACH_MACHINE(machine)
-    if (!machine->is_unlisted)
-        hosts[count++] = (struct listed_host){machine->name, machine->slot_cap};
+    FOR_EACH_MACHINE (machine)
+        if (!machine->is_unlisted)
+            hosts[count++] = (struct listed_host){machine->name, machine->slot_cap};
     core_set_listing(coordinator_core(), hosts, count);
+}
+
+static void on_first_listing(void *unused) {
+    if (coordinator_is_up())
+        coordinator_list_hosts();
+    else
+        call_after(SECOND_MS, on_first_listing, NULL);
 }
 
 void coordinator_start(void) {
@@ -225,6 +239,36 @@ void coordinator_start(void) {
     coordinator->life++;
     coordinator->settings.seed = roll(0, INT32_MAX - 1);
     coordinator->core = core_new(&coordinator->settings, engine.now_ms);
-    if (coordinator->has_discovery)
-        coordinator_list_hosts();
+    journal_restore(coordinator->core);
+    coordinator_core();
+    if (coordinator->settings.has_discovery)
+        call_after(roll_duration(SECOND_MS), on_first_listing, NULL);
+}
+
+static void on_restart(void *unused) {
+    TRACE("coordinator", "starts again");
+    coordinator_start();
+}
+
+void coordinator_crash(int64_t down_ms) {
+    struct coordinator *coordinator = &world.coordinator;
+    g_clear_pointer(&coordinator->core, core_free);
+    timer_stop(&coordinator->round);
+    coordinator->actor.frozen_until_ms = 0;
+    journal_abandon();
+    FOR_EACH_MACHINE (machine) {
+        struct link *links[] = {machine->session, machine->challenger};
+        for (size_t i = 0; i < G_N_ELEMENTS(links); i++)
+            if (links[i] && chance(50))
+                link_break(links[i]);
+            else if (links[i])
+                link_send_down(links[i], (struct message){MESSAGE_END});
+        machine->session = machine->challenger = NULL;
+    }
+    call_after(down_ms, on_restart, NULL);
+}
+
+void coordinator_write_down(const struct workload *workload) {
+    carry_out();
+    journal_commit(workload);
 }

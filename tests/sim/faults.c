@@ -19,8 +19,7 @@ static void trouble_job(struct workload *workload, int64_t duration_ms) {
     workload->troubled_until_ms = MAX(workload->troubled_until_ms, until_ms);
 }
 
-/* Ranks may fail or stall over it in a way that no host can be shown to have caused. */
-static void upset_jobs(int64_t duration_ms) {
+void upset_jobs(int64_t duration_ms) {
     FOR_EACH (struct workload, workload, world.workloads) {
         workload->faults += 1 + (int)(duration_ms / (4 * SECOND_MS));
         if (workload->policy.hang_timeout_ms || workload->policy.silence_timeout_ms)
@@ -57,7 +56,12 @@ static void break_link(const struct blow *blow) {
 }
 
 static void cut_off(const struct blow *blow) {
-    prolong(&blow->machine->cut_until_ms, blow);
+    machine_cut_off(blow->machine, blow->duration_ms);
+    upset_jobs(blow->duration_ms);
+}
+
+static void cut_one_way(const struct blow *blow) {
+    prolong(chance(50) ? &blow->machine->mute_until_ms : &blow->machine->deaf_until_ms, blow);
     upset_jobs(blow->duration_ms);
 }
 
@@ -66,21 +70,23 @@ static void isolate(const struct blow *blow) {
     cut_off(blow);
 }
 
-static void trouble_all(const struct blow *blow) {
-    FOR_EACH_MACHINE(machine)
-    machine_trouble(machine, blow->duration_ms);
+static void cut_off_coordinator(const struct blow *blow) {
+    FOR_EACH_MACHINE (machine) {
+        machine_cut_off(machine, blow->duration_ms);
+        machine_trouble(machine, blow->duration_ms);
+    }
     upset_jobs(blow->duration_ms);
 }
 
-static void cut_off_coordinator(const struct blow *blow) {
-    FOR_EACH_MACHINE(machine)
-    prolong(&machine->cut_until_ms, blow);
-    trouble_all(blow);
+/* Neither this nor the next is a cause to end any rank, until a lease ends. */
+static void freeze_coordinator(const struct blow *blow) {
+    if (world.coordinator.core)
+        actor_freeze(&world.coordinator.actor, blow->duration_ms);
 }
 
-static void freeze_coordinator(const struct blow *blow) {
-    actor_freeze(&world.coordinator.actor, blow->duration_ms);
-    trouble_all(blow);
+static void crash_coordinator(const struct blow *blow) {
+    if (world.coordinator.core)
+        coordinator_crash(blow->duration_ms);
 }
 
 /* Hosts */
@@ -143,10 +149,11 @@ static void undrain(void *self) {
         return;
     }
     TRACE("operator", "undrains %s", machine->name);
-    machine->is_drained = false;
+    machine->drain = DRAIN_NONE;
     machine_trouble(machine, 0);
     if (host_of(machine))
         core_undrain(coordinator_core(), host_of(machine));
+    coordinator_write_down(NULL);
 }
 
 static void break_gpu(const struct blow *blow) {
@@ -214,6 +221,7 @@ static void submit(const struct blow *blow) {
 static void cancel(const struct blow *blow) {
     blow->workload->is_cancelled = true;
     core_cancel(coordinator_core(), workload_job(blow->workload), chance(30));
+    coordinator_write_down(blow->workload);
 }
 
 static void scale(const struct blow *blow) {
@@ -225,6 +233,7 @@ static void scale(const struct blow *blow) {
     policy->min = min;
     policy->max = max;
     trouble_job(blow->workload, 0);
+    coordinator_write_down(blow->workload);
 }
 
 static void drain(const struct blow *blow) {
@@ -235,8 +244,9 @@ static void drain(const struct blow *blow) {
     int64_t within_ms = mode == DRAIN_ABRUPTLY            ? 0
                         : mode == DRAIN_NOW && chance(40) ? roll_duration(20 * SECOND_MS)
                                                           : NEVER;
-    blow->machine->is_drained = true;
+    blow->machine->drain = mode;
     core_drain(coordinator_core(), host, mode, within_ms);
+    coordinator_write_down(NULL);
     call_after(blow->duration_ms, undrain, blow->machine);
 }
 
@@ -247,9 +257,10 @@ static void forget(const struct blow *blow) {
     if (!host || machine->session || core_forget(coordinator_core(), host, &err) < 0)
         return;
     vouch_for(machine);
-    machine->is_drained = false;
+    machine->drain = DRAIN_NONE;
     FOR_EACH (struct workload, workload, world.workloads)
         workload->banned_until_ms[machine_index(machine)] = 0;
+    coordinator_write_down(NULL);
 }
 
 static void relist(void *self) {
@@ -266,7 +277,7 @@ static void relist(void *self) {
 }
 
 static void unlist(const struct blow *blow) {
-    if (!world.coordinator.has_discovery)
+    if (!world.coordinator.settings.has_discovery)
         return;
     if (chance(50)) {
         blow->machine->slot_cap = roll(0, 2);
@@ -286,9 +297,11 @@ static const struct fault {
     enum target target;
     bool is_command;
 } faults[] = {
+    {"coordinator crashes", crash_coordinator, THE_POOL}, /* First, as it gets extra turns. */
     {"slow link", slow_link, A_HOST},
     {"broken link", break_link, AN_AGENT},
     {"host cut off from the coordinator", cut_off, A_HOST},
+    {"one-way loss", cut_one_way, A_HOST},
     {"host cut off from all", isolate, A_HOST},
     {"coordinator cut off", cut_off_coordinator, THE_POOL},
     {"coordinator frozen", freeze_coordinator, THE_POOL},
@@ -333,6 +346,7 @@ static const char *aim(const struct fault *fault, struct blow *blow) {
             return NULL;
         blow->process = machine->processes->pdata[roll(0, (int)machine->processes->len - 1)];
         blow->process->workload->faults++;
+        blow->process->workload->struck_ms = engine.now_ms;
         return blow->process->name;
     default:
         machine_trouble(machine, blow->duration_ms);
@@ -340,17 +354,18 @@ static const char *aim(const struct fault *fault, struct blow *blow) {
     }
 }
 
-struct storm {
+static struct storm {
     GPtrArray *faults;
     int blows_left;
     struct timer timer;
-};
+    int cue; /* The kind of order that brings the next blow forward, or -1. */
+} storm;
 
-static void on_blow_due(void *self) {
-    struct storm *storm = self;
-    const struct fault *fault = storm->faults->pdata[roll(0, (int)storm->faults->len - 1)];
+static void on_blow_due(void *unused) {
+    const struct fault *fault = storm.faults->pdata[roll(0, (int)storm.faults->len - 1)];
     struct blow blow = {.duration_ms = roll_duration(LONGEST_MS)};
     const char *target = aim(fault, &blow);
+    storm.cue = -1;
     if (target) {
         TRACE(fault->is_command ? "operator" : "FAULT", "%s: %s (%s)", fault->name, target,
               duration_format(blow.duration_ms).text);
@@ -358,16 +373,28 @@ static void on_blow_due(void *self) {
         world.mended_ms = MAX(world.mended_ms, engine.now_ms + blow.duration_ms);
         fault->strike(&blow);
     }
-    if (--storm->blows_left > 0)
-        timer_after(&storm->timer, roll_duration(chance(40) ? 300 : 15 * SECOND_MS));
-    else
+    if (--storm.blows_left == 0) {
         calm_begin();
+    } else if (chance(30)) {
+        storm.cue = roll(ACTION_PREPARE, ACTION_INVITE);
+        timer_after(&storm.timer, roll(1, 20 * SECOND_MS));
+    } else {
+        timer_after(&storm.timer, roll_duration(chance(30) ? 300 : 15 * SECOND_MS));
+    }
+}
+
+void faults_cue(enum action_kind kind) {
+    if (storm.cue != (int)kind)
+        return;
+    storm.cue = -1;
+    timer_after(&storm.timer, roll(0, 2 * (int)world.latency_ms));
 }
 
 void faults_begin(void) {
-    struct storm *storm = engine_alloc(sizeof *storm);
-    *storm = (struct storm){list_new(), roll(1, 40), {on_blow_due, storm}};
+    storm = (struct storm){list_new(), roll(1, 40), {on_blow_due}, -1};
     for (int kinds = roll(1, 12); kinds > 0; kinds--)
-        g_ptr_array_add(storm->faults, (void *)&faults[roll(0, G_N_ELEMENTS(faults) - 1)]);
-    timer_after(&storm->timer, roll(1, 10 * SECOND_MS));
+        g_ptr_array_add(storm.faults, (void *)&faults[roll(0, G_N_ELEMENTS(faults) - 1)]);
+    if (chance(25))
+        g_ptr_array_add(storm.faults, (void *)&faults[0]);
+    timer_after(&storm.timer, roll(1, 10 * SECOND_MS));
 }

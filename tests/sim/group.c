@@ -76,7 +76,12 @@ static void on_step(void *self) {
 
 struct group *group_new(struct workload *workload, int generation, int size) {
     struct group *group = engine_alloc(sizeof *group);
-    *group = (struct group){workload, generation, size, .step = {on_step, group}};
+    *group = (struct group){workload,
+                            generation,
+                            size,
+                            .started_ms = engine.now_ms,
+                            .coordinator_life = world.coordinator.life,
+                            .step = {on_step, group}};
     g_ptr_array_add(workload->groups, group);
     return group;
 }

@@ -46,6 +46,11 @@ struct machine *machine_named(const char *name) {
     return &world.machines[name[0] - 'a'];
 }
 
+void machine_cut_off(struct machine *machine, int64_t duration_ms) {
+    machine->mute_until_ms = MAX(machine->mute_until_ms, engine.now_ms + duration_ms);
+    machine->deaf_until_ms = MAX(machine->deaf_until_ms, engine.now_ms + duration_ms);
+}
+
 void machine_trouble(struct machine *machine, int64_t duration_ms) {
     /* It takes a while for both sides to have heard that it is over. */
     int64_t until_ms = engine.now_ms + duration_ms + world.coordinator.settings.host_timeout_ms;
@@ -56,7 +61,7 @@ void machine_trouble(struct machine *machine, int64_t duration_ms) {
 static void testify(struct machine *machine) {
     if (!machine->unmourned || machine->processes->len > 0)
         return;
-    if (machine->cut_until_ms < engine.now_ms + WITNESS_PATIENCE_MS) {
+    if (MAX(machine->mute_until_ms, machine->deaf_until_ms) < engine.now_ms + WITNESS_PATIENCE_MS) {
         struct link *link = link_new(machine);
         link_send_up(link, (struct message){MESSAGE_HANDSHAKE});
         link_send_up(link, (struct message){MESSAGE_FAREWELL, .key = machine->unmourned});
@@ -80,7 +85,7 @@ void machine_lose_agent(struct machine *machine, bool has_witness, int64_t down_
 }
 
 void machine_lose_power(struct machine *machine, int64_t down_ms) {
-    machine->cut_until_ms = MAX(machine->cut_until_ms, engine.now_ms + down_ms);
+    machine_cut_off(machine, down_ms);
     machine->unmourned = 0;
     while (machine->processes->len > 0)
         process_vanish(machine->processes->pdata[0]);

@@ -15,17 +15,19 @@ static char last_words[64];
 static void build_world(void) {
     world = (struct world){.workloads = list_new()};
     struct coordinator *coordinator = &world.coordinator;
-    coordinator->settings.host_timeout_ms = roll(4, 10) * SECOND_MS;
-    coordinator->settings.lease_ms = roll(20, 60) * SECOND_MS;
-    coordinator->has_discovery = chance(40);
+    coordinator->settings.host_timeout_ms = roll(4, chance(80) ? 10 : 40) * SECOND_MS;
+    coordinator->settings.lease_ms =
+        coordinator->settings.host_timeout_ms + roll(15, 50) * SECOND_MS;
+    coordinator->settings.has_discovery = chance(40);
     world.latency_ms = roll_duration(50);
     world.machine_count = roll(1, MACHINES_MAX);
     world.mended_ms = engine.now_ms + 25 * SECOND_MS;
     TRACE("coordinator", "has a host time-out of %s and a lease of %s",
           duration_format(coordinator->settings.host_timeout_ms).text,
           duration_format(coordinator->settings.lease_ms).text);
-    FOR_EACH_MACHINE(machine)
-    machine_init(machine, machine_index(machine));
+    FOR_EACH_MACHINE (machine)
+        machine_init(machine, machine_index(machine));
+    journal_begin();
     coordinator_start();
     for (int jobs = chance(50) ? 1 : roll(2, 4); jobs > 0; jobs--)
         workload_submit();
@@ -41,9 +43,9 @@ static void run(uint32_t seed, bool is_tracing) {
         engine_step();
         check_world();
     }
-    FOR_EACH_MACHINE(machine)
-    if (machine->agent)
-        agent_end(machine->agent);
+    FOR_EACH_MACHINE (machine)
+        if (machine->agent)
+            agent_end(machine->agent);
     core_free(world.coordinator.core);
     engine_end();
 }
@@ -67,10 +69,10 @@ static bool passes(uint32_t seed, bool is_tracing) {
 /* A run that never gets somewhere proves nothing about it. */
 static bool has_been_everywhere(void) {
     static const char *const places[] = {
-        "started cold", "resumed in place", "lease ended",    "succeeded",      "failed",
-        "cancelled",    "blacklisted",      "cooldown_ended", "cut_off",        "in_touch",
-        "waiting",      "host_left",        "host_lost",      "host_forgotten", "host_unhealthy",
-        "host_unfit",   "gpu_fault",
+        "started cold",   "adopted",        "yielded",        "timed out",  "resumed in place",
+        "lease ended",    "succeeded",      "failed",         "cancelled",  "blacklisted",
+        "cooldown_ended", "cut_off",        "in_touch",       "waiting",    "host_left",
+        "host_lost",      "host_forgotten", "host_unhealthy", "host_unfit", "gpu_fault",
     };
     for (size_t i = 0; i < G_N_ELEMENTS(places); i++) {
         if (tally_of(places[i]) == 0) {

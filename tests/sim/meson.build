@@ -1,7 +1,7 @@
 simulator = executable('simulator',
   'agent.c', 'calm.c', 'checks.c', 'coordinator.c', 'departure.c', 'engine.c', 'faults.c',
-  'group.c', 'machine.c', 'main.c', 'network.c', 'occupant.c', 'process.c', 'reports.c',
-  'tenant.c', 'workload.c',
-  dependencies: [coordinator_core, worker_core])
+  'group.c', 'journal.c', 'machine.c', 'main.c', 'network.c', 'occupant.c', 'process.c',
+  'reports.c', 'tenant.c', 'workload.c',
+  dependencies: [coordinator_core, worker_core, jansson])
 
 test('simulator', simulator, args: ['--count', '1000', '--coverage'], suite: 'sim', timeout: 600)

@@ -49,7 +49,8 @@ struct link *link_new(struct machine *machine) {
     link->machine = machine;
     pipe_init(&link->up, &world.coordinator.actor, coordinator_take, link);
     pipe_init(&link->down, &machine->agent_actor, agent_take, link);
-    link->up.blocked_until_ms = link->down.blocked_until_ms = &machine->cut_until_ms;
+    link->up.blocked_until_ms = &machine->mute_until_ms;
+    link->down.blocked_until_ms = &machine->deaf_until_ms;
     engine_defer((GDestroyNotify)message_clear, &link->hello);
     return link;
 }

@@ -131,7 +131,7 @@ void process_complete_step(struct process *process, bool is_last, bool leaves) {
 
 static void fail_to_spawn(struct process *process, const char *why, int exit_code) {
     TRACE(process->name, "cannot be started: %s", why);
-    process->workload->spawn_errors++;
+    workload_fail_to_spawn(process->workload);
     say(process, (struct message){NEWS_SPAWN_ERROR, .text = why, .code = exit_code});
     process->state = PROCESS_DEAD;
     timer_after(&process->ending, 1);

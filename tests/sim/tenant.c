@@ -24,7 +24,7 @@ static void close_store(struct tenant *tenant) {
 
 static void open_store(struct tenant *tenant) {
     if (is_before(tenant->agent->machine->forkless_until_ms)) {
-        tenant->workload->spawn_errors++;
+        workload_fail_to_spawn(tenant->workload);
         tenancy_spawn_failed(&tenant->tenancy, NULL, "cannot open the store", 0);
         return;
     }

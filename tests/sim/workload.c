@@ -35,6 +35,9 @@ static void choose_policy(struct job_policy *policy) {
     policy->hang_timeout_ms = chance(30) ? roll(4, 15) * SECOND_MS : 0;
     policy->silence_timeout_ms = chance(15) ? roll(5, 20) * SECOND_MS : 0;
     policy->startup_timeout_ms = 20 * SECOND_MS;
+    policy->priority = chance(70) ? 0 : roll(-1, 1);
+    policy->is_preemptible = chance(40);
+    policy->time_limit_ms = chance(90) ? 0 : roll(1, 90) * SECOND_MS;
     choose_size(policy);
 }
 
@@ -43,10 +46,11 @@ static void trace_submission(const struct workload *workload) {
     g_autofree char *range = explain_range(policy);
     trace_line("operator",
                "submits job %u: %s, %s by %d, %d CPUs and %d GPUs each, grace %s, grow mode %d, "
-               "reset limit %d%s%s",
+               "reset limit %d, priority %d%s%s%s",
                workload->id, workload->is_in_place ? "in place" : "cold", range,
                policy->multiple_of, policy->cpus_per_rank, policy->gpus_per_rank,
                duration_format(policy->grace_ms).text, policy->grow, policy->reset_limit,
+               policy->priority, policy->is_preemptible ? ", preemptible" : "",
                *policy->required_labels ? ", in rack 1" : "",
                *policy->same_labels ? ", in one rack" : "");
 }
@@ -66,9 +70,16 @@ void workload_submit(void) {
     workload->last_step = chance(70) ? INT32_MAX : roll(1, 60);
     workload->missing_on = chance(92) ? 0 : roll(1, (1 << world.machine_count) - 1);
     choose_policy(&workload->policy);
+    workload->submitted = workload->policy;
     if (engine.is_tracing)
         trace_submission(workload);
     core_submit(coordinator_core(), workload->id, workload->id, &workload->policy);
+    journal_commit(workload);
+}
+
+void workload_fail_to_spawn(struct workload *workload) {
+    workload->free_resets++;
+    workload->struck_ms = engine.now_ms;
 }
 
 struct workload *workload_of(uint64_t key) {
@@ -81,7 +92,7 @@ struct job *workload_job(const struct workload *workload) {
 
 static int room_on(const struct workload *workload, const struct machine *machine) {
     const struct job_policy *policy = &workload->policy;
-    if (!machine->agent || machine->is_drained || machine->is_unlisted ||
+    if (!machine->agent || machine->drain || machine->is_unlisted ||
         workload->missing_on >> machine_index(machine) & 1 ||
         (*policy->required_labels && !g_str_equal(*policy->required_labels, *machine->labels)))
         return 0;
@@ -99,8 +110,8 @@ static int room_on(const struct workload *workload, const struct machine *machin
 int workload_room(const struct workload *workload) {
     const struct job_policy *policy = &workload->policy;
     int racks[2] = {0};
-    FOR_EACH_MACHINE(machine)
-    racks[g_str_equal(*machine->labels, "rack=2")] += room_on(workload, machine);
+    FOR_EACH_MACHINE (machine)
+        racks[g_str_equal(*machine->labels, "rack=2")] += room_on(workload, machine);
     int room = *policy->same_labels ? MAX(racks[0], racks[1]) : racks[0] + racks[1];
     room = MIN(room, policy->max);
     return room - room % policy->multiple_of;

@@ -108,9 +108,11 @@ struct machine {
     int64_t keepers_kill_ms;
 
     bool gpu_is_faulty[SLOTS_MAX];
-    bool is_unlisted, is_drained, is_retired;
-    int slot_cap;                            /* Negative for none. */
-    int64_t cut_until_ms, isolated_until_ms; /* From the coordinator; from other ranks too. */
+    bool is_unlisted, is_retired;
+    enum drain_mode drain;
+    int slot_cap;                         /* Negative for none. */
+    int64_t mute_until_ms, deaf_until_ms; /* Toward the coordinator. */
+    int64_t isolated_until_ms;            /* From other ranks. */
     int64_t slow_until_ms, sick_until_ms, stuck_until_ms, forkless_until_ms;
     int64_t troubled_until_ms; /* Processes that were here before then may be ended. */
 
@@ -119,6 +121,7 @@ struct machine {
 
 void machine_init(struct machine *machine, int index);
 struct machine *machine_named(const char *name);
+void machine_cut_off(struct machine *machine, int64_t duration_ms);
 void machine_trouble(struct machine *machine, int64_t duration_ms);
 /* The agent's process ends, and another is started later. */
 void machine_lose_agent(struct machine *machine, bool has_witness, int64_t down_ms);
@@ -250,7 +253,9 @@ struct group {
     struct machine *machines[RANKS_MAX];
     struct process *ranks[RANKS_MAX];
     uint16_t store_port;
-    bool store_has_closed, is_connected;
+    int64_t started_ms;
+    unsigned coordinator_life;
+    bool store_has_closed, is_connected, is_stopped;
     bool is_vouched_for; /* An operator has said that a host of it is gone, truly or not. */
     int steps;
     struct timer step;
@@ -269,7 +274,7 @@ enum notice_habit { NOTICE_KILLS, NOTICE_SAVES, NOTICE_IS_IGNORED };
 /* A job: its program's habits, and what has become of it. */
 struct workload {
     unsigned id;
-    struct job_policy policy;
+    struct job_policy submitted, policy;
     bool is_in_place, sees_peers_go;
     enum notice_habit habit;
     int64_t import_ms, step_ms;
@@ -277,14 +282,17 @@ struct workload {
 
     GPtrArray *groups;
     int steps, last_step;
-    int faults;       /* That may be counted as its failures. */
-    int spawn_errors; /* Which make generations that are no resets. */
+    int faults;        /* That may be counted as its failures. */
+    int free_resets;   /* At most: for spawn errors, and for other jobs. */
+    int64_t struck_ms; /* When a process of it last met with a fault. */
     int64_t troubled_until_ms;
     bool is_cancelled, is_done;
+    enum job_outcome outcome; /* As users were told it. */
     int64_t banned_until_ms[MACHINES_MAX];
 };
 
 void workload_submit(void);
+void workload_fail_to_spawn(struct workload *workload);
 struct workload *workload_of(uint64_t key);
 struct job *workload_job(const struct workload *workload);
 /* The most that the pool could give it if it were alone, in its own unit. */
@@ -298,25 +306,41 @@ struct coordinator {
     struct actor actor;
     struct timer round;
     unsigned life;
-    bool has_discovery;
 };
 
 void coordinator_start(void);
+void coordinator_crash(int64_t down_ms);
+/* As after a command, before the reply. `workload` may be NULL. */
+void coordinator_write_down(const struct workload *workload);
 bool coordinator_is_up(void);
 /* For an event: sets the time, and has a round of decisions follow. */
 struct core *coordinator_core(void);
 void coordinator_take(void *link, struct message *message);
 void coordinator_list_hosts(void);
 
+/* journal.c */
+
+void journal_begin(void);
+void journal_keep(const struct action *action);
+void journal_commit(const struct workload *noted);
+/* Loses what has not been committed. */
+void journal_abandon(void);
+void journal_restore(struct core *core);
+
 /* faults.c */
 
+/* Ranks may fail or stall meanwhile, in a way that no host can be shown to have caused. */
+void upset_jobs(int64_t duration_ms);
 void faults_begin(void);
+/* The next fault may be waiting for just such an order. */
+void faults_cue(enum action_kind kind);
 
 /* checks.c */
 
 void check_world(void);
 void check_core(void);
 void check_start(struct machine *machine, const struct action *start);
+void check_stop(const struct action *stop);
 void check_outcome(struct workload *workload);
 /* Its agent is about to end the process. */
 void check_ending(const struct process *process, const char *how);

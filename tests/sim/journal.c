@@ -1,0 +1,114 @@
+/* Stands in for coordinator/journal.c: the real snapshots, taken at the same moments. */
+#include "coordinator/core/snapshot.h"
+#include "tests/sim/world.h"
+
+#define LAZY_MS 500
+#define EPOCH_MS INT64_C(1700000000000)
+
+static struct journal {
+    struct timer lazy;
+    struct row {
+        bool is_noted;
+        json_t *saved;
+        enum job_phase phase;
+        int generation;
+        enum job_outcome outcome;
+        int64_t banned_until_ms[MACHINES_MAX]; /* That a restart must not lift. */
+    } hosts[MACHINES_MAX], jobs[JOBS_MAX];
+} journal;
+
+static void replace(struct row *row, json_t *saved) {
+    json_decref(row->saved);
+    row->saved = saved;
+    row->is_noted = false;
+}
+
+static void write_job(const struct workload *workload) {
+    struct row *row = &journal.jobs[workload->id - 1];
+    const struct job *job = workload_job(workload);
+    bool is_in_motion = job->phase == PHASE_STOPPING || job->phase != row->phase ||
+                        job->generation.number != row->generation;
+    if (!row->is_noted && (!is_in_motion || job->phase == PHASE_DONE))
+        return;
+    replace(row, job_save(job, EPOCH_MS));
+    row->phase = job->phase;
+    row->generation = job->generation.number;
+    row->outcome = job->outcome;
+    memcpy(row->banned_until_ms, workload->banned_until_ms, sizeof row->banned_until_ms);
+}
+
+void journal_commit(const struct workload *noted) {
+    if (noted)
+        journal.jobs[noted->id - 1].is_noted = true;
+    FOR_EACH_MACHINE (machine) {
+        struct row *row = &journal.hosts[machine_index(machine)];
+        const struct host *host = core_find_host(world.coordinator.core, machine->name);
+        if (row->is_noted)
+            replace(row, host ? host_save(host, EPOCH_MS) : NULL);
+    }
+    FOR_EACH (struct workload, workload, world.workloads)
+        write_job(workload);
+    timer_stop(&journal.lazy);
+}
+
+static void on_lazy(void *unused) {
+    journal_commit(NULL);
+}
+
+static void note(struct row *row) {
+    row->is_noted = true;
+    if (!journal.lazy.entry)
+        timer_after(&journal.lazy, LAZY_MS);
+}
+
+void journal_keep(const struct action *action) {
+    enum action_kind kind = action->kind;
+    if (kind == ACTION_HOST_CHANGED)
+        note(&journal.hosts[machine_index(machine_named(action->host))]);
+    if (!action->job)
+        return;
+    const struct workload *workload = workload_of(action->job);
+    const struct job *job = workload_job(workload);
+    struct row *row = &journal.jobs[action->job - 1];
+    if ((kind == ACTION_START || kind == ACTION_RELEASE || kind == ACTION_JOB_DONE) &&
+        (job->generation.number != row->generation || job->outcome != row->outcome))
+        journal_commit(workload);
+    if (kind == ACTION_EVENT || kind == ACTION_STOP || kind == ACTION_INVITE ||
+        kind == ACTION_JOB_DONE)
+        note(row);
+}
+
+void journal_abandon(void) {
+    timer_stop(&journal.lazy);
+    for (int i = 0; i < MACHINES_MAX; i++)
+        journal.hosts[i].is_noted = false;
+    for (int i = 0; i < JOBS_MAX; i++)
+        journal.jobs[i].is_noted = false;
+}
+
+void journal_restore(struct core *core) {
+    for (int i = 0; i < MACHINES_MAX; i++)
+        REQUIRE(!journal.hosts[i].saved ||
+                    core_restore_host(core, journal.hosts[i].saved, EPOCH_MS),
+                "host %s cannot be restored", world.machines[i].name);
+    FOR_EACH (struct workload, workload, world.workloads) {
+        const struct row *row = &journal.jobs[workload->id - 1];
+        struct job *job = core_submit(core, workload->id, workload->id, &workload->submitted);
+        REQUIRE(core_restore_job(core, job, row->saved, EPOCH_MS), "job %u cannot be restored",
+                workload->id);
+        memcpy(workload->banned_until_ms, row->banned_until_ms, sizeof row->banned_until_ms);
+        workload->is_done &= job->phase == PHASE_DONE;
+    }
+}
+
+static void journal_clear(void *unused) {
+    for (int i = 0; i < MACHINES_MAX; i++)
+        json_decref(journal.hosts[i].saved);
+    for (int i = 0; i < JOBS_MAX; i++)
+        json_decref(journal.jobs[i].saved);
+}
+
+void journal_begin(void) {
+    journal = (struct journal){{on_lazy, NULL, &world.coordinator.actor}};
+    engine_defer(journal_clear, NULL);
+}
