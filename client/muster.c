@@ -9,7 +9,6 @@
 #include "client/internal.h"
 #include "common/cleanup.h"
 
-#define RETURN_TIMEOUT_MS 30000
 
 /* The agent talks to one at a time. */
 static struct muster *_Atomic opened;
@@ -75,7 +74,6 @@ int muster_open(struct muster **ret) {
         .send_lock = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
-        .return_timeout_ms = RETURN_TIMEOUT_MS,
     };
     int r = start(muster);
     if (r < 0) {

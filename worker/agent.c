@@ -17,6 +17,7 @@ static void on_welcome(void *self) {
     struct agent *agent = self;
     log_line("joined %s as %s", endpoint_format(&agent->options->coordinator).text,
              agent->options->name);
+    report_host(agent); /* What it said while its hello was waiting was not heard. */
     outbox_use_link(agent->outbox, uplink_link(agent->uplink));
 }
 

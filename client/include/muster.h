@@ -91,7 +91,8 @@ int muster_add_hook(struct muster *muster, enum muster_stage stage, muster_hook 
                     void *context, int64_t timeout_ms);
 /* On return the hook is not running. Not from within that hook. */
 void muster_remove_hook(struct muster *muster, muster_hook *hook, void *context);
-/* How long the rank has, after an abort, to come back to muster_join (30 s) before it is killed. */
+/* How long the rank has, after an abort, to come back to muster_join before it is killed. The
+ * default, 0, is the job's --grace. */
 void muster_set_return_timeout(struct muster *muster, int64_t timeout_ms);
 
 /* For a transport that cannot be aborted, such as Gloo. TCP connections that the process makes or

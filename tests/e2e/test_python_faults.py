@@ -2,7 +2,10 @@
 
 import os
 import signal
+import sys
+from pathlib import Path
 
+import psutil
 import pytest
 from pool import is_alive, until
 from python_support import Training, pids_of
@@ -136,3 +139,43 @@ def test_a_sharded_job_of_fixed_size_recovers_onto_a_spare(pool):
     assert resumed_at % 5 == 0
     training.finish()
     assert len(list((pool.dir / "state.pt.shards").iterdir())) == 1
+
+
+SENDS_TO_A_FROZEN_PEER = """
+import os, signal, torch, torch.distributed as dist, muster.torch
+
+@muster.torch.elastic(backend="gloo")
+def send(state):
+    if dist.get_world_size() == 1:
+        return
+    large = torch.zeros(16 << 20)
+    if dist.get_rank() == 1:
+        receiving = dist.irecv(large, 0)
+        dist.barrier()
+        os.kill(os.getpid(), signal.SIGSTOP)
+    dist.barrier()
+    while not os.path.exists("frozen"):
+        pass
+    dist.send(large, 1)
+
+send(muster.torch.State(step=0))
+"""
+
+
+def test_a_rank_is_released_from_a_send_that_is_partly_written(pool):
+    pool.add("ab")
+    job = pool.submit("--min 1 --max 2", [sys.executable, "-c", SENDS_TO_A_FROZEN_PEER])
+    sender, receiver = pids_of(job.running(world=2))
+    until(lambda: psutil.Process(receiver).status() == psutil.STATUS_STOPPED)
+    (pool.dir / "frozen").touch()
+
+    def unread_bytes():
+        ports = {each.laddr.port for each in psutil.Process(receiver).net_connections()}
+        rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+        return sum(int(row[4][9:], 16) for row in rows if int(row[1][-4:], 16) in ports)
+
+    until(lambda: unread_bytes() > 10_000)
+    kill(receiver)
+
+    assert job.wait() == 0
+    assert job.pids() == [sender]

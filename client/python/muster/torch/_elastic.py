@@ -69,7 +69,7 @@ def elastic(
     finalize_timeout: float = 30,
     health_check: Hook | Iterable[Hook] | None = None,
     health_check_timeout: float = 30,
-    unwind_timeout: float = 30,
+    unwind_timeout: float | None = None,
     timeout: timedelta | None = None,
 ) -> Callable[[F], F]: ...
 def elastic(
@@ -79,7 +79,7 @@ def elastic(
     finalize_timeout: float = 30,
     health_check: Hook | Iterable[Hook] | None = None,
     health_check_timeout: float = 30,
-    unwind_timeout: float = 30,
+    unwind_timeout: float | None = None,
     timeout: timedelta | None = None,
 ) -> Any:
     """Enters a function once a generation, with the process group ready and its State in sync.
@@ -87,14 +87,18 @@ def elastic(
     backend: by default NCCL with a GPU, and otherwise Gloo.
     finalize, health_check: called in order with a muster.View at each reset, after the rollback.
         If one raises or overruns its seconds, or a check returns False, the rank is replaced.
-    unwind_timeout: how long after a failure a rank may take to reach a collective or a commit.
+    unwind_timeout: how long after a failure a rank may take to reach a collective or a commit;
+        by default the job's --grace.
     timeout: the process group's.
 
     What the function returns becomes the rank's result. Outside muster it is entered once.
     """
     if callable(backend):
         return elastic()(backend)
-    if not (finalize_timeout > 0 and health_check_timeout > 0 and unwind_timeout > 0):
+    if not all(
+        limit is None or limit > 0
+        for limit in (finalize_timeout, health_check_timeout, unwind_timeout)
+    ):
         raise ValueError("the time-outs of @elastic must be above 0 seconds")
     if backend and not dist.is_backend_available(backend):
         raise ValueError(f"this PyTorch has no backend {backend!r}; try 'gloo' or 'nccl'")

@@ -26,6 +26,7 @@ from muster.torch import _leftovers
 from muster.torch._group import Group, Leave, initialize
 from muster.torch._keeper import Keeper, StateLostError
 from muster.torch._release import Connector
+from muster.torch._stuck_sends import Sweeper
 
 T = TypeVar("T")
 
@@ -47,7 +48,7 @@ class Options:
     finalize_timeout: float
     health_checks: Sequence[Hook]
     health_check_timeout: float
-    unwind_timeout: float
+    unwind_timeout: float | None
 
 
 def _is_about_a_peer(error: BaseException) -> bool:
@@ -97,6 +98,7 @@ class Member:
         self._agent = agent
         self._connector = Connector(agent)
         self._group: Group | None = None
+        self._sweeper: Sweeper | None = None
         self._is_at_commit = False
         self._pid = os.getpid()
         agent.set_progress(_count_collectives)
@@ -135,7 +137,7 @@ class Member:
             for hook in hooks:
                 stack.enter_context(self._agent.hook(stage, hook, timeout))
 
-        self._agent.set_return_timeout(options.unwind_timeout)
+        self._agent.set_return_timeout(options.unwind_timeout or 0)
         add(Stage.ABORT, [self._abort], ABORT_TIMEOUT)
         add(Stage.FINALIZE, [functools.partial(self._clear_up, keeper)], ROLLBACK_TIMEOUT)
         add(Stage.FINALIZE, options.finalizers, options.finalize_timeout)
@@ -183,6 +185,7 @@ class Member:
 
     def _abort(self, _view: View) -> None:
         self._connector.abort()
+        self._sweeper = Sweeper()
         c10d = dist.distributed_c10d
         if any("nccl" in backend for backend, _ in list(c10d._world.pg_map.values())):
             c10d._abort_process_group()
@@ -191,3 +194,5 @@ class Member:
         _leftovers.destroy_groups()
         keeper.leave(self._is_at_commit)
         gc.collect()
+        if self._sweeper:
+            self._sweeper.stop()
