@@ -74,7 +74,7 @@ void report_released(struct agent *agent, uint64_t job);
 
 struct tenant *tenant_new(struct agent *agent, const Wire__Prepare *prepare);
 struct tenant *tenant_find(const struct agent *agent, uint64_t job);
-void tenant_free(void *tenant);
+void tenant_free(void *self);
 /* Does, soon, whatever the tenancy now calls for. */
 void tenant_wake(struct tenant *tenant);
 
