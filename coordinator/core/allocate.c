@@ -333,6 +333,11 @@ static void grant_slots(struct core *core) {
     FOR_EACH (struct job, job, core->active) {
         if (job->outcome)
             continue;
+        /* Until the pool is whole again, it cannot be said whose turn it is. */
+        if (core_is_regrouping(core) && job->generation.number < 0) {
+            job->shortage = SHORTAGE_QUEUED;
+            continue;
+        }
         choose_gpus_per_rank(core, &job->policy);
         struct claim *claim = g_new(struct claim, 1);
         *claim = (struct claim){job, g_ptr_array_new(), .wanted = wanted_units(job)};
