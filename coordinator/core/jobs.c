@@ -171,10 +171,17 @@ static void keep_time(struct core *core, struct job *job) {
                   core->now_ms);
 }
 
-/* It may have finished in time while we were away. */
+/* In time, while we were away. */
+static bool may_have_finished(const struct core *core, const struct job *job) {
+    FOR_EACH (struct member, member, job->generation.members)
+        if (member->state == MEMBER_RUNNING && member->seat->host->link == LINK_CLOSED)
+            return core_is_regrouping(core);
+    return false;
+}
+
 static void enforce_time_limit(struct core *core, struct job *job) {
     int64_t limit_ms = job->policy.time_limit_ms;
-    if (limit_ms && !job->outcome && !core_is_regrouping(core) &&
+    if (limit_ms && !job->outcome && !may_have_finished(core, job) &&
         core_due(core, job->started_ms + limit_ms))
         job_conclude(core, job, OUTCOME_FAILED, 1, "it reached its --time-limit of %s",
                      duration_format(limit_ms).text);
