@@ -1,8 +1,6 @@
 #include "proto/link.h"
 
 #include <errno.h>
-#include <event2/bufferevent.h>
-#include <event2/bufferevent_ssl.h>
 #include <netinet/tcp.h>
 #include <openssl/err.h>
 #include <openssl/sha.h>
@@ -14,11 +12,18 @@
 
 #define CONNECT_MS (5 * SECOND_MS)
 #define HANDSHAKE_MS (10 * SECOND_MS)
+#define LONGEST_HANDSHAKE_MS (80 * SECOND_MS)
+#define RECORD_BYTES SSL3_RT_MAX_PLAIN_LENGTH
+/* Then other links get their turn. */
+#define RECORDS_PER_TURN 16
 #define KEY_IDENTITY "muster"
 
 struct link_key {
     SSL_CTX *tls;
     unsigned char secret[SHA256_DIGEST_LENGTH];
+    /* For the next link that is dialled. It grows with each time-out: an overloaded coordinator
+     * would otherwise reach each caller just as that gives up, and so admit none. */
+    int64_t patience_ms;
 };
 
 struct lookup {
@@ -34,7 +39,7 @@ struct link {
     const struct link_handlers *handlers;
     void *context;
     struct address_text peer; /* For messages. */
-    bool is_dialled, is_ready;
+    bool is_dialled, is_ready, has_ended;
     bool is_dispatching, is_freed;
 
     struct background *lookup;
@@ -42,9 +47,12 @@ struct link {
     const struct addrinfo *next_address;
     struct muster_error dial_error;
 
-    int fd;                /* Until TLS takes it over. */
-    struct event *waiting; /* For the connection, its first byte or the handshake's deadline. */
-    struct bufferevent *stream;
+    int fd;
+    struct event *waiting; /* For the connection, its first byte, a deadline or its next turn. */
+    SSL *tls;
+    struct event *readable, *writable;
+    struct evbuffer *incoming, *outgoing;
+    bool is_sending; /* `writable` is on its way. */
 };
 
 static unsigned copy_secret(SSL *ssl, unsigned char *out, unsigned room) {
@@ -74,13 +82,20 @@ struct link_key *link_key_new(const char *token) {
     if (!key->tls || !SSL_CTX_set_min_proto_version(key->tls, TLS1_3_VERSION) ||
         !SSL_CTX_set_ciphersuites(key->tls, "TLS_AES_128_GCM_SHA256"))
         g_error("this OpenSSL does not offer TLS 1.3");
+    /* A system's default may be a curve that costs ten times as much, for every host at once. If
+     * OpenSSL lacks one of these, that default stays. */
+    SSL_CTX_set1_groups_list(key->tls, "X25519:P-256:P-384");
+    ERR_clear_error();
     SSL_CTX_set_app_data(key->tls, key);
     SSL_CTX_set_psk_client_callback(key->tls, offer_key);
     SSL_CTX_set_psk_server_callback(key->tls, find_key);
     SSL_CTX_set_num_tickets(key->tls, 0);
     SSL_CTX_set_session_cache_mode(key->tls, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_options(key->tls, SSL_OP_IGNORE_UNEXPECTED_EOF | SSL_OP_NO_TICKET);
-    SSL_CTX_set_mode(key->tls, SSL_MODE_RELEASE_BUFFERS);
+    SSL_CTX_set_mode(key->tls, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_ENABLE_PARTIAL_WRITE |
+                                   SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
+    SSL_CTX_set_read_ahead(key->tls, true);
+    key->patience_ms = HANDSHAKE_MS;
     return key;
 }
 
@@ -95,7 +110,11 @@ static void shut_down(struct link *link) {
     g_clear_pointer(&link->lookup, background_abandon);
     g_clear_pointer(&link->addresses, freeaddrinfo);
     g_clear_pointer(&link->waiting, event_free);
-    g_clear_pointer(&link->stream, bufferevent_free);
+    g_clear_pointer(&link->readable, event_free);
+    g_clear_pointer(&link->writable, event_free);
+    g_clear_pointer(&link->incoming, evbuffer_free);
+    g_clear_pointer(&link->outgoing, evbuffer_free);
+    g_clear_pointer(&link->tls, SSL_free);
     muster_close(&link->fd);
 }
 
@@ -115,44 +134,115 @@ MUSTER_PRINTF(3) static void end(struct link *link, enum link_end how, const cha
     g_autofree char *why = g_strdup_vprintf(format, args);
     va_end(args);
     g_clear_pointer(&link->waiting, event_free);
-    if (link->stream) {
-        bufferevent_setcb(link->stream, NULL, NULL, NULL, NULL);
-        bufferevent_disable(link->stream, EV_READ | EV_WRITE);
+    link->has_ended = true;
+    if (link->tls) {
+        event_del(link->readable);
+        event_del(link->writable);
     }
     link->handlers->on_end(how, why, link->context);
 }
 
-static void on_readable(struct bufferevent *stream, void *self) {
-    struct link *link = self;
+static void wait_for(struct link *link, int fd, short what, event_callback_fn then,
+                     int64_t timeout_ms) {
+    g_clear_pointer(&link->waiting, event_free);
+    link->waiting = event_new(link->base, fd, what, then, link);
+    timer_after(link->waiting, timeout_ms);
+}
+
+static void end_closed(struct link *link) {
+    ERR_clear_error();
+    end(link, LINK_END_BROKEN, "the connection to %s closed", link->peer.text);
+}
+
+static void await_room(struct link *link) {
+    link->is_sending = true;
+    event_add(link->writable, NULL);
+}
+
+/* After a call that did not succeed: whether that is only for now. */
+static bool can_retry(struct link *link, int result) {
+    int cause = SSL_get_error(link->tls, result);
+    if (cause == SSL_ERROR_WANT_WRITE)
+        await_room(link);
+    return cause == SSL_ERROR_WANT_READ || cause == SSL_ERROR_WANT_WRITE;
+}
+
+static void dispatch(struct link *link) {
     int r = 0;
-    link->is_dispatching = true;
     while (!link->is_freed) {
         g_autoptr(Wire__Message) message = NULL;
-        r = message_read(bufferevent_get_input(stream), link->handlers->max_message_bytes,
-                         &message);
+        r = message_read(link->incoming, link->handlers->max_message_bytes, &message);
         if (r <= 0)
             break;
         link->handlers->on_message(message, link->context);
     }
-    link->is_dispatching = false;
-    if (link->is_freed)
-        g_free(link);
-    else if (r == -EMSGSIZE)
+    if (r == -EMSGSIZE)
         end(link, LINK_END_NONSENSE, "%s sent a message larger than the limit of %zu MiB",
             link->peer.text, link->handlers->max_message_bytes >> 20);
     else if (r < 0)
         end(link, LINK_END_NONSENSE, "%s sent bytes that are no message", link->peer.text);
 }
 
-static void on_written(struct bufferevent *stream, void *self) {
-    struct link *link = self;
-    if (link->handlers->on_flushed && evbuffer_get_length(bufferevent_get_output(stream)) == 0)
+static bool is_open(const struct link *link) {
+    return !link->is_freed && !link->has_ended;
+}
+
+static void on_socket(evutil_socket_t fd, short what, void *self);
+
+/* What OpenSSL has read ahead does not make the socket readable again. */
+static void receive(struct link *link) {
+    for (int i = 0; i < RECORDS_PER_TURN; i++) {
+        uint8_t record[RECORD_BYTES];
+        int size = SSL_read(link->tls, record, sizeof record);
+        if (size <= 0) {
+            if (!can_retry(link, size))
+                end_closed(link);
+            return;
+        }
+        evbuffer_add(link->incoming, record, size);
+        dispatch(link);
+        if (!is_open(link) || !SSL_has_pending(link->tls))
+            return;
+    }
+    wait_for(link, -1, 0, on_socket, 0);
+}
+
+/* A peer that has hung up may have said why, so the end is left for receive to find. */
+static void send_outgoing(struct link *link) {
+    if (evbuffer_get_length(link->outgoing) == 0)
+        return;
+    link->is_sending = true;
+    for (size_t size; (size = MIN(evbuffer_get_length(link->outgoing), RECORD_BYTES));) {
+        int sent = SSL_write(link->tls, evbuffer_pullup(link->outgoing, (int)size), (int)size);
+        if (sent <= 0) {
+            if (!can_retry(link, sent))
+                shutdown(link->fd, SHUT_RD);
+            ERR_clear_error();
+            return;
+        }
+        evbuffer_drain(link->outgoing, sent);
+    }
+    if (link->handlers->on_flushed)
         link->handlers->on_flushed(link->context);
+    link->is_sending = false;
+    /* An owner that always has more must not keep the loop from polling. */
+    if (is_open(link) && evbuffer_get_length(link->outgoing) > 0)
+        await_room(link);
+}
+
+/* A socket nearly always has room, and asking costs more system calls than the write itself. */
+static void on_outgoing_changed(struct evbuffer *outgoing, const struct evbuffer_cb_info *change,
+                                void *self) {
+    struct link *link = self;
+    if (change->n_added == 0 || link->is_sending || link->has_ended)
+        return;
+    link->is_sending = true;
+    event_active(link->writable, EV_WRITE, 0);
 }
 
 static void end_handshake(struct link *link) {
     bool is_wrong_key = false, is_protocol_error = false;
-    for (unsigned long code; (code = bufferevent_get_openssl_error(link->stream));) {
+    for (unsigned long code; (code = ERR_get_error());) {
         int reason = ERR_GET_LIB(code) == ERR_LIB_SSL ? ERR_GET_REASON(code) : 0;
         is_protocol_error |= reason != 0;
         is_wrong_key |= reason == SSL_R_BINDER_DOES_NOT_VERIFY ||
@@ -175,31 +265,49 @@ static void end_handshake(struct link *link) {
             peer);
 }
 
-static void on_stream_event(struct bufferevent *stream, short what, void *self) {
-    struct link *link = self;
-    if (what & BEV_EVENT_CONNECTED) {
-        link->is_ready = true;
-        g_clear_pointer(&link->waiting, event_free);
-        if (link->handlers->on_ready)
-            link->handlers->on_ready(link->context);
-    } else if (link->is_ready) {
-        end(link, LINK_END_BROKEN, "the connection to %s closed", link->peer.text);
-    } else {
-        end_handshake(link);
+static void shake_hands(struct link *link) {
+    int r = SSL_do_handshake(link->tls);
+    if (r <= 0) {
+        if (!can_retry(link, r))
+            end_handshake(link);
+        return;
     }
+    link->is_ready = true;
+    link->key->patience_ms = HANDSHAKE_MS;
+    g_clear_pointer(&link->waiting, event_free);
+    if (link->handlers->on_ready)
+        link->handlers->on_ready(link->context);
+    if (is_open(link) && SSL_has_pending(link->tls))
+        receive(link);
+}
+
+static void on_socket(evutil_socket_t fd, short what, void *self) {
+    struct link *link = self;
+    if (what & EV_WRITE)
+        link->is_sending = false;
+    link->is_dispatching = true;
+    if (!link->is_ready)
+        shake_hands(link);
+    else if (what & EV_WRITE)
+        send_outgoing(link);
+    else
+        receive(link);
+    link->is_dispatching = false;
+    if (link->is_freed)
+        g_free(link);
+}
+
+static int64_t patience_of(const struct link *link) {
+    return link->is_dialled ? link->key->patience_ms : HANDSHAKE_MS;
 }
 
 static void on_handshake_timeout(evutil_socket_t fd, short what, void *self) {
     struct link *link = self;
+    int64_t waited_ms = patience_of(link);
+    if (link->is_dialled)
+        link->key->patience_ms = MIN(2 * waited_ms, LONGEST_HANDSHAKE_MS);
     end(link, LINK_END_UNREACHABLE, "%s connected, but has not answered for %s", link->peer.text,
-        duration_format(HANDSHAKE_MS).text);
-}
-
-static void wait_for(struct link *link, int fd, short what, event_callback_fn then,
-                     int64_t timeout_ms) {
-    g_clear_pointer(&link->waiting, event_free);
-    link->waiting = event_new(link->base, fd, what, then, link);
-    timer_after(link->waiting, timeout_ms);
+        duration_format(waited_ms).text);
 }
 
 /* Commands send no heartbeats, so the kernel has to notice when their peer has vanished. */
@@ -216,21 +324,26 @@ static void tune_socket(int fd) {
 }
 
 static void begin_handshake(struct link *link) {
-    wait_for(link, -1, 0, on_handshake_timeout, HANDSHAKE_MS);
+    wait_for(link, -1, 0, on_handshake_timeout, patience_of(link));
     tune_socket(link->fd);
-    SSL *ssl = SSL_new(link->key->tls);
+    link->tls = SSL_new(link->key->tls);
+    if (!link->tls || !SSL_set_fd(link->tls, link->fd))
+        g_error("out of memory");
     /* No certificate is trusted, so a server that offers one in place of the key is refused. A
      * client without the key is refused because we have no certificate to offer. */
-    if (link->is_dialled)
-        SSL_set_verify(ssl, SSL_VERIFY_PEER, NULL);
-    link->stream = bufferevent_openssl_socket_new(
-        link->base, g_steal_fd(&link->fd), ssl,
-        link->is_dialled ? BUFFEREVENT_SSL_CONNECTING : BUFFEREVENT_SSL_ACCEPTING,
-        BEV_OPT_CLOSE_ON_FREE | BEV_OPT_DEFER_CALLBACKS);
-    if (!link->stream)
-        g_error("out of memory");
-    bufferevent_setcb(link->stream, on_readable, on_written, on_stream_event, link);
-    bufferevent_enable(link->stream, EV_READ);
+    if (link->is_dialled) {
+        SSL_set_verify(link->tls, SSL_VERIFY_PEER, NULL);
+        SSL_set_connect_state(link->tls);
+    } else {
+        SSL_set_accept_state(link->tls);
+    }
+    link->incoming = evbuffer_new();
+    link->outgoing = evbuffer_new();
+    evbuffer_add_cb(link->outgoing, on_outgoing_changed, link);
+    link->readable = event_new(link->base, link->fd, EV_READ | EV_PERSIST, on_socket, link);
+    link->writable = event_new(link->base, link->fd, EV_WRITE, on_socket, link);
+    event_add(link->readable, NULL);
+    on_socket(link->fd, EV_READ, link);
 }
 
 static struct link *link_new(struct event_base *base, struct link_key *key,
@@ -329,16 +442,22 @@ struct link *link_dial(struct event_base *base, struct link_key *key,
     struct link *link = link_new(base, key, handlers, context);
     link->is_dialled = true;
     link->peer = endpoint_format(endpoint);
-    struct lookup *lookup = g_new(struct lookup, 1);
-    *lookup = (struct lookup){.link = link, .endpoint = *endpoint};
-    link->lookup = background_start(base, &task, lookup, &link->dial_error);
+    struct address_text numeric;
+    if (address_normalize(endpoint->host, &numeric)) {
+        endpoint_resolve(endpoint, &link->addresses, &link->dial_error);
+        link->next_address = link->addresses;
+    } else {
+        struct lookup *lookup = g_new(struct lookup, 1);
+        *lookup = (struct lookup){.link = link, .endpoint = *endpoint};
+        link->lookup = background_start(base, &task, lookup, &link->dial_error);
+    }
     if (!link->lookup)
         wait_for(link, -1, 0, connect_to_next, 0);
     return link;
 }
 
 struct evbuffer *link_outgoing(struct link *link) {
-    return bufferevent_get_output(link->stream);
+    return link->outgoing;
 }
 
 void link_send(struct link *link, const ProtobufCMessage *body) {
@@ -346,9 +465,9 @@ void link_send(struct link *link, const ProtobufCMessage *body) {
 }
 
 struct address_text link_local_address(const struct link *link) {
-    return socket_local_address(bufferevent_getfd(link->stream));
+    return socket_local_address(link->fd);
 }
 
 struct address_text link_peer_address(const struct link *link) {
-    return socket_peer_address(bufferevent_getfd(link->stream));
+    return socket_peer_address(link->fd);
 }
