@@ -285,6 +285,35 @@ static bool grant_minimum(struct core *core, struct claim *claim) {
     return true;
 }
 
+/* Nothing but its policy then says what the pool offers it. */
+static bool is_unattached(const struct job *job) {
+    return job->seats->len == 0 && !*job->policy.same_labels;
+}
+
+static bool wants_the_same_hosts(const struct job_policy *a, const struct job_policy *b) {
+    return a->whole_hosts == b->whole_hosts && a->cpus_per_rank == b->cpus_per_rank &&
+           a->gpus_per_rank == b->gpus_per_rank &&
+           g_strv_equal((const char *const *)a->required_labels,
+                        (const char *const *)b->required_labels);
+}
+
+/* Spares a long queue a survey for each job. One that is queued has reserved all that its like
+ * could use, and the pool is as large for them as it was for that one. */
+static bool share_shortage(struct job *job, const GPtrArray *refused) {
+    if (!is_unattached(job))
+        return false;
+    FOR_EACH (struct job, earlier, refused) {
+        bool fits_pool = earlier->pool_offers >= job_floor(job);
+        if (!wants_the_same_hosts(&earlier->policy, &job->policy) ||
+            (fits_pool && earlier->shortage != SHORTAGE_QUEUED))
+            continue;
+        job->pool_offers = earlier->pool_offers;
+        job->shortage = fits_pool ? SHORTAGE_QUEUED : SHORTAGE_POOL;
+        return true;
+    }
+    return false;
+}
+
 static int wanted_units(const struct job *job) {
     if (generation_may_grow(job))
         return job_ceiling(job);
@@ -329,16 +358,14 @@ static void grant_slots(struct core *core) {
     for (guint i = core->active->len; i-- > 0;)
         revise_grants(core->active->pdata[i]);
     g_autoptr(GPtrArray) claims = g_ptr_array_new_with_free_func(claim_free);
+    g_autoptr(GPtrArray) refused = g_ptr_array_new();
     struct claim *first_queued = NULL;
     FOR_EACH (struct job, job, core->active) {
         if (job->outcome)
             continue;
-        /* Until the pool is whole again, it cannot be said whose turn it is. */
-        if (core_is_regrouping(core) && job->generation.number < 0) {
-            job->shortage = SHORTAGE_QUEUED;
-            continue;
-        }
         choose_gpus_per_rank(core, &job->policy);
+        if (share_shortage(job, refused))
+            continue;
         struct claim *claim = g_new(struct claim, 1);
         *claim = (struct claim){job, g_ptr_array_new(), .wanted = wanted_units(job)};
         if (grant_minimum(core, claim))
@@ -347,6 +374,8 @@ static void grant_slots(struct core *core) {
             first_queued = claim;
         else
             claim_free(claim);
+        if (job->shortage && is_unattached(job))
+            g_ptr_array_add(refused, job);
     }
     if (first_queued) {
         preempt_for(core, first_queued->job, first_queued->hosts);

@@ -61,7 +61,8 @@ static const struct seat *unfit_everywhere(struct core *core, const struct job *
 }
 
 static void wait_for_slots(struct core *core, struct job *job) {
-    const struct seat *unfit = job->has_run ? NULL : unfit_everywhere(core, job);
+    const struct seat *unfit =
+        job->has_run || job->seats->len == 0 ? NULL : unfit_everywhere(core, job);
     if (unfit) {
         struct failure failure = blame_spawn(unfit->host->name, &unfit->unfit);
         penalties_apply(core, job, &failure);
