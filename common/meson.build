@@ -3,7 +3,7 @@ common = declare_dependency(
   include_directories: root_include,
   dependencies: common_needs,
   link_with: static_library('common',
-    'address.c', 'background.c', 'duration.c', 'error.c', 'listener.c', 'log.c', 'process.c',
-    'text.c',
+    'address.c', 'background.c', 'duration.c', 'error.c', 'json_text.c', 'listener.c', 'log.c',
+    'process.c', 'text.c',
     include_directories: root_include,
     dependencies: common_needs))

@@ -10,16 +10,43 @@
 
 /* However many connect, logs must still be written and discovery run. */
 #define RESERVED_DESCRIPTORS 12
+/* A round walks all hosts and jobs, so a burst of events that each got one would cost their
+ * product. Rounds that are costly therefore rest for a multiple of their cost. */
+#define REST_PER_COST 8
+#define LONGEST_REST_MS 250
 
 struct core *coordinator_core(struct coordinator *coordinator) {
-    core_set_time(coordinator->core, clock_now_ms());
-    event_active(coordinator->round, EV_TIMEOUT, 0);
+    int64_t now_ms = clock_now_ms();
+    core_set_time(coordinator->core, now_ms);
+    if (now_ms >= coordinator->rests_until_ms)
+        event_active(coordinator->round, EV_TIMEOUT, 0);
+    else
+        timer_at(coordinator->round, coordinator->rests_until_ms);
     return coordinator->core;
 }
 
-void coordinator_decide(struct coordinator *coordinator) {
-    core_set_time(coordinator->core, clock_now_ms());
+static int64_t cpu_time_us(void) {
+    struct timespec used;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return used.tv_sec * G_USEC_PER_SEC + used.tv_nsec / 1000;
+}
+
+/* The cheaper of two rounds sets the pace, so that a single large step of a reset delays nothing.
+ * A small pool's rest rounds down to none. */
+static int64_t advance_and_rest(struct coordinator *coordinator) {
+    int64_t before_us = cpu_time_us();
     int64_t wake_ms = core_advance(coordinator->core);
+    int64_t cost_us = cpu_time_us() - before_us;
+    int64_t rest_ms = MIN(cost_us, coordinator->round_cost_us) * REST_PER_COST / 1000;
+    coordinator->round_cost_us = cost_us;
+    coordinator->rests_until_ms = clock_now_ms() + MIN(rest_ms, LONGEST_REST_MS);
+    return wake_ms;
+}
+
+void coordinator_decide(struct coordinator *coordinator) {
+    struct core *core = coordinator->core;
+    core_set_time(core, clock_now_ms());
+    int64_t wake_ms = core->jobs_are_stale ? advance_and_rest(coordinator) : core_advance(core);
     /* Setting a timer would take back an activation, so this precedes whatever may make one. */
     evtimer_del(coordinator->round);
     timer_at(coordinator->round, wake_ms);

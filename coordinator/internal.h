@@ -16,6 +16,7 @@ struct coordinator {
     struct event_base *base;
     struct core *core;
     struct event *round;
+    int64_t round_cost_us, rests_until_ms;
     int lock_fd;
     char *failure;
 
@@ -141,9 +142,11 @@ void record_expire(struct record *record);
 
 /* status.c */
 
-json_t *status_describe_generation(const struct generation *generation);
+/* All return JSON. A generation is described without its ranks. */
+char *status_describe_generation(const struct generation *generation);
+char *status_describe_ranks(const struct generation *generation);
 /* `only` may be NULL for all jobs. */
-json_t *status_describe(const struct coordinator *coordinator, const struct record *only);
+char *status_describe(const struct coordinator *coordinator, const struct record *only);
 
 /* census.c */
 

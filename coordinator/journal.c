@@ -1,8 +1,8 @@
 #include "coordinator/journal.h"
 
 #include <errno.h>
-#include <sys/stat.h>
 
+#include "common/json_text.h"
 #include "common/text.h"
 #include "coordinator/core/snapshot.h"
 #include "coordinator/database.h"
@@ -10,6 +10,9 @@
 
 /* Long enough for a reset to be over, so that it pays for one commit only. */
 #define LAZY_MS 500
+#define HOSTS_PER_LAZY_MS 4
+/* A past generation with more ranks than this takes too long to write for a start to wait. */
+#define RANKS_WRITTEN_AT_ONCE 256
 #define GENERATIONS_KEPT 1000
 /* Older generations are kept without their ranks. */
 #define RANKS_KEPT 100000
@@ -25,8 +28,7 @@ static const char *const schema[] = {
 
 struct past_generation {
     unsigned job;
-    int number, world_size;
-    char *summary, *ranks;
+    struct generation *generation;
 };
 
 struct journal {
@@ -44,14 +46,14 @@ struct journal {
 
 static void past_generation_free(void *self) {
     struct past_generation *past = self;
-    g_free(past->summary);
-    g_free(past->ranks);
+    generation_free(past->generation);
     g_free(past);
 }
 
 static void commit_soon(struct journal *journal) {
     if (!evtimer_pending(journal->lazy, NULL))
-        timer_after(journal->lazy, LAZY_MS);
+        timer_after(journal->lazy,
+                    LAZY_MS + journal->coordinator->core->up.length / HOSTS_PER_LAZY_MS);
 }
 
 void journal_note_host(struct journal *journal, const char *key) {
@@ -66,13 +68,8 @@ void journal_note_job(struct journal *journal, const struct record *record) {
 }
 
 void journal_note_generation(struct journal *journal, const struct record *record,
-                             const struct generation *past) {
-    json_auto_t *summary = status_describe_generation(past);
-    struct past_generation row = {record->id, past->number, past->world_size,
-                                  .ranks =
-                                      json_dumps(json_object_get(summary, "ranks"), JSON_COMPACT)};
-    json_object_del(summary, "ranks");
-    row.summary = json_dumps(summary, JSON_COMPACT);
+                             struct generation *past) {
+    struct past_generation row = {record->id, past};
     g_queue_push_tail(&journal->generations, g_memdup2(&row, sizeof row));
     if (journal->generations.length > GENERATIONS_KEPT)
         past_generation_free(g_queue_pop_head(&journal->generations));
@@ -120,8 +117,7 @@ static bool write_host(struct journal *journal, const char *key) {
     const struct host *host = core_find_host(journal->coordinator->core, key);
     if (!host)
         return execute(journal, "DELETE FROM hosts WHERE key = ?", "t", key);
-    json_auto_t *state = host_save(host, clock_to_wall_ms(0));
-    g_autofree char *text = json_dumps(state, JSON_COMPACT);
+    g_autofree char *text = host_save(host, clock_to_wall_ms(0));
     return execute(journal, "REPLACE INTO hosts VALUES (?, ?)", "tt", key, text);
 }
 
@@ -138,28 +134,34 @@ static bool write_job(struct journal *journal, uint64_t key, int64_t id) {
         return execute(journal, "DELETE FROM jobs WHERE id = ?", "i", id) &&
                execute(journal, "DELETE FROM job_states WHERE id = ?", "i", id) &&
                execute(journal, "DELETE FROM generations WHERE job = ?", "i", id);
-    json_auto_t *state = job_save(record->job, clock_to_wall_ms(0));
-    json_object_set(state, "datasets", record->datasets);
-    g_autofree char *text = json_dumps(state, JSON_COMPACT);
+    g_autofree char *saved = job_save(record->job, clock_to_wall_ms(0));
+    g_autofree char *datasets = json_dumps(record->datasets, JSON_COMPACT);
+    g_autoptr(GString) state = g_string_new("{");
+    put_members(state, saved);
+    put_json(state, "datasets", datasets);
+    put_close(state, '}');
     return (record->written.is_known || write_spec(journal, record)) &&
-           execute(journal, "REPLACE INTO job_states VALUES (?, ?)", "it", id, text);
+           execute(journal, "REPLACE INTO job_states VALUES (?, ?)", "it", id, state->str);
 }
 
 static bool write_generation(struct journal *journal, const struct past_generation *past) {
-    int64_t job = past->job, number = past->number;
+    int64_t job = past->job, number = past->generation->number;
+    g_autofree char *summary = status_describe_generation(past->generation);
+    g_autofree char *ranks = status_describe_ranks(past->generation);
     return execute(journal, "REPLACE INTO generations VALUES (?, ?, ?, ?)", "iitt", job, number,
-                   past->summary, past->ranks) &&
+                   summary, ranks) &&
            execute(journal, "DELETE FROM generations WHERE job = ? AND number <= ?", "ii", job,
                    number - GENERATIONS_KEPT) &&
            execute(journal,
                    "UPDATE generations SET ranks = NULL "
                    "WHERE job = ? AND number < ? AND ranks IS NOT NULL",
-                   "ii", job, number - RANKS_KEPT / MAX(past->world_size, 1));
+                   "ii", job, number - RANKS_KEPT / MAX(past->generation->world_size, 1));
 }
 
-static bool write_all(struct journal *journal) {
+static bool write_all(struct journal *journal, bool with_past) {
     bool is_written = execute(journal, "BEGIN", "");
-    for (GList *node = journal->generations.head; node && is_written; node = node->next)
+    for (GList *node = journal->generations.head; with_past && node && is_written;
+         node = node->next)
         is_written = write_generation(journal, node->data);
     GHashTableIter noted;
     void *key, *id;
@@ -180,6 +182,8 @@ static void mark_written(struct record *record) {
 /* A job that is giving up slots goes with any that takes them, or both might be found on them. */
 static void note_jobs_in_motion(struct journal *journal) {
     FOR_EACH (struct job, job, journal->coordinator->core->active) {
+        if (job->phase == PHASE_WAITING && job->generation.number < 0)
+            continue;
         const struct record *record = record_find(journal->coordinator, job->key);
         if (job->phase == PHASE_STOPPING || job->phase != record->written.phase ||
             job->generation.number != record->written.generation)
@@ -187,9 +191,9 @@ static void note_jobs_in_motion(struct journal *journal) {
     }
 }
 
-int journal_commit(struct journal *journal, struct muster_error *err) {
+static int commit(struct journal *journal, bool with_past, struct muster_error *err) {
     note_jobs_in_motion(journal);
-    if (!write_all(journal)) {
+    if (!write_all(journal, with_past)) {
         muster_error_format(err, "the coordinator cannot write to %s: %s", journal->path,
                             sqlite3_errmsg(journal->db));
         execute(journal, "ROLLBACK", "");
@@ -206,12 +210,25 @@ int journal_commit(struct journal *journal, struct muster_error *err) {
             mark_written(record_find(journal->coordinator, *(uint64_t *)key));
     g_hash_table_remove_all(journal->hosts);
     g_hash_table_remove_all(journal->jobs);
-    g_queue_clear_full(&journal->generations, past_generation_free);
-    evtimer_del(journal->lazy);
+    if (with_past) {
+        g_queue_clear_full(&journal->generations, past_generation_free);
+        evtimer_del(journal->lazy);
+    }
     if (journal->failure)
         log_line("%s can be written again", journal->path);
     g_clear_pointer(&journal->failure, g_free);
     return 0;
+}
+
+int journal_commit(struct journal *journal, struct muster_error *err) {
+    return commit(journal, true, err);
+}
+
+static bool past_is_small(const struct journal *journal) {
+    for (GList *node = journal->generations.head; node; node = node->next)
+        if (((struct past_generation *)node->data)->generation->world_size > RANKS_WRITTEN_AT_ONCE)
+            return false;
+    return true;
 }
 
 void journal_secure(struct journal *journal, const struct record *record) {
@@ -222,7 +239,7 @@ void journal_secure(struct journal *journal, const struct record *record) {
          job->outcome == record->written.outcome))
         return;
     journal_note_job(journal, record);
-    journal_commit(journal, &err);
+    commit(journal, past_is_small(journal), &err);
 }
 
 static void on_lazy(evutil_socket_t fd, short what, void *self) {
@@ -230,22 +247,29 @@ static void on_lazy(evutil_socket_t fd, short what, void *self) {
     journal_commit(self, &err);
 }
 
-static json_t *column_json(sqlite3_stmt *row, int column) {
-    return json_loads((const char *)sqlite3_column_text(row, column) ?: "", 0, NULL);
+static const char *column_text(sqlite3_stmt *row, int column, const char *if_null) {
+    return (const char *)sqlite3_column_text(row, column) ?: if_null;
 }
 
-json_t *journal_past_generations(struct journal *journal, const struct record *record) {
-    json_t *generations = json_array();
+static json_t *column_json(sqlite3_stmt *row, int column) {
+    return json_loads(column_text(row, column, ""), 0, NULL);
+}
+
+void journal_put_past_generations(struct journal *journal, const struct record *record,
+                                  GString *out) {
+    struct muster_error err;
+    if (journal->generations.length > 0 && !journal->failure)
+        journal_commit(journal, &err);
     sqlite3_stmt *rows =
         query(journal, "SELECT summary, ranks FROM generations WHERE job = ? ORDER BY number", "i",
               (int64_t)record->id);
     while (sqlite3_step(rows) == SQLITE_ROW) {
-        json_t *generation = column_json(rows, 0);
-        json_object_set_new(generation, "ranks", column_json(rows, 1) ?: json_array());
-        json_array_append_new(generations, generation);
+        put_open(out, NULL, '{');
+        put_members(out, column_text(rows, 0, "{}"));
+        put_json(out, "ranks", column_text(rows, 1, "[]"));
+        put_close(out, '}');
     }
     sqlite3_reset(rows);
-    return generations;
 }
 
 const char *journal_failure(const struct journal *journal) {
@@ -301,14 +325,7 @@ struct journal *journal_open(struct coordinator *coordinator, struct muster_erro
         .hosts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
         .jobs = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL),
     };
-    struct stat info;
-    if (coordinator->last_job_id > 0 && stat(journal->path, &info) == 0 && info.st_size == 0)
-        muster_error_format(err,
-                            "%s is damaged (it is empty); put a backup in its place, or remove it "
-                            "to start with no jobs",
-                            journal->path);
-    else
-        journal->db = database_open(options->is_transient ? NULL : journal->path, schema, err);
+    journal->db = database_open(options->is_transient ? NULL : journal->path, schema, err);
     if (journal->db && restore_rows(journal, "SELECT state FROM hosts", restore_host) &&
         restore_rows(journal,
                      "SELECT id, key, spec, state FROM jobs LEFT JOIN job_states USING (id) "

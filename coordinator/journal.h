@@ -11,8 +11,9 @@ void journal_close(struct journal *journal);
 void journal_note_host(struct journal *journal, const char *key);
 /* If the job is gone by then, so will its rows be. */
 void journal_note_job(struct journal *journal, const struct record *record);
+/* Takes over `past`. */
 void journal_note_generation(struct journal *journal, const struct record *record,
-                             const struct generation *past);
+                             struct generation *past);
 /* Returns once all that has been noted is on the disk. After a failure it is tried again later. */
 int journal_commit(struct journal *journal, struct muster_error *err);
 /* The same, but only if the job has begun a generation or has ended since it was last written. A
@@ -20,6 +21,7 @@ int journal_commit(struct journal *journal, struct muster_error *err);
 void journal_secure(struct journal *journal, const struct record *record);
 
 /* As the status shows them, the oldest first. */
-json_t *journal_past_generations(struct journal *journal, const struct record *record);
+void journal_put_past_generations(struct journal *journal, const struct record *record,
+                                  GString *out);
 /* Why the last commit failed, or NULL. */
 const char *journal_failure(const struct journal *journal);

@@ -119,14 +119,14 @@ static void tell(struct coordinator *coordinator, const struct action *action,
 }
 
 /* Agents forget a job once it is released, and a start cannot be taken back. */
-static void keep_journal(struct journal *journal, const struct action *action,
+static void keep_journal(struct journal *journal, struct action *action,
                          const struct record *record) {
     if (action->kind == ACTION_HOST_CHANGED)
         journal_note_host(journal, action->host);
     if (!record)
         return;
     if (action->kind == ACTION_GENERATION_OVER)
-        journal_note_generation(journal, record, action->past);
+        journal_note_generation(journal, record, g_steal_pointer(&action->past));
     else if (action->kind == ACTION_START || action->kind == ACTION_RELEASE ||
              action->kind == ACTION_JOB_DONE)
         journal_secure(journal, record);
@@ -135,7 +135,7 @@ static void keep_journal(struct journal *journal, const struct action *action,
         journal_note_job(journal, record);
 }
 
-static void carry_out(struct coordinator *coordinator, const struct action *action) {
+static void carry_out(struct coordinator *coordinator, struct action *action) {
     struct record *record = record_find(coordinator, action->job);
     struct session *session =
         action->host ? g_hash_table_lookup(coordinator->agents, action->host) : NULL;

@@ -90,10 +90,9 @@ static int act_on_host(struct coordinator *coordinator, const Wire__HostRequest 
     struct core *core = coordinator_core(coordinator);
     struct host *host = core_find_host(core, request->host);
     if (!host)
-        return muster_error_set(
-            err, -ENOENT,
-            "no agent named '%.260s' has joined; 'muster status' shows those that have",
-            request->host);
+        return muster_error_set(err, -ENOENT,
+                                "no agent named '%.260s' has joined; 'muster status' lists them",
+                                request->host);
     static const enum drain_mode modes[] = {
         [WIRE__HOST_REQUEST__VERB__UNDRAIN] = DRAIN_NONE,
         [WIRE__HOST_REQUEST__VERB__DRAIN] = DRAIN_NOW,
@@ -120,8 +119,7 @@ static int describe(struct coordinator *coordinator, const Wire__StatusRequest *
     const struct record *only = NULL;
     if (*request->job && !(only = record_find_named(coordinator, request->job, err)))
         return -ENOENT;
-    json_auto_t *status = status_describe(coordinator, only);
-    *ret_json = json_dumps(status, JSON_COMPACT | JSON_REAL_PRECISION(12));
+    *ret_json = status_describe(coordinator, only);
     return 0;
 }
 

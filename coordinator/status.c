@@ -1,4 +1,6 @@
-/* The state of the pool as JSON, as docs/commands.md describes it. */
+/* The state of the pool as JSON, as docs/commands.md describes it. What grows with the pool is
+ * written straight out; the rest is built as trees. */
+#include "common/json_text.h"
 #include "coordinator/journal.h"
 
 /* Hosts and ranks may have said anything, and JSON is UTF-8. */
@@ -28,24 +30,52 @@ static json_t *number_if(bool exists, int number) {
     return exists ? json_integer(number) : json_null();
 }
 
-static json_t *describe_gpus(const struct host *host) {
-    json_t *gpus = json_array();
-    for (const struct host_gpu *gpu = host->gpus; gpu != host->gpus + host->gpu_count; gpu++)
-        json_array_append_new(gpus,
-                              json_pack("{s:o, s:o, s:I, s:I, s:o}", "id", text(gpu->id), "model",
-                                        text(gpu->model), "memory_total",
-                                        (json_int_t)gpu->memory_total, "memory_free",
-                                        (json_int_t)gpu->memory_free, "fault", text(gpu->fault)));
-    return gpus;
+/* Takes over the tree. */
+static char *dump(json_t *tree) {
+    json_auto_t *owned = tree;
+    return json_dumps(owned, JSON_COMPACT | JSON_REAL_PRECISION(12));
 }
 
-static json_t *describe_host(const struct host *host) {
+/* Leaves the object open for more. */
+static void open_tree(GString *out, json_t *object) {
+    g_autofree char *members = dump(object);
+    put_open(out, NULL, '{');
+    put_members(out, members);
+}
+
+static void put_number_if(GString *out, const char *key, bool exists, int number) {
+    if (exists)
+        put_number(out, key, number);
+    else
+        put_json(out, key, "null");
+}
+
+static void put_gpu(GString *out, const struct host_gpu *gpu) {
+    put_open(out, NULL, '{');
+    put_text(out, "id", gpu->id);
+    put_text(out, "model", gpu->model);
+    put_number(out, "memory_total", (int64_t)gpu->memory_total);
+    put_number(out, "memory_free", (int64_t)gpu->memory_free);
+    put_text(out, "fault", gpu->fault);
+    put_close(out, '}');
+}
+
+static void put_host(GString *out, const struct host *host) {
     g_autofree char *reason = explain_host(host);
-    return json_pack("{s:s, s:s, s:s, s:o, s:i, s:i, s:i, s:o, s:o}", "name", host->name, "address",
-                     host->address, "state", host_state_name(host), "reason", text(reason), "slots",
-                     host_slots(host), "slots_used", host_slots_used(host), "cpus", host->cpus,
-                     "gpus", describe_gpus(host), "labels",
-                     texts(host->labels, g_strv_length(host->labels)));
+    put_open(out, NULL, '{');
+    put_text(out, "name", host->name);
+    put_text(out, "address", host->address);
+    put_text(out, "state", host_state_name(host));
+    put_text(out, "reason", reason);
+    put_number(out, "slots", host_slots(host));
+    put_number(out, "slots_used", host_slots_used(host));
+    put_number(out, "cpus", host->cpus);
+    put_open(out, "gpus", '[');
+    for (size_t i = 0; i < host->gpu_count; i++)
+        put_gpu(out, &host->gpus[i]);
+    put_close(out, ']');
+    put_texts(out, "labels", host->labels, g_strv_length(host->labels));
+    put_close(out, '}');
 }
 
 static json_t *describe_absent_host(const struct coordinator *coordinator, const char *name) {
@@ -56,14 +86,16 @@ static json_t *describe_absent_host(const struct coordinator *coordinator, const
                      "slots_used", 0, "cpus", 0, "gpus", "labels");
 }
 
-static json_t *describe_hosts(const struct coordinator *coordinator) {
-    json_t *hosts = json_array();
+static void put_hosts(GString *out, const struct coordinator *coordinator) {
+    put_open(out, "hosts", '[');
     FOR_EACH_HOST (host, coordinator->core)
-        json_array_append_new(hosts, describe_host(host));
+        put_host(out, host);
     g_autoptr(GPtrArray) absent = listing_without_agents(coordinator->core, false);
-    FOR_EACH (char, name, absent)
-        json_array_append_new(hosts, describe_absent_host(coordinator, name));
-    return hosts;
+    FOR_EACH (char, name, absent) {
+        open_tree(out, describe_absent_host(coordinator, name));
+        put_close(out, '}');
+    }
+    put_close(out, ']');
 }
 
 static const char *rank_state_name(const struct member *member, const struct rank *rank) {
@@ -74,41 +106,60 @@ static const char *rank_state_name(const struct member *member, const struct ran
     return rank->state == RANK_RUNNING ? "running" : "starting";
 }
 
-static json_t *describe_rank(const struct member *member, int local_rank) {
+static void put_rank(GString *out, const struct member *member, int local_rank) {
     const struct rank *rank = &member->ranks[local_rank];
     size_t gpus_each = g_strv_length(member->gpus) / member->size;
     bool has_exited = rank->state == RANK_EXITED && !rank->is_alive;
-    return json_pack("{s:i, s:i, s:i, s:s, s:s, s:o, s:o, s:s, s:o, s:o}", "rank",
-                     member->first_rank + local_rank, "local_rank", local_rank, "node_rank",
-                     member->node_rank, "host", member->host, "address", member->address, "pid",
-                     number_if(rank->pid, rank->pid), "gpus",
-                     texts(member->gpus + local_rank * gpus_each, gpus_each), "state",
-                     rank_state_name(member, rank), "exit_code",
-                     number_if(has_exited && !rank->signo, rank->exit_code), "signal",
-                     number_if(rank->signo, rank->signo));
+    put_open(out, NULL, '{');
+    put_number(out, "rank", member->first_rank + local_rank);
+    put_number(out, "local_rank", local_rank);
+    put_number(out, "node_rank", member->node_rank);
+    put_text(out, "host", member->host);
+    put_text(out, "address", member->address);
+    put_number_if(out, "pid", rank->pid, rank->pid);
+    put_texts(out, "gpus", member->gpus + local_rank * gpus_each, gpus_each);
+    put_text(out, "state", rank_state_name(member, rank));
+    put_number_if(out, "exit_code", has_exited && !rank->signo, rank->exit_code);
+    put_number_if(out, "signal", rank->signo, rank->signo);
+    put_close(out, '}');
 }
 
-static json_t *describe_ranks(const struct generation *generation) {
-    json_t *ranks = json_array();
+static void put_ranks(GString *out, const char *key, const struct generation *generation) {
+    put_open(out, key, '[');
     FOR_EACH (struct member, member, generation->members)
         for (int i = 0; i < member->size; i++)
-            json_array_append_new(ranks, describe_rank(member, i));
-    return ranks;
+            put_rank(out, member, i);
+    put_close(out, ']');
 }
 
-json_t *status_describe_generation(const struct generation *generation) {
-    return json_pack("{s:i, s:o, s:o, s:o, s:i, s:o}", "generation", generation->number, "cause",
+char *status_describe_ranks(const struct generation *generation) {
+    GString *out = g_string_new(NULL);
+    put_ranks(out, NULL, generation);
+    return g_string_free(out, FALSE);
+}
+
+static json_t *describe_generation(const struct generation *generation) {
+    return json_pack("{s:i, s:o, s:o, s:o, s:i}", "generation", generation->number, "cause",
                      text(generation->stop_reason), "started_at", moment(generation->started_ms),
                      "ended_at",
                      moment(generation->stop_reason ? generation->stop_began_ms : NEVER),
-                     "world_size", generation->world_size, "ranks", describe_ranks(generation));
+                     "world_size", generation->world_size);
 }
 
-static json_t *describe_generations(const struct record *record) {
-    json_t *generations = journal_past_generations(record->coordinator->journal, record);
-    if (record->job->generation.number >= 0)
-        json_array_append_new(generations, status_describe_generation(&record->job->generation));
-    return generations;
+char *status_describe_generation(const struct generation *generation) {
+    return dump(describe_generation(generation));
+}
+
+static void put_generations(GString *out, const struct record *record) {
+    const struct generation *latest = &record->job->generation;
+    put_open(out, "generations", '[');
+    journal_put_past_generations(record->coordinator->journal, record, out);
+    if (latest->number >= 0) {
+        open_tree(out, describe_generation(latest));
+        put_ranks(out, "ranks", latest);
+        put_close(out, '}');
+    }
+    put_close(out, ']');
 }
 
 static json_t *describe_goodput(const struct job *job, int64_t now_ms) {
@@ -187,7 +238,6 @@ static json_t *describe_job(const struct record *record, int queue_position) {
         {"submitted_at", moment(job->submitted_ms)},
         {"started_at", moment(job->started_ms)},
         {"ended_at", moment(job->ended_ms)},
-        {"ranks", job->phase == PHASE_WAITING ? json_array() : describe_ranks(generation)},
         {"datasets", json_incref(record->datasets)},
         {"blacklist", describe_blacklist(job)},
         {"last_failure", describe_failure(&job->last_failure)},
@@ -204,29 +254,38 @@ static int compare_ids(const void *a, const void *b) {
     return (first > second) - (first < second);
 }
 
-static json_t *describe_jobs(const struct coordinator *coordinator, const struct record *only) {
+static void put_jobs(GString *out, const struct coordinator *coordinator,
+                     const struct record *only) {
     g_autoptr(GHashTable) positions = g_hash_table_new(NULL, NULL);
     FOR_EACH (struct job, job, coordinator->core->active)
         if (g_str_equal(job_state_name(job), "queued"))
             g_hash_table_insert(positions, job, GUINT_TO_POINTER(g_hash_table_size(positions) + 1));
-    json_t *jobs = json_array();
+    put_open(out, "jobs", '[');
     g_autoptr(GList) records =
         only ? g_list_append(NULL, (void *)only) : g_hash_table_get_values(coordinator->records);
     records = g_list_sort(records, compare_ids);
     for (GList *node = records; node; node = node->next) {
         const struct record *record = node->data;
-        json_t *job =
-            describe_job(record, GPOINTER_TO_INT(g_hash_table_lookup(positions, record->job)));
+        const struct job *job = record->job;
+        open_tree(out, describe_job(record, GPOINTER_TO_INT(g_hash_table_lookup(positions, job))));
+        if (job->phase == PHASE_WAITING)
+            put_json(out, "ranks", "[]");
+        else
+            put_ranks(out, "ranks", &job->generation);
         if (only)
-            json_object_set_new(job, "generations", describe_generations(record));
-        json_array_append_new(jobs, job);
+            put_generations(out, record);
+        put_close(out, '}');
     }
-    return jobs;
+    put_close(out, ']');
 }
 
-json_t *status_describe(const struct coordinator *coordinator, const struct record *only) {
-    return json_pack("{s:s, s:o, s:o, s:o, s:o}", "version", MUSTER_VERSION, "journal_failure",
-                     text(journal_failure(coordinator->journal)), "discovery_failure",
-                     text(census_failure(coordinator->census)), "hosts",
-                     describe_hosts(coordinator), "jobs", describe_jobs(coordinator, only));
+char *status_describe(const struct coordinator *coordinator, const struct record *only) {
+    GString *out = g_string_new("{");
+    put_text(out, "version", MUSTER_VERSION);
+    put_text(out, "journal_failure", journal_failure(coordinator->journal));
+    put_text(out, "discovery_failure", census_failure(coordinator->census));
+    put_hosts(out, coordinator);
+    put_jobs(out, coordinator, only);
+    put_close(out, '}');
+    return g_string_free(out, FALSE);
 }

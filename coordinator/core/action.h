@@ -54,3 +54,5 @@ struct action {
 };
 
 void action_free(struct action *action);
+/* For a `past` that has been taken out of its action. */
+void generation_free(struct generation *past);

@@ -117,10 +117,13 @@ struct action *core_next_action(struct core *core) {
     return g_queue_pop_head(&core->actions);
 }
 
+void generation_free(struct generation *past) {
+    generation_clear(past);
+    g_free(past);
+}
+
 void action_free(struct action *action) {
-    if (action->past)
-        generation_clear(action->past);
-    g_free(action->past);
+    g_clear_pointer(&action->past, generation_free);
     g_free(action->host);
     g_free(action->text);
     g_free(action->placement.address);

@@ -1,56 +1,52 @@
 #include "coordinator/core/fields.h"
 
-#include <glib.h>
 #include <stdbool.h>
 
 #include "common/duration.h"
+#include "common/json_text.h"
 #include "common/text.h"
 
-static json_t *save_text(const char *text) {
-    g_autofree char *valid = g_utf8_make_valid(text, -1);
-    return json_string_nocheck(valid);
+static void save_number(GString *out, const char *name, int64_t number) {
+    if (number)
+        put_number(out, name, number);
 }
 
-static json_t *save_texts(char *const *texts) {
-    json_t *list = texts && *texts ? json_array() : NULL;
-    for (; list && *texts; texts++)
-        json_array_append_new(list, save_text(*texts));
-    return list;
-}
-
-static json_t *save_number(int64_t number) {
-    return number ? json_integer(number) : NULL;
+static void save_texts(GString *out, const char *name, char **texts) {
+    if (texts && *texts)
+        put_texts(out, name, texts, g_strv_length(texts));
 }
 
 static int64_t shift(int64_t moment_ms, int64_t by_ms) {
     return moment_ms == 0 ? 0 : moment_ms >= NEVER ? NEVER : moment_ms + by_ms;
 }
 
-static json_t *save_field(enum field_type type, const void *at, int64_t epoch_ms) {
-    switch (type) {
+static void save_field(GString *out, const struct field *field, const void *at, int64_t epoch_ms) {
+    switch (field->type) {
     case FIELD_BOOL:
-        return *(const bool *)at ? json_true() : NULL;
+        if (*(const bool *)at)
+            put_json(out, field->name, "true");
+        break;
     case FIELD_INT:
-        return save_number(*(const int *)at);
+        save_number(out, field->name, *(const int *)at);
+        break;
     case FIELD_INT64:
-        return save_number(*(const int64_t *)at);
+        save_number(out, field->name, *(const int64_t *)at);
+        break;
     case FIELD_MOMENT:
-        return save_number(shift(*(const int64_t *)at, epoch_ms));
+        save_number(out, field->name, shift(*(const int64_t *)at, epoch_ms));
+        break;
     case FIELD_TEXT:
-        return *(char *const *)at ? save_text(*(char *const *)at) : NULL;
+        if (*(char *const *)at)
+            put_text(out, field->name, *(char *const *)at);
+        break;
     default:
-        return save_texts(*(char **const *)at);
+        save_texts(out, field->name, *(char **const *)at);
     }
 }
 
-json_t *fields_save(const struct field *fields, const void *from, int64_t epoch_ms) {
-    json_t *saved = json_object();
-    for (const struct field *field = fields; field->name; field++) {
-        json_t *value = save_field(field->type, (const char *)from + field->offset, epoch_ms);
-        if (value)
-            json_object_set_new_nocheck(saved, field->name, value);
-    }
-    return saved;
+void fields_save(GString *out, const struct field *fields, const void *from, int64_t epoch_ms) {
+    for (const struct field *field = fields; field->name; field++)
+        save_field(out, field, (const char *)from + field->offset, epoch_ms);
 }
 
 static void restore_texts(char ***texts, const json_t *list) {

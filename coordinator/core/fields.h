@@ -1,6 +1,7 @@
 /* Copies the fields of a struct to a JSON object and back, by a table. Zeroes are left out. */
 #pragma once
 
+#include <glib.h>
 #include <jansson.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -21,5 +22,6 @@ struct field {
     size_t offset;
 };
 
-json_t *fields_save(const struct field *fields, const void *from, int64_t epoch_ms);
+/* Into the object that is open in `out` (see json_text.h). */
+void fields_save(GString *out, const struct field *fields, const void *from, int64_t epoch_ms);
 void fields_restore(const struct field *fields, void *to, const json_t *saved, int64_t epoch_ms);

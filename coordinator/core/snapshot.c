@@ -1,5 +1,6 @@
 #include "coordinator/core/snapshot.h"
 
+#include "common/json_text.h"
 #include "coordinator/core/fields.h"
 #include "coordinator/core/internal.h"
 
@@ -14,7 +15,6 @@ static const struct field host_fields[] = {
     FIELD("incarnation", INT64, host, incarnation),
     FIELD("labels", TEXTS, host, labels),
     FIELD("cpus", INT, host, cpus),
-    FIELD("lease", INT64, host, lease_ms),
     FIELD("loss", TEXT, host, loss),
     FIELD("drain", INT, host, drain),
     FIELD("drain_deadline", MOMENT, host, drain_deadline_ms),
@@ -78,7 +78,6 @@ static const struct field seat_fields[] = {
     FIELD("cooldowns", INT, seat, cooldowns),
     FIELD("cooldown_until", MOMENT, seat, cooldown_until_ms),
     FIELD("failures", INT, seat, failures),
-    FIELD("refunded", INT, seat, refunded),
     FIELD("is_refundable", BOOL, seat, is_refundable),
     {0},
 };
@@ -130,52 +129,71 @@ static const struct field rank_fields[] = {
 };
 // clang-format on
 
-static json_t *add_list(json_t *object, const char *name) {
-    json_t *list = json_array();
-    json_object_set_new_nocheck(object, name, list);
-    return list;
+static void open_object(GString *out, const char *name, const struct field *fields,
+                        const void *from, int64_t epoch_ms) {
+    put_open(out, name, '{');
+    fields_save(out, fields, from, epoch_ms);
 }
 
-json_t *host_save(const struct host *host, int64_t epoch_ms) {
-    json_t *saved = fields_save(host_fields, host, epoch_ms), *gpus = add_list(saved, "gpus");
+static void save_object(GString *out, const char *name, const struct field *fields,
+                        const void *from, int64_t epoch_ms) {
+    open_object(out, name, fields, from, epoch_ms);
+    put_close(out, '}');
+}
+
+char *host_save(const struct host *host, int64_t epoch_ms) {
+    GString *out = g_string_new(NULL);
+    open_object(out, NULL, host_fields, host, epoch_ms);
+    put_number(out, "link", host->link);
+    put_open(out, "gpus", '[');
     for (size_t i = 0; i < host->gpu_count; i++)
-        json_array_append_new(gpus, fields_save(gpu_fields, &host->gpus[i], epoch_ms));
-    json_object_set_new(saved, "link", json_integer(host->link));
-    return saved;
+        save_object(out, NULL, gpu_fields, &host->gpus[i], epoch_ms);
+    put_close(out, ']');
+    put_close(out, '}');
+    return g_string_free(out, FALSE);
 }
 
-static json_t *save_member(const struct member *member, int64_t epoch_ms) {
-    json_t *saved = fields_save(member_fields, member, epoch_ms), *ranks = NULL;
+static void save_member(GString *out, const struct member *member, int64_t epoch_ms) {
+    open_object(out, NULL, member_fields, member, epoch_ms);
     bool has_news = false;
     for (int i = 0; i < member->size; i++)
         has_news |= member->ranks[i].state != RANK_STARTING;
-    for (int i = 0; has_news && i < member->size; i++) {
-        ranks = ranks ?: add_list(saved, "ranks");
-        json_array_append_new(ranks, fields_save(rank_fields, &member->ranks[i], epoch_ms));
-    }
-    return saved;
+    put_open(out, "ranks", '[');
+    for (int i = 0; has_news && i < member->size; i++)
+        save_object(out, NULL, rank_fields, &member->ranks[i], epoch_ms);
+    put_close(out, ']');
+    put_close(out, '}');
 }
 
-json_t *job_save(const struct job *job, int64_t epoch_ms) {
-    json_t *saved = fields_save(job_fields, job, epoch_ms), *seats = json_object();
+static void save_generation(GString *out, const struct generation *generation, int64_t epoch_ms) {
+    open_object(out, "generation", generation_fields, generation, epoch_ms);
+    put_open(out, "members", '[');
+    FOR_EACH (struct member, member, generation->members)
+        save_member(out, member, epoch_ms);
+    put_close(out, ']');
+    put_close(out, '}');
+}
+
+static void save_failure(GString *out, const struct failure *failure, int64_t epoch_ms) {
+    open_object(out, "last_failure", failure_fields, failure, epoch_ms);
+    put_open(out, "victims", '[');
+    for (guint i = 0; failure->victims && i < failure->victims->len; i++)
+        put_number(out, NULL, g_array_index(failure->victims, int, i));
+    put_close(out, ']');
+    put_close(out, '}');
+}
+
+char *job_save(const struct job *job, int64_t epoch_ms) {
+    GString *out = g_string_new(NULL);
+    open_object(out, NULL, job_fields, job, epoch_ms);
+    put_open(out, "seats", '{');
     FOR_EACH (struct seat, seat, job->seats)
-        json_object_set_new_nocheck(seats, seat->host->key,
-                                    fields_save(seat_fields, seat, epoch_ms));
-    json_object_set_new(saved, "seats", seats);
-
-    json_t *generation = fields_save(generation_fields, &job->generation, epoch_ms);
-    json_t *members = add_list(generation, "members");
-    FOR_EACH (struct member, member, job->generation.members)
-        json_array_append_new(members, save_member(member, epoch_ms));
-    json_object_set_new(saved, "generation", generation);
-
-    const GArray *victims = job->last_failure.victims;
-    json_t *failure = fields_save(failure_fields, &job->last_failure, epoch_ms);
-    json_t *numbers = add_list(failure, "victims");
-    for (guint i = 0; victims && i < victims->len; i++)
-        json_array_append_new(numbers, json_integer(g_array_index(victims, int, i)));
-    json_object_set_new(saved, "last_failure", failure);
-    return saved;
+        save_object(out, seat->host->key, seat_fields, seat, epoch_ms);
+    put_close(out, '}');
+    save_generation(out, &job->generation, epoch_ms);
+    save_failure(out, &job->last_failure, epoch_ms);
+    put_close(out, '}');
+    return g_string_free(out, FALSE);
 }
 
 /* Whether it is still there is not known, so it gets the time to dial again, and a whole lease. */
@@ -196,6 +214,7 @@ bool core_restore_host(struct core *core, const json_t *saved, int64_t epoch_ms)
         is_whole &= host->gpus[i].id != NULL;
     }
     host->heard_ms = core->now_ms;
+    host->is_awaited = link == LINK_UP;
     host_set_link(core, host, link == LINK_UP ? LINK_CLOSED : (enum link_state)link);
     host_match_listing(core, host);
     core->patient_until_ms = core->now_ms + core->settings.host_timeout_ms;
@@ -286,10 +305,6 @@ static bool makes_sense(const struct job *job) {
            (job->generation.members->len > 0 || !needs_members);
 }
 
-static int compare_ends(const void *a, const void *b, void *unused) {
-    return ((const struct job *)a)->ended_ms > ((const struct job *)b)->ended_ms ? 1 : -1;
-}
-
 bool core_restore_job(struct core *core, struct job *job, const json_t *saved, int64_t epoch_ms) {
     fields_restore(job_fields, job, saved, epoch_ms);
     restore_failure(&job->last_failure, json_object_get(saved, "last_failure"), epoch_ms);
@@ -312,9 +327,7 @@ bool core_restore_job(struct core *core, struct job *job, const json_t *saved, i
             return false;
     job->generation.spoke_ms = core->now_ms;
     job->shortage_is_told = job->phase == PHASE_WAITING;
-    if (job->phase == PHASE_DONE) {
-        g_ptr_array_remove(core->active, job);
-        g_queue_insert_sorted(&core->history, job, compare_ends, NULL);
-    }
+    if (job->phase == PHASE_DONE)
+        g_queue_push_tail(&core->history, g_ptr_array_remove(core->active, job) ? job : NULL);
     return makes_sense(job);
 }

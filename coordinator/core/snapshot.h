@@ -8,8 +8,9 @@
 
 #include "coordinator/core/core.h"
 
-json_t *host_save(const struct host *host, int64_t epoch_ms);
-json_t *job_save(const struct job *job, int64_t epoch_ms);
+/* Both return compact text. */
+char *host_save(const struct host *host, int64_t epoch_ms);
+char *job_save(const struct job *job, int64_t epoch_ms);
 
 /* Into a new core: first all hosts, then the jobs in order of their ids. Both return false, having
  * done nothing that matters, for what they could not have written. A job is first submitted as it

@@ -17,9 +17,10 @@ static struct journal {
     } hosts[MACHINES_MAX], jobs[JOBS_MAX];
 } journal;
 
-static void replace(struct row *row, json_t *saved) {
+static void replace(struct row *row, char *saved) {
     json_decref(row->saved);
-    row->saved = saved;
+    row->saved = saved ? json_loads(saved, 0, NULL) : NULL;
+    g_free(saved);
     row->is_noted = false;
 }
 

@@ -148,7 +148,6 @@ struct agent {
     int unanswered_beats;
     int64_t retry_ms;
     struct timer redial, beat, lease_end;
-    int64_t lease_end_ms;
 
     uint32_t health_asked, health_begun, health_answered;
     bool is_checking, is_sick;
@@ -191,7 +190,6 @@ void occupant_act(struct tenant *tenant, const struct effect *effect);
 void occupant_take(void *process, struct message *news);
 
 void report_hello(struct agent *agent);
-void agent_set_keepers(struct agent *agent);
 void report_host(struct agent *agent);
 void report_job(struct tenant *tenant);
 void report_output(struct tenant *tenant);
