@@ -1,0 +1,179 @@
+#include "bench/scale_agent.h"
+
+#include <err.h>
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+
+#define STORE_PORT 29500
+#define GPU_MEMORY (80ULL << 30)
+
+static void count(struct crowd *crowd, size_t bytes) {
+    crowd->messages++;
+    crowd->bytes += (long)bytes;
+}
+
+static void say(struct light_agent *agent, const ProtobufCMessage *body) {
+    count(agent->crowd, protobuf_c_message_get_packed_size(body));
+    uplink_send(agent->uplink, body);
+}
+
+static void on_ready(void *self) {
+    struct light_agent *agent = self;
+    Wire__Gpu gpus[LIGHT_SLOTS], *gpu_list[LIGHT_SLOTS];
+    for (int i = 0; i < LIGHT_SLOTS; i++) {
+        wire__gpu__init(gpu_list[i] = &gpus[i]);
+        gpus[i].id = agent->gpus[i];
+        gpus[i].model = "Simulated GPU 80GB";
+        gpus[i].memory_total = gpus[i].memory_free = GPU_MEMORY;
+    }
+    Wire__HostState state = WIRE__HOST_STATE__INIT;
+    state.gpus = gpu_list;
+    state.n_gpus = LIGHT_SLOTS;
+    g_autofree char *name = g_strdup_printf("host%d", agent->index);
+    g_autofree char *address =
+        g_strdup_printf("127.1.%d.%d", agent->index / 256, agent->index % 256);
+    Wire__JobReport *report = &agent->report;
+    Wire__Hello hello = WIRE__HELLO__INIT;
+    hello.protocol = PROTOCOL_VERSION;
+    hello.version = MUSTER_VERSION;
+    hello.name = name;
+    hello.incarnation = (uint64_t)getpid() << 32 | agent->index;
+    hello.address = address;
+    hello.cpus = LIGHT_SLOTS;
+    hello.state = &state;
+    hello.jobs = &report;
+    hello.n_jobs = report->job != 0;
+    hello.stamp = clock_now_ms();
+    say(agent, &hello.base);
+}
+
+static void on_welcome(void *self) {
+    struct light_agent *agent = self;
+    agent->is_welcomed = true;
+    if (++agent->crowd->welcomed == agent->crowd->present)
+        puts("all are welcome");
+}
+
+static void on_down(void *self) {
+    struct light_agent *agent = self;
+    agent->crowd->welcomed -= agent->is_welcomed;
+    agent->crowd->hang_ups += agent->is_welcomed;
+    agent->is_welcomed = false;
+}
+
+static void forget_job(struct light_agent *agent) {
+    wire__job_report__init(&agent->report);
+    agent->report.generation = -1;
+    agent->report.ranks = agent->rank_list;
+}
+
+static void take_prepare(struct light_agent *agent, const Wire__Prepare *prepare) {
+    if (agent->report.job && agent->report.job != prepare->job)
+        errx(EXIT_FAILURE, "host%d was given a second job", agent->index);
+    if (!agent->crowd->spec)
+        agent->crowd->spec = message_copy(&prepare->spec->base);
+    agent->report.job = prepare->job;
+    agent->report.prepare_serial = prepare->serial;
+    agent->report.ready = prepare->slots;
+    say(agent, &agent->report.base);
+}
+
+static void take_start(struct light_agent *agent, const Wire__Start *start) {
+    Wire__JobReport *report = &agent->report;
+    if (start->generation <= report->generation)
+        return;
+    if (report->has_processes || start->slots > LIGHT_SLOTS)
+        errx(EXIT_FAILURE, "host%d was told to start ranks that it has no room for", agent->index);
+    agent->first_rank = start->first_rank;
+    agent->world_size = start->world_size;
+    report->generation = start->generation;
+    report->has_processes = true;
+    report->store_port = start->store_port ? 0 : STORE_PORT;
+    report->n_ranks = start->slots;
+    for (int i = 0; i < start->slots; i++) {
+        Wire__RankReport *rank = &agent->ranks[i];
+        wire__rank_report__init(rank);
+        rank->state = WIRE__RANK_REPORT__STATE__RUNNING;
+        rank->pid = 100000 + start->generation * LIGHT_SLOTS + i;
+        rank->gpus = &agent->gpus[i];
+        rank->n_gpus = 1;
+    }
+    say(agent, &report->base);
+}
+
+static void take_stop(struct light_agent *agent, const Wire__Stop *stop) {
+    Wire__JobReport *report = &agent->report;
+    if (stop->generation != report->generation || !report->has_processes)
+        return;
+    report->has_processes = false;
+    for (Wire__RankReport *rank = agent->ranks; rank < agent->ranks + report->n_ranks; rank++) {
+        if (rank->state == WIRE__RANK_REPORT__STATE__EXITED)
+            continue;
+        rank->state = WIRE__RANK_REPORT__STATE__EXITED;
+        rank->signal = stop->signal;
+        rank->after_notice = rank->by_our_signal = true;
+    }
+    say(agent, &report->base);
+}
+
+static void take_release(struct light_agent *agent, const Wire__Release *release) {
+    if (release->job == agent->report.job)
+        forget_job(agent);
+    Wire__Released released = WIRE__RELEASED__INIT;
+    released.job = release->job;
+    say(agent, &released.base);
+}
+
+static void on_message(const Wire__Message *message, void *self) {
+    struct light_agent *agent = self;
+    count(agent->crowd, wire__message__get_packed_size(message));
+    if (message->body_case == WIRE__MESSAGE__BODY_PREPARE)
+        take_prepare(agent, message->prepare);
+    else if (message->body_case == WIRE__MESSAGE__BODY_START)
+        take_start(agent, message->start);
+    else if (message->body_case == WIRE__MESSAGE__BODY_STOP)
+        take_stop(agent, message->stop);
+    else if (message->body_case == WIRE__MESSAGE__BODY_RELEASE)
+        take_release(agent, message->release);
+}
+
+static void on_lease_renewed(int64_t end_ms, void *self) {
+}
+
+static void on_rejected(const char *why, void *self) {
+    errx(EXIT_FAILURE, "%s", why);
+}
+
+struct light_agent *light_agent_new(struct crowd *crowd, int index) {
+    static const struct uplink_observer observer = {on_ready, on_welcome,       on_message,
+                                                    on_down,  on_lease_renewed, on_rejected};
+    struct light_agent *agent = g_new(struct light_agent, 1);
+    *agent = (struct light_agent){crowd, .index = index};
+    for (int i = 0; i < LIGHT_SLOTS; i++) {
+        agent->rank_list[i] = &agent->ranks[i];
+        agent->gpus[i] = agent->gpu_ids[i];
+        snprintf(agent->gpus[i], sizeof agent->gpu_ids[i], "GPU-%08x-0000-0000-0000-%012x",
+                 (unsigned)index, (unsigned)i);
+    }
+    forget_job(agent);
+    crowd->present++;
+    agent->uplink = uplink_new(crowd->base, &crowd->coordinator, crowd->token, &observer, agent);
+    return agent;
+}
+
+void light_agent_free(void *self) {
+    struct light_agent *agent = self;
+    agent->crowd->present--;
+    agent->crowd->welcomed -= agent->is_welcomed;
+    uplink_free(agent->uplink);
+    g_free(agent);
+}
+
+void light_agent_fail(struct light_agent *agent) {
+    agent->ranks[0].state = WIRE__RANK_REPORT__STATE__EXITED;
+    agent->ranks[0].signal = SIGKILL;
+    say(agent, &agent->report.base);
+}
