@@ -7,6 +7,8 @@
 #define ERROR_WINDOW_MS 250
 /* And this long while all that is known is that some peer went away. */
 #define VICTIMS_WINDOW_MS SECOND_MS
+/* Agents give up on spawning a rank within this time. Until then the rest are right to wait. */
+#define SPAWN_WAIT_MS (2 * MINUTE_MS)
 
 static void take_rank(struct core *core, struct rank *rank, const struct rank *news) {
     if (rank->state >= RANK_EXITED)
@@ -273,6 +275,7 @@ void generation_advance(struct core *core, struct job *job) {
             member_start(core, member);
     if (tally.starting == 0)
         generation_announce(core, job);
-    if (tally.evidence == EVIDENCE_NONE)
+    if (tally.evidence == EVIDENCE_NONE &&
+        (tally.starting == 0 || core_due(core, generation->started_ms + SPAWN_WAIT_MS)))
         watchdog_advance(core, job);
 }
