@@ -78,13 +78,22 @@ static void cut_off_coordinator(const struct blow *blow) {
     upset_jobs(blow->duration_ms);
 }
 
-/* Neither this nor the next is a cause to end any rank, until a lease ends. */
+/* This is no cause to end any rank, until a lease ends. But news of other causes has to wait. */
+static void note_absence(const struct blow *blow) {
+    prolong(&world.coordinator.away_until_ms, blow);
+    FOR_EACH_MACHINE (machine)
+        if (is_before(machine->troubled_until_ms))
+            machine_trouble(machine, 0);
+}
+
 static void freeze_coordinator(const struct blow *blow) {
+    note_absence(blow);
     if (world.coordinator.core)
         actor_freeze(&world.coordinator.actor, blow->duration_ms);
 }
 
 static void crash_coordinator(const struct blow *blow) {
+    note_absence(blow);
     if (world.coordinator.core)
         coordinator_crash(blow->duration_ms);
 }

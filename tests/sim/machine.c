@@ -53,7 +53,8 @@ void machine_cut_off(struct machine *machine, int64_t duration_ms) {
 
 void machine_trouble(struct machine *machine, int64_t duration_ms) {
     /* It takes a while for both sides to have heard that it is over. */
-    int64_t until_ms = engine.now_ms + duration_ms + world.coordinator.settings.host_timeout_ms;
+    int64_t until_ms = MAX(engine.now_ms + duration_ms, world.coordinator.away_until_ms) +
+                       world.coordinator.settings.host_timeout_ms;
     machine->troubled_until_ms = MAX(machine->troubled_until_ms, until_ms);
     world.mended_ms = MAX(world.mended_ms, until_ms);
 }

@@ -1,4 +1,4 @@
-/* Stands in for worker/tenant.c, orders.c and watchdog.c, round the real tenancy. */
+/* Stands in for worker/tenant.c, orders.c, watchdog.c and warm/, round the real tenancy. */
 #include "tests/sim/world.h"
 
 #define SAMPLES_PER_TIMEOUT 10
@@ -41,7 +41,8 @@ void tenant_end(struct tenant *tenant) {
     }
     tenancy_clear(&tenant->tenancy);
     close_store(tenant);
-    struct timer *timers[] = {&tenant->step, &tenant->write, &tenant->tick, &tenant->answers_due};
+    struct timer *timers[] = {&tenant->step, &tenant->write, &tenant->tick, &tenant->answers_due,
+                              &tenant->imports};
     for (size_t i = 0; i < G_N_ELEMENTS(timers); i++)
         timer_stop(timers[i]);
     g_ptr_array_remove(tenant->agent->tenants, tenant);
@@ -140,6 +141,25 @@ static void on_written(void *self) {
     report_job(tenant);
 }
 
+static void on_imported(void *self) {
+    struct tenant *tenant = self;
+    tenant->tenancy.is_preloading = false;
+    tenant->tenancy.forks_ahead = tenant->tenancy.wanted ?: tenant->agent->machine->cpus;
+    tenant_wake(tenant);
+}
+
+/* A fork server is started again when its guess at the ranks' environment proves wrong. */
+static void preload(struct tenant *tenant) {
+    if (!tenant->has_preloader || (tenant->tenancy.wanted > 0 && chance(20))) {
+        tenant->has_preloader = tenant->tenancy.is_preloading = true;
+        tenant->tenancy.forks_ahead = 0;
+        tenancy_discard_held(&tenant->tenancy);
+        timer_after(&tenant->imports, roll_duration(5 * SECOND_MS));
+    } else if (!tenant->tenancy.is_preloading) {
+        on_imported(tenant);
+    }
+}
+
 static void take_start(struct tenant *tenant, const struct action *start) {
     const struct placement *placement = &start->placement;
     struct start_order order = {start->generation, start->slots, placement->gpus,
@@ -185,6 +205,8 @@ static void obey(struct tenant *tenant, const struct action *order) {
         tenancy_prepare(tenancy,
                         &(struct prepare_order){order->serial, order->slots, order->placement.gpus,
                                                 order->in_place, order->warms});
+        if (tenant->workload->policy.preloads)
+            preload(tenant);
         break;
     case ACTION_START:
         take_start(tenant, order);
@@ -221,6 +243,7 @@ static struct tenant *tenant_new(struct agent *agent, struct workload *workload)
         .write = {on_written, tenant, actor},
         .tick = {on_tick, tenant, actor},
         .answers_due = {on_answers_due, tenant, actor},
+        .imports = {on_imported, tenant, actor},
     };
     tenancy_init(&tenant->tenancy, agent->taken_gpus);
     g_ptr_array_add(agent->tenants, tenant);

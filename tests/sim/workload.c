@@ -37,6 +37,7 @@ static void choose_policy(struct job_policy *policy) {
     policy->startup_timeout_ms = 20 * SECOND_MS;
     policy->priority = chance(70) ? 0 : roll(-1, 1);
     policy->is_preemptible = chance(40);
+    policy->preloads = chance(25);
     policy->time_limit_ms = chance(90) ? 0 : roll(1, 90) * SECOND_MS;
     choose_size(policy);
 }
@@ -46,12 +47,12 @@ static void trace_submission(const struct workload *workload) {
     g_autofree char *range = explain_range(policy);
     trace_line("operator",
                "submits job %u: %s, %s by %d, %d CPUs and %d GPUs each, grace %s, grow mode %d, "
-               "reset limit %d, priority %d%s%s%s",
+               "reset limit %d, priority %d%s%s%s%s",
                workload->id, workload->is_in_place ? "in place" : "cold", range,
                policy->multiple_of, policy->cpus_per_rank, policy->gpus_per_rank,
                duration_format(policy->grace_ms).text, policy->grow, policy->reset_limit,
                policy->priority, policy->is_preemptible ? ", preemptible" : "",
-               *policy->required_labels ? ", in rack 1" : "",
+               policy->preloads ? ", preloaded" : "", *policy->required_labels ? ", in rack 1" : "",
                *policy->same_labels ? ", in one rack" : "");
 }
 

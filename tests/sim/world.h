@@ -172,7 +172,8 @@ struct tenant {
     struct agent *agent;
     struct workload *workload;
     struct tenancy tenancy;
-    struct timer step, write, tick, answers_due;
+    struct timer step, write, tick, answers_due, imports;
+    bool has_preloader;
     struct group *group;
     int first_rank;
     bool has_store, saw_write, is_quiet;
@@ -305,6 +306,7 @@ struct coordinator {
     struct core *core; /* NULL while it is down. */
     struct actor actor;
     struct timer round;
+    int64_t away_until_ms;
     unsigned life;
 };
 
