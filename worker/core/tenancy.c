@@ -109,7 +109,7 @@ bool tenancy_is_busy(const struct tenancy *tenancy) {
 
 bool tenancy_start(struct tenancy *tenancy, int64_t now_ms, const struct start_order *order) {
     if (order->generation <= tenancy->generation || tenancy_is_busy(tenancy) ||
-        tenancy->is_released)
+        tenancy->is_released || tenancy->expects_signals)
         return false;
     enter_generation(tenancy, order->generation, order->size);
     replace_list(&tenancy->gpus, order->gpus);
