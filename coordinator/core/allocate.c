@@ -244,6 +244,12 @@ static bool is_behind_a_queued_job(const struct core *core, const struct job *jo
     return false;
 }
 
+/* Which of a member's GPUs its survivors are on is not known here, so it keeps them all. */
+static int slots_of_survivors(const struct seat *seat) {
+    bool is_on_gpus = seat->warm > 0 && seat->job->policy.gpus_per_rank > 0;
+    return MAX(seat->warm, is_on_gpus ? former_size(seat) : 0);
+}
+
 /* A job that waits for other jobs to end reserves its hosts, so that later jobs cannot starve
  * it. One that the pool could not hold anyway is skipped. */
 static void explain_shortage(struct core *core, struct claim *claim) {
@@ -253,7 +259,7 @@ static void explain_shortage(struct core *core, struct claim *claim) {
     /* Survivors hold the job's state, but two jobs that each kept some could wait for ever. */
     bool keeps_survivors = !is_queued || !is_behind_a_queued_job(core, job);
     FOR_EACH (struct seat, seat, job->seats)
-        seat->granted = keeps_survivors ? MIN(seat->granted, seat->warm) : 0;
+        seat->granted = keeps_survivors ? MIN(seat->granted, slots_of_survivors(seat)) : 0;
     if (is_queued) {
         job->shortage = SHORTAGE_QUEUED;
         FOR_EACH (struct host, host, claim->hosts)
