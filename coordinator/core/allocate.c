@@ -244,10 +244,12 @@ static bool is_behind_a_queued_job(const struct core *core, const struct job *jo
     return false;
 }
 
-/* Which of a member's GPUs its survivors are on is not known here, so it keeps them all. */
+/* A member keeps all its slots while more of its ranks may join, and if they are on GPUs, since it
+ * is not known here which the survivors have. */
 static int slots_of_survivors(const struct seat *seat) {
     bool is_on_gpus = seat->warm > 0 && seat->job->policy.gpus_per_rank > 0;
-    return MAX(seat->warm, is_on_gpus ? former_size(seat) : 0);
+    bool may_join = seat->job->is_in_place && seat_busy_member(seat);
+    return MAX(seat->warm, is_on_gpus || may_join ? former_size(seat) : 0);
 }
 
 /* A job that waits for other jobs to end reserves its hosts, so that later jobs cannot starve
