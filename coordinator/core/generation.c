@@ -275,7 +275,7 @@ void generation_advance(struct core *core, struct job *job) {
             member_start(core, member);
     if (tally.starting == 0)
         generation_announce(core, job);
-    if (tally.evidence == EVIDENCE_NONE &&
+    if (tally.evidence == EVIDENCE_NONE && !tally.stopped_unasked &&
         (tally.starting == 0 || core_due(core, generation->started_ms + SPAWN_WAIT_MS)))
         watchdog_advance(core, job);
 }
