@@ -154,12 +154,30 @@ static bool all_ranks_finished(const struct generation *generation) {
     return true;
 }
 
+/* An agent that is out of reach stops its own ranks when its host must go, and says why later. */
+static void credit_departure(struct generation *generation) {
+    const struct member *leaver = NULL;
+    FOR_EACH (struct member, member, generation->members) {
+        if (member_evidence(member) > EVIDENCE_VICTIM)
+            return;
+        if (member->seat && member->seat->host->departure)
+            leaver = member;
+    }
+    if (!leaver || generation->stop_is_planned)
+        return;
+    generation->stop_is_planned = true;
+    g_free(generation->stop_reason);
+    generation->stop_reason =
+        g_strdup_printf("host %s %s", leaver->host, leaver->seat->host->departure);
+}
+
 static void judge(struct core *core, struct job *job) {
     struct generation *generation = &job->generation;
     if (all_ranks_finished(generation)) {
         job_succeed(core, job);
         return;
     }
+    credit_departure(generation);
     struct failure failure = blame_generation(generation, job->policy.fatal_exit_code);
     bool is_for_another = failure.kind == FAILURE_NONE && generation->stop_is_free;
     bool is_free = is_for_another || failure.kind == FAILURE_SPAWN;
