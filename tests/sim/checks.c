@@ -127,8 +127,8 @@ static void check_queue(const struct workload *workload, const struct host *host
     FOR_EACH (struct workload, other, world.workloads) {
         const struct job *job = workload_job(other);
         bool wants_host = job->shortage == SHORTAGE_QUEUED && !job->outcome &&
-                          !*other->policy.same_labels && !seat_find(job, host) &&
-                          job_could_use(job, host);
+                          other->groups->len == 0 && !*other->policy.same_labels &&
+                          !seat_find(job, host) && job_could_use(job, host);
         REQUIRE(!wants_host || !is_ahead(other, workload),
                 "job %u starts on %s ahead of job %u, which waits for it", workload->id, host->name,
                 other->id);
@@ -193,6 +193,9 @@ void check_stop(const struct action *stop) {
     if (group->is_stopped)
         return;
     group->is_stopped = true;
+    /* Until the coordinator has heard of a first join, it can only take the ranks for cold ones. */
+    if (!job->is_in_place && group->steps <= 1)
+        workload->troubled_until_ms = MAX(workload->troubled_until_ms, engine.now_ms);
     if (group->coordinator_life != world.coordinator.life && job->outcome == OUTCOME_SUCCEEDED)
         tally("adopted");
     int granted = 0;

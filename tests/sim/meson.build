@@ -4,4 +4,4 @@ simulator = executable('simulator',
   'reports.c', 'tenant.c', 'workload.c',
   dependencies: [coordinator_core, worker_core, jansson])
 
-test('simulator', simulator, args: ['--count', '1000', '--coverage'], suite: 'sim', timeout: 600)
+test('simulator', simulator, args: ['--count', '5000', '--coverage'], suite: 'sim', timeout: 600)
