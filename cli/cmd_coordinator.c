@@ -4,12 +4,31 @@
 #include "cli/daemon.h"
 #include "cli/flags.h"
 #include "common/log.h"
+#include "coordinator/alerts.h"
 #include "coordinator/coordinator.h"
 #include "proto/message.h"
 #include "proto/token.h"
 
 #define HOST_TIMEOUT_MIN_MS 100
 #define DISCOVERY_INTERVAL_MIN_MS 10
+
+/* Those who look on, and decide nothing. */
+struct onlookers {
+    const char *on_event;
+    int64_t on_event_timeout_ms;
+    struct alerts *alerts;
+};
+
+static void on_event(const Wire__Event *event, void *self) {
+    struct onlookers *onlookers = self;
+    alerts_post(onlookers->alerts, event);
+}
+
+static int check_onlookers(struct onlookers *onlookers, struct muster_error *err) {
+    if (onlookers->on_event_timeout_ms <= 0)
+        return muster_error_set(err, -EINVAL, "--on-event-timeout must be more than 0");
+    return 0;
+}
 
 static int check_options(struct coordinator_options *options, const char *listen_at,
                          struct muster_error *err) {
@@ -33,8 +52,11 @@ static int check_options(struct coordinator_options *options, const char *listen
     return 0;
 }
 
-static int serve(const struct command *command, struct coordinator_options *options) {
+static int serve(const struct command *command, struct coordinator_options *options,
+                 struct onlookers *onlookers) {
     struct muster_error err;
+    if (onlookers->on_event)
+        onlookers->alerts = alerts_new(onlookers->on_event, onlookers->on_event_timeout_ms);
     struct event_base *base = daemon_loop_new();
     struct coordinator *coordinator = NULL;
     int r = coordinator_new(base, options, &coordinator, &err);
@@ -46,6 +68,7 @@ static int serve(const struct command *command, struct coordinator_options *opti
             r = muster_error_set(&err, -EIO, "%s", coordinator_failure(coordinator));
     }
     coordinator_free(coordinator);
+    alerts_free(onlookers->alerts);
     event_base_free(base);
     return r == 0         ? EXIT_SUCCESS
            : r == -EINVAL ? command_misused(command, &err)
@@ -55,12 +78,15 @@ static int serve(const struct command *command, struct coordinator_options *opti
 static int run(const struct command *command, char **argv) {
     g_autofree char *state_dir = daemon_state_dir("coordinator");
     const char *listen_at = "127.0.0.1", *token_file = NULL;
+    struct onlookers onlookers = {.on_event_timeout_ms = 30 * SECOND_MS};
     struct coordinator_options options = {
         .state_dir = state_dir,
         .host_timeout_ms = DEFAULT_HOST_TIMEOUT_MS,
         .lease_ms = NEVER,
         .discovery_interval_ms = SECOND_MS,
         .discovery_timeout_ms = 30 * SECOND_MS,
+        .on_event = on_event,
+        .context = &onlookers,
     };
     const struct flag flags[] = {
         {"listen", FLAG_TEXT, &listen_at, "ADDR:PORT",
@@ -81,6 +107,10 @@ static int run(const struct command *command, char **argv) {
          "After which a poll has failed (30s)"},
         {"launch-agent", FLAG_TEXT, &options.launch_agent, "TEMPLATE",
          "Starts an agent on a discovered {host}"},
+        {"on-event", FLAG_TEXT, &onlookers.on_event, "CMD",
+         "Run by sh for each event, which it gets as JSON on stdin"},
+        {"on-event-timeout", FLAG_DURATION, &onlookers.on_event_timeout_ms, "DURATION",
+         "After which that command is killed (30s)"},
         {0},
     };
     flags_parse(command, flags, argv);
@@ -88,13 +118,13 @@ static int run(const struct command *command, char **argv) {
         options.lease_ms = MAX(DEFAULT_LEASE_MS, options.host_timeout_ms);
 
     struct muster_error err;
-    if (check_options(&options, listen_at, &err) < 0)
+    if (check_options(&options, listen_at, &err) < 0 || check_onlookers(&onlookers, &err) < 0)
         return command_misused(command, &err);
     g_autofree char *token = NULL;
     if (token_read_or_make(token_file, &token, &err) < 0)
         return command_fail(&err);
     options.token = token;
-    return serve(command, &options);
+    return serve(command, &options, &onlookers);
 }
 
 const struct command coordinator_command = {

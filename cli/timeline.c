@@ -2,40 +2,26 @@
 
 #include "common/duration.h"
 #include "common/text.h"
-
-static json_t *text_of(const char *bytes, gssize length) {
-    g_autofree char *valid = g_utf8_make_valid(bytes ?: "", length);
-    return json_string(valid);
-}
+#include "coordinator/event_json.h"
 
 json_t *timeline_parse(ProtobufCBinaryData text) {
     return json_loadb((const char *)text.data, text.len, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL)
-               ?: text_of((const char *)text.data, (gssize)text.len);
-}
-
-static json_t *job_of(unsigned id) {
-    return id ? json_sprintf("%u", id) : json_null();
+               ?: json_of_bytes((const char *)text.data, (gssize)text.len);
 }
 
 json_t *timeline_describe(const Wire__Message *entry, unsigned job_id) {
-    if (entry->body_case == WIRE__MESSAGE__BODY_EVENT) {
-        const Wire__Event *event = entry->event;
-        return json_pack("{s:s, s:o, s:o, s:o, s:o}", "time", timestamp_format(event->time).text,
-                         "job", job_of(event->job_id), "kind", text_of(event->kind, -1),
-                         "generation",
-                         event->job_id ? json_integer(MAX(event->generation, 0)) : json_null(),
-                         "text", text_of(event->text, -1));
-    }
+    if (entry->body_case == WIRE__MESSAGE__BODY_EVENT)
+        return event_describe(entry->event);
     const Wire__Output *note =
         entry->body_case == WIRE__MESSAGE__BODY_OUTPUT ? entry->output : NULL;
     if (!note ||
         (note->kind != WIRE__OUTPUT__KIND__METRICS && note->kind != WIRE__OUTPUT__KIND__DATASET))
         return NULL;
     return json_pack("{s:s, s:o, s:s, s:i, s:i, s:o, s:o}", "time",
-                     timestamp_format(note->time).text, "job", job_of(job_id), "kind",
+                     timestamp_format(note->time).text, "job", json_of_job_id(job_id), "kind",
                      note->kind == WIRE__OUTPUT__KIND__METRICS ? "report" : "dataset", "generation",
-                     note->generation, "rank", note->rank, "host", text_of(note->host, -1), "data",
-                     timeline_parse(note->lines));
+                     note->generation, "rank", note->rank, "host", json_of_bytes(note->host, -1),
+                     "data", timeline_parse(note->lines));
 }
 
 void timeline_write_json(FILE *out, const json_t *described) {

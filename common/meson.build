@@ -4,6 +4,6 @@ common = declare_dependency(
   dependencies: common_needs,
   link_with: static_library('common',
     'address.c', 'background.c', 'duration.c', 'error.c', 'json_text.c', 'listener.c', 'log.c',
-    'process.c', 'text.c',
+    'process.c', 'secrets.c', 'text.c',
     include_directories: root_include,
     dependencies: common_needs))

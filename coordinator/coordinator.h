@@ -3,6 +3,7 @@
 
 #include "common/address.h"
 #include "coordinator/core/model.h"
+#include "proto/message.h"
 
 struct coordinator_options {
     struct endpoint listen;
@@ -12,6 +13,8 @@ struct coordinator_options {
     const char *discovery, *launch_agent;
     int64_t discovery_interval_ms, discovery_timeout_ms;
     void (*on_host_joined)(const struct host *host, void *context); /* Optional. */
+    /* Optional. It must not wait for anything. */
+    void (*on_event)(const Wire__Event *event, void *context);
     void *context;
 };
 

@@ -15,4 +15,5 @@ coordinator = declare_dependency(
     'orders.c', 'record.c', 'reports.c', 'requests.c', 'session.c', 'status.c',
     'examination.c',
     'database.c', 'journal.c',
+    'alerts.c', 'event_json.c',
     dependencies: coordinator_needs))

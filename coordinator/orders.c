@@ -110,6 +110,8 @@ static void tell(struct coordinator *coordinator, const struct action *action,
     event.generation = action->generation;
     event.job_id = record ? record->id : 0;
     stream_add(coordinator->timeline, &event.base);
+    if (coordinator->options->on_event)
+        coordinator->options->on_event(&event, coordinator->options->context);
     if (!record) {
         log_line("%s", action->text);
         return;

@@ -1,6 +1,7 @@
 /* The state of the pool as JSON, as docs/commands.md describes it. What grows with the pool is
  * written straight out; the rest is built as trees. */
 #include "common/json_text.h"
+#include "common/secrets.h"
 #include "coordinator/journal.h"
 
 /* Hosts and ranks may have said anything, and JSON is UTF-8. */
@@ -170,6 +171,12 @@ static json_t *describe_goodput(const struct job *job, int64_t now_ms) {
         MIN((double)stopwatch_read(&job->productive, now_ms) / (double)lifetime_ms, 1));
 }
 
+static json_t *describe_command(const Wire__JobSpec *spec) {
+    g_autoptr(Secrets) secrets = secrets_new(spec->env, spec->n_env);
+    g_auto(GStrv) words = secrets_mask_command(secrets, spec->argv, spec->n_argv);
+    return texts(words, spec->n_argv);
+}
+
 static json_t *describe_resources(const struct job_policy *policy) {
     return json_pack("{s:i, s:o, s:o, s:o}", "cpus_per_rank", policy->cpus_per_rank,
                      "gpus_per_rank", number_if(policy->gpus_per_rank >= 0, policy->gpus_per_rank),
@@ -218,7 +225,7 @@ static json_t *describe_job(const struct record *record, int queue_position) {
         {"name", text(record->spec->name)},
         {"state", text(job_state_name(job))},
         {"detail", text(detail)},
-        {"command", texts(record->spec->argv, record->spec->n_argv)},
+        {"command", describe_command(record->spec)},
         {"min", json_integer(job->policy.min)},
         {"max", number_if(job->policy.max != UNLIMITED, job->policy.max)},
         {"unit", text(job->policy.whole_hosts ? "hosts" : "ranks")},

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 
 #include "common/cleanup.h"
@@ -91,15 +92,26 @@ static int open_pipe(int *ret_read_fd, struct muster_error *err) {
     return ends[1];
 }
 
+/* A file, unlike a pipe, takes it all whether or not the command reads. */
+static int open_input(const char *input, struct muster_error *err) {
+    MUSTER_AUTOCLOSE int fd = memfd_create("input", MFD_CLOEXEC);
+    if (fd < 0 || pwrite(fd, input, strlen(input), 0) < 0)
+        return muster_error_errno(err, errno, "cannot hold its input");
+    return g_steal_fd(&fd);
+}
+
 static pid_t spawn_captured(const struct command *command, struct capture *capture,
                             struct muster_error *err) {
+    MUSTER_AUTOCLOSE int stdin_fd = command->input ? open_input(command->input, err) : -1;
+    if (command->input && stdin_fd < 0)
+        return stdin_fd;
     MUSTER_AUTOCLOSE int stdout_fd = open_pipe(&capture->stdout_fd, err);
     if (stdout_fd < 0)
         return stdout_fd;
     MUSTER_AUTOCLOSE int stderr_fd = open_pipe(&capture->stderr_fd, err);
     if (stderr_fd < 0)
         return stderr_fd;
-    return child_spawn(command->argv, command->environment, -1, stdout_fd, stderr_fd, err);
+    return child_spawn(command->argv, command->environment, stdin_fd, stdout_fd, stderr_fd, err);
 }
 
 static int run_captured(const struct command *command, struct capture *capture,

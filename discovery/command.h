@@ -20,6 +20,7 @@ struct command {
     char **environment; /* NULL for ours. */
     int64_t timeout_ms;
     struct command_stop *stop;
+    const char *input; /* NULL for none. */
 };
 
 /* The output is valid UTF-8. A failure's message ends with the last line of stderr. */

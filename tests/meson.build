@@ -6,6 +6,7 @@ cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()
   subdir('unit/coordinator')
   subdir('unit/store')
+  subdir('unit/secrets')
   subdir('unit/discovery')
   subdir('unit/machine')
 endif

@@ -91,6 +91,7 @@ static void on_run_due(evutil_socket_t fd, short what, void *self) {
     check->is_unanswered = true;
     timer_after(check->deadline, check->timeout_ms);
     g_auto(GStrv) env = environment_inherit();
+    transcript_hide(&check->transcript, env);
     struct process_spec spec = {(char *[]){"/bin/sh", "-c", (char *)check->command, NULL}, env};
     struct muster_error err;
     check->process = process_spawn(check->supervisor, &spec, &observer, check, &err);

@@ -1,5 +1,6 @@
 /* A rank's conversation through libmuster: joining, leaving, and what it reports. */
 #include "common/text.h"
+#include "worker/masked_note.h"
 #include "worker/occupant.h"
 
 #define STEP_MAX_MS DAY_MS
@@ -10,8 +11,8 @@ static int64_t rejoin_allowance(const struct occupant *occupant) {
 
 static void take_leave(struct occupant *occupant, const Rank__Leave *leave) {
     struct tenant *tenant = occupant->tenant;
-    g_autofree char *error =
-        *leave->error ? last_words_tidy(leave->error, strlen(leave->error), G_MAXUINT) : NULL;
+    g_autofree char *masked = secrets_mask_text(occupant->transcript.secrets, leave->error);
+    g_autofree char *error = *masked ? last_words_tidy(masked, strlen(masked), G_MAXUINT) : NULL;
     tenancy_left(&tenant->tenancy, occupant->resident, error, leave->lost_peer,
                  clock_now_ms() + rejoin_allowance(occupant));
 }
@@ -21,9 +22,10 @@ static void take_step(struct occupant *occupant, const Rank__Step *step) {
         step->timeout > 0 ? MIN(step->timeout, STEP_MAX_MS) : rejoin_allowance(occupant);
     if (occupant->resident->deadline_ms == 0)
         return;
+    g_autofree char *failure = secrets_mask_text(occupant->transcript.secrets, step->failure);
     g_free(occupant->step);
     occupant->step = *step->failure
-                         ? g_strdup_printf("its %.50s failed: %.500s", step->name, step->failure)
+                         ? g_strdup_printf("its %.50s failed: %.500s", step->name, failure)
                          : g_strdup_printf("its %.50s took longer than %s", step->name,
                                            duration_format(timeout_ms).text);
     tenancy_stepped(&occupant->tenant->tenancy, occupant->resident,
@@ -35,7 +37,12 @@ static void take_note(struct occupant *occupant, const Rank__Note *note) {
     output.kind = note->kind == RANK__NOTE__KIND__RESULT    ? WIRE__OUTPUT__KIND__RESULT
                   : note->kind == RANK__NOTE__KIND__DATASET ? WIRE__OUTPUT__KIND__DATASET
                                                             : WIRE__OUTPUT__KIND__METRICS;
-    output.lines = note->json;
+    /* A result is for the job's submitter, and must come back as it was. */
+    g_autoptr(GString) masked =
+        output.kind == WIRE__OUTPUT__KIND__RESULT
+            ? NULL
+            : note_mask(occupant->transcript.secrets, (char *)note->json.data, note->json.len);
+    output.lines = masked ? (ProtobufCBinaryData){masked->len, (uint8_t *)masked->str} : note->json;
     output.time = clock_read_ms(CLOCK_REALTIME);
     occupant_post(occupant, &output);
 }

@@ -77,7 +77,8 @@ static char *recorded_error(const struct occupant *occupant) {
         json_unpack(record, "{s:{s:s}}", "message", "message", &words) < 0 &&
         json_unpack(record, "{s:s}", "message", &words) < 0)
         return NULL;
-    return last_words_tidy(words, strlen(words), G_MAXUINT);
+    g_autofree char *masked = secrets_mask_text(occupant->transcript.secrets, words);
+    return last_words_tidy(masked, strlen(masked), G_MAXUINT);
 }
 
 static void on_held(void *self, pid_t pid) {
@@ -169,6 +170,7 @@ void occupant_spawn(struct tenant *tenant, struct resident *resident) {
     occupant->error_file =
         g_strdup_printf("%s/error-%u.json", tenant->dir, tenant->occupants_made++);
     transcript_init(&occupant->transcript, on_lines, occupant);
+    transcript_hide(&occupant->transcript, tenant->env);
     struct process_spec spec = warm_start_claim(tenant);
     struct muster_error err;
     occupant->process = process_spawn(tenant->agent->supervisor, &spec, &observer, occupant, &err);

@@ -6,6 +6,8 @@
 /* Room for a traceback with all its C++ frames. */
 #define TAIL_BYTES (32 << 10)
 #define LAST_LINES 20
+/* Of a line that is too long, this much is held back, since a secret may have begun in it. */
+#define CARRIED_BYTES 4096
 /* A process that prints this long after a traceback has survived it. */
 #define TRACEBACK_ECHO_MS (5 * SECOND_MS)
 
@@ -14,7 +16,13 @@ void transcript_init(struct transcript *transcript, transcript_lines_fn *on_line
         on_lines, context, {g_string_new(NULL), g_string_new(NULL)}, .tail = g_string_new(NULL)};
 }
 
+void transcript_hide(struct transcript *transcript, char **environment) {
+    secrets_free(transcript->secrets);
+    transcript->secrets = secrets_new(environment, g_strv_length(environment));
+}
+
 void transcript_clear(struct transcript *transcript) {
+    secrets_free(transcript->secrets);
     g_string_free(transcript->unfinished[0], TRUE);
     g_string_free(transcript->unfinished[1], TRUE);
     g_string_free(transcript->tail, TRUE);
@@ -22,6 +30,11 @@ void transcript_clear(struct transcript *transcript) {
 
 static void take_lines(struct transcript *transcript, int64_t now_ms, bool is_stderr,
                        const char *lines, size_t length) {
+    g_autoptr(GString) masked = secrets_mask(transcript->secrets, lines, length);
+    if (masked) {
+        lines = masked->str;
+        length = masked->len;
+    }
     if (transcript->on_lines)
         transcript->on_lines(transcript->context, is_stderr, lines, length);
     transcript->last_line_ms = now_ms;
@@ -45,6 +58,19 @@ static void finish_line(struct transcript *transcript, int64_t now_ms, bool is_s
     g_string_truncate(line, 0);
 }
 
+static void split_line(struct transcript *transcript, int64_t now_ms, bool is_stderr) {
+    GString *line = transcript->unfinished[is_stderr];
+    g_autoptr(GString) masked = secrets_mask(transcript->secrets, line->str, line->len);
+    if (masked)
+        g_string_append_len(g_string_truncate(line, 0), masked->str, (gssize)masked->len);
+    if (line->len <= CARRIED_BYTES)
+        return;
+    size_t cut = line->len - CARRIED_BYTES;
+    g_string_insert_c(line, (gssize)cut, '\n');
+    take_lines(transcript, now_ms, is_stderr, line->str, cut + 1);
+    g_string_erase(line, 0, (gssize)cut + 1);
+}
+
 void transcript_add(struct transcript *transcript, int64_t now_ms, bool is_stderr,
                     const char *bytes, size_t length) {
     GString *held = transcript->unfinished[is_stderr];
@@ -58,8 +84,8 @@ void transcript_add(struct transcript *transcript, int64_t now_ms, bool is_stder
         take_lines(transcript, now_ms, is_stderr, held->str, whole);
         g_string_erase(held, 0, (gssize)whole);
     }
-    if (held->len > TRANSCRIPT_LINE_MAX_BYTES)
-        finish_line(transcript, now_ms, is_stderr);
+    if (held->len > TRANSCRIPT_LINE_MAX_BYTES + CARRIED_BYTES)
+        split_line(transcript, now_ms, is_stderr);
 }
 
 void transcript_flush(struct transcript *transcript, int64_t now_ms) {

@@ -1,9 +1,12 @@
-/* What one process has printed: cut into whole lines, and the end of it kept as evidence. */
+/* What one process has printed: cut into whole lines, rid of secrets, and the end of it kept as
+ * evidence. */
 #pragma once
 
 #include <glib.h>
 #include <stdbool.h>
 #include <stdint.h>
+
+#include "common/secrets.h"
 
 #define TRANSCRIPT_LINE_MAX_BYTES (64 << 10)
 #define TRANSCRIPT_MESSAGE_MAX_BYTES (8 << 10)
@@ -16,11 +19,14 @@ struct transcript {
     void *context;
     GString *unfinished[2]; /* By is_stderr. */
     GString *tail;
+    struct secrets *secrets;
     bool has_traceback;
     int64_t traceback_ms, last_line_ms;
 };
 
 void transcript_init(struct transcript *transcript, transcript_lines_fn *on_lines, void *context);
+/* Has it mask the secrets of this environment, besides those that are printed with a name. */
+void transcript_hide(struct transcript *transcript, char **environment);
 void transcript_clear(struct transcript *transcript);
 void transcript_add(struct transcript *transcript, int64_t now_ms, bool is_stderr,
                     const char *bytes, size_t length);

@@ -1,0 +1,3 @@
+test('secrets',
+  executable('test_secrets', 'test_secrets.c', dependencies: [worker, cmocka]),
+  suite: 'unit')
