@@ -6,9 +6,11 @@
 #include "common/log.h"
 #include "coordinator/alerts.h"
 #include "coordinator/coordinator.h"
+#include "coordinator/http/http.h"
 #include "proto/message.h"
 #include "proto/token.h"
 
+#define DEFAULT_HTTP_PORT 29380
 #define HOST_TIMEOUT_MIN_MS 100
 #define DISCOVERY_INTERVAL_MIN_MS 10
 
@@ -17,16 +19,23 @@ struct onlookers {
     const char *on_event;
     int64_t on_event_timeout_ms;
     struct alerts *alerts;
+    const char *http_at;
+    struct endpoint http_endpoint;
+    struct http *http;
 };
 
 static void on_event(const Wire__Event *event, void *self) {
     struct onlookers *onlookers = self;
     alerts_post(onlookers->alerts, event);
+    http_count_event(onlookers->http, event);
 }
 
 static int check_onlookers(struct onlookers *onlookers, struct muster_error *err) {
     if (onlookers->on_event_timeout_ms <= 0)
         return muster_error_set(err, -EINVAL, "--on-event-timeout must be more than 0");
+    if (onlookers->http_at &&
+        endpoint_parse(onlookers->http_at, DEFAULT_HTTP_PORT, &onlookers->http_endpoint, err) < 0)
+        return muster_error_prefix(err, -EINVAL, "--http");
     return 0;
 }
 
@@ -60,6 +69,9 @@ static int serve(const struct command *command, struct coordinator_options *opti
     struct event_base *base = daemon_loop_new();
     struct coordinator *coordinator = NULL;
     int r = coordinator_new(base, options, &coordinator, &err);
+    if (r == 0 && onlookers->http_at &&
+        !(onlookers->http = http_new(coordinator, &onlookers->http_endpoint, &err)))
+        r = -EIO;
     if (r == 0) {
         log_set_style(LOG_DAEMON);
         log_line("coordinator listening on %s", endpoint_format(&options->listen).text);
@@ -67,6 +79,7 @@ static int serve(const struct command *command, struct coordinator_options *opti
         if (coordinator_failure(coordinator))
             r = muster_error_set(&err, -EIO, "%s", coordinator_failure(coordinator));
     }
+    g_clear_pointer(&onlookers->http, http_free);
     coordinator_free(coordinator);
     alerts_free(onlookers->alerts);
     event_base_free(base);
@@ -107,6 +120,8 @@ static int run(const struct command *command, char **argv) {
          "After which a poll has failed (30s)"},
         {"launch-agent", FLAG_TEXT, &options.launch_agent, "TEMPLATE",
          "Starts an agent on a discovered {host}"},
+        {"http", FLAG_TEXT, &onlookers.http_at, "ADDR:PORT",
+         "Where to serve the dashboard, the JSON API and /metrics (off)"},
         {"on-event", FLAG_TEXT, &onlookers.on_event, "CMD",
          "Run by sh for each event, which it gets as JSON on stdin"},
         {"on-event-timeout", FLAG_DURATION, &onlookers.on_event_timeout_ms, "DURATION",

@@ -5,4 +5,4 @@ muster = executable('muster',
   'cmd_run.c', 'cmd_scale.c', 'cmd_signal.c', 'cmd_status.c', 'cmd_store.c', 'cmd_submit.c',
   'cmd_undrain.c', 'cmd_wait.c',
   'cmd_chaos.c', 'cmd_doctor.c', 'diagnosis.c',
-  dependencies: [coordinator, store, worker], install: true)
+  dependencies: [coordinator, http, store, worker], install: true)

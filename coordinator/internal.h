@@ -148,6 +148,19 @@ char *status_describe_ranks(const struct generation *generation);
 /* `only` may be NULL for all jobs. */
 char *status_describe(const struct coordinator *coordinator, const struct record *only);
 
+/* Its parts, for those who show a page at a time. */
+void status_put_host(GString *out, const struct host *host);
+void status_put_rank(GString *out, const struct member *member, int local_rank);
+void status_put_generations(GString *out, const struct record *record, bool with_ranks);
+json_t *status_describe_absent_host(const struct coordinator *coordinator, const char *name);
+/* Without its ranks and generations. The position is 0 if it is not queued. */
+json_t *status_describe_job(const struct record *record, int queue_position);
+/* null for NEVER. */
+json_t *status_moment(int64_t moment_ms);
+/* NaN before the job has started. */
+double status_goodput(const struct job *job);
+double status_waited_seconds(const struct job *job);
+
 /* census.c */
 
 struct census *census_new(struct coordinator *coordinator, bool agents_may_survive,

@@ -256,17 +256,19 @@ static json_t *column_json(sqlite3_stmt *row, int column) {
 }
 
 void journal_put_past_generations(struct journal *journal, const struct record *record,
-                                  GString *out) {
+                                  bool with_ranks, GString *out) {
     struct muster_error err;
     if (journal->generations.length > 0 && !journal->failure)
         journal_commit(journal, &err);
     sqlite3_stmt *rows =
-        query(journal, "SELECT summary, ranks FROM generations WHERE job = ? ORDER BY number", "i",
-              (int64_t)record->id);
+        query(journal,
+              "SELECT summary, iif(?, ranks, NULL) FROM generations WHERE job = ? ORDER BY number",
+              "ii", (int64_t)with_ranks, (int64_t)record->id);
     while (sqlite3_step(rows) == SQLITE_ROW) {
         put_open(out, NULL, '{');
         put_members(out, column_text(rows, 0, "{}"));
-        put_json(out, "ranks", column_text(rows, 1, "[]"));
+        if (with_ranks)
+            put_json(out, "ranks", column_text(rows, 1, "[]"));
         put_close(out, '}');
     }
     sqlite3_reset(rows);

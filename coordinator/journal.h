@@ -22,6 +22,6 @@ void journal_secure(struct journal *journal, const struct record *record);
 
 /* As the status shows them, the oldest first. */
 void journal_put_past_generations(struct journal *journal, const struct record *record,
-                                  GString *out);
+                                  bool with_ranks, GString *out);
 /* Why the last commit failed, or NULL. */
 const char *journal_failure(const struct journal *journal);

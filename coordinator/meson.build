@@ -17,3 +17,5 @@ coordinator = declare_dependency(
     'database.c', 'journal.c',
     'alerts.c', 'event_json.c',
     dependencies: coordinator_needs))
+
+subdir('http')

@@ -1,5 +1,7 @@
 /* The state of the pool as JSON, as docs/commands.md describes it. What grows with the pool is
  * written straight out; the rest is built as trees. */
+#include <math.h>
+
 #include "common/json_text.h"
 #include "common/secrets.h"
 #include "coordinator/journal.h"
@@ -17,7 +19,7 @@ static json_t *texts(char *const *items, size_t count) {
     return list;
 }
 
-static json_t *moment(int64_t moment_ms) {
+json_t *status_moment(int64_t moment_ms) {
     if (moment_ms >= NEVER)
         return json_null();
     /* One reading of the clocks' offset, so that a moment reads the same each time. */
@@ -61,7 +63,7 @@ static void put_gpu(GString *out, const struct host_gpu *gpu) {
     put_close(out, '}');
 }
 
-static void put_host(GString *out, const struct host *host) {
+void status_put_host(GString *out, const struct host *host) {
     g_autofree char *reason = explain_host(host);
     put_open(out, NULL, '{');
     put_text(out, "name", host->name);
@@ -79,7 +81,7 @@ static void put_host(GString *out, const struct host *host) {
     put_close(out, '}');
 }
 
-static json_t *describe_absent_host(const struct coordinator *coordinator, const char *name) {
+json_t *status_describe_absent_host(const struct coordinator *coordinator, const char *name) {
     const char *reason = census_launch_failure(coordinator->census, name)
                              ?: "discovery lists it, but no agent has joined";
     return json_pack("{s:o, s:s, s:s, s:o, s:i, s:i, s:i, s:[], s:[]}", "name", text(name),
@@ -90,10 +92,10 @@ static json_t *describe_absent_host(const struct coordinator *coordinator, const
 static void put_hosts(GString *out, const struct coordinator *coordinator) {
     put_open(out, "hosts", '[');
     FOR_EACH_HOST (host, coordinator->core)
-        put_host(out, host);
+        status_put_host(out, host);
     g_autoptr(GPtrArray) absent = listing_without_agents(coordinator->core, false);
     FOR_EACH (char, name, absent) {
-        open_tree(out, describe_absent_host(coordinator, name));
+        open_tree(out, status_describe_absent_host(coordinator, name));
         put_close(out, '}');
     }
     put_close(out, ']');
@@ -107,7 +109,7 @@ static const char *rank_state_name(const struct member *member, const struct ran
     return rank->state == RANK_RUNNING ? "running" : "starting";
 }
 
-static void put_rank(GString *out, const struct member *member, int local_rank) {
+void status_put_rank(GString *out, const struct member *member, int local_rank) {
     const struct rank *rank = &member->ranks[local_rank];
     size_t gpus_each = g_strv_length(member->gpus) / member->size;
     bool has_exited = rank->state == RANK_EXITED && !rank->is_alive;
@@ -129,7 +131,7 @@ static void put_ranks(GString *out, const char *key, const struct generation *ge
     put_open(out, key, '[');
     FOR_EACH (struct member, member, generation->members)
         for (int i = 0; i < member->size; i++)
-            put_rank(out, member, i);
+            status_put_rank(out, member, i);
     put_close(out, ']');
 }
 
@@ -141,9 +143,9 @@ char *status_describe_ranks(const struct generation *generation) {
 
 static json_t *describe_generation(const struct generation *generation) {
     return json_pack("{s:i, s:o, s:o, s:o, s:i}", "generation", generation->number, "cause",
-                     text(generation->stop_reason), "started_at", moment(generation->started_ms),
-                     "ended_at",
-                     moment(generation->stop_reason ? generation->stop_began_ms : NEVER),
+                     text(generation->stop_reason), "started_at",
+                     status_moment(generation->started_ms), "ended_at",
+                     status_moment(generation->stop_reason ? generation->stop_began_ms : NEVER),
                      "world_size", generation->world_size);
 }
 
@@ -151,24 +153,29 @@ char *status_describe_generation(const struct generation *generation) {
     return dump(describe_generation(generation));
 }
 
-static void put_generations(GString *out, const struct record *record) {
+void status_put_generations(GString *out, const struct record *record, bool with_ranks) {
     const struct generation *latest = &record->job->generation;
     put_open(out, "generations", '[');
-    journal_put_past_generations(record->coordinator->journal, record, out);
+    journal_put_past_generations(record->coordinator->journal, record, with_ranks, out);
     if (latest->number >= 0) {
         open_tree(out, describe_generation(latest));
-        put_ranks(out, "ranks", latest);
+        if (with_ranks)
+            put_ranks(out, "ranks", latest);
         put_close(out, '}');
     }
     put_close(out, ']');
 }
 
-static json_t *describe_goodput(const struct job *job, int64_t now_ms) {
-    int64_t lifetime_ms = MIN(job->ended_ms, now_ms) - job->started_ms;
+double status_goodput(const struct job *job) {
+    int64_t now_ms = clock_now_ms(), lifetime_ms = MIN(job->ended_ms, now_ms) - job->started_ms;
     if (lifetime_ms <= 0)
-        return json_null();
-    return json_real(
-        MIN((double)stopwatch_read(&job->productive, now_ms) / (double)lifetime_ms, 1));
+        return NAN;
+    return MIN((double)stopwatch_read(&job->productive, now_ms) / (double)lifetime_ms, 1);
+}
+
+double status_waited_seconds(const struct job *job) {
+    int64_t until_ms = MIN(MIN(job->started_ms, job->ended_ms), clock_now_ms());
+    return (double)(until_ms - job->submitted_ms) / SECOND_MS;
 }
 
 static json_t *describe_command(const Wire__JobSpec *spec) {
@@ -189,9 +196,10 @@ static json_t *describe_blacklist(const struct job *job) {
     json_t *blacklist = json_array();
     FOR_EACH (struct seat, seat, job->seats)
         if (seat->cooldown_until_ms)
-            json_array_append_new(blacklist, json_pack("{s:s, s:o, s:i}", "host", seat->host->name,
-                                                       "until", moment(seat->cooldown_until_ms),
-                                                       "blames", seat->blames));
+            json_array_append_new(blacklist,
+                                  json_pack("{s:s, s:o, s:i}", "host", seat->host->name, "until",
+                                            status_moment(seat->cooldown_until_ms), "blames",
+                                            seat->blames));
     return blacklist;
 }
 
@@ -207,16 +215,14 @@ static json_t *describe_failure(const struct failure *failure) {
         "host", failure->host, "exit_code", number_if(failure->exit_code, failure->exit_code),
         "signal", number_if(failure->signo, failure->signo), "message", text(failure->message),
         "summary", text(failure->summary), "generation", failure->generation, "at",
-        moment(failure->at_ms), "blames_host", failure->blames_host, "victims", victims);
+        status_moment(failure->at_ms), "blames_host", failure->blames_host, "victims", victims);
 }
 
-static json_t *describe_job(const struct record *record, int queue_position) {
+json_t *status_describe_job(const struct record *record, int queue_position) {
     const struct job *job = record->job;
     const struct generation *generation = &job->generation;
     g_autofree char *id = g_strdup_printf("%u", job->id);
     g_autofree char *detail = explain_job(record->coordinator->core, job);
-    int64_t now_ms = clock_now_ms();
-    int64_t waited_ms = MIN(MIN(job->started_ms, job->ended_ms), now_ms) - job->submitted_ms;
     const struct {
         const char *name;
         json_t *value;
@@ -233,8 +239,8 @@ static json_t *describe_job(const struct record *record, int queue_position) {
         {"priority", json_integer(job->policy.priority)},
         {"preemptible", json_boolean(job->policy.is_preemptible)},
         {"resources", describe_resources(&job->policy)},
-        {"waited_seconds", json_real((double)waited_ms / SECOND_MS)},
-        {"goodput", describe_goodput(job, now_ms)},
+        {"waited_seconds", json_real(status_waited_seconds(job))},
+        {"goodput", json_real(status_goodput(job)) ?: json_null()},
         {"queue_position", number_if(queue_position, queue_position)},
         {"exit_code", number_if(job->phase >= PHASE_RELEASING, job->exit_code)},
         {"generation", json_integer(MAX(generation->number, 0))},
@@ -242,9 +248,9 @@ static json_t *describe_job(const struct record *record, int queue_position) {
         {"in_place", json_boolean(job->is_in_place)},
         {"resets", json_integer(job->resets)},
         {"failures", json_integer(job->failures)},
-        {"submitted_at", moment(job->submitted_ms)},
-        {"started_at", moment(job->started_ms)},
-        {"ended_at", moment(job->ended_ms)},
+        {"submitted_at", status_moment(job->submitted_ms)},
+        {"started_at", status_moment(job->started_ms)},
+        {"ended_at", status_moment(job->ended_ms)},
         {"datasets", json_incref(record->datasets)},
         {"blacklist", describe_blacklist(job)},
         {"last_failure", describe_failure(&job->last_failure)},
@@ -274,13 +280,14 @@ static void put_jobs(GString *out, const struct coordinator *coordinator,
     for (GList *node = records; node; node = node->next) {
         const struct record *record = node->data;
         const struct job *job = record->job;
-        open_tree(out, describe_job(record, GPOINTER_TO_INT(g_hash_table_lookup(positions, job))));
+        open_tree(
+            out, status_describe_job(record, GPOINTER_TO_INT(g_hash_table_lookup(positions, job))));
         if (job->phase == PHASE_WAITING)
             put_json(out, "ranks", "[]");
         else
             put_ranks(out, "ranks", &job->generation);
         if (only)
-            put_generations(out, record);
+            status_put_generations(out, record, true);
         put_close(out, '}');
     }
     put_close(out, ']');

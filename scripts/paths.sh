@@ -2,7 +2,9 @@
 # Where scripts/setup puts things. They are outside the checkout, so that clones share them.
 muster_cache=${XDG_CACHE_HOME:-$HOME/.cache}/muster
 sshd_root=$muster_cache/openssh-server
+prometheus_root=$muster_cache/prometheus
 
+export MUSTER_TEST_PROMTOOL=${MUSTER_TEST_PROMTOOL:-$prometheus_root/usr/bin/promtool}
 export MUSTER_VENV=${MUSTER_VENV:-$muster_cache/venv}
 if [[ -x /usr/sbin/sshd ]]; then
     export MUSTER_TEST_SSHD=${MUSTER_TEST_SSHD:-/usr/sbin/sshd}

@@ -2,9 +2,18 @@
 
 import re
 import signal
+import subprocess
+from pathlib import Path
 
 import psutil
+import pytest
 from pool import IDLE, until
+
+
+def peak_memory(process):
+    return (
+        int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) << 10
+    )
 
 
 def test_every_line_of_every_rank_and_attempt_is_kept(pool):
@@ -99,3 +108,33 @@ def test_without_a_coordinator_ranks_go_on_and_the_gap_is_marked(pool):
     dropped = sum(map(int, re.findall(r"muster: (\d+) bytes of output were dropped", logs)))
     assert dropped > 0
     assert dropped + 1000 * logs.count("] 000") == 200000000
+
+
+@pytest.mark.slow
+def test_a_flood_rotates_the_log_grows_no_memory_and_outlives_its_host(pool):
+    agent = pool.agent("a")
+    flood = "yes $(printf %0999d 0) | head -c 400000000"
+    job = pool.submit(
+        "--min 1", f"echo first; until [ -e go ]; do sleep 0.05; done; {flood}; echo last"
+    )
+    stalled = pool.spawn("logs", "-f", job.id)
+    stalled.says("first")
+    stalled.signal(signal.SIGSTOP)
+    (pool.dir / "go").touch()
+    assert job.wait() == 0
+
+    assert job.status()["resets"] == 0
+    if "ASAN_OPTIONS" not in pool.env:  # The sanitizer holds on to freed memory.
+        assert max(peak_memory(agent), peak_memory(pool.coordinator)) < 64 << 20
+    files = list((pool.dir / "state/muster/coordinator/jobs" / job.id).glob("log.*"))
+    assert len(files) <= 4
+    assert sum(file.stat().st_size for file in files) < 260 << 20
+    agent.kill()
+    pool.host_becomes("a", "lost")
+    stalled.signal(signal.SIGCONT)
+    late = pool.spawn("logs", job.id)
+    for reader in stalled, late:
+        assert reader.wait() == 0
+        told = subprocess.check_output(["grep", "-v", r"\] 0000", reader.log], text=True)
+        reader.log.write_text(told)
+        assert re.search(r"(?s)muster: some of the log is skipped here.*\] last\n", told)

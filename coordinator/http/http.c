@@ -1,0 +1,150 @@
+/* Takes requests, checks the credential, and hands each to whatever answers it. */
+#include "coordinator/http/internal.h"
+
+#define HEADERS_MAX_BYTES (16 << 10)
+#define IDLE_SECONDS 30
+#define HTTP_SEE_OTHER 303
+#define HTTP_UNAUTHORIZED 401
+#define API_PREFIX "/api/v1/"
+
+static const struct asset {
+    const char *path, *type;
+    const unsigned char *text;
+} assets[] = {
+#include "coordinator/http/assets.inc"
+};
+
+static void add_header(struct evhttp_request *request, const char *name, const char *value) {
+    evhttp_add_header(evhttp_request_get_output_headers(request), name, value);
+}
+
+static struct evbuffer *body_of(struct evhttp_request *request) {
+    return evhttp_request_get_output_buffer(request);
+}
+
+static void reply(struct evhttp_request *request, int status, const char *type) {
+    add_header(request, "Content-Type", type);
+    add_header(request, "Cache-Control", "no-store");
+    add_header(request, "X-Content-Type-Options", "nosniff");
+    add_header(request, "Referrer-Policy", "no-referrer");
+    add_header(request, "Content-Security-Policy",
+               "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+               "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+               "require-trusted-types-for 'script'");
+    if (evhttp_request_get_command(request) == EVHTTP_REQ_HEAD)
+        evbuffer_drain(body_of(request), evbuffer_get_length(body_of(request)));
+    evhttp_send_reply(request, status, NULL, NULL);
+}
+
+static void reply_json(struct evhttp_request *request, int status, const json_t *answer) {
+    g_autofree char *text = json_dumps(answer, JSON_COMPACT | JSON_REAL_PRECISION(15));
+    evbuffer_add_printf(body_of(request), "%s\n", text);
+    reply(request, status, "application/json");
+}
+
+static void refuse(struct evhttp_request *request, int status, const char *why) {
+    json_auto_t *answer = json_pack("{s:o}", "error", json_of_bytes(why, -1));
+    reply_json(request, status, answer);
+}
+
+/* The redirection takes the credential out of the address bar. */
+static void sign_in(const struct http *http, struct evhttp_request *request) {
+    g_autofree char *cookie =
+        g_strdup_printf("%s=%s; HttpOnly; SameSite=Lax", http->cookie_name, http->credential);
+    add_header(request, "Set-Cookie", cookie);
+    add_header(request, "Location", "./");
+    reply(request, HTTP_SEE_OTHER, "text/plain");
+}
+
+static void serve_api(struct http *http, struct evhttp_request *request, const char *path,
+                      const struct evkeyvalq *parameters) {
+    struct muster_error err;
+    json_auto_t *answer = NULL;
+    int status = api_answer(http, path, parameters, &answer, &err);
+    if (status == HTTP_OK)
+        reply_json(request, status, answer);
+    else
+        refuse(request, status, err.message);
+}
+
+static void serve_asset(struct evhttp_request *request, const char *path) {
+    for (const struct asset *asset = assets; asset < assets + G_N_ELEMENTS(assets); asset++) {
+        if (g_str_equal(asset->path, g_str_equal(path, "/") ? "/index.html" : path)) {
+            evbuffer_add(body_of(request), asset->text, strlen((const char *)asset->text));
+            reply(request, HTTP_OK, asset->type);
+            return;
+        }
+    }
+    refuse(request, HTTP_NOTFOUND, "there is no such page; try /, /metrics or " API_PREFIX "pool");
+}
+
+static void route(struct http *http, struct evhttp_request *request, const char *path,
+                  const struct evkeyvalq *parameters) {
+    if (g_str_equal(path, "/healthz")) {
+        evbuffer_add_printf(body_of(request), "ok\n");
+        reply(request, HTTP_OK, "text/plain");
+    } else if (g_str_equal(path, "/") &&
+               access_is_credential(http, evhttp_find_header(parameters, "token"))) {
+        sign_in(http, request);
+    } else if (!access_is_granted(http, evhttp_request_get_input_headers(request))) {
+        add_header(request, "WWW-Authenticate", "Basic realm=\"muster\"");
+        refuse(request, HTTP_UNAUTHORIZED,
+               "give the contents of http-token, in the coordinator's --state-dir, as the "
+               "password or as a bearer token");
+    } else if (g_str_equal(path, "/metrics")) {
+        metrics_write(http, body_of(request));
+        reply(request, HTTP_OK, "text/plain; version=0.0.4; charset=utf-8");
+    } else if (g_str_has_prefix(path, API_PREFIX)) {
+        serve_api(http, request, path + strlen(API_PREFIX), parameters);
+    } else {
+        serve_asset(request, path);
+    }
+}
+
+static void on_request(struct evhttp_request *request, void *self) {
+    struct http *http = self;
+    const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(request);
+    struct evkeyvalq parameters;
+    door_note_use(http->door, evhttp_request_get_connection(request));
+    if (evhttp_parse_query_str(evhttp_uri_get_query(uri) ?: "", &parameters) < 0)
+        refuse(request, HTTP_BADREQUEST, "the query must be name=value pairs, joined by &");
+    else
+        route(http, request, evhttp_uri_get_path(uri) ?: "", &parameters);
+    evhttp_clear_headers(&parameters);
+}
+
+struct http *http_new(struct coordinator *coordinator, struct endpoint *endpoint,
+                      struct muster_error *err) {
+    int fd = endpoint_listen(endpoint, err);
+    if (fd < 0)
+        return muster_error_prefix(err, NULL, "--http");
+    struct http *http = g_new(struct http, 1);
+    *http = (struct http){coordinator, evhttp_new(coordinator->base), .event_counts = counts_new()};
+    evhttp_set_allowed_methods(http->server, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
+    evhttp_set_max_headers_size(http->server, HEADERS_MAX_BYTES);
+    evhttp_set_max_body_size(http->server, 0);
+    evhttp_set_timeout(http->server, IDLE_SECONDS);
+    evhttp_set_gencb(http->server, on_request, http);
+    http->door = door_new(coordinator->base, http->server, fd);
+    if (access_open(http, endpoint, err) == 0)
+        return http;
+    http_free(http);
+    return muster_error_prefix(err, NULL, "--http");
+}
+
+void http_free(struct http *http) {
+    if (!http)
+        return;
+    evhttp_free(http->server);
+    door_free(http->door);
+    g_queue_clear_full(&http->digests, digest_free);
+    g_tree_unref(http->event_counts);
+    g_free(http->credential);
+    g_free(http->cookie_name);
+    g_free(http);
+}
+
+void http_count_event(struct http *http, const Wire__Event *event) {
+    if (http)
+        counts_add(http->event_counts, event->kind, 1);
+}

@@ -1,0 +1,146 @@
+/* /metrics, in Prometheus's text format. Its size does not grow with the pool's. */
+#include <inttypes.h>
+#include <math.h>
+
+#include "common/text.h"
+#include "coordinator/http/internal.h"
+#include "coordinator/journal.h"
+
+#define JOBS_MAX 500
+#define HOSTS_MAX 1000
+/* So that a scrape sees how a job ended. */
+#define ENDED_JOBS_STAY_MS (10 * MINUTE_MS)
+
+static void begin_family(struct evbuffer *out, const char *name, const char *help) {
+    evbuffer_add_printf(out, "# HELP muster_%s %s.\n# TYPE muster_%s %s\n", name, help, name,
+                        g_str_has_suffix(name, "_total") ? "counter" : "gauge");
+}
+
+static char *label_escape(const char *text) {
+    g_autofree char *line = text_one_line(text);
+    GString *escaped = g_string_new(line);
+    g_string_replace(escaped, "\\", "\\\\", 0);
+    g_string_replace(escaped, "\"", "\\\"", 0);
+    return g_string_free(escaped, FALSE);
+}
+
+static void write_value(struct evbuffer *out, const char *name, const char *help, int64_t value) {
+    begin_family(out, name, help);
+    evbuffer_add_printf(out, "muster_%s %" PRId64 "\n", name, value);
+}
+
+static void write_counts(struct evbuffer *out, const char *name, const char *help,
+                         const char *label, GTree *counts) {
+    begin_family(out, name, help);
+    for (GTreeNode *node = g_tree_node_first(counts); node; node = g_tree_node_next(node))
+        evbuffer_add_printf(out, "muster_%s{%s=\"%s\"} %zu\n", name, label,
+                            (char *)g_tree_node_key(node), *(size_t *)g_tree_node_value(node));
+}
+
+static void write_pool(const struct coordinator *coordinator, struct evbuffer *out) {
+    struct tally tally = tally_take(coordinator);
+    write_counts(out, "hosts", "Hosts in each state", "state", tally.hosts);
+    write_counts(out, "jobs", "Remembered jobs in each state", "state", tally.jobs);
+    write_value(out, "slots", "Slots that are in use or could be", tally.slots);
+    write_value(out, "slots_used", "Slots that have a rank", tally.slots_used);
+    write_value(out, "gpus", "GPUs of connected hosts", tally.gpus);
+    write_value(out, "gpus_faulty", "Those that are out of use", tally.faulty_gpus);
+    write_value(out, "gpu_memory_bytes", "Memory of all GPUs", tally.gpu_memory_total);
+    write_value(out, "gpu_memory_free_bytes", "Free memory of all GPUs", tally.gpu_memory_free);
+    write_value(out, "discovery_failing", "1 while discovery fails",
+                census_failure(coordinator->census) != NULL);
+    write_value(out, "journal_failing", "1 while the journal cannot be written",
+                journal_failure(coordinator->journal) != NULL);
+    tally_clear(&tally);
+}
+
+static void write_idle_hosts(const struct core *core, struct evbuffer *out) {
+    begin_family(out, "host_not_ready", "1 for each host that has joined and is not ready");
+    int written = 0;
+    FOR_EACH_HOST (host, core) {
+        const char *state = host_state_name(host);
+        if (g_str_equal(state, "ready") || written++ >= HOSTS_MAX)
+            continue;
+        g_autofree char *name = label_escape(host->name);
+        evbuffer_add_printf(out, "muster_host_not_ready{host=\"%s\",state=\"%s\"} 1\n", name,
+                            state);
+    }
+}
+
+static double world_size(const struct job *job) {
+    return job->phase == PHASE_RUNNING ? job->generation.world_size : 0;
+}
+
+static double resets(const struct job *job) {
+    return job->resets;
+}
+
+static double failures(const struct job *job) {
+    return job->failures;
+}
+
+static double blacklisted_hosts(const struct job *job) {
+    int count = 0;
+    FOR_EACH (struct seat, seat, job->seats)
+        count += seat->cooldown_until_ms != 0;
+    return count;
+}
+
+static const struct job_family {
+    const char *name, *help;
+    double (*read)(const struct job *job); /* NaN for no value. */
+} job_families[] = {
+    {"job_world_size", "Ranks that are running", world_size},
+    {"job_resets_total", "Resets", resets},
+    {"job_failures", "Failures that count against --max-failures", failures},
+    {"job_blacklisted_hosts", "Hosts that sit out a cooldown", blacklisted_hosts},
+    {"job_goodput_ratio", "Share of the time since its start spent running", status_goodput},
+    {"job_waited_seconds", "Time from submission to start", status_waited_seconds},
+};
+
+static GPtrArray *jobs_to_show(const struct core *core) {
+    GPtrArray *jobs = g_ptr_array_new();
+    FOR_EACH (struct job, job, core->active)
+        if (job->started_ms < NEVER)
+            g_ptr_array_add(jobs, job);
+    for (const GList *node = core->history.tail; node; node = node->prev)
+        if (clock_now_ms() - ((struct job *)node->data)->ended_ms < ENDED_JOBS_STAY_MS)
+            g_ptr_array_add(jobs, node->data);
+    FOR_EACH (struct job, job, core->active)
+        if (job->started_ms >= NEVER)
+            g_ptr_array_add(jobs, job);
+    g_ptr_array_set_size(jobs, MIN((int)jobs->len, JOBS_MAX));
+    return jobs;
+}
+
+static void write_jobs(const struct coordinator *coordinator, struct evbuffer *out) {
+    g_autoptr(GPtrArray) jobs = jobs_to_show(coordinator->core);
+    begin_family(out, "job_info", "1 for each job, with its name, owner and state");
+    FOR_EACH (struct job, job, jobs) {
+        const Wire__JobSpec *spec = record_find(coordinator, job->key)->spec;
+        g_autofree char *name = label_escape(spec->name), *owner = label_escape(spec->owner);
+        evbuffer_add_printf(
+            out, "muster_job_info{job_id=\"%u\",name=\"%s\",owner=\"%s\",state=\"%s\"} 1\n",
+            job->id, name, owner, job_state_name(job));
+    }
+    for (size_t i = 0; i < G_N_ELEMENTS(job_families); i++) {
+        const struct job_family *family = &job_families[i];
+        begin_family(out, family->name, family->help);
+        FOR_EACH (struct job, job, jobs) {
+            double value = family->read(job);
+            if (!isnan(value))
+                evbuffer_add_printf(out, "muster_%s{job_id=\"%u\"} %.12g\n", family->name, job->id,
+                                    value);
+        }
+    }
+}
+
+void metrics_write(const struct http *http, struct evbuffer *out) {
+    begin_family(out, "build_info", "1, with the coordinator's version");
+    evbuffer_add_printf(out, "muster_build_info{version=\"%s\"} 1\n", MUSTER_VERSION);
+    write_pool(http->coordinator, out);
+    write_counts(out, "events_total", "Events since the coordinator started", "kind",
+                 http->event_counts);
+    write_idle_hosts(http->coordinator->core, out);
+    write_jobs(http->coordinator, out);
+}

@@ -1,0 +1,72 @@
+/* The end of a log, at a cost that does not depend on the log's size. */
+#include "coordinator/http/internal.h"
+#include "proto/frame.h"
+
+#define WINDOW_BYTES (512 << 10)
+#define LINE_MAX_BYTES 2000
+
+/* A window begins in the middle of a frame. The first whole one is the first place from which
+ * the frames' lengths lead exactly to the end. */
+static GArray *find_frames(const uint8_t *bytes, size_t length) {
+    g_autofree bool *leads_to_end = g_new0(bool, length + 1);
+    size_t first = length;
+    leads_to_end[length] = true;
+    for (size_t at = length - MIN(length, FRAME_HEADER_BYTES); at-- > 0;) {
+        size_t body = bytes[at] ? 0 : frame_body_length(bytes + at);
+        size_t next = at + FRAME_HEADER_BYTES + body;
+        leads_to_end[at] = body > 0 && next <= length && leads_to_end[next];
+        first = leads_to_end[at] ? at : first;
+    }
+    GArray *starts = g_array_new(FALSE, FALSE, sizeof(size_t));
+    for (size_t at = first; at < length; at += FRAME_HEADER_BYTES + frame_body_length(bytes + at))
+        g_array_append_val(starts, at);
+    return starts;
+}
+
+/* From the last line back. What a carriage return ends was meant to be written over. */
+static void add_lines(json_t *lines, size_t count, const Wire__Output *output) {
+    const char *first = (const char *)output->lines.data;
+    for (const char *end = first + output->lines.len, *start;
+         end > first && json_array_size(lines) < count; end = start) {
+        end -= end[-1] == '\n';
+        end -= end > first && end[-1] == '\r';
+        const char *newline = memrchr(first, '\n', end - first);
+        start = newline ? newline + 1 : first;
+        const char *carriage_return = memrchr(start, '\r', end - start);
+        const char *shown = carriage_return ? carriage_return + 1 : start;
+        json_array_insert_new(lines, 0,
+                              json_pack("{s:i, s:i, s:o, s:b, s:o}", "generation",
+                                        output->generation, "rank", output->rank, "host",
+                                        json_of_bytes(output->host, -1), "stderr",
+                                        output->is_stderr, "text",
+                                        json_of_bytes(shown, MIN(end - shown, LINE_MAX_BYTES))));
+    }
+}
+
+static size_t read_window(const struct job_log *log, uint8_t *bytes) {
+    uint64_t offset = job_log_end(log) - MIN(job_log_end(log), WINDOW_BYTES);
+    size_t length = 0;
+    for (size_t count; (count = job_log_read(log, &offset, bytes + length, WINDOW_BYTES - length));
+         offset += count)
+        length += count;
+    return length;
+}
+
+json_t *tail_describe(struct job_log *log, int rank, size_t count) {
+    job_log_flush(log);
+    g_autofree uint8_t *bytes = g_malloc(WINDOW_BYTES);
+    g_autoptr(GArray) starts = find_frames(bytes, read_window(log, bytes));
+    json_t *lines = json_array();
+    for (guint i = starts->len; i-- > 0 && json_array_size(lines) < count;) {
+        const uint8_t *frame = bytes + g_array_index(starts, size_t, i);
+        g_autoptr(Wire__Message) entry =
+            wire__message__unpack(NULL, frame_body_length(frame), frame + FRAME_HEADER_BYTES);
+        if (entry && entry->body_case == WIRE__MESSAGE__BODY_EVENT)
+            json_array_insert_new(lines, 0, event_describe(entry->event));
+        else if (entry && entry->body_case == WIRE__MESSAGE__BODY_OUTPUT &&
+                 entry->output->kind == WIRE__OUTPUT__KIND__LINES &&
+                 (rank < 0 || entry->output->rank == rank))
+            add_lines(lines, count, entry->output);
+    }
+    return lines;
+}
