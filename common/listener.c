@@ -35,6 +35,11 @@ static bool leaves_enough(const struct listener *listener, int fd) {
     return fd >= 0 && (rlim_t)fd + listener->reserve < descriptor_limit();
 }
 
+void listener_hold(struct listener *listener, int64_t delay_ms) {
+    evconnlistener_disable(listener->socket);
+    timer_after(listener->resume, delay_ms);
+}
+
 static void pause_accepting(struct listener *listener, int cause) {
     if (cause == EMFILE)
         log_throttled(&listener->warnings,
@@ -43,8 +48,7 @@ static void pause_accepting(struct listener *listener, int cause) {
                       (unsigned long long)descriptor_limit());
     else
         log_throttled(&listener->warnings, "cannot accept a connection: %s", g_strerror(cause));
-    evconnlistener_disable(listener->socket);
-    timer_after(listener->resume, PAUSE_MS);
+    listener_hold(listener, PAUSE_MS);
 }
 
 static void on_connection(struct evconnlistener *socket, evutil_socket_t fd, struct sockaddr *peer,
@@ -55,8 +59,7 @@ static void on_connection(struct evconnlistener *socket, evutil_socket_t fd, str
     if (!leaves_enough(listener, fd)) {
         pause_accepting(listener, EMFILE);
     } else if (++listener->accepted % BATCH == 0) {
-        evconnlistener_disable(socket);
-        timer_after(listener->resume, 0);
+        listener_hold(listener, 0);
     }
     listener->on_accept(fd, peer, listener->context);
 }

@@ -13,4 +13,6 @@ struct listener *listener_new(struct event_base *base, int fd, listener_accept_f
                               void *context);
 /* Makes connections wait rather than take the last so many descriptors. */
 void listener_reserve(struct listener *listener, unsigned descriptors);
+/* Leaves callers in the kernel's queue for that long. */
+void listener_hold(struct listener *listener, int64_t delay_ms);
 void listener_free(struct listener *listener);

@@ -56,6 +56,8 @@ int text_read_file(const char *path, char **ret_text, struct muster_error *err) 
 }
 
 void text_replace(char **field, const char *value) {
+    if (g_strcmp0(*field, value) == 0)
+        return;
     char *copy = g_strdup(value);
     g_free(*field);
     *field = copy;

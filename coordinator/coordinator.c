@@ -12,7 +12,7 @@
 #define RESERVED_DESCRIPTORS 12
 /* A round walks all hosts and jobs, so a burst of events that each got one would cost their
  * product. Rounds that are costly therefore rest for a multiple of their cost. */
-#define REST_PER_COST 8
+#define REST_PER_COST 16
 #define LONGEST_REST_MS 250
 
 struct core *coordinator_core(struct coordinator *coordinator) {

@@ -23,7 +23,8 @@ struct coordinator {
     struct link_key *key;
     struct listener *listener;
     GQueue sessions;
-    GHashTable *agents; /* Sessions, by host key. */
+    unsigned handshakes; /* Sessions that have yet to prove the token. */
+    GHashTable *agents;  /* Sessions, by host key. */
     struct log_throttle strangers, namesakes;
     GSList *examinations;
 
@@ -41,7 +42,7 @@ struct session {
     struct coordinator *coordinator;
     struct link *link;
     GList node;
-    bool is_closing;
+    bool is_proven, is_closing;
 
     struct host *host;         /* Once an agent has been admitted. */
     Wire__Hello *hello;        /* While it waits to learn whether its name is free. */

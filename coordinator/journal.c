@@ -154,8 +154,8 @@ static bool write_generation(struct journal *journal, const struct past_generati
                    number - GENERATIONS_KEPT) &&
            execute(journal,
                    "UPDATE generations SET ranks = NULL "
-                   "WHERE job = ? AND number < ? AND ranks IS NOT NULL",
-                   "ii", job, number - RANKS_KEPT / MAX(past->generation->world_size, 1));
+                   "WHERE job = ? AND number <= ? AND ranks IS NOT NULL",
+                   "ii", job, number - MAX(RANKS_KEPT / MAX(past->generation->world_size, 1), 1));
 }
 
 static bool write_all(struct journal *journal, bool with_past) {

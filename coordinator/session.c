@@ -2,9 +2,16 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include "common/listener.h"
 #include "coordinator/stream.h"
 
+/* A handshake takes three times the memory of a link. Beyond this many, callers are let in slowly,
+ * but still let in, or a few that never finish would shut out the rest. */
+#define HANDSHAKES_AT_ONCE 512
+#define CROWDED_ACCEPT_MS 5
+
 void session_free(struct session *session) {
+    session->coordinator->handshakes -= !session->is_proven;
     admission_withdraw(session);
     examination_cancel(session);
     follower_free(session->follower);
@@ -19,6 +26,12 @@ void session_refuse(struct session *session, const char *reason) {
     refusal.reason = (char *)reason;
     link_send(session->link, &refusal.base);
     session->is_closing = true;
+}
+
+static void on_ready(void *self) {
+    struct session *session = self;
+    session->is_proven = true;
+    session->coordinator->handshakes--;
 }
 
 static void on_message(const Wire__Message *message, void *self) {
@@ -58,7 +71,7 @@ static bool peer_has_left(int fd) {
 }
 
 void session_accept(int fd, const struct sockaddr *peer, void *coordinator) {
-    static const struct link_handlers handlers = {NULL, on_message, on_flushed, on_end,
+    static const struct link_handlers handlers = {on_ready, on_message, on_flushed, on_end,
                                                   MESSAGE_MAX_BYTES};
     /* Under overload, handshakes with those who gave up would keep the rest waiting for ever. */
     if (peer_has_left(fd)) {
@@ -70,4 +83,6 @@ void session_accept(int fd, const struct sockaddr *peer, void *coordinator) {
     *session = (struct session){owner, .node.data = session};
     session->link = link_accept(owner->base, owner->key, fd, &handlers, session);
     g_queue_push_tail_link(&owner->sessions, &session->node);
+    if (++owner->handshakes > HANDSHAKES_AT_ONCE)
+        listener_hold(owner->listener, CROWDED_ACCEPT_MS);
 }

@@ -168,13 +168,16 @@ static bool can_retry(struct link *link, int result) {
 }
 
 static void dispatch(struct link *link) {
-    int r = 0;
-    while (!link->is_freed) {
-        g_autoptr(Wire__Message) message = NULL;
-        r = message_read(link->incoming, link->handlers->max_message_bytes, &message);
-        if (r <= 0)
-            break;
-        link->handlers->on_message(message, link->context);
+    struct message_room room;
+    room.used = 0;
+    room.overflow = NULL;
+    int r = 1;
+    while (r > 0 && !link->is_freed) {
+        Wire__Message *message;
+        r = message_read_into(&room, link->incoming, link->handlers->max_message_bytes, &message);
+        if (r > 0)
+            link->handlers->on_message(message, link->context);
+        message_room_clear(&room);
     }
     if (r == -EMSGSIZE)
         end(link, LINK_END_NONSENSE, "%s sent a message larger than the limit of %zu MiB",

@@ -20,6 +20,19 @@ void message_write(struct evbuffer *out, const ProtobufCMessage *body);
  * if it is longer than max_bytes or no message. */
 int message_read(struct evbuffer *in, size_t max_bytes, Wire__Message **ret);
 
+/* Room for an ordinary message, which saves an allocation for each of its parts. */
+struct message_room {
+    size_t used;
+    GSList *overflow;
+    _Alignas(uint64_t) uint8_t bytes[8192];
+};
+
+/* As message_read, but the message lasts until the room is cleared. `used` and `overflow` start
+ * at zero. */
+int message_read_into(struct message_room *room, struct evbuffer *in, size_t max_bytes,
+                      Wire__Message **ret);
+void message_room_clear(struct message_room *room);
+
 /* A deep copy of any message. Release it with message_free, which accepts NULL. */
 void *message_copy(const ProtobufCMessage *message);
 void message_free(void *message);
