@@ -14,8 +14,6 @@ from cluster import MUSTER, PATIENCE, Cluster, Json, Word, empty_cluster
 
 LOAD_GENERATOR = MUSTER.parents[1] / "bench/scale_load"
 SLOTS = 8
-# The journal writes what is not urgent within this time.
-JOURNAL_LAG = 1.0
 
 
 class Talker:
@@ -180,6 +178,10 @@ class LoadedPool:
         with self.measuring() as cost:
             time.sleep(seconds)
         return cost
+
+    def await_journal(self) -> Cost:
+        """Outlasts the delay with which coordinator/journal.c writes what is not urgent."""
+        return self.idle(0.6 + self.hosts / 3000)
 
     def status(self, *words: Word) -> Cost:
         with self.measuring() as cost:

@@ -1,10 +1,11 @@
-"""Many real agents at once, and a coordinator that is short of descriptors."""
+"""Many agents at once, and a coordinator that is short of descriptors."""
 
-import re
-import subprocess
+import sys
 
-import pytest
-from pool import until
+from pool import ROOT, until
+
+sys.path.insert(0, str(ROOT / "bench"))
+from scale_pool import SLOTS, loaded_pool
 
 
 def join(pool, count):
@@ -15,33 +16,39 @@ def wait_for_hosts(pool, count):
     until(lambda: pool.coordinator.output().count(" joined from ") >= count)
 
 
-def bytes_sent(pool):
-    """By the coordinator, on the connections that it has now."""
-    port = pool.address.rsplit(":", 1)[1]
-    table = subprocess.check_output(["ss", "-tiH", f"sport = :{port}"], text=True)
-    return sum(map(int, re.findall(r"bytes_(?:sent|acked):(\d+)", table)))
+def test_light_agents_through_every_event():
+    """Each event checks that the agents' ranks are unique, gap-free and of the right number."""
+    with loaded_pool(20) as pool:
+        pool.submit()
+        pool.join(starts_job=True)
+        pool.fail_rank()
+        assert (pool.generation, pool.hosts_lost()) == (1, 0)
+
+        pool.lose_hosts(2)
+        pool.queue(30)
+        pool.restart()
+        pool.fail_rank()
+        assert (pool.generation, pool.hosts_lost()) == (3, 2)
+        first, *queued = pool.cluster.status()["jobs"]
+        assert first["world_size"] == 18 * SLOTS
+        assert [job["state"] for job in queued] == ["waiting"] * 30
 
 
-def bytes_to_run_on(pool, size):
-    before = bytes_sent(pool)
-    output = pool.do("run", "--min", size, "--", "sh", "-c", "echo $RANK of $WORLD_SIZE")
-    assert sorted(map(int, re.findall(rf"\] (\d+) of {size}$", output, re.M))) == list(range(size))
-    return bytes_sent(pool) - before
+def reset_of(hosts):
+    with loaded_pool(hosts, "--host-timeout", "1h") as pool:
+        pool.submit()
+        pool.join(starts_job=True)
+        cost = pool.fail_rank()
+        generations = pool.cluster.job("1")["generations"]
+        assert [len(generation["ranks"]) for generation in generations] == [hosts * SLOTS] * 2
+        return cost
 
 
-@pytest.mark.slow
-@pytest.mark.timeout(400)
-def test_a_thousand_agents(pool):
-    # In a session of its own it gets its own share of the CPU, as it would on a head node.
-    pool.start("--host-timeout", "1h", prefix=["setsid"])
-    agents = join(pool, 1000)
-    wait_for_hosts(pool, 1000)
+def test_a_reset_costs_each_of_a_thousand_hosts_the_same():
+    few, many = reset_of(100), reset_of(1000)
 
-    few, all_of_them = bytes_to_run_on(pool, 100), bytes_to_run_on(pool, 1000)
-    assert 0 < all_of_them < 15 * few
-    for agent in agents:
-        agent.popen.terminate()
-    assert {agent.wait() for agent in agents} == {0}
+    assert 0 < many.messages <= 10 * few.messages
+    assert many.bytes < 11 * few.bytes
 
 
 def test_a_low_soft_limit_is_raised(pool):
