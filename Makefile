@@ -1,5 +1,6 @@
 # Short names for everyday commands; meson does the building. Run scripts/setup once first.
 #   make test PYTEST_FLAGS='-k drain'    picks end-to-end tests
+#   make bench BENCH_FLAGS=--json        prints all figures as one JSON object
 #   make MESON_FLAGS=-Dwerror=true       sets build options, which then stay set
 
 # With GCC's shared runtimes, UBSan ignores log_path and a daemon's report would go unseen.
@@ -32,12 +33,10 @@ sanitize:
 demo: all
 	scripts/with-env build python examples/demo.py
 
-bench: all
-	@set -e; for benchmark in bench/*; do \
-		if [ -f "$$benchmark" ] && [ -x "$$benchmark" ]; then \
-			echo "== $$benchmark"; scripts/with-env build "$$benchmark"; \
-		fi; \
-	done
+# The build talks on stderr, so that stdout holds only the results.
+bench:
+	@$(MAKE) --no-print-directory all >&2
+	@scripts/with-env build bench/all $(BENCH_FLAGS)
 
 clean:
 	rm -rf build build-asan
