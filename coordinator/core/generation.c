@@ -75,6 +75,8 @@ void member_resume(struct core *core, struct member *member, const struct job_re
         member_stop(core, member);
         return;
     }
+    if (member->node_rank == 0 && job->generation.write_watch == WRITE_WATCHED)
+        job->generation.write_watch = WRITE_UNWATCHED; /* So that it is asked for again. */
     if (!report || report->generation != job->generation.number) {
         if (member->node_rank == 0 || job->generation.store_port)
             member_start(core, member);
@@ -82,8 +84,6 @@ void member_resume(struct core *core, struct member *member, const struct job_re
             member->state = MEMBER_PLACED;
         return;
     }
-    if (member->node_rank == 0 && job->generation.write_watch == WRITE_WATCHED)
-        watch_writes(core, job);
     if (job->generation.invitation)
         member_invite(core, member);
     if (job->generation.survey_serial)
