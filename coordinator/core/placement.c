@@ -35,8 +35,8 @@ void generation_clear(struct generation *generation) {
 }
 
 static bool is_survivor(const struct seat *seat) {
-    return seat && seat->member && seat->member->is_survivor && seat_ready_slots(seat) > 0 &&
-           (seat->warm > 0 || !seat->job->is_in_place);
+    return seat && seat->member && seat_ready_slots(seat) > 0 &&
+           (seat->job->is_in_place ? seat->warm > 0 : seat->member->is_survivor);
 }
 
 static int compare_hosts(const void *a, const void *b) {
