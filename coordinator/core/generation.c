@@ -182,6 +182,10 @@ static bool has_failed(struct core *core, struct job *job, const struct tally *t
     if (tally->evidence <= (tally->stopped_unasked ? EVIDENCE_VICTIM : EVIDENCE_NONE))
         return false;
     generation->first_error_ms = MIN(generation->first_error_ms, core->now_ms);
+    /* After a restart, the hosts that have yet to dial again may know where the peer went. */
+    if (tally->evidence == EVIDENCE_VICTIM && tally->in_touch < (int)generation->members->len &&
+        !core_due(core, core->patient_until_ms))
+        return false;
     int64_t window_ms = tally->evidence == EVIDENCE_VICTIM ? VICTIMS_WINDOW_MS : ERROR_WINDOW_MS;
     return tally->starting + tally->running == 0 ||
            core_due(core, generation->first_error_ms + window_ms);
