@@ -61,9 +61,16 @@ static void cancel(struct workload *workload) {
     coordinator_write_down(workload);
 }
 
+static bool is_on_drained_host(const struct workload *workload) {
+    FOR_EACH (struct member, member, workload_job(workload)->generation.members)
+        if (machine_named(member->host)->drain >= DRAIN_NOW)
+            return true;
+    return false;
+}
+
 static void see_to(struct calm *calm, struct workload *workload) {
     if (workload->is_cancelled || workload->last_step == 0 || !is_steady(calm, workload) ||
-        should_grow(workload))
+        should_grow(workload) || is_on_drained_host(workload))
         return;
     if (chance(25)) {
         cancel(workload);
@@ -113,7 +120,8 @@ static void on_look(void *self) {
         see_to(calm, workload);
         if (!fits(workload) && !workload->is_cancelled && keeps_survivors(workload))
             cancel(workload);
-        if (fits(workload) || workload->is_cancelled)
+        if (fits(workload) || workload->is_cancelled ||
+            workload_job(workload)->phase != PHASE_WAITING)
             owed = owed ?: workload;
         else
             unfit = workload;

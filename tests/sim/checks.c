@@ -215,6 +215,19 @@ void check_stop(const struct action *stop) {
     }
 }
 
+/* A survivor is one that had a place in the last generation, so that one must have got going. And
+ * it may die before it takes the place that it is given. */
+void check_first_step(const struct group *group) {
+    const struct group *last = group_find(group->workload, group->generation - 1);
+    if (!last || !last->is_connected ||
+        group->machines[0]->struck_ms >= last->started_ms || group->machines[0]->troubled_until_ms > group->started_ms)
+        return;
+    for (int rank = 1; rank < group->size; rank++)
+        REQUIRE(group->ranks[0]->has_stepped || !group->ranks[rank]->has_stepped,
+                "rank 0 of job %u is new in generation %d, though rank %d is a survivor",
+                group->workload->id, group->generation, rank);
+}
+
 void check_outcome(struct workload *workload) {
     const struct job *job = workload_job(workload);
     workload->is_done = true;

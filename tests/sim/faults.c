@@ -171,7 +171,8 @@ static void break_gpu(const struct blow *blow) {
         return;
     machine->gpu_is_faulty[roll(0, machine->gpu_count - 1)] = true;
     report_host(machine->agent);
-    call_after(blow->duration_ms, undrain, machine);
+    if (chance(80))
+        call_after(blow->duration_ms, undrain, machine);
 }
 
 /* Ranks */
@@ -187,6 +188,23 @@ static void crash_rank(const struct blow *blow) {
         process_exit(blow->process, 0, 0, chance(50) ? SIGKILL : SIGSEGV);
     else
         process_exit(blow->process, 0, chance(20) ? 42 : 3, 0);
+}
+
+/* It has run out of data before the others. */
+static void finish_early(const struct blow *blow) {
+    /* Peers that do not notice would wait for it until their own time-out, which they lack here. */
+    if (blow->process->state != PROCESS_TRAINING || blow->process->hang ||
+        !blow->workload->sees_peers_go || !blow->process->group->is_connected ||
+        is_before(blow->machine->isolated_until_ms))
+        return;
+    blow->process->has_finished = true;
+    process_exit(blow->process, 0, 0, 0);
+}
+
+static void rejoin_unasked(const struct blow *blow) {
+    if (blow->workload->is_in_place && blow->process->state == PROCESS_TRAINING &&
+        !blow->process->hang)
+        process_leave(blow->process, NULL, false);
 }
 
 static void end_hang(void *process) {
@@ -256,7 +274,8 @@ static void drain(const struct blow *blow) {
     blow->machine->drain = mode;
     core_drain(coordinator_core(), host, mode, within_ms);
     coordinator_write_down(NULL);
-    call_after(blow->duration_ms, undrain, blow->machine);
+    if (chance(85))
+        call_after(blow->duration_ms, undrain, blow->machine);
 }
 
 static void forget(const struct blow *blow) {
@@ -326,6 +345,8 @@ static const struct fault {
     {"GPU fault", break_gpu, AN_AGENT},
     {"rank raises", raise_error, A_RANK},
     {"rank crashes", crash_rank, A_RANK},
+    {"rank finishes early", finish_early, A_RANK},
+    {"rank joins again unasked", rejoin_unasked, A_RANK},
     {"rank hangs", hang_rank, A_RANK},
     {"reset hook fails", fail_hook, A_RANK},
     {"submit", submit, THE_POOL, true},
@@ -354,8 +375,9 @@ static const char *aim(const struct fault *fault, struct blow *blow) {
         if (machine->processes->len == 0 || actor_is_frozen(&machine->processes_actor))
             return NULL;
         blow->process = machine->processes->pdata[roll(0, (int)machine->processes->len - 1)];
-        blow->process->workload->faults++;
-        blow->process->workload->struck_ms = engine.now_ms;
+        blow->workload = blow->process->workload;
+        blow->workload->faults++;
+        blow->workload->struck_ms = machine->struck_ms = engine.now_ms;
         return blow->process->name;
     default:
         machine_trouble(machine, blow->duration_ms);

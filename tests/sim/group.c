@@ -48,6 +48,7 @@ static void step(struct group *group) {
     if (!group->is_connected) {
         TRACE("ranks", "of job %u take their first step in generation %d", workload->id,
               group->generation);
+        check_first_step(group);
         tally(group->ranks[0]->has_stepped ? "resumed in place" : "started cold");
     }
     group->is_connected = true;

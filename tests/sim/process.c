@@ -71,7 +71,7 @@ static void wind_up(struct process *process, int exit_code) {
     process_exit(process, roll_duration(800), exit_code, 0);
 }
 
-static void leave(struct process *process, const char *error, bool lost_peer) {
+void process_leave(struct process *process, const char *error, bool lost_peer) {
     TRACE(process->name, "leaves its generation%s%s", error ? ": " : "", error ?: "");
     say(process, (struct message){NEWS_LEAVE, .text = error, .flag = lost_peer});
     say(process, (struct message){NEWS_STEP, .time_ms = HOOK_TIMEOUT_MS});
@@ -83,7 +83,7 @@ static void leave(struct process *process, const char *error, bool lost_peer) {
 void process_raise(struct process *process, bool lost_peer) {
     const char *error = lost_peer ? PEER_ERROR : OWN_ERROR;
     if (process->workload->is_in_place) {
-        leave(process, error, lost_peer);
+        process_leave(process, error, lost_peer);
         return;
     }
     process->has_raised = true;
@@ -125,7 +125,7 @@ void process_complete_step(struct process *process, bool is_last, bool leaves) {
             say(process, (struct message){NEWS_CLOSED});
         wind_up(process, 0);
     } else if (leaves) {
-        leave(process, NULL, false);
+        process_leave(process, NULL, false);
     }
 }
 
@@ -171,7 +171,7 @@ static void obey(struct process *process, const struct message *word) {
     } else if (word->kind == WORD_INVITE && is_current) {
         process->is_invited = true;
     } else if (word->kind == WORD_ABORT && is_current) {
-        leave(process, NULL, false);
+        process_leave(process, NULL, false);
     } else if (word->kind == WORD_DISMISS && process->state == PROCESS_JOINING) {
         wind_up(process, 0);
     } else if (word->kind == WORD_NOTICE) {

@@ -115,6 +115,7 @@ struct machine {
     int64_t isolated_until_ms;            /* From other ranks. */
     int64_t slow_until_ms, sick_until_ms, stuck_until_ms, forkless_until_ms;
     int64_t troubled_until_ms; /* Processes that were here before then may be ended. */
+    int64_t struck_ms; /* When a process here last met with a fault. */
 
     struct link *session, *challenger; /* The coordinator's. */
 };
@@ -239,6 +240,7 @@ struct process *process_spawn(struct machine *machine, struct workload *workload
 void process_tell(struct process *process, struct message word);
 void process_kill(struct process *process);
 void process_vanish(struct process *process);
+void process_leave(struct process *process, const char *error, bool lost_peer);
 /* An exception: the end of a cold rank, and of an in-place rank's generation. */
 void process_raise(struct process *process, bool lost_peer);
 void process_exit(struct process *process, int64_t delay_ms, int exit_code, int signo);
@@ -343,6 +345,7 @@ void check_world(void);
 void check_core(void);
 void check_start(struct machine *machine, const struct action *start);
 void check_stop(const struct action *stop);
+void check_first_step(const struct group *group);
 void check_outcome(struct workload *workload);
 /* Its agent is about to end the process. */
 void check_ending(const struct process *process, const char *how);
