@@ -362,9 +362,14 @@ static void choose_gpus_per_rank(struct core *core, struct job_policy *policy) {
 static void grant_slots(struct core *core) {
     FOR_EACH_HOST (host, core)
         host->is_reserved = false;
-    /* Where a host has shrunk, the latest job gives way. */
-    for (guint i = core->active->len; i-- > 0;)
-        revise_grants(core->active->pdata[i]);
+    /* Where a host has too little, jobs that are not running give way first, then the latest. */
+    for (int runs = 0; runs < 2; runs++) {
+        for (guint i = core->active->len; i-- > 0;) {
+            struct job *job = core->active->pdata[i];
+            if ((job->phase == PHASE_RUNNING) == runs)
+                revise_grants(job);
+        }
+    }
     g_autoptr(GPtrArray) claims = g_ptr_array_new_with_free_func(claim_free);
     g_autoptr(GPtrArray) refused = g_ptr_array_new();
     struct claim *first_queued = NULL;

@@ -221,6 +221,15 @@ bool core_restore_host(struct core *core, const json_t *saved, int64_t epoch_ms)
     return is_whole;
 }
 
+/* The snapshot of a job that only kept survivors there may be older than their dismissal. */
+static void give_up_gpu(struct seat *seat, guint index) {
+    for (guint i = seat->gpus->len; i-- > 0;)
+        if (g_array_index(seat->gpus, guint, i) == index)
+            g_array_remove_index(seat->gpus, i);
+    seat->host->gpus[index].owner = NULL;
+    seat->granted = (int)seat->gpus->len / seat->job->policy.gpus_per_rank;
+}
+
 /* The allocator finds everything else anew, but ranks that may be running must keep their room. */
 static void reclaim(struct seat *seat) {
     const struct member *member = seat->member;
@@ -229,7 +238,11 @@ static void reclaim(struct seat *seat) {
         return;
     for (guint i = 0; i < seat->host->gpu_count; i++) {
         struct host_gpu *gpu = &seat->host->gpus[i];
-        if (!gpu->owner && g_strv_contains((const char *const *)member->gpus, gpu->id)) {
+        if (!g_strv_contains((const char *const *)member->gpus, gpu->id))
+            continue;
+        if (gpu->owner && seat_busy_member(seat) && !seat_busy_member(gpu->owner))
+            give_up_gpu(gpu->owner, i);
+        if (!gpu->owner) {
             gpu->owner = seat;
             g_array_append_val(seat->gpus, i);
         }
