@@ -219,8 +219,8 @@ void check_stop(const struct action *stop) {
  * it may die before it takes the place that it is given. */
 void check_first_step(const struct group *group) {
     const struct group *last = group_find(group->workload, group->generation - 1);
-    if (!last || !last->is_connected ||
-        group->machines[0]->struck_ms >= last->started_ms || group->machines[0]->troubled_until_ms > group->started_ms)
+    if (!last || !last->is_connected || group->machines[0]->struck_ms >= last->started_ms ||
+        group->machines[0]->troubled_until_ms > group->started_ms)
         return;
     for (int rank = 1; rank < group->size; rank++)
         REQUIRE(group->ranks[0]->has_stepped || !group->ranks[rank]->has_stepped,
@@ -254,11 +254,20 @@ static bool may_give_up_slots(const struct workload *workload) {
            world.workloads->len > 1;
 }
 
+static bool is_finishing(const struct workload *workload) {
+    const struct group *group = workload->groups->pdata[workload->groups->len - 1];
+    for (int rank = 0; rank < group->size; rank++)
+        if (group->ranks[rank] && group->ranks[rank]->has_finished)
+            return true;
+    return false;
+}
+
 void check_ending(const struct process *process, const char *how) {
     const struct workload *workload = process->workload;
     const struct job *job = workload_job(workload);
     if (!workload->is_in_place || !process->has_stepped || process->state >= PROCESS_EXITING ||
-        process->has_cause || process->ending.entry || !job || job->outcome)
+        process->has_cause || process->ending.entry || !job || job->outcome ||
+        is_finishing(workload))
         return;
     if (process->spawned_ms <=
             MAX(process->machine->troubled_until_ms, workload->troubled_until_ms) ||

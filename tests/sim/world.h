@@ -115,7 +115,7 @@ struct machine {
     int64_t isolated_until_ms;            /* From other ranks. */
     int64_t slow_until_ms, sick_until_ms, stuck_until_ms, forkless_until_ms;
     int64_t troubled_until_ms; /* Processes that were here before then may be ended. */
-    int64_t struck_ms; /* When a process here last met with a fault. */
+    int64_t struck_ms;         /* When a process here last met with a fault. */
 
     struct link *session, *challenger; /* The coordinator's. */
 };
