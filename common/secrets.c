@@ -227,8 +227,10 @@ static bool stride_may_tell(const char *at) {
     uint8_t found = 0;
     for (int i = 0; i < STRIDE; i++) {
         uint8_t middle = at[i + 1] | ' ', last = at[i + 2] | ' ';
-        found |= ((middle == 'e') & (last == 'y')) | ((middle == 'k') & (last == 'e')) |
-                 ((middle == 'c') & (last == 'r')) | ((middle == 's') & (last == 'w')) |
+        /* "tokens" is on every line of some logs, and is no secret. */
+        uint8_t is_token = (middle == 'k') & (last == 'e') & (at[i + 4] != 's');
+        found |= is_token | ((middle == 'e') & (last == 'y')) | ((middle == 'c') & (last == 'r')) |
+                 ((middle == 's') & (last == 'w')) |
                  (((middle == 'a') | (middle == 's')) & (last == 'k'));
     }
     return found;
@@ -237,7 +239,7 @@ static bool stride_may_tell(const char *at) {
 static GString *mask_assignments(struct span text) {
     struct draft draft = {text};
     for (const char *at = text.from; text.to - at > 2;) {
-        if (text.to - at >= STRIDE + 2 && !stride_may_tell(at)) {
+        if (text.to - at >= STRIDE + 4 && !stride_may_tell(at)) {
             at += STRIDE;
             continue;
         }

@@ -16,9 +16,9 @@ void transcript_init(struct transcript *transcript, transcript_lines_fn *on_line
         on_lines, context, {g_string_new(NULL), g_string_new(NULL)}, .tail = g_string_new(NULL)};
 }
 
-void transcript_hide(struct transcript *transcript, char **environment) {
+void transcript_hide(struct transcript *transcript, char *const *environment) {
     secrets_free(transcript->secrets);
-    transcript->secrets = secrets_new(environment, g_strv_length(environment));
+    transcript->secrets = secrets_new(environment, g_strv_length((char **)environment));
 }
 
 void transcript_clear(struct transcript *transcript) {

@@ -26,7 +26,7 @@ struct transcript {
 
 void transcript_init(struct transcript *transcript, transcript_lines_fn *on_lines, void *context);
 /* Has it mask the secrets of this environment, besides those that are printed with a name. */
-void transcript_hide(struct transcript *transcript, char **environment);
+void transcript_hide(struct transcript *transcript, char *const *environment);
 void transcript_clear(struct transcript *transcript);
 void transcript_add(struct transcript *transcript, int64_t now_ms, bool is_stderr,
                     const char *bytes, size_t length);

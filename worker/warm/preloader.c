@@ -232,6 +232,7 @@ static void launch(struct preloader *preloader) {
     preloader->began_ms = clock_now_ms();
     transcript_clear(&preloader->transcript);
     transcript_init(&preloader->transcript, NULL, NULL);
+    transcript_hide(&preloader->transcript, preloader->spec.rank.env);
     timer_after(preloader->deadline, IMPORT_MS);
     struct muster_error err;
     if (spawn_server(preloader, &err) < 0)

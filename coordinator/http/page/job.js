@@ -95,7 +95,8 @@ function metricPlots(timeline, frame, room) {
 function logLine(line) {
   const text = `${line.text.replace(TERMINAL_CODES, "")}\n`;
   if (line.kind) return styled("warn", `muster: ${text}`);
-  return [styled("faint", `[${line.host} ${line.rank < 0 ? "newcomer" : `rank ${line.rank}`}] `), text];
+  const speaker = { "-1": "newcomer", "-2": "agent" }[line.rank] || `rank ${line.rank}`;
+  return [styled("faint", `[${line.host} ${speaker}] `), text];
 }
 
 function logTail(path) {
