@@ -6,7 +6,14 @@
 #define STEP_MAX_MS DAY_MS
 
 static int64_t rejoin_allowance(const struct occupant *occupant) {
-    return MAX(occupant->tenant->job->spec->grace, FAILURE_GRACE_MS);
+    /* A rank that has said how long it will be busy may be the only one that holds the state. */
+    const struct pulse *pulse = channel_pulse(occupant->channel);
+    int64_t paused_until_ms = pulse ? pulse->paused_until_ms : 0;
+    int64_t busy_ms = paused_until_ms < PULSE_FOR_EVER
+                          ? MAX(paused_until_ms, clock_now_ms()) - clock_now_ms()
+                          : 0;
+    return MAX(occupant->tenant->job->spec->grace, FAILURE_GRACE_MS) +
+           CLAMP(busy_ms, 0, STEP_MAX_MS);
 }
 
 static void take_leave(struct occupant *occupant, const Rank__Leave *leave) {

@@ -259,7 +259,7 @@ static void explain_shortage(struct core *core, struct claim *claim) {
     job->pool_offers = survey(core, claim, OTHERS_IGNORED, false);
     bool is_queued = job->pool_offers >= job_floor(job);
     /* Survivors hold the job's state, but two jobs that each kept some could wait for ever. */
-    bool keeps_survivors = !is_queued || !is_behind_a_queued_job(core, job);
+    bool keeps_survivors = !is_behind_a_queued_job(core, job);
     FOR_EACH (struct seat, seat, job->seats)
         seat->granted = keeps_survivors ? MIN(seat->granted, slots_of_survivors(seat)) : 0;
     if (is_queued) {

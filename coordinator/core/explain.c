@@ -253,7 +253,7 @@ char *explain_withdrawal(const struct member *member) {
 char *explain_growth(const struct job *job) {
     g_autoptr(GPtrArray) names = g_ptr_array_new();
     FOR_EACH (struct seat, seat, job->seats)
-        if (!seat->member && seat_ready_slots(seat) > 0)
+        if (!seat->member && seat_ready_slots(seat) > 0 && !(job->is_in_place && seat->has_served))
             g_ptr_array_add(names, seat->host->name);
     if (names->len == 0)
         return g_strdup(job->is_in_place ? "new ranks are ready" : "more slots are free");

@@ -24,7 +24,7 @@ int64_t stopwatch_reaches(const struct stopwatch *watch, int64_t elapsed_ms);
 /* hosts.c */
 
 struct host *host_add(struct core *core, const char *name);
-void host_free(void *host);
+void host_free(void *self);
 void host_set_link(struct core *core, struct host *host, enum link_state link);
 /* Gives up on hosts that are silent. Returns when to be called again. */
 int64_t hosts_expire(struct core *core);
@@ -142,7 +142,7 @@ void penalties_advance(struct core *core, struct job *job);
 
 /* jobs.c */
 
-void job_free(void *job);
+void job_free(void *self);
 void job_advance(struct core *core, struct job *job);
 void job_succeed(struct core *core, struct job *job);
 /* The first outcome stands. The job ends once its ranks have stopped. */

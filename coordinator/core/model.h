@@ -183,6 +183,7 @@ struct seat {
     GArray *gpus; /* For those slots: indices into the host's. */
     int kept;     /* Of its earlier grant, during one allocation. */
 
+    bool has_served; /* In some generation. */
     bool is_engaged; /* The agent knows of the job, so it must be told to release it. */
     bool must_ask;
     int asked, ready; /* Slots, in the latest ACTION_PREPARE and the answer. */

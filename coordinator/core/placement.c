@@ -82,6 +82,7 @@ static GPtrArray *order_seats(const struct job *job) {
 static struct member *member_new(struct seat *seat, int size) {
     struct member *member = g_new0(struct member, 1);
     member->seat = seat;
+    seat->has_served = true;
     member->host = g_strdup(seat->host->name);
     member->incarnation = seat->host->incarnation;
     member->size = size;

@@ -120,7 +120,7 @@ void seat_take_gpus(struct seat *seat) {
 }
 
 void seat_disengage(struct seat *seat) {
-    seat->is_engaged = seat->must_ask = false;
+    seat->is_engaged = seat->must_ask = seat->has_served = false;
     seat->asked = seat->ready = seat->warm = 0;
     if (seat->member)
         seat->member->is_survivor = false;

@@ -42,8 +42,6 @@ static GArray *list_patients(const struct generation *generation) {
 /* The rest may be waiting for it with good reason, or have only just stopped doing so. */
 static bool excuses_all(const struct vitals *vitals, const struct job_policy *policy,
                         bool is_silent) {
-    if (vitals->activity == RANK_IS_STOPPED)
-        return false;
     if (is_silent)
         return vitals->unpaused_for_ms < policy->silence_timeout_ms;
     return vitals->unpaused_for_ms < policy->hang_timeout_ms ||
@@ -143,6 +141,13 @@ static void conclude_survey(struct core *core, struct job *job, bool is_quiet, b
     FOR_EACH_PATIENT (patient, patients) {
         excuses_quiet |= excuses_all(patient->vitals, policy, false);
         excuses_silence |= excuses_all(patient->vitals, policy, true);
+    }
+    /* No rank that is stopped is doing what it asked for time to do. */
+    FOR_EACH_PATIENT (patient, patients) {
+        if (patient->vitals->activity == RANK_IS_STOPPED) {
+            excuses_quiet = !is_quiet;
+            excuses_silence = !is_silent;
+        }
     }
     job->generation.survey_serial = 0;
     job->generation.next_survey_ms =

@@ -5,7 +5,7 @@ import signal
 import sys
 
 BEATING = """
-import itertools, os, time
+import itertools, os, signal, time
 import muster
 
 def stall():
@@ -116,3 +116,20 @@ def test_ranks_that_look_alike_put_no_host_on_the_blacklist(pool):
     failure = first_failure(job)
     assert "this one is a guess" in failure["summary"]
     assert not failure["blames_host"]
+
+
+def test_no_pause_excuses_a_stopped_rank(pool):
+    pool.add("ab")
+    job = submit(
+        pool,
+        "--min 2 --hang-timeout 1s",
+        """
+muster.heartbeat(0)
+if rank == 0:
+    os.kill(os.getpid(), signal.SIGSTOP)
+muster.end_watch()
+stall()
+""",
+    )
+
+    assert first_failure(job)["rank"] == 0

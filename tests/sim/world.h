@@ -158,7 +158,7 @@ struct agent {
 
 struct agent *agent_new(struct machine *machine);
 void agent_end(struct agent *agent);
-void agent_take(void *link, struct message *message);
+void agent_take(void *self, struct message *message);
 void agent_send(struct agent *agent, struct message message);
 
 void departure_init(struct agent *agent);
@@ -319,7 +319,7 @@ void coordinator_write_down(const struct workload *workload);
 bool coordinator_is_up(void);
 /* For an event: sets the time, and has a round of decisions follow. */
 struct core *coordinator_core(void);
-void coordinator_take(void *link, struct message *message);
+void coordinator_take(void *self, struct message *message);
 void coordinator_list_hosts(void);
 
 /* journal.c */
