@@ -16,8 +16,8 @@ void secrets_free(struct secrets *secrets);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Secrets, secrets_free)
 
 bool secret_is_assigned(const char *name, const char *value);
-/* A masked copy, or NULL if there is nothing to hide. `text` may be any bytes. */
-GString *secrets_mask(const struct secrets *secrets, const char *text, size_t length);
+/* A masked copy, or NULL if there is nothing to hide. */
+GString *secrets_mask(const struct secrets *secrets, const char *bytes, size_t length);
 /* Always a copy. */
 char *secrets_mask_text(const struct secrets *secrets, const char *text);
 /* A NULL-terminated copy, in which the word after a secret-looking --flag is masked too. */

@@ -160,7 +160,7 @@ static json_t *describe_series(const struct digest *digest, const struct series 
         if (bucket->count > 0)
             json_array_append_new(points,
                                   json_pack("[I, f, f, f]",
-                                            (json_int_t)(digest->origin_ms + i * digest->bucket_ms),
+                                            (json_int_t)digest->origin_ms + i * digest->bucket_ms,
                                             CLAMP(bucket->mean, bucket->least, bucket->most),
                                             bucket->least, bucket->most));
     }

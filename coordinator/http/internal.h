@@ -56,7 +56,7 @@ void metrics_write(const struct http *http, struct evbuffer *out);
 
 /* A job's reported metrics, thinned out to a fixed size, and its latest events. */
 json_t *digest_describe(struct http *http, const struct record *record);
-void digest_free(void *digest);
+void digest_free(void *self);
 
 /* tail.c */
 
