@@ -1,4 +1,5 @@
 /* evhttp has no limit on connections, and tells of one only with its first request. */
+#include <event2/buffer.h>
 #include <event2/bufferevent.h>
 #include <event2/listener.h>
 
@@ -35,10 +36,18 @@ static void adopt_newcomer(evutil_socket_t fd, short what, void *self) {
     evconnlistener_enable(door->listener);
 }
 
+/* While a buffer is full, libevent calls its reader without pause, and sees no timeout or close. */
+static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *stream) {
+    if (evbuffer_get_length(input) >= UNREAD_MAX_BYTES)
+        bufferevent_trigger_event(stream, BEV_EVENT_READING | BEV_EVENT_ERROR,
+                                  BEV_TRIG_DEFER_CALLBACKS);
+}
+
 static struct bufferevent *let_in(struct event_base *base, void *self) {
     struct door *door = self;
     door->newcomer = bufferevent_socket_new(base, -1, 0);
     bufferevent_setwatermark(door->newcomer, EV_READ, 0, UNREAD_MAX_BYTES);
+    evbuffer_add_cb(bufferevent_get_input(door->newcomer), on_input, door->newcomer);
     bufferevent_incref(door->newcomer);
     evconnlistener_disable(door->listener);
     event_active(door->adopt, EV_TIMEOUT, 0);

@@ -85,6 +85,18 @@ def test_idle_connections_are_bounded_and_shut_nobody_out(pool, site):
     until(lambda: coordinator.num_fds() <= before)
 
 
+def test_a_request_that_overfills_the_buffer_is_hung_up_on(site):
+    host, port = site.address.split(":")
+    request = b"GET /healthz HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n" + b"0" * 60000
+    with (
+        socket.create_connection((host, int(port)), PATIENCE) as client,
+        contextlib.suppress(ConnectionError),
+    ):
+        client.sendall(request)
+        assert client.recv(1) == b""
+    assert site.get("/healthz").status == 200
+
+
 def test_a_job_with_a_reset_a_cooldown_and_a_queue_behind_it(pool, site):
     pool.add("ab")
     job = pool.submit("--min 1 --max 2 --blacklist-after 1 --cooldown 1h:1h", FAILS_ON_DEMAND)
