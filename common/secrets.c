@@ -144,9 +144,21 @@ static GString *mask_value(struct span text, const char *value) {
     return draft_finish(&draft);
 }
 
+/* Loggers put a terminal's colour codes around names and values. */
+static const char *skip_colour(const char *at, const char *end) {
+    if (end - at < 3 || at[0] != '\033' || at[1] != '[')
+        return at;
+    const char *last = at + 2;
+    while (last < end - 1 && (g_ascii_isdigit(*last) || *last == ';'))
+        last++;
+    return *last == 'm' ? last + 1 : at;
+}
+
+/* Skips these bytes, and colours. */
 static const char *skip(const char *at, const char *end, const char *bytes) {
-    while (at < end && is_one_of(*at, bytes))
-        at++;
+    for (const char *next; at < end; at = next)
+        if ((next = is_one_of(*at, bytes) ? at + 1 : skip_colour(at, end)) == at)
+            break;
     return at;
 }
 
@@ -161,7 +173,7 @@ static const char *find_value(struct span name, enum suspicion suspicion, const 
     /* These are code, as a traceback quotes it: a == b, a::b, token = tokens[i]. */
     if (sign[1] == *sign || (sign > after && *sign == '=' && suspicion != NAME_IS_SECRET))
         return NULL;
-    return *sign == '=' && sign == after ? sign + 1 : skip(sign + 1, end, " \t");
+    return skip(sign + 1, end, *sign == '=' && sign == after ? "" : " \t");
 }
 
 static struct span read_value(const char *at, const char *end) {
@@ -179,6 +191,9 @@ static struct span read_value(const char *at, const char *end) {
         value.to++;
     while (value.to > value.from && is_one_of(value.to[-1], ",;)}\"'"))
         value.to--;
+    const char *colour = memrchr(value.from, '\033', value.to - value.from);
+    if (colour && skip_colour(colour, value.to) == value.to)
+        value.to = colour;
     return value;
 }
 
@@ -198,26 +213,27 @@ static const char *mask_assignment(struct draft *draft, const char *at) {
     const char *start = suspicion ? find_value(name, suspicion, draft->rest.to) : NULL;
     if (!start)
         return name.to;
-    struct span value = read_value(start, draft->rest.to);
+    /* Only its beginning for now: a long line without spaces may have thousands of such names. */
+    struct span value = read_value(start, start + MIN(draft->rest.to - start, NAME_MAX_BYTES));
     /* In "token_id=1,next=2" or "token_id=[1,2]" there may be other names to come. */
     struct span first = {value.from, value.from};
-    while (first.to < value.to && first.to - first.from < NAME_MAX_BYTES &&
-           !is_one_of(*first.to, ",;&|"))
+    while (first.to < value.to && !is_one_of(*first.to, ",;&|\033"))
         first.to++;
     if (!must_hide(suspicion, first.to > first.from ? first : value))
         return name.to;
+    value = read_value(start, draft->rest.to);
     draft_hide(draft, value);
     return value.to;
 }
 
 #define FOLDED(a, b, c) (((a) << 16 | (b) << 8 | (c)) | 0x202020)
 
-/* Every suspect name has one of these runs of three bytes, and little other text does. */
+/* Every suspect name has one of these runs of bytes, and little other text does. */
 static bool is_telltale(uint32_t run) {
     return (run == FOLDED('k', 'e', 'y')) | (run == FOLDED('o', 'k', 'e')) |
            (run == FOLDED('e', 'c', 'r')) | (run == FOLDED('s', 's', 'w')) |
-           (run == FOLDED('_', 'a', 'k')) | (run == FOLDED('_', 's', 'k')) |
-           (run == FOLDED('-', 'a', 'k')) | (run == FOLDED('-', 's', 'k'));
+           ((uint16_t)run == (uint16_t)FOLDED(0, 'a', 'k')) |
+           ((uint16_t)run == (uint16_t)FOLDED(0, 's', 'k'));
 }
 
 #define STRIDE 32

@@ -46,6 +46,9 @@ static void test_secrets_are_masked(void **state) {
         {"X-Auth-Token: Bearer abc", "X-Auth-Token: ***"},
         {"train --api-key abc --lr 1", "train --api-key *** --lr 1"},
         {"token_id=1,api_key=abc", "token_id=1,api_key=***"},
+        {"ossAk=a ossSK: b", "ossAk=*** ossSK: ***"},
+        {"\033[36mapi_key\033[0m=\033[35ma\033[0m", "\033[36mapi_key\033[0m=\033[35m***\033[0m"},
+        {"'api_key'\033[0m: \033[1;32m'a b'", "'api_key'\033[0m: \033[1;32m'***'"},
         {"api_key='never closed\nnext", "api_key='***\nnext"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(rows); i++)
@@ -62,10 +65,23 @@ static void test_training_output_is_left_alone(void **state) {
         "KeyError: 'lr' key: 3 mask=1 peak: 2 task=a monkey=b",
         "token = tokens[i]; api_key == other; cache_key::size",
         "HF_TOKEN= is empty; --use-token --lr 1",
+        "token_id=\033[36m12\033[0m",
+        "api_key\033[",
         "api_key",
     };
     for (size_t i = 0; i < G_N_ELEMENTS(rows); i++)
         check(rows[i], rows[i]);
+}
+
+static void test_a_line_of_many_names_takes_linear_time(void **state) {
+    g_autoptr(GString) line = g_string_new(NULL);
+    for (int i = 0; i < 50000; i++)
+        g_string_append(line, "{\"token\":12},");
+    g_string_append_printf(line, "api_key=%0300d", 1);
+    clock_t start = clock();
+    g_autofree char *masked = secrets_mask_text(NULL, line->str);
+    assert_true(clock() - start < 2 * CLOCKS_PER_SEC);
+    assert_true(g_str_has_suffix(masked, ":12},api_key=***"));
 }
 
 static void test_a_command(void **state) {
@@ -118,6 +134,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_secrets_are_masked),
         cmocka_unit_test(test_training_output_is_left_alone),
+        cmocka_unit_test(test_a_line_of_many_names_takes_linear_time),
         cmocka_unit_test(test_a_command),
         cmocka_unit_test(test_a_report_stays_json),
         cmocka_unit_test(test_no_cut_lets_a_part_of_a_secret_out),
