@@ -95,7 +95,8 @@ static void on_running(void *self) {
 
 static void on_spawn_error(void *self, const char *message, int exit_code) {
     struct occupant *occupant = self;
-    tenancy_spawn_failed(&occupant->tenant->tenancy, occupant->resident, message, exit_code);
+    g_autofree char *masked = secrets_mask_text(occupant->transcript.secrets, message);
+    tenancy_spawn_failed(&occupant->tenant->tenancy, occupant->resident, masked, exit_code);
     tenant_wake(occupant->tenant);
 }
 

@@ -46,3 +46,12 @@ def test_a_health_check_tells_no_secret(pool):
     pool.agent("a", "--health-check", check, env={"LICENCE_KEY": AGENTS})
 
     pool.coordinator.says(r"unhealthy: .*\*\*\* has run out")
+
+
+def test_an_assignment_taken_for_the_program_is_masked(pool):
+    pool.agent("a")
+    job = pool.submit("--min 1", [f"HF_TOKEN={JOBS}", "true"])
+
+    assert job.wait() == 127
+    assert "HF_TOKEN=***" in job.status()["detail"]
+    assert JOBS not in pool.do("status", "--json") + pool.do("events") + pool.coordinator.output()
