@@ -33,6 +33,6 @@ struct light_agent {
 /* It dials from the next turn of the loop. Prints a line whenever the whole crowd is welcome. */
 struct light_agent *light_agent_new(struct crowd *crowd, int index);
 /* Hangs up without a word. */
-void light_agent_free(void *agent);
+void light_agent_free(void *self);
 /* Reports that its first rank was killed. */
 void light_agent_fail(struct light_agent *agent);

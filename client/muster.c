@@ -9,7 +9,6 @@
 #include "client/internal.h"
 #include "common/cleanup.h"
 
-
 /* The agent talks to one at a time. */
 static struct muster *_Atomic opened;
 

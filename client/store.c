@@ -128,7 +128,7 @@ struct store_call store_call(struct store *store, int64_t timeout_ms) {
     bool is_timed = timeout_ms >= 0 && timeout_ms < INT64_MAX / 2;
     struct store_call call = {.store = store, .deadline_ms = is_timed ? now_ms() + timeout_ms : -1};
     int r = take_connection(&call);
-    if (r < 0)
+    if (!call.connection)
         call.status = r;
     else if (r > 0)
         store_send(&call, &(struct c10d_request){C10D_VALIDATE, .number = C10D_MAGIC});

@@ -189,7 +189,7 @@ void tenant_stop_unasked(struct tenant *tenant, int signo, int64_t deadline_ms);
 void tenant_end(struct tenant *tenant);
 
 void occupant_act(struct tenant *tenant, const struct effect *effect);
-void occupant_take(void *process, struct message *news);
+void occupant_take(void *self, struct message *news);
 
 void report_hello(struct agent *agent);
 void report_host(struct agent *agent);

@@ -110,7 +110,7 @@ unsigned file_count_lines(const char *path) {
 
 pid_t file_read_pid(const char *path) {
     g_autofree char *text = read_or_empty(path);
-    return strchr(text, '\n') ? atoi(text) : 0;
+    return strchr(text, '\n') ? (int)strtol(text, NULL, 10) : 0;
 }
 
 bool process_is_gone(pid_t pid) {
