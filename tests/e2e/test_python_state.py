@@ -193,3 +193,19 @@ def test_the_sampler_notices_a_missing_advance():
     list(sampler)
     with pytest.raises(RuntimeError, match="advance"):
         list(sampler)
+
+
+def test_nccl_is_bound_to_the_gpu_of_the_process_whatever_its_local_rank(monkeypatch):
+    from muster.torch._group import initialize
+
+    for name, value in ("MUSTER_JOB", "1"), ("MUSTER_DEVICE", "1"), ("LOCAL_RANK", "0"):
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)
+    bound = {}
+    monkeypatch.setattr(
+        dist, "init_process_group", lambda name, **more: bound.update({name: more.get("device_id")})
+    )
+    initialize(None, None)
+    initialize("gloo", None)
+    assert bound == {"nccl": torch.device("cuda", 1), "gloo": None}

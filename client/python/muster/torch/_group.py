@@ -37,6 +37,9 @@ def initialize(backend: str | None, timeout: timedelta | None, **options: Any) -
     if own.type == "cuda":
         torch.cuda.set_device(own)
     backend = backend or ("nccl" if own.type == "cuda" else "gloo")
+    if "nccl" in backend and own.type == "cuda":
+        # PyTorch would otherwise choose by LOCAL_RANK, whatever the current device.
+        options["device_id"] = own
     # Each call wraps the hook once more, to put the rank before a traceback.
     excepthook = sys.excepthook
     dist.init_process_group(backend, timeout=timeout, **options)
