@@ -61,7 +61,8 @@ static enum phase run_abort(struct muster *muster, struct device *device) {
     if (!run_stage(muster, MUSTER_ABORT, device))
         return PHASE_CONDEMNED;
     if (!muster->is_joining)
-        announce(muster, "return to muster_join", muster->return_timeout_ms, NULL);
+        announce(muster, "unwinding (raise --grace or unwind_timeout)", muster->return_timeout_ms,
+                 NULL);
     return PHASE_ABORTED;
 }
 
