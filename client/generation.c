@@ -167,6 +167,11 @@ int muster_fail(struct muster *muster, const char *error, int lost_peer) {
     return 0;
 }
 
+void muster_exiting(struct muster *muster) {
+    if (!muster->is_inherited)
+        SEND(muster, EXITING, exiting, &(Rank__Exiting)RANK__EXITING__INIT);
+}
+
 int muster_guard_begin(struct muster *muster) {
     int r = check_owner(muster);
     return r < 0 ? r : guard_begin(muster->guard);

@@ -66,6 +66,9 @@ static void on_message(const Rank__FromRank *message, void *self) {
     case RANK__FROM_RANK__BODY_LEAVE:
         take_leave(occupant, message->leave);
         break;
+    case RANK__FROM_RANK__BODY_EXITING:
+        tenancy_exiting(occupant->resident);
+        break;
     case RANK__FROM_RANK__BODY_STEP:
         take_step(occupant, message->step);
         break;

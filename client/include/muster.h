@@ -47,6 +47,9 @@ int muster_set_last_error(int code, const char *text);
  */
 int muster_open(struct muster **ret);
 void muster_free(struct muster *muster);
+/* Says that the process is about to exit. Call it before closing connections to peers, so that the
+ * exit status counts even if their errors reset the job first. The process cannot join again. */
+void muster_exiting(struct muster *muster);
 
 /* Generations */
 

@@ -65,6 +65,15 @@ void tenancy_left(struct tenancy *tenancy, struct resident *resident, const char
     resident->deadline_ms = rejoin_by_ms;
 }
 
+void tenancy_exiting(struct resident *resident) {
+    if (!is_heard(resident) || resident->membership != MEMBERSHIP_ADMITTED)
+        return;
+    resident->membership = MEMBERSHIP_ENDED;
+    /* It needs no notice, and an abort that it has not answered came too late to be the cause. */
+    resident->is_told = true;
+    resident->is_aborted = false;
+}
+
 void tenancy_stepped(struct tenancy *tenancy, struct resident *resident, int64_t deadline_ms) {
     if (!is_heard(resident) || resident->membership == MEMBERSHIP_ENDED)
         return;

@@ -168,6 +168,7 @@ void tenancy_joined(struct tenancy *tenancy, struct resident *resident);
 void tenancy_left(struct tenancy *tenancy, struct resident *resident, const char *error,
                   bool lost_peer, int64_t rejoin_by_ms);
 void tenancy_stepped(struct tenancy *tenancy, struct resident *resident, int64_t deadline_ms);
+void tenancy_exiting(struct resident *resident);
 void tenancy_resumed(struct tenancy *tenancy, struct resident *resident);
 void tenancy_closed(struct tenancy *tenancy, struct resident *resident, int64_t now_ms);
 

@@ -57,6 +57,9 @@ class Agent:
     def fail(self, error: str, lost_peer: bool) -> None:
         self._check(self._library.muster_fail(self._handle, _encode(error), lost_peer))
 
+    def exiting(self) -> None:
+        self._library.muster_exiting(self._handle)
+
     def barrier(self) -> None:
         self._check(self._library.muster_barrier(self._handle, -1))
 

@@ -74,6 +74,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "join": (c_int, c_void_p, POINTER(POINTER(RawView))),
     "poll": (c_int, c_void_p),
     "fail": (c_int, c_void_p, c_char_p, c_int),
+    "exiting": (None, c_void_p),
     "add_hook": (c_int, c_void_p, c_int, RawHook, c_void_p, c_int64),
     "remove_hook": (None, c_void_p, RawHook, c_void_p),
     "set_return_timeout": (None, c_void_p, c_int64),

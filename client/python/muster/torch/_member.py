@@ -100,37 +100,50 @@ class Member:
         self._group: Group | None = None
         self._sweeper: Sweeper | None = None
         self._is_at_commit = False
+        self._is_exiting = False
         self._pid = os.getpid()
         agent.set_progress(_count_collectives)
         atexit.register(self._close)
 
     def _close(self) -> None:
         if self._group and os.getpid() == self._pid:
+            self._agent.exiting()
             _leftovers.destroy_groups()
 
     def run(self, keeper: Keeper, options: Options, enter: Callable[[Group], T]) -> T:
         """Calls `enter` in each generation until it returns."""
+        if self._is_exiting:
+            raise RuntimeError("an elastic function has ended this rank; let the process exit")
         with contextlib.ExitStack() as stack:
             self._add_hooks(stack, keeper, options)
             stack.enter_context(_cheap_collections())
-            while True:
-                # An earlier elastic function leaves its generation for this one to go on in.
-                view = None if self._group else self._join()
-                self._is_at_commit = False
-                restart_watch()
-                try:
-                    if view:
-                        self._group = self._connect(view, options)
-                    assert self._group
-                    return enter(self._group)
-                except Leave as leave:
-                    self._is_at_commit = leave.is_at_commit
-                except StateLostError:
-                    raise
-                except Exception as error:
-                    self._confess(error)
-                self._group = None
-                _leftovers.clear_mesh_caches()
+            try:
+                return self._go_round(options, enter)
+            except BaseException:
+                # Now, since the script may close the group on its way out, which upsets the peers.
+                self._is_exiting = True
+                self._agent.exiting()
+                raise
+
+    def _go_round(self, options: Options, enter: Callable[[Group], T]) -> T:
+        while True:
+            # An earlier elastic function leaves its generation for this one to go on in.
+            view = None if self._group else self._join()
+            self._is_at_commit = False
+            restart_watch()
+            try:
+                if view:
+                    self._group = self._connect(view, options)
+                assert self._group
+                return enter(self._group)
+            except Leave as leave:
+                self._is_at_commit = leave.is_at_commit
+            except StateLostError:
+                raise
+            except Exception as error:
+                self._confess(error)
+            self._group = None
+            _leftovers.clear_mesh_caches()
 
     def _add_hooks(self, stack: contextlib.ExitStack, keeper: Keeper, options: Options) -> None:
         def add(stage: Stage, hooks: Sequence[Hook], timeout: float) -> None:

@@ -1,0 +1,66 @@
+"""Elastic functions at their edges: exits, last commits, second calls and caught errors."""
+
+import json
+import sys
+
+import pytest
+from python_support import WARM
+
+pytestmark = [pytest.mark.torch, pytest.mark.timeout(300)]
+
+PRELUDE = """
+import os, sys, time, torch, torch.distributed as dist, muster, muster.torch
+from muster.torch import State, elastic
+
+def die_once(rank):
+    if dist.get_rank() == rank and not os.path.exists("died"):
+        open("died", "w").close()
+        os.kill(os.getpid(), 9)
+
+def total():
+    ones = torch.ones(())
+    dist.all_reduce(ones)
+    return ones
+"""
+
+
+def submit(pool, script, flags="--min 2"):
+    pool.agent("a", slots=2)
+    return pool.submit(f"{WARM} {flags}", [sys.executable, "-c", PRELUDE + script])
+
+
+def results_of(job):
+    waited = job.pool.muster("wait", job.id, "--json")
+    assert waited.returncode == 0, job.logs()
+    return json.loads(waited.stdout)["results"]
+
+
+EXITS = """
+@elastic
+def train(state):
+    while dist.get_rank() == 1:
+        total()
+    sys.exit(int(os.environ["CODE"]))
+
+try:
+    train(State())
+finally:
+    dist.destroy_process_group()
+    while not os.path.exists("go"):
+        time.sleep(0.01)
+"""
+
+
+def test_an_exit_counts_though_a_peer_complains_first(pool):
+    job = submit(pool, EXITS, "--min 2 --fatal-exit-code 42 --env CODE=42")
+    job.until(lambda status: status["detail"].startswith("stopping"))
+    (pool.dir / "go").touch()
+    assert job.wait() == 42, job.logs()
+    assert job.status()["last_failure"]["rank"] == 0
+
+
+def test_a_clean_exit_fails_the_peers_that_train_on(pool):
+    (pool.dir / "go").touch()
+    job = submit(pool, EXITS, "--min 2 --max-failures 0 --env CODE=0")
+    assert job.wait() == 1, job.logs()
+    assert job.status()["last_failure"]["rank"] == 1
