@@ -64,3 +64,21 @@ def test_a_clean_exit_fails_the_peers_that_train_on(pool):
     job = submit(pool, EXITS, "--min 2 --max-failures 0 --env CODE=0")
     assert job.wait() == 1, job.logs()
     assert job.status()["last_failure"]["rank"] == 1
+
+
+TWO_CALLS = """
+@elastic
+def train(state, is_second):
+    if is_second:
+        die_once(1)
+    return total()
+
+train(State(), False)
+train(State(), True)
+"""
+
+
+def test_a_replacement_is_not_mixed_into_a_later_call(pool):
+    job = submit(pool, TWO_CALLS)
+    assert results_of(job) == [2, 2]
+    assert "elastic call 2 and others in call 1" in job.logs()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
@@ -20,6 +21,7 @@ from muster.torch._state import State
 F = TypeVar("F", bound=Callable[..., Any])
 
 _member = functools.cache(Member)
+_calls = itertools.count(1)
 
 
 def _hooks(name: str, given: Hook | Iterable[Hook] | None) -> Sequence[Hook]:
@@ -34,11 +36,12 @@ def _run(function: Callable[[], Any], state: State, options: Options) -> Any:
         raise RuntimeError("one elastic function cannot call another; decorate only the outer")
     keeper = state._keeper
     keeper.begin()
+    call = next(_calls)
 
     def enter(group: Group) -> Any:
         Group.current = group
         try:
-            keeper.sync(group)
+            keeper.sync(group, call)
             value = function()
             end_watch()
             keeper.save_if_new()

@@ -74,11 +74,14 @@ class Group:
 
     def highest(self, number: int) -> int:
         """Of the numbers that the ranks give."""
+        return self.highest_of_each([number])[0]
+
+    def highest_of_each(self, numbers: list[int]) -> list[int]:
         if self.size == 1:
-            return number
-        tensor = torch.tensor([number], device="cpu")
+            return numbers
+        tensor = torch.tensor(numbers, device="cpu")
         dist.all_reduce(tensor, dist.ReduceOp.MAX, self.control)
-        return int(tensor)
+        return tensor.tolist()
 
     def confirm_results(self) -> None:
         """Leaves unless the collectives so far are good: an aborted one on NCCL raises nothing."""

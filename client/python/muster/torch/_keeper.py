@@ -90,10 +90,18 @@ class Keeper:
             self.roll_back()
         _contents.drop_gradients(self.items)
 
-    def sync(self, group: Group) -> None:
+    def sync(self, group: Group, call: int) -> None:
+        """`call` counts this process's calls of elastic functions."""
         # The highest offer wins, and then the lowest rank.
         bid = self._offer * group.size + group.size - 1 - group.rank
-        offer, rest = divmod(group.highest(bid), group.size)
+        best, latest, earliest = group.highest_of_each([bid, call, -call])
+        if latest != -earliest:
+            raise StateLostError(
+                f"some ranks are in the script's elastic call {latest} and others in call "
+                f"{-earliest}, so all must start again; a new process can only join the first "
+                "call, so put every phase in one elastic function, and the phase in the State"
+            )
+        offer, rest = divmod(best, group.size)
         source = group.size - 1 - rest
         if group.rank == source:
             is_whole = offer >= 0 or self._start_afresh(group)
