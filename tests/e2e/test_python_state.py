@@ -209,3 +209,17 @@ def test_nccl_is_bound_to_the_gpu_of_the_process_whatever_its_local_rank(monkeyp
     initialize(None, None)
     initialize("gloo", None)
     assert bound == {"nccl": torch.device("cuda", 1), "gloo": None}
+
+
+def test_what_an_optimizer_refers_to_is_restored_in_place_or_refused():
+    alpha = torch.zeros(1, requires_grad=True)
+    state = mt.State(alpha=alpha)
+    state.commit()
+    alpha.sum().backward()
+    torch.optim.SGD([alpha], lr=1).step()
+    state.rollback()
+    assert state.alpha is alpha
+    assert (alpha.item(), alpha.grad) == (0, None)
+    for hidden in {"a": nn.Linear(1, 1)}, [(alpha,)]:
+        with pytest.raises(TypeError, match="a keyword of its own"):
+            mt.State(heads=hidden)

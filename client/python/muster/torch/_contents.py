@@ -16,6 +16,33 @@ def is_stateful(value: object) -> bool:
     return hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
 
 
+def _is_trainable(value: object) -> bool:
+    """Whether an optimizer may refer to it."""
+    return isinstance(value, torch.nn.Parameter) or (
+        isinstance(value, torch.Tensor) and value.requires_grad and value.is_leaf
+    )
+
+
+def _nested(value: object, seen: set[int]) -> Iterator[object]:
+    if isinstance(value, (dict, list, tuple, set)) and id(value) not in seen:
+        seen.add(id(value))
+        for part in value.values() if isinstance(value, dict) else value:
+            if not isinstance(part, (int, float, str)):
+                yield part
+                yield from _nested(part, seen)
+
+
+def check_plain(name: str, value: object) -> None:
+    """A plain value is replaced by a copy, which the script and its optimizers would not see."""
+    for part in _nested(value, set()):
+        if is_stateful(part) or _is_trainable(part):
+            raise TypeError(
+                f"state.{name} is a {type(value).__name__} with a {type(part).__name__} in it, "
+                "which cannot be restored in place; give that a keyword of its own, or use "
+                "nn.ModuleDict, nn.ModuleList or nn.ParameterList"
+            )
+
+
 def check(name: str, value: object) -> None:
     """Refuses what is tied to one generation's process group."""
     for part in value.modules() if isinstance(value, torch.nn.Module) else [value]:
@@ -31,6 +58,8 @@ def _parameters(value: object) -> Iterator[torch.Tensor]:
     elif isinstance(value, torch.optim.Optimizer):
         for group in value.param_groups:
             yield from group["params"]
+    elif isinstance(value, torch.Tensor) and _is_trainable(value):
+        yield value
 
 
 def drop_gradients(items: Mapping[str, object]) -> None:
@@ -57,9 +86,8 @@ def write(items: dict[str, Any], contents: Mapping[str, Any]) -> None:
     for name in items.keys() - objects.keys() - values.keys():
         del items[name]
     for name, value in values.items():
-        old = items.get(name)
-        # An optimizer may refer to it.
-        if isinstance(old, torch.nn.Parameter) and torch.is_tensor(value) and fits(old, value):
+        old: Any = items.get(name)
+        if _is_trainable(old) and torch.is_tensor(value) and fits(old, value):
             old.detach().copy_(value)
         else:
             items[name] = value

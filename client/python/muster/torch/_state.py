@@ -56,6 +56,8 @@ class State:
             _contents.check(name, value)
             if self._keeper.has_synced and not _contents.is_stateful(vars(self).get(name)):
                 raise TypeError(f"a new rank would have no state.{name}; pass it to State(...)")
+        else:
+            _contents.check_plain(name, value)
         vars(self)[name] = value
 
     def __reduce__(self) -> tuple[Any, ...]:
