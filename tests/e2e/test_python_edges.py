@@ -82,3 +82,25 @@ def test_a_replacement_is_not_mixed_into_a_later_call(pool):
     job = submit(pool, TWO_CALLS)
     assert results_of(job) == [2, 2]
     assert "elastic call 2 and others in call 1" in job.logs()
+
+
+DIES_WRITING = """
+save = torch.save
+torch.save = lambda contents, file: (state.step == 4 and die_once(0), save(contents, file))
+
+@elastic
+def train(state):
+    while state.step < 4:
+        state.step += 1
+        state.commit()
+
+state = State(step=0, checkpoint="state.pt", checkpoint_every=2)
+train(state)
+dist.barrier()
+muster.set_result(torch.load("state.pt")["values"]["step"])
+"""
+
+
+def test_the_last_checkpoint_is_written_though_its_writer_dies(pool):
+    assert results_of(submit(pool, DIES_WRITING)) == [4, 4]
+    assert (pool.dir / "died").exists()

@@ -117,6 +117,8 @@ class Keeper:
                 "commit right after optimizer.step(), or give State copy=True or a checkpoint"
             )
         self._offer, self.has_synced = self.commits, True
+        # The rank that was to write the last checkpoint may have died at it.
+        self._saved_commits = None
 
     def _adopt(self, contents: dict[str, Any]) -> None:
         self._offer = SPOILT
