@@ -104,3 +104,4 @@ muster.set_result(torch.load("state.pt")["values"]["step"])
 def test_the_last_checkpoint_is_written_though_its_writer_dies(pool):
     assert results_of(submit(pool, DIES_WRITING)) == [4, 4]
     assert (pool.dir / "died").exists()
+    assert not list(pool.dir.glob(".state.pt.*"))

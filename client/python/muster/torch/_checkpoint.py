@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
 import shutil
 import uuid
@@ -17,6 +18,8 @@ import torch
 def write(path: Path, contents: object) -> None:
     """Whenever this is killed, `path` holds a whole checkpoint: the old one or the new."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    for abandoned in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 32}"):
+        abandoned.unlink(missing_ok=True)
     # A name of its own, since an earlier rank 0 that was cut off may still be writing.
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
