@@ -105,3 +105,25 @@ def test_the_last_checkpoint_is_written_though_its_writer_dies(pool):
     assert results_of(submit(pool, DIES_WRITING)) == [4, 4]
     assert (pool.dir / "died").exists()
     assert not list(pool.dir.glob(".state.pt.*"))
+
+
+CATCHES = """
+@elastic
+def train(state):
+    while state.step < 4:
+        if state.step == 2:
+            die_once(1)
+        try:
+            state.sum += total().item()
+        except RuntimeError:
+            pass
+        state.step += 1
+        state.commit()
+    return state.sum
+
+train(State(step=0, sum=0))
+"""
+
+
+def test_a_step_whose_error_was_caught_is_taken_again(pool):
+    assert results_of(submit(pool, CATCHES)) == [8, 8]

@@ -75,10 +75,17 @@ class State:
         # Without a copy the last commit is gone already; the optimizer's step made this check.
         if group and keeper.snapshot.copies_weights:
             group.confirm_results()
-        keeper.commit()
+        # The vote fails on a broken group, so a step whose error the script caught is not kept.
+        # But weights that were not copied and have changed have no earlier commit to go back to.
+        votes_first = bool(keeper.shards) or keeper.snapshot.is_intact()
+        if not votes_first:
+            keeper.commit()
+        is_leaving = group and group.agrees_to_leave()
+        if votes_first:
+            keeper.commit()
         step = vars(self).get("step")
         heartbeat(step if isinstance(step, int) else keeper.commits)
-        if group and group.agrees_to_leave():
+        if group and is_leaving:
             if keeper.checkpoint:
                 keeper.save_if_new()
                 # The first rank to leave would start the clock on rank 0's writing.
