@@ -4,6 +4,7 @@ import json
 import sys
 
 import pytest
+from pool import until
 from python_support import WARM
 
 pytestmark = [pytest.mark.torch, pytest.mark.timeout(300)]
@@ -127,3 +128,29 @@ train(State(step=0, sum=0))
 
 def test_a_step_whose_error_was_caught_is_taken_again(pool):
     assert results_of(submit(pool, CATCHES)) == [8, 8]
+
+
+RETURNS_ITS_LOSS = """
+@elastic
+def train(state):
+    while state.step < 3:
+        loss = total() * state.step
+        state.step += 1
+        while state.step == 3 and dist.get_world_size() == 2 and not muster._agent.connect().poll():
+            open("last", "w").close()
+            time.sleep(0.01)
+        state.commit()
+    die_once(0)
+    return {"loss": loss.item()}
+
+train(State(step=0))
+"""
+
+
+def test_growth_and_a_death_after_the_last_step_keep_the_result(pool):
+    job = submit(pool, RETURNS_ITS_LOSS, "--min 2 --max 3 --settle 0 --max-failures 1")
+    until((pool.dir / "last").exists, job.logs)
+    pool.add("b")
+    results = results_of(job)
+    assert results == [{"loss": 4}] * max(len(results), 2)
+    assert job.status()["generation"] >= 2

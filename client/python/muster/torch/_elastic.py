@@ -15,6 +15,7 @@ from muster._agent import Hook, connect
 from muster._reports import ReturnValues
 from muster._watch import end_watch
 from muster.torch._group import Group, initialize_without_muster
+from muster.torch._locals import Locals
 from muster.torch._member import Member, Options
 from muster.torch._state import State
 
@@ -31,7 +32,7 @@ def _hooks(name: str, given: Hook | Iterable[Hook] | None) -> Sequence[Hook]:
     return hooks
 
 
-def _run(function: Callable[[], Any], state: State, options: Options) -> Any:
+def _run(function: Callable[[], Any], variables: Locals, state: State, options: Options) -> Any:
     if Group.current:
         raise RuntimeError("one elastic function cannot call another; decorate only the outer")
     keeper = state._keeper
@@ -41,8 +42,9 @@ def _run(function: Callable[[], Any], state: State, options: Options) -> Any:
     def enter(group: Group) -> Any:
         Group.current = group
         try:
-            keeper.sync(group, call)
-            value = function()
+            keeper.sync(group, call, variables)
+            with variables.carried():
+                value = function()
             end_watch()
             keeper.save_if_new()
             # No rank goes while a peer may yet need its state, or its side of a collective.
@@ -116,7 +118,7 @@ def elastic(
             states = [value for value in (*args, *kwargs.values()) if isinstance(value, State)]
             if len(states) != 1:
                 raise TypeError("an elastic function takes exactly one muster.torch.State")
-            return _run(lambda: function(*args, **kwargs), states[0], options)
+            return _run(lambda: function(*args, **kwargs), Locals(function), states[0], options)
 
         return wrapper
 

@@ -13,6 +13,7 @@ from muster._watch import pause_watch
 from muster.torch import _checkpoint, _contents, _transfer
 from muster.torch._checkpoint import Shards
 from muster.torch._group import Group, device
+from muster.torch._locals import Locals
 from muster.torch._packing import pack, unpack
 from muster.torch._snapshot import Snapshot
 
@@ -90,7 +91,7 @@ class Keeper:
             self.roll_back()
         _contents.drop_gradients(self.items)
 
-    def sync(self, group: Group, call: int) -> None:
+    def sync(self, group: Group, call: int, variables: Locals) -> None:
         """`call` counts this process's calls of elastic functions."""
         # The highest offer wins, and then the lowest rank.
         bid = self._offer * group.size + group.size - 1 - group.rank
@@ -106,9 +107,11 @@ class Keeper:
         if group.rank == source:
             is_whole = offer >= 0 or self._start_afresh(group)
             if group.size > 1:
-                _transfer.send(group, is_whole, self.snapshot.packed() if is_whole else pack(None))
+                header = is_whole, variables.for_peers()
+                _transfer.send(group, header, self.snapshot.packed() if is_whole else pack(None))
         else:
-            is_whole, packed = _transfer.receive(group, source)
+            (is_whole, numbers), packed = _transfer.receive(group, source)
+            variables.adopt(numbers)
             if is_whole:
                 self._adopt(unpack(packed))
         if not is_whole:
