@@ -131,3 +131,18 @@ def test_a_pause_is_no_hang_but_what_follows_can_be():
         muster.run(work, min=1, hang_timeout=1, max_failures=0, callbacks=events.append)
     assert caught.value.failure["kind"] == "hang"
     assert "evaluated" in json.dumps(events)
+
+
+def test_other_processes_do_not_take_the_connection(capfd):
+    def work():
+        if not (child := os.fork()):
+            muster.report(who="fork")
+            os._exit(0)
+        os.waitpid(child, 0)
+        muster.report(who="rank")
+        subprocess.check_call([sys.executable, "-c", "import muster; muster.report(who='child')"])
+
+    events = []
+    muster.run(work, min=1, callbacks=events.append)
+    assert [e["data"] for e in events if e["kind"] == "report"] == [{"who": "rank"}]
+    assert "".join(capfd.readouterr()).count("reports are dropped") == 1

@@ -8,6 +8,7 @@ import ctypes
 import errno
 import math
 import os
+import sys
 import threading
 import traceback
 from collections.abc import Iterator
@@ -17,6 +18,11 @@ from muster import _library
 from muster._library import RawCounter, RawHook, RawView, Reset, Stage, View
 
 Hook = Callable[[View], object]
+
+
+def warn(text: str) -> None:
+    sys.stderr.write(f"muster: {text}\n")
+    sys.stderr.flush()
 
 
 def milliseconds(seconds: float | None) -> int:
@@ -141,9 +147,16 @@ def _open() -> Agent | None:
     try:
         return Agent()
     except OSError as error:
-        if error.errno == errno.EBUSY:
-            return None
-        raise
+        if error.errno != errno.EBUSY:
+            raise
+    import multiprocessing
+
+    if not multiprocessing.parent_process():
+        warn(
+            "another process of this rank uses muster, so this one's heartbeats and reports are "
+            "dropped; make them all in one process"
+        )
+    return None
 
 
 def connect() -> Agent | None:
@@ -158,8 +171,10 @@ def connect() -> Agent | None:
 
 def _disown() -> None:
     """A forked child, such as a data loader's worker, has none of the library's threads."""
-    global _agent, _lock
+    global _agent, _lock, _has_tried  # noqa: PLW0603
     _agent, _lock = None, threading.Lock()
+    # Nor may it take the connection before its parent. A fork server is no rank, but its forks are.
+    _has_tried = bool(os.environ.get("MUSTER_SOCKET"))
 
 
 os.register_at_fork(after_in_child=_disown)

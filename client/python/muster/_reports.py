@@ -4,15 +4,9 @@ from __future__ import annotations
 
 import json
 import math
-import sys
 from collections.abc import Mapping
 
-from muster._agent import connect
-
-
-def warn(text: str) -> None:
-    sys.stderr.write(f"muster: {text}\n")
-    sys.stderr.flush()
+from muster._agent import connect, warn
 
 
 def _plain(value: object) -> object:

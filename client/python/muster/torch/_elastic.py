@@ -58,7 +58,7 @@ def _run(function: Callable[[], Any], variables: Locals, state: State, options: 
         ReturnValues.record(value)
         return value
     if os.environ.get("MUSTER_SOCKET"):
-        raise RuntimeError("another process of this rank uses muster; call @elastic in that one")
+        raise RuntimeError("call @elastic in the process that uses muster, and not in a fork")
     initialize_without_muster(options.backend, options.timeout)
     restarts = int(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"))
     return enter(Group(restarts, None, options.timeout))

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from muster._reports import warn
+from muster._agent import warn
 from muster._watch import pause_watch
 from muster.torch import _checkpoint, _contents, _transfer
 from muster.torch._checkpoint import Shards
