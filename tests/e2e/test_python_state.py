@@ -223,3 +223,20 @@ def test_what_an_optimizer_refers_to_is_restored_in_place_or_refused():
     for hidden in {"a": nn.Linear(1, 1)}, [(alpha,)]:
         with pytest.raises(TypeError, match="a keyword of its own"):
             mt.State(heads=hidden)
+
+
+@pytest.fixture
+def nccl(monkeypatch):
+    """muster's handling of NCCL groups, with a Gloo group in the place of one."""
+    from muster.torch import _nccl
+
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    monkeypatch.setattr(_nccl, "groups", lambda: [dist.group.WORLD])
+    return _nccl
+
+
+def test_a_rank_keeps_its_number_from_the_abort_until_it_has_unwound(nccl):
+    nccl.abort()
+    assert dist.get_rank() == 0
+    nccl.forget()
+    assert not dist.is_initialized()

@@ -22,7 +22,7 @@ from torch._C._distributed_c10d import HashStore, PrefixStore, TCPStore
 from muster._agent import Agent, Hook
 from muster._library import Reset, Stage, View
 from muster._watch import restart_watch
-from muster.torch import _leftovers
+from muster.torch import _leftovers, _nccl
 from muster.torch._group import Group, Leave, initialize
 from muster.torch._keeper import Keeper, StateLostError
 from muster.torch._release import Connector
@@ -199,11 +199,10 @@ class Member:
     def _abort(self, _view: View) -> None:
         self._connector.abort()
         self._sweeper = Sweeper()
-        c10d = dist.distributed_c10d
-        if any("nccl" in backend for backend, _ in list(c10d._world.pg_map.values())):
-            c10d._abort_process_group()
+        _nccl.abort()
 
     def _clear_up(self, keeper: Keeper, _view: View) -> None:
+        _nccl.forget()
         _leftovers.destroy_groups()
         keeper.leave(self._is_at_commit)
         gc.collect()
