@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import queue
+from unittest import mock
 
 import pytest
 
@@ -240,3 +242,12 @@ def test_a_rank_keeps_its_number_from_the_abort_until_it_has_unwound(nccl):
     assert dist.get_rank() == 0
     nccl.forget()
     assert not dist.is_initialized()
+
+
+def test_an_error_that_nccl_only_records_is_reported(nccl, monkeypatch):
+    group, errors = mock.Mock(group_name="0"), queue.SimpleQueue()
+    kinds = torch._C._distributed_c10d.ErrorType
+    group._get_backend().get_error.side_effect = [kinds.SUCCESS, kinds.TIMEOUT]
+    monkeypatch.setattr(nccl, "groups", lambda: [group])
+    with nccl.watching(errors.put):
+        assert errors.get(timeout=90) == "NCCL reports TIMEOUT in process group 0"

@@ -135,7 +135,8 @@ class Member:
                 if view:
                     self._group = self._connect(view, options)
                 assert self._group
-                return enter(self._group)
+                with _nccl.watching(functools.partial(self._agent.fail, lost_peer=True)):
+                    return enter(self._group)
             except Leave as leave:
                 self._is_at_commit = leave.is_at_commit
             except StateLostError:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -9,6 +12,7 @@ import torch.distributed as dist
 
 c10d: Any = dist.distributed_c10d
 _CUDA = torch.device("cuda")
+_LOOK_EVERY = 0.5
 
 
 def groups() -> list[Any]:
@@ -32,3 +36,35 @@ def forget() -> None:
     """Once the script has unwound. An orderly shutdown would wait for peers."""
     if groups():
         c10d._abort_process_group()
+
+
+def _first_error() -> str | None:
+    for group in groups():
+        # The script may be destroying the group, and not every PyTorch has get_error.
+        with contextlib.suppress(RuntimeError, AttributeError):
+            if (error := group._get_backend(_CUDA).get_error().name) != "SUCCESS":
+                return f"NCCL reports {error} in process group {group.group_name}"
+    return None
+
+
+@contextlib.contextmanager
+def watching(on_error: Callable[[str], None]) -> Iterator[None]:
+    """With PyTorch's own handling off, nothing else ends a collective that fails or times out."""
+    is_over = threading.Event()
+
+    def watch() -> None:
+        while not is_over.wait(_LOOK_EVERY):
+            if error := _first_error():
+                on_error(error)
+                return
+
+    if not groups():
+        yield
+        return
+    thread = threading.Thread(target=watch, name="muster-nccl", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        thread.join()
