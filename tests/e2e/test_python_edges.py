@@ -154,3 +154,24 @@ def test_growth_and_a_death_after_the_last_step_keep_the_result(pool):
     results = results_of(job)
     assert results == [{"loss": 4}] * max(len(results), 2)
     assert job.status()["generation"] >= 2
+
+
+STUCK_IN_NCCL = """
+@elastic
+def train(state):
+    if os.environ["MUSTER_GENERATION"] == "0":
+        die_once(1)
+        torch.cuda.set_device = lambda device: None
+        member = muster.torch._elastic._member(muster._agent.connect())
+        member._connector._start_nccl(lambda: time.sleep(600))
+    return os.getpid()
+
+print("began as", os.getpid())
+train(State())
+"""
+
+
+def test_a_rank_walks_away_from_a_communicator_that_never_starts(pool):
+    job = submit(pool, STUCK_IN_NCCL)
+    results_of(job)
+    assert job.logs().count("began as") == 3
