@@ -91,9 +91,10 @@ def train(
             state.scheduler.step()
             state.sampler.advance()
             state.step += 1
-            state.commit()
             if state.step % 10 == 0:
                 muster.report(step=state.step, world=world, loss=loss.item())
+            # Last, since a reset leaves from here and does not take the step again.
+            state.commit()
     return {"steps": state.step, "accuracy": evaluate(state.model, dataset)}
 
 
