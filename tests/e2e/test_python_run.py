@@ -146,3 +146,11 @@ def test_other_processes_do_not_take_the_connection(capfd):
     muster.run(work, min=1, callbacks=events.append)
     assert [e["data"] for e in events if e["kind"] == "report"] == [{"who": "rank"}]
     assert "".join(capfd.readouterr()).count("reports are dropped") == 1
+
+
+def test_odd_values_leave_a_report_an_object():
+    events = []
+    odd = {"hash": 2**64, "huge": -(10**400), "\udc80": "\udc81"}
+    muster.run(lambda: muster.report(odd), min=1, callbacks=events.append)
+    (data,) = (event["data"] for event in events if event["kind"] == "report")
+    assert data == {"hash": 2.0**64, "huge": "-Infinity", "\\udc80": "\\udc81"}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import decimal
 import json
 import math
 from collections.abc import Mapping
@@ -12,10 +13,15 @@ from muster._agent import connect, warn
 def _plain(value: object) -> object:
     if isinstance(value, float) and not math.isfinite(value):
         return json.dumps(value)
-    if value is None or isinstance(value, (str, int, float)):
+    # Many readers of JSON, muster's among them, refuse longer integers and lone surrogates.
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        return _plain(float(decimal.Decimal(value)))
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    if value is None or isinstance(value, (int, float)):
         return value
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {_plain(k) if isinstance(k, str) else k: _plain(v) for k, v in value.items()}
     if isinstance(value, (list, tuple)):
         return [_plain(item) for item in value]
     if hasattr(value, "tolist"):
