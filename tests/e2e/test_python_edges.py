@@ -175,3 +175,23 @@ def test_a_rank_walks_away_from_a_communicator_that_never_starts(pool):
     job = submit(pool, STUCK_IN_NCCL)
     results_of(job)
     assert job.logs().count("began as") == 3
+
+
+WAITS_ALONE = """
+import datetime
+
+@elastic
+def train(state):
+    if dist.get_rank() == 1:
+        dist.recv(torch.ones(1), 0)
+    dist.group.WORLD.set_timeout(datetime.timedelta(seconds=0.1))
+    total()
+
+train(State())
+"""
+
+
+def test_a_time_out_shows_where_the_rank_waited(pool):
+    job = submit(pool, WAITS_ALONE, "--min 2 --max-failures 0")
+    assert job.wait() == 1
+    assert ", in total" in job.logs()

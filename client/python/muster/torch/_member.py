@@ -188,14 +188,16 @@ class Member:
     def _confess(self, error: Exception) -> None:
         if self._agent.poll() == Reset.URGENT:
             return
-        if _is_about_a_peer(error):
+        lost_peer = _is_about_a_peer(error)
+        # A time-out may be the script's own doing, as when only some ranks call a collective.
+        if lost_peer and "timed out" not in str(error).lower():
             # Formatting a traceback reads source files, and the job is waiting.
             self._agent.fail(f"{type(error).__name__}: {error}", lost_peer=True)
             return
         text = traceback.format_exc()
         sys.stderr.write(text)
         sys.stderr.flush()
-        self._agent.fail(text, lost_peer=False)
+        self._agent.fail(text, lost_peer)
 
     def _abort(self, _view: View) -> None:
         self._connector.abort()
