@@ -14,9 +14,9 @@ WARM = "--preload torch,muster.torch"
 
 
 class Training:
-    def __init__(self, pool, flags, *arguments):
+    def __init__(self, pool, flags, *arguments, start=WARM):
         self.pool = pool
-        self.job = pool.submit(f"{FORGIVING} {flags}", [sys.executable, RANK, *arguments])
+        self.job = pool.submit(f"{FORGIVING} {start} {flags}", [sys.executable, RANK, *arguments])
 
     def notes(self, pid, kind=None):
         path = self.pool.dir / f"notes-{pid}"

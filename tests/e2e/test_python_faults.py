@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 from pool import is_alive, until
-from python_support import Training, pids_of
+from python_support import WARM, Training, pids_of
 
 pytestmark = [pytest.mark.torch, pytest.mark.timeout(600)]
 
@@ -26,7 +26,7 @@ def replaces(training, status, victim):
 
 
 def test_crashes_and_errors(pool):
-    pool.add("abc")
+    pool.agent("a", slots=3)
     training = Training(pool, "--min 1 --max 3")
     status = training.steady(3)
 
@@ -60,7 +60,7 @@ def test_crashes_and_errors(pool):
 
 
 def test_hangs(pool):
-    pool.add("abc")
+    pool.agent("a", slots=3)
     training = Training(pool, "--min 1 --max 3 --hang-timeout 5s")
     status = training.steady(3)
     for fault, rank in ("freeze", 1), ("spin", 0), ("sleep", 2):
@@ -73,7 +73,7 @@ def test_hangs(pool):
 
 
 def test_faults_during_a_reset(pool):
-    pool.add("abc")
+    pool.agent("a", slots=3)
     training = Training(pool, "--min 1 --max 3", "no-copy")
     status = training.steady(3)
     for fault, rank in (
@@ -112,7 +112,7 @@ def test_a_drain_and_its_end_lose_no_step(pool):
 
 def test_with_no_survivor_it_says_so_and_resumes_from_the_checkpoint(pool):
     pool.add("a")
-    training = Training(pool, "--min 1", "copy", "state.pt")
+    training = Training(pool, "--min 1", "copy", "state.pt", start="")
     status = training.steady(1)
     until((pool.dir / "state.pt").exists)
     kill(pids_of(status)[0])
@@ -163,8 +163,8 @@ send(muster.torch.State(step=0))
 
 
 def test_a_rank_is_released_from_a_send_that_is_partly_written(pool):
-    pool.add("ab")
-    job = pool.submit("--min 1 --max 2", [sys.executable, "-c", SENDS_TO_A_FROZEN_PEER])
+    pool.agent("a", slots=2)
+    job = pool.submit(f"{WARM} --min 1 --max 2", [sys.executable, "-c", SENDS_TO_A_FROZEN_PEER])
     sender, receiver = pids_of(job.running(world=2))
     until(lambda: psutil.Process(receiver).status() == psutil.STATUS_STOPPED)
     (pool.dir / "frozen").touch()

@@ -35,7 +35,7 @@ def test_chaos_and_killed_ranks(pool):
 
 
 def test_resets_leak_nothing(pool):
-    pool.add("ab")
+    pool.agent("a", slots=2)
     training = Training(pool, "--min 2")
     status = training.steady(2)
     pids = pids_of(status)
