@@ -4,4 +4,5 @@ simulator = executable('simulator',
   'reports.c', 'tenant.c', 'workload.c',
   dependencies: [coordinator_core, worker_core, jansson])
 
-test('simulator', simulator, args: ['--count', '5000', '--coverage'], suite: 'sim', timeout: 600)
+seeds = get_option('b_sanitize') == 'none' ? '5000' : '1000'
+test('simulator', simulator, args: ['--count', seeds, '--coverage'], suite: 'sim', timeout: 600)
