@@ -137,6 +137,7 @@ void generation_announce(struct core *core, struct job *job) {
     if (generation->is_announced)
         return;
     generation->is_announced = true;
+    generation->announced_ms = core->now_ms;
     core_reconsider(core);
     g_autofree char *hosts = explain_members(generation);
     int size = generation->world_size;

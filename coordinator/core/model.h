@@ -246,6 +246,7 @@ struct generation {
     bool is_announced;
     enum write_watch_state write_watch;
     int64_t started_ms, spoke_ms;
+    int64_t announced_ms;   /* 0 before that. */
     int64_t first_error_ms; /* Or when the first rank accepted an invitation. */
     bool is_cut_off;        /* No member is in touch. */
     int64_t in_touch_ms;    /* When the first came back after that. */

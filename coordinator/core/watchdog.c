@@ -16,10 +16,10 @@ static int64_t silence_deadline(const struct core *core, const struct job *job) 
     const struct generation *generation = &job->generation;
     if (policy->silence_timeout_ms == 0)
         return NEVER;
-    int64_t due_ms =
-        generation->spoke_ms < NEVER
-            ? generation->spoke_ms + policy->silence_timeout_ms
-            : generation->started_ms + MAX(policy->silence_timeout_ms, policy->startup_timeout_ms);
+    int64_t due_ms = generation->spoke_ms < NEVER
+                         ? generation->spoke_ms + policy->silence_timeout_ms
+                         : MAX(generation->started_ms, generation->announced_ms) +
+                               MAX(policy->silence_timeout_ms, policy->startup_timeout_ms);
     return MAX(due_ms, core->patient_until_ms);
 }
 
