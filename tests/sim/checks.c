@@ -215,6 +215,13 @@ void check_stop(const struct action *stop) {
     }
 }
 
+static bool had_place(const struct group *group, const struct process *process) {
+    for (int rank = 0; rank < group->size; rank++)
+        if (group->ranks[rank] == process)
+            return true;
+    return false;
+}
+
 /* A survivor is one that had a place in the last generation, so that one must have got going. And
  * it may die before it takes the place that it is given. */
 void check_first_step(const struct group *group) {
@@ -223,7 +230,7 @@ void check_first_step(const struct group *group) {
         group->machines[0]->troubled_until_ms > group->started_ms)
         return;
     for (int rank = 1; rank < group->size; rank++)
-        REQUIRE(group->ranks[0]->has_stepped || !group->ranks[rank]->has_stepped,
+        REQUIRE(group->ranks[0]->has_stepped || !had_place(last, group->ranks[rank]),
                 "rank 0 of job %u is new in generation %d, though rank %d is a survivor",
                 group->workload->id, group->generation, rank);
 }

@@ -98,8 +98,7 @@ static void carry_out(void) {
             else
                 TRACE("coordinator", "%s", action->text);
         } else if (action->kind == ACTION_GENERATION_OVER) {
-            struct workload *workload = workload_of(action->job);
-            workload->free_resets += action->past->stop_is_free && workload->policy.is_preemptible;
+            workload_count_reset(workload_of(action->job), action->past);
         } else if (action->kind == ACTION_JOB_DONE) {
             check_outcome(workload_of(action->job));
         }

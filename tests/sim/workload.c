@@ -79,8 +79,15 @@ void workload_submit(void) {
 }
 
 void workload_fail_to_spawn(struct workload *workload) {
-    workload->free_resets++;
     workload->struck_ms = engine.now_ms;
+}
+
+void workload_count_reset(struct workload *workload, const struct generation *past) {
+    bool is_free = past->stop_is_free && workload->policy.is_preemptible;
+    FOR_EACH (struct member, member, past->members)
+        for (int i = 0; i < member->size; i++)
+            is_free |= member->ranks[i].state == RANK_NOT_SPAWNED;
+    workload->free_resets += is_free;
 }
 
 struct workload *workload_of(uint64_t key) {

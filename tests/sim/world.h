@@ -296,6 +296,7 @@ struct workload {
 
 void workload_submit(void);
 void workload_fail_to_spawn(struct workload *workload);
+void workload_count_reset(struct workload *workload, const struct generation *past);
 struct workload *workload_of(uint64_t key);
 struct job *workload_job(const struct workload *workload);
 /* The most that the pool could give it if it were alone, in its own unit. */
