@@ -354,9 +354,12 @@ static void claim_free(void *self) {
 static void choose_gpus_per_rank(struct core *core, struct job_policy *policy) {
     if (policy->gpus_per_rank >= 0)
         return;
-    FOR_EACH_HOST (host, core)
+    FOR_EACH_HOST (host, core) {
         if (host_is_connected(host) && labels_fit(policy, host))
-            policy->gpus_per_rank = MAX(policy->gpus_per_rank, host->gpu_count > 0);
+            policy->gpus_per_rank = host->gpu_count > 0;
+        if (policy->gpus_per_rank > 0)
+            return;
+    }
 }
 
 static void grant_slots(struct core *core) {
