@@ -27,7 +27,8 @@ def total():
 
 def submit(pool, script, flags="--min 2"):
     pool.agent("a", slots=2)
-    return pool.submit(f"{WARM} {flags}", [sys.executable, "-c", PRELUDE + script])
+    program = [sys.executable, "-c", PRELUDE + script]
+    return pool.submit(f"{WARM} --blacklist-after 0 {flags}", program)
 
 
 def results_of(job):
@@ -45,10 +46,11 @@ def train(state):
 
 try:
     train(State())
-finally:
+except SystemExit as ending:
     dist.destroy_process_group()
     while not os.path.exists("go"):
         time.sleep(0.01)
+    os._exit(ending.code)  # On a busy machine, Python's shutdown could outlast the kill deadline.
 """
 
 
