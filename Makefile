@@ -26,9 +26,10 @@ test: all
 lint: all
 	scripts/lint build
 
-sanitize:
+# Python cannot load a sanitized libmuster, so its ranks take the plain one.
+sanitize: all
 	$(call compile,build-asan,$(SANITIZER_FLAGS))
-	scripts/sanitize build-asan $(PYTEST_FLAGS)
+	MUSTER_LIBRARY="$(CURDIR)/build/client/libmuster.so.0" scripts/sanitize build-asan $(PYTEST_FLAGS)
 
 demo: all
 	scripts/with-env build python examples/demo.py

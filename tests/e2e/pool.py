@@ -37,6 +37,8 @@ def is_alive(pid):
 def clean_environment():
     """Without whatever would point a command at someone's real pool, or at real GPUs."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("MUSTER_")}
+    if "MUSTER_LIBRARY" in os.environ:
+        env["MUSTER_LIBRARY"] = os.environ["MUSTER_LIBRARY"]
     return {**env, "CUDA_VISIBLE_DEVICES": ""}
 
 

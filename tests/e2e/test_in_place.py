@@ -48,8 +48,8 @@ def test_survivors_outwait_a_shortage_of_hosts_and_a_restart_of_the_coordinator(
 def test_a_newcomer_that_dies_costs_the_job_nothing(theatre, pool):
     job, a = theatre.stage(1, "--min 1 --max 2 --max-failures 0 --settle 0")
     pool.agent("b")
-    os.kill(int(theatre.next_rank().pid), signal.SIGSEGV)
-    job.says(r"\[b newcomer\] .*killed by SIGSEGV before it had a place")
+    os.kill(int(theatre.next_rank().pid), signal.SIGKILL)
+    job.says(r"\[b newcomer\] .*killed by SIGKILL before it had a place")
 
     theatre.next_rank().start("join")
     assert a.await_reset() == PLANNED

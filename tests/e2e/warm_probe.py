@@ -10,6 +10,7 @@ import resource
 import signal
 import sys
 import threading
+import time
 import traceback
 import warnings
 from pathlib import Path
@@ -33,6 +34,16 @@ def children():
             workers.close()
             workers.join()
     return views
+
+
+def parent_title():
+    """A keeper renames itself just after its child has been made."""
+    for _ in range(1000):
+        title = Path(f"/proc/{os.getppid()}/cmdline").read_text().rstrip("\0")
+        if title == "rank-keeper":
+            break
+        time.sleep(0.01)
+    return title
 
 
 def descriptors():
@@ -60,7 +71,7 @@ def view():
         "status": [status[key] for key in ("Name", "Umask", "SigBlk", "SigIgn", "SigCgt")],
         "handlers": [str(signal.getsignal(signo)) for signo in (signal.SIGINT, signal.SIGTERM)],
         "family": [os.getpgrp() == os.getpid(), os.getsid(0) == os.getppid()],
-        "parent": Path(f"/proc/{os.getppid()}/cmdline").read_text().rstrip("\0"),
+        "parent": parent_title(),
         "limits": resource.getrlimit(resource.RLIMIT_NOFILE),
         "descriptors": sorted(descriptors().values()),
         "streams": [sys.stdin.read(), *map(describe, (sys.stdin, sys.stdout, sys.stderr))],
