@@ -12,7 +12,6 @@ import muster
 import pytest
 from pool import MUSTER, clean_environment, is_alive, until
 
-# Python cannot load a sanitized libmuster, and the sanitized run leaves these out.
 pytestmark = pytest.mark.slow
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
