@@ -35,7 +35,9 @@ static char *join(const json_t *object, const char *key, const char *separator) 
 }
 
 static char *size_range(const json_t *job) {
-    const char *unit = g_str_equal(text_at(job, "unit"), "hosts") ? " hosts" : "";
+    const char *unit = !g_str_equal(text_at(job, "unit"), "hosts") ? ""
+                       : number_at(job, "max") == 1                ? " host"
+                                                                   : " hosts";
     if (!has(job, "max"))
         return g_strdup_printf("%lld or more%s", number_at(job, "min"), unit);
     if (number_at(job, "min") == number_at(job, "max"))

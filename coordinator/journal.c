@@ -1,6 +1,7 @@
 #include "coordinator/journal.h"
 
 #include <errno.h>
+#include <sys/stat.h>
 
 #include "common/json_text.h"
 #include "common/text.h"
@@ -327,7 +328,14 @@ struct journal *journal_open(struct coordinator *coordinator, struct muster_erro
         .hosts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
         .jobs = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL),
     };
-    journal->db = database_open(options->is_transient ? NULL : journal->path, schema, err);
+    struct stat info;
+    if (coordinator->last_job_id > 0 && stat(journal->path, &info) == 0 && info.st_size == 0)
+        muster_error_format(err,
+                            "%s is damaged (it is empty); put a backup in its place, or remove it "
+                            "to start with no jobs",
+                            journal->path);
+    else
+        journal->db = database_open(options->is_transient ? NULL : journal->path, schema, err);
     if (journal->db && restore_rows(journal, "SELECT state FROM hosts", restore_host) &&
         restore_rows(journal,
                      "SELECT id, key, spec, state FROM jobs LEFT JOIN job_states USING (id) "

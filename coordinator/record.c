@@ -79,10 +79,23 @@ struct record *record_new(struct coordinator *coordinator, uint64_t key, const W
     return muster_error_prefix(err, NULL, "the job was not submitted");
 }
 
-static void note_logged(const Wire__Message *entry, void *logged) {
+/* The log may be ahead of the journal, and nothing is to be told twice. */
+static void note_logged(const Wire__Message *entry, void *self) {
+    struct record *record = self;
+    struct job *job = record->job;
     if (entry->body_case == WIRE__MESSAGE__BODY_OUTPUT)
-        g_hash_table_insert(logged, g_memdup2(&entry->output->incarnation, sizeof(uint64_t)),
+        g_hash_table_insert(record->logged,
+                            g_memdup2(&entry->output->incarnation, sizeof(uint64_t)),
                             GSIZE_TO_POINTER(entry->output->sequence));
+    if (entry->body_case != WIRE__MESSAGE__BODY_EVENT)
+        return;
+    const char *kind = entry->event->kind;
+    if (entry->event->generation == job->generation.number &&
+        (g_str_equal(kind, "started") || g_str_equal(kind, "reset")))
+        job->generation.is_announced = true;
+    job->end_is_told |=
+        job->outcome &&
+        g_strv_contains((const char *[]){"succeeded", "failed", "cancelled", NULL}, kind);
 }
 
 void record_recover(struct record *record) {
@@ -92,7 +105,7 @@ void record_recover(struct record *record) {
     record->logged = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     for (int i = 0; i < STREAM_COUNT; i++)
         job_log_recover(record->streams[i]->log,
-                        i == WIRE__FOLLOW__STREAM__LOG ? note_logged : NULL, record->logged);
+                        i == WIRE__FOLLOW__STREAM__LOG ? note_logged : NULL, record);
 }
 
 struct record *record_find(const struct coordinator *coordinator, uint64_t key) {

@@ -90,9 +90,10 @@ static int act_on_host(struct coordinator *coordinator, const Wire__HostRequest 
     struct core *core = coordinator_core(coordinator);
     struct host *host = core_find_host(core, request->host);
     if (!host)
-        return muster_error_set(err, -ENOENT,
-                                "no agent named '%.260s' has joined; 'muster status' lists them",
-                                request->host);
+        return muster_error_set(
+            err, -ENOENT,
+            "no agent named '%.260s' has joined; 'muster status' shows those that have",
+            request->host);
     static const enum drain_mode modes[] = {
         [WIRE__HOST_REQUEST__VERB__UNDRAIN] = DRAIN_NONE,
         [WIRE__HOST_REQUEST__VERB__DRAIN] = DRAIN_NOW,

@@ -57,10 +57,16 @@ static void on_down(void *self) {
     departure_reconsider(agent->departure);
 }
 
+int64_t agent_kill_time(const struct agent *agent) {
+    return MIN(agent->lease_end_ms + FAILURE_GRACE_MS,
+               departure_deadline(agent->departure) + SECOND_MS);
+}
+
 static void on_lease_renewed(int64_t end_ms, void *self) {
     struct agent *agent = self;
     timer_at(agent->lease_end, end_ms);
-    supervisor_set_lease(agent->supervisor, end_ms + FAILURE_GRACE_MS);
+    agent->lease_end_ms = end_ms;
+    supervisor_set_lease(agent->supervisor, agent_kill_time(agent));
 }
 
 static void on_lease_end(evutil_socket_t fd, short what, void *self) {
@@ -109,6 +115,7 @@ struct agent *agent_new(struct event_base *base, const struct agent_options *opt
         random_id(),
         g_build_filename(state_dir, "running", NULL),
         .lock_fd = -1,
+        .lease_end_ms = NEVER,
         .lease_end = evtimer_new(base, on_lease_end, agent),
         .tenants = g_ptr_array_new_with_free_func(tenant_free),
         .taken_gpus = g_hash_table_new(g_str_hash, g_str_equal),

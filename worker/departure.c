@@ -4,6 +4,7 @@
 #include "common/process.h"
 #include "common/text.h"
 #include "worker/internal.h"
+#include "worker/witness.h"
 
 /* The coordinator stops all of a job's ranks together. If it does not, we stop our own. */
 #define STOP_WAIT_MS SECOND_MS
@@ -35,6 +36,7 @@ void departure_announce(struct departure *departure, const char *reason, int64_t
     struct agent *agent = departure->agent;
     text_replace(&departure->reason, reason);
     departure->deadline_ms = MIN(departure->deadline_ms, deadline_ms);
+    supervisor_set_lease(agent->supervisor, agent_kill_time(agent));
     log_line("host %s %s", agent->options->name, reason);
     report_host(agent);
     timer_after(departure->stop_timer, uplink_link(agent->uplink) ? STOP_WAIT_MS : 0);
@@ -45,9 +47,14 @@ void departure_call_off(struct departure *departure) {
         return;
     g_clear_pointer(&departure->reason, g_free);
     departure->deadline_ms = NEVER;
+    supervisor_set_lease(departure->agent->supervisor, agent_kill_time(departure->agent));
     evtimer_del(departure->stop_timer);
     log_line("host %s stays after all", departure->agent->options->name);
     report_host(departure->agent);
+}
+
+int64_t departure_deadline(const struct departure *departure) {
+    return departure->deadline_ms;
 }
 
 void departure_describe(const struct departure *departure, Wire__HostState *state) {
@@ -78,6 +85,8 @@ static void on_step(evutil_socket_t fd, short what, void *self) {
         is_needed |= tenant->store || !outbox_has_delivered(agent->outbox, tenant->last_output);
     }
     if ((!has_ranks && !uplink_link(agent->uplink)) || clock_now_ms() >= departure->exit_by_ms) {
+        if (!departure->has_said_farewell && agent->tenants->len > 0)
+            witness_leave_behind(g_steal_pointer(&agent->witness));
         event_base_loopbreak(agent->base);
         return;
     }

@@ -27,6 +27,7 @@ struct agent {
     struct preemption *preemption; /* NULL without --preemption-check. */
     struct departure *departure;
     struct event *lease_end;
+    int64_t lease_end_ms;
     GPtrArray *tenants;
     GSList *examinations;
     GHashTable *taken_gpus; /* By processes of any job. */
@@ -63,6 +64,11 @@ struct tenant {
     struct watchdog watchdog;
 };
 
+/* agent.c */
+
+/* When keepers kill their ranks unless the lease is renewed, or the host stays after all. */
+int64_t agent_kill_time(const struct agent *agent);
+
 /* reports.c */
 
 void report_hello(struct agent *agent);
@@ -94,6 +100,7 @@ void departure_free(struct departure *departure);
 void departure_announce(struct departure *departure, const char *reason, int64_t deadline_ms);
 /* It did not go after all. */
 void departure_call_off(struct departure *departure);
+int64_t departure_deadline(const struct departure *departure);
 void departure_describe(const struct departure *departure, Wire__HostState *state);
 /* Something has happened that an agent on its way out may be waiting for. */
 void departure_reconsider(struct departure *departure);

@@ -208,7 +208,8 @@ static void obey(struct watch *watch, struct keeper_packet order) {
             kill(-watch->child, SIGKILL);
         watch->is_killing = true;
     } else if (watch->child_has_exited) {
-        return;
+        if (order.word != KEEPER_SIGNAL_CHILD && !watch->is_killing)
+            notify(-watch->child, order.value);
     } else if (order.word == KEEPER_LET_GO) {
         let_go(watch->child);
     } else if (order.word == KEEPER_SIGNAL_CHILD) {

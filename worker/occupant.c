@@ -10,6 +10,9 @@
 #include "worker/occupant.h"
 #include "worker/warm/warm_start.h"
 
+/* How long a process may take from its traceback to its exit. */
+#define DYING_MS (5 * SECOND_MS)
+
 static void send_on(struct occupant *occupant, Wire__Output *output) {
     struct tenant *tenant = occupant->tenant;
     output->job = tenant->job->job;
@@ -134,6 +137,9 @@ static void on_exited(void *self, int exit_code, int signo) {
     struct occupant *occupant = self;
     struct tenant *tenant = occupant->tenant;
     transcript_flush(&occupant->transcript, clock_now_ms());
+    /* Its keeper did that, while we were too stuck to. */
+    occupant->resident->is_killed |=
+        signo == SIGKILL && clock_now_ms() >= agent_kill_time(tenant->agent);
     channel_read(occupant->channel);
     explain_unplaced_end(occupant, exit_code, signo);
     g_autofree char *message = exit_code || signo ? last_words(occupant) : NULL;
@@ -210,7 +216,9 @@ void occupant_begin(struct occupant *occupant) {
 /* The evidence is taken first, so that nothing that the notice causes is mistaken for a cause. */
 void occupant_notice(struct occupant *occupant) {
     process_read_output(occupant->process);
-    occupant->had_raised = transcript_ends_in_traceback(&occupant->transcript) ||
+    /* An older traceback is one that it got over, even if it has been quiet since. */
+    bool is_fresh = clock_now_ms() - occupant->transcript.traceback_ms <= DYING_MS;
+    occupant->had_raised = (is_fresh && transcript_ends_in_traceback(&occupant->transcript)) ||
                            g_file_test(occupant->error_file, G_FILE_TEST_EXISTS);
     occupant->resident->heard_notice =
         process_notice(occupant->process, occupant->tenant->tenancy.notice_signal);

@@ -9,30 +9,48 @@
 #include "proto/link.h"
 #include "worker/keeper.h"
 
+/* For a coordinator that is away. One that was left behind waits about as long as a lease. */
 #define PATIENCE_SECONDS 15
+#define LONG_PATIENCE_SECONDS 900
+#define REDIAL_MS (2 * SECOND_MS)
 
 struct testimony {
+    const struct agent_options *options;
+    struct link_key *key;
+    struct event *redial;
     struct link *link;
+    bool is_given;
     Wire__Farewell farewell;
 };
 
 static void on_ready(void *self) {
     struct testimony *testimony = self;
     link_send(testimony->link, &testimony->farewell.base);
+    testimony->is_given = true;
 }
 
 static void on_message(const Wire__Message *message, void *self) {
 }
 
 static void on_end(enum link_end end, const char *why, void *self) {
-    _exit(EXIT_SUCCESS);
+    struct testimony *testimony = self;
+    if (testimony->is_given || !testimony->farewell.was_planned || end == LINK_END_WRONG_TOKEN)
+        _exit(EXIT_SUCCESS);
+    g_clear_pointer(&testimony->link, link_free);
+    timer_after(testimony->redial, REDIAL_MS);
+}
+
+static void dial(evutil_socket_t fd, short what, void *self) {
+    static const struct link_handlers handlers = {on_ready, on_message, NULL, on_end,
+                                                  MESSAGE_MAX_BYTES};
+    struct testimony *testimony = self;
+    testimony->link = link_dial(event_get_base(testimony->redial), testimony->key,
+                                &testimony->options->coordinator, &handlers, testimony);
 }
 
 static _Noreturn void keep_vigil(const struct agent_options *options, uint64_t incarnation,
                                  int presence_fd) {
-    static const struct link_handlers handlers = {on_ready, on_message, NULL, on_end,
-                                                  MESSAGE_MAX_BYTES};
-    struct testimony testimony = {.farewell = WIRE__FAREWELL__INIT};
+    struct testimony testimony = {options, .farewell = WIRE__FAREWELL__INIT};
     testimony.farewell.name = (char *)options->name;
     testimony.farewell.incarnation = incarnation;
     setsid();
@@ -45,11 +63,13 @@ static _Noreturn void keep_vigil(const struct agent_options *options, uint64_t i
     closefrom(STDERR_FILENO + 1);
     char byte;
     while (read(STDIN_FILENO, &byte, 1) > 0)
-        continue;
+        testimony.farewell.was_planned = true;
     struct event_base *base = event_base_new();
-    testimony.link =
-        link_dial(base, link_key_new(options->token), &options->coordinator, &handlers, &testimony);
-    event_base_loopexit(base, &(struct timeval){.tv_sec = PATIENCE_SECONDS});
+    testimony.key = link_key_new(options->token);
+    testimony.redial = evtimer_new(base, dial, &testimony);
+    dial(-1, 0, &testimony);
+    time_t patience = testimony.farewell.was_planned ? LONG_PATIENCE_SECONDS : PATIENCE_SECONDS;
+    event_base_loopexit(base, &(struct timeval){.tv_sec = patience});
     event_base_dispatch(base);
     _exit(EXIT_SUCCESS);
 }
@@ -78,4 +98,12 @@ void witness_dismiss(struct witness *witness) {
     }
     close(witness->presence_fd);
     g_free(witness);
+}
+
+/* Any byte tells it so. */
+void witness_leave_behind(struct witness *witness) {
+    if (witness && write(witness->presence_fd, "", 1) < 0)
+        witness_dismiss(witness);
+    else
+        g_free(witness);
 }

@@ -16,3 +16,5 @@ struct witness *witness_start(const struct agent_options *options, uint64_t inca
                               struct muster_error *err);
 /* Ends it unheard. Accepts NULL. */
 void witness_dismiss(struct witness *witness);
+/* The agent is leaving as planned but could not say so, and jobs wait to hear it. Accepts NULL. */
+void witness_leave_behind(struct witness *witness);

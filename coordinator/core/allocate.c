@@ -379,6 +379,11 @@ static void grant_slots(struct core *core) {
     FOR_EACH (struct job, job, core->active) {
         if (job->outcome)
             continue;
+        /* Until the pool is whole again, it cannot be said whose turn it is. */
+        if (core_is_regrouping(core) && job->generation.number < 0) {
+            job->shortage = SHORTAGE_QUEUED;
+            continue;
+        }
         choose_gpus_per_rank(core, &job->policy);
         if (share_shortage(job, refused))
             continue;

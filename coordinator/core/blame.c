@@ -140,6 +140,11 @@ static void append_lost_peer(GString *summary, const struct generation *generati
     g_string_append(summary, ", having lost a peer; no rank or host shows why");
 }
 
+static bool died_of_an_order(const struct generation *generation, const struct rank *rank) {
+    return rank && rank->signo > 0 && rank->signo <= 64 &&
+           generation->signals_sent >> (rank->signo - 1) & 1;
+}
+
 static void describe_rank(struct failure *failure, const struct generation *generation,
                           const struct suspect *suspect, int hosts_alike) {
     const struct rank *rank = suspect->rank;
@@ -156,8 +161,9 @@ static void describe_rank(struct failure *failure, const struct generation *gene
     if (rank->out_of_memory)
         g_string_append(summary, "ran out of memory, and the kernel killed it");
     else if (was_signalled)
-        g_string_append_printf(summary, "was killed by %s, which muster did not send",
-                               signal_format(rank->signo).text);
+        g_string_append_printf(summary, "was killed by %s, %s", signal_format(rank->signo).text,
+                               died_of_an_order(generation, rank) ? "from 'muster signal'"
+                                                                  : "which muster did not send");
     else if (rank->signo || rank->is_alive)
         g_string_append(summary, "raised an error");
     else
@@ -250,7 +256,8 @@ struct failure blame_generation(const struct generation *generation, int fatal_e
     struct failure failure = {
         .rank = -1,
         .host = g_strdup(member->host),
-        .blames_host = !is_jobs_bug && culprit.evidence > EVIDENCE_VICTIM && !member->is_excused,
+        .blames_host = !is_jobs_bug && culprit.evidence > EVIDENCE_VICTIM && !member->is_excused &&
+                       !died_of_an_order(generation, culprit.rank),
         .victims = list_victims(generation, &culprit),
     };
     if (culprit.evidence == EVIDENCE_HANG)

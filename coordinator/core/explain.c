@@ -206,11 +206,16 @@ static char *explain_queue(const struct core *core, const struct job *job) {
 }
 
 int64_t generation_lease_end(const struct core *core, const struct generation *generation) {
-    int64_t last_heard_ms = 0;
-    FOR_EACH (struct member, member, generation->members)
-        if (member->state != MEMBER_STOPPED)
-            last_heard_ms = MAX(last_heard_ms, member->seat->host->heard_ms);
-    return last_heard_ms + core->settings.lease_ms + FAILURE_GRACE_MS;
+    int64_t end_ms = 0;
+    FOR_EACH (struct member, member, generation->members) {
+        if (member->state == MEMBER_STOPPED)
+            continue;
+        const struct host *host = member->seat->host;
+        int64_t own_ms = host->heard_ms + MAX(host->lease_ms, core->settings.lease_ms);
+        /* An agent that has announced a deadline ends its own lease then. */
+        end_ms = MAX(end_ms, host->departure ? MIN(own_ms, host->departure_ms) : own_ms);
+    }
+    return end_ms + FAILURE_GRACE_MS;
 }
 
 char *explain_job(const struct core *core, const struct job *job) {
@@ -232,6 +237,8 @@ char *explain_job(const struct core *core, const struct job *job) {
         return g_strdup(generation->write_watch == WRITE_WATCHED && job->settling_since_ms < NEVER
                             ? "will grow after its next checkpoint"
                             : "");
+    if (job->shortage == SHORTAGE_QUEUED && core_is_regrouping(core))
+        return g_strdup("hosts are reconnecting");
     if (job->shortage == SHORTAGE_QUEUED)
         return explain_queue(core, job);
     return job->shortage ? explain_lack(core, job) : g_strdup("getting its hosts ready");
@@ -255,6 +262,8 @@ char *explain_growth(const struct job *job) {
     FOR_EACH (struct seat, seat, job->seats)
         if (!seat->member && seat_ready_slots(seat) > 0 && !(job->is_in_place && seat->has_served))
             g_ptr_array_add(names, seat->host->name);
+    if (job->is_owed_growth)
+        return g_strdup("the slots that it gave up are free");
     if (names->len == 0)
         return g_strdup(job->is_in_place ? "new ranks are ready" : "more slots are free");
     g_autofree char *hosts = join_some(names, NAMES_SHOWN, ", ");

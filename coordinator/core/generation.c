@@ -244,7 +244,7 @@ static char *reason_to_reset(struct core *core, struct job *job, const struct ta
     if (tally->stopped_unasked)
         return g_strdup(generation->invitation)
                    ?: explain_withdrawal(tally->stopped_unasked)
-                   ?: g_strdup_printf("ranks on %s left unasked", tally->stopped_unasked->host);
+                   ?: g_strdup_printf("host %s stopped its ranks", tally->stopped_unasked->host);
     if (tally->evidence != EVIDENCE_NONE || generation->is_cut_off)
         return NULL;
     g_autofree char *reason = reason_to_shrink(job, tally->finished > 0);

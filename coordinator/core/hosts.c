@@ -49,6 +49,10 @@ void host_set_link(struct core *core, struct host *host, enum link_state link) {
     g_queue_push_tail_link(queue_for(core, link), &host->link_node);
 }
 
+bool core_is_regrouping(const struct core *core) {
+    return core->closed.length > 0 && core->now_ms < core->patient_until_ms;
+}
+
 bool host_is_connected(const struct host *host) {
     return host->link == LINK_UP || host->link == LINK_CLOSED;
 }
@@ -200,8 +204,9 @@ struct host *core_host_hello(struct core *core, const struct host_hello *hello) 
     text_replace(&host->coordinator_address, hello->coordinator_address);
     core_host_heard(core, host);
     host_match_listing(core, host);
-    if (is_new || !was_connected)
+    if (is_new || !was_connected || host->lease_ms != core->settings.lease_ms)
         core_act(core, ACTION_HOST_CHANGED, host, NULL);
+    host->lease_ms = core->settings.lease_ms;
     if (is_new || !was_connected)
         core_tell(core, NULL, "host_joined", "host %s %s from %s with %d CPU%s and %zu GPU%s",
                   host->name, is_new ? "joined" : "is back", host->address, host->cpus,
@@ -291,6 +296,14 @@ static void give_up_on(struct core *core, struct host *host) {
     core_reallocate(core);
 }
 
+/* One that was drained and switched off for repair must not take work as soon as it boots. */
+static void retire_host(struct core *core, struct host *host) {
+    if (host->drain && !host->drain_is_rehearsal)
+        host_set_link(core, host, host->link);
+    else
+        remove_host(core, host);
+}
+
 /* Returns when the next host of the queue would expire. */
 static int64_t expire_queue(struct core *core, GQueue *queue, int64_t allowance_ms,
                             void (*expire)(struct core *, struct host *)) {
@@ -308,7 +321,7 @@ int64_t hosts_expire(struct core *core) {
     int64_t up_ms = expire_queue(core, &core->up, timeout_ms, give_up_on);
     int64_t closed_ms = expire_queue(core, &core->closed, RECONNECT_MS, give_up_on);
     int64_t gone_ms =
-        expire_queue(core, &core->disconnected, core->settings.lease_ms + DAY_MS, remove_host);
+        expire_queue(core, &core->disconnected, core->settings.lease_ms + DAY_MS, retire_host);
     /* Waking well before anyone expires is how a stall of our own gets noticed. */
     if (core->up.length > 0)
         up_ms = MIN(up_ms, core->now_ms + timeout_ms / 4 + 1);

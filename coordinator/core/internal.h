@@ -28,6 +28,8 @@ void host_free(void *self);
 void host_set_link(struct core *core, struct host *host, enum link_state link);
 /* Gives up on hosts that are silent. Returns when to be called again. */
 int64_t hosts_expire(struct core *core);
+/* Whether hosts are still dialling again, after we were stopped or restarted. */
+bool core_is_regrouping(const struct core *core);
 bool host_is_connected(const struct host *host);
 bool host_is_in_touch(const struct core *core, const struct host *host);
 /* Has the agent kill what it has of a job. The host takes no work until that is done. */

@@ -126,6 +126,13 @@ int core_signal(struct core *core, struct job *job, int signo, struct muster_err
     if (job->phase != PHASE_RUNNING && job->phase != PHASE_STOPPING)
         return muster_error_set(err, -ESRCH, "job %u has no running rank to send %s to", job->id,
                                 signal_format(signo).text);
+    /* A signal to save that reached only some ranks would leave them stuck in a collective. */
+    FOR_EACH (struct member, member, job->generation.members)
+        if (member->state != MEMBER_STOPPED && member->seat->host->link != LINK_UP)
+            return muster_error_set(
+                err, -EAGAIN, "no rank was sent %s, because host %s is out of touch; try again",
+                signal_format(signo).text, member->host);
+    job->generation.signals_sent |= UINT64_C(1) << (signo - 1);
     FOR_EACH (struct member, member, job->generation.members)
         if (member->state == MEMBER_RUNNING)
             core_act(core, ACTION_SIGNAL, member->seat->host, job)->signo = signo;
@@ -148,9 +155,9 @@ static void finish_release(struct core *core, struct job *job) {
             return;
     g_ptr_array_set_size(job->seats, 0);
     job->phase = PHASE_DONE;
-    if (job->outcome == OUTCOME_CANCELLED)
+    if (job->outcome == OUTCOME_CANCELLED && !job->end_is_told)
         core_tell(core, job, "cancelled", "cancelled");
-    else
+    else if (!job->end_is_told)
         core_tell(core, job, job_state_name(job), "%s: %s", job_state_name(job),
                   job->outcome_detail);
     core_act(core, ACTION_JOB_DONE, NULL, job);
@@ -162,8 +169,20 @@ static void keep_time(struct core *core, struct job *job) {
                   job->phase == PHASE_RUNNING && generation->is_announced &&
                       !generation->is_cut_off,
                   core->now_ms);
+}
+
+/* In time, while we were away. */
+static bool may_have_finished(const struct core *core, const struct job *job) {
+    FOR_EACH (struct member, member, job->generation.members)
+        if (member->state == MEMBER_RUNNING && member->seat->host->link == LINK_CLOSED)
+            return core_is_regrouping(core);
+    return false;
+}
+
+static void enforce_time_limit(struct core *core, struct job *job) {
     int64_t limit_ms = job->policy.time_limit_ms;
-    if (limit_ms && !job->outcome && core_due(core, job->started_ms + limit_ms))
+    if (limit_ms && !job->outcome && !may_have_finished(core, job) &&
+        core_due(core, job->started_ms + limit_ms))
         job_conclude(core, job, OUTCOME_FAILED, 1, "it reached its --time-limit of %s",
                      duration_format(limit_ms).text);
 }
@@ -196,4 +215,5 @@ void job_advance(struct core *core, struct job *job) {
     case PHASE_DONE:
         break;
     }
+    enforce_time_limit(core, job);
 }

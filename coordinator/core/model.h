@@ -50,9 +50,10 @@ struct host {
 
     enum link_state link;
     int64_t heard_ms, link_changed_ms;
-    GList link_node; /* In the queue for its link state. */
-    char *loss;      /* How the link ended, as in "host b ...". */
-    bool is_awaited; /* It has not dialled since the coordinator restarted. */
+    GList link_node;  /* In the queue for its link state. */
+    char *loss;       /* How the link ended, as in "host b ...". */
+    bool is_awaited;  /* It has not dialled since the coordinator restarted. */
+    int64_t lease_ms; /* That its agent was last given. */
 
     bool checks_health;
     uint32_t health_asked, health_answered;
@@ -193,11 +194,13 @@ struct seat {
     int64_t asked_ms; /* From when its answer is waited for. */
     struct spawn_error unfit;
     int64_t unfit_until_ms;
+    bool unfit_is_told;
 
     int blames, cooldowns;
     int64_t cooldown_until_ms; /* 0 when it is not blacklisted. */
     int failures;              /* Of the job's count, those that it caused. */
     bool is_refundable;
+    int refunded; /* Last time. It is taken back if the job then fails elsewhere. */
 };
 
 enum grow_mode { GROW_NOW, GROW_NEVER, GROW_AFTER_WRITE };
@@ -256,7 +259,8 @@ struct generation {
     char *invitation; /* Why ranks in place have been asked to leave, or NULL. */
     int64_t invitation_ends_ms;
 
-    unsigned yields_to; /* The id of a queued job that needs some of its slots, or 0. */
+    uint64_t signals_sent; /* By `muster signal`: bit signo - 1. */
+    unsigned yields_to;    /* The id of a queued job that needs some of its slots, or 0. */
 
     int64_t stop_began_ms, kill_ms;
     bool stop_is_planned;
@@ -302,6 +306,7 @@ struct job {
     enum job_outcome outcome;
     int exit_code;
     char *outcome_detail;
+    bool end_is_told; /* By a coordinator that died before it could record that. */
     int64_t submitted_ms, started_ms, ended_ms;
 };
 

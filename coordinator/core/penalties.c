@@ -30,8 +30,14 @@ static void count_failure(struct core *core, struct job *job, struct seat *blame
     const struct job_policy *policy = &job->policy;
     job->failures++;
     job->steady = (struct stopwatch){0};
-    FOR_EACH (struct seat, seat, job->seats)
+    /* Otherwise a bug that strikes one rank would be put down to each host in turn, for ever. */
+    FOR_EACH (struct seat, seat, job->seats) {
         seat->is_refundable = false;
+        if (seat != blamed) {
+            job->failures += seat->refunded;
+            seat->refunded = 0;
+        }
+    }
     if (blamed)
         blamed->failures++;
     if (policy->fatal_exit_code && failure->exit_code == policy->fatal_exit_code)
@@ -65,6 +71,7 @@ static void end_cooldown(struct core *core, struct seat *seat) {
     int refund = seat->is_refundable ? seat->failures : 0;
     job->failures -= refund;
     seat->failures -= refund;
+    seat->refunded = refund;
     seat->cooldown_until_ms = 0;
     if (refund > 0)
         core_tell(core, job, "cooldown_ended",
@@ -85,7 +92,7 @@ void penalties_advance(struct core *core, struct job *job) {
     }
     FOR_EACH (struct seat, seat, job->seats) {
         if (is_steady) {
-            seat->failures = 0;
+            seat->failures = seat->refunded = 0;
             /* Only a host that was there for it has shown that it is well. */
             if (seat->member)
                 seat->blames = 0;

@@ -210,10 +210,14 @@ static void take_spawn_error(struct core *core, struct seat *seat,
                              const struct spawn_error *error) {
     seat->unfit = *error;
     seat->unfit.message = g_strdup(error->message);
-    seat->unfit_until_ms = error->is_transient ? core->now_ms + SPAWN_RETRY_MS : NEVER;
+    /* A program that the job has run is more likely being replaced than gone for good. */
+    bool may_mend = error->is_transient || seat->job->has_run;
+    seat->unfit_until_ms = may_mend ? core->now_ms + SPAWN_RETRY_MS : NEVER;
     seat->ready = 0;
-    core_tell(core, seat->job, "host_unfit", "host %s sits out: %s", seat->host->name,
-              error->message);
+    if (!seat->unfit_is_told)
+        core_tell(core, seat->job, "host_unfit", "host %s sits out: %s", seat->host->name,
+                  error->message);
+    seat->unfit_is_told = true;
     core_reallocate(core);
 }
 
@@ -240,6 +244,7 @@ void seat_take_report(struct core *core, struct seat *seat, const struct job_rep
         if (seat->job->policy.preloads && seat->job->generation.number < 0 && report->ready > 0)
             wait_for_other_imports(core, seat);
         seat->ready = MIN(report->ready, seat->asked);
+        seat->unfit_is_told &= seat->ready == 0;
         if (report->spawn_error.message)
             take_spawn_error(core, seat, &report->spawn_error);
     }

@@ -15,6 +15,7 @@ static const struct field host_fields[] = {
     FIELD("incarnation", INT64, host, incarnation),
     FIELD("labels", TEXTS, host, labels),
     FIELD("cpus", INT, host, cpus),
+    FIELD("lease", INT64, host, lease_ms),
     FIELD("loss", TEXT, host, loss),
     FIELD("drain", INT, host, drain),
     FIELD("drain_deadline", MOMENT, host, drain_deadline_ms),
@@ -78,6 +79,7 @@ static const struct field seat_fields[] = {
     FIELD("cooldowns", INT, seat, cooldowns),
     FIELD("cooldown_until", MOMENT, seat, cooldown_until_ms),
     FIELD("failures", INT, seat, failures),
+    FIELD("refunded", INT, seat, refunded),
     FIELD("is_refundable", BOOL, seat, is_refundable),
     {0},
 };
@@ -318,6 +320,10 @@ static bool makes_sense(const struct job *job) {
            (job->generation.members->len > 0 || !needs_members);
 }
 
+static int compare_ends(const void *a, const void *b, void *unused) {
+    return ((const struct job *)a)->ended_ms > ((const struct job *)b)->ended_ms ? 1 : -1;
+}
+
 bool core_restore_job(struct core *core, struct job *job, const json_t *saved, int64_t epoch_ms) {
     fields_restore(job_fields, job, saved, epoch_ms);
     restore_failure(&job->last_failure, json_object_get(saved, "last_failure"), epoch_ms);
@@ -340,7 +346,9 @@ bool core_restore_job(struct core *core, struct job *job, const json_t *saved, i
             return false;
     job->generation.spoke_ms = core->now_ms;
     job->shortage_is_told = job->phase == PHASE_WAITING;
-    if (job->phase == PHASE_DONE)
-        g_queue_push_tail(&core->history, g_ptr_array_remove(core->active, job) ? job : NULL);
+    if (job->phase == PHASE_DONE) {
+        g_ptr_array_remove(core->active, job);
+        g_queue_insert_sorted(&core->history, job, compare_ends, NULL);
+    }
     return makes_sense(job);
 }

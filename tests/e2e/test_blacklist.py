@@ -182,3 +182,34 @@ def test_a_lost_host_is_blamed_but_costs_no_failure(pool):
 
     status = failure_of(job, 0)
     assert (status["failures"], blacklisted(status)) == (0, ["b"])
+
+
+def test_a_bug_that_follows_a_rank_from_host_to_host_ends_the_job(pool):
+    pool.add("abc")
+    program = "[ $RANK = 0 ] || exec sleep 600; sleep 0.3; exit 3"
+    job = pool.submit("--min 2 --blacklist-after 1 --cooldown 10ms:20ms", program)
+
+    assert job.wait() == 3
+
+
+def test_a_signal_that_an_operator_sent_is_not_held_against_the_host(pool):
+    pool.agent("a")
+    job = pool.submit("--min 1 --blacklist-after 1")
+    job.running()
+    pool.do("signal", job.id, "USR1")
+
+    status = job.running(generation=1)
+    assert status["last_failure"]["summary"].endswith("SIGUSR1, from 'muster signal'")
+    assert status["blacklist"] == []
+
+
+@pytest.mark.slow
+def test_a_traceback_that_a_quiet_rank_got_over_is_no_evidence(pool):
+    pool.add("ab")
+    caught = "printf 'Traceback (most recent call last):\\nImportError: optional\\n'; touch caught"
+    program = f"""[ $RANK = 1 ] || {{ {caught}; exec sleep 600; }}
+        until [ -e caught ]; do sleep 0.1; done; sleep 7; exit 3"""
+    job = pool.submit("--min 2 --max-failures 0", program)
+
+    assert job.wait() == 3
+    assert job.status()["last_failure"]["blames_host"]

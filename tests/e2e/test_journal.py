@@ -4,6 +4,7 @@ import contextlib
 import os
 import random
 import sqlite3
+import signal
 import stat
 import subprocess
 import sys
@@ -113,6 +114,37 @@ def test_a_host_that_went_during_the_outage_is_lost_after_it(pool):
     pool.start("--host-timeout", "3s", listen=pool.address)
 
     assert job.running(world=1)["last_failure"]["host"] == "b"
+
+
+def test_an_agent_that_leaves_during_the_outage_frees_its_job_at_once(pool):
+    pool.agent("a")
+    job = pool.submit("--min 1")
+    job.running()
+    pool.agent("b")
+    pool.coordinator.kill()
+    pool.agents["a"].says("lost the coordinator")
+    pool.agents["a"].stop()
+    pool.start(listen=pool.address)
+
+    job.running(generation=1)
+    assert job.hosts() == ["b"]
+
+
+def test_no_job_jumps_the_queue_while_hosts_dial_again(pool):
+    pool.add("ab")
+    running = pool.submit("--min 1")
+    running.running()
+    large, small = pool.submit("--min 2 --elastic-timeout 0"), pool.submit("--min 1")
+    pool.agents["a"].signal(signal.SIGSTOP)
+    restart(pool, "--host-timeout", "1m")
+    until(lambda: pool.agents["b"].output().count("joined") == 2)
+    assert small.status()["state"] == "queued"
+    assert "out of touch" in pool.muster("signal", running.id, "USR1").stderr
+    pool.agents["a"].signal(signal.SIGCONT)
+    pool.do("cancel", running.id)
+
+    large.running()
+    assert running.logs().count("started") == 1
 
 
 def test_running_jobs_outlast_a_discovery_that_fails_at_the_restart(pool):
@@ -237,6 +269,7 @@ def scribble(path):
     ("harm", "words"),
     [
         (lambda path: path.write_text("notes\n" * 100), "is damaged"),
+        (lambda path: path.write_text(""), "is damaged"),
         (scribble, "is damaged"),
         (lambda path: change(path, "UPDATE job_states SET state = '{}'"), "is damaged"),
         (lambda path: change(path, "PRAGMA user_version = 99"), "format 99, from a newer muster"),

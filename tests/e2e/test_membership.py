@@ -2,6 +2,7 @@
 
 import signal
 
+import pytest
 from pool import is_alive, until
 
 
@@ -179,3 +180,36 @@ def test_an_agent_may_start_before_its_coordinator(pool):
     pool.start(listen=pool.address)
 
     assert until(lambda: pool.host("a"))["state"] == "ready"
+
+
+@pytest.mark.slow
+def test_a_program_that_is_missing_for_a_moment_is_tried_again(pool):
+    program = pool.dir / "program"
+    program.write_text("#!/bin/sh\nexec sleep 600\n")
+    program.chmod(0o755)
+    pool.agent("a")
+    job = pool.submit("--min 1", [program])
+    job.running()
+    aside = program.rename(pool.dir / "aside")
+    pool.do("signal", job.id, "TERM")
+    job.says("host a sits out")
+    aside.rename(program)
+
+    job.running()
+
+
+@pytest.mark.slow
+def test_a_host_that_vanishes_after_its_warning_holds_its_job_only_until_the_deadline(pool):
+    pool.start("--host-timeout", "2s")
+    agent = pool.agent("a", "--preemption-check", "cat warning", "--preemption-interval", "50ms")
+    job = pool.submit("--min 1", "trap '' TERM; echo deaf; exec sleep 600")
+    job.says("deaf")
+    (pid,) = job.pids()
+    pool.agent("b")
+    (pool.dir / "draft").write_text("4s")
+    (pool.dir / "draft").rename(pool.dir / "warning")
+    pool.host_becomes("a", "draining")
+    agent.signal(signal.SIGSTOP)
+
+    job.running(generation=1)
+    assert not is_alive(pid)

@@ -60,11 +60,16 @@ static void on_beat_due(void *self) {
     timer_after(&agent->beat, host_timeout() / BEATS_PER_TIMEOUT);
 }
 
-static void renew_lease(struct agent *agent, int64_t stamp_ms) {
-    int64_t end_ms = stamp_ms + world.coordinator.settings.lease_ms;
-    timer_at(&agent->lease_end, end_ms);
-    agent->machine->keepers_kill_ms = end_ms + FAILURE_GRACE_MS;
+void agent_set_keepers(struct agent *agent) {
+    agent->machine->keepers_kill_ms =
+        MIN(agent->lease_end_ms + FAILURE_GRACE_MS, agent->departure.deadline_ms + SECOND_MS);
     timer_at(&agent->machine->keepers, agent->machine->keepers_kill_ms);
+}
+
+static void renew_lease(struct agent *agent, int64_t stamp_ms) {
+    agent->lease_end_ms = stamp_ms + world.coordinator.settings.lease_ms;
+    timer_at(&agent->lease_end, agent->lease_end_ms);
+    agent_set_keepers(agent);
 }
 
 static void on_lease_end(void *self) {
@@ -158,6 +163,7 @@ struct agent *agent_new(struct machine *machine) {
         .retry_ms = FIRST_RETRY_MS,
         .redial = {dial, agent, actor},
         .beat = {on_beat_due, agent, actor},
+        .lease_end_ms = NEVER,
         .lease_end = {on_lease_end, agent, actor},
         .health = {on_health, agent, actor},
     };

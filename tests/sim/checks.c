@@ -78,6 +78,14 @@ static int64_t time_limit_end(const struct workload *workload) {
                : NEVER;
 }
 
+/* Whose ranks may have finished while the coordinator was away. */
+static bool awaits_a_host(const struct job *job) {
+    FOR_EACH (struct member, member, job->generation.members)
+        if (member->state == MEMBER_RUNNING && member->seat->host->link == LINK_CLOSED)
+            return true;
+    return false;
+}
+
 void check_core(void) {
     FOR_EACH_HOST (host, world.coordinator.core)
         check_grants(host);
@@ -88,7 +96,7 @@ void check_core(void) {
             continue;
         }
         note_cooldowns(workload, job);
-        REQUIRE(job->outcome || is_before(time_limit_end(workload)),
+        REQUIRE(job->outcome || is_before(time_limit_end(workload)) || awaits_a_host(job),
                 "job %u goes on beyond --time-limit", job->id);
         REQUIRE(job->policy.min == workload->policy.min && job->policy.max == workload->policy.max,
                 "job %u has lost its size", job->id);

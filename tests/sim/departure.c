@@ -16,6 +16,7 @@ void departure_announce(struct agent *agent, const char *reason, int64_t deadlin
     struct departure *departure = &agent->departure;
     departure->reason = reason;
     departure->deadline_ms = MIN(departure->deadline_ms, deadline_ms);
+    agent_set_keepers(agent);
     report_host(agent);
     timer_after(&departure->stop, agent->is_ready ? STOP_WAIT_MS : 0);
 }
@@ -27,6 +28,7 @@ void departure_call_off(struct agent *agent) {
     departure->reason = NULL;
     departure->deadline_ms = NEVER;
     timer_stop(&departure->stop);
+    agent_set_keepers(agent);
     report_host(agent);
 }
 

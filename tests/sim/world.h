@@ -149,6 +149,7 @@ struct agent {
     int unanswered_beats;
     int64_t retry_ms;
     struct timer redial, beat, lease_end;
+    int64_t lease_end_ms;
 
     uint32_t health_asked, health_begun, health_answered;
     bool is_checking, is_sick;
@@ -192,6 +193,7 @@ void occupant_act(struct tenant *tenant, const struct effect *effect);
 void occupant_take(void *self, struct message *news);
 
 void report_hello(struct agent *agent);
+void agent_set_keepers(struct agent *agent);
 void report_host(struct agent *agent);
 void report_job(struct tenant *tenant);
 void report_output(struct tenant *tenant);
