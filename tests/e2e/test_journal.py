@@ -3,8 +3,8 @@
 import contextlib
 import os
 import random
-import sqlite3
 import signal
+import sqlite3
 import stat
 import subprocess
 import sys
