@@ -1,5 +1,6 @@
 # Short names for everyday commands; meson does the building. Run scripts/setup once first.
 #   make test PYTEST_FLAGS='-k drain'    picks end-to-end tests
+#   make test-long SUITES=slurm          runs one of the slow suites in tests/long/
 #   make bench BENCH_FLAGS=--json        prints all figures as one JSON object
 #   make MESON_FLAGS=-Dwerror=true       sets build options, which then stay set
 
@@ -14,7 +15,7 @@ define compile
 	meson compile -C $(1)
 endef
 
-.PHONY: all test lint sanitize demo bench clean
+.PHONY: all test test-long test-all lint sanitize demo bench clean
 .NOTPARALLEL:
 
 all:
@@ -22,6 +23,11 @@ all:
 
 test: all
 	scripts/test build $(PYTEST_FLAGS)
+
+test-long: all
+	scripts/test-long build $(SUITES)
+
+test-all: test test-long
 
 lint: all
 	scripts/lint build
