@@ -281,7 +281,7 @@ void check_ending(const struct process *process, const char *how) {
     const struct workload *workload = process->workload;
     const struct job *job = workload_job(workload);
     if (!workload->is_in_place || !process->has_stepped || process->state >= PROCESS_EXITING ||
-        process->has_cause || process->ending.entry || !job || job->outcome ||
+        process->has_cause || process->ending.is_set || !job || job->outcome ||
         is_finishing(workload))
         return;
     if (process->spawned_ms <=

@@ -12,7 +12,7 @@ struct core *coordinator_core(void) {
     core_set_time(coordinator->core, engine.now_ms);
     /* Events that come close together share a round. */
     int64_t due_ms = engine.now_ms + roll(0, 1);
-    if (!coordinator->round.entry || coordinator->round.due_ms > due_ms)
+    if (!coordinator->round.is_set || coordinator->round.due_ms > due_ms)
         timer_at(&coordinator->round, due_ms);
     return coordinator->core;
 }

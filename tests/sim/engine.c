@@ -4,14 +4,14 @@
 
 /* Not zero, which the cores take for "no time". */
 #define EPOCH_MS (1000 * SECOND_MS)
+#define SOON_MS (10 * SECOND_MS)
 #define STEPS_MAX 2000000
 
 struct engine engine;
 
-static GSequence *timers;
-static GRand *dice;
+static struct timer timers; /* Closes the ring of those that are set, which is in order. */
+static uint64_t dice;
 static GArray *deferred;
-static uint64_t timers_set;
 static GHashTable *tallies;
 
 struct deferral {
@@ -22,15 +22,12 @@ struct deferral {
 void engine_begin(uint32_t seed, bool is_tracing) {
     g_free(engine.violation);
     engine = (struct engine){EPOCH_MS, is_tracing};
-    timers = g_sequence_new(NULL);
-    dice = g_rand_new_with_seed(seed);
+    timers = (struct timer){.due_ms = NEVER, .earlier = &timers, .later = &timers};
+    dice = seed;
     deferred = g_array_new(FALSE, FALSE, sizeof(struct deferral));
-    timers_set = 0;
 }
 
 void engine_end(void) {
-    g_sequence_free(timers);
-    g_rand_free(dice);
     for (guint i = deferred->len; i-- > 0;) {
         const struct deferral *deferral = &g_array_index(deferred, struct deferral, i);
         deferral->release(deferral->object);
@@ -49,15 +46,12 @@ void *engine_alloc(size_t size) {
     return memory;
 }
 
-static int compare_timers(const void *a, const void *b, void *unused) {
-    const struct timer *first = a, *second = b;
-    if (first->due_ms != second->due_ms)
-        return first->due_ms < second->due_ms ? -1 : 1;
-    return (first->order > second->order) - (first->order < second->order);
-}
-
 void timer_stop(struct timer *timer) {
-    g_clear_pointer(&timer->entry, g_sequence_remove);
+    if (!timer->is_set)
+        return;
+    timer->is_set = false;
+    timer->earlier->later = timer->later;
+    timer->later->earlier = timer->earlier;
 }
 
 void timer_at(struct timer *timer, int64_t due_ms) {
@@ -65,8 +59,19 @@ void timer_at(struct timer *timer, int64_t due_ms) {
     if (due_ms >= NEVER)
         return;
     timer->due_ms = MAX(due_ms, engine.now_ms);
-    timer->order = timers_set++;
-    timer->entry = g_sequence_insert_sorted(timers, timer, compare_timers, NULL);
+    timer->is_set = true;
+    /* There are a few dozen, so a walk from the likelier end beats any tree. */
+    struct timer *earlier = timers.earlier;
+    if (timer->due_ms - engine.now_ms > SOON_MS) {
+        while (earlier != &timers && earlier->due_ms > timer->due_ms)
+            earlier = earlier->earlier;
+    } else {
+        for (earlier = &timers; earlier->later->due_ms <= timer->due_ms;)
+            earlier = earlier->later;
+    }
+    timer->earlier = earlier;
+    timer->later = earlier->later;
+    earlier->later = timer->later->earlier = timer;
 }
 
 void timer_after(struct timer *timer, int64_t delay_ms) {
@@ -88,10 +93,10 @@ void actor_freeze(struct actor *actor, int64_t duration_ms) {
 }
 
 void engine_step(void) {
-    struct timer *timer = g_sequence_get(g_sequence_get_begin_iter(timers));
+    struct timer *timer = timers.later;
     timer_stop(timer);
     engine.now_ms = timer->due_ms;
-    engine.digest = engine.digest * 1000003 + timer->order + (uint64_t)timer->due_ms;
+    engine.digest = engine.digest * 1000003 + dice + (uint64_t)timer->due_ms;
     REQUIRE(++engine.steps < STEPS_MAX, "something spins: %d steps were not enough", STEPS_MAX);
     if (timer->actor && actor_is_frozen(timer->actor))
         timer_at(timer, timer->actor->frozen_until_ms);
@@ -99,8 +104,12 @@ void engine_step(void) {
         timer->fire(timer->context);
 }
 
+/* SplitMix64: unlike GRand, it is seeded at no cost and draws without a division. */
 int roll(int least, int most) {
-    return g_rand_int_range(dice, least, most + 1);
+    uint64_t bits = dice += UINT64_C(0x9e3779b97f4a7c15);
+    bits = (bits ^ bits >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+    bits = (bits ^ bits >> 27) * UINT64_C(0x94d049bb133111eb);
+    return least + (int)((bits >> 32) * (uint64_t)(most - least + 1) >> 32);
 }
 
 bool chance(int percent) {

@@ -18,8 +18,8 @@ struct timer {
     void *context;
     const struct actor *actor; /* Or NULL. */
     int64_t due_ms;
-    uint64_t order;
-    GSequenceIter *entry; /* NULL unless it is set. */
+    bool is_set;
+    struct timer *earlier, *later;
 };
 
 struct engine {

@@ -421,6 +421,10 @@ void faults_cue(enum action_kind kind) {
     timer_after(&storm.timer, roll(0, 2 * (int)world.latency_ms));
 }
 
+bool faults_may_crash_coordinator(void) {
+    return storm.blows_left > 0 && g_ptr_array_find(storm.faults, &faults[0], NULL);
+}
+
 void faults_begin(void) {
     storm = (struct storm){list_new(), roll(1, 40), {on_blow_due}, -1};
     for (int kinds = roll(1, 12); kinds > 0; kinds--)

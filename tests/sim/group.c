@@ -70,7 +70,7 @@ static void on_step(void *self) {
         struct process *process = rank_in(group, rank);
         if (process && !group->is_connected && group->store_has_closed)
             process_lose_peer(process);
-        if (process && !group->step.entry)
+        if (process && !group->step.is_set)
             timer_after(&group->step, group->workload->step_ms);
     }
 }
@@ -99,7 +99,7 @@ void group_enter(struct group *group, int rank, struct process *process) {
     group->ranks[rank] = process;
     process->group = group;
     process->rank = rank;
-    if (!group->step.entry)
+    if (!group->step.is_set)
         timer_after(&group->step, roll_duration(group->workload->step_ms));
 }
 

@@ -9,7 +9,7 @@ static struct journal {
     struct timer lazy;
     struct row {
         bool is_noted;
-        json_t *saved;
+        char *saved;
         enum job_phase phase;
         int generation;
         enum job_outcome outcome;
@@ -18,9 +18,8 @@ static struct journal {
 } journal;
 
 static void replace(struct row *row, char *saved) {
-    json_decref(row->saved);
-    row->saved = saved ? json_loads(saved, 0, NULL) : NULL;
-    g_free(saved);
+    g_free(row->saved);
+    row->saved = saved;
     row->is_noted = false;
 }
 
@@ -31,7 +30,7 @@ static void write_job(const struct workload *workload) {
                         job->generation.number != row->generation;
     if (!row->is_noted && (!is_in_motion || job->phase == PHASE_DONE))
         return;
-    replace(row, job_save(job, EPOCH_MS));
+    replace(row, faults_may_crash_coordinator() ? job_save(job, EPOCH_MS) : NULL);
     row->phase = job->phase;
     row->generation = job->generation.number;
     row->outcome = job->outcome;
@@ -45,7 +44,7 @@ void journal_commit(const struct workload *noted) {
         struct row *row = &journal.hosts[machine_index(machine)];
         const struct host *host = core_find_host(world.coordinator.core, machine->name);
         if (row->is_noted)
-            replace(row, host ? host_save(host, EPOCH_MS) : NULL);
+            replace(row, host && faults_may_crash_coordinator() ? host_save(host, EPOCH_MS) : NULL);
     }
     FOR_EACH (struct workload, workload, world.workloads)
         write_job(workload);
@@ -58,7 +57,7 @@ static void on_lazy(void *unused) {
 
 static void note(struct row *row) {
     row->is_noted = true;
-    if (!journal.lazy.entry)
+    if (!journal.lazy.is_set)
         timer_after(&journal.lazy, LAZY_MS);
 }
 
@@ -88,14 +87,18 @@ void journal_abandon(void) {
 }
 
 void journal_restore(struct core *core) {
-    for (int i = 0; i < MACHINES_MAX; i++)
-        REQUIRE(!journal.hosts[i].saved ||
-                    core_restore_host(core, journal.hosts[i].saved, EPOCH_MS),
-                "host %s cannot be restored", world.machines[i].name);
+    for (int i = 0; i < MACHINES_MAX; i++) {
+        if (!journal.hosts[i].saved)
+            continue;
+        json_auto_t *saved = json_loads(journal.hosts[i].saved, 0, NULL);
+        REQUIRE(core_restore_host(core, saved, EPOCH_MS), "host %s cannot be restored",
+                world.machines[i].name);
+    }
     FOR_EACH (struct workload, workload, world.workloads) {
         const struct row *row = &journal.jobs[workload->id - 1];
         struct job *job = core_submit(core, workload->id, workload->id, &workload->submitted);
-        REQUIRE(core_restore_job(core, job, row->saved, EPOCH_MS), "job %u cannot be restored",
+        json_auto_t *saved = json_loads(row->saved, 0, NULL);
+        REQUIRE(saved && core_restore_job(core, job, saved, EPOCH_MS), "job %u cannot be restored",
                 workload->id);
         memcpy(workload->banned_until_ms, row->banned_until_ms, sizeof row->banned_until_ms);
         workload->is_done &= job->phase == PHASE_DONE;
@@ -104,9 +107,9 @@ void journal_restore(struct core *core) {
 
 static void journal_clear(void *unused) {
     for (int i = 0; i < MACHINES_MAX; i++)
-        json_decref(journal.hosts[i].saved);
+        g_free(journal.hosts[i].saved);
     for (int i = 0; i < JOBS_MAX; i++)
-        json_decref(journal.jobs[i].saved);
+        g_free(journal.jobs[i].saved);
 }
 
 void journal_begin(void) {

@@ -27,11 +27,11 @@ static void build_world(void) {
           duration_format(coordinator->settings.lease_ms).text);
     FOR_EACH_MACHINE (machine)
         machine_init(machine, machine_index(machine));
+    faults_begin();
     journal_begin();
     coordinator_start();
     for (int jobs = chance(50) ? 1 : roll(2, 4); jobs > 0; jobs--)
         workload_submit();
-    faults_begin();
 }
 
 static void run(uint32_t seed, bool is_tracing) {

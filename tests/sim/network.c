@@ -3,18 +3,20 @@
 
 void message_clear(struct message *message) {
     g_clear_pointer(&message->action, action_free);
-    g_clear_pointer(&message->scraps, g_ptr_array_unref);
+    for (struct scrap *scrap; (scrap = message->scraps); g_free(scrap))
+        message->scraps = scrap->next;
     message->hello = NULL;
 }
 
-static void message_free(void *message) {
+static void message_free(struct message *message) {
     message_clear(message);
     g_free(message);
 }
 
 static void pipe_empty(void *self) {
     struct pipe *pipe = self;
-    g_queue_clear_full(&pipe->messages, message_free);
+    for (struct message *message; (message = pipe->first); message_free(message))
+        pipe->first = message->next;
 }
 
 static void on_arrival(void *self) {
@@ -23,10 +25,10 @@ static void on_arrival(void *self) {
         timer_at(&pipe->timer, *pipe->blocked_until_ms + roll_duration(SECOND_MS));
         return;
     }
-    struct message *message = g_queue_pop_head(&pipe->messages);
-    const struct message *next = g_queue_peek_head(&pipe->messages);
-    if (next)
-        timer_at(&pipe->timer, next->arrives_ms);
+    struct message *message = pipe->first;
+    pipe->first = message->next;
+    if (pipe->first)
+        timer_at(&pipe->timer, pipe->first->arrives_ms);
     pipe->deliver(pipe->context, message);
     message_free(message);
 }
@@ -38,10 +40,16 @@ void pipe_init(struct pipe *pipe, const struct actor *reader,
 }
 
 void pipe_send(struct pipe *pipe, int64_t delay_ms, struct message message) {
-    message.arrives_ms = engine.now_ms + delay_ms;
-    g_queue_push_tail(&pipe->messages, g_memdup2(&message, sizeof message));
-    if (pipe->messages.length == 1)
-        timer_at(&pipe->timer, message.arrives_ms);
+    struct message *copy = g_new(struct message, 1);
+    *copy = message;
+    copy->arrives_ms = engine.now_ms + delay_ms;
+    copy->next = NULL;
+    if (pipe->first) {
+        pipe->last = pipe->last->next = copy;
+        return;
+    }
+    pipe->first = pipe->last = copy;
+    timer_at(&pipe->timer, copy->arrives_ms);
 }
 
 struct link *link_new(struct machine *machine) {

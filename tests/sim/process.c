@@ -47,7 +47,7 @@ static void on_ending(void *self) {
 }
 
 void process_exit(struct process *process, int64_t delay_ms, int exit_code, int signo) {
-    bool ends_sooner = process->ending.entry && process->ending.due_ms <= engine.now_ms + delay_ms;
+    bool ends_sooner = process->ending.is_set && process->ending.due_ms <= engine.now_ms + delay_ms;
     if (process->state >= PROCESS_DEAD || ends_sooner)
         return;
     process->exit_code = exit_code;
@@ -94,7 +94,7 @@ void process_raise(struct process *process, bool lost_peer) {
 }
 
 void process_lose_peer(struct process *process) {
-    if (process->state == PROCESS_TRAINING && !process->work.entry)
+    if (process->state == PROCESS_TRAINING && !process->work.is_set)
         timer_after(&process->work, roll_duration(300));
 }
 

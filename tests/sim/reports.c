@@ -1,17 +1,20 @@
 /* Stands in for worker/reports.c and coordinator/reports.c: from an agent to the core's terms. */
 #include "tests/sim/world.h"
 
-static void *keep(struct message *message, void *memory) {
-    g_ptr_array_add(message->scraps, memory);
-    return memory;
+static void *scrap(struct message *message, size_t count, size_t size) {
+    struct scrap *scrap = g_malloc0(sizeof *scrap + count * size);
+    scrap->next = message->scraps;
+    message->scraps = scrap;
+    return scrap->memory;
 }
 
-static void *scrap(struct message *message, size_t count, size_t size) {
-    return keep(message, g_malloc0_n(count + 1, size));
+static char *keep(struct message *message, const char *text) {
+    size_t size = text ? strlen(text) + 1 : 0;
+    return text ? memcpy(scrap(message, 1, size), text, size) : NULL;
 }
 
 static struct message report_new(enum message_kind kind) {
-    struct message message = {kind, .scraps = g_ptr_array_new_with_free_func(g_free)};
+    struct message message = {kind};
     message.hello = scrap(&message, 1, sizeof *message.hello);
     return message;
 }
@@ -62,7 +65,7 @@ static struct rank describe_rank(const struct place *place, struct message *mess
     size_t gpu_count = place->gpus ? g_strv_length(place->gpus) : 0;
     char **gpus = scrap(message, gpu_count, sizeof *gpus);
     for (size_t i = 0; i < gpu_count; i++)
-        gpus[i] = keep(message, g_strdup(place->gpus[i]));
+        gpus[i] = keep(message, place->gpus[i]);
     return (struct rank){
         .state = states[place->state],
         .pid = place->pid,
@@ -77,7 +80,7 @@ static struct rank describe_rank(const struct place *place, struct message *mess
         .has_resumed = place->has_resumed,
         .gpus = gpus,
         .gpu_count = gpu_count,
-        .message = keep(message, g_strdup(place->message)),
+        .message = keep(message, place->message),
     };
 }
 
@@ -94,7 +97,7 @@ static struct job_report describe_job(const struct tenant *tenant, struct messag
         .job = tenant->workload->id,
         .prepare_serial = tenancy->prepare_serial,
         .ready = tenancy->ready,
-        .spawn_error = {keep(message, g_strdup(tenancy->spawn_error)), tenancy->spawn_exit_code,
+        .spawn_error = {keep(message, tenancy->spawn_error), tenancy->spawn_exit_code,
                         tenancy->spawn_exit_code == 0},
         .generation = tenancy->generation,
         .has_processes = tenancy_is_busy(tenancy),

@@ -221,7 +221,7 @@ static void obey(struct tenant *tenant, const struct action *order) {
         take_survey(tenant, order->serial);
         break;
     case ACTION_WATCH_WRITES:
-        if (is_current && !tenant->write.entry && !tenant->saw_write)
+        if (is_current && !tenant->write.is_set && !tenant->saw_write)
             timer_after(&tenant->write, roll_duration(8 * SECOND_MS));
         break;
     case ACTION_RELEASE:

@@ -49,6 +49,11 @@ enum message_kind {
     WORD_KILL,
 };
 
+struct scrap {
+    struct scrap *next;
+    uint64_t memory[];
+};
+
 struct message {
     enum message_kind kind;
     int64_t arrives_ms;
@@ -60,12 +65,13 @@ struct message {
     struct group *group;
     struct action *action;
     struct host_hello *hello; /* Reports use the part of it that they need. */
-    GPtrArray *scraps;        /* What `hello` points to. */
+    struct scrap *scraps;     /* What `hello` points to. */
+    struct message *next;
 };
 
 /* Delivers in order, as a socket does. */
 struct pipe {
-    GQueue messages;
+    struct message *first, *last;
     struct timer timer;
     void (*deliver)(void *context, struct message *message);
     void *context;
@@ -339,6 +345,8 @@ void journal_restore(struct core *core);
 /* Ranks may fail or stall meanwhile, in a way that no host can be shown to have caused. */
 void upset_jobs(int64_t duration_ms);
 void faults_begin(void);
+/* If not, no snapshot that is taken from now on will be read. */
+bool faults_may_crash_coordinator(void);
 /* The next fault may be waiting for just such an order. */
 void faults_cue(enum action_kind kind);
 
