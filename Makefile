@@ -1,12 +1,17 @@
 # Short names for everyday commands; meson does the building. Run scripts/setup once first.
 #   make test PYTEST_FLAGS='-k drain'    picks end-to-end tests
 #   make test-long SUITES=slurm          runs one of the slow suites in tests/long/
+#   make fuzz FUZZ_SECONDS=60 FUZZ_TARGETS=c10d    fuzzes one parser, for a minute
 #   make bench BENCH_FLAGS=--json        prints all figures as one JSON object
 #   make MESON_FLAGS=-Dwerror=true       sets build options, which then stay set
 
 # With GCC's shared runtimes, UBSan ignores log_path and a daemon's report would go unseen.
 SANITIZER_FLAGS := -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=1 \
 	-Dc_args=-fno-sanitize-recover=all '-Dc_link_args=-static-libasan -static-libubsan'
+
+FUZZER_FLAGS := -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=1 \
+	'-Dc_args=-fsanitize=fuzzer-no-link -fno-sanitize-recover=all' -Dgloo=disabled -Dnccl=disabled
+FUZZ_SECONDS ?= 600
 
 # $(call compile,FOLDER,FLAGS OF A NEW FOLDER)
 define compile
@@ -15,7 +20,7 @@ define compile
 	meson compile -C $(1)
 endef
 
-.PHONY: all test test-long test-all lint sanitize demo bench clean
+.PHONY: all test test-long test-all lint sanitize fuzz demo bench clean
 .NOTPARALLEL:
 
 all:
@@ -37,6 +42,10 @@ sanitize: all
 	$(call compile,build-asan,$(SANITIZER_FLAGS))
 	MUSTER_LIBRARY="$(CURDIR)/build/client/libmuster.so.0" scripts/sanitize build-asan $(PYTEST_FLAGS)
 
+fuzz:
+	@test -f build-fuzz/build.ninja || CC=clang meson setup build-fuzz $(FUZZER_FLAGS)
+	scripts/fuzz build-fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
+
 demo: all
 	scripts/with-env build python examples/demo.py
 
@@ -46,4 +55,4 @@ bench:
 	@scripts/with-env build bench/all $(BENCH_FLAGS)
 
 clean:
-	rm -rf build build-asan
+	rm -rf build build-asan build-fuzz

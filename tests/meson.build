@@ -1,6 +1,7 @@
 subdir('standins')
 subdir('sim')
 subdir('ranks')
+subdir('fuzz')
 
 cmocka = dependency('cmocka', required: get_option('tests'))
 if cmocka.found()

@@ -1,0 +1,31 @@
+stand_ins = []
+foreach name : ['agent_kill_time', 'clock_gettime', 'departure_reconsider', 'outbox_add',
+                'process_free', 'process_kill', 'process_notice', 'process_read_output',
+                'process_release', 'process_spawn', 'supervisor_pause_output', 'uplink_send']
+  stand_ins += '-Wl,--wrap=' + name
+endforeach
+rank_host = declare_dependency(sources: 'rank_host.c', link_args: stand_ins, dependencies: worker)
+
+fuzz_targets = {
+  'c10d': store,
+  'duration': common,
+  'framing': proto,
+  'host_list': discovery,
+  'rank_socket': rank_host,
+}
+
+# `make fuzz` instruments a build of its own. In any other, a target replays its seeds as a test.
+has_libfuzzer = '-fsanitize=fuzzer-no-link' in get_option('c_args')
+if has_libfuzzer
+  driver = declare_dependency(link_args: '-fsanitize=fuzzer')
+else
+  driver = declare_dependency(
+    link_with: static_library('replay', 'replay.c', dependencies: common))
+endif
+
+foreach name, needs : fuzz_targets
+  target = executable('fuzz_' + name, name + '.c', dependencies: [needs, driver])
+  if not has_libfuzzer
+    test(name, target, args: meson.current_source_dir() / 'seeds' / name, suite: 'fuzz')
+  endif
+endforeach

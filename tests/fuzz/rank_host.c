@@ -1,0 +1,159 @@
+#include "tests/fuzz/rank_host.h"
+
+#include <signal.h>
+#include <stdlib.h>
+
+#include "common/process.h"
+
+/* Declares and begins the stand-in for a function, with that function's type. */
+#define STAND_IN(result, name, ...)                                                                \
+    __typeof__(name) __wrap_##name;                                                                \
+    result __wrap_##name(__VA_ARGS__)
+
+struct process {
+    const struct process_observer *observer;
+    void *context;
+    char *socket; /* Once it is released. */
+    bool is_held, is_running, is_ending, is_gone;
+    int exit_code, signo;
+};
+
+static GPtrArray *processes;
+static void (*tell)(const ProtobufCMessage *body);
+static int64_t now_ms = DAY_MS;
+static char *jobs_dir;
+
+__typeof__(clock_gettime) __real_clock_gettime;
+
+STAND_IN(int, clock_gettime, clockid_t clock, struct timespec *ret) {
+    if (clock != CLOCK_BOOTTIME)
+        return __real_clock_gettime(clock, ret);
+    *ret = (struct timespec){now_ms / SECOND_MS, now_ms % SECOND_MS * 1000000};
+    return 0;
+}
+
+STAND_IN(struct process *, process_spawn, struct supervisor *supervisor,
+         const struct process_spec *spec, const struct process_observer *observer, void *context,
+         struct muster_error *err) {
+    struct process *process = g_new(struct process, 1);
+    *process = (struct process){observer, context};
+    g_ptr_array_add(processes, process);
+    return process;
+}
+
+STAND_IN(void, process_release, struct process *process, char *const *variables) {
+    process->socket = g_strdup(g_environ_getenv((char **)variables, "MUSTER_SOCKET"));
+}
+
+STAND_IN(void, process_read_output, struct process *process) {
+}
+
+STAND_IN(bool, process_notice, struct process *process, int signo) {
+    return !process->is_ending;
+}
+
+STAND_IN(void, process_kill, struct process *process) {
+    process->is_ending = true;
+    process->signo = SIGKILL;
+}
+
+STAND_IN(void, process_free, struct process *process) {
+    g_ptr_array_remove(processes, process);
+    g_free(process->socket);
+    g_free(process);
+}
+
+STAND_IN(void, supervisor_pause_output, struct supervisor *supervisor, bool is_paused) {
+}
+
+STAND_IN(void, departure_reconsider, struct departure *departure) {
+}
+
+STAND_IN(int64_t, agent_kill_time, const struct agent *agent) {
+    return NEVER;
+}
+
+STAND_IN(void, uplink_send, struct uplink *uplink, const ProtobufCMessage *body) {
+    tell(body);
+}
+
+/* It gives no sequence number, so the output counts as delivered. */
+STAND_IN(void, outbox_add, struct outbox *outbox, Wire__Output *output) {
+    tell(&output->base);
+}
+
+static void remove_jobs_dir(void) {
+    remove_tree(jobs_dir);
+}
+
+void rank_host_init(struct agent *agent, void (*on_told)(const ProtobufCMessage *body)) {
+    static const struct agent_options options = {.name = "host", .slots = 1};
+    log_set_style(LOG_SILENT);
+    tell = on_told;
+    processes = g_ptr_array_new();
+    jobs_dir = g_dir_make_tmp("muster-fuzz-XXXXXX", NULL);
+    atexit(remove_jobs_dir);
+    *agent = (struct agent){
+        .options = &options,
+        .base = event_base_new(),
+        .jobs_dir = jobs_dir,
+        .tenants = g_ptr_array_new_with_free_func(tenant_free),
+        .taken_gpus = g_hash_table_new(g_str_hash, g_str_equal),
+    };
+    agent->outbox = outbox_new(agent->base, NULL);
+}
+
+/* False if the process has no news. */
+static bool bring_news(struct process *process) {
+    if (process->is_gone)
+        return false;
+    if (process->is_ending) {
+        process->is_gone = true;
+        if (process->is_running)
+            process->observer->on_exit(process->context, process->exit_code, process->signo);
+        process->observer->on_gone(process->context);
+    } else if (!process->is_held) {
+        process->is_held = true;
+        process->observer->on_held(process->context, getpid());
+    } else if (process->socket && !process->is_running) {
+        process->is_running = true;
+        process->observer->on_running(process->context);
+    } else {
+        return false;
+    }
+    return true;
+}
+
+void rank_host_settle(struct agent *agent) {
+    for (bool has_news = true; has_news;) {
+        event_base_loop(agent->base, EVLOOP_NONBLOCK);
+        has_news = false;
+        FOR_EACH (struct process, process, processes)
+            has_news |= bring_news(process);
+    }
+}
+
+void rank_host_wait(struct agent *agent, int64_t ms) {
+    now_ms += ms;
+    FOR_EACH (struct tenant, tenant, agent->tenants)
+        tenant_wake(tenant);
+}
+
+static struct process *oldest_running(void) {
+    FOR_EACH (struct process, process, processes)
+        if (process->is_running && !process->is_ending)
+            return process;
+    return NULL;
+}
+
+const char *rank_host_socket(void) {
+    return oldest_running() ? oldest_running()->socket : NULL;
+}
+
+void rank_host_exit(int exit_code) {
+    struct process *process = oldest_running();
+    if (!process)
+        return;
+    process->is_ending = true;
+    process->exit_code = exit_code;
+}
