@@ -162,6 +162,40 @@ static const char *skip(const char *at, const char *end, const char *bytes) {
     return at;
 }
 
+static bool is_in_name(char byte) {
+    return g_ascii_isalnum(byte) || byte == '_' || byte == '-';
+}
+
+static bool begins_a_type(const char *at, const char *end) {
+    static const char *const types[] = {"str",   "string", "bytes",     "int", "Optional",
+                                        "Union", "Final",  "SecretStr", "Any", "typing"};
+    for (size_t i = 0; i < G_N_ELEMENTS(types); i++) {
+        if (!has_at((struct span){at, end}, at, types[i]))
+            continue;
+        const char *after = at + strlen(types[i]);
+        if (after < end && is_one_of(*after, " =[.|"))
+            return true;
+    }
+    return false;
+}
+
+/* The equals sign after the type in `name: str | None = value`, or NULL if there is no such type.
+ */
+static const char *skip_type(const char *at, const char *end) {
+    if (!begins_a_type(at, end))
+        return NULL;
+    int depth = 0;
+    for (const char *last = at + MIN(end - at - 1, NAME_MAX_BYTES); at < last; at++) {
+        if (*at == '=')
+            return at;
+        depth += (*at == '[') - (*at == ']');
+        bool is_joined = depth > 0 || is_one_of(at[-1], "|") || is_one_of(at[1], "|=");
+        if (!is_in_name(*at) && !is_one_of(*at, is_joined ? "[].|, " : "[].|"))
+            break;
+    }
+    return NULL;
+}
+
 /* Where the value of a name begins, or NULL if it is given none. */
 static const char *find_value(struct span name, enum suspicion suspicion, const char *end) {
     const char *after = skip(name.to, end, "\\\"']");
@@ -170,10 +204,15 @@ static const char *find_value(struct span name, enum suspicion suspicion, const 
         return NULL;
     if (*sign != '=' && *sign != ':')
         return has_at(name, name.from, "--") && sign > after && *sign != '-' ? sign : NULL;
+    const char *equals = *sign == ':' ? skip_type(skip(sign + 1, end, " \t"), end) : NULL;
+    sign = equals ?: sign;
+    bool is_spaced = sign > after && *sign == '=';
+    const char *value = skip(sign + 1, end, *sign == '=' && !is_spaced ? "" : " \t");
+    bool is_quoted = value < end && is_one_of(*value, "\"'");
     /* These are code, as a traceback quotes it: a == b, a::b, token = tokens[i]. */
-    if (sign[1] == *sign || (sign > after && *sign == '=' && suspicion != NAME_IS_SECRET))
+    if (sign[1] == *sign || (is_spaced && !is_quoted && suspicion != NAME_IS_SECRET))
         return NULL;
-    return skip(sign + 1, end, *sign == '=' && sign == after ? "" : " \t");
+    return value;
 }
 
 static struct span read_value(const char *at, const char *end) {
@@ -195,10 +234,6 @@ static struct span read_value(const char *at, const char *end) {
     if (colour && skip_colour(colour, value.to) == value.to)
         value.to = colour;
     return value;
-}
-
-static bool is_in_name(char byte) {
-    return g_ascii_isalnum(byte) || byte == '_' || byte == '-';
 }
 
 /* `at` is within a name. Returns where to go on from. */
@@ -277,12 +312,19 @@ static void adopt(GString *newer, GString **masked, struct span *text) {
     *text = (struct span){newer->str, newer->str + newer->len};
 }
 
-GString *secrets_mask(const struct secrets *secrets, const char *bytes, size_t length) {
+GString *secrets_mask_known(const struct secrets *secrets, const char *bytes, size_t length) {
     struct span text = {bytes, bytes + length};
     GString *masked = NULL;
     if (secrets)
         FOR_EACH (char, value, secrets->values)
             adopt(mask_value(text, value), &masked, &text);
+    return masked;
+}
+
+GString *secrets_mask(const struct secrets *secrets, const char *bytes, size_t length) {
+    struct span text = {bytes, bytes + length};
+    GString *masked = NULL;
+    adopt(secrets_mask_known(secrets, bytes, length), &masked, &text);
     adopt(mask_assignments(text), &masked, &text);
     return masked;
 }

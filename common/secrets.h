@@ -18,6 +18,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Secrets, secrets_free)
 bool secret_is_assigned(const char *name, const char *value);
 /* A masked copy, or NULL if there is nothing to hide. */
 GString *secrets_mask(const struct secrets *secrets, const char *bytes, size_t length);
+/* The same for known values alone. */
+GString *secrets_mask_known(const struct secrets *secrets, const char *bytes, size_t length);
 /* Always a copy. */
 char *secrets_mask_text(const struct secrets *secrets, const char *text);
 /* A NULL-terminated copy, in which the word after a secret-looking --flag is masked too. */

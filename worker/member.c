@@ -40,15 +40,17 @@ static void take_step(struct occupant *occupant, const Rank__Step *step) {
 }
 
 static void take_note(struct occupant *occupant, const Rank__Note *note) {
+    static const Wire__Output__Kind kinds[] = {
+        [RANK__NOTE__KIND__METRICS] = WIRE__OUTPUT__KIND__METRICS,
+        [RANK__NOTE__KIND__DATASET] = WIRE__OUTPUT__KIND__DATASET,
+        [RANK__NOTE__KIND__RESULT] = WIRE__OUTPUT__KIND__RESULT,
+    };
+    if ((size_t)note->kind >= G_N_ELEMENTS(kinds))
+        return;
     Wire__Output output = WIRE__OUTPUT__INIT;
-    output.kind = note->kind == RANK__NOTE__KIND__RESULT    ? WIRE__OUTPUT__KIND__RESULT
-                  : note->kind == RANK__NOTE__KIND__DATASET ? WIRE__OUTPUT__KIND__DATASET
-                                                            : WIRE__OUTPUT__KIND__METRICS;
-    /* A result is for the job's submitter, and must come back as it was. */
-    g_autoptr(GString) masked =
-        output.kind == WIRE__OUTPUT__KIND__RESULT
-            ? NULL
-            : note_mask(occupant->transcript.secrets, (char *)note->json.data, note->json.len);
+    output.kind = kinds[note->kind];
+    g_autoptr(GString) masked = (note->kind == RANK__NOTE__KIND__RESULT ? result_mask : note_mask)(
+        occupant->transcript.secrets, (char *)note->json.data, note->json.len);
     output.lines = masked ? (ProtobufCBinaryData){masked->len, (uint8_t *)masked->str} : note->json;
     output.time = clock_read_ms(CLOCK_REALTIME);
     occupant_post(occupant, &output);

@@ -41,6 +41,15 @@ def test_secrets_are_masked_everywhere(pool):
         assert secret not in "".join(shown)
 
 
+def test_a_result_loses_known_secrets_and_nothing_else(theatre, pool):
+    job, rank = theatre.stage(1, f"--env HF_TOKEN={JOBS}")
+    rank.do("result", json.dumps({"sort_key": "id", "with": JOBS}, separators=",:"))
+    rank.start("exit")
+
+    results = json.loads(pool.do("wait", job.id, "--json"))["results"]
+    assert results == [{"sort_key": "id", "with": "***"}]
+
+
 def test_a_health_check_tells_no_secret(pool):
     check = 'echo "$LICENCE_KEY has run out"; exit 1'
     pool.agent("a", "--health-check", check, env={"LICENCE_KEY": AGENTS})

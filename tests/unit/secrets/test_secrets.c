@@ -49,6 +49,12 @@ static void test_secrets_are_masked(void **state) {
         {"ossAk=a ossSK: b", "ossAk=*** ossSK: ***"},
         {"\033[36mapi_key\033[0m=\033[35ma\033[0m", "\033[36mapi_key\033[0m=\033[35m***\033[0m"},
         {"'api_key'\033[0m: \033[1;32m'a b'", "'api_key'\033[0m: \033[1;32m'***'"},
+        {"api_key: str = \"x\"", "api_key: str = \"***\""},
+        {"f(password:Union[str, None]='x', n=1)", "f(password:Union[str, None]='***', n=1)"},
+        {"hf_token: str | None = 'x'", "hf_token: str | None = '***'"},
+        {"hf_token = 'x'", "hf_token = '***'"},
+        {"password: strong lr = 1", "password: *** lr = 1"},
+        {"password: any lr=1", "password: *** lr=1"},
         {"api_key='never closed\nnext", "api_key='***\nnext"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(rows); i++)
@@ -64,6 +70,7 @@ static void test_training_output_is_left_alone(void **state) {
         "TOKENIZERS_PARALLELISM=false MAX_TOKENS=4096",
         "KeyError: 'lr' key: 3 mask=1 peak: 2 task=a monkey=b",
         "token = tokens[i]; api_key == other; cache_key::size",
+        "token: int = tokens[i]; eos_token: str = '</s>'",
         "HF_TOKEN= is empty; --use-token --lr 1",
         "token_id=\033[36m12\033[0m",
         "api_key\033[",
@@ -99,6 +106,8 @@ static void test_a_report_stays_json(void **state) {
         {"{\"a\":[\"is hf_abcdef123\"],\"n\":1}", "{\"a\":[\"is ***\"],\"n\":1}"},
         {"{\"a\":{\"api_key\":\"x\"}}", "{\"a\":{\"api_key\":\"***\"}}"},
         {"{\"a\":\"caf\\u00e9\\\"au lait\"}", "{\"a\":\"***\"}"},
+        {"{\"a\":1,\"hf_abcdef123\":2,\"z\":3}", "{\"a\":1,\"***\":2,\"z\":3}"},
+        {"{\"loss?api_key=x\":2}", "{\"loss?api_key=***\":2}"},
         {"not JSON: hf_abcdef123", "not JSON: ***"},
     };
     g_autoptr(Secrets) secrets = known();
@@ -106,6 +115,25 @@ static void test_a_report_stays_json(void **state) {
         g_autoptr(GString) masked = note_mask(secrets, rows[i][0], strlen(rows[i][0]));
         assert_string_equal(masked ? masked->str : "(same)", rows[i][1] ?: "(same)");
     }
+}
+
+static void test_a_result_loses_only_known_values(void **state) {
+    static const char result[] = "{\"sort_key\":\"id\",\"hf_abcdef123\":[\"a hf_abcdef123\"]}";
+    g_autoptr(Secrets) secrets = known();
+    g_autoptr(GString) masked = result_mask(secrets, result, strlen(result));
+    assert_string_equal(masked->str, "{\"sort_key\":\"id\",\"***\":[\"a ***\"]}");
+    assert_null(result_mask(NULL, result, strlen(result)));
+}
+
+static void test_a_result_stays_within_its_limit(void **state) {
+    g_autoptr(GString) result = g_string_new("[");
+    for (int i = 0; i < 200000; i++)
+        g_string_append(result, "0.1,");
+    g_string_append(result, "\"hf_abcdef123\"]");
+    g_autoptr(Secrets) secrets = known();
+    g_autoptr(GString) masked = result_mask(secrets, result->str, result->len);
+    assert_true(masked->len < result->len);
+    assert_true(g_str_has_suffix(masked->str, ",0.1,\"***\"]"));
 }
 
 static void collect(void *all, bool is_stderr, const char *lines, size_t length) {
@@ -137,6 +165,8 @@ int main(void) {
         cmocka_unit_test(test_a_line_of_many_names_takes_linear_time),
         cmocka_unit_test(test_a_command),
         cmocka_unit_test(test_a_report_stays_json),
+        cmocka_unit_test(test_a_result_loses_only_known_values),
+        cmocka_unit_test(test_a_result_stays_within_its_limit),
         cmocka_unit_test(test_no_cut_lets_a_part_of_a_secret_out),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
