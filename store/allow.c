@@ -3,6 +3,9 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <glib.h>
+#include <stdlib.h>
+
+#define ADDRESS_BITS 128
 
 /* IPv4 is kept in its mapped form, which is also how a dual-stack listener reports it. */
 struct block {
@@ -11,8 +14,8 @@ struct block {
 };
 
 struct allow_list {
-    size_t count;
-    struct block blocks[];
+    size_t count, singles;
+    struct block blocks[]; /* The single addresses come first, in order. */
 };
 
 static struct in6_addr map_ipv4(struct in_addr address) {
@@ -29,10 +32,10 @@ static bool block_parse(const char *text, struct block *ret) {
     else if (inet_pton(AF_INET6, address, &ret->address) != 1)
         return false;
     const char *slash = strchr(text, '/');
-    guint64 width = is_ipv4 ? 32 : 128, bits = width;
+    guint64 width = is_ipv4 ? 32 : ADDRESS_BITS, bits = width;
     if (slash && !g_ascii_string_to_unsigned(slash + 1, 10, 0, width, &bits, NULL))
         return false;
-    ret->prefix_bits = 128 - width + bits;
+    ret->prefix_bits = ADDRESS_BITS - width + bits;
     return true;
 }
 
@@ -41,6 +44,12 @@ static bool block_contains(const struct block *block, const struct in6_addr *add
     if (memcmp(&block->address, address, whole) != 0)
         return false;
     return !extra || (block->address.s6_addr[whole] ^ address->s6_addr[whole]) >> (8 - extra) == 0;
+}
+
+static int compare_blocks(const void *a, const void *b) {
+    const struct block *first = a, *second = b;
+    return (int)second->prefix_bits - (int)first->prefix_bits
+               ?: memcmp(&first->address, &second->address, sizeof first->address);
 }
 
 int allow_list_parse(char *const *entries, struct allow_list **ret, struct muster_error *err) {
@@ -52,6 +61,10 @@ int allow_list_parse(char *const *entries, struct allow_list **ret, struct muste
             return muster_error_set(err, -EINVAL,
                                     "'%s' is not a numeric address or a block like 10.0.0.0/8",
                                     entries[i]);
+    qsort(list->blocks, count, sizeof *list->blocks, compare_blocks);
+    list->singles = 0;
+    while (list->singles < count && list->blocks[list->singles].prefix_bits == ADDRESS_BITS)
+        list->singles++;
     *ret = g_steal_pointer(&list);
     return 0;
 }
@@ -66,7 +79,10 @@ bool allow_list_admits(const struct allow_list *list, const struct sockaddr *pee
     struct in6_addr address = peer->sa_family == AF_INET
                                   ? map_ipv4(((const struct sockaddr_in *)peer)->sin_addr)
                                   : ((const struct sockaddr_in6 *)peer)->sin6_addr;
-    for (size_t i = 0; i < list->count; i++)
+    struct block single = {address, ADDRESS_BITS};
+    if (bsearch(&single, list->blocks, list->singles, sizeof single, compare_blocks))
+        return true;
+    for (size_t i = list->singles; i < list->count; i++)
         if (block_contains(&list->blocks[i], &address))
             return true;
     return false;

@@ -44,6 +44,18 @@ static void test_matching(void **state) {
             fail_msg("%s: wrongly %s", rows[i].name, rows[i].admitted ? "refused" : "admitted");
 }
 
+static void test_many_addresses_in_any_order_among_blocks(void **state) {
+    g_auto(GStrv) entries = g_new0(char *, 129);
+    for (int i = 0; i < 128; i++)
+        entries[i] =
+            i == 50 ? g_strdup("198.51.100.0/24") : g_strdup_printf("192.0.2.%d", i * 37 % 128 * 2);
+    for (int last = 0; last < 256; last++) {
+        g_autofree char *peer = g_strdup_printf("192.0.2.%d", last);
+        assert_int_equal(admits(entries, peer), g_strv_contains((const char **)entries, peer));
+    }
+    assert_true(admits(entries, "198.51.100.7"));
+}
+
 static void test_bad_entries_are_named(void **state) {
     static const char *const entries[] = {
         "", "head", "10.1", "10.0.0.0/", "10.0.0.0/33", "::/129", "10.0.0.0/-1", "10.0.0.0/8/8",
@@ -59,6 +71,7 @@ static void test_bad_entries_are_named(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_matching),
+        cmocka_unit_test(test_many_addresses_in_any_order_among_blocks),
         cmocka_unit_test(test_bad_entries_are_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
