@@ -8,7 +8,8 @@
 
 /* What was asked for, and the items that have been found so far. */
 struct page {
-    const char *search, *state;
+    const char *search;
+    const char *const *states; /* None stands for all. */
     int offset, limit, rank;
     int total;
     json_t *items;
@@ -24,13 +25,29 @@ static bool read_number(const struct evkeyvalq *parameters, const char *name, in
     return true;
 }
 
+static bool check_states(const char *path, const char *const *states, struct muster_error *err) {
+    const char *const *known = g_str_equal(path, "hosts")  ? host_states
+                               : g_str_equal(path, "jobs") ? job_states
+                                                           : NULL;
+    if (*states && !known)
+        return muster_error_set(err, false, "only hosts and jobs can be chosen by state");
+    for (; *states; states++) {
+        if (g_strv_contains(known, *states))
+            continue;
+        g_autofree char *names = g_strjoinv(", ", (char **)known);
+        return muster_error_set(err, false, "state must be among %s; '%.40s' is not", names,
+                                *states);
+    }
+    return true;
+}
+
 static bool page_finds(const struct page *page, const char *text) {
     return !*page->search || strcasestr(text, page->search);
 }
 
 /* Counts an item if its state is among those asked for. Returns whether it is on this page. */
 static bool page_takes(struct page *page, const char *state) {
-    if (*page->state && !strstr(page->state, state))
+    if (*page->states && !g_strv_contains(page->states, state))
         return false;
     int index = page->total++;
     return index >= page->offset && index - page->offset < page->limit;
@@ -193,10 +210,11 @@ static json_t *describe(struct http *http, const char *path, struct page *page,
 int api_answer(struct http *http, const char *path, const struct evkeyvalq *parameters,
                json_t **ret, struct muster_error *err) {
     json_auto_t *items = json_array();
-    struct page page = {evhttp_find_header(parameters, "search") ?: "",
-                        evhttp_find_header(parameters, "state") ?: "", .limit = PAGE_ITEMS,
-                        .rank = -1, .items = items};
-    if (!read_number(parameters, "offset", G_MAXINT, &page.offset, err) ||
+    g_auto(GStrv) states = g_strsplit(evhttp_find_header(parameters, "state") ?: "", ",", -1);
+    struct page page = {evhttp_find_header(parameters, "search") ?: "", (const char **)states,
+                        .limit = PAGE_ITEMS, .rank = -1, .items = items};
+    if (!check_states(path, page.states, err) ||
+        !read_number(parameters, "offset", G_MAXINT, &page.offset, err) ||
         !read_number(parameters, "limit", PAGE_ITEMS_MAX, &page.limit, err) ||
         !read_number(parameters, "rank", G_MAXINT, &page.rank, err))
         return HTTP_BADREQUEST;

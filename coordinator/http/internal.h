@@ -38,6 +38,8 @@ int api_answer(struct http *http, const char *path, const struct evkeyvalq *para
 
 /* tally.c */
 
+extern const char *const host_states[], *const job_states[]; /* NULL-terminated. */
+
 struct tally {
     GTree *hosts, *jobs; /* Counts, by state. */
     int64_t slots, slots_used, gpus, faulty_gpus, gpu_memory_total, gpu_memory_free;

@@ -1,6 +1,11 @@
 /* The whole pool in a few numbers. */
 #include "coordinator/http/internal.h"
 
+const char *const host_states[] = {"ready",    "draining", "drained", "unhealthy",
+                                   "unlisted", "absent",   "lost",    NULL};
+const char *const job_states[] = {"queued", "waiting",   "running", "succeeded",
+                                  "failed", "cancelled", NULL};
+
 static int compare_names(const void *a, const void *b, void *unused) {
     return strcmp(a, b);
 }
@@ -41,12 +46,7 @@ static void count_host(struct tally *tally, const struct host *host) {
 }
 
 struct tally tally_take(const struct coordinator *coordinator) {
-    struct tally tally = {
-        zero_counts((const char *[]){"ready", "draining", "drained", "unhealthy", "unlisted",
-                                     "absent", "lost", NULL}),
-        zero_counts((const char *[]){"queued", "waiting", "running", "succeeded", "failed",
-                                     "cancelled", NULL}),
-    };
+    struct tally tally = {zero_counts(host_states), zero_counts(job_states)};
     FOR_EACH_HOST (host, coordinator->core)
         count_host(&tally, host);
     g_autoptr(GPtrArray) absent = listing_without_agents(coordinator->core, false);

@@ -57,6 +57,9 @@ def test_bad_requests_are_refused(site):
     for path, status, words in [
         ("hosts?limit=501", 400, "limit must be"),
         ("hosts?offset=-1", 400, "offset must be"),
+        ("hosts?state=ready,unready", 400, "state must be among ready, draining"),
+        ("jobs?state=ready", 400, "'ready' is not"),
+        ("events?state=ready", 400, "only hosts and jobs"),
         ("hosts?what", 400, "name=value"),
         ("jobs/9", 404, "there is no job '9'"),
         ("jobs/%ff%00/log", 404, "there is no job"),
@@ -110,7 +113,7 @@ def test_a_job_with_a_reset_a_cooldown_and_a_queue_behind_it(pool, site):
     assert "exited with code 7" in described["generations"][0]["cause"]
     assert site.api(f"jobs/{job.id}/ranks")["ranks"] == job.status()["ranks"]
     assert site.api("hosts?search=B")["hosts"][0]["cooldowns"][0]["job"] == job.id
-    (queued,) = site.api("jobs?state=queued")["jobs"]
+    (queued,) = site.api("jobs?state=failed,queued")["jobs"]
     assert (queued["name"], queued["queue_position"]) == (ODD_NAME, 1)
     shown = [json.loads(line) for line in pool.do("events", "--json").splitlines()]
     assert site.api("events")["events"][: len(shown)] == shown
