@@ -2,6 +2,7 @@
 
 #include <signal.h>
 
+#include "common/clock.h"
 #include "common/log.h"
 #include "common/text.h"
 #include "coordinator/event_json.h"
@@ -10,14 +11,22 @@
 #define WAITING_MAX 1000
 /* A large pool that comes up must not crowd out the news of a failure. */
 #define ROUTINE_WAITING_MAX 100
+#define COMPLAINTS_KEPT 8
 #define FAREWELL_US (2 * G_TIME_SPAN_SECOND)
+
+/* Each way of failing is throttled apart, so that a frequent one hides no other. */
+struct complaint {
+    guint hash;
+    struct log_throttle throttle;
+};
 
 struct alerts {
     char *script;
     int64_t timeout_ms;
     GThread *thread;
     struct command_stop stop;
-    struct log_throttle failures, overflows;
+    struct log_throttle overflows;
+    struct complaint complaints[COMPLAINTS_KEPT];
 
     GMutex lock; /* Over the rest. */
     GCond changed;
@@ -26,6 +35,21 @@ struct alerts {
     bool is_closing;
 };
 
+/* Failures beyond the first few ways in a minute share the last throttle. */
+static struct log_throttle *throttle_for(struct alerts *alerts, const char *failure) {
+    guint hash = g_str_hash(failure);
+    struct complaint *last = &alerts->complaints[COMPLAINTS_KEPT - 1], *vacant = last;
+    for (struct complaint *complaint = alerts->complaints; complaint < last; complaint++) {
+        if (complaint->hash == hash)
+            return &complaint->throttle;
+        if (complaint->throttle.quiet_until_ms <= clock_now_ms())
+            vacant = complaint;
+    }
+    if (vacant != last)
+        *vacant = (struct complaint){hash};
+    return &vacant->throttle;
+}
+
 static void deliver(struct alerts *alerts, const char *line) {
     char *argv[] = {"/bin/sh", "-c", alerts->script, NULL};
     struct command command = {"the --on-event command", argv, .timeout_ms = alerts->timeout_ms,
@@ -33,7 +57,7 @@ static void deliver(struct alerts *alerts, const char *line) {
     struct muster_error err;
     g_autofree char *output = NULL;
     if (command_run(&command, &output, &err) < 0)
-        log_throttled(&alerts->failures, "%s", err.message);
+        log_throttled(throttle_for(alerts, err.message), "%s", err.message);
 }
 
 static void tell_of_drops(struct alerts *alerts) {

@@ -1,6 +1,7 @@
 """--on-event hears of everything, and can hold up nothing."""
 
 import json
+import re
 
 from hosts_support import read_when_written
 from pool import is_alive, until
@@ -35,6 +36,18 @@ def test_a_failure_is_logged_with_its_last_words(pool):
     pool.agent("a")
 
     pool.coordinator.says("the --on-event command exited with status 4: no pager")
+
+
+def test_one_way_of_failing_hides_no_other_and_all_are_throttled(pool):
+    script = "echo >>runs; n=$(wc -l <runs); echo way $((n < 4 ? 0 : n)) >&2; exit 4"
+    pool.start("--on-event", script)
+    pool.agent("a")
+    pool.submit("--min 1 --max-failures 30 --blacklist-after 0", "exit 1").wait()
+    until(lambda: (pool.dir / "runs").exists() and (pool.dir / "runs").stat().st_size > 20)
+
+    ways = re.findall(r"status 4: way (\d+)$", pool.coordinator.output(), re.MULTILINE)
+    assert ways[:8] == ["0", "4", "5", "6", "7", "8", "9", "10"]
+    assert "11" not in ways
 
 
 def test_a_stuck_command_stops_no_job_and_its_backlog_is_bounded(pool):
