@@ -173,12 +173,11 @@ void examination_take_findings(struct session *agent, const Wire__Findings *find
     }
 }
 
-/* As in a generation, an agent that dialled loopback is reached at the head node's address. */
 static void admit_patients(struct examination *examination, const struct core *core) {
     const char *head = NULL;
     FOR_EACH_HOST (host, core)
-        if (!head && host->link == LINK_UP && !address_is_loopback(host->coordinator_address))
-            head = host->coordinator_address;
+        if (!head && host->link == LINK_UP)
+            head = host_head_address(host);
     FOR_EACH_HOST (host, core) {
         if (host->link != LINK_UP && host->link != LINK_CLOSED)
             continue;
@@ -186,7 +185,7 @@ static void admit_patients(struct examination *examination, const struct core *c
         *patient = (struct patient){
             g_strdup(host->key),
             g_strdup(host->name),
-            g_strdup(head && address_is_loopback(host->address) ? head : host->address),
+            g_strdup(host_reachable_address(host, head)),
             g_strdup(host->peer_address),
         };
         g_ptr_array_add(examination->patients, patient);

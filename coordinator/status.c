@@ -4,12 +4,11 @@
 
 #include "common/json_text.h"
 #include "common/secrets.h"
+#include "coordinator/event_json.h"
 #include "coordinator/journal.h"
 
-/* Hosts and ranks may have said anything, and JSON is UTF-8. */
 static json_t *text(const char *bytes) {
-    g_autofree char *valid = g_utf8_make_valid(bytes ?: "", -1);
-    return json_string_nocheck(valid);
+    return json_of_bytes(bytes, -1);
 }
 
 static json_t *texts(char *const *items, size_t count) {

@@ -15,11 +15,11 @@
 #include "common/each.h"
 #include "common/log.h"
 #include "worker/keeper.h"
+#include "worker/machine/task.h"
 
 #define READ_BYTES 65536
 /* A pipe holds at most 1 MiB, and a descendant that goes on writing must not keep us here. */
 #define DRAIN_READS 17
-#define TASK_IS_EXITING 0x4
 #define KEEPER_UNKNOWN (-1)
 
 struct supervisor {
@@ -499,40 +499,15 @@ static void fall_back(struct process *process) {
     fallback_free(fallback);
 }
 
-struct task_status {
-    bool is_exiting, is_shell;
-    uint64_t caught_signals;
-};
-
-static struct task_status read_task_status(pid_t pid) {
-    enum { FLAGS_FIELD = 6, CAUGHT_FIELD = 31 }; /* Of /proc/PID/stat, counted after the name. */
-    g_autofree char *path = g_strdup_printf("/proc/%d/stat", pid);
-    g_autofree char *exe_path = g_strdup_printf("/proc/%d/exe", pid);
-    g_autofree char *stat = NULL;
-    g_autoptr(GError) error = NULL;
-    if (!g_file_get_contents(path, &stat, NULL, &error))
-        return (struct task_status){.is_exiting = error->code == G_FILE_ERROR_NOENT};
-    const char *name_end = strrchr(stat, ')');
-    g_auto(GStrv) fields = g_strsplit(name_end ? name_end + 2 : "", " ", CAUGHT_FIELD + 2);
-    if (g_strv_length(fields) <= CAUGHT_FIELD)
-        return (struct task_status){0};
-    g_autofree char *exe = g_file_read_link(exe_path, NULL);
-    return (struct task_status){
-        .is_exiting = g_ascii_strtoull(fields[FLAGS_FIELD], NULL, 10) & TASK_IS_EXITING,
-        .is_shell = exe && g_str_has_suffix(exe, "sh"),
-        .caught_signals = g_ascii_strtoull(fields[CAUGHT_FIELD], NULL, 10),
-    };
-}
-
 /* A program that handles the signal gets it alone: were its data loaders to die of it, PyTorch
  * would raise in the middle of the save. Otherwise the whole group gets it, as under torchrun. */
 bool process_notice(struct process *process, int signo) {
     struct task_status status = {0};
     if (process->pid)
-        status = read_task_status(process->pid);
+        status = task_status_of(process->pid);
     if (status.is_exiting)
         return false;
-    bool handles_it = !status.is_shell && (status.caught_signals >> (signo - 1) & 1);
+    bool handles_it = (status.caught_signals >> (signo - 1) & 1) && !task_is_shell(process->pid);
     order(process, handles_it ? KEEPER_NOTICE_CHILD : KEEPER_NOTICE_GROUP, signo);
     return true;
 }

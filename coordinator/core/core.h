@@ -67,6 +67,12 @@ struct action *core_next_action(struct core *core);
 struct host *core_find_host(const struct core *core, const char *name);
 struct job *core_find_job(const struct core *core, uint64_t key);
 
+/* The address at which the host reaches the head node, or NULL if that is loopback. */
+const char *host_head_address(const struct host *host);
+/* An agent that dialled loopback is on the head node, so other hosts reach it at `head`, which is
+ * the host_head_address of any of them. */
+const char *host_reachable_address(const struct host *host, const char *head);
+
 /* From agents. A hello with another incarnation replaces the agent of that name. */
 struct host *core_host_hello(struct core *core, const struct host_hello *hello);
 void core_host_heard(struct core *core, struct host *host);

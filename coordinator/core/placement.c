@@ -92,17 +92,20 @@ static struct member *member_new(struct seat *seat, int size) {
     return member;
 }
 
-/* An agent that dialled loopback is on the head node, so other hosts reach it at the address at
- * which they reach the coordinator. */
+const char *host_head_address(const struct host *host) {
+    return address_is_loopback(host->coordinator_address) ? NULL : host->coordinator_address;
+}
+
+const char *host_reachable_address(const struct host *host, const char *head) {
+    return head && address_is_loopback(host->address) ? head : host->address;
+}
+
 static void choose_addresses(GPtrArray *members) {
     const char *head = NULL;
     FOR_EACH (struct member, member, members)
-        if (!head && !address_is_loopback(member->seat->host->coordinator_address))
-            head = member->seat->host->coordinator_address;
-    FOR_EACH (struct member, member, members) {
-        const char *own = member->seat->host->address;
-        member->address = g_strdup(head && address_is_loopback(own) ? head : own);
-    }
+        head = head ?: host_head_address(member->seat->host);
+    FOR_EACH (struct member, member, members)
+        member->address = g_strdup(host_reachable_address(member->seat->host, head));
 }
 
 static void retire_generation(struct core *core, struct job *job) {

@@ -4,35 +4,24 @@
 #include <stdlib.h>
 #include <sys/syscall.h>
 
+#include "worker/machine/task.h"
+
 #define WRAPPERS_MAX 8
 
-/* "" if it cannot be read. */
-static char *read_task_file(pid_t pid, const char *name) {
-    g_autofree char *path = g_strdup_printf("/proc/%d/task/%d/%s", pid, pid, name);
-    char *text = NULL;
-    return g_file_get_contents(path, &text, NULL, NULL) ? text : g_strdup("");
-}
-
 enum activity activity_of(pid_t pid) {
-    g_autofree char *stat = read_task_file(pid, "stat");
-    const char *name_end = strrchr(stat, ')'); /* "pid (name) state ppid ..." */
-    if (!name_end || strlen(name_end) < 3)
-        return ACTIVITY_ASLEEP;
-    if (g_ascii_toupper(name_end[2]) == 'T')
+    char state = task_status_of(pid).state;
+    if (g_ascii_toupper(state) == 'T')
         return ACTIVITY_STOPPED;
-    if (name_end[2] == 'R')
+    if (state == 'R')
         return ACTIVITY_BUSY;
-    g_autofree char *call = read_task_file(pid, "syscall");
-    return strtol(call, NULL, 10) == SYS_futex ? ACTIVITY_WAITING : ACTIVITY_ASLEEP;
+    return task_system_call(pid) == SYS_futex ? ACTIVITY_WAITING : ACTIVITY_ASLEEP;
 }
 
 static pid_t a_child_of(pid_t parent) {
     g_autoptr(GDir) processes = g_dir_open("/proc", 0, NULL);
     for (const char *name; processes && (name = g_dir_read_name(processes));) {
         pid_t pid = (pid_t)strtol(name, NULL, 10);
-        g_autofree char *stat = pid > 0 ? read_task_file(pid, "stat") : NULL;
-        const char *name_end = stat ? strrchr(stat, ')') : NULL;
-        if (name_end && strlen(name_end) > 4 && strtol(name_end + 4, NULL, 10) == parent)
+        if (pid > 0 && task_status_of(pid).parent == parent)
             return pid;
     }
     return 0;
@@ -40,9 +29,7 @@ static pid_t a_child_of(pid_t parent) {
 
 pid_t activity_skip_shells(pid_t pid) {
     for (int i = 0; i < WRAPPERS_MAX; i++) {
-        g_autofree char *exe_path = g_strdup_printf("/proc/%d/exe", pid);
-        g_autofree char *exe = g_file_read_link(exe_path, NULL);
-        pid_t child = exe && g_str_has_suffix(exe, "sh") ? a_child_of(pid) : 0;
+        pid_t child = task_is_shell(pid) ? a_child_of(pid) : 0;
         if (!child)
             break;
         pid = child;

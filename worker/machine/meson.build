@@ -3,6 +3,6 @@ machine = declare_dependency(
   dependencies: [common, dl],
   link_with: static_library('machine',
     'activity.c', 'gpu_inventory.c', 'gpu_list.c', 'gpu_monitor.c', 'gpus.c', 'limits.c',
-    'nvml.c', 'write_watch.c', 'xid.c',
+    'nvml.c', 'task.c', 'write_watch.c', 'xid.c',
     implicit_include_directories: false,
     dependencies: [common, dl]))

@@ -1,0 +1,19 @@
+/* A process and its main thread, as /proc shows them. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+/* All zero if it cannot be read. */
+struct task_status {
+    char state;
+    pid_t parent;
+    bool is_exiting; /* Or gone. */
+    uint64_t caught_signals;
+};
+
+struct task_status task_status_of(pid_t pid);
+bool task_is_shell(pid_t pid);
+/* The number of the system call that it is in, or 0 if that is not to be seen. */
+long task_system_call(pid_t pid);
