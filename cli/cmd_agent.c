@@ -4,6 +4,7 @@
 
 #include "cli/daemon.h"
 #include "cli/flags.h"
+#include "cli/probe.h"
 #include "common/duration.h"
 #include "common/log.h"
 #include "proto/message.h"
@@ -12,6 +13,7 @@
 #include "worker/agent.h"
 
 #define CHECK_INTERVAL_MIN_MS 10
+#define DEFAULT_PROBE_PORT 29381
 
 /* A name is looked up once, here, so that ranks are only ever given numbers. */
 static int resolve_own_address(const char *given, struct address_text *ret,
@@ -52,24 +54,54 @@ static int check_options(const struct agent_options *options, struct muster_erro
     return 0;
 }
 
-static int serve(const struct agent_options *options) {
-    struct muster_error err;
-    struct event_base *base = daemon_loop_new();
-    struct agent *agent = agent_new(base, options, &err);
-    bool has_failed = !agent;
-    if (agent) {
-        log_set_style(LOG_DAEMON);
-        event_base_dispatch(base);
-        if ((has_failed = agent_failure(agent)))
-            muster_error_format(&err, "%s", agent_failure(agent));
-    }
+/* Those who want to know whether the agent has joined. */
+struct onlookers {
+    const struct agent_options *options;
+    struct probe *probe;
+    bool has_joined;
+};
+
+static void on_link(bool has_joined, void *self) {
+    struct onlookers *onlookers = self;
+    if (has_joined == onlookers->has_joined)
+        return;
+    onlookers->has_joined = has_joined;
+    probe_set_ready(onlookers->probe, has_joined);
+    daemon_notify("STATUS=%s %s", has_joined ? "joined" : "dialling",
+                  endpoint_format(&onlookers->options->coordinator).text);
+}
+
+static int work(struct event_base *base, const struct agent_options *options,
+                struct muster_error *err) {
+    struct agent *agent = agent_new(base, options, err);
+    if (!agent)
+        return -EIO;
+    log_set_style(LOG_DAEMON);
+    /* Before it has joined, so that a host can boot while the coordinator is down. */
+    daemon_notify("READY=1\nSTATUS=dialling %s", endpoint_format(&options->coordinator).text);
+    event_base_dispatch(base);
+    int r = agent_failure(agent) ? muster_error_set(err, -EIO, "%s", agent_failure(agent)) : 0;
     agent_free(agent);
+    return r;
+}
+
+static int serve(struct agent_options options, struct endpoint *probe_at) {
+    struct muster_error err;
+    struct onlookers onlookers = {&options};
+    options.on_link = on_link;
+    options.context = &onlookers;
+    daemon_notify_open();
+    struct event_base *base = daemon_loop_new();
+    int r = probe_at && !(onlookers.probe = probe_new(base, probe_at, &err))
+                ? muster_error_prefix(&err, -EIO, "--probe-listen")
+                : work(base, &options, &err);
+    probe_free(onlookers.probe);
     event_base_free(base);
-    return has_failed ? command_fail(&err) : EXIT_SUCCESS;
+    return r < 0 ? command_fail(&err) : EXIT_SUCCESS;
 }
 
 static int run(const struct command *command, char **argv) {
-    const char *coordinator = "127.0.0.1", *token_file = NULL, *advertised = NULL;
+    const char *coordinator = "127.0.0.1", *token_file = NULL, *advertised = NULL, *probe_at = NULL;
     struct agent_options options = {
         .name = g_get_host_name(),
         .slots = -1,
@@ -105,6 +137,8 @@ static int run(const struct command *command, char **argv) {
          "Between those checks (5s)"},
         {"drain-signal", FLAG_SIGNAL, &options.drain_signal, "SIG",
          "Makes the agent leave gracefully, as TERM and INT do"},
+        {"probe-listen", FLAG_TEXT, &probe_at, "ADDR:PORT",
+         "Where to serve /healthz and /readyz (off)"},
         {0},
     };
     flags_parse(command, flags, argv);
@@ -117,6 +151,9 @@ static int run(const struct command *command, char **argv) {
         return command_misused(command, muster_error_prefix(&err, &err, "--coordinator"));
     if (advertised && resolve_own_address(advertised, &address, &err) < 0)
         return command_misused(command, muster_error_prefix(&err, &err, "--advertise-addr"));
+    struct endpoint probe_endpoint;
+    if (probe_at && endpoint_parse(probe_at, DEFAULT_PROBE_PORT, &probe_endpoint, &err) < 0)
+        return command_misused(command, muster_error_prefix(&err, &err, "--probe-listen"));
     options.address = advertised ? address.text : NULL;
     g_autofree char *own_name = g_strconcat("agent-", options.name, NULL);
     g_autofree char *state_dir = daemon_state_dir(own_name);
@@ -125,7 +162,7 @@ static int run(const struct command *command, char **argv) {
     if (token_read(token_file, &token, &err) < 0)
         return command_fail(&err);
     options.token = token;
-    return serve(&options);
+    return serve(options, probe_at ? &probe_endpoint : NULL);
 }
 
 const struct command agent_command = {

@@ -64,6 +64,7 @@ static int check_options(struct coordinator_options *options, const char *listen
 static int serve(const struct command *command, struct coordinator_options *options,
                  struct onlookers *onlookers) {
     struct muster_error err;
+    daemon_notify_open();
     if (onlookers->on_event)
         onlookers->alerts = alerts_new(onlookers->on_event, onlookers->on_event_timeout_ms);
     struct event_base *base = daemon_loop_new();
@@ -75,6 +76,7 @@ static int serve(const struct command *command, struct coordinator_options *opti
     if (r == 0) {
         log_set_style(LOG_DAEMON);
         log_line("coordinator listening on %s", endpoint_format(&options->listen).text);
+        daemon_notify("READY=1\nSTATUS=listening on %s", endpoint_format(&options->listen).text);
         daemon_run_until_stopped(base);
         if (coordinator_failure(coordinator))
             r = muster_error_set(&err, -EIO, "%s", coordinator_failure(coordinator));

@@ -2,8 +2,15 @@
 
 #include <glib.h>
 #include <signal.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 
+#include "common/cleanup.h"
+#include "common/log.h"
 #include "common/process.h"
+
+static struct sockaddr_un manager = {AF_UNIX};
+static size_t manager_name_length;
 
 struct event_base *daemon_loop_new(void) {
     descriptor_limit_raise();
@@ -32,4 +39,30 @@ void daemon_run_until_stopped(struct event_base *base) {
 
 char *daemon_state_dir(const char *name) {
     return g_build_filename(g_get_user_state_dir(), "muster", name, NULL);
+}
+
+void daemon_notify_open(void) {
+    const char *name = g_getenv("NOTIFY_SOCKET") ?: "";
+    if ((*name == '/' || *name == '@') && strlen(name) < sizeof manager.sun_path) {
+        manager_name_length = g_strlcpy(manager.sun_path, name, sizeof manager.sun_path);
+        if (*name == '@')
+            manager.sun_path[0] = '\0';
+    } else if (*name) {
+        log_line("NOTIFY_SOCKET is ignored, as '%s' is not a unix socket's address", name);
+    }
+    g_unsetenv("NOTIFY_SOCKET");
+}
+
+void daemon_notify(const char *format, ...) {
+    static struct log_throttle complaints;
+    if (!manager_name_length)
+        return;
+    va_list args;
+    va_start(args, format);
+    g_autofree char *lines = g_strdup_vprintf(format, args);
+    va_end(args);
+    MUSTER_AUTOCLOSE int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0 || sendto(fd, lines, strlen(lines), MSG_NOSIGNAL, (struct sockaddr *)&manager,
+                         offsetof(struct sockaddr_un, sun_path) + manager_name_length) < 0)
+        log_throttled(&complaints, "cannot notify the service manager: %m");
 }

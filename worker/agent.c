@@ -13,12 +13,18 @@ static void on_ready(void *self) {
     report_hello(self);
 }
 
+static void tell_of_link(const struct agent_options *options, bool has_joined) {
+    if (options->on_link)
+        options->on_link(has_joined, options->context);
+}
+
 static void on_welcome(void *self) {
     struct agent *agent = self;
     log_line("joined %s as %s", endpoint_format(&agent->options->coordinator).text,
              agent->options->name);
     report_host(agent); /* What it said while its hello was waiting was not heard. */
     outbox_use_link(agent->outbox, uplink_link(agent->uplink));
+    tell_of_link(agent->options, true);
 }
 
 static void take_receipt(struct agent *agent, uint64_t sequence) {
@@ -54,6 +60,7 @@ static void on_message(const Wire__Message *message, void *self) {
 static void on_down(void *self) {
     struct agent *agent = self;
     outbox_use_link(agent->outbox, NULL);
+    tell_of_link(agent->options, false);
     departure_reconsider(agent->departure);
 }
 

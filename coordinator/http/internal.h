@@ -5,6 +5,7 @@
 #include <event2/keyvalq_struct.h>
 
 #include "coordinator/event_json.h"
+#include "coordinator/http/door.h"
 #include "coordinator/http/http.h"
 #include "coordinator/internal.h"
 
@@ -16,13 +17,6 @@ struct http {
     GQueue digests;      /* The latest used first. */
     GTree *event_counts; /* By kind. */
 };
-
-/* door.c: lets connections in, and keeps their number and their buffers small. */
-
-struct door *door_new(struct event_base *base, struct evhttp *server, int fd);
-/* After the server has been freed. */
-void door_free(struct door *door);
-void door_note_use(struct door *door, struct evhttp_connection *connection);
 
 /* access.c */
 
