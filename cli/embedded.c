@@ -10,7 +10,6 @@
 #include "common/cleanup.h"
 #include "common/log.h"
 #include "common/process.h"
-#include "coordinator/coordinator.h"
 #include "proto/token.h"
 #include "worker/agent.h"
 
@@ -38,29 +37,47 @@ static void on_host_joined(const struct host *host, void *self) {
     send_news(child, &(struct news){child->coordinator.listen, host->cpus, (int)host->gpu_count});
 }
 
-static void serve(const struct embedded *pool, struct agent_options *options, int news_fd) {
-    struct child child = {
-        .coordinator = {.listen = {"127.0.0.1", 0},
-                        .token = pool->token,
-                        .state_dir = pool->dir,
-                        .host_timeout_ms = DEFAULT_HOST_TIMEOUT_MS,
-                        .is_transient = true,
-                        .lease_ms = DAY_MS,
-                        .on_host_joined = on_host_joined,
-                        .context = &child},
-        .news_fd = news_fd,
+static struct agent *start_agent(struct event_base *base, const struct embedded_plan *plan,
+                                 const struct coordinator_options *coordinator,
+                                 struct muster_error *err) {
+    static struct agent_options options;
+    struct muster_error unused;
+    options = (struct agent_options){
+        .coordinator = coordinator->listen,
+        .token = coordinator->token,
+        .name = host_name_check(g_get_host_name(), &unused) == 0 ? g_get_host_name() : "localhost",
+        .state_dir = coordinator->state_dir,
+        .slots = plan->slots,
+        .gpus = plan->gpus,
+        .is_embedded = true,
     };
+    return agent_new(base, &options, err);
+}
+
+static void serve(const struct embedded *pool, const struct embedded_plan *plan, int news_fd) {
+    struct child child = {plan->coordinator, news_fd};
+    child.coordinator.token = pool->token;
+    child.coordinator.state_dir = pool->dir;
+    child.coordinator.is_transient = true;
+    if (plan->has_agent) {
+        child.coordinator.on_host_joined = on_host_joined;
+        child.coordinator.context = &child;
+    }
     struct news news = {0};
     struct event_base *base = daemon_loop_new();
     struct coordinator *coordinator = NULL;
     struct agent *agent = NULL;
-    if (coordinator_new(base, &child.coordinator, &coordinator, &news.err) == 0) {
-        options->coordinator = child.coordinator.listen;
-        agent = agent_new(base, options, &news.err);
+    bool is_open = coordinator_new(base, &child.coordinator, &coordinator, &news.err) == 0;
+    if (is_open && plan->has_agent) {
+        is_open = (agent = start_agent(base, plan, &child.coordinator, &news.err));
+    } else if (is_open) {
+        log_set_style(LOG_SILENT);
+        send_news(&child, &(struct news){child.coordinator.listen});
     }
-    if (agent) {
+    if (is_open) {
         daemon_run_until_stopped(base);
-        muster_error_format(&news.err, "%s", agent_failure(agent) ?: "it was stopped");
+        muster_error_format(&news.err, "%s",
+                            (agent ? agent_failure(agent) : NULL) ?: "it was stopped");
     }
     send_news(&child, &news);
     agent_free(agent);
@@ -68,29 +85,21 @@ static void serve(const struct embedded *pool, struct agent_options *options, in
     event_base_free(base);
 }
 
-static _Noreturn void become_pool(const struct embedded *pool, pid_t parent, int slots,
-                                  const char *gpus, int news_fd) {
-    struct muster_error err;
-    struct agent_options options = {
-        .token = pool->token,
-        .name = host_name_check(g_get_host_name(), &err) == 0 ? g_get_host_name() : "localhost",
-        .state_dir = pool->dir,
-        .slots = slots,
-        .gpus = gpus,
-        .is_embedded = true,
-    };
+static _Noreturn void become_pool(const struct embedded *pool, const struct embedded_plan *plan,
+                                  pid_t parent, int news_fd) {
     /* Out of the way of the terminal's Ctrl-C, which is for the parent to act on. */
     setsid();
     prctl(PR_SET_PDEATHSIG, SIGTERM);
     if (getppid() == parent)
-        serve(pool, &options, news_fd);
+        serve(pool, plan, news_fd);
     remove_tree(pool->dir);
     _exit(EXIT_SUCCESS);
 }
 
-int embedded_start(struct embedded *pool, int slots, const char *gpus, struct muster_error *err) {
+int embedded_open(struct embedded *pool, const struct embedded_plan *plan,
+                  struct muster_error *err) {
     g_autoptr(GError) error = NULL;
-    *pool = (struct embedded){.token = token_generate(),
+    *pool = (struct embedded){.token = g_strdup(plan->coordinator.token) ?: token_generate(),
                               .dir = g_dir_make_tmp("muster-XXXXXX", &error)};
     if (!pool->dir)
         return muster_error_set(err, -EIO, "%s; set TMPDIR to a folder that you may write to",
@@ -101,7 +110,7 @@ int embedded_start(struct embedded *pool, int slots, const char *gpus, struct mu
     MUSTER_AUTOCLOSE int news_fd = ends[0];
     pid_t parent = getpid();
     if ((pool->pid = fork()) == 0)
-        become_pool(pool, parent, slots, gpus, ends[1]);
+        become_pool(pool, plan, parent, ends[1]);
     int cause = errno;
     close(ends[1]);
     if (pool->pid < 0)
@@ -115,6 +124,18 @@ int embedded_start(struct embedded *pool, int slots, const char *gpus, struct mu
     pool->cpus = news.cpus;
     pool->gpus = news.gpus;
     return 0;
+}
+
+int embedded_start(struct embedded *pool, int slots, const char *gpus, struct muster_error *err) {
+    struct embedded_plan plan = {
+        .coordinator = {.listen = {"127.0.0.1", 0},
+                        .host_timeout_ms = DEFAULT_HOST_TIMEOUT_MS,
+                        .lease_ms = DAY_MS},
+        .has_agent = true,
+        .slots = slots,
+        .gpus = gpus,
+    };
+    return embedded_open(pool, &plan, err);
 }
 
 void embedded_stop(struct embedded *pool) {

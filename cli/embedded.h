@@ -1,19 +1,31 @@
-/* A pool of this machine alone, for `muster run`: a coordinator and an agent in one child process,
- * so that a console that is slow to read holds up neither. */
+/* A coordinator that lives as long as one command, with this machine's agent if that is wanted.
+ * They run in a child process, so that a console that is slow to read holds up neither. */
 #pragma once
 
 #include <sys/types.h>
 
-#include "common/address.h"
+#include "coordinator/coordinator.h"
+
+struct embedded_plan {
+    /* Its state_dir is a temporary folder, and its token is a random one unless one is given.
+     * Callbacks run in the child. With an agent, on_host_joined and context are taken. */
+    struct coordinator_options coordinator;
+    bool has_agent;
+    int slots; /* These two are the agent's flags. */
+    const char *gpus;
+};
 
 struct embedded {
     pid_t pid;
     char *token, *dir;
-    struct endpoint coordinator;
-    int cpus, gpus;
+    struct endpoint coordinator; /* With the port that was chosen. */
+    int cpus, gpus;              /* Of the agent. */
 };
 
-/* Forks, so call it before the process has threads. `slots` and `gpus` are the agent's flags. */
+/* Forks, so call it before the process has threads. Call embedded_stop even if it fails. */
+int embedded_open(struct embedded *pool, const struct embedded_plan *plan,
+                  struct muster_error *err);
+/* The same, for a pool of this machine alone, on loopback. */
 int embedded_start(struct embedded *pool, int slots, const char *gpus, struct muster_error *err);
 /* Kills whatever still runs, and removes the pool's files. */
 void embedded_stop(struct embedded *pool);
