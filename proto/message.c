@@ -1,6 +1,7 @@
 #include "proto/message.h"
 
 #include <errno.h>
+#include <stdbool.h>
 
 #include "proto/frame.h"
 
@@ -36,6 +37,38 @@ void message_write(struct evbuffer *out, const ProtobufCMessage *body) {
     evbuffer_commit_space(out, &space, 1);
 }
 
+static bool has_field_zero(const ProtobufCMessage *message);
+
+static bool holds_field_zero(const ProtobufCMessage *message,
+                             const ProtobufCFieldDescriptor *field) {
+    ProtobufCMessage *const *parts = G_STRUCT_MEMBER_P(message, field->offset);
+    const void *quantifier = G_STRUCT_MEMBER_P(message, field->quantifier_offset);
+    size_t count = *parts != NULL;
+    if (field->label == PROTOBUF_C_LABEL_REPEATED) {
+        count = *(const size_t *)quantifier;
+        parts = (void *)*parts;
+    } else if (field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF) {
+        count = *(const uint32_t *)quantifier == field->id;
+    }
+    for (size_t i = 0; i < count; i++)
+        if (has_field_zero(parts[i]))
+            return true;
+    return false;
+}
+
+/* protobuf-c takes this illegal number if it is padded, and then cannot read its own copy of it. */
+static bool has_field_zero(const ProtobufCMessage *message) {
+    for (unsigned i = 0; i < message->n_unknown_fields; i++)
+        if (message->unknown_fields[i].tag == 0)
+            return true;
+    const ProtobufCMessageDescriptor *type = message->descriptor;
+    for (unsigned i = 0; i < type->n_fields; i++)
+        if (type->fields[i].type == PROTOBUF_C_TYPE_MESSAGE &&
+            holds_field_zero(message, &type->fields[i]))
+            return true;
+    return false;
+}
+
 static int read_with(ProtobufCAllocator *allocator, struct evbuffer *in, size_t max_bytes,
                      Wire__Message **ret) {
     uint8_t header[FRAME_HEADER_BYTES];
@@ -49,6 +82,8 @@ static int read_with(ProtobufCAllocator *allocator, struct evbuffer *in, size_t 
     *ret = wire__message__unpack(allocator, length,
                                  evbuffer_pullup(in, (ev_ssize_t)size) + sizeof header);
     evbuffer_drain(in, size);
+    if (*ret && has_field_zero(&(*ret)->base))
+        wire__message__free_unpacked(g_steal_pointer(ret), allocator);
     return *ret ? 1 : -EBADMSG;
 }
 

@@ -60,7 +60,9 @@ static GString *mask_json(struct masking masking, const char *json, size_t lengt
     /* Only an escape could hide a secret from the search of the text. */
     if (!as_text && !memchr(json, '\\', length))
         return NULL;
-    json_auto_t *note = json_loadb(json, length, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+    /* Of a key that is repeated only the last value would be seen. */
+    json_auto_t *note =
+        json_loadb(json, length, JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, NULL);
     if (!note)
         return g_steal_pointer(&as_text);
     mask_within(&masking, "", note);

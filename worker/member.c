@@ -29,12 +29,12 @@ static void take_step(struct occupant *occupant, const Rank__Step *step) {
         step->timeout > 0 ? MIN(step->timeout, STEP_MAX_MS) : rejoin_allowance(occupant);
     if (occupant->resident->deadline_ms == 0)
         return;
+    g_autofree char *name = secrets_mask_text(occupant->transcript.secrets, step->name);
     g_autofree char *failure = secrets_mask_text(occupant->transcript.secrets, step->failure);
     g_free(occupant->step);
-    occupant->step = *step->failure
-                         ? g_strdup_printf("its %.50s failed: %.500s", step->name, failure)
-                         : g_strdup_printf("its %.50s took longer than %s", step->name,
-                                           duration_format(timeout_ms).text);
+    occupant->step = *step->failure ? g_strdup_printf("its %.50s failed: %.500s", name, failure)
+                                    : g_strdup_printf("its %.50s took longer than %s", name,
+                                                      duration_format(timeout_ms).text);
     tenancy_stepped(&occupant->tenant->tenancy, occupant->resident,
                     *step->failure ? 0 : clock_now_ms() + timeout_ms);
 }

@@ -1,5 +1,5 @@
-/* Host lists: names are plain words or addresses and have one spelling, a list survives being printed
- * and read again, and a refusal is one printable line. */
+/* Host lists: names are plain words or addresses and have one spelling, a list survives being
+ * printed and read again, and a refusal is one printable line. */
 #include "common/address.h"
 #include "common/text.h"
 #include "discovery/host_text.h"

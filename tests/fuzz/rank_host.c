@@ -3,7 +3,7 @@
 #include <signal.h>
 #include <stdlib.h>
 
-#include "common/process.h"
+#include "worker/machine/limits.h"
 
 /* Declares and begins the stand-in for a function, with that function's type. */
 #define STAND_IN(result, name, ...)                                                                \
@@ -21,7 +21,6 @@ struct process {
 static GPtrArray *processes;
 static void (*tell)(const ProtobufCMessage *body);
 static int64_t now_ms = DAY_MS;
-static char *jobs_dir;
 
 __typeof__(clock_gettime) __real_clock_gettime;
 
@@ -82,8 +81,12 @@ STAND_IN(void, outbox_add, struct outbox *outbox, Wire__Output *output) {
     tell(&output->base);
 }
 
-static void remove_jobs_dir(void) {
-    remove_tree(jobs_dir);
+STAND_IN(char *, address_interface, const char *address) {
+    return NULL;
+}
+
+STAND_IN(uint64_t, limits_oom_kills, const char *root) {
+    return 0;
 }
 
 void rank_host_init(struct agent *agent, void (*on_told)(const ProtobufCMessage *body)) {
@@ -91,12 +94,11 @@ void rank_host_init(struct agent *agent, void (*on_told)(const ProtobufCMessage 
     log_set_style(LOG_SILENT);
     tell = on_told;
     processes = g_ptr_array_new();
-    jobs_dir = g_dir_make_tmp("muster-fuzz-XXXXXX", NULL);
-    atexit(remove_jobs_dir);
+    clearenv(); /* Jobs inherit it. */
     *agent = (struct agent){
         .options = &options,
         .base = event_base_new(),
-        .jobs_dir = jobs_dir,
+        .jobs_dir = "/dev/null", /* Jobs then do without files, which is much faster. */
         .tenants = g_ptr_array_new_with_free_func(tenant_free),
         .taken_gpus = g_hash_table_new(g_str_hash, g_str_equal),
     };
