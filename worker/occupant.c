@@ -238,8 +238,11 @@ void occupant_autopsy(struct occupant *occupant) {
 }
 
 void occupant_kill(struct occupant *occupant) {
-    if (occupant->step && occupant->resident->state == RESIDENT_RUNNING &&
-        !occupant->tenant->tenancy.is_released)
+    if (occupant->resident->is_overdue)
+        remark(occupant, "this process is killed and replaced, because it did not join the job "
+                         "within --startup-timeout");
+    else if (occupant->step && occupant->resident->state == RESIDENT_RUNNING &&
+             !occupant->tenant->tenancy.is_released)
         remark(occupant, "this process is killed and replaced, because %s", occupant->step);
     process_kill(occupant->process);
 }

@@ -29,6 +29,9 @@ static Wire__HostState *describe_host(const struct agent *agent, GPtrArray *scra
     }
     if (agent->health)
         health_describe(agent->health, state);
+    FOR_EACH (struct tenant, tenant, agent->tenants)
+        if (tenant->tenancy.is_stuck)
+            state->health_fault = STUCK_FAULT;
     departure_describe(agent->departure, state);
     return state;
 }

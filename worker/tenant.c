@@ -110,6 +110,9 @@ static void on_step(evutil_socket_t fd, short what, void *self) {
         case EFFECT_CLOSE_STORE:
             g_clear_pointer(&tenant->store, store_service_stop);
             break;
+        case EFFECT_REPORT_HOST:
+            report_host(tenant->agent);
+            break;
         case EFFECT_REPORT:
             report_job(tenant);
             timer_after(tenant->step, 0); /* The loop sends it meanwhile. */
@@ -134,6 +137,7 @@ struct tenant *tenant_new(struct agent *agent, const Wire__Prepare *prepare) {
     tenant->env = environment_for_job(prepare, agent->options->name, tenant->notice_file);
     tenant->step = evtimer_new(agent->base, on_step, tenant);
     tenancy_init(&tenant->tenancy, agent->taken_gpus);
+    tenant->tenancy.startup_timeout_ms = prepare->spec->startup_timeout;
     if (g_mkdir_with_parents(tenant->dir, 0700) < 0)
         log_line("cannot make %s: %m; job %u gets no notice or error files", tenant->dir,
                  prepare->job_id);

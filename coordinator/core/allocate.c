@@ -100,19 +100,30 @@ static int former_size(const struct seat *seat) {
 static bool may_keep(const struct seat *seat) {
     const struct host *host = seat->host;
     const struct job *job = seat->job;
-    if (seat->granted == 0 || job->outcome || seat->unfit.message || seat->cooldown_until_ms ||
-        !host_keeps_work(host) || host->is_stuck || host_is_evicting(host, job->key))
+    if (seat->granted == 0 || job->outcome || seat->cooldown_until_ms || !host_keeps_work(host) ||
+        host->is_stuck || host_is_evicting(host, job->key))
         return false;
     if (job->phase == PHASE_RUNNING && seat->member)
         return seat_busy_member(seat) || host_is_connected(host);
     return host_is_connected(host) && (host->drain == DRAIN_NONE || seat->member);
 }
 
+/* A host that cannot start processes keeps those that it has. */
+static int room_to_keep(const struct seat *seat) {
+    if (!may_keep(seat))
+        return 0;
+    int room = room_on(seat->job, seat->host, OTHERS_GRANTED);
+    if (!seat->unfit.message)
+        return room;
+    bool is_running = seat->job->phase == PHASE_RUNNING && seat_busy_member(seat);
+    return MIN(room, is_running ? former_size(seat) : seat_survivors_left(seat));
+}
+
 /* Surplus that a job is not using yet goes back, so that other jobs' minimums come first. */
 static void revise_grants(struct job *job) {
     bool keeps_surplus = job->generation.number >= 0 && job->phase != PHASE_RUNNING;
     FOR_EACH (struct seat, seat, job->seats) {
-        int room = may_keep(seat) ? room_on(job, seat->host, OTHERS_GRANTED) : 0;
+        int room = room_to_keep(seat);
         seat->granted = MIN(seat->granted, keeps_surplus ? room : MIN(room, former_size(seat)));
         seat->kept = seat->granted;
     }
@@ -149,8 +160,10 @@ static int granted_on(const struct job *job, const struct host *host) {
 
 /* The slots that the job could have on the host now, its own included. */
 static int offer_of(const struct job *job, const struct host *host, enum others others) {
-    int granted = granted_on(job, host);
-    if (!host_takes_work(host) || (others == OTHERS_HELD && host->is_reserved))
+    const struct seat *seat = seat_find(job, host);
+    int granted = seat ? seat->granted : 0;
+    if (!host_takes_work(host) || (others == OTHERS_HELD && host->is_reserved) ||
+        (seat && seat->unfit.message))
         return granted;
     return MAX(granted, room_on(job, host, others));
 }
@@ -234,16 +247,6 @@ static void trim_to(struct claim *claim, int units) {
     }
 }
 
-static bool is_behind_a_queued_job(const struct core *core, const struct job *job) {
-    FOR_EACH (struct job, earlier, core->active) {
-        if (earlier == job)
-            break;
-        if (earlier->shortage == SHORTAGE_QUEUED && !earlier->outcome)
-            return true;
-    }
-    return false;
-}
-
 /* A member keeps all its slots while more of its ranks may join, and if they are on GPUs, since it
  * is not known here which the survivors have. */
 static int slots_of_survivors(const struct seat *seat) {
@@ -258,10 +261,9 @@ static void explain_shortage(struct core *core, struct claim *claim) {
     struct job *job = claim->job;
     job->pool_offers = survey(core, claim, OTHERS_IGNORED, false);
     bool is_queued = job->pool_offers >= job_floor(job);
-    /* Survivors hold the job's state, but two jobs that each kept some could wait for ever. */
-    bool keeps_survivors = !is_behind_a_queued_job(core, job);
+    /* Survivors hold the job's state, but give way to a queued job that is ahead of it. */
     FOR_EACH (struct seat, seat, job->seats)
-        seat->granted = keeps_survivors ? MIN(seat->granted, slots_of_survivors(seat)) : 0;
+        seat->granted = seat->host->is_reserved ? 0 : MIN(seat->granted, slots_of_survivors(seat));
     if (is_queued) {
         job->shortage = SHORTAGE_QUEUED;
         FOR_EACH (struct host, host, claim->hosts)

@@ -59,7 +59,8 @@ static void take_health(struct core *core, struct host *host, const struct host_
     if (report->health_fault && !host->health_fault)
         core_tell(core, NULL, "host_unhealthy", "host %s is unhealthy: %s", host->name,
                   report->health_fault);
-    else if (!report->health_fault && host->health_fault && report->health_serial > 0)
+    else if (!report->health_fault && host->health_fault &&
+             (report->health_serial > 0 || !report->checks_health))
         core_tell(core, NULL, "host_healthy", "host %s is healthy again", host->name);
     if (!report->health_fault != !host->health_fault ||
         report->health_serial != host->health_answered)
@@ -118,7 +119,7 @@ static void lift_drain(struct core *core, struct host *host) {
 
 void core_undrain(struct core *core, struct host *host) {
     FOR_EACH (struct seat, seat, host->seats)
-        g_clear_pointer(&seat->unfit.message, g_free);
+        seat_retry(seat);
     core_act(core, ACTION_CLEAR_FAULTS, host, NULL);
     if (host->health_fault)
         host_check_health(core, host);

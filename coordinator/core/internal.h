@@ -59,6 +59,10 @@ struct seat *seat_obtain(struct job *job, struct host *host);
 void seat_free(struct seat *seat);
 /* The member, if it has processes or is about to. */
 struct member *seat_busy_member(const struct seat *seat);
+/* The slots that the next generation could fill there without starting a process. */
+int seat_survivors_left(const struct seat *seat);
+/* The host may try again to start the job's processes. */
+void seat_retry(struct seat *seat);
 int seat_ready_slots(const struct seat *seat);
 int seat_healthy_gpus(const struct seat *seat);
 /* Of the first `count` that it is granted, NULL-terminated. */

@@ -43,10 +43,28 @@ struct member *seat_busy_member(const struct seat *seat) {
     return seat->member && seat->member->state != MEMBER_STOPPED ? seat->member : NULL;
 }
 
+static bool rank_lives(const struct rank *rank) {
+    return rank->state < RANK_EXITED || rank->is_alive;
+}
+
+int seat_survivors_left(const struct seat *seat) {
+    const struct member *member = seat->member;
+    int living = 0;
+    for (int i = 0; member && i < member->size; i++)
+        living += rank_lives(&member->ranks[i]);
+    living = MIN(living, seat->warm);
+    return living > 0 && seat->job->policy.whole_hosts && living < member->size ? 0 : living;
+}
+
+void seat_retry(struct seat *seat) {
+    seat->must_ask |= seat->unfit.message && seat->is_engaged;
+    g_clear_pointer(&seat->unfit.message, g_free);
+}
+
 int seat_ready_slots(const struct seat *seat) {
     if (seat->host->link != LINK_UP || host_is_being_checked(seat->host))
         return 0;
-    int ready = MIN(seat->granted, seat->ready);
+    int ready = MIN(seat->granted, seat->unfit.message ? seat_survivors_left(seat) : seat->ready);
     bool is_warming = job_counts_warm_only(seat->job);
     if (is_warming)
         ready = MIN(ready, seat->warm);
@@ -78,6 +96,19 @@ static bool member_has_gpu(const struct member *member, const struct host_gpu *g
     return member && g_strv_contains((const char *const *)member->gpus, gpu->id);
 }
 
+/* How much it would cost the seat to give up the GPU. */
+enum attachment { NO_RANK_ON_IT, DEAD_RANK_ON_IT, LIVING_RANK_ON_IT };
+
+static enum attachment attachment_to(const struct seat *seat, const struct host_gpu *gpu) {
+    const struct member *member = seat->member;
+    for (int i = 0; member && member->gpus[i]; i++)
+        if (g_str_equal(member->gpus[i], gpu->id))
+            return rank_lives(&member->ranks[i / seat->job->policy.gpus_per_rank])
+                       ? LIVING_RANK_ON_IT
+                       : DEAD_RANK_ON_IT;
+    return NO_RANK_ON_IT;
+}
+
 /* A GPU stays owned while a process may be on it, even after the grant has shrunk. */
 void seat_drop_gpus(struct seat *seat) {
     struct host_gpu *gpus = seat->host->gpus;
@@ -86,11 +117,10 @@ void seat_drop_gpus(struct seat *seat) {
             g_array_remove_index(seat->gpus, i);
             seat->must_ask = seat->is_engaged;
         }
-    /* Those that its ranks are on, or survive on, are the last to go. */
-    for (guint i = seat->gpus->len; i-- > 0 && seat->gpus->len > seat_wanted_gpus(seat);)
-        if (!member_has_gpu(seat->member, &gpus[g_array_index(seat->gpus, guint, i)]))
-            g_array_remove_index(seat->gpus, i);
-    g_array_set_size(seat->gpus, MIN(seat->gpus->len, seat_wanted_gpus(seat)));
+    for (enum attachment most = NO_RANK_ON_IT; seat->gpus->len > seat_wanted_gpus(seat); most++)
+        for (guint i = seat->gpus->len; i-- > 0 && seat->gpus->len > seat_wanted_gpus(seat);)
+            if (attachment_to(seat, &gpus[g_array_index(seat->gpus, guint, i)]) <= most)
+                g_array_remove_index(seat->gpus, i);
     const struct member *member = seat_busy_member(seat);
     for (guint i = 0; i < seat->host->gpu_count; i++)
         if (gpus[i].owner == seat && !seat_lists_gpu(seat, i) && !member_has_gpu(member, &gpus[i]))
@@ -197,7 +227,7 @@ void seats_prepare(struct core *core, struct job *job) {
     }
     FOR_EACH (struct seat, seat, job->seats) {
         if (seat->unfit.message && core_due(core, seat->unfit_until_ms)) {
-            g_clear_pointer(&seat->unfit.message, g_free);
+            seat_retry(seat);
             core_reallocate(core);
         }
         bool is_probed = probes && !seat->unfit.message && job_could_use(job, seat->host);
@@ -214,9 +244,10 @@ static void take_spawn_error(struct core *core, struct seat *seat,
     bool may_mend = error->is_transient || seat->job->has_run;
     seat->unfit_until_ms = may_mend ? core->now_ms + SPAWN_RETRY_MS : NEVER;
     seat->ready = 0;
+    bool has_ranks = seat->job->has_run && seat_busy_member(seat);
     if (!seat->unfit_is_told)
-        core_tell(core, seat->job, "host_unfit", "host %s sits out: %s", seat->host->name,
-                  error->message);
+        core_tell(core, seat->job, "host_unfit", "host %s %s: %s", seat->host->name,
+                  has_ranks ? "can start no more ranks" : "sits out", error->message);
     seat->unfit_is_told = true;
     core_reallocate(core);
 }
@@ -250,5 +281,8 @@ void seat_take_report(struct core *core, struct seat *seat, const struct job_rep
     }
     if (seat->member && report->generation == seat->job->generation.number)
         member_take_report(core, seat->member, report);
+    if (seat->unfit.message && seat->job->phase != PHASE_RUNNING &&
+        seat->granted > seat_survivors_left(seat))
+        core_reallocate(core);
     core_reconsider(core);
 }

@@ -20,10 +20,17 @@ static bool fits(const struct workload *workload) {
     return workload_room(workload) >= workload->policy.min;
 }
 
-/* It keeps their slots from other jobs until its --elastic-timeout, which may be never. */
+/* It keeps their slots from the jobs behind it until its --elastic-timeout, which may be never. */
 static bool keeps_survivors(const struct workload *workload) {
     FOR_EACH (struct seat, seat, workload_job(workload)->seats)
         if (seat->granted > 0 && seat->warm > 0)
+            return true;
+    return false;
+}
+
+static bool is_behind_one_that_fits(const struct workload *workload) {
+    FOR_EACH (struct workload, other, world.workloads)
+        if (!other->is_done && is_ahead(other, workload) && fits(other))
             return true;
     return false;
 }
@@ -118,7 +125,8 @@ static void on_look(void *self) {
             continue;
         jobs_left++;
         see_to(calm, workload);
-        if (!fits(workload) && !workload->is_cancelled && keeps_survivors(workload))
+        if (!fits(workload) && !workload->is_cancelled && keeps_survivors(workload) &&
+            !is_behind_one_that_fits(workload))
             cancel(workload);
         if (fits(workload) || workload->is_cancelled ||
             workload_job(workload)->phase != PHASE_WAITING)

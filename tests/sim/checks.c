@@ -2,6 +2,8 @@
 #include "coordinator/core/internal.h"
 #include "tests/sim/world.h"
 
+#define STUCK_MS (10 * SECOND_MS)
+
 static void check_machine(const struct machine *machine) {
     unsigned gpus = 0;
     int cpus = 0;
@@ -86,6 +88,48 @@ static bool awaits_a_host(const struct job *job) {
     return false;
 }
 
+bool is_ahead(const struct workload *first, const struct workload *second) {
+    return first->policy.priority != second->policy.priority
+               ? first->policy.priority > second->policy.priority
+               : first->id < second->id;
+}
+
+static const struct workload *queued_ahead(const struct workload *workload,
+                                           const struct host *host) {
+    FOR_EACH (struct workload, other, world.workloads) {
+        const struct job *job = workload_job(other);
+        if (job->shortage == SHORTAGE_QUEUED && !job->outcome && other->groups->len == 0 &&
+            !*other->policy.same_labels && !seat_find(job, host) && job_could_use(job, host) &&
+            is_ahead(other, workload))
+            return other;
+    }
+    return NULL;
+}
+
+/* A job that is short keeps its survivors, but not where a queued job ahead of it could run. */
+static void check_survivors(const struct workload *workload, const struct job *job) {
+    if (!job->shortage || job->outcome || core_is_regrouping(world.coordinator.core))
+        return;
+    FOR_EACH (struct seat, seat, job->seats) {
+        const struct workload *queued = seat->granted ? queued_ahead(workload, seat->host) : NULL;
+        REQUIRE(!queued, "job %u is short, yet keeps slots on %s from job %u", job->id,
+                seat->host->name, queued->id);
+    }
+}
+
+void check_driver(const struct machine *machine, const struct host *host, int64_t stamp_ms) {
+    if (!is_before(machine->stuck_until_ms))
+        return;
+    FOR_EACH (struct process, process, machine->processes) {
+        int64_t known_ms = MAX(process->killed_ms + STUCK_MS, machine->agent_actor.frozen_until_ms);
+        if (!process->gpus || !process->resident || stamp_ms <= known_ms + 10)
+            continue;
+        tally("stuck outside a generation");
+        REQUIRE(!host_takes_work(host), "%s takes work, though %s is stuck on a GPU", host->name,
+                process->name);
+    }
+}
+
 void check_core(void) {
     FOR_EACH_HOST (host, world.coordinator.core)
         check_grants(host);
@@ -96,6 +140,7 @@ void check_core(void) {
             continue;
         }
         note_cooldowns(workload, job);
+        check_survivors(workload, job);
         REQUIRE(job->outcome || is_before(time_limit_end(workload)) || awaits_a_host(job),
                 "job %u goes on beyond --time-limit", job->id);
         REQUIRE(job->policy.min == workload->policy.min && job->policy.max == workload->policy.max,
@@ -125,22 +170,10 @@ static void check_member(const struct workload *workload, const struct member *m
             "job %u starts on %s, which should have no such work", workload->id, machine->name);
 }
 
-static bool is_ahead(const struct workload *first, const struct workload *second) {
-    return first->policy.priority != second->policy.priority
-               ? first->policy.priority > second->policy.priority
-               : first->id < second->id;
-}
-
 static void check_queue(const struct workload *workload, const struct host *host) {
-    FOR_EACH (struct workload, other, world.workloads) {
-        const struct job *job = workload_job(other);
-        bool wants_host = job->shortage == SHORTAGE_QUEUED && !job->outcome &&
-                          other->groups->len == 0 && !*other->policy.same_labels &&
-                          !seat_find(job, host) && job_could_use(job, host);
-        REQUIRE(!wants_host || !is_ahead(other, workload),
-                "job %u starts on %s ahead of job %u, which waits for it", workload->id, host->name,
-                other->id);
-    }
+    const struct workload *queued = queued_ahead(workload, host);
+    REQUIRE(!queued, "job %u starts on %s ahead of job %u, which waits for it", workload->id,
+            host->name, queued->id);
 }
 
 static struct group *check_generation(struct workload *workload, const struct job *job) {

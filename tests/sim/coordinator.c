@@ -175,6 +175,7 @@ static void take_report(struct link *link, const struct message *message) {
     core_host_heard(core, link->host);
     switch (message->kind) {
     case MESSAGE_HEARTBEAT:
+        check_driver(link->machine, link->host, message->time_ms);
         link_send_down(link, *message);
         if (link->machine->challenger)
             close_session(link->machine->challenger);

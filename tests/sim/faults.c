@@ -22,7 +22,7 @@ static void trouble_job(struct workload *workload, int64_t duration_ms) {
 void upset_jobs(int64_t duration_ms) {
     FOR_EACH (struct workload, workload, world.workloads) {
         workload->faults += 1 + (int)(duration_ms / (4 * SECOND_MS));
-        if (workload->policy.hang_timeout_ms || workload->policy.silence_timeout_ms)
+        if (workload_is_watched(workload))
             trouble_job(workload, duration_ms);
     }
     world.upset_until_ms = MAX(world.upset_until_ms, engine.now_ms + duration_ms);
@@ -211,14 +211,15 @@ static void end_hang(void *process) {
     ((struct process *)process)->hang = HANG_NONE;
 }
 
-/* With a watchdog it lasts for ever, so that the job gets on only if the watchdog works. */
+/* With a watchdog it lasts for ever, so that the job gets on only if the watchdog works. So it does
+ * in a newcomer, which its agent has to replace. */
 static void hang_rank(const struct blow *blow) {
     struct process *process = blow->process;
-    const struct job_policy *policy = &process->workload->policy;
-    if (process->state != PROCESS_TRAINING || process->hang)
+    bool is_importing = process->state == PROCESS_IMPORTING;
+    if ((process->state != PROCESS_TRAINING && !is_importing) || process->hang)
         return;
     process->has_cause = true;
-    if (policy->hang_timeout_ms || policy->silence_timeout_ms) {
+    if (workload_is_watched(process->workload) || is_importing) {
         process->hang = roll(HANG_IN_STEP, HANG_STOPPED);
     } else {
         process->hang = HANG_IN_STEP;
@@ -380,7 +381,8 @@ static const char *aim(const struct fault *fault, struct blow *blow) {
         blow->workload->struck_ms = machine->struck_ms = engine.now_ms;
         return blow->process->name;
     default:
-        machine_trouble(machine, blow->duration_ms);
+        if (fault->strike != exhaust_memory)
+            machine_trouble(machine, blow->duration_ms);
         return machine->name;
     }
 }

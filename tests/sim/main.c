@@ -69,10 +69,17 @@ static bool passes(uint32_t seed, bool is_tracing) {
 /* A run that never gets somewhere proves nothing about it. */
 static bool has_been_everywhere(void) {
     static const char *const places[] = {
-        "started cold",   "adopted",        "yielded",        "timed out",  "resumed in place",
-        "lease ended",    "succeeded",      "failed",         "cancelled",  "blacklisted",
-        "cooldown_ended", "cut_off",        "in_touch",       "waiting",    "host_left",
-        "host_lost",      "host_forgotten", "host_unhealthy", "host_unfit", "gpu_fault",
+        "started cold",     "adopted",
+        "yielded",          "timed out",
+        "resumed in place", "lease ended",
+        "succeeded",        "failed",
+        "cancelled",        "blacklisted",
+        "cooldown_ended",   "cut_off",
+        "in_touch",         "waiting",
+        "host_left",        "host_lost",
+        "host_forgotten",   "host_unhealthy",
+        "host_unfit",       "gpu_fault",
+        "newcomer overdue", "stuck outside a generation",
     };
     for (size_t i = 0; i < G_N_ELEMENTS(places); i++) {
         if (tally_of(places[i]) == 0) {

@@ -1,5 +1,6 @@
 /* Stands in for worker/occupant.c and member.c: joins a resident to a simulated process. */
 #include "tests/sim/world.h"
+#include "worker/core/internal.h"
 
 static void spawn(struct tenant *tenant, struct resident *resident) {
     struct process *process = process_spawn(tenant->agent->machine, tenant->workload);
@@ -76,6 +77,10 @@ void occupant_act(struct tenant *tenant, const struct effect *effect) {
         end(process, (struct message){WORD_AUTOPSY}, "aborted as hung");
         break;
     case EFFECT_KILL:
+        if (effect->resident->local_rank < 0)
+            process->killed_ms = engine.now_ms;
+        if (effect->resident->is_overdue)
+            tally("newcomer overdue");
         end(process, (struct message){WORD_KILL}, "killed");
         break;
     default:
@@ -98,6 +103,9 @@ void occupant_take(void *self, struct message *news) {
         tenancy_running(tenancy, resident);
         break;
     case NEWS_SPAWN_ERROR:
+        /* The failure of a newcomer is no cause to disturb any rank. */
+        if (resident->local_rank >= 0 || open_place(tenancy))
+            workload_fail_to_spawn(process->workload, process->machine);
         tenancy_spawn_failed(tenancy, resident, news->text, news->code);
         break;
     case NEWS_JOIN:

@@ -100,6 +100,10 @@ void process_lose_peer(struct process *process) {
 
 static void on_work(void *self) {
     struct process *process = self;
+    /* Once it has a place, only a watchdog would find it. */
+    if (process->state == PROCESS_IMPORTING && !workload_is_watched(process->workload) &&
+        process->resident && process->resident->local_rank >= 0)
+        process->hang = HANG_NONE;
     if (process->hang) {
         timer_after(&process->work, SECOND_MS);
     } else if (process->state == PROCESS_TRAINING) {
@@ -131,7 +135,6 @@ void process_complete_step(struct process *process, bool is_last, bool leaves) {
 
 static void fail_to_spawn(struct process *process, const char *why, int exit_code) {
     TRACE(process->name, "cannot be started: %s", why);
-    workload_fail_to_spawn(process->workload);
     say(process, (struct message){NEWS_SPAWN_ERROR, .text = why, .code = exit_code});
     process->state = PROCESS_DEAD;
     timer_after(&process->ending, 1);
@@ -199,6 +202,7 @@ struct process *process_spawn(struct machine *machine, struct workload *workload
         .work = {on_work, process, actor},
         .ending = {on_ending, process, actor},
         .spawned_ms = engine.now_ms,
+        .killed_ms = NEVER,
         .first_beat_ms = NEVER,
         .last_beat_ms = NEVER,
     };

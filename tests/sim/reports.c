@@ -26,12 +26,16 @@ static struct host_report describe_host(const struct agent *agent, struct messag
         gpus[i] = (struct host_gpu){machine->gpu_ids[i], "",
                                     .fault = machine->gpu_is_faulty[i] ? "XID 79" : NULL};
     int64_t deadline_ms = agent->departure.deadline_ms;
+    const char *fault = agent->is_sick ? "its health check failed" : NULL;
+    FOR_EACH (struct tenant, tenant, agent->tenants)
+        if (tenant->tenancy.is_stuck)
+            fault = STUCK_FAULT;
     return (struct host_report){
         .gpus = gpus,
         .gpu_count = machine->gpu_count,
         .checks_health = machine->checks_health,
         .health_serial = agent->health_answered,
-        .health_fault = agent->is_sick ? "its health check failed" : NULL,
+        .health_fault = fault,
         .departure = agent->departure.reason,
         .departs_in_ms = deadline_ms == NEVER ? NEVER : MAX(deadline_ms - engine.now_ms, 0),
     };

@@ -24,7 +24,7 @@ static void close_store(struct tenant *tenant) {
 
 static void open_store(struct tenant *tenant) {
     if (is_before(tenant->agent->machine->forkless_until_ms)) {
-        workload_fail_to_spawn(tenant->workload);
+        workload_fail_to_spawn(tenant->workload, tenant->agent->machine);
         tenancy_spawn_failed(&tenant->tenancy, NULL, "cannot open the store", 0);
         return;
     }
@@ -70,6 +70,9 @@ static void on_step(void *self) {
             break;
         case EFFECT_CLOSE_STORE:
             close_store(tenant);
+            break;
+        case EFFECT_REPORT_HOST:
+            report_host(tenant->agent);
             break;
         case EFFECT_REPORT:
             report_job(tenant);
@@ -246,6 +249,7 @@ static struct tenant *tenant_new(struct agent *agent, struct workload *workload)
         .imports = {on_imported, tenant, actor},
     };
     tenancy_init(&tenant->tenancy, agent->taken_gpus);
+    tenant->tenancy.startup_timeout_ms = workload->policy.startup_timeout_ms;
     g_ptr_array_add(agent->tenants, tenant);
     return tenant;
 }

@@ -78,8 +78,10 @@ void workload_submit(void) {
     journal_commit(workload);
 }
 
-void workload_fail_to_spawn(struct workload *workload) {
+void workload_fail_to_spawn(struct workload *workload, struct machine *machine) {
     workload->struck_ms = engine.now_ms;
+    if (is_before(machine->forkless_until_ms))
+        machine_trouble(machine, 0);
 }
 
 void workload_count_reset(struct workload *workload, const struct generation *past) {

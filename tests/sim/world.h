@@ -236,6 +236,7 @@ struct process {
     unsigned gpus;  /* A bit for each. */
     bool has_cause; /* To be ended, of its own making. */
     int64_t spawned_ms;
+    int64_t killed_ms; /* By its agent, while it had no place; or NEVER. */
 
     /* What its agent keeps. */
     struct tenant *tenant;
@@ -303,7 +304,8 @@ struct workload {
 };
 
 void workload_submit(void);
-void workload_fail_to_spawn(struct workload *workload);
+/* A generation cannot start on the machine. */
+void workload_fail_to_spawn(struct workload *workload, struct machine *machine);
 void workload_count_reset(struct workload *workload, const struct generation *past);
 struct workload *workload_of(uint64_t key);
 struct job *workload_job(const struct workload *workload);
@@ -352,8 +354,12 @@ void faults_cue(enum action_kind kind);
 
 /* checks.c */
 
+/* By priority, and then in order of submission. */
+bool is_ahead(const struct workload *first, const struct workload *second);
 void check_world(void);
 void check_core(void);
+/* The coordinator has heard all that the machine's agent said before `stamp_ms`. */
+void check_driver(const struct machine *machine, const struct host *host, int64_t stamp_ms);
 void check_start(struct machine *machine, const struct action *start);
 void check_stop(const struct action *stop);
 void check_first_step(const struct group *group);
@@ -386,6 +392,10 @@ extern struct world world;
 
 static inline int machine_index(const struct machine *machine) {
     return (int)(machine - world.machines);
+}
+
+static inline bool workload_is_watched(const struct workload *workload) {
+    return workload->policy.hang_timeout_ms || workload->policy.silence_timeout_ms;
 }
 
 static inline bool is_before(int64_t moment_ms) {

@@ -8,13 +8,40 @@ static struct effect effect_on(struct resident *resident, enum effect_kind kind)
     return (struct effect){kind, resident, 0};
 }
 
+/* No watchdog looks at a process that has no place. */
+static int64_t join_deadline(const struct resident *resident) {
+    return resident->has_begun && resident->membership == MEMBERSHIP_NONE &&
+                   resident_is_available(resident)
+               ? resident->join_by_ms
+               : NEVER;
+}
+
+/* The default doubles, so that a program that is merely slow to start gets there in the end. */
+static int64_t time_to_join(const struct tenancy *tenancy) {
+    return tenancy->startup_timeout_ms ?: JOIN_MS << MIN(tenancy->overdue_newcomers, 6);
+}
+
+/* A process that has a place is the coordinator's to give up on. */
+static int64_t stuck_time(const struct resident *resident) {
+    return resident->is_killed && resident->local_rank < 0 && resident->gpus && *resident->gpus
+               ? resident->killed_ms + STUCK_MS
+               : NEVER;
+}
+
+static bool has_stuck_resident(const struct tenancy *tenancy, int64_t now_ms) {
+    FOR_EACH (struct resident, resident, tenancy->residents)
+        if (now_ms >= stuck_time(resident))
+            return true;
+    return false;
+}
+
 static int64_t kill_time(const struct tenancy *tenancy, const struct resident *resident) {
     if (resident->is_killed)
         return NEVER;
     if (resident->is_discarded)
         return 0;
     if (resident->local_rank < 0 || resident->is_hung)
-        return resident->deadline_ms;
+        return MIN(resident->deadline_ms, join_deadline(resident));
     if (!resident_stays(tenancy, resident) || resident->state == RESIDENT_EXITED)
         return MIN(resident->deadline_ms, tenancy->kill_ms);
     return resident->membership == MEMBERSHIP_LEAVING
@@ -22,8 +49,9 @@ static int64_t kill_time(const struct tenancy *tenancy, const struct resident *r
                : MIN(resident->deadline_ms, tenancy->rejoin_by_ms);
 }
 
-static struct effect kill_resident(struct resident *resident) {
+static struct effect kill_resident(struct resident *resident, int64_t now_ms) {
     resident->is_killed = true;
+    resident->killed_ms = now_ms;
     return effect_on(resident, EFFECT_KILL);
 }
 
@@ -59,7 +87,11 @@ static struct effect next_ending(struct tenancy *tenancy, int64_t now_ms) {
             if (resident->state == RESIDENT_SPAWNING && now_ms >= resident->deadline_ms)
                 tenancy_spawn_failed(tenancy, resident,
                                      "the program or its folder did not answer for a minute", 0);
-            return kill_resident(resident);
+            resident->is_overdue = now_ms >= join_deadline(resident);
+            tenancy->overdue_newcomers += resident->is_overdue;
+            if (resident->is_overdue)
+                lose_newcomer(tenancy, now_ms);
+            return kill_resident(resident, now_ms);
         }
         if (!tenancy->is_stopping || resident->local_rank < 0 || resident->is_killed ||
             resident->state >= RESIDENT_EXITED)
@@ -98,7 +130,7 @@ static struct effect spawn_resident(struct tenancy *tenancy, int64_t now_ms) {
 }
 
 /* Fails while processes that are on their way out still hold the GPUs. */
-static bool begin_resident(struct tenancy *tenancy, struct resident *resident) {
+static bool begin_resident(struct tenancy *tenancy, struct resident *resident, int64_t now_ms) {
     char **gpus = tenancy_gpus(tenancy);
     int slots = draws_on_grant(tenancy) ? tenancy->wanted : tenancy->size;
     guint each = slots > 0 ? g_strv_length(gpus) / slots : 0;
@@ -113,6 +145,7 @@ static bool begin_resident(struct tenancy *tenancy, struct resident *resident) {
     if (count < each || slots == 0)
         return false;
     resident->has_begun = true;
+    resident->join_by_ms = now_ms + time_to_join(tenancy);
     resident->gpus = g_strv_builder_end(own);
     for (char **gpu = resident->gpus; *gpu; gpu++)
         g_hash_table_add(tenancy->taken_gpus, *gpu);
@@ -133,7 +166,7 @@ static struct effect next_placement(struct tenancy *tenancy, int64_t now_ms) {
     struct resident *resident = unbegun_resident(tenancy);
     if (!resident)
         return spawn_resident(tenancy, now_ms);
-    if (begin_resident(tenancy, resident)) {
+    if (begin_resident(tenancy, resident, now_ms)) {
         take_place(tenancy, resident, place);
         return effect_on(resident, EFFECT_BEGIN);
     }
@@ -152,7 +185,7 @@ bool resident_has_granted_gpus(const struct tenancy *tenancy, const struct resid
 static struct effect turn_away(const struct tenancy *tenancy, struct resident *resident,
                                int64_t now_ms) {
     if (resident->membership != MEMBERSHIP_WAITING || tenancy->is_released)
-        return kill_resident(resident);
+        return kill_resident(resident, now_ms);
     resident->membership = MEMBERSHIP_ENDED;
     resident->deadline_ms = now_ms + FAREWELL_MS;
     return effect_on(resident, EFFECT_DISMISS);
@@ -175,7 +208,7 @@ static int forks_wanted(const struct tenancy *tenancy) {
  * folder. Once that is done, later generations spawn theirs when they start, unless
  * a fork server has them ready before. */
 static struct effect next_preparation(struct tenancy *tenancy, int64_t now_ms) {
-    int needed = tenancy->spawn_error ? 0 : MAX(tenancy->wanted - count_placed(tenancy), 0);
+    int needed = MAX(tenancy->wanted - count_placed(tenancy), 0);
     int available = 0, proven = 0;
     struct resident *least = NULL;
     FOR_EACH (struct resident, resident, tenancy->residents) {
@@ -192,7 +225,8 @@ static struct effect next_preparation(struct tenancy *tenancy, int64_t now_ms) {
     bool is_emptying = (tenancy->is_stopping || tenancy->is_invited) && count_placed(tenancy) > 0;
     if (open_place(tenancy))
         return (struct effect){0};
-    int kept = MAX(needed, forks_wanted(tenancy));
+    bool is_in_doubt = tenancy->spawn_error && least && !least->has_begun;
+    int kept = is_in_doubt ? 0 : MAX(needed, forks_wanted(tenancy));
     if (least && available > kept && !(is_emptying && least->former_rank >= 0))
         return turn_away(tenancy, least, now_ms);
     if (tenancy->spawn_error)
@@ -206,7 +240,7 @@ static struct effect next_preparation(struct tenancy *tenancy, int64_t now_ms) {
         tenancy->has_news = true;
     }
     struct resident *newcomer = warms ? unbegun_resident(tenancy) : NULL;
-    if (newcomer && begin_resident(tenancy, newcomer))
+    if (newcomer && begin_resident(tenancy, newcomer, now_ms))
         return effect_on(newcomer, EFFECT_BEGIN);
     if (!tenancy->has_news && available < forks_wanted(tenancy) && now_ms >= tenancy->fork_after_ms)
         return spawn_resident(tenancy, now_ms);
@@ -222,8 +256,11 @@ static int64_t wake_time(const struct tenancy *tenancy, int64_t now_ms) {
         wake_ms = MIN(wake_ms, tenancy->placed_by_ms);
     if (tenancy_awaits_rejoin(tenancy))
         wake_ms = MIN(wake_ms, tenancy->reassure_ms);
-    FOR_EACH (struct resident, resident, tenancy->residents)
+    FOR_EACH (struct resident, resident, tenancy->residents) {
         wake_ms = MIN(wake_ms, kill_time(tenancy, resident));
+        if (!tenancy->is_stuck)
+            wake_ms = MIN(wake_ms, stuck_time(resident));
+    }
     return wake_ms;
 }
 
@@ -231,6 +268,10 @@ struct effect tenancy_next(struct tenancy *tenancy, int64_t now_ms) {
     struct effect effect = next_ending(tenancy, now_ms);
     if (effect.kind)
         return effect;
+    if (tenancy->is_stuck != has_stuck_resident(tenancy, now_ms)) {
+        tenancy->is_stuck = !tenancy->is_stuck;
+        return (struct effect){.kind = EFFECT_REPORT_HOST};
+    }
     if (tenancy->has_store != tenancy->wants_store) {
         tenancy->has_store = tenancy->wants_store;
         tenancy->has_news |= tenancy->has_store;

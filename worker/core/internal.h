@@ -9,6 +9,10 @@
 #define READY_MS MINUTE_MS
 /* For one that has no more part to play to exit by itself. */
 #define FAREWELL_MS (2 * SECOND_MS)
+/* For a newcomer to call muster_join, unless the job has a --startup-timeout. */
+#define JOIN_MS (10 * MINUTE_MS)
+/* Freeing a large process takes seconds. One that needs longer is stuck in a driver. */
+#define STUCK_MS (10 * SECOND_MS)
 /* During a long reset sequence, the coordinator hears this often that nothing is stuck. */
 #define REASSURE_MS (2 * SECOND_MS)
 
@@ -22,6 +26,8 @@ int count_placed(const struct tenancy *tenancy);
 void take_place(struct tenancy *tenancy, struct resident *resident, struct place *place);
 /* Whether it has no place, and could have one. */
 bool resident_is_available(const struct resident *resident);
+/* One that keeps dying before it has a place is started again ever more slowly. */
+void lose_newcomer(struct tenancy *tenancy, int64_t now_ms);
 
 /* effects.c */
 

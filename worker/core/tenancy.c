@@ -200,8 +200,7 @@ void tenancy_running(struct tenancy *tenancy, struct resident *resident) {
     tenancy->has_news |= is_last;
 }
 
-/* One that keeps dying before it has a place is started again ever more slowly. */
-static void lose_newcomer(struct tenancy *tenancy, int64_t now_ms) {
+void lose_newcomer(struct tenancy *tenancy, int64_t now_ms) {
     tenancy->warm_after_ms = now_ms + MIN(SECOND_MS << MIN(tenancy->warm_failures, 6), MINUTE_MS);
     tenancy->warm_failures++;
     tenancy->has_news = true;

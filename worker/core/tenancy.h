@@ -6,6 +6,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#define STUCK_FAULT "a process that is on its GPUs has outlived SIGKILL"
+
 enum resident_state {
     RESIDENT_SPAWNING,
     RESIDENT_HELD, /* Just before its exec. */
@@ -36,6 +38,9 @@ struct resident {
     bool heard_notice; /* And it was still there to get it. */
     bool is_invited, is_aborted, is_hung, is_autopsied, is_killed;
     bool is_discarded;
+    bool is_overdue;    /* It was killed for not joining by `join_by_ms`. */
+    int64_t join_by_ms; /* Once it has begun, and for as long as it has no place. */
+    int64_t killed_ms;
     int64_t deadline_ms; /* To be ready by; later, to have rejoined or be gone by. */
     void *process;       /* The shell's. */
 };
@@ -65,6 +70,9 @@ struct tenancy {
     bool warms;       /* Missing ones are to be started before they have a place. */
     int warm_failures;
     int64_t warm_after_ms;
+    int64_t startup_timeout_ms; /* The job's, or 0. The shell sets it. */
+    int overdue_newcomers;
+    bool is_stuck; /* A process without a place has outlived SIGKILL, and holds GPUs. */
 
     /* The shell sets these two, from the state of the job's fork server. */
     bool is_preloading; /* Processes that can wait for it do. */
@@ -104,6 +112,7 @@ enum effect_kind {
     EFFECT_OPEN_STORE,
     EFFECT_CLOSE_STORE,
     EFFECT_REPORT,
+    EFFECT_REPORT_HOST, /* `is_stuck` has changed. */
 };
 
 struct effect {
