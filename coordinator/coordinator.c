@@ -14,6 +14,9 @@
  * product. Rounds that are costly therefore rest for a multiple of their cost. */
 #define REST_PER_COST 16
 #define LONGEST_REST_MS 250
+/* With more answers to a start or a stop than this on their way, little can be decided yet. The
+ * last of them ends the rest. */
+#define WAVE_REPORTS 256
 
 struct core *coordinator_core(struct coordinator *coordinator) {
     int64_t now_ms = clock_now_ms();
@@ -25,6 +28,11 @@ struct core *coordinator_core(struct coordinator *coordinator) {
     return coordinator->core;
 }
 
+void coordinator_wake(struct coordinator *coordinator) {
+    coordinator->rests_until_ms = 0;
+    event_active(coordinator->round, EV_TIMEOUT, 0);
+}
+
 static int64_t cpu_time_us(void) {
     struct timespec used;
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
@@ -33,24 +41,27 @@ static int64_t cpu_time_us(void) {
 
 /* The cheaper of two rounds sets the pace, so that a single large step of a reset delays nothing.
  * A small pool's rest rounds down to none. */
-static int64_t advance_and_rest(struct coordinator *coordinator) {
-    int64_t before_us = cpu_time_us();
-    int64_t wake_ms = core_advance(coordinator->core);
-    int64_t cost_us = cpu_time_us() - before_us;
-    int64_t rest_ms = MIN(cost_us, coordinator->round_cost_us) * REST_PER_COST / 1000;
+static void rest(struct coordinator *coordinator, int64_t cost_us) {
+    int64_t rest_ms = coordinator->reports_due > WAVE_REPORTS
+                          ? LONGEST_REST_MS
+                          : MIN(cost_us, coordinator->round_cost_us) * REST_PER_COST / 1000;
     coordinator->round_cost_us = cost_us;
     coordinator->rests_until_ms = clock_now_ms() + MIN(rest_ms, LONGEST_REST_MS);
-    return wake_ms;
 }
 
 void coordinator_decide(struct coordinator *coordinator) {
     struct core *core = coordinator->core;
     core_set_time(core, clock_now_ms());
-    int64_t wake_ms = core->jobs_are_stale ? advance_and_rest(coordinator) : core_advance(core);
+    bool walks_jobs = core->jobs_are_stale;
+    int64_t before_us = walks_jobs ? cpu_time_us() : 0;
+    int64_t wake_ms = core_advance(core);
+    int64_t cost_us = walks_jobs ? cpu_time_us() - before_us : 0;
     /* Setting a timer would take back an activation, so this precedes whatever may make one. */
     evtimer_del(coordinator->round);
     timer_at(coordinator->round, wake_ms);
     orders_carry_out(coordinator);
+    if (walks_jobs)
+        rest(coordinator, cost_us);
 }
 
 static void on_round(evutil_socket_t fd, short what, void *self) {

@@ -17,6 +17,7 @@ struct coordinator {
     struct core *core;
     struct event *round;
     int64_t round_cost_us, rests_until_ms;
+    unsigned reports_due; /* Agents that have yet to answer a start or a stop. */
     int lock_fd;
     char *failure;
 
@@ -42,7 +43,7 @@ struct session {
     struct coordinator *coordinator;
     struct link *link;
     GList node;
-    bool is_proven, is_closing;
+    bool is_proven, is_closing, owes_report;
 
     struct host *host;         /* Once an agent has been admitted. */
     Wire__Hello *hello;        /* While it waits to learn whether its name is free. */
@@ -82,6 +83,8 @@ struct record {
 
 /* The core, for an event that happens now. A round of decisions follows soon. */
 struct core *coordinator_core(struct coordinator *coordinator);
+/* Ends the rest between rounds. */
+void coordinator_wake(struct coordinator *coordinator);
 /* Has that round at once. */
 void coordinator_decide(struct coordinator *coordinator);
 
@@ -89,6 +92,7 @@ void coordinator_decide(struct coordinator *coordinator);
 
 void session_accept(int fd, const struct sockaddr *peer, void *coordinator);
 void session_free(struct session *session);
+void session_expect_report(struct session *session, bool is_expected);
 /* Says why, and hangs up. */
 void session_refuse(struct session *session, const char *reason);
 

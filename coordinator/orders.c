@@ -35,7 +35,7 @@ static void send_start(struct link *link, const struct action *action) {
     start.n_store_clients = start.store_clients ? g_strv_length(start.store_clients) : 0;
     start.gpus = placement->gpus;
     start.n_gpus = g_strv_length(start.gpus);
-    link_send(link, &start.base);
+    link_send_now(link, &start.base);
 }
 
 static void send_stop(struct link *link, const struct action *action) {
@@ -50,7 +50,7 @@ static void send_stop(struct link *link, const struct action *action) {
     stop.rejoin_within = action->rejoin_ms;
     stop.has_hung_rank = action->hung_rank >= 0;
     stop.hung_rank = MAX(action->hung_rank, 0);
-    link_send(link, &stop.base);
+    link_send_now(link, &stop.base);
 }
 
 #define SEND(link, Type, name, ...)                                                                \
@@ -67,9 +67,11 @@ static void order_agent(struct session *session, const struct action *action,
         break;
     case ACTION_START:
         send_start(link, action);
+        session_expect_report(session, true);
         break;
     case ACTION_STOP:
         send_stop(link, action);
+        session_expect_report(session, true);
         break;
     case ACTION_INVITE:
         SEND(link, Invite, invite, .job = action->job, .generation = action->generation,

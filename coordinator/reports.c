@@ -153,13 +153,14 @@ void reports_take(struct session *session, const Wire__Message *message) {
     g_autoptr(GPtrArray) scraps = g_ptr_array_new_with_free_func(g_free);
     core_host_heard(core, host);
     if (message->body_case == WIRE__MESSAGE__BODY_HEARTBEAT) {
-        link_send(session->link, &message->heartbeat->base);
+        link_send_now(session->link, &message->heartbeat->base);
         admission_confirm(session);
     } else if (message->body_case == WIRE__MESSAGE__BODY_OUTPUT) {
         take_output(session, message->output);
     } else if (message->body_case == WIRE__MESSAGE__BODY_JOB_REPORT) {
         struct job_report report = read_job(message->job_report, scraps);
         core_job_report(core, host, &report);
+        session_expect_report(session, false);
     } else if (message->body_case == WIRE__MESSAGE__BODY_HOST_STATE) {
         struct host_report report = read_host(message->host_state, scraps);
         core_host_report(core, host, &report);

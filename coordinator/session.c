@@ -10,7 +10,17 @@
 #define HANDSHAKES_AT_ONCE 512
 #define CROWDED_ACCEPT_MS 5
 
+void session_expect_report(struct session *session, bool is_expected) {
+    struct coordinator *coordinator = session->coordinator;
+    bool was_expected = session->owes_report;
+    session->owes_report = is_expected;
+    coordinator->reports_due += is_expected - was_expected;
+    if (was_expected && coordinator->reports_due == 0)
+        coordinator_wake(coordinator);
+}
+
 void session_free(struct session *session) {
+    session_expect_report(session, false);
     session->coordinator->handshakes -= !session->is_proven;
     admission_withdraw(session);
     examination_cancel(session);

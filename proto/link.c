@@ -9,6 +9,7 @@
 #include "common/background.h"
 #include "common/cleanup.h"
 #include "common/clock.h"
+#include "proto/socket_bio.h"
 
 #define CONNECT_MS (5 * SECOND_MS)
 #define HANDSHAKE_MS (10 * SECOND_MS)
@@ -20,6 +21,7 @@
 
 struct link_key {
     SSL_CTX *tls;
+    BIO_METHOD *transport;
     unsigned char secret[SHA256_DIGEST_LENGTH];
     /* For the next link that is dialled. It grows with each time-out: an overloaded coordinator
      * would otherwise reach each caller just as that gives up, and so admit none. */
@@ -95,6 +97,7 @@ struct link_key *link_key_new(const char *token) {
     SSL_CTX_set_mode(key->tls, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_ENABLE_PARTIAL_WRITE |
                                    SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
     SSL_CTX_set_read_ahead(key->tls, true);
+    key->transport = socket_bio_method_new();
     key->patience_ms = HANDSHAKE_MS;
     return key;
 }
@@ -103,6 +106,7 @@ void link_key_free(struct link_key *key) {
     if (!key)
         return;
     SSL_CTX_free(key->tls);
+    BIO_meth_free(key->transport);
     g_free(key);
 }
 
@@ -330,8 +334,10 @@ static void begin_handshake(struct link *link) {
     wait_for(link, -1, 0, on_handshake_timeout, patience_of(link));
     tune_socket(link->fd);
     link->tls = SSL_new(link->key->tls);
-    if (!link->tls || !SSL_set_fd(link->tls, link->fd))
+    if (!link->tls)
         g_error("out of memory");
+    BIO *transport = socket_bio_new(link->key->transport, link->fd);
+    SSL_set_bio(link->tls, transport, transport);
     /* No certificate is trusted, so a server that offers one in place of the key is refused. A
      * client without the key is refused because we have no certificate to offer. */
     if (link->is_dialled) {
@@ -465,6 +471,21 @@ struct evbuffer *link_outgoing(struct link *link) {
 
 void link_send(struct link *link, const ProtobufCMessage *body) {
     message_write(link_outgoing(link), body);
+}
+
+void link_send_now(struct link *link, const ProtobufCMessage *body) {
+    uint8_t frame[RECORD_BYTES];
+    size_t size = message_size(body);
+    if (link->is_sending || link->has_ended || size > sizeof frame) {
+        link_send(link, body);
+        return;
+    }
+    message_pack(body, frame);
+    if (SSL_write(link->tls, frame, (int)size) > 0)
+        return;
+    /* OpenSSL wants the same bytes again, and that attempt deals with the cause. */
+    ERR_clear_error();
+    evbuffer_add(link->outgoing, frame, size);
 }
 
 struct address_text link_local_address(const struct link *link) {

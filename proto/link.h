@@ -42,6 +42,9 @@ void link_free(struct link *link);
 
 /* Only once it is ready. */
 void link_send(struct link *link, const ProtobufCMessage *body);
+/* The same without waiting for the loop's turn, if nothing is queued; on_flushed may then not
+ * follow. It is cheaper when each of many links gets one message. */
+void link_send_now(struct link *link, const ProtobufCMessage *body);
 /* The frames that wait to be sent. Whole frames may be appended. */
 struct evbuffer *link_outgoing(struct link *link);
 struct address_text link_local_address(const struct link *link);
