@@ -2,6 +2,7 @@
 #   make test PYTEST_FLAGS='-k drain'    picks end-to-end tests
 #   make test-long SUITES=slurm          runs one of the slow suites in tests/long/
 #   make fuzz FUZZ_SECONDS=60 FUZZ_TARGETS=c10d    fuzzes one parser, for a minute
+#   make simulate SEEDS=50000            runs fewer schedules than a million
 #   make bench BENCH_FLAGS=--json        prints all figures as one JSON object
 #   make MESON_FLAGS=-Dwerror=true       sets build options, which then stay set
 
@@ -20,7 +21,7 @@ define compile
 	meson compile -C $(1)
 endef
 
-.PHONY: all test test-long test-all lint sanitize fuzz demo bench clean
+.PHONY: all test test-long test-all simulate lint sanitize fuzz demo bench clean
 .NOTPARALLEL:
 
 all:
@@ -33,6 +34,13 @@ test-long: all
 	scripts/test-long build $(SUITES)
 
 test-all: test test-long
+
+SEED ?= 1
+SEEDS ?= 1000000
+simulate:
+	@test -f build-sim/build.ninja || meson setup build-sim --buildtype=release -Db_lto=true
+	ninja -C build-sim tests/sim/simulator
+	build-sim/tests/sim/simulator --seed $(SEED) --count $(SEEDS) --coverage
 
 lint: all
 	scripts/lint build
@@ -55,4 +63,4 @@ bench:
 	@scripts/with-env build bench/all $(BENCH_FLAGS)
 
 clean:
-	rm -rf build build-asan build-fuzz
+	rm -rf build build-asan build-sim build-fuzz

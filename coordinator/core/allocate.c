@@ -330,8 +330,24 @@ static int wanted_units(const struct job *job) {
     return MIN(job_ceiling(job), MAX(job_floor(job), job_units(job, former_size)));
 }
 
+/* Processes that wait to join are not traded for slots that have none yet. */
+static void take_warm_slots(struct claim *claim) {
+    const struct job *job = claim->job;
+    if (!job->is_in_place)
+        return;
+    FOR_EACH (struct host, host, claim->hosts) {
+        const struct seat *seat = seat_find(job, host);
+        if (!seat || seat->warm <= seat->granted)
+            continue;
+        int more = units_of(job, MAX(seat->warm, seat->asked)) - units_of(job, seat->granted);
+        take_from(claim, host, MIN(claim->units + more, claim->wanted));
+    }
+}
+
 /* Host by host, the smallest job first. */
 static void share_surplus(GPtrArray *claims) {
+    FOR_EACH (struct claim, claim, claims)
+        take_warm_slots(claim);
     while (claims->len > 0) {
         struct claim *smallest = claims->pdata[0];
         FOR_EACH (struct claim, claim, claims)

@@ -41,6 +41,8 @@ void core_set_time(struct core *core, int64_t now_ms) {
     if (now_ms > core->wake_ms + STALL_MS) {
         core->patient_until_ms = now_ms + core->settings.host_timeout_ms;
         core->wake_ms = NEVER;
+        if (core_is_regrouping(core))
+            core_reallocate(core);
     }
     core->now_ms = now_ms;
 }

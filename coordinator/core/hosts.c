@@ -277,6 +277,11 @@ int core_forget(struct core *core, struct host *host, struct muster_error *err) 
                                 "host %s is connected; stop its agent first, or use 'muster drain'",
                                 host->name);
     core_tell(core, NULL, "host_forgotten", "host %s was forgotten", host->name);
+    /* The event has the job journaled, or a restart would bring the blames back. */
+    FOR_EACH (struct seat, seat, host->seats)
+        if (seat->blames > 0 || seat->cooldown_until_ms)
+            core_tell(core, seat->job, "host_forgotten",
+                      "host %s was forgotten, and nothing is held against it", host->name);
     remove_host(core, host);
     return 0;
 }

@@ -6,6 +6,10 @@
 /* Newcomers wait for the survivors' first step, so as not to slow it, but no longer than this. */
 #define RESUME_WAIT_MS (2 * SECOND_MS)
 
+bool job_may_grow_later(const struct job *job) {
+    return job->policy.grow != GROW_NEVER && job->resets < job->policy.reset_limit;
+}
+
 bool job_counts_warm_only(const struct job *job) {
     return job->is_in_place && !job->starts_cold;
 }
@@ -13,8 +17,8 @@ bool job_counts_warm_only(const struct job *job) {
 /* Going on short is only worth it if the missing ranks may join later. */
 void in_place_choose_start(struct job *job) {
     job->starts_cold = false;
-    job->starts_cold = job->policy.grow == GROW_NEVER || job->resets >= job->policy.reset_limit ||
-                       job_units(job, seat_ready_slots) < job_floor(job);
+    job->starts_cold =
+        !job_may_grow_later(job) || job_units(job, seat_ready_slots) < job_floor(job);
 }
 
 bool in_place_may_warm(struct core *core, const struct job *job) {

@@ -110,6 +110,8 @@ void member_take_report(struct core *core, struct member *member, const struct j
 
 /* in_place.c */
 
+/* Whether slots that its next generation starts without can still be added. */
+bool job_may_grow_later(const struct job *job);
 bool job_counts_warm_only(const struct job *job);
 void in_place_choose_start(struct job *job);
 bool in_place_may_warm(struct core *core, const struct job *job);

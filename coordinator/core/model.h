@@ -194,7 +194,7 @@ struct seat {
     int64_t asked_ms; /* From when its answer is waited for. */
     struct spawn_error unfit;
     int64_t unfit_until_ms;
-    bool unfit_is_told;
+    int unfit_streak; /* Times that it has been unfit since it was last ready. */
 
     int blames, cooldowns;
     int64_t cooldown_until_ms; /* 0 when it is not blacklisted. */

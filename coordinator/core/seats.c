@@ -236,19 +236,23 @@ void seats_prepare(struct core *core, struct job *job) {
     }
 }
 
+/* Each try may shrink a --preemptible job for nothing, so they grow rarer. */
+static int64_t retry_delay(const struct seat *seat) {
+    return SPAWN_RETRY_MS << MIN(seat->unfit_streak, seat->unfit.is_transient ? 3 : 6);
+}
+
 static void take_spawn_error(struct core *core, struct seat *seat,
                              const struct spawn_error *error) {
     seat->unfit = *error;
     seat->unfit.message = g_strdup(error->message);
     /* A program that the job has run is more likely being replaced than gone for good. */
     bool may_mend = error->is_transient || seat->job->has_run;
-    seat->unfit_until_ms = may_mend ? core->now_ms + SPAWN_RETRY_MS : NEVER;
+    seat->unfit_until_ms = may_mend ? core->now_ms + retry_delay(seat) : NEVER;
     seat->ready = 0;
     bool has_ranks = seat->job->has_run && seat_busy_member(seat);
-    if (!seat->unfit_is_told)
+    if (seat->unfit_streak++ == 0)
         core_tell(core, seat->job, "host_unfit", "host %s %s: %s", seat->host->name,
                   has_ranks ? "can start no more ranks" : "sits out", error->message);
-    seat->unfit_is_told = true;
     core_reallocate(core);
 }
 
@@ -275,7 +279,8 @@ void seat_take_report(struct core *core, struct seat *seat, const struct job_rep
         if (seat->job->policy.preloads && seat->job->generation.number < 0 && report->ready > 0)
             wait_for_other_imports(core, seat);
         seat->ready = MIN(report->ready, seat->asked);
-        seat->unfit_is_told &= seat->ready == 0;
+        if (seat->ready > 0)
+            seat->unfit_streak = 0;
         if (report->spawn_error.message)
             take_spawn_error(core, seat, &report->spawn_error);
     }

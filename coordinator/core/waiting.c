@@ -24,8 +24,11 @@ static bool waits_for_a_host(struct core *core, const struct job *job) {
         int64_t since_ms = MAX(seat->asked_ms, seat->host->health_asked_ms);
         if (seat->host->link == LINK_CLOSED)
             since_ms = seat->host->link_changed_ms;
+        /* A member that is left out now is left out for good. Its check has a time-out. */
+        bool is_worth_its_check =
+            seat->member && host_is_being_checked(seat->host) && !job_may_grow_later(job);
         if (seat_ready_slots(seat) < expected_slots(seat) &&
-            !core_due(core, since_ms + READY_WAIT_MS))
+            (is_worth_its_check || !core_due(core, since_ms + READY_WAIT_MS)))
             return true;
     }
     return false;

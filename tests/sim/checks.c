@@ -310,12 +310,20 @@ static bool is_finishing(const struct workload *workload) {
     return false;
 }
 
+/* The job has trained on without it, so its state is out of date. Like any newcomer it may then be
+ * given up if its host cannot fork, or by a coordinator that has lost track of it. */
+static bool is_expendable(const struct process *process) {
+    return process->stepped_ms < process->workload->stepped_ms &&
+           process->stepped_ms <
+               MAX(process->machine->forkless_until_ms, world.coordinator.away_until_ms);
+}
+
 void check_ending(const struct process *process, const char *how) {
     const struct workload *workload = process->workload;
     const struct job *job = workload_job(workload);
     if (!workload->is_in_place || !process->has_stepped || process->state >= PROCESS_EXITING ||
         process->has_cause || process->ending.is_set || !job || job->outcome ||
-        is_finishing(workload))
+        is_finishing(workload) || is_expendable(process))
         return;
     if (process->spawned_ms <=
             MAX(process->machine->troubled_until_ms, workload->troubled_until_ms) ||

@@ -254,7 +254,7 @@ void coordinator_crash(int64_t down_ms) {
     struct coordinator *coordinator = &world.coordinator;
     g_clear_pointer(&coordinator->core, core_free);
     timer_stop(&coordinator->round);
-    coordinator->actor.frozen_until_ms = 0;
+    actor_thaw(&coordinator->actor);
     journal_abandon();
     FOR_EACH_MACHINE (machine) {
         struct link *links[] = {machine->session, machine->challenger};

@@ -49,7 +49,7 @@ void *engine_alloc(size_t size) {
 void timer_stop(struct timer *timer) {
     if (!timer->is_set)
         return;
-    timer->is_set = false;
+    timer->is_set = timer->is_held = false;
     timer->earlier->later = timer->later;
     timer->later->earlier = timer->earlier;
 }
@@ -92,16 +92,27 @@ void actor_freeze(struct actor *actor, int64_t duration_ms) {
     actor->frozen_until_ms = MAX(actor->frozen_until_ms, engine.now_ms + duration_ms);
 }
 
+void actor_thaw(struct actor *actor) {
+    actor->frozen_until_ms = 0;
+    for (struct timer *timer = timers.later, *next; timer != &timers; timer = next) {
+        next = timer->later;
+        if (timer->is_held && timer->actor == actor)
+            timer_after(timer, 0);
+    }
+}
+
 void engine_step(void) {
     struct timer *timer = timers.later;
     timer_stop(timer);
     engine.now_ms = timer->due_ms;
     engine.digest = engine.digest * 1000003 + dice + (uint64_t)timer->due_ms;
     REQUIRE(++engine.steps < STEPS_MAX, "something spins: %d steps were not enough", STEPS_MAX);
-    if (timer->actor && actor_is_frozen(timer->actor))
+    if (timer->actor && actor_is_frozen(timer->actor)) {
         timer_at(timer, timer->actor->frozen_until_ms);
-    else
+        timer->is_held = true;
+    } else {
         timer->fire(timer->context);
+    }
 }
 
 /* SplitMix64: unlike GRand, it is seeded at no cost and draws without a division. */

@@ -18,7 +18,7 @@ struct timer {
     void *context;
     const struct actor *actor; /* Or NULL. */
     int64_t due_ms;
-    bool is_set;
+    bool is_set, is_held; /* The latter is overdue, and waits for its actor. */
     struct timer *earlier, *later;
 };
 
@@ -45,6 +45,7 @@ void timer_stop(struct timer *timer);
 void call_after(int64_t delay_ms, void (*fire)(void *), void *context);
 bool actor_is_frozen(const struct actor *actor);
 void actor_freeze(struct actor *actor, int64_t duration_ms);
+void actor_thaw(struct actor *actor);
 
 /* Both bounds are included. */
 int roll(int least, int most);

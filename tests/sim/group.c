@@ -54,6 +54,7 @@ static void step(struct group *group) {
     group->is_connected = true;
     group->steps++;
     workload->steps++;
+    workload->stepped_ms = engine.now_ms;
     print_a_line(group);
     bool leaves = false;
     for (int rank = 0; rank < group->size; rank++)

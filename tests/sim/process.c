@@ -118,7 +118,7 @@ static void on_work(void *self) {
 }
 
 void process_complete_step(struct process *process, bool is_last, bool leaves) {
-    process->last_beat_ms = engine.now_ms;
+    process->stepped_ms = process->last_beat_ms = engine.now_ms;
     process->first_beat_ms = MIN(process->first_beat_ms, engine.now_ms);
     if (process->workload->is_in_place && process->group->steps == 1)
         say(process, (struct message){NEWS_RESUMED});

@@ -235,7 +235,7 @@ struct process {
     int rank;
     unsigned gpus;  /* A bit for each. */
     bool has_cause; /* To be ended, of its own making. */
-    int64_t spawned_ms;
+    int64_t spawned_ms, stepped_ms;
     int64_t killed_ms; /* By its agent, while it had no place; or NEVER. */
 
     /* What its agent keeps. */
@@ -294,6 +294,7 @@ struct workload {
 
     GPtrArray *groups;
     int steps, last_step;
+    int64_t stepped_ms;
     int faults;        /* That may be counted as its failures. */
     int free_resets;   /* At most: for spawn errors, and for other jobs. */
     int64_t struck_ms; /* When a process of it last met with a fault. */
