@@ -14,6 +14,9 @@
 #define HOSTS_PER_LAZY_MS 4
 /* A past generation with more ranks than this takes too long to write for a start to wait. */
 #define RANKS_WRITTEN_AT_ONCE 256
+/* SQLite copies its log into the database at this length. A large start does not wait for that. */
+#define LOG_PAGES 1000
+#define LOG_PAGES_IN_HASTE 16000
 #define GENERATIONS_KEPT 1000
 /* Older generations are kept without their ranks. */
 #define RANKS_KEPT 100000
@@ -194,6 +197,7 @@ static void note_jobs_in_motion(struct journal *journal) {
 
 static int commit(struct journal *journal, bool with_past, struct muster_error *err) {
     note_jobs_in_motion(journal);
+    sqlite3_wal_autocheckpoint(journal->db, with_past ? LOG_PAGES : LOG_PAGES_IN_HASTE);
     if (!write_all(journal, with_past)) {
         muster_error_format(err, "the coordinator cannot write to %s: %s", journal->path,
                             sqlite3_errmsg(journal->db));

@@ -30,7 +30,7 @@ struct placement {
     char *store_address;
     uint16_t store_port;  /* 0: open the store here, and report its port. */
     char **store_clients; /* For the store's host alone. */
-    char **gpus;
+    char **gpus;          /* Interned. */
 };
 
 struct action {

@@ -73,6 +73,25 @@ static bool outweighs(const struct suspect *a, const struct suspect *b) {
     return a->rank && b->rank && a->rank->exit_order < b->rank->exit_order;
 }
 
+void member_sum_up(struct member *member) {
+    struct rank_summary summary = {0};
+    struct suspect prime = {member, NULL, EVIDENCE_NONE};
+    for (int i = 0; i < member->size; i++) {
+        const struct rank *rank = &member->ranks[i];
+        summary.starting += rank->state == RANK_STARTING;
+        summary.running += rank->state == RANK_RUNNING;
+        summary.finished += rank_has_finished(rank);
+        summary.had_notice |= rank->after_notice;
+        struct suspect suspect = {member, rank, rank_evidence(rank)};
+        if (outweighs(&suspect, &prime)) {
+            prime = suspect;
+            summary.evidence = suspect.evidence;
+            summary.suspect = i;
+        }
+    }
+    member->summary = summary;
+}
+
 static struct suspect prime_suspect_of(const struct member *member) {
     if (member->loss)
         return (struct suspect){member, NULL, EVIDENCE_HOST_LOST};
@@ -80,13 +99,9 @@ static struct suspect prime_suspect_of(const struct member *member) {
         return (struct suspect){member, NULL, EVIDENCE_HARDWARE};
     if (member->hang)
         return (struct suspect){member, &member->ranks[member->hung_rank], EVIDENCE_HANG};
-    struct suspect prime = {member, NULL, EVIDENCE_NONE};
-    for (const struct rank *rank = member->ranks; rank < member->ranks + member->size; rank++) {
-        struct suspect suspect = {member, rank, rank_evidence(rank)};
-        if (outweighs(&suspect, &prime))
-            prime = suspect;
-    }
-    return prime;
+    const struct rank_summary *summary = &member->summary;
+    return (struct suspect){member, summary->evidence ? &member->ranks[summary->suspect] : NULL,
+                            summary->evidence};
 }
 
 enum evidence member_evidence(const struct member *member) {
@@ -94,9 +109,11 @@ enum evidence member_evidence(const struct member *member) {
 }
 
 static struct suspect find_fatal_exit(const struct generation *generation, int code) {
+    if (!code)
+        return (struct suspect){0};
     FOR_EACH (struct member, member, generation->members)
         for (const struct rank *rank = member->ranks; rank < member->ranks + member->size; rank++)
-            if (code && rank->state == RANK_EXITED && !rank->is_alive && rank->exit_code == code)
+            if (rank->state == RANK_EXITED && !rank->is_alive && rank->exit_code == code)
                 return (struct suspect){member, rank, EVIDENCE_OWN_ERROR};
     return (struct suspect){0};
 }
@@ -202,12 +219,15 @@ static void describe_host(struct failure *failure, const struct suspect *suspect
 static GArray *list_victims(const struct generation *generation, const struct suspect *culprit) {
     GArray *victims = g_array_new(FALSE, FALSE, sizeof(int));
     FOR_EACH (struct member, member, generation->members) {
+        bool is_plain = member->summary.evidence <= EVIDENCE_VICTIM && !member->summary.finished;
         for (int i = 0; i < member->size; i++) {
             const struct rank *rank = &member->ranks[i];
             bool is_culprit = culprit->rank ? rank == culprit->rank : member == culprit->member;
-            bool failed_alike = culprit->rank && rank_evidence(rank) > EVIDENCE_VICTIM;
+            bool is_spared =
+                !is_plain && (rank_has_finished(rank) ||
+                              (culprit->rank && rank_evidence(rank) > EVIDENCE_VICTIM));
             int number = member->first_rank + i;
-            if (!is_culprit && !failed_alike && !rank_has_finished(rank))
+            if (!is_culprit && !is_spared)
                 g_array_append_val(victims, number);
         }
     }

@@ -3,21 +3,10 @@
 
 #include "coordinator/core/model.h"
 
-/* The weakest first. */
-enum evidence {
-    EVIDENCE_NONE,
-    EVIDENCE_VICTIM,      /* An error that says that a peer went away. */
-    EVIDENCE_INTERRUPTED, /* It was already failing when it was told to stop. */
-    EVIDENCE_OWN_ERROR,
-    EVIDENCE_SIGNAL, /* One that muster did not send. */
-    EVIDENCE_SPAWN,
-    EVIDENCE_HANG,
-    EVIDENCE_HARDWARE,
-    EVIDENCE_HOST_LOST,
-};
-
 /* Only an exit 0 before any notice means that the work is done. */
 bool rank_has_finished(const struct rank *rank);
+/* After any change to its ranks. */
+void member_sum_up(struct member *member);
 enum evidence member_evidence(const struct member *member);
 
 /* The kind is FAILURE_NONE if the generation merely stopped as planned. */

@@ -131,7 +131,7 @@ void action_free(struct action *action) {
     g_free(action->placement.address);
     g_free(action->placement.store_address);
     g_strfreev(action->placement.store_clients);
-    g_strfreev(action->placement.gpus);
+    g_free(action->placement.gpus);
     g_free(action);
 }
 

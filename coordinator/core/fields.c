@@ -36,6 +36,7 @@ static void save_field(GString *out, const struct field *field, const void *at, 
         save_number(out, field->name, shift(*(const int64_t *)at, epoch_ms));
         break;
     case FIELD_TEXT:
+    case FIELD_ID:
         if (*(char *const *)at)
             put_text(out, field->name, *(char *const *)at);
         break;
@@ -49,11 +50,16 @@ void fields_save(GString *out, const struct field *fields, const void *from, int
         save_field(out, field, (const char *)from + field->offset, epoch_ms);
 }
 
-static void restore_texts(char ***texts, const json_t *list) {
-    g_strfreev(*texts);
+static void restore_texts(char ***texts, const json_t *list, bool are_interned) {
+    if (are_interned)
+        g_free(*texts);
+    else
+        g_strfreev(*texts);
     *texts = g_new0(char *, json_array_size(list) + 1);
-    for (size_t i = 0; i < json_array_size(list); i++)
-        (*texts)[i] = g_strdup(json_string_value(json_array_get(list, i)) ?: "");
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const char *text = json_string_value(json_array_get(list, i)) ?: "";
+        (*texts)[i] = are_interned ? (char *)g_intern_string(text) : g_strdup(text);
+    }
 }
 
 static void restore_field(enum field_type type, void *at, const json_t *value, int64_t epoch_ms) {
@@ -73,8 +79,11 @@ static void restore_field(enum field_type type, void *at, const json_t *value, i
     case FIELD_TEXT:
         text_replace(at, json_string_value(value));
         break;
+    case FIELD_ID:
+        *(const char **)at = g_intern_string(json_string_value(value));
+        break;
     default:
-        restore_texts(at, value);
+        restore_texts(at, value, type == FIELD_IDS);
     }
 }
 

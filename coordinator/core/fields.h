@@ -13,6 +13,8 @@ enum field_type {
     FIELD_MOMENT, /* 0 and NEVER stand for themselves. */
     FIELD_TEXT,   /* char *, or NULL */
     FIELD_TEXTS,  /* char **, NULL-terminated */
+    FIELD_ID,     /* As FIELD_TEXT, but interned. */
+    FIELD_IDS,    /* As FIELD_TEXTS, but each is interned. */
 };
 
 /* A table ends with {0}. */

@@ -25,8 +25,10 @@ static void take_rank(struct core *core, struct rank *rank, const struct rank *n
 /* A process that stays keeps its GPUs, whichever place it is given. */
 static void take_gpus(struct member *member, size_t local_rank, const struct rank *news) {
     size_t each = member->seat->job->policy.gpus_per_rank;
+    char **own = member->gpus + local_rank * each;
     for (size_t i = 0; i < each && news->gpu_count == each; i++)
-        text_replace(&member->gpus[local_rank * each + i], news->gpus[i]);
+        if (!g_str_equal(own[i], news->gpus[i]))
+            own[i] = (char *)g_intern_string(news->gpus[i]);
 }
 
 void member_take_report(struct core *core, struct member *member, const struct job_report *report) {
@@ -47,6 +49,7 @@ void member_take_report(struct core *core, struct member *member, const struct j
         job->has_run |=
             member->ranks[i].state == RANK_RUNNING || member->ranks[i].state == RANK_EXITED;
     }
+    member_sum_up(member);
     if (report->has_processes)
         return;
     member->state = MEMBER_STOPPED;
@@ -104,24 +107,21 @@ static struct tally take_tally(const struct core *core, const struct generation 
         tally.evidence = MAX(tally.evidence, member_evidence(member));
         tally.silent += member_is_silent(member);
         tally.in_touch += member->seat && host_is_in_touch(core, member->seat->host);
-        for (const struct rank *rank = member->ranks; rank < member->ranks + member->size; rank++) {
-            tally.starting += rank->state == RANK_STARTING;
-            tally.running += rank->state == RANK_RUNNING;
-            tally.finished += rank_has_finished(rank);
-            /* A stop that comes before a rank was spawned leaves no exit to tell by. */
-            if (rank->after_notice ||
-                (member->state == MEMBER_STOPPED && rank->state == RANK_STARTING))
-                tally.stopped_unasked = member;
-        }
+        const struct rank_summary *ranks = &member->summary;
+        tally.starting += ranks->starting;
+        tally.running += ranks->running;
+        tally.finished += ranks->finished;
+        /* A stop that comes before a rank was spawned leaves no exit to tell by. */
+        if (ranks->had_notice || (member->state == MEMBER_STOPPED && ranks->starting > 0))
+            tally.stopped_unasked = member;
     }
     return tally;
 }
 
 static bool has_finished_rank(const struct generation *generation) {
     FOR_EACH (struct member, member, generation->members)
-        for (int i = 0; i < member->size; i++)
-            if (rank_has_finished(&member->ranks[i]))
-                return true;
+        if (member->summary.finished > 0)
+            return true;
     return false;
 }
 

@@ -7,11 +7,8 @@
 #define RECONNECT_MS SECOND_MS
 
 static void clear_gpus(struct host *host) {
-    for (size_t i = 0; i < host->gpu_count; i++) {
-        g_free(host->gpus[i].id);
-        g_free(host->gpus[i].model);
+    for (size_t i = 0; i < host->gpu_count; i++)
         g_free(host->gpus[i].fault);
-    }
     g_clear_pointer(&host->gpus, g_free);
     host->gpu_count = 0;
 }
@@ -121,8 +118,8 @@ static void replace_agent(struct core *core, struct host *host, const struct hos
     host->gpu_count = hello->state.gpu_count;
     host->gpus = g_new0(struct host_gpu, host->gpu_count);
     for (size_t i = 0; i < host->gpu_count; i++) {
-        host->gpus[i].id = g_strdup(hello->state.gpus[i].id);
-        host->gpus[i].model = g_strdup(hello->state.gpus[i].model);
+        host->gpus[i].id = g_intern_string(hello->state.gpus[i].id);
+        host->gpus[i].model = g_intern_string(hello->state.gpus[i].model);
     }
 }
 

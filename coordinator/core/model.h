@@ -31,7 +31,7 @@ enum drain_mode {
 };
 
 struct host_gpu {
-    char *id, *model;
+    const char *id, *model; /* Interned, so that a reset copies and compares no text. */
     uint64_t memory_total, memory_free;
     char *fault;
     struct seat *owner;
@@ -114,6 +114,27 @@ struct rank {
     uint64_t exit_order; /* In which the core heard of exits. */
 };
 
+/* The weakest first. */
+enum evidence {
+    EVIDENCE_NONE,
+    EVIDENCE_VICTIM,      /* An error that says that a peer went away. */
+    EVIDENCE_INTERRUPTED, /* It was already failing when it was told to stop. */
+    EVIDENCE_OWN_ERROR,
+    EVIDENCE_SIGNAL, /* One that muster did not send. */
+    EVIDENCE_SPAWN,
+    EVIDENCE_HANG,
+    EVIDENCE_HARDWARE,
+    EVIDENCE_HOST_LOST,
+};
+
+/* What a member's ranks show, so that a round of decisions need not read every rank of a job. */
+struct rank_summary {
+    int starting, running, finished;
+    bool had_notice;
+    enum evidence evidence; /* The strongest, */
+    int suspect;            /* and the local rank that gives it. */
+};
+
 enum member_state {
     MEMBER_PLACED, /* Waits for the store's port. */
     MEMBER_RUNNING,
@@ -126,8 +147,9 @@ struct member {
     char *host, *address;
     uint64_t incarnation;
     int node_rank, first_rank, size;
-    char **gpus;
+    char **gpus; /* Interned. */
     struct rank *ranks;
+    struct rank_summary summary;
     enum member_state state;
     bool is_survivor; /* The agent that was given this place is still there. */
     char *loss;       /* How the host was lost in this generation, or NULL. */

@@ -14,7 +14,7 @@ static void member_free(void *self) {
     g_free(member->loss);
     g_free(member->hardware_fault);
     g_free(member->hang);
-    g_strfreev(member->gpus);
+    g_free(member->gpus);
     g_free(member);
 }
 
@@ -87,6 +87,7 @@ static struct member *member_new(struct seat *seat, int size) {
     member->incarnation = seat->host->incarnation;
     member->size = size;
     member->ranks = g_new0(struct rank, size);
+    member->summary.starting = size;
     member->is_survivor = true;
     member->gpus = seat_gpu_ids(seat, size * seat->job->policy.gpus_per_rank);
     return member;
@@ -170,7 +171,7 @@ void member_start(struct core *core, struct member *member) {
         .store_address = g_strdup(leader->address),
         .store_port = member == leader ? 0 : generation->store_port,
         .store_clients = member == leader ? store_clients(generation) : NULL,
-        .gpus = g_strdupv(member->gpus),
+        .gpus = g_memdup2(member->gpus, (g_strv_length(member->gpus) + 1) * sizeof(char *)),
     };
     if (generation->invitation)
         member_invite(core, member);

@@ -159,7 +159,7 @@ void seat_disengage(struct seat *seat) {
 char **seat_gpu_ids(const struct seat *seat, guint count) {
     char **ids = g_new0(char *, count + 1);
     for (guint i = 0; i < count; i++)
-        ids[i] = g_strdup(seat->host->gpus[g_array_index(seat->gpus, guint, i)].id);
+        ids[i] = (char *)seat->host->gpus[g_array_index(seat->gpus, guint, i)].id;
     return ids;
 }
 

@@ -1,6 +1,7 @@
 #include "coordinator/core/snapshot.h"
 
 #include "common/json_text.h"
+#include "coordinator/core/blame.h"
 #include "coordinator/core/fields.h"
 #include "coordinator/core/internal.h"
 
@@ -26,8 +27,8 @@ static const struct field host_fields[] = {
 };
 
 static const struct field gpu_fields[] = {
-    FIELD("id", TEXT, host_gpu, id),
-    FIELD("model", TEXT, host_gpu, model),
+    FIELD("id", ID, host_gpu, id),
+    FIELD("model", ID, host_gpu, model),
     {0},
 };
 
@@ -103,7 +104,7 @@ static const struct field member_fields[] = {
     FIELD("address", TEXT, member, address),
     FIELD("incarnation", INT64, member, incarnation),
     FIELD("size", INT, member, size),
-    FIELD("gpus", TEXTS, member, gpus),
+    FIELD("gpus", IDS, member, gpus),
     FIELD("state", INT, member, state),
     FIELD("is_survivor", BOOL, member, is_survivor),
     FIELD("loss", TEXT, member, loss),
@@ -157,9 +158,7 @@ char *host_save(const struct host *host, int64_t epoch_ms) {
 
 static void save_member(GString *out, const struct member *member, int64_t epoch_ms) {
     open_object(out, NULL, member_fields, member, epoch_ms);
-    bool has_news = false;
-    for (int i = 0; i < member->size; i++)
-        has_news |= member->ranks[i].state != RANK_STARTING;
+    bool has_news = member->summary.starting < member->size;
     put_open(out, "ranks", '[');
     for (int i = 0; has_news && i < member->size; i++)
         save_object(out, NULL, rank_fields, &member->ranks[i], epoch_ms);
@@ -295,6 +294,7 @@ static bool restore_member(struct core *core, struct job *job, const json_t *sav
         fields_restore(rank_fields, &member->ranks[i], rank, epoch_ms);
         core->exits_heard = MAX(core->exits_heard, member->ranks[i].exit_order);
     }
+    member_sum_up(member);
     if (job->phase != PHASE_DONE)
         reseat(core, job, member);
     return true;

@@ -148,9 +148,8 @@ static void write_off_silent_members(struct generation *generation) {
 
 static bool all_ranks_finished(const struct generation *generation) {
     FOR_EACH (struct member, member, generation->members)
-        for (int i = 0; i < member->size; i++)
-            if (!rank_has_finished(&member->ranks[i]))
-                return false;
+        if (member->summary.finished < member->size)
+            return false;
     return true;
 }
 
