@@ -6,6 +6,7 @@
 
 #include "common/clock.h"
 #include "proto/token.h"
+#include "proto/version.h"
 
 #define REPLY_WAIT_MS (30 * SECOND_MS)
 /* The status of a very large pool. */
@@ -104,6 +105,10 @@ static int take_message(struct client *client, Wire__Message **ret, struct muste
         client->error = muster_error_set(&client->why, -EIO, "%s", message->refusal->reason);
         return give_up(client, err);
     }
+    if (message->body_case == WIRE__MESSAGE__BODY_BUSY) {
+        client->error = muster_error_set(&client->why, -ECONNRESET, "%s", message->busy->reason);
+        return give_up(client, err);
+    }
     *ret = g_steal_pointer(&message);
     return 0;
 }
@@ -136,7 +141,7 @@ int client_ask(struct client *client, const ProtobufCMessage *request, Wire__Rep
     int r = connect_if_need_be(client, err);
     if (r < 0)
         return r;
-    link_send(client->link, request);
+    version_write_request(link_outgoing(client->link), request);
     for (;;) {
         g_autoptr(Wire__Message) message = NULL;
         if ((r = await_reply(client, &message, err)) < 0)

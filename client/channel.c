@@ -27,9 +27,9 @@ static int dial(int fd, const char *name) {
 }
 
 static int map_pulse(int fd, struct pulse **ret) {
-    char byte;
+    uint8_t protocol;
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-    struct msghdr greeting = {.msg_iov = &(struct iovec){&byte, 1},
+    struct msghdr greeting = {.msg_iov = &(struct iovec){&protocol, 1},
                               .msg_iovlen = 1,
                               .msg_control = control,
                               .msg_controllen = sizeof control};
@@ -41,6 +41,11 @@ static int map_pulse(int fd, struct pulse **ret) {
                        "no descriptor came from the agent; is the limit on files reached?");
     MUSTER_AUTOCLOSE int page_fd = -1;
     memcpy(&page_fd, CMSG_DATA(rights), sizeof page_fd);
+    if (protocol != RANK_PROTOCOL_VERSION)
+        return failure(-EPROTO,
+                       "libmuster " MUSTER_VERSION " speaks protocol %d, and this host's agent %d; "
+                       "upgrade the one with the lower number",
+                       RANK_PROTOCOL_VERSION, protocol);
     void *page = mmap(NULL, PULSE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, page_fd, 0);
     if (page == MAP_FAILED)
         return system_failure(-errno, "cannot map the page for heartbeats");

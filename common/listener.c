@@ -5,11 +5,11 @@
 #include <fcntl.h>
 #include <glib.h>
 #include <netinet/tcp.h>
-#include <sys/resource.h>
 
 #include "common/cleanup.h"
 #include "common/clock.h"
 #include "common/log.h"
+#include "common/process.h"
 
 #define PAUSE_MS 100
 /* Were a crowd let in at once, all would time out together, and so would those already served. */
@@ -24,15 +24,9 @@ struct listener {
     unsigned reserve, accepted;
 };
 
-static rlim_t descriptor_limit(void) {
-    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
-    getrlimit(RLIMIT_NOFILE, &limit);
-    return limit.rlim_cur;
-}
-
 /* Descriptors are handed out lowest first, so a number shows how many are left. */
 static bool leaves_enough(const struct listener *listener, int fd) {
-    return fd >= 0 && (rlim_t)fd + listener->reserve < descriptor_limit();
+    return fd >= 0 && (unsigned)fd + listener->reserve < descriptor_limit();
 }
 
 void listener_hold(struct listener *listener, int64_t delay_ms) {
@@ -45,7 +39,7 @@ static void pause_accepting(struct listener *listener, int cause) {
         log_throttled(&listener->warnings,
                       "connections are waiting because all %llu descriptors are in use; raise the "
                       "limit (ulimit -n, or LimitNOFILE)",
-                      (unsigned long long)descriptor_limit());
+                      descriptor_limit());
     else
         log_throttled(&listener->warnings, "cannot accept a connection: %s", g_strerror(cause));
     listener_hold(listener, PAUSE_MS);

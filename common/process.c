@@ -37,6 +37,25 @@ struct signal_text signal_format(int signo) {
     return out;
 }
 
+unsigned long long descriptor_limit(void) {
+    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    return limit.rlim_cur;
+}
+
+/* From the top, where free numbers are: descriptors are handed out lowest first. */
+int descriptors_check(unsigned wanted, struct muster_error *err) {
+    unsigned long long limit = descriptor_limit();
+    for (int fd = (int)MIN(limit, INT_MAX); wanted > 0 && fd-- > 0;)
+        wanted -= fcntl(fd, F_GETFD) < 0;
+    if (wanted == 0)
+        return 0;
+    return muster_error_set(err, -EMFILE,
+                            "too few of its %llu descriptors are free; raise the limit (ulimit -n, "
+                            "or LimitNOFILE)",
+                            limit);
+}
+
 void descriptor_limit_raise(void) {
     if (inherited_limit.rlim_cur || getrlimit(RLIMIT_NOFILE, &inherited_limit) < 0)
         return;

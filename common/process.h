@@ -12,6 +12,9 @@ int signal_parse(const char *text, int *ret_signo, struct muster_error *err);
 /* "SIGTERM", or "signal 40" for one without a name. */
 struct signal_text signal_format(int signo);
 
+unsigned long long descriptor_limit(void);
+/* Fails, naming the limit, unless that many more could be opened now. */
+int descriptors_check(unsigned wanted, struct muster_error *err);
 /* Raises the soft limit on descriptors to the hard one. */
 void descriptor_limit_raise(void);
 /* Undoes that, for a child that is about to exec. Async-signal-safe. */

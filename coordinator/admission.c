@@ -6,11 +6,8 @@
 
 static int check_hello(const Wire__Hello *hello, struct muster_error *err) {
     struct address_text address;
-    if (hello->protocol != PROTOCOL_VERSION)
-        return muster_error_set(err, -EPROTO,
-                                "the coordinator is muster " MUSTER_VERSION " and cannot work "
-                                "with an agent of muster %.20s; upgrade the older one",
-                                hello->version);
+    if (version_check_peer("an agent", hello->protocol, hello->version, err) < 0)
+        return -EPROTO;
     if (hello->cpus < 0 || hello->cpus > HOST_CPUS_MAX)
         return muster_error_set(err, -EINVAL, "a host may have at most %d slots; lower --slots",
                                 HOST_CPUS_MAX);
@@ -27,6 +24,9 @@ static void admit(struct session *session, const Wire__Hello *hello) {
     welcome.lease = options->lease_ms;
     welcome.stamp = hello->stamp;
     link_send(session->link, &welcome.base);
+    session->known = (struct known_settings){
+        g_memdup2(hello->known_settings, hello->n_known_settings * sizeof(uint32_t)),
+        hello->n_known_settings};
     session->host = reports_take_hello(session, hello);
     g_hash_table_insert(coordinator->agents, session->host->key, session);
     census_note_change(coordinator->census);
@@ -89,6 +89,7 @@ void admission_withdraw(struct session *session) {
     struct coordinator *coordinator = session->coordinator;
     if (session->incumbent)
         message_free(end_challenge(session));
+    g_clear_pointer(&session->known.numbers, g_free);
     struct host *host = g_steal_pointer(&session->host);
     if (!host)
         return;

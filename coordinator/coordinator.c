@@ -101,6 +101,7 @@ int coordinator_new(struct event_base *base, struct coordinator_options *options
         .key = link_key_new(options->token),
         .agents = g_hash_table_new(g_str_hash, g_str_equal),
     };
+    coordinator->capacity = capacity_new(coordinator);
     int r = open_parts(coordinator, options, err);
     if (r < 0)
         coordinator_free(coordinator);
@@ -121,6 +122,7 @@ void coordinator_free(struct coordinator *coordinator) {
         ((struct session *)node->data)->is_closing = true;
     while (coordinator->sessions.head)
         session_free(coordinator->sessions.head->data);
+    capacity_free(coordinator->capacity);
     census_free(coordinator->census);
     journal_close(coordinator->journal);
     g_clear_pointer(&coordinator->records, g_hash_table_unref);

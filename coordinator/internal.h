@@ -10,6 +10,7 @@
 #include "coordinator/core/explain.h"
 #include "coordinator/job_log.h"
 #include "proto/link.h"
+#include "proto/version.h"
 
 struct coordinator {
     const struct coordinator_options *options;
@@ -24,8 +25,8 @@ struct coordinator {
     struct link_key *key;
     struct listener *listener;
     GQueue sessions;
-    unsigned handshakes; /* Sessions that have yet to prove the token. */
-    GHashTable *agents;  /* Sessions, by host key. */
+    struct capacity *capacity;
+    GHashTable *agents; /* Sessions, by host key. */
     struct log_throttle strangers, namesakes;
     GSList *examinations;
 
@@ -43,12 +44,15 @@ struct session {
     struct coordinator *coordinator;
     struct link *link;
     GList node;
-    bool is_proven, is_closing, owes_report;
+    GList *handshake; /* Until it has proven the token. */
+    int64_t accepted_ms;
+    bool is_lasting, is_closing, owes_report;
 
-    struct host *host;         /* Once an agent has been admitted. */
-    Wire__Hello *hello;        /* While it waits to learn whether its name is free. */
-    struct event *receipt;     /* Tells it what output has been taken. */
-    struct session *incumbent; /* Who has that name. */
+    struct host *host;           /* Once an agent has been admitted. */
+    struct known_settings known; /* To that agent. */
+    Wire__Hello *hello;          /* While it waits to learn whether its name is free. */
+    struct event *receipt;       /* Tells it what output has been taken. */
+    struct session *incumbent;   /* Who has that name. */
     GSList *challengers;
 
     struct follower *follower;
@@ -95,6 +99,17 @@ void session_free(struct session *session);
 void session_expect_report(struct session *session, bool is_expected);
 /* Says why, and hangs up. */
 void session_refuse(struct session *session, const char *reason);
+
+/* capacity.c */
+
+struct capacity *capacity_new(struct coordinator *coordinator);
+void capacity_free(struct capacity *capacity);
+void capacity_note_caller(struct session *session);
+void capacity_end_handshake(struct session *session);
+/* Whether there is room for what a caller asks. If not, it has been told, and is hung up on. */
+bool capacity_admits(struct session *session, const Wire__Message *message);
+/* The session is about to end. */
+void capacity_release(struct session *session);
 
 /* admission.c */
 

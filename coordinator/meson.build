@@ -13,7 +13,7 @@ coordinator = declare_dependency(
   link_with: static_library('coordinator',
     'admission.c', 'census.c', 'coordinator.c', 'stream.c', 'job_log.c', 'job_spec.c',
     'orders.c', 'record.c', 'reports.c', 'requests.c', 'session.c', 'status.c',
-    'examination.c',
+    'capacity.c', 'examination.c',
     'database.c', 'journal.c',
     'alerts.c', 'event_json.c',
     dependencies: coordinator_needs))

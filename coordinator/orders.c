@@ -1,4 +1,6 @@
 /* Carries out the core's actions. */
+#include <stdlib.h>
+
 #include "coordinator/journal.h"
 #include "coordinator/stream.h"
 
@@ -16,6 +18,22 @@ static void send_prepare(struct link *link, const struct action *action,
     prepare.warms = action->warms;
     prepare.newcomer_rank = action->placement.first_rank;
     link_send(link, &prepare.base);
+}
+
+/* An agent that would ignore part of a job never hears of it, and is answered for. */
+static bool can_run(struct session *session, const struct action *action,
+                    const struct record *record) {
+    const char *setting = version_missing_setting(record->spec, session->known);
+    if (!setting)
+        return true;
+    g_autofree char *why =
+        g_strdup_printf("its agent is too old for the job's '%s' setting; upgrade it", setting);
+    struct job_report report = {.job = action->job,
+                                .prepare_serial = action->serial,
+                                .spawn_error = {why, EXIT_FAILURE},
+                                .generation = -1};
+    core_job_report(coordinator_core(session->coordinator), session->host, &report);
+    return false;
 }
 
 static void send_start(struct link *link, const struct action *action) {
@@ -63,7 +81,8 @@ static void order_agent(struct session *session, const struct action *action,
     struct link *link = session->link;
     switch (action->kind) {
     case ACTION_PREPARE:
-        send_prepare(link, action, record);
+        if (can_run(session, action, record))
+            send_prepare(link, action, record);
         break;
     case ACTION_START:
         send_start(link, action);

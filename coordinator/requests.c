@@ -21,6 +21,10 @@ static struct record *find_by_key(const struct coordinator *coordinator, uint64_
 
 static int find_spec(struct coordinator *coordinator, const Wire__Submit *request,
                      const Wire__JobSpec **ret, struct muster_error *err) {
+    if (request->spec && request->spec->base.n_unknown_fields > 0)
+        return muster_error_set(err, -ENOSYS,
+                                "the job has a setting that the coordinator, muster " MUSTER_VERSION
+                                ", does not know; upgrade it");
     if (!*request->again)
         return job_spec_check(*ret = request->spec, err);
     const struct record *ended = record_find_named(coordinator, request->again, err);
@@ -34,7 +38,7 @@ static int find_spec(struct coordinator *coordinator, const Wire__Submit *reques
 
 static int submit(struct coordinator *coordinator, const Wire__Submit *request, Wire__Reply *reply,
                   struct muster_error *err) {
-    if (request->job == 0)
+    if (!request || request->job == 0)
         return muster_error_set(err, -EINVAL, "the job has no key");
     const struct record *record = record_find(coordinator, request->job);
     const Wire__JobSpec *spec = NULL;
@@ -149,6 +153,9 @@ bool requests_answer(struct session *session, const Wire__Message *message) {
     switch (message->body_case) {
     case WIRE__MESSAGE__BODY_SUBMIT:
         r = submit(coordinator, message->submit, &reply, &err);
+        break;
+    case WIRE__MESSAGE__BODY_STRICT_SUBMIT:
+        r = submit(coordinator, message->strict_submit->submit, &reply, &err);
         break;
     case WIRE__MESSAGE__BODY_JOB_REQUEST:
         r = act_on_job(coordinator, message->job_request, &reply, &err);

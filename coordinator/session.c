@@ -2,13 +2,7 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include "common/listener.h"
 #include "coordinator/stream.h"
-
-/* A handshake takes three times the memory of a link. Beyond this many, callers are let in slowly,
- * but still let in, or a few that never finish would shut out the rest. */
-#define HANDSHAKES_AT_ONCE 512
-#define CROWDED_ACCEPT_MS 5
 
 void session_expect_report(struct session *session, bool is_expected) {
     struct coordinator *coordinator = session->coordinator;
@@ -21,7 +15,7 @@ void session_expect_report(struct session *session, bool is_expected) {
 
 void session_free(struct session *session) {
     session_expect_report(session, false);
-    session->coordinator->handshakes -= !session->is_proven;
+    capacity_release(session);
     admission_withdraw(session);
     examination_cancel(session);
     follower_free(session->follower);
@@ -39,14 +33,22 @@ void session_refuse(struct session *session, const char *reason) {
 }
 
 static void on_ready(void *self) {
-    struct session *session = self;
-    session->is_proven = true;
-    session->coordinator->handshakes--;
+    capacity_end_handshake(self);
+}
+
+static bool may_ask(struct session *session, const Wire__Message *message) {
+    const Wire__Greeting *greeting = message->greeting;
+    struct muster_error err;
+    if (!greeting ||
+        version_check_peer("a command", greeting->protocol, greeting->version, &err) == 0)
+        return capacity_admits(session, message);
+    session_refuse(session, err.message);
+    return false;
 }
 
 static void on_message(const Wire__Message *message, void *self) {
     struct session *session = self;
-    if (session->is_closing || session->hello)
+    if (session->is_closing || session->hello || (!session->host && !may_ask(session, message)))
         return;
     if (message->body_case == WIRE__MESSAGE__BODY_FAREWELL)
         reports_take_farewell(session, message->farewell);
@@ -93,6 +95,5 @@ void session_accept(int fd, const struct sockaddr *peer, void *coordinator) {
     *session = (struct session){owner, .node.data = session};
     session->link = link_accept(owner->base, owner->key, fd, &handlers, session);
     g_queue_push_tail_link(&owner->sessions, &session->node);
-    if (++owner->handshakes > HANDSHAKES_AT_ONCE)
-        listener_hold(owner->listener, CROWDED_ACCEPT_MS);
+    capacity_note_caller(session);
 }

@@ -5,7 +5,7 @@
 
 #include "proto/frame.h"
 
-static Wire__Message wrap(const ProtobufCMessage *body) {
+Wire__Message message_wrap(const ProtobufCMessage *body) {
     Wire__Message message = WIRE__MESSAGE__INIT;
     const ProtobufCFieldDescriptor *field = wire__message__descriptor.fields;
     while (field->descriptor != body->descriptor) {
@@ -18,12 +18,12 @@ static Wire__Message wrap(const ProtobufCMessage *body) {
 }
 
 size_t message_size(const ProtobufCMessage *body) {
-    Wire__Message message = wrap(body);
+    Wire__Message message = message_wrap(body);
     return frame_size(&message.base);
 }
 
 void message_pack(const ProtobufCMessage *body, uint8_t *out) {
-    Wire__Message message = wrap(body);
+    Wire__Message message = message_wrap(body);
     frame_pack(&message.base, out);
 }
 

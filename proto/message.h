@@ -12,6 +12,8 @@
 /* The largest frame that the coordinator or an agent takes. */
 #define MESSAGE_MAX_BYTES (4 << 20)
 
+/* It borrows the body. */
+Wire__Message message_wrap(const ProtobufCMessage *body);
 /* Of the whole frame. */
 size_t message_size(const ProtobufCMessage *body);
 void message_pack(const ProtobufCMessage *body, uint8_t *out);

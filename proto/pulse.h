@@ -4,6 +4,9 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
+/* The byte that carries the page to the rank. It is raised only for a change, here or in
+ * rank.proto, that an older libmuster could not safely ignore. */
+#define RANK_PROTOCOL_VERSION 0
 #define PULSE_BYTES 4096
 /* The longest Note of a result, and of anything else. */
 #define RESULT_MAX_BYTES (3 << 20)

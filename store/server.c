@@ -2,15 +2,16 @@
 
 #include <errno.h>
 #include <netinet/in.h>
-#include <sys/resource.h>
 
 #include "common/address.h"
 #include "common/listener.h"
 #include "common/log.h"
+#include "common/process.h"
 #include "store/conversation.h"
 
 #define CONNECTIONS_MAX 131072
 #define DESCRIPTORS_SPARED 1024
+#define DESCRIPTORS_NEVER_TAKEN 32
 #define READ_SIZE (64 << 10)
 #define SPARE_REPLIES_MAX (1 << 20)
 
@@ -43,9 +44,7 @@ struct store_server {
 };
 
 struct store_limits store_default_limits(void) {
-    struct rlimit descriptors = {.rlim_cur = RLIM_INFINITY};
-    getrlimit(RLIMIT_NOFILE, &descriptors);
-    rlim_t usable = descriptors.rlim_cur - MIN(descriptors.rlim_cur / 4, DESCRIPTORS_SPARED);
+    size_t usable = descriptor_limit() - MIN(descriptor_limit() / 4, DESCRIPTORS_SPARED);
     return (struct store_limits){
         .data_bytes = (size_t)4 << 30,
         .buffer_bytes = (size_t)1 << 30,
@@ -241,6 +240,8 @@ struct store_server *store_server_new(struct event_base *base, int listen_fd,
         .table = table_new(limits.data_bytes),
         .input = g_malloc(READ_SIZE),
     };
+    /* An agent may have several stores, and ranks besides. */
+    listener_reserve(server->listener, MIN(descriptor_limit() / 16, DESCRIPTORS_NEVER_TAKEN));
     return server;
 }
 

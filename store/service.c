@@ -7,7 +7,10 @@
 #include <sys/eventfd.h>
 
 #include "common/cleanup.h"
+#include "common/process.h"
 #include "store/server.h"
+
+#define LOOP_DESCRIPTORS 8
 
 /* Between start and stop, only the thread touches the loop and the server. */
 struct store_service {
@@ -40,6 +43,9 @@ static int start_thread(struct store_service *service) {
 
 static int service_open(struct store_service *service, int *listen_fd, char *const *allowed,
                         struct muster_error *err) {
+    /* libevent would end the process rather than fail. */
+    if (descriptors_check(LOOP_DESCRIPTORS, err) < 0)
+        return -EMFILE;
     service->stop_fd = eventfd(0, EFD_CLOEXEC);
     if (service->stop_fd < 0 || !(service->base = event_base_new()))
         return muster_error_errno(err, errno, "cannot make an event loop");
@@ -68,6 +74,7 @@ struct store_service *store_service_start(int listen_fd, char *const *allowed,
                                           struct muster_error *err) {
     MUSTER_AUTOCLOSE int fd = listen_fd;
     struct store_service *service = g_new0(struct store_service, 1);
+    service->stop_fd = -1;
     if (service_open(service, &fd, allowed, err) < 0) {
         muster_error_prepend(err, "starting the store");
         g_clear_pointer(&service, service_free);

@@ -11,6 +11,9 @@
 #include <sys/un.h>
 
 #include "common/cleanup.h"
+#include "common/clock.h"
+#include "common/log.h"
+#include "common/process.h"
 #include "proto/frame.h"
 #include "proto/token.h"
 
@@ -18,12 +21,14 @@
 #define READ_BYTES 65536
 /* More than a socket holds, yet a rank that goes on sending cannot keep us here. */
 #define DRAIN_READS 16
+#define SHORTAGE_PAUSE_MS 100
 
 struct channel {
     const struct channel_observer *observer;
     void *context;
     char name[32];
     struct event *listening, *connected; /* Each owns its descriptor. */
+    struct event *resume;
     struct evbuffer *input;
     pid_t peer;
     struct pulse *pulse;
@@ -97,7 +102,7 @@ static struct pulse *share_pulse(int socket_fd) {
     } control = {.room = {0}};
     control.header = (struct cmsghdr){CMSG_LEN(sizeof fd), SOL_SOCKET, SCM_RIGHTS};
     memcpy(CMSG_DATA(&control.header), &fd, sizeof fd);
-    struct msghdr message = {.msg_iov = &(struct iovec){"", 1},
+    struct msghdr message = {.msg_iov = &(struct iovec){&(uint8_t){RANK_PROTOCOL_VERSION}, 1},
                              .msg_iovlen = 1,
                              .msg_control = &control,
                              .msg_controllen = sizeof control};
@@ -107,9 +112,27 @@ static struct pulse *share_pulse(int socket_fd) {
     return page == MAP_FAILED ? NULL : page;
 }
 
+static void on_resume(evutil_socket_t fd, short what, void *self) {
+    event_add(((struct channel *)self)->listening, NULL);
+}
+
+/* Without a descriptor for the connection and one for the pulse, the rank is left waiting. */
+static bool has_room(struct channel *channel) {
+    static struct log_throttle shortages;
+    struct muster_error err;
+    if (descriptors_check(2, &err) == 0)
+        return true;
+    log_throttled(&shortages, "a rank is waiting for the agent: %s", err.message);
+    event_del(channel->listening);
+    timer_after(channel->resume, SHORTAGE_PAUSE_MS);
+    return false;
+}
+
 /* An abstract socket has no permissions, so the peer's user is checked instead. */
 static void on_connection(evutil_socket_t listen_fd, short what, void *self) {
     struct channel *channel = self;
+    if (!has_room(channel))
+        return;
     MUSTER_AUTOCLOSE int fd = accept4(listen_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     struct ucred peer;
     socklen_t length = sizeof peer;
@@ -140,6 +163,7 @@ struct channel *channel_new(struct event_base *base, const struct channel_observ
     channel->listening =
         event_new(base, g_steal_fd(&fd), EV_READ | EV_PERSIST, on_connection, channel);
     event_add(channel->listening, NULL);
+    channel->resume = evtimer_new(base, on_resume, channel);
     return g_steal_pointer(&channel);
 }
 
@@ -148,6 +172,7 @@ void channel_free(struct channel *channel) {
         return;
     hang_up(channel);
     close_event(channel->listening);
+    event_free(channel->resume);
     g_free(channel);
 }
 

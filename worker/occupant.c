@@ -180,7 +180,9 @@ void occupant_spawn(struct tenant *tenant, struct resident *resident) {
     transcript_hide(&occupant->transcript, tenant->env);
     struct process_spec spec = warm_start_claim(tenant);
     struct muster_error err;
-    occupant->process = process_spawn(tenant->agent->supervisor, &spec, &observer, occupant, &err);
+    struct supervisor *supervisor = tenant->agent->supervisor;
+    if (supervisor_check_room(supervisor, &err) == 0)
+        occupant->process = process_spawn(supervisor, &spec, &observer, occupant, &err);
     if (!occupant->process) {
         on_spawn_error(occupant, err.message, 0);
         on_gone(occupant);

@@ -1,4 +1,5 @@
 /* What the agent tells the coordinator about its host and its jobs. */
+#include "proto/version.h"
 #include "worker/machine/gpus.h"
 #include "worker/machine/limits.h"
 #include "worker/occupant.h"
@@ -70,6 +71,16 @@ static Wire__Vitals *describe_vitals(const struct tenant *tenant, int local_rank
                                                                                       : NULL;
 }
 
+/* However many ranks fail at once, a hello must hold the last words of all. */
+static char *fitting_end(const struct agent *agent, char *words) {
+    if (!*words)
+        return words;
+    size_t ranks = 0, length = strlen(words);
+    FOR_EACH (struct tenant, tenant, agent->tenants)
+        ranks += tenant->tenancy.size;
+    return words + length - MIN(length, MESSAGE_MAX_BYTES / 4 / MAX(ranks, 1));
+}
+
 static Wire__JobReport *describe_job(const struct tenant *tenant, GPtrArray *scraps) {
     const struct tenancy *tenancy = &tenant->tenancy;
     Wire__JobReport *report = scrap(scraps, sizeof *report);
@@ -93,6 +104,7 @@ static Wire__JobReport *describe_job(const struct tenant *tenant, GPtrArray *scr
     report->ranks = scrap(scraps, report->n_ranks * sizeof(void *));
     for (int i = 0; i < tenancy->size; i++) {
         report->ranks[i] = describe_rank(&tenancy->places[i], scraps);
+        report->ranks[i]->message = fitting_end(tenant->agent, report->ranks[i]->message);
         report->ranks[i]->vitals = describe_vitals(tenant, i, scraps);
     }
     return report;
@@ -115,6 +127,10 @@ void report_hello(struct agent *agent) {
     hello.jobs = scrap(scraps, agent->tenants->len * sizeof(void *));
     FOR_EACH (struct tenant, tenant, agent->tenants)
         hello.jobs[hello.n_jobs++] = describe_job(tenant, scraps);
+    struct known_settings known = version_own_settings();
+    g_ptr_array_add(scraps, known.numbers);
+    hello.known_settings = known.numbers;
+    hello.n_known_settings = known.count;
     hello.stamp = clock_now_ms();
     uplink_send(agent->uplink, &hello.base);
 }

@@ -14,12 +14,17 @@
 #include "common/duration.h"
 #include "common/each.h"
 #include "common/log.h"
+#include "common/process.h"
 #include "worker/keeper.h"
 #include "worker/machine/task.h"
 
 #define READ_BYTES 65536
 /* A pipe holds at most 1 MiB, and a descendant that goes on writing must not keep us here. */
 #define DRAIN_READS 17
+/* For a store, a check, and the link to the coordinator. */
+#define DESCRIPTORS_SPARED 32
+/* A rank's socket, and its connection to the store. */
+#define DESCRIPTORS_TO_COME 2
 #define KEEPER_UNKNOWN (-1)
 
 struct supervisor {
@@ -407,6 +412,13 @@ static int start_keeper(struct process *process, const struct process_spec *spec
     for (enum keeper_fd which = KEEPER_STDOUT; which <= KEEPER_CONTROL; which++)
         muster_close(&plan.fds[which]);
     return r;
+}
+
+int supervisor_check_room(const struct supervisor *supervisor, struct muster_error *err) {
+    unsigned promised = supervisor->processes->len * DESCRIPTORS_TO_COME;
+    if (descriptors_check(DESCRIPTORS_SPARED + promised, err) < 0)
+        return muster_error_prefix(err, -EMFILE, "the agent cannot start a process");
+    return 0;
 }
 
 struct process *process_spawn(struct supervisor *supervisor, const struct process_spec *spec,

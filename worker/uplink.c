@@ -98,6 +98,8 @@ static void on_message(const Wire__Message *message, void *self) {
     uplink->unanswered_beats = 0;
     if (message->body_case == WIRE__MESSAGE__BODY_REFUSAL)
         take_refusal(uplink, message->refusal->reason);
+    else if (message->body_case == WIRE__MESSAGE__BODY_BUSY)
+        dial_again(uplink, message->busy->reason);
     else if (message->body_case == WIRE__MESSAGE__BODY_WELCOME)
         take_welcome(uplink, message->welcome);
     else if (message->body_case != WIRE__MESSAGE__BODY_HEARTBEAT)

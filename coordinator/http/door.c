@@ -3,10 +3,12 @@
 #include <event2/bufferevent.h>
 #include <event2/listener.h>
 
+#include "common/process.h"
 #include "coordinator/http/internal.h"
 
 /* Beyond this the longest unused is closed, so onlookers cannot take the agents' descriptors. */
 #define CONNECTIONS_MAX 64
+#define DESCRIPTORS_SPARED 32
 #define UNREAD_MAX_BYTES (32 << 10)
 #define PAUSE_MS 100
 
@@ -31,7 +33,9 @@ static void adopt_newcomer(evutil_socket_t fd, short what, void *self) {
         evhttp_connection_set_closecb(connection, on_closed, door);
         g_queue_push_tail(&door->connections, connection);
     }
-    if (door->connections.length > CONNECTIONS_MAX)
+    struct muster_error err;
+    if (door->connections.length > CONNECTIONS_MAX ||
+        (door->connections.length > 1 && descriptors_check(DESCRIPTORS_SPARED, &err) < 0))
         evhttp_connection_free(g_queue_pop_head(&door->connections));
     evconnlistener_enable(door->listener);
 }
@@ -59,6 +63,10 @@ static void resume(evutil_socket_t fd, short what, void *listener) {
 }
 
 static void on_accept_error(struct evconnlistener *listener, void *server) {
+    static struct log_throttle shortages;
+    struct muster_error err;
+    if (descriptors_check(1, &err) < 0)
+        log_throttled(&shortages, "--http: connections are waiting: %s", err.message);
     evconnlistener_disable(listener);
     event_base_once(evconnlistener_get_base(listener), -1, EV_TIMEOUT, resume, listener,
                     &(struct timeval){.tv_usec = PAUSE_MS * 1000});

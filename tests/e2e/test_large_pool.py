@@ -66,7 +66,7 @@ def test_a_low_hard_limit_is_named_and_harms_no_job(pool):
     run = pool.spawn("run", "--min", 1, "--", "sh", "-c", script)
     run.says(r"\] up")
     agents = join(pool, 70)
-    pool.coordinator.says(r"all 64 descriptors are in use; raise the limit \(ulimit -n")
+    pool.coordinator.says(r"raise its limit of 64 descriptors \(ulimit -n")
     (pool.dir / "go").touch()
 
     assert run.wait() == 0
