@@ -267,6 +267,11 @@ static void end_handshake(struct link *link) {
             "what listens at %s is not a muster coordinator; check --coordinator", peer);
     else if (is_protocol_error)
         end(link, LINK_END_NONSENSE, "%s does not speak muster's protocol", peer);
+    else if (link->is_dialled && BIO_number_read(SSL_get_rbio(link->tls)) == 0)
+        end(link, LINK_END_BROKEN,
+            "%s hung up without a word; if it is a proxy, nothing listens behind it, so start "
+            "'muster coordinator' there",
+            peer);
     else
         end(link, LINK_END_BROKEN, "%s closed the connection before proving that it has the token",
             peer);
