@@ -1,6 +1,5 @@
 """Each fault runs on a thread of its own, undoes what it must, and says whether it struck."""
 
-import collections
 import contextlib
 import signal
 import subprocess
@@ -10,6 +9,9 @@ import psutil
 from farm import HOSTS, MORTAL_HOSTS, STEADY_HOSTS, Finding
 from pool import PATIENCE
 
+ASPECTS = ["daemon", "link", "drain"]
+NAMES = [*HOSTS, "coordinator"]
+
 
 class Storm:
     """A stretch of faults. When it has passed, each is undone at once."""
@@ -17,6 +19,8 @@ class Storm:
     def __init__(self, seconds):
         self.seconds = seconds
         self.end = threading.Event()
+        # A daemon suffers one fault at a time, and so does a link, and so does a host's drain.
+        self.busy = {(aspect, name): threading.Lock() for aspect in ASPECTS for name in NAMES}
 
     def has_passed(self):
         return self.end.is_set()
@@ -36,9 +40,6 @@ def signal_all(processes, signo):
 
 
 class Fault:
-    # A daemon suffers one fault at a time, and so does a link, and so does a host's drain.
-    busy = collections.defaultdict(threading.Lock)
-
     def __init__(self, workload, rng, storm):
         self.farm, self.workload, self.rng, self.storm = workload.farm, workload, rng, storm
         self.claims = contextlib.ExitStack()
@@ -49,8 +50,8 @@ class Fault:
 
     def claim(self, aspect, names):
         for name in self.rng.sample(names, len(names)):
-            if self.busy[aspect, name].acquire(blocking=False):
-                self.claims.callback(self.busy[aspect, name].release)
+            if self.storm.busy[aspect, name].acquire(blocking=False):
+                self.claims.callback(self.storm.busy[aspect, name].release)
                 return name
 
     def last_a_while(self):
