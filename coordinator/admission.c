@@ -34,6 +34,20 @@ static void admit(struct session *session, const Wire__Hello *hello) {
         options->on_host_joined(session->host, options->context);
 }
 
+static void admit_node(struct session *session, const Wire__Hello *hello) {
+    struct muster_error err;
+    g_auto(GStrv) labels = rendezvous_enrol(session, hello, &err);
+    if (!labels) {
+        session_refuse(session, err.message);
+        return;
+    }
+    Wire__Hello labelled = *hello;
+    labelled.labels = labels;
+    labelled.n_labels = g_strv_length(labels);
+    admit(session, &labelled);
+    rendezvous_greet(session);
+}
+
 static void challenge(struct session *session, struct session *incumbent,
                       const Wire__Hello *hello) {
     session->hello = message_copy(&hello->base);
@@ -62,7 +76,7 @@ void admission_take_hello(struct session *session, const Wire__Hello *hello) {
         admission_confirm(incumbent);
         session_free(incumbent);
     }
-    admit(session, hello);
+    (hello->own_job ? admit_node : admit)(session, hello);
 }
 
 /* Returns its hello. */

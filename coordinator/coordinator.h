@@ -8,7 +8,8 @@
 struct coordinator_options {
     struct endpoint listen;
     const char *token, *state_dir;
-    bool is_transient; /* Nothing is to outlive it, so its journal is in memory. */
+    bool is_transient;     /* Nothing is to outlive it, so its journal is in memory. */
+    bool key_is_guessable; /* So it serves only nodes, which run nothing that it sends. */
     int64_t host_timeout_ms, lease_ms;
     const char *discovery, *launch_agent;
     int64_t discovery_interval_ms, discovery_timeout_ms;
@@ -27,4 +28,6 @@ int coordinator_new(struct event_base *base, struct coordinator_options *options
                     struct coordinator **ret, struct muster_error *err);
 /* Why it could not go on, or NULL. */
 const char *coordinator_failure(const struct coordinator *coordinator);
+/* Whether any agent or command is connected. */
+bool coordinator_has_callers(const struct coordinator *coordinator);
 void coordinator_free(struct coordinator *coordinator);

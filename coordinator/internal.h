@@ -54,6 +54,7 @@ struct session {
     struct event *receipt;       /* Tells it what output has been taken. */
     struct session *incumbent;   /* Who has that name. */
     GSList *challengers;
+    uint64_t own_job; /* The key of the job that it brought along, or 0. */
 
     struct follower *follower;
     struct examination *examination;
@@ -80,6 +81,7 @@ struct record {
     struct stream *streams[STREAM_COUNT]; /* By Wire__Follow__Stream. */
     json_t *datasets;
     struct written written;
+    bool has_roles;     /* Some node has named one. */
     GHashTable *logged; /* From before a restart: the last sequence number, by incarnation. */
 };
 
@@ -133,6 +135,17 @@ void orders_carry_out(struct coordinator *coordinator);
 
 /* False if the message is no request. */
 bool requests_answer(struct session *session, const Wire__Message *message);
+
+/* rendezvous.c */
+
+/* Finds or makes the job that a node brings. Returns the node's labels, or NULL to refuse it. */
+char **rendezvous_enrol(struct session *session, const Wire__Hello *hello,
+                        struct muster_error *err);
+/* Tells a node that has just been admitted how its job stands. */
+void rendezvous_greet(struct session *session);
+/* For each action, once it has been carried out. */
+void rendezvous_follow(struct coordinator *coordinator, const struct action *action);
+void rendezvous_count_role(const struct record *record, Wire__Start *start);
 
 /* examination.c */
 

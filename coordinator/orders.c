@@ -36,7 +36,8 @@ static bool can_run(struct session *session, const struct action *action,
     return false;
 }
 
-static void send_start(struct link *link, const struct action *action) {
+static void send_start(struct link *link, const struct action *action,
+                       const struct record *record) {
     const struct placement *placement = &action->placement;
     Wire__Start start = WIRE__START__INIT;
     start.job = action->job;
@@ -53,6 +54,7 @@ static void send_start(struct link *link, const struct action *action) {
     start.n_store_clients = start.store_clients ? g_strv_length(start.store_clients) : 0;
     start.gpus = placement->gpus;
     start.n_gpus = g_strv_length(start.gpus);
+    rendezvous_count_role(record, &start);
     link_send_now(link, &start.base);
 }
 
@@ -85,7 +87,7 @@ static void order_agent(struct session *session, const struct action *action,
             send_prepare(link, action, record);
         break;
     case ACTION_START:
-        send_start(link, action);
+        send_start(link, action, record);
         session_expect_report(session, true);
         break;
     case ACTION_STOP:
@@ -173,6 +175,7 @@ static void carry_out(struct coordinator *coordinator, struct action *action) {
         record_publish(record);
     else if (action->kind == ACTION_JOB_EXPIRED)
         record_expire(record);
+    rendezvous_follow(coordinator, action);
 }
 
 void orders_carry_out(struct coordinator *coordinator) {

@@ -45,6 +45,9 @@ static int submit(struct coordinator *coordinator, const Wire__Submit *request, 
     int r = record ? 0 : find_spec(coordinator, request, &spec, err);
     if (r < 0)
         return r;
+    if (spec && *spec->rendezvous)
+        return muster_error_set(
+            err, -EINVAL, "that job's nodes bring its command; run 'muster torchrun' on each");
     if (!record && !(record = record_new(coordinator, request->job, spec, err)))
         return -EIO;
     name_job(reply, record);

@@ -25,6 +25,10 @@ void session_free(struct session *session) {
     g_free(session);
 }
 
+bool coordinator_has_callers(const struct coordinator *coordinator) {
+    return coordinator->sessions.length > 0;
+}
+
 void session_refuse(struct session *session, const char *reason) {
     Wire__Refusal refusal = WIRE__REFUSAL__INIT;
     refusal.reason = (char *)reason;
@@ -46,11 +50,19 @@ static bool may_ask(struct session *session, const Wire__Message *message) {
     return false;
 }
 
+static bool is_from_node(const struct session *session, const Wire__Message *message) {
+    return session->host || message->body_case == WIRE__MESSAGE__BODY_FAREWELL ||
+           (message->body_case == WIRE__MESSAGE__BODY_HELLO && message->hello->own_job);
+}
+
 static void on_message(const Wire__Message *message, void *self) {
     struct session *session = self;
     if (session->is_closing || session->hello || (!session->host && !may_ask(session, message)))
         return;
-    if (message->body_case == WIRE__MESSAGE__BODY_FAREWELL)
+    if (session->coordinator->options->key_is_guessable && !is_from_node(session, message))
+        session_refuse(session, "this coordinator has no token, so it serves only 'muster "
+                                "torchrun'; give all its nodes a --token-file");
+    else if (message->body_case == WIRE__MESSAGE__BODY_FAREWELL)
         reports_take_farewell(session, message->farewell);
     else if (session->host)
         reports_take(session, message);

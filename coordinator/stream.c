@@ -30,7 +30,7 @@ void follower_free(struct follower *follower) {
     g_free(follower);
 }
 
-static void describe_end(const struct job *job, Wire__JobEnd *end) {
+void stream_describe_end(const struct job *job, Wire__JobEnd *end) {
     const struct failure *failure = &job->last_failure;
     end->exit_code = job->exit_code;
     end->state = (char *)job_state_name(job);
@@ -43,7 +43,7 @@ static void describe_end(const struct job *job, Wire__JobEnd *end) {
 static void follower_finish(struct follower *follower) {
     Wire__JobEnd end = WIRE__JOB_END__INIT;
     if (follower->stream->job)
-        describe_end(follower->stream->job, &end);
+        stream_describe_end(follower->stream->job, &end);
     link_send(follower->session->link, &end.base);
     follower_free(follower);
 }

@@ -17,6 +17,8 @@ void stream_free(struct stream *stream);
 void stream_add(struct stream *stream, const ProtobufCMessage *body);
 /* Soon, writes out what has been added and passes it on. */
 void stream_publish(struct stream *stream);
+/* `end` borrows from the job. */
+void stream_describe_end(const struct job *job, Wire__JobEnd *end);
 
 void follower_start(struct session *session, struct stream *stream, const Wire__Follow *follow);
 /* Sends what is due, unless the link is still busy. It may free the follower. */

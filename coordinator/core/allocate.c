@@ -2,6 +2,7 @@
  * granted by priority and then in order of submission, all or nothing; then the surplus is shared
  * out. */
 #include "coordinator/core/internal.h"
+#include "coordinator/core/nodes.h"
 
 /* How much of a host is counted as taken by other jobs. */
 enum others {
@@ -29,7 +30,7 @@ static bool labels_fit(const struct job_policy *policy, const struct host *host)
     for (char **key = policy->same_labels; *key; key++)
         if (!label_value(host, *key))
             return false;
-    return true;
+    return nodes_allow(policy, host);
 }
 
 /* Hosts that agree on every --same label have the same group. */

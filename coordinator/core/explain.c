@@ -1,5 +1,6 @@
 #include "common/text.h"
 #include "coordinator/core/internal.h"
+#include "coordinator/core/nodes.h"
 
 #define NAMES_SHOWN 6
 #define REASONS_SHOWN 3
@@ -156,6 +157,8 @@ static char *explain_lack(const struct core *core, const struct job *job) {
     g_autoptr(GPtrArray) usable = g_ptr_array_new();
     g_autoptr(GPtrArray) reasons = g_ptr_array_new_with_free_func(g_free);
     FOR_EACH_HOST (host, core) {
+        if (!nodes_allow(&job->policy, host))
+            continue;
         g_autofree char *why = why_unused(core, job, host);
         if (why)
             g_ptr_array_add(reasons, g_strdup_printf("%s %s", host->name, why));

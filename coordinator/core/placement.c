@@ -1,6 +1,7 @@
 /* Forms a generation from the ready seats: who has which ranks, and at what address. */
 #include "common/address.h"
 #include "coordinator/core/internal.h"
+#include "coordinator/core/nodes.h"
 
 static void member_free(void *self) {
     struct member *member = self;
@@ -51,6 +52,11 @@ static int compare_hosts(const void *a, const void *b) {
     return strverscmp((*(struct seat *const *)a)->host->key, (*(struct seat *const *)b)->host->key);
 }
 
+static int compare_fixed_ranks(const void *a, const void *b) {
+    return node_fixed_rank((*(struct seat *const *)a)->host) -
+           node_fixed_rank((*(struct seat *const *)b)->host);
+}
+
 /* Survivors stay where they were, newcomers fill the gaps, and rank 0 goes to a survivor. */
 static GPtrArray *order_seats(const struct job *job) {
     g_autoptr(GPtrArray) newcomers = g_ptr_array_new();
@@ -68,6 +74,11 @@ static GPtrArray *order_seats(const struct job *job) {
     }
     while (placed < newcomers->len)
         g_ptr_array_add(order, newcomers->pdata[placed++]);
+    if (order->len > 0 && node_fixed_rank(((struct seat *)order->pdata[0])->host) >= 0) {
+        g_ptr_array_sort(order, compare_fixed_ranks);
+        if (!job->is_in_place) /* Otherwise rank 0 must have the state to hand on. */
+            return order;
+    }
     for (guint i = 0; i < order->len; i++) {
         struct seat *seat = order->pdata[i];
         if (is_survivor(seat)) {
