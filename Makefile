@@ -3,6 +3,7 @@
 #   make test-long SUITES=slurm          runs one of the slow suites in tests/long/
 #   make fuzz FUZZ_SECONDS=60 FUZZ_TARGETS=c10d    fuzzes one parser, for a minute
 #   make simulate SEEDS=50000            runs fewer schedules than a million
+#   make soak SOAK_FLAGS='--minutes 5'   soaks for less than half an hour
 #   make bench BENCH_FLAGS=--json        prints all figures as one JSON object
 #   make MESON_FLAGS=-Dwerror=true       sets build options, which then stay set
 
@@ -21,7 +22,7 @@ define compile
 	meson compile -C $(1)
 endef
 
-.PHONY: all test test-long test-all simulate lint sanitize fuzz demo bench clean
+.PHONY: all test test-long test-all simulate soak lint sanitize fuzz demo bench clean
 .NOTPARALLEL:
 
 all:
@@ -41,6 +42,9 @@ simulate:
 	@test -f build-sim/build.ninja || meson setup build-sim --buildtype=release -Db_lto=true
 	ninja -C build-sim tests/sim/simulator
 	build-sim/tests/sim/simulator --seed $(SEED) --count $(SEEDS) --coverage
+
+soak: all
+	scripts/with-env build scripts/isolated tests/soak/soak $(SOAK_FLAGS)
 
 lint: all
 	scripts/lint build

@@ -34,19 +34,19 @@ def test_light_agents_through_every_event():
         assert [job["state"] for job in queued] == ["waiting"] * 30
 
 
-def reset_of(hosts):
+def costs_of_joining_and_a_reset(hosts):
     with loaded_pool(hosts, "--host-timeout", "1h") as pool:
         pool.submit()
-        pool.join(starts_job=True)
-        cost = pool.fail_rank()
+        costs = pool.join(starts_job=True), pool.fail_rank()
         generations = pool.cluster.job("1")["generations"]
         assert [len(generation["ranks"]) for generation in generations] == [hosts * SLOTS] * 2
-        return cost
+        return costs
 
 
-def test_a_reset_costs_each_of_a_thousand_hosts_the_same():
-    few, many = reset_of(100), reset_of(1000)
+def test_joining_and_a_reset_cost_each_of_a_thousand_hosts_the_same():
+    (few_join, few), (many_join, many) = map(costs_of_joining_and_a_reset, (100, 1000))
 
+    assert 0 < many_join.messages < 12 * few_join.messages
     assert 0 < many.messages <= 10 * few.messages
     assert many.bytes < 11 * few.bytes
 
