@@ -62,6 +62,11 @@ STAND_IN(void, process_free, struct process *process) {
     g_free(process);
 }
 
+STAND_IN(int, supervisor_check_room, const struct supervisor *supervisor,
+         struct muster_error *err) {
+    return 0;
+}
+
 STAND_IN(void, supervisor_pause_output, struct supervisor *supervisor, bool is_paused) {
 }
 

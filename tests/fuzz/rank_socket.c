@@ -30,8 +30,7 @@ static struct {
 #define ORDER(CASE, field, body)                                                                   \
     tenants_obey(&scene.agent,                                                                     \
                  &(Wire__Message){PROTOBUF_C_MESSAGE_INIT(&wire__message__descriptor),             \
-                                  WIRE__MESSAGE__BODY_##CASE,                                      \
-                                  {.field = (body)}})
+                                  .body_case = WIRE__MESSAGE__BODY_##CASE, .field = (body)})
 
 static void check_told(const ProtobufCMessage *body) {
     const Wire__Output *output = (const void *)body;
