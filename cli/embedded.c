@@ -2,16 +2,24 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "cli/daemon.h"
 #include "common/cleanup.h"
+#include "common/clock.h"
 #include "common/log.h"
 #include "common/process.h"
 #include "proto/token.h"
 #include "worker/agent.h"
+#include "worker/keeper.h"
+
+#define IDLE_POLL_MS 20
+/* For a coordinator that may linger to tell the other hosts how the job ended, and go. */
+#define PARTING_MS 1000
 
 /* From the child, once: where the pool is and what it has, or why there is none. */
 struct news {
@@ -54,6 +62,26 @@ static struct agent *start_agent(struct event_base *base, const struct embedded_
     return agent_new(base, &options, err);
 }
 
+struct vigil {
+    struct coordinator *coordinator;
+    struct event *poll;
+};
+
+static void leave_once_idle(evutil_socket_t fd, short what, void *self) {
+    struct vigil *vigil = self;
+    if (coordinator_has_callers(vigil->coordinator))
+        timer_after(vigil->poll, IDLE_POLL_MS);
+    else
+        event_base_loopbreak(event_get_base(vigil->poll));
+}
+
+static void linger(struct event_base *base, struct coordinator *coordinator) {
+    struct vigil vigil = {coordinator, evtimer_new(base, leave_once_idle, &vigil)};
+    event_base_once(base, STDIN_FILENO, EV_READ, leave_once_idle, &vigil, NULL);
+    daemon_run_until_stopped(base);
+    event_free(vigil.poll);
+}
+
 static void serve(const struct embedded *pool, const struct embedded_plan *plan, int news_fd) {
     struct child child = {plan->coordinator, news_fd};
     child.coordinator.token = pool->token;
@@ -74,7 +102,9 @@ static void serve(const struct embedded *pool, const struct embedded_plan *plan,
         log_set_style(LOG_SILENT);
         send_news(&child, &(struct news){child.coordinator.listen});
     }
-    if (is_open) {
+    if (is_open && plan->may_linger) {
+        linger(base, coordinator);
+    } else if (is_open) {
         daemon_run_until_stopped(base);
         muster_error_format(&news.err, "%s",
                             (agent ? agent_failure(agent) : NULL) ?: "it was stopped");
@@ -83,6 +113,22 @@ static void serve(const struct embedded *pool, const struct embedded_plan *plan,
     agent_free(agent);
     coordinator_free(coordinator);
     event_base_free(base);
+}
+
+/* It must hold no pipe open that the command's caller is reading. */
+static _Noreturn void become_lingerer(const struct embedded *pool, const struct embedded_plan *plan,
+                                      int lifeline) {
+    setsid();
+    if (fork() != 0)
+        _exit(EXIT_SUCCESS);
+    helper_retitle("coordinator");
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        dup2(lifeline, fd);
+    closefrom(STDERR_FILENO + 1);
+    log_set_style(LOG_SILENT);
+    serve(pool, plan, dup(STDIN_FILENO));
+    remove_tree(pool->dir);
+    _exit(EXIT_SUCCESS);
 }
 
 static _Noreturn void become_pool(const struct embedded *pool, const struct embedded_plan *plan,
@@ -105,16 +151,20 @@ int embedded_open(struct embedded *pool, const struct embedded_plan *plan,
         return muster_error_set(err, -EIO, "%s; set TMPDIR to a folder that you may write to",
                                 error->message);
     int ends[2];
-    if (pipe2(ends, O_CLOEXEC) < 0)
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return muster_error_errno(err, errno, "cannot make a pipe");
     MUSTER_AUTOCLOSE int news_fd = ends[0];
     pid_t parent = getpid();
-    if ((pool->pid = fork()) == 0)
+    if ((pool->pid = fork()) == 0 && plan->may_linger)
+        become_lingerer(pool, plan, ends[1]);
+    if (pool->pid == 0)
         become_pool(pool, plan, parent, ends[1]);
     int cause = errno;
     close(ends[1]);
     if (pool->pid < 0)
         return muster_error_errno(err, cause, "cannot start a process");
+    if (plan->may_linger)
+        waitpid(g_steal_fd(&pool->pid), NULL, 0);
     struct news news;
     if (read(news_fd, &news, sizeof news) != sizeof news)
         return muster_error_set(err, -EIO, "the embedded coordinator died as it started");
@@ -123,6 +173,10 @@ int embedded_open(struct embedded *pool, const struct embedded_plan *plan,
     pool->coordinator = news.coordinator;
     pool->cpus = news.cpus;
     pool->gpus = news.gpus;
+    if (plan->may_linger) {
+        pool->lifeline = g_steal_fd(&news_fd);
+        g_clear_pointer(&pool->dir, g_free); /* It is the coordinator's to remove. */
+    }
     return 0;
 }
 
@@ -143,6 +197,11 @@ void embedded_stop(struct embedded *pool) {
         kill(pool->pid, SIGTERM);
         while (waitpid(pool->pid, NULL, 0) < 0 && errno == EINTR)
             continue;
+    }
+    if (pool->lifeline > 0) {
+        shutdown(pool->lifeline, SHUT_WR);
+        poll(&(struct pollfd){pool->lifeline, POLLIN, 0}, 1, PARTING_MS);
+        close(pool->lifeline);
     }
     if (pool->dir)
         remove_tree(pool->dir);

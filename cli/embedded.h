@@ -11,12 +11,15 @@ struct embedded_plan {
      * Callbacks run in the child. With an agent, on_host_joined and context are taken. */
     struct coordinator_options coordinator;
     bool has_agent;
+    /* It is no child of the command's, and outlives it for as long as anyone is connected. */
+    bool may_linger;
     int slots; /* These two are the agent's flags. */
     const char *gpus;
 };
 
 struct embedded {
     pid_t pid;
+    int lifeline; /* If it may linger, it learns from this socket that the command is done. */
     char *token, *dir;
     struct endpoint coordinator; /* With the port that was chosen. */
     int cpus, gpus;              /* Of the agent. */

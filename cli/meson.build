@@ -4,5 +4,8 @@ muster = executable('muster',
   'cmd_agent.c', 'cmd_cancel.c', 'cmd_coordinator.c', 'cmd_drain.c', 'cmd_forget.c', 'cmd_logs.c',
   'cmd_run.c', 'cmd_scale.c', 'cmd_signal.c', 'cmd_status.c', 'cmd_store.c', 'cmd_submit.c',
   'cmd_undrain.c', 'cmd_wait.c',
+  'cmd_torchrun.c', 'torchrun/command_line.c', 'torchrun/launcher.c', 'torchrun/log_plan.c',
+  'torchrun/logs.c', 'torchrun/meeting.c', 'torchrun/rendezvous.c', 'torchrun/settings.c',
+  'torchrun/voice.c', 'torchrun/words.c', 'torchrun/writer.c',
   'cmd_chaos.c', 'cmd_doctor.c', 'diagnosis.c', 'probe.c',
   dependencies: [coordinator, http, store, worker], install: true)

@@ -7,6 +7,11 @@
 #include "common/text.h"
 
 static enum log_style current_style = LOG_COMMAND;
+static void (*current_sink)(const char *line);
+
+void log_set_sink(void (*sink)(const char *line)) {
+    current_sink = sink;
+}
 
 void log_set_style(enum log_style style) {
     current_style = style;
@@ -20,7 +25,9 @@ void log_line(const char *format, ...) {
     g_autofree char *raw = g_strdup_vprintf(format, args);
     va_end(args);
     g_autofree char *line = text_one_line(raw);
-    if (current_style == LOG_DAEMON)
+    if (current_sink)
+        current_sink(line);
+    else if (current_style == LOG_DAEMON)
         fprintf(stderr, "%s %s\n", timestamp_format(clock_read_ms(CLOCK_REALTIME)).text, line);
     else
         fprintf(stderr, "muster: %s\n", line);

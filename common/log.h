@@ -10,6 +10,8 @@
 enum log_style { LOG_COMMAND, LOG_DAEMON, LOG_SILENT };
 
 void log_set_style(enum log_style style);
+/* Lines then go there, bare and without a line end, until NULL is given. */
+void log_set_sink(void (*sink)(const char *line));
 void log_line(const char *format, ...) MUSTER_PRINTF(1);
 
 /* Zero-initialised. */

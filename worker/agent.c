@@ -7,6 +7,7 @@
 #include "proto/token.h"
 #include "worker/internal.h"
 #include "worker/machine/gpus.h"
+#include "worker/node.h"
 #include "worker/witness.h"
 
 static void on_ready(void *self) {
@@ -18,8 +19,18 @@ static void tell_of_link(const struct agent_options *options, bool has_joined) {
         options->on_link(has_joined, options->context);
 }
 
+static void on_rejected(const char *why, void *self) {
+    struct agent *agent = self;
+    agent->failure = g_strdup(why);
+    event_base_loopbreak(agent->base);
+}
+
 static void on_welcome(void *self) {
     struct agent *agent = self;
+    if (agent->node && !node_is_enrolled(agent->node)) {
+        on_rejected("the coordinator is too old for 'muster torchrun'; upgrade it", agent);
+        return;
+    }
     log_line("joined %s as %s", endpoint_format(&agent->options->coordinator).text,
              agent->options->name);
     report_host(agent); /* What it said while its hello was waiting was not heard. */
@@ -37,6 +48,8 @@ static void take_receipt(struct agent *agent, uint64_t sequence) {
 
 static void on_message(const Wire__Message *message, void *self) {
     struct agent *agent = self;
+    if (node_take(agent->node, message))
+        return;
     switch (message->body_case) {
     case WIRE__MESSAGE__BODY_OUTPUT_TAKEN:
         take_receipt(agent, message->output_taken->sequence);
@@ -83,12 +96,7 @@ static void on_lease_end(evutil_socket_t fd, short what, void *self) {
     FOR_EACH (struct tenant, tenant, agent->tenants)
         tenant_stop_unasked(tenant, SIGTERM, kill_ms,
                             "the lease has ended without word from the coordinator");
-}
-
-static void on_rejected(const char *why, void *self) {
-    struct agent *agent = self;
-    agent->failure = g_strdup(why);
-    event_base_loopbreak(agent->base);
+    node_lease_ended(agent->node);
 }
 
 static void on_gpus_changed(void *self) {
@@ -137,6 +145,7 @@ struct agent *agent_new(struct event_base *base, const struct agent_options *opt
     gpus_watch(agent->gpus, base, on_gpus_changed, agent);
     agent->outbox = outbox_new(base, agent->supervisor);
     agent->departure = departure_new(agent);
+    agent->node = node_new(agent);
     agent->health = options->health_check ? health_new(agent) : NULL;
     agent->preemption = options->preemption_check ? preemption_new(agent) : NULL;
     agent->uplink = uplink_new(base, &options->coordinator, options->token, &observer, agent);
@@ -155,6 +164,7 @@ void agent_free(struct agent *agent) {
     g_hash_table_unref(agent->taken_gpus);
     preemption_free(agent->preemption);
     health_free(agent->health);
+    node_free(agent->node);
     departure_free(agent->departure);
     outbox_free(agent->outbox);
     uplink_free(agent->uplink);

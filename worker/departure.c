@@ -4,6 +4,7 @@
 #include "common/process.h"
 #include "common/text.h"
 #include "worker/internal.h"
+#include "worker/own_job.h"
 #include "worker/witness.h"
 
 /* The coordinator stops all of a job's ranks together. If it does not, we stop our own. */
@@ -16,6 +17,7 @@ struct departure {
     char *reason;
     int64_t deadline_ms;
     bool is_leaving, has_said_farewell;
+    int signo; /* That it is leaving on, or 0. */
     int64_t exit_by_ms;
     struct event *stop_timer, *step;
     GPtrArray *signals;
@@ -85,7 +87,7 @@ static void on_step(evutil_socket_t fd, short what, void *self) {
         is_needed |= tenant->store || !outbox_has_delivered(agent->outbox, tenant->last_output);
     }
     if ((!has_ranks && !uplink_link(agent->uplink)) || clock_now_ms() >= departure->exit_by_ms) {
-        if (!departure->has_said_farewell && agent->tenants->len > 0)
+        if (!departure->has_said_farewell && agent->tenants->len > 0 && !agent->node)
             witness_leave_behind(g_steal_pointer(&agent->witness));
         event_base_loopbreak(agent->base);
         return;
@@ -102,6 +104,18 @@ void departure_reconsider(struct departure *departure) {
         event_active(departure->step, EV_TIMEOUT, 0);
 }
 
+void departure_slip_away(struct departure *departure, int64_t within_ms) {
+    if (!departure->is_leaving)
+        departure->exit_by_ms = clock_now_ms() + within_ms;
+    departure->is_leaving = true;
+    departure_reconsider(departure);
+}
+
+int departure_notice_signal(const struct departure *departure, int usual) {
+    return departure->agent->node && departure->signo && usual != SIGKILL ? departure->signo
+                                                                          : usual;
+}
+
 static void leave(struct departure *departure, int signo) {
     struct agent *agent = departure->agent;
     int64_t grace_ms = 0;
@@ -111,11 +125,14 @@ static void leave(struct departure *departure, int signo) {
     }
     if (departure->is_leaving) {
         log_line("a second signal: killing the ranks");
+        if (!departure->reason)
+            departure->reason = g_strdup("is leaving");
         departure->deadline_ms = clock_now_ms();
         stop_ranks(-1, 0, departure);
         departure->exit_by_ms = MIN(departure->exit_by_ms, clock_now_ms() + STOP_WAIT_MS);
     } else {
         g_autofree char *reason = g_strdup_printf("is leaving on %s", signal_format(signo).text);
+        departure->signo = signo;
         departure_announce(departure, reason, NEVER);
         departure->exit_by_ms = clock_now_ms() + STOP_WAIT_MS + grace_ms + LAST_WAIT_MS;
     }
@@ -125,8 +142,9 @@ static void leave(struct departure *departure, int signo) {
 
 static void on_signal(evutil_socket_t signo, short what, void *self) {
     struct departure *departure = self;
-    if ((signo != SIGUSR1 && signo != SIGUSR2) ||
-        signo == departure->agent->options->drain_signal) {
+    const struct agent_options *options = departure->agent->options;
+    if ((signo != SIGUSR1 && signo != SIGUSR2) || signo == options->drain_signal ||
+        (options->own_job && sigismember(&options->own_job->stop_signals, signo))) {
         leave(departure, signo);
         return;
     }
@@ -139,6 +157,9 @@ static bool is_heeded(const struct agent_options *options, int signo) {
     sigaction(signo, NULL, &inherited);
     if (signo == SIGUSR1 || signo == SIGUSR2)
         return true;
+    if (options->own_job)
+        return sigismember(&options->own_job->stop_signals, signo) == 1 &&
+               (signo != SIGHUP || inherited.sa_handler != SIG_IGN);
     return !options->is_embedded &&
            (signo == options->drain_signal || signo == SIGTERM || signo == SIGINT ||
             (signo == SIGHUP && inherited.sa_handler != SIG_IGN));

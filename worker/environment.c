@@ -30,11 +30,14 @@ char **environment_for_job(const Wire__Prepare *prepare, const char *host,
     env = g_environ_setenv(env, "GLOO_ENABLE_STORE_V2_API", "1", FALSE);
     if (prepare->spec->hang_timeout || prepare->spec->silence_timeout)
         env = g_environ_setenv(env, "PYTHONFAULTHANDLER", "1", FALSE);
-    set(&env, "ROLE_NAME", "default");
     set(&env, "TORCHELASTIC_USE_AGENT_STORE", "True");
-    set(&env, "TORCHELASTIC_RUN_ID", "%016" PRIx64, prepare->job);
+    /* A node's own spec has these from its flags. */
+    if (!*prepare->spec->rendezvous) {
+        set(&env, "ROLE_NAME", "default");
+        set(&env, "TORCHELASTIC_RUN_ID", "%016" PRIx64, prepare->job);
+        set(&env, "TORCHELASTIC_SIGNALS_TO_HANDLE", "SIGTERM,SIGINT,SIGHUP,SIGQUIT");
+    }
     set(&env, "TORCHELASTIC_MAX_RESTARTS", "%d", prepare->spec->max_failures);
-    set(&env, "TORCHELASTIC_SIGNALS_TO_HANDLE", "SIGTERM,SIGINT,SIGHUP,SIGQUIT");
     set(&env, "MUSTER_JOB", "%u", prepare->job_id);
     set(&env, "MUSTER_HOST", "%s", host);
     set(&env, "MUSTER_NOTICE_FILE", "%s", notice_file);
@@ -81,9 +84,9 @@ char **environment_for_rank(const struct rank_setting *setting) {
         int value;
     } numbers[] = {
         {"RANK", rank},
-        {"ROLE_RANK", rank},
+        {"ROLE_RANK", start->role_world_size ? start->role_first_rank + setting->local_rank : rank},
         {"WORLD_SIZE", start->world_size},
-        {"ROLE_WORLD_SIZE", start->world_size},
+        {"ROLE_WORLD_SIZE", start->role_world_size ?: start->world_size},
         {"LOCAL_RANK", setting->local_rank},
         {"LOCAL_WORLD_SIZE", start->slots},
         {"GROUP_RANK", start->node_rank},

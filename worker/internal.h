@@ -26,6 +26,7 @@ struct agent {
     struct health *health;         /* NULL without --health-check. */
     struct preemption *preemption; /* NULL without --preemption-check. */
     struct departure *departure;
+    struct node *node; /* NULL without an own_job. */
     struct event *lease_end;
     int64_t lease_end_ms;
     GPtrArray *tenants;
@@ -98,6 +99,10 @@ struct departure *departure_new(struct agent *agent);
 void departure_free(struct departure *departure);
 /* The host is about to go, at `deadline_ms` or NEVER. `reason` completes "host b ...". */
 void departure_announce(struct departure *departure, const char *reason, int64_t deadline_ms);
+/* Leaves unannounced, as soon as its ranks are gone. */
+void departure_slip_away(struct departure *departure, int64_t within_ms);
+/* The signal that ranks are told to stop with, if they would otherwise get `usual`. */
+int departure_notice_signal(const struct departure *departure, int usual);
 /* It did not go after all. */
 void departure_call_off(struct departure *departure);
 int64_t departure_deadline(const struct departure *departure);

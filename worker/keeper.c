@@ -112,13 +112,24 @@ static bool lacks_interpreter(const char *program) {
     return *interpreter && access(interpreter, F_OK) < 0;
 }
 
-static void await_place(char **env) {
+static void put_argument(char *const *argv, char *variable) {
+    char *value;
+    long from_end = strtol(variable + strlen(KEEPER_LATE_ARGUMENT), &value, 10), count = 0;
+    while (argv[count])
+        count++;
+    if (from_end > 0 && from_end < count && *value == '=')
+        ((char **)argv)[count - from_end] = value + 1;
+}
+
+static void await_place(char *const *argv, char **env) {
     static char late[KEEPER_LATE_BYTES + 1];
     ssize_t length = recv(KEEPER_GATE, late, KEEPER_LATE_BYTES, 0);
     if (length <= 0)
         _exit(127);
     for (char *variable = late; variable < late + length; variable += strlen(variable) + 1)
-        if (*variable)
+        if (strncmp(variable, KEEPER_LATE_ARGUMENT, strlen(KEEPER_LATE_ARGUMENT)) == 0)
+            put_argument(argv, variable);
+        else if (*variable)
             put_variable(env, variable);
 }
 
@@ -148,7 +159,7 @@ static _Noreturn void become_rank(const struct keeper_plan *plan, pid_t keeper) 
     say(KEEPER_GATE, KEEPER_HELD, getpid());
     if (lacks_interpreter(program))
         give_up(KEEPER_GATE, KEEPER_CANNOT_EXEC);
-    await_place(plan->env);
+    await_place(plan->argv, plan->env);
     execvpe(program, plan->argv, plan->env);
     give_up(KEEPER_GATE, KEEPER_CANNOT_EXEC);
 }

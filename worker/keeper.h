@@ -52,6 +52,8 @@ struct keeper_packet {
 
 #define KEEPER_LATE_VARIABLES 64
 #define KEEPER_LATE_BYTES 65536
+/* This and N, as a late variable's name, replaces the Nth argument from the end instead. */
+#define KEEPER_LATE_ARGUMENT "MUSTER_ARGUMENT_"
 
 struct keeper_plan {
     int fds[KEEPER_FD_COUNT];

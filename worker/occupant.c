@@ -7,7 +7,7 @@
 #include "common/text.h"
 #include "worker/environment.h"
 #include "worker/machine/limits.h"
-#include "worker/occupant.h"
+#include "worker/node.h"
 #include "worker/warm/warm_start.h"
 
 /* How long a process may take from its traceback to its exit. */
@@ -29,6 +29,8 @@ MUSTER_PRINTF(2) static void remark(struct occupant *occupant, const char *forma
     g_autofree char *raw = g_strdup_vprintf(format, args);
     va_end(args);
     g_autofree char *text = text_one_line(raw);
+    if (occupant->own)
+        log_line("local rank %d: %s", occupant->own->slot, text);
     g_autofree char *line = g_strdup_printf("[muster: %s]\n", text);
     Wire__Output output = WIRE__OUTPUT__INIT;
     output.is_stderr = true;
@@ -62,6 +64,8 @@ static void on_lines(void *self, bool is_stderr, const char *lines, size_t lengt
     struct occupant *occupant = self;
     if (occupant->autopsy && is_stderr && occupant->autopsy->len < TRANSCRIPT_MESSAGE_MAX_BYTES)
         g_string_append_len(occupant->autopsy, lines, (gssize)length);
+    if (node_keeps_lines(occupant->tenant->agent->node))
+        return;
     Wire__Output output = WIRE__OUTPUT__INIT;
     output.is_stderr = is_stderr;
     output.lines = (ProtobufCBinaryData){length, (uint8_t *)lines};
@@ -105,6 +109,7 @@ static void on_spawn_error(void *self, const char *message, int exit_code) {
 
 static void on_output(void *self, bool is_stderr, const char *bytes, size_t length) {
     struct occupant *occupant = self;
+    node_rank_wrote(occupant, is_stderr, bytes, length);
     transcript_add(&occupant->transcript, clock_now_ms(), is_stderr, bytes, length);
 }
 
@@ -208,8 +213,11 @@ void occupant_begin(struct occupant *occupant) {
     occupant->channel = channel_new(tenant->agent->base, &member_observer, occupant);
     watchdog_watch(occupant);
     g_auto(GStrv) variables = occupant_variables(occupant);
-    environment_add_devices(&variables, tenant->job->spec, tenancy_gpus(&tenant->tenancy),
-                            resident->gpus, tenant->tenancy.is_in_place);
+    if (tenant->agent->node)
+        node_rank_begins(occupant, &variables);
+    else
+        environment_add_devices(&variables, tenant->job->spec, tenancy_gpus(&tenant->tenancy),
+                                resident->gpus, tenant->tenancy.is_in_place);
     variables = g_environ_setenv(variables, "TORCHELASTIC_ERROR_FILE", occupant->error_file, TRUE);
     variables = g_environ_setenv(variables, "MUSTER_SOCKET", channel_name(occupant->channel), TRUE);
     process_release(occupant->process, variables);
@@ -222,8 +230,10 @@ void occupant_notice(struct occupant *occupant) {
     bool is_fresh = clock_now_ms() - occupant->transcript.traceback_ms <= DYING_MS;
     occupant->had_raised = (is_fresh && transcript_ends_in_traceback(&occupant->transcript)) ||
                            g_file_test(occupant->error_file, G_FILE_TEST_EXISTS);
-    occupant->resident->heard_notice =
-        process_notice(occupant->process, occupant->tenant->tenancy.notice_signal);
+    struct tenancy *tenancy = &occupant->tenant->tenancy;
+    tenancy->notice_signal =
+        departure_notice_signal(occupant->tenant->agent->departure, tenancy->notice_signal);
+    occupant->resident->heard_notice = process_notice(occupant->process, tenancy->notice_signal);
 }
 
 /* Python's fault handler prints every thread's stack on SIGABRT, and needs no GIL for it. */
@@ -252,7 +262,9 @@ void occupant_kill(struct occupant *occupant) {
 void occupant_free(struct occupant *occupant) {
     process_free(occupant->process);
     channel_free(occupant->channel);
-    unlink(occupant->error_file);
+    if (!occupant->own || !occupant->own->error_file)
+        unlink(occupant->error_file);
+    node_rank_is_gone(occupant);
     g_free(occupant->error_file);
     g_free(occupant->step);
     g_clear_pointer(&occupant->unsent_result, message_free);

@@ -5,6 +5,7 @@
 #include "worker/core/transcript.h"
 #include "worker/internal.h"
 #include "worker/machine/activity.h"
+#include "worker/own_job.h"
 
 /* What the watchdog has seen of one rank in its present generation. */
 struct pulse_record {
@@ -31,6 +32,7 @@ struct occupant {
     bool had_raised, is_dismissed;
     char *step; /* Of the reset sequence: what to say if it is killed now. */
     struct pulse_record pulse;
+    struct own_rank *own; /* Once it has begun, if the job is the agent's own. */
 };
 
 /* occupant.c */

@@ -2,7 +2,7 @@
 #include "proto/version.h"
 #include "worker/machine/gpus.h"
 #include "worker/machine/limits.h"
-#include "worker/occupant.h"
+#include "worker/node.h"
 
 /* A message borrows its strings. Its other parts are owned by a list of scraps. */
 static void *scrap(GPtrArray *scraps, size_t size) {
@@ -132,6 +132,8 @@ void report_hello(struct agent *agent) {
     hello.known_settings = known.numbers;
     hello.n_known_settings = known.count;
     hello.stamp = clock_now_ms();
+    Wire__JobSpec own_job;
+    node_introduce(agent->node, &hello, &own_job);
     uplink_send(agent->uplink, &hello.base);
 }
 

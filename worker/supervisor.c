@@ -34,7 +34,7 @@ struct supervisor {
     _Atomic int64_t *lease_end_ms;
     int null_fd, lock_fd, lease_fd, presence_fd;
     pid_t helper;
-    bool is_paused;
+    bool is_paused, shares_stdin;
 };
 
 struct process {
@@ -303,6 +303,10 @@ void supervisor_free(struct supervisor *supervisor) {
     g_free(supervisor);
 }
 
+void supervisor_share_stdin(struct supervisor *supervisor) {
+    supervisor->shares_stdin = true;
+}
+
 void supervisor_set_lease(struct supervisor *supervisor, int64_t end_ms) {
     *supervisor->lease_end_ms = end_ms;
 }
@@ -393,7 +397,8 @@ static int start_keeper(struct process *process, const struct process_spec *spec
     g_autofree char **env = g_new0(char *, env_length + KEEPER_LATE_VARIABLES + 2);
     memcpy(env, spec->env, env_length * sizeof *env);
     struct keeper_plan plan = {
-        .fds = {supervisor->null_fd, -1, -1, -1, -1, supervisor->presence_fd, supervisor->lock_fd,
+        .fds = {supervisor->shares_stdin ? STDIN_FILENO : supervisor->null_fd, -1, -1, -1, -1,
+                supervisor->presence_fd, supervisor->lock_fd,
                 spec->line_fd ?: supervisor->lease_fd},
         .argv = spec->argv,
         .candidates = candidates,

@@ -42,6 +42,8 @@ struct supervisor *supervisor_new(struct event_base *base, const char *state_dir
 void supervisor_free(struct supervisor *supervisor);
 /* Fails if one more rank could leave those that there are short of descriptors. */
 int supervisor_check_room(const struct supervisor *supervisor, struct muster_error *err);
+/* Processes then read the agent's standard input, rather than nothing. */
+void supervisor_share_stdin(struct supervisor *supervisor);
 void supervisor_set_lease(struct supervisor *supervisor, int64_t end_ms);
 /* While paused, processes block once their pipes are full. */
 void supervisor_pause_output(struct supervisor *supervisor, bool is_paused);

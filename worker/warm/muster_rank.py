@@ -13,6 +13,8 @@ from typing import NoReturn
 
 from muster_imports import Imports, open_descriptors
 
+LATE_ARGUMENT = "MUSTER_ARGUMENT_"  # As in keeper.h.
+
 
 class ColdStart:
     """The command and its surroundings, as they were before any import."""
@@ -68,7 +70,14 @@ def prepare(imports: Imports) -> None:
     vars(threading.main_thread())["_native_id"] = os.getpid()  # Older Pythons keep the parent's.
 
 
+def take_arguments(variables: dict[str, str], cold_start: ColdStart) -> None:
+    for name in [name for name in variables if name.startswith(LATE_ARGUMENT)]:
+        from_end, word = int(name.removeprefix(LATE_ARGUMENT)), variables.pop(name)
+        sys.argv[-from_end], cold_start.argv[-from_end] = word, os.fsencode(word)
+
+
 def take_place(imports: Imports, variables: dict[str, str], cold_start: ColdStart) -> None:
+    take_arguments(variables, cold_start)
     own = {**cold_start.job_env, **variables}
     for name, found in imports.variables.items():
         if own.get(name) != found:
