@@ -27,6 +27,7 @@ static const char *const schema[] = {
     "CREATE TABLE job_states (id INTEGER PRIMARY KEY, state TEXT NOT NULL);"
     "CREATE TABLE generations (job INTEGER, number INTEGER, summary TEXT NOT NULL, ranks TEXT,"
     "                          PRIMARY KEY (job, number));",
+    "/* A job's state may leave out a member's GPUs, if they are its host's first. */",
     NULL,
 };
 

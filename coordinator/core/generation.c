@@ -44,8 +44,9 @@ void member_take_report(struct core *core, struct member *member, const struct j
     if (report->awaits_rejoin)
         member->rejoining_ms = core->now_ms;
     for (size_t i = 0; i < MIN(report->rank_count, (size_t)member->size); i++) {
+        if (member->ranks[i].state == RANK_STARTING)
+            take_gpus(member, i, &report->ranks[i]);
         take_rank(core, &member->ranks[i], &report->ranks[i]);
-        take_gpus(member, i, &report->ranks[i]);
         job->has_run |=
             member->ranks[i].state == RANK_RUNNING || member->ranks[i].state == RANK_EXITED;
     }

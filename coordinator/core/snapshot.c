@@ -156,9 +156,21 @@ char *host_save(const struct host *host, int64_t epoch_ms) {
     return g_string_free(out, FALSE);
 }
 
+static bool has_first_gpus(const struct member *member) {
+    const struct host *host = member->seat->host;
+    for (size_t i = 0; member->gpus[i]; i++)
+        if (i == host->gpu_count || member->gpus[i] != host->gpus[i].id)
+            return false;
+    return host->incarnation == member->incarnation;
+}
+
+/* GPU ids would be most of the snapshot that a start waits for, and the host's has them too. */
 static void save_member(GString *out, const struct member *member, int64_t epoch_ms) {
-    open_object(out, NULL, member_fields, member, epoch_ms);
     bool has_news = member->summary.starting < member->size;
+    struct member saved = *member;
+    if (!has_news && member->state != MEMBER_STOPPED && member->seat && has_first_gpus(member))
+        saved.gpus = NULL;
+    open_object(out, NULL, member_fields, &saved, epoch_ms);
     put_open(out, "ranks", '[');
     for (int i = 0; has_news && i < member->size; i++)
         save_object(out, NULL, rank_fields, &member->ranks[i], epoch_ms);
@@ -273,6 +285,16 @@ static void reseat(struct core *core, struct job *job, struct member *member) {
     member->is_survivor = false;
 }
 
+/* They are unknown only if its agent has been replaced since, and then its ranks are gone. */
+static void restore_first_gpus(struct core *core, struct member *member, size_t count) {
+    const struct host *host = core_find_host(core, member->host);
+    bool is_known = host && host->incarnation == member->incarnation && host->gpu_count >= count;
+    member->gpus = g_renew(char *, member->gpus, count + 1);
+    for (size_t i = 0; i < count; i++)
+        member->gpus[i] = (char *)(is_known ? host->gpus[i].id : g_intern_static_string(""));
+    member->gpus[count] = NULL;
+}
+
 static bool restore_member(struct core *core, struct job *job, const json_t *saved,
                            int64_t epoch_ms) {
     struct generation *generation = &job->generation;
@@ -281,8 +303,11 @@ static bool restore_member(struct core *core, struct job *job, const json_t *sav
     member->first_rank = generation->world_size;
     g_ptr_array_add(generation->members, member);
     fields_restore(member_fields, member, saved, epoch_ms);
+    size_t gpu_count = (size_t)member->size * job->policy.gpus_per_rank;
+    if (member->host && !*member->gpus && gpu_count <= HOST_CPUS_MAX)
+        restore_first_gpus(core, member, gpu_count);
     if (!member->host || !member->address || member->size < 1 || member->size > HOST_CPUS_MAX ||
-        g_strv_length(member->gpus) != (guint)member->size * job->policy.gpus_per_rank ||
+        g_strv_length(member->gpus) != gpu_count ||
         (unsigned)member->hung_rank >= (unsigned)member->size) {
         member->size = 0;
         return false;
