@@ -5,6 +5,7 @@ import json
 import resource
 import socket
 import sqlite3
+import sys
 import time
 
 import psutil
@@ -54,13 +55,32 @@ def journal_of_stopped(pool):
     pool.start(listen=pool.address)
 
 
-def test_a_job_too_large_for_a_message_is_refused_before_it_is_sent(pool):
-    pool.start()
-    variables = [f"--env=V{i}={'x' * 100_000}" for i in range(11)]
-    result = pool.muster("submit", "--min", 1, *variables, "--", "true")
+def copy_first_job(journal, last_id):
+    ids = [(i,) for i in range(2, last_id + 1)]
+    journal.executemany("INSERT INTO jobs SELECT ?1, ?1, spec FROM jobs WHERE id = 1", ids)
+    journal.executemany("INSERT INTO job_states SELECT ?, state FROM job_states WHERE id = 1", ids)
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ([f"--env=V{i}={'x' * 100_000}" for i in range(11)], "exceed the limit of 1 MiB"),
+        (["--name", "é" * 201], "at most 200 characters"),
+        (["--gpus-per-rank", 4097], "at most 4096 CPUs and 4096 GPUs"),
+    ],
+    ids=["variables", "name", "gpus"],
+)
+def test_a_job_that_is_too_large_is_refused_before_it_is_sent(pool, flags, words):
+    result = pool.muster("submit", "--min", 1, *flags, "--", "true")
 
     assert result.returncode == 2
-    assert "exceed the limit of 1 MiB" in result.stderr
+    assert words in result.stderr
+
+
+def test_the_limit_on_slots(pool):
+    pool.agent("a", slots=100_000)
+
+    assert "at most 100000 slots" in pool.muster("agent", "--slots", 100_001).stderr
 
 
 @pytest.mark.slow
@@ -77,11 +97,7 @@ def test_the_last_words_of_very_many_ranks_fit_in_a_message(pool):
 def test_the_limit_on_jobs(pool):
     pool.start().submit("--min 1")
     with journal_of_stopped(pool) as journal:
-        more = [(i,) for i in range(2, 10_000)]
-        journal.executemany("INSERT INTO jobs SELECT ?1, ?1, spec FROM jobs WHERE id = 1", more)
-        journal.executemany(
-            "INSERT INTO job_states SELECT ?, state FROM job_states WHERE id = 1", more
-        )
+        copy_first_job(journal, 9_999)
     last = pool.submit("--min 1")
     refused = pool.muster("submit", "--min", 1, "--", "true")
 
@@ -90,6 +106,44 @@ def test_the_limit_on_jobs(pool):
     pool.do("cancel", last.id)
     last.wait()
     pool.submit("--min 1")
+
+
+def test_the_oldest_ended_job_is_forgotten_with_its_files(pool):
+    pool.agent("a")
+    pool.submit("--min 1", "echo words").wait()
+    with journal_of_stopped(pool) as journal:
+        copy_first_job(journal, 1000)
+    files = pool.dir / "state/muster/coordinator/jobs/1"
+    assert pool.status(1)["jobs"]
+    assert files.exists()
+    pool.submit("--min 1", "true").wait()
+
+    until(lambda: not files.exists())
+    assert "there is no job '1'" in pool.muster("status", 1).stderr
+    assert pool.status(2)["jobs"]
+
+
+def test_the_oldest_generations_lose_their_ranks_and_then_are_forgotten(pool):
+    pool.start().submit("--min 101 --max-failures 1 --blacklist-after 0", "exit 1")
+    with journal_of_stopped(pool) as journal:
+        rows = [(n, json.dumps({"generation": n})) for n in range(-1200, 0)]
+        journal.executemany("INSERT INTO generations VALUES (1, ?, ?, '[{}]')", rows)
+    pool.agent("a", slots=101)
+    pool.muster("wait", 1)
+
+    *past, _ = pool.status(1)["jobs"][0]["generations"]
+    assert [each["generation"] for each in past] == list(range(-999, 1))
+    assert sum(bool(each["ranks"]) for each in past) == 100_000 // 101
+
+
+def test_the_limit_on_reports(pool):
+    pool.agent("a")
+    script = "import muster; muster.report(a='x' * 65_000); muster.report(a='x' * 66_000)"
+    job = pool.submit("--min 1 --max-failures 0", [sys.executable, "-c", script])
+    job.wait()
+
+    assert "over the limit of 65536" in job.logs()
+    assert pool.do("events", job.id, "--json").count('"kind":"report"') == 1
 
 
 def test_the_limit_on_hosts(pool):
