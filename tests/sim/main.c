@@ -92,13 +92,14 @@ static bool has_been_everywhere(void) {
 
 int main(int argc, char **argv) {
     int first = 1, count = 1;
-    gboolean is_tracing = FALSE, is_thorough = FALSE;
+    gboolean is_tracing = FALSE, is_thorough = FALSE, fails_fast = FALSE;
     const GOptionEntry entries[] = {
         {"seed", 0, 0, G_OPTION_ARG_INT, &first, "The first seed (1)", "N"},
         {"count", 0, 0, G_OPTION_ARG_INT, &count, "How many seeds to run (1)", "N"},
         {"trace", 0, 0, G_OPTION_ARG_NONE, &is_tracing, "Print all that happens"},
         {"coverage", 0, 0, G_OPTION_ARG_NONE, &is_thorough,
          "Count events, and fail if a main kind never came up"},
+        {"fail-fast", 0, 0, G_OPTION_ARG_NONE, &fails_fast, "Stop at the first seed that fails"},
         {0},
     };
     g_autoptr(GOptionContext) options = g_option_context_new("- simulate a muster pool");
@@ -112,15 +113,15 @@ int main(int argc, char **argv) {
     signal(SIGABRT, on_fatal_signal);
     signal(SIGSEGV, on_fatal_signal);
     signal(SIGVTALRM, on_fatal_signal);
-    int failures = 0;
+    int done = 0, failures = 0;
     uint64_t steps = 0;
-    for (int i = 0; i < count; i++) {
-        failures += !passes((uint32_t)first + i, is_tracing);
+    for (; done < count && !(fails_fast && failures > 0); done++) {
+        failures += !passes((uint32_t)first + done, is_tracing);
         steps += engine.steps;
     }
     if (is_thorough)
         tally_print();
-    printf("%d schedules, %" G_GUINT64_FORMAT " steps, %d failed\n", count, steps, failures);
+    printf("%d schedules, %" G_GUINT64_FORMAT " steps, %d failed\n", done, steps, failures);
     if (failures > 0 && !is_tracing)
         printf("to see why: %s --trace --seed N\n", argv[0]);
     return failures > 0 || (is_thorough && !has_been_everywhere());

@@ -4,5 +4,5 @@ simulator = executable('simulator',
   'reports.c', 'tenant.c', 'workload.c',
   dependencies: [coordinator_core, worker_core, jansson])
 
-seeds = get_option('b_sanitize') == 'none' ? '5000' : '1000'
+seeds = get_option('b_sanitize') == 'none' ? '20000' : '3000'
 test('simulator', simulator, args: ['--count', seeds, '--coverage'], suite: 'sim', timeout: 600)
