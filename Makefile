@@ -41,7 +41,7 @@ SEEDS ?= 1000000
 simulate:
 	@test -f build-sim/build.ninja || meson setup build-sim --buildtype=release -Db_lto=true
 	ninja -C build-sim tests/sim/simulator
-	build-sim/tests/sim/simulator --seed $(SEED) --count $(SEEDS) --coverage
+	G_SLICE=always-malloc build-sim/tests/sim/simulator --seed $(SEED) --count $(SEEDS) --coverage
 
 soak: all
 	scripts/with-env build scripts/isolated tests/soak/soak $(SOAK_FLAGS)

@@ -10,6 +10,7 @@ static struct journal {
     struct row {
         bool is_noted;
         char *saved;
+        json_t *parsed; /* By the first restart that needs it. */
         enum job_phase phase;
         int generation;
         enum job_outcome outcome;
@@ -19,8 +20,14 @@ static struct journal {
 
 static void replace(struct row *row, char *saved) {
     g_free(row->saved);
+    g_clear_pointer(&row->parsed, json_decref);
     row->saved = saved;
     row->is_noted = false;
+}
+
+static const json_t *read_row(struct row *row) {
+    row->parsed = row->parsed ?: json_loads(row->saved, 0, NULL);
+    return row->parsed;
 }
 
 static void write_job(const struct workload *workload) {
@@ -87,17 +94,14 @@ void journal_abandon(void) {
 }
 
 void journal_restore(struct core *core) {
-    for (int i = 0; i < MACHINES_MAX; i++) {
-        if (!journal.hosts[i].saved)
-            continue;
-        json_auto_t *saved = json_loads(journal.hosts[i].saved, 0, NULL);
-        REQUIRE(core_restore_host(core, saved, EPOCH_MS), "host %s cannot be restored",
-                world.machines[i].name);
-    }
+    for (int i = 0; i < MACHINES_MAX; i++)
+        REQUIRE(!journal.hosts[i].saved ||
+                    core_restore_host(core, read_row(&journal.hosts[i]), EPOCH_MS),
+                "host %s cannot be restored", world.machines[i].name);
     FOR_EACH (struct workload, workload, world.workloads) {
-        const struct row *row = &journal.jobs[workload->id - 1];
+        struct row *row = &journal.jobs[workload->id - 1];
         struct job *job = core_submit(core, workload->id, workload->id, &workload->submitted);
-        json_auto_t *saved = json_loads(row->saved, 0, NULL);
+        const json_t *saved = read_row(row);
         REQUIRE(saved && core_restore_job(core, job, saved, EPOCH_MS), "job %u cannot be restored",
                 workload->id);
         memcpy(workload->banned_until_ms, row->banned_until_ms, sizeof row->banned_until_ms);
@@ -107,9 +111,9 @@ void journal_restore(struct core *core) {
 
 static void journal_clear(void *unused) {
     for (int i = 0; i < MACHINES_MAX; i++)
-        g_free(journal.hosts[i].saved);
+        replace(&journal.hosts[i], NULL);
     for (int i = 0; i < JOBS_MAX; i++)
-        g_free(journal.jobs[i].saved);
+        replace(&journal.jobs[i], NULL);
 }
 
 void journal_begin(void) {
