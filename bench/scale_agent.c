@@ -98,8 +98,6 @@ static void take_start(struct light_agent *agent, const Wire__Start *start) {
         wire__rank_report__init(rank);
         rank->state = WIRE__RANK_REPORT__STATE__RUNNING;
         rank->pid = 100000 + start->generation * LIGHT_SLOTS + i;
-        rank->gpus = &agent->gpus[i];
-        rank->n_gpus = 1;
     }
     say(agent, &report->base);
 }

@@ -37,7 +37,8 @@ static Wire__HostState *describe_host(const struct agent *agent, GPtrArray *scra
     return state;
 }
 
-static Wire__RankReport *describe_rank(const struct place *place, GPtrArray *scraps) {
+static Wire__RankReport *describe_rank(const struct tenancy *tenancy, const struct place *place,
+                                       GPtrArray *scraps) {
     static const Wire__RankReport__State states[] = {
         [PLACE_STARTING] = WIRE__RANK_REPORT__STATE__STARTING,
         [PLACE_RUNNING] = WIRE__RANK_REPORT__STATE__RUNNING,
@@ -57,8 +58,8 @@ static Wire__RankReport *describe_rank(const struct place *place, GPtrArray *scr
     rank->is_alive = place->is_alive;
     rank->lost_peer = place->lost_peer;
     rank->has_resumed = place->has_resumed;
-    rank->gpus = place->gpus;
-    rank->n_gpus = place->gpus ? g_strv_length(place->gpus) : 0;
+    rank->gpus = tenancy_other_gpus(tenancy, place);
+    rank->n_gpus = rank->gpus ? g_strv_length(rank->gpus) : 0;
     rank->message = empty_if_null(place->message);
     return rank;
 }
@@ -103,7 +104,7 @@ static Wire__JobReport *describe_job(const struct tenant *tenant, GPtrArray *scr
     report->n_ranks = tenancy->size;
     report->ranks = scrap(scraps, report->n_ranks * sizeof(void *));
     for (int i = 0; i < tenancy->size; i++) {
-        report->ranks[i] = describe_rank(&tenancy->places[i], scraps);
+        report->ranks[i] = describe_rank(tenancy, &tenancy->places[i], scraps);
         report->ranks[i]->message = fitting_end(tenant->agent, report->ranks[i]->message);
         report->ranks[i]->vitals = describe_vitals(tenant, i, scraps);
     }

@@ -59,17 +59,19 @@ static struct vitals describe_vitals(const struct process *process) {
     };
 }
 
-static struct rank describe_rank(const struct place *place, struct message *message) {
+static struct rank describe_rank(const struct tenancy *tenancy, const struct place *place,
+                                 struct message *message) {
     static const enum rank_state states[] = {
         [PLACE_STARTING] = RANK_STARTING,
         [PLACE_RUNNING] = RANK_RUNNING,
         [PLACE_EXITED] = RANK_EXITED,
         [PLACE_NOT_SPAWNED] = RANK_NOT_SPAWNED,
     };
-    size_t gpu_count = place->gpus ? g_strv_length(place->gpus) : 0;
+    char **other = tenancy_other_gpus(tenancy, place);
+    size_t gpu_count = other ? g_strv_length(other) : 0;
     char **gpus = scrap(message, gpu_count, sizeof *gpus);
     for (size_t i = 0; i < gpu_count; i++)
-        gpus[i] = keep(message, place->gpus[i]);
+        gpus[i] = keep(message, other[i]);
     return (struct rank){
         .state = states[place->state],
         .pid = place->pid,
@@ -92,7 +94,7 @@ static struct job_report describe_job(const struct tenant *tenant, struct messag
     const struct tenancy *tenancy = &tenant->tenancy;
     struct rank *ranks = scrap(message, tenancy->size, sizeof *ranks);
     for (int i = 0; i < tenancy->size; i++)
-        ranks[i] = describe_rank(&tenancy->places[i], message);
+        ranks[i] = describe_rank(tenancy, &tenancy->places[i], message);
     FOR_EACH (struct resident, resident, tenancy->residents)
         if (tenant->survey_answered && resident->local_rank >= 0 &&
             resident->state == RESIDENT_RUNNING)

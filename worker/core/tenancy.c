@@ -31,6 +31,7 @@ static void enter_generation(struct tenancy *tenancy, int generation, int size) 
 void tenancy_init(struct tenancy *tenancy, GHashTable *taken_gpus) {
     *tenancy = (struct tenancy){taken_gpus, .residents = g_ptr_array_new()};
     replace_list(&tenancy->granted_gpus, NULL);
+    replace_list(&tenancy->gpus, NULL);
     enter_generation(tenancy, -1, 0);
 }
 
@@ -65,6 +66,15 @@ void tenancy_prepare(struct tenancy *tenancy, const struct prepare_order *order)
 bool draws_on_grant(const struct tenancy *tenancy) {
     return tenancy->is_in_place &&
            (tenancy->wanted >= tenancy->size || tenancy->is_stopping || !tenancy_is_busy(tenancy));
+}
+
+char **tenancy_other_gpus(const struct tenancy *tenancy, const struct place *place) {
+    size_t each = place->gpus ? g_strv_length(place->gpus) : 0;
+    size_t first = (place - tenancy->places) * each, named = g_strv_length(tenancy->gpus);
+    for (size_t i = 0; i < each; i++)
+        if (first + i >= named || !g_str_equal(place->gpus[i], tenancy->gpus[first + i]))
+            return place->gpus;
+    return NULL;
 }
 
 char **tenancy_gpus(const struct tenancy *tenancy) {

@@ -187,5 +187,7 @@ bool tenancy_is_busy(const struct tenancy *tenancy);
 int tenancy_warm(const struct tenancy *tenancy);
 /* Whether it is busy with a reset sequence that is within its time. */
 bool tenancy_awaits_rejoin(const struct tenancy *tenancy);
+/* A place's GPUs if they are not those that its start named, or else NULL. */
+char **tenancy_other_gpus(const struct tenancy *tenancy, const struct place *place);
 /* The GPUs from which a process that begins now gets its own. */
 char **tenancy_gpus(const struct tenancy *tenancy);
