@@ -18,7 +18,7 @@
 struct job_words {
     const char *max, *hosts, *grow, *cooldown, *visibility, *dir, *priority;
     char **env, **env_files;
-    bool is_preemptible;
+    bool is_preemptible, is_horovod;
 };
 
 int size_parse(const char *text, int *ret, struct muster_error *err) {
@@ -78,6 +78,7 @@ static int read_modes(Wire__JobSpec *spec, const struct job_words *words,
                                 words->priority, -PRIORITY_MAX, PRIORITY_MAX);
     spec->priority = (int)priority;
     spec->is_preemptible = words->is_preemptible;
+    spec->horovod = words->is_horovod;
     if (labels_check(spec->required_labels, err) < 0)
         return muster_error_prefix(err, -EINVAL, "--require");
     for (char **key = spec->same_labels; key && *key; key++)
@@ -169,6 +170,8 @@ Wire__JobSpec *job_flags_parse(const struct command *command, const struct flag 
          "From its first start; then it is stopped, and has failed (none)"},
         {"preload", FLAG_TEXT, &spec.preload, "MODULES",
          "Import these once on each host, and fork Python ranks from that, as in torch,numpy"},
+        {"horovod", FLAG_SWITCH, &words.is_horovod, NULL,
+         "The ranks are Horovod workers: serve them its Gloo rendezvous"},
         {"max-failures", FLAG_COUNT, &spec.max_failures, "N",
          "Rank failures to put up with; the next ends the job (3)"},
         {"reset-limit", FLAG_COUNT, &spec.reset_limit, "N", "Resets of any cause (no limit)"},

@@ -36,6 +36,7 @@ static struct job_policy policy_without_labels(const Wire__JobSpec *spec) {
         .startup_timeout_ms = spec->startup_timeout,
         .silence_timeout_ms = spec->silence_timeout,
         .preloads = *spec->preload,
+        .ranks_by_age = spec->horovod,
     };
 }
 

@@ -1,6 +1,7 @@
 /* Carries out the core's actions. */
 #include <stdlib.h>
 
+#include "common/each.h"
 #include "coordinator/journal.h"
 #include "coordinator/stream.h"
 
@@ -36,6 +37,20 @@ static bool can_run(struct session *session, const struct action *action,
     return false;
 }
 
+/* Returns the memory that `start` then borrows. */
+static int32_t *add_cross_ranks(Wire__Start *start, const struct generation *generation) {
+    start->n_cross_ranks = start->n_cross_sizes = start->slots;
+    start->cross_ranks = g_new0(int32_t, 2 * start->n_cross_ranks);
+    start->cross_sizes = start->cross_ranks + start->slots;
+    FOR_EACH (struct member, member, generation->members) {
+        for (int i = 0; i < MIN(member->size, start->slots); i++) {
+            start->cross_ranks[i] += member->node_rank < start->node_rank;
+            start->cross_sizes[i]++;
+        }
+    }
+    return start->cross_ranks;
+}
+
 static void send_start(struct link *link, const struct action *action,
                        const struct record *record) {
     const struct placement *placement = &action->placement;
@@ -55,6 +70,8 @@ static void send_start(struct link *link, const struct action *action,
     start.gpus = placement->gpus;
     start.n_gpus = g_strv_length(start.gpus);
     rendezvous_count_role(record, &start);
+    G_GNUC_UNUSED g_autofree int32_t *borrowed =
+        record->spec->horovod ? add_cross_ranks(&start, &record->job->generation) : NULL;
     link_send_now(link, &start.base);
 }
 

@@ -10,4 +10,5 @@ if cmocka.found()
   subdir('unit/secrets')
   subdir('unit/discovery')
   subdir('unit/machine')
+  subdir('unit/horovod')
 endif

@@ -51,7 +51,8 @@ struct tenant {
     struct event *step;
     uint64_t last_output;
     unsigned occupants_made;
-    int newcomer_rank; /* Provisional, for processes that begin before they have a place. */
+    bool horovod_lacks_hook; /* Its Horovod workers must have their places before their exec. */
+    int newcomer_rank;       /* Provisional, for processes that begin before they have a place. */
 
     /* Of the latest generation. */
     Wire__Start *start;

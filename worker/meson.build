@@ -1,3 +1,4 @@
+subdir('horovod')
 subdir('machine')
 subdir('warm')
 
@@ -7,7 +8,7 @@ worker_core = declare_dependency(
     'core/effects.c', 'core/survival.c', 'core/tenancy.c', 'core/transcript.c',
     dependencies: common))
 
-worker_needs = [worker_core, machine, proto, store, jansson]
+worker_needs = [worker_core, machine, proto, store, jansson, libevent_extra]
 worker = declare_dependency(
   dependencies: worker_needs,
   link_with: static_library('worker',
@@ -15,5 +16,5 @@ worker = declare_dependency(
     'outbox.c', 'preemption.c', 'reports.c', 'supervisor.c', 'tenant.c', 'uplink.c', 'witness.c',
     'examination.c', 'node.c', 'masked_note.c',
     'channel.c', 'member.c', 'orders.c', 'watchdog.c',
-    'warm/preloader.c', 'warm/warm_start.c', warm_sources,
+    'warm/preloader.c', 'warm/warm_start.c', warm_sources, horovod_sources,
     dependencies: worker_needs))

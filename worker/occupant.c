@@ -6,6 +6,7 @@
 #include "common/process.h"
 #include "common/text.h"
 #include "worker/environment.h"
+#include "worker/horovod/horovod.h"
 #include "worker/machine/limits.h"
 #include "worker/node.h"
 #include "worker/warm/warm_start.h"
@@ -22,8 +23,7 @@ static void send_on(struct occupant *occupant, Wire__Output *output) {
     tenant->last_output = output->sequence;
 }
 
-/* A line of muster's own, among the rank's. */
-MUSTER_PRINTF(2) static void remark(struct occupant *occupant, const char *format, ...) {
+void occupant_remark(struct occupant *occupant, const char *format, ...) {
     va_list args;
     va_start(args, format);
     g_autofree char *raw = g_strdup_vprintf(format, args);
@@ -40,8 +40,9 @@ MUSTER_PRINTF(2) static void remark(struct occupant *occupant, const char *forma
 
 static void mark_gap(struct occupant *occupant) {
     if (occupant->dropped_bytes > 0)
-        remark(occupant, "%zu bytes of output were dropped while the coordinator took none",
-               occupant->dropped_bytes);
+        occupant_remark(occupant,
+                        "%zu bytes of output were dropped while the coordinator took none",
+                        occupant->dropped_bytes);
     occupant->dropped_bytes = 0;
 }
 
@@ -132,10 +133,11 @@ static void explain_unplaced_end(struct occupant *occupant, int exit_code, int s
         return;
     const char *when = has_left ? "during the reset" : "before it had a place";
     if (signo)
-        remark(occupant, "this process was killed by %s %s, and is replaced",
-               signal_format(signo).text, when);
+        occupant_remark(occupant, "this process was killed by %s %s, and is replaced",
+                        signal_format(signo).text, when);
     else
-        remark(occupant, "this process exited with code %d %s, and is replaced", exit_code, when);
+        occupant_remark(occupant, "this process exited with code %d %s, and is replaced", exit_code,
+                        when);
 }
 
 static void on_exited(void *self, int exit_code, int signo) {
@@ -220,7 +222,10 @@ void occupant_begin(struct occupant *occupant) {
                                 resident->gpus, tenant->tenancy.is_in_place);
     variables = g_environ_setenv(variables, "TORCHELASTIC_ERROR_FILE", occupant->error_file, TRUE);
     variables = g_environ_setenv(variables, "MUSTER_SOCKET", channel_name(occupant->channel), TRUE);
-    process_release(occupant->process, variables);
+    if (tenant->job->spec->horovod)
+        horovod_begin(occupant, variables);
+    else
+        process_release(occupant->process, variables);
 }
 
 /* The evidence is taken first, so that nothing that the notice causes is mistaken for a cause. */
@@ -251,17 +256,20 @@ void occupant_autopsy(struct occupant *occupant) {
 
 void occupant_kill(struct occupant *occupant) {
     if (occupant->resident->is_overdue)
-        remark(occupant, "this process is killed and replaced, because it did not join the job "
-                         "within --startup-timeout");
+        occupant_remark(occupant,
+                        "this process is killed and replaced, because it did not join the job "
+                        "within --startup-timeout");
     else if (occupant->step && occupant->resident->state == RESIDENT_RUNNING &&
              !occupant->tenant->tenancy.is_released)
-        remark(occupant, "this process is killed and replaced, because %s", occupant->step);
+        occupant_remark(occupant, "this process is killed and replaced, because %s",
+                        occupant->step);
     process_kill(occupant->process);
 }
 
 void occupant_free(struct occupant *occupant) {
     process_free(occupant->process);
     channel_free(occupant->channel);
+    horovod_worker_free(occupant->horovod);
     if (!occupant->own || !occupant->own->error_file)
         unlink(occupant->error_file);
     node_rank_is_gone(occupant);

@@ -22,6 +22,7 @@ struct occupant {
     struct resident *resident;
     struct process *process;
     struct channel *channel;
+    struct horovod_worker *horovod; /* Of a --horovod job, once the process has begun. */
     int generation,
         rank; /* That its output is marked with; the rank is -1 before it has had one. */
     char *error_file;
@@ -48,6 +49,8 @@ void occupant_kill(struct occupant *occupant);
 void occupant_free(struct occupant *occupant);
 /* Sends the coordinator something of the rank's, in order with its output. */
 void occupant_post(struct occupant *occupant, Wire__Output *output);
+/* A line of muster's own, among the rank's. */
+void occupant_remark(struct occupant *occupant, const char *format, ...) MUSTER_PRINTF(2);
 
 /* member.c: a rank's conversation through libmuster. */
 

@@ -5,6 +5,7 @@
 #include "common/process.h"
 #include "store/service.h"
 #include "worker/environment.h"
+#include "worker/horovod/horovod.h"
 #include "worker/machine/write_watch.h"
 #include "worker/occupant.h"
 #include "worker/warm/preloader.h"
@@ -103,6 +104,8 @@ static void on_step(evutil_socket_t fd, short what, void *self) {
         struct effect effect = tenancy_next(&tenant->tenancy, clock_now_ms());
         switch (effect.kind) {
         case EFFECT_NONE:
+            if (tenant->job->spec->horovod && horovod_review(tenant))
+                break;
             rest(tenant, effect.wake_ms);
             return;
         case EFFECT_SPAWN:
@@ -145,6 +148,8 @@ struct tenant *tenant_new(struct agent *agent, const Wire__Prepare *prepare) {
     if (g_mkdir_with_parents(tenant->dir, 0700) < 0)
         log_line("cannot make %s: %m; job %u gets no notice or error files", tenant->dir,
                  prepare->job_id);
+    if (prepare->spec->horovod)
+        horovod_prepare(tenant);
     g_ptr_array_add(agent->tenants, tenant);
     return tenant;
 }

@@ -245,6 +245,8 @@ struct job_policy {
     int64_t time_limit_ms;                                           /* 0 for none. */
     int64_t hang_timeout_ms, startup_timeout_ms, silence_timeout_ms; /* 0 for none. */
     bool preloads; /* A host does the job's imports before its slots are ready. */
+    /* Newcomers go last, because ranks copy their state from rank 0, whether it has any or not. */
+    bool ranks_by_age;
 };
 
 enum job_phase {

@@ -69,7 +69,7 @@ static GPtrArray *order_seats(const struct job *job) {
     FOR_EACH (struct member, member, job->generation.members) {
         if (is_survivor(member->seat))
             g_ptr_array_add(order, member->seat);
-        else if (placed < newcomers->len)
+        else if (placed < newcomers->len && !job->policy.ranks_by_age)
             g_ptr_array_add(order, newcomers->pdata[placed++]);
     }
     while (placed < newcomers->len)

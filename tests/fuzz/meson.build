@@ -11,6 +11,8 @@ fuzz_targets = {
   'c10d': store,
   'duration': common,
   'framing': proto,
+  'horovod_registration': declare_dependency(
+    sources: horovod_registration, dependencies: common),
   'host_list': discovery,
   'rank_socket': rank_host,
 }
