@@ -24,6 +24,6 @@ int command_fail(const struct muster_error *err);
 int command_misused(const struct command *command, const struct muster_error *err);
 
 extern const struct command agent_command, cancel_command, chaos_command, coordinator_command,
-    doctor_command, drain_command, events_command, forget_command, logs_command, retry_command,
-    run_command, scale_command, signal_command, status_command, store_command, submit_command,
-    torchrun_command, undrain_command, wait_command;
+    doctor_command, drain_command, events_command, forget_command, horovodrun_command, logs_command,
+    retry_command, run_command, scale_command, signal_command, status_command, store_command,
+    submit_command, torchrun_command, undrain_command, wait_command;

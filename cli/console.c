@@ -51,6 +51,10 @@ static char *speaker_mark(const Wire__Output *output) {
 }
 
 static void show_output(struct console *console, const Wire__Output *output) {
+    if (console->show_lines) {
+        console->show_lines(output, console->context);
+        return;
+    }
     FILE *out = output->is_stderr ? stderr : stdout;
     g_autofree char *mark = speaker_mark(output);
     g_autoptr(GString) shown = g_string_sized_new(output->lines.len * 2);

@@ -9,6 +9,9 @@ struct console {
     int only_rank; /* Negative for all. */
     bool shows_events;
     bool is_mid_line; /* A progress bar has left the terminal's cursor on its line. */
+    /* If set, ranks' lines are left to it. */
+    void (*show_lines)(const Wire__Output *output, void *context);
+    void *context;
 
     bool may_suggest_preload; /* The job is Python, has no --preload, and has not been told. */
     int latest_generation;    /* In which a rank has printed. */

@@ -82,7 +82,8 @@ static void linger(struct event_base *base, struct coordinator *coordinator) {
     event_free(vigil.poll);
 }
 
-static void serve(const struct embedded *pool, const struct embedded_plan *plan, int news_fd) {
+/* Returns false if the coordinator gave up. */
+static bool serve(const struct embedded *pool, const struct embedded_plan *plan, int news_fd) {
     struct child child = {plan->coordinator, news_fd};
     child.coordinator.token = pool->token;
     child.coordinator.state_dir = pool->dir;
@@ -110,9 +111,15 @@ static void serve(const struct embedded *pool, const struct embedded_plan *plan,
                             (agent ? agent_failure(agent) : NULL) ?: "it was stopped");
     }
     send_news(&child, &news);
+    bool has_failed = is_open && coordinator_failure(coordinator);
+    if (has_failed && !plan->may_linger) {
+        log_set_style(LOG_COMMAND);
+        log_line("%s", coordinator_failure(coordinator));
+    }
     agent_free(agent);
     coordinator_free(coordinator);
     event_base_free(base);
+    return !has_failed;
 }
 
 /* It must hold no pipe open that the command's caller is reading. */
@@ -136,10 +143,9 @@ static _Noreturn void become_pool(const struct embedded *pool, const struct embe
     /* Out of the way of the terminal's Ctrl-C, which is for the parent to act on. */
     setsid();
     prctl(PR_SET_PDEATHSIG, SIGTERM);
-    if (getppid() == parent)
-        serve(pool, plan, news_fd);
+    bool has_failed = getppid() == parent && !serve(pool, plan, news_fd);
     remove_tree(pool->dir);
-    _exit(EXIT_SUCCESS);
+    _exit(has_failed ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 
 int embedded_open(struct embedded *pool, const struct embedded_plan *plan,
@@ -195,8 +201,10 @@ int embedded_start(struct embedded *pool, int slots, const char *gpus, struct mu
 void embedded_stop(struct embedded *pool) {
     if (pool->pid > 0) {
         kill(pool->pid, SIGTERM);
-        while (waitpid(pool->pid, NULL, 0) < 0 && errno == EINTR)
+        int status = 0;
+        while (waitpid(pool->pid, &status, 0) < 0 && errno == EINTR)
             continue;
+        pool->has_failed = WIFEXITED(status) && WEXITSTATUS(status) == EXIT_FAILURE;
     }
     if (pool->lifeline > 0) {
         shutdown(pool->lifeline, SHUT_WR);

@@ -19,7 +19,8 @@ struct embedded_plan {
 
 struct embedded {
     pid_t pid;
-    int lifeline; /* If it may linger, it learns from this socket that the command is done. */
+    bool has_failed; /* After embedded_stop: the coordinator had given up, and has said why. */
+    int lifeline;    /* If it may linger, it learns from this socket that the command is done. */
     char *token, *dir;
     struct endpoint coordinator; /* With the port that was chosen. */
     int cpus, gpus;              /* Of the agent. */

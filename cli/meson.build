@@ -1,4 +1,6 @@
-muster = executable('muster',
+subdir('horovodrun')
+
+muster = executable('muster', horovodrun_sources,
   'client.c', 'console.c', 'daemon.c', 'embedded.c', 'env_file.c', 'flags.c', 'job_flags.c',
   'grid.c', 'main.c', 'status_view.c', 'timeline.c', 'watch.c', 'cmd_events.c', 'cmd_retry.c',
   'cmd_agent.c', 'cmd_cancel.c', 'cmd_coordinator.c', 'cmd_drain.c', 'cmd_forget.c', 'cmd_logs.c',

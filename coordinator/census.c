@@ -34,8 +34,10 @@ void census_note_change(struct census *census) {
 static void on_hosts(const struct discovered_host *hosts, size_t count, void *self) {
     struct census *census = self;
     g_autofree struct listed_host *listed = g_new(struct listed_host, count + 1);
+    int default_slots = census->coordinator->options->default_slots ?: DISCOVERY_NO_CAP;
     for (size_t i = 0; i < count; i++)
-        listed[i] = (struct listed_host){hosts[i].name, hosts[i].slots};
+        listed[i] = (struct listed_host){
+            hosts[i].name, hosts[i].slots == DISCOVERY_NO_CAP ? default_slots : hosts[i].slots};
     core_set_listing(coordinator_core(census->coordinator), listed, count);
     log_line("discovery %slists %zu host%s", census->failure ? "works again, and " : "", count,
              plural((long long)count));

@@ -90,7 +90,8 @@ static int open_parts(struct coordinator *coordinator, struct coordinator_option
 int coordinator_new(struct event_base *base, struct coordinator_options *options,
                     struct coordinator **ret, struct muster_error *err) {
     struct core_settings settings = {options->host_timeout_ms, options->lease_ms,
-                                     (uint32_t)random_id(), options->discovery != NULL};
+                                     (uint32_t)random_id(), options->discovery != NULL,
+                                     options->matches_names_only};
     struct coordinator *coordinator = g_new(struct coordinator, 1);
     *coordinator = (struct coordinator){
         options,

@@ -37,6 +37,7 @@ static struct job_policy policy_without_labels(const Wire__JobSpec *spec) {
         .silence_timeout_ms = spec->silence_timeout,
         .preloads = *spec->preload,
         .ranks_by_age = spec->horovod,
+        .needs_survivor = spec->needs_survivor,
     };
 }
 

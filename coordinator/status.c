@@ -81,11 +81,12 @@ void status_put_host(GString *out, const struct host *host) {
 }
 
 json_t *status_describe_absent_host(const struct coordinator *coordinator, const char *name) {
-    const char *reason = census_launch_failure(coordinator->census, name)
-                             ?: "discovery lists it, but no agent has joined";
-    return json_pack("{s:o, s:s, s:s, s:o, s:i, s:i, s:i, s:[], s:[]}", "name", text(name),
+    const char *failure = census_launch_failure(coordinator->census, name);
+    const char *reason = failure ?: "discovery lists it, but no agent has joined";
+    return json_pack("{s:o, s:s, s:s, s:o, s:i, s:i, s:i, s:[], s:[], s:o*}", "name", text(name),
                      "address", "", "state", "absent", "reason", text(reason), "slots", 0,
-                     "slots_used", 0, "cpus", 0, "gpus", "labels");
+                     "slots_used", 0, "cpus", 0, "gpus", "labels", "launch_failure",
+                     failure ? text(failure) : NULL);
 }
 
 static void put_hosts(GString *out, const struct coordinator *coordinator) {

@@ -132,7 +132,8 @@ static void revise_grants(struct job *job) {
 
 static void consider(struct claim *claim, struct host *host, bool despite_cooldown) {
     const struct seat *seat = seat_find(claim->job, host);
-    bool sits_out = seat && (seat->unfit.message || (seat->cooldown_until_ms && !despite_cooldown));
+    bool sits_out = seat && (seat->unfit.message || seat->cooldown_until_ms >= NEVER ||
+                             (seat->cooldown_until_ms && !despite_cooldown));
     if ((seat && seat->granted > 0) || (!sits_out && job_could_use(claim->job, host)))
         g_ptr_array_add(claim->hosts, host);
 }

@@ -138,6 +138,8 @@ static char *why_unused(const struct core *core, const struct job *job, const st
         return idle;
     if (seat && seat->unfit.message)
         return g_strdup_printf("sits out: %s", seat->unfit.message);
+    if (seat && seat->cooldown_until_ms >= NEVER)
+        return g_strdup("is blacklisted");
     if (seat && seat->cooldown_until_ms)
         return g_strdup_printf("is blacklisted for another %s",
                                duration_format(seat->cooldown_until_ms - core->now_ms).text);

@@ -15,6 +15,8 @@ static char *short_name(const char *name) {
 }
 
 static const struct listing_entry *find_entry(const struct core *core, const struct host *host) {
+    if (core->settings.matches_names_only)
+        return g_tree_lookup(core->listing, host->key);
     g_autofree char *brief = short_name(host->key);
     const char *names[] = {host->key, host->address, brief,
                            address_is_loopback(host->address) ? "localhost" : NULL};

@@ -247,6 +247,7 @@ struct job_policy {
     bool preloads; /* A host does the job's imports before its slots are ready. */
     /* Newcomers go last, because ranks copy their state from rank 0, whether it has any or not. */
     bool ranks_by_age;
+    bool needs_survivor; /* It fails rather than start again from nothing. */
 };
 
 enum job_phase {
@@ -337,7 +338,8 @@ struct job {
 struct core_settings {
     int64_t host_timeout_ms, lease_ms;
     uint32_t seed;
-    bool has_discovery; /* No new host works before it has been listed. */
+    bool has_discovery;      /* No new host works before it has been listed. */
+    bool matches_names_only; /* Each entry of the list has an agent of exactly that name. */
 };
 
 struct core {

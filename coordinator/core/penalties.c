@@ -17,6 +17,12 @@ static void blame_seat(struct core *core, struct seat *seat) {
     int threshold = seat->job->policy.blacklist_after;
     if (++seat->blames < threshold || threshold == 0)
         return;
+    if (seat->job->policy.cooldown_min_ms >= NEVER) {
+        seat->cooldown_until_ms = NEVER;
+        core_tell(core, seat->job, "blacklisted", "host %s sits out for the rest of the job",
+                  seat->host->name);
+        return;
+    }
     int64_t cooldown_ms = next_cooldown(core, seat);
     seat->cooldown_until_ms = core->now_ms + cooldown_ms;
     seat->is_refundable = true;

@@ -170,6 +170,18 @@ static void credit_departure(struct generation *generation) {
         g_strdup_printf("host %s %s", leaver->host, leaver->seat->host->departure);
 }
 
+static bool has_survivor(const struct generation *generation) {
+    FOR_EACH (struct member, member, generation->members) {
+        const struct seat *seat = member->seat;
+        if (!seat || !member->is_survivor || seat->cooldown_until_ms || !seat->host->is_listed)
+            continue;
+        for (int i = 0; i < member->size; i++)
+            if (member->ranks[i].is_alive)
+                return true;
+    }
+    return false;
+}
+
 static void judge(struct core *core, struct job *job) {
     struct generation *generation = &job->generation;
     if (all_ranks_finished(generation)) {
@@ -194,7 +206,10 @@ static void judge(struct core *core, struct job *job) {
         penalties_apply(core, job, &failure);
     if (is_free || job->outcome)
         return;
-    if (job->resets >= job->policy.reset_limit)
+    if (job->policy.needs_survivor && !has_survivor(generation))
+        job_conclude(core, job, OUTCOME_FAILED, exit_code, "%s; no rank is left to go on from",
+                     generation->stop_reason);
+    else if (job->resets >= job->policy.reset_limit)
         job_conclude(core, job, OUTCOME_FAILED, exit_code,
                      "%s; --reset-limit %d allows no more resets", generation->stop_reason,
                      job->policy.reset_limit);

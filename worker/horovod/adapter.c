@@ -2,6 +2,7 @@
  * by events: each review compares the worker with its resident, and does what is outstanding. */
 #include "common/text.h"
 #include "worker/horovod/internal.h"
+#include "worker/machine/gpus.h"
 
 /* A worker that loses a peer during hvd.init aborts. It counts as past that after this silence. */
 #define INIT_TAIL_MS 50
@@ -87,7 +88,8 @@ static bool must_let_others_first(const struct review *review) {
     FOR_EACH (struct resident, other, review->tenancy->residents) {
         const struct horovod_worker *worker = ((struct occupant *)other->process)->horovod;
         if (review->resident->local_rank < 0 && worker && other->state <= RESIDENT_RUNNING &&
-            worker->stage == STAGE_IMPORTING && worker->device_index < review->worker->device_index)
+            worker->stage == STAGE_IMPORTING && worker->device_index >= 0 &&
+            worker->device_index < review->worker->device_index)
             return true;
     }
     return false;
@@ -155,6 +157,18 @@ static void give_up(struct review *review, const char *complaint) {
     rendezvous_refuse(review->worker, complaint);
 }
 
+/* A script chooses its GPU once, by its first local rank. */
+static bool would_mistake_gpu(struct horovod_worker *worker) {
+    const struct tenant *tenant = worker->occupant->tenant;
+    int local_rank = worker->occupant->resident->local_rank;
+    bool is_first = worker->entered_generation < 0, picks = tenant->job->spec->horovod_picks_gpus;
+    /* There, a survivor that moved up would leave its old local rank, and its GPU, to a newcomer.
+     */
+    if (picks && is_first && gpus_count(tenant->agent->gpus) > 0)
+        worker->device_index = local_rank;
+    return (is_first || picks) && worker->device_index >= 0 && worker->device_index != local_rank;
+}
+
 /* No worker starts on its meshes until all are in hvd.init. Until then a reset costs nothing, and
  * no newcomer is too slow for Gloo's time-out. */
 static void review_at_door(struct review *review) {
@@ -164,9 +178,8 @@ static void review_at_door(struct review *review) {
         g_clear_pointer(&worker->occupant->step, g_free);
     if ((worker->is_bound && has_wrong_place(review)) || !seek_place(review))
         return;
-    if (worker->entered_generation < 0 && worker->device_index >= 0 &&
-        worker->device_index != review->resident->local_rank) {
-        replace(review, "its local rank has changed, and would lead it to another's GPU");
+    if (would_mistake_gpu(worker)) {
+        replace(review, "its local rank has changed, and no longer matches its GPU");
         return;
     }
     if (worker->generation != review->tenancy->generation)
@@ -180,6 +193,8 @@ static void review_at_door(struct review *review) {
     worker->stage = STAGE_INSIDE;
     worker->entered_generation = worker->generation;
     worker->is_bound = false;
+    g_free(worker->place);
+    worker->place = variables_describe_place(worker->occupant);
     worker->is_building = true;
 }
 
@@ -303,6 +318,7 @@ void horovod_worker_free(struct horovod_worker *worker) {
     store_link_free(worker->store);
     event_free(worker->timer);
     g_strfreev(worker->gated_variables);
+    g_free(worker->place);
     g_hash_table_unref(worker->meshes_built);
     g_free(worker);
 }

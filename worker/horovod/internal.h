@@ -40,6 +40,8 @@ struct horovod_worker {
     struct store_link *store;
     GHashTable *meshes_built; /* How often, by scope. */
     bool is_building;
+    bool may_ask_again; /* The hook has had its place, and Horovod itself may ask for it next. */
+    char *place;        /* As Horovod asks for it. */
     struct gloo_ports ports;
     int64_t over_ms; /* When that generation was seen to be over, or NEVER. */
     bool is_cut_off;

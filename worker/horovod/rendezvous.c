@@ -34,7 +34,7 @@ static bool asks_for_place(struct evhttp_request *request) {
 
 static char *describe_place(const struct horovod_worker *worker) {
     if (is_about(worker->request, EVHTTP_REQ_GET, "/rank_and_size/"))
-        return variables_describe_place(worker->occupant);
+        return g_strdup(worker->place);
     g_auto(GStrv) variables = occupant_variables(worker->occupant);
     variables_add_place(&variables, worker->occupant);
     return g_strjoinv("\n", variables);
@@ -87,8 +87,10 @@ static void serve_mesh(struct horovod_worker *worker) {
 int64_t rendezvous_serve(struct horovod_worker *worker) {
     if (worker->request && asks_for_place(worker->request)) {
         g_autofree char *place = describe_place(worker);
+        worker->may_ask_again = is_about(worker->request, EVHTTP_REQ_GET, "/muster/");
         answer(worker, HTTP_OK, place, strlen(place));
     } else if (worker->request) {
+        worker->may_ask_again = false;
         serve_mesh(worker);
     }
     return worker->request ? worker->request_ms + HOLD_MS : NEVER;
@@ -116,7 +118,7 @@ static void hold(struct horovod_worker *worker, struct evhttp_request *request) 
     answer(worker, HTTP_SERVUNAVAIL, NULL, 0);
     worker->request = request;
     worker->request_ms = clock_now_ms();
-    if (asks_for_place(request)) {
+    if (asks_for_place(request) && !worker->may_ask_again) {
         worker->stage = STAGE_AT_DOOR;
     } else if (worker->stage == STAGE_IMPORTING) {
         worker->stage = STAGE_AT_DOOR;

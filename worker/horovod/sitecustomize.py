@@ -1,7 +1,7 @@
 """Lets a Horovod worker do its imports before it has a place.
 
 A new worker reads its ranks from the environment, in its first `hvd.init()`. This has it ask its
-agent for them at that moment instead of at its exec.
+agent for them at that moment, and at each later init, when its interface may have changed.
 """
 
 from __future__ import annotations
@@ -46,19 +46,16 @@ def wrap_init(basics: ModuleType) -> None:
     import atexit
     import functools
 
-    init, placed = basics.HorovodBasics.init, False
+    init = basics.HorovodBasics.init
 
     @functools.wraps(init)
-    def init_in_place(*args: Any, **kwargs: Any) -> Any:
-        nonlocal placed
-        if "HOROVOD_GLOO_RENDEZVOUS_PORT" not in os.environ:
-            return init(*args, **kwargs)
-        if not placed:
-            for line in ask("GET", "/muster/variables").splitlines():
-                name, _, value = line.partition("=")
-                os.environ[name] = value
-            placed = True
-        result = init(*args, **kwargs)
+    def init_in_place(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if self.is_initialized() or "HOROVOD_GLOO_RENDEZVOUS_PORT" not in os.environ:
+            return init(self, *args, **kwargs)
+        for line in ask("GET", "/muster/variables").splitlines():
+            name, _, value = line.partition("=")
+            os.environ[name] = value
+        result = init(self, *args, **kwargs)
         # Each init registers Horovod's handler again, and the last to be registered runs first.
         atexit.unregister(say_exiting)
         atexit.register(say_exiting, os.getpid())

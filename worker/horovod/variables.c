@@ -92,7 +92,10 @@ static void arrange_gpus(char ***variables, struct horovod_worker *worker) {
 
 void variables_add_own(char ***variables, struct horovod_worker *worker) {
     set_number(variables, "HOROVOD_GLOO_RENDEZVOUS_PORT", worker->port);
-    arrange_gpus(variables, worker);
+    if (worker->occupant->tenant->job->spec->horovod_picks_gpus)
+        *variables = g_environ_unsetenv(*variables, "CUDA_VISIBLE_DEVICES");
+    else
+        arrange_gpus(variables, worker);
 }
 
 char *variables_describe_place(const struct occupant *occupant) {

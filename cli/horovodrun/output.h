@@ -1,0 +1,11 @@
+/* Ranks' lines as horovodrun shows them, and files them. */
+#pragma once
+
+#include "cli/horovodrun/invocation.h"
+
+struct output;
+
+struct output *output_new(const struct invocation *invocation, struct muster_error *err);
+void output_free(struct output *output);
+/* For a console's show_lines. */
+void output_show(const Wire__Output *lines, void *self);
