@@ -20,6 +20,7 @@ struct uplink {
     bool is_ready, is_welcomed, was_ever_welcomed, has_said_farewell;
     struct event *redial, *beat;
     int unanswered_beats;
+    bool may_defer_beat;
     int64_t retry_ms, timeout_ms, lease_ms;
     struct log_throttle complaints;
 };
@@ -71,6 +72,7 @@ static void on_beat_due(evutil_socket_t fd, short what, void *self) {
         return;
     }
     send_beat(uplink);
+    uplink->may_defer_beat = true;
     timer_after(uplink->beat, uplink->timeout_ms / BEATS_PER_TIMEOUT);
 }
 
@@ -158,7 +160,18 @@ struct link *uplink_link(const struct uplink *uplink) {
     return uplink->is_ready ? uplink->link : NULL;
 }
 
+/* A report shows life as well, and a coordinator that is busy with a reset can do without beats.
+ * Only they renew the lease, though, so each is put off once at most. */
+static void defer_beat(struct uplink *uplink) {
+    if (!uplink->may_defer_beat || !uplink->is_welcomed || uplink->unanswered_beats > 0)
+        return;
+    uplink->may_defer_beat = false;
+    timer_after(uplink->beat, uplink->timeout_ms / BEATS_PER_TIMEOUT);
+}
+
 void uplink_send(struct uplink *uplink, const ProtobufCMessage *body) {
+    if (body->descriptor == &wire__job_report__descriptor)
+        defer_beat(uplink);
     uplink->has_said_farewell |= body->descriptor == &wire__farewell__descriptor;
     if (uplink->is_ready)
         link_send(uplink->link, body);

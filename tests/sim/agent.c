@@ -14,6 +14,11 @@ static int64_t host_timeout(void) {
 }
 
 void agent_send(struct agent *agent, struct message message) {
+    if (message.kind == MESSAGE_JOB_REPORT && agent->may_defer_beat && agent->is_ready &&
+        agent->unanswered_beats == 0) {
+        agent->may_defer_beat = false;
+        timer_after(&agent->beat, host_timeout() / BEATS_PER_TIMEOUT);
+    }
     if (agent->is_ready)
         link_send_up(agent->link, message);
     else
@@ -57,6 +62,7 @@ static void on_beat_due(void *self) {
         return;
     }
     send_beat(agent);
+    agent->may_defer_beat = true;
     timer_after(&agent->beat, host_timeout() / BEATS_PER_TIMEOUT);
 }
 
