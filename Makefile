@@ -39,8 +39,7 @@ test-all: test test-long
 SEED ?= 1
 SEEDS ?= 1000000
 simulate:
-	@test -f build-sim/build.ninja || meson setup build-sim --buildtype=release \
-		-Db_lto=true -Db_asneeded=false
+	@test -f build-sim/build.ninja || meson setup build-sim --buildtype=release -Db_lto=true
 	ninja -C build-sim tests/sim/simulator
 	G_SLICE=always-malloc build-sim/tests/sim/simulator --seed $(SEED) --count $(SEEDS) --coverage
 

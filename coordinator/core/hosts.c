@@ -150,6 +150,15 @@ static bool is_stray(const struct seat *seat, const struct job_report *report) {
            !(seat_busy_member(seat) && report->generation == seat->job->generation.number);
 }
 
+/* The agent is ahead of the journal, through no fault of its host. */
+static void write_off(struct seat *seat, const char *loss) {
+    if (seat_busy_member(seat)) {
+        lose_member(seat->member, loss);
+        seat->member->is_excused = true;
+    }
+    seat_disengage(seat);
+}
+
 /* Squares what the agent has with what it should have. Anything may have been lost either way. */
 static void adopt_jobs(struct core *core, struct host *host, const struct host_hello *hello) {
     g_array_set_size(host->strays, 0);
@@ -162,12 +171,8 @@ static void adopt_jobs(struct core *core, struct host *host, const struct host_h
         if (!is_stray(seat, &hello->jobs[i]))
             continue;
         host_evict(core, host, hello->jobs[i].job);
-        if (seat && seat_busy_member(seat)) {
-            lose_member(seat->member, "ran ranks that the journal did not record");
-            seat->member->is_excused = true;
-        }
         if (seat)
-            seat_disengage(seat);
+            write_off(seat, "ran ranks that the journal did not record");
     }
     host->is_stuck &= host->strays->len > 0;
     FOR_EACH (struct seat, seat, host->seats) {
@@ -232,9 +237,14 @@ void core_job_released(struct core *core, struct host *host, uint64_t key) {
     }
     host->is_stuck &= host->strays->len > 0;
     const struct job *job = core_find_job(core, key);
-    struct seat *seat = job && job->phase == PHASE_RELEASING ? seat_find(job, host) : NULL;
-    if (seat)
+    struct seat *seat = job ? seat_find(job, host) : NULL;
+    if (seat && job->phase == PHASE_RELEASING) {
         seat_disengage(seat);
+    } else if (seat && seat->is_engaged) {
+        /* An earlier coordinator asked for it. Our own orders since may or may not have counted. */
+        host_evict(core, host, key);
+        write_off(seat, "dropped the job on an order that the journal did not record");
+    }
     core_reconsider(core);
 }
 

@@ -17,6 +17,14 @@ bool job_has_settled(struct core *core, struct job *job) {
            core_due(core, job->settling_since_ms + job->policy.settle_ms);
 }
 
+/* Without this member the job would lose its state, or stay small for good. A health check and a
+ * closed link both have time-outs of their own. */
+static bool is_worth_waiting_for(const struct seat *seat) {
+    const struct job *job = seat->job;
+    return seat->member && (host_is_being_checked(seat->host) || seat->host->link == LINK_CLOSED) &&
+           (!job_may_grow_later(job) || (seat->warm > 0 && job->starts_cold));
+}
+
 static bool waits_for_a_host(struct core *core, const struct job *job) {
     if (job_units(job, seat_ready_slots) == job_units(job, expected_slots))
         return false;
@@ -24,11 +32,8 @@ static bool waits_for_a_host(struct core *core, const struct job *job) {
         int64_t since_ms = MAX(seat->asked_ms, seat->host->health_asked_ms);
         if (seat->host->link == LINK_CLOSED)
             since_ms = seat->host->link_changed_ms;
-        /* A member that is left out now is left out for good. Its check has a time-out. */
-        bool is_worth_its_check =
-            seat->member && host_is_being_checked(seat->host) && !job_may_grow_later(job);
         if (seat_ready_slots(seat) < expected_slots(seat) &&
-            (is_worth_its_check || !core_due(core, since_ms + READY_WAIT_MS)))
+            (is_worth_waiting_for(seat) || !core_due(core, since_ms + READY_WAIT_MS)))
             return true;
     }
     return false;

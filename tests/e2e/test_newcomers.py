@@ -1,5 +1,8 @@
 """A job's running ranks, and its size, outlast trouble with the processes and hosts it takes on."""
 
+import os
+import signal
+
 from hosts_support import FAILS_ON_DEMAND, blacklisted, fail_on
 from pool import until
 from puppets import PLANNED, join
@@ -80,3 +83,19 @@ def test_a_restart_does_not_blacklist_a_forgotten_host_again(pool):
     pool.start(listen=pool.address)
 
     assert blacklisted(job.status()) == []
+
+
+def test_a_job_waits_for_the_health_check_of_its_only_survivors(theatre, pool):
+    pool.agent("b", "--health-check", "[ ! -e slow ] || sleep 2", slots=2)
+    job = pool.submit("--min 1 --max 2 --settle 1m", theatre.command)
+    first, second = theatre.next_rank(), theatre.next_rank()
+    join(first, second)
+    pool.agent("a")
+    pool.do("scale", job.id, "--max", 3)
+    theatre.next_rank()  # It is started on a, and has not joined.
+    (pool.dir / "slow").touch()
+    os.kill(second.pid, signal.SIGKILL)
+    first.await_reset()
+    first.start("join")
+
+    assert first.joined()[:2] == (1, 0)
