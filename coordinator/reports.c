@@ -153,7 +153,8 @@ void reports_take(struct session *session, const Wire__Message *message) {
     g_autoptr(GPtrArray) scraps = g_ptr_array_new_with_free_func(g_free);
     core_host_heard(core, host);
     if (message->body_case == WIRE__MESSAGE__BODY_HEARTBEAT) {
-        link_send_now(session->link, &message->heartbeat->base);
+        if (!message->heartbeat->needs_no_echo)
+            link_send_now(session->link, &message->heartbeat->base);
         admission_confirm(session);
     } else if (message->body_case == WIRE__MESSAGE__BODY_OUTPUT) {
         take_output(session, message->output);

@@ -20,7 +20,7 @@ struct uplink {
     bool is_ready, is_welcomed, was_ever_welcomed, has_said_farewell;
     struct event *redial, *beat;
     int unanswered_beats;
-    bool may_defer_beat;
+    bool may_defer_beat, may_skip_echo;
     int64_t retry_ms, timeout_ms, lease_ms;
     struct log_throttle complaints;
 };
@@ -58,20 +58,24 @@ static void take_refusal(struct uplink *uplink, const char *why) {
     uplink->observer->on_rejected(why, uplink->context);
 }
 
-static void send_beat(struct uplink *uplink) {
+static void send_beat(struct uplink *uplink, bool needs_echo) {
     Wire__Heartbeat beat = WIRE__HEARTBEAT__INIT;
     beat.stamp = clock_now_ms();
+    beat.needs_no_echo = !needs_echo;
     uplink_send(uplink, &beat.base);
 }
 
-/* Beats are counted rather than time, so that a stall of our own is not held against the link. */
+/* Beats are counted rather than time, so that a stall of our own is not held against the link.
+ * Echoes are much of the cost of an idle pool, and a long lease needs only every second one. */
 static void on_beat_due(evutil_socket_t fd, short what, void *self) {
     struct uplink *uplink = self;
-    if (uplink->unanswered_beats++ >= BEATS_PER_TIMEOUT) {
+    bool needs_echo = !uplink->may_skip_echo || uplink->unanswered_beats > 0;
+    if (needs_echo && uplink->unanswered_beats++ >= BEATS_PER_TIMEOUT) {
         dial_again(uplink, "it has stopped answering");
         return;
     }
-    send_beat(uplink);
+    send_beat(uplink, needs_echo);
+    uplink->may_skip_echo = needs_echo && uplink->lease_ms >= 2 * uplink->timeout_ms;
     uplink->may_defer_beat = true;
     timer_after(uplink->beat, uplink->timeout_ms / BEATS_PER_TIMEOUT);
 }
@@ -107,7 +111,7 @@ static void on_message(const Wire__Message *message, void *self) {
     else if (message->body_case != WIRE__MESSAGE__BODY_HEARTBEAT)
         uplink->observer->on_message(message, uplink->context);
     else if (message->heartbeat->stamp == 0)
-        send_beat(uplink);
+        send_beat(uplink, true);
     else
         uplink->observer->on_lease_renewed(message->heartbeat->stamp + uplink->lease_ms,
                                            uplink->context);

@@ -51,17 +51,20 @@ static void dial(void *self) {
     timer_after(&agent->beat, CONNECT_MS);
 }
 
-static void send_beat(struct agent *agent) {
-    agent_send(agent, (struct message){MESSAGE_HEARTBEAT, .time_ms = engine.now_ms});
+static void send_beat(struct agent *agent, bool needs_echo) {
+    agent_send(agent,
+               (struct message){MESSAGE_HEARTBEAT, .time_ms = engine.now_ms, .flag = needs_echo});
 }
 
 static void on_beat_due(void *self) {
     struct agent *agent = self;
-    if (!agent->is_ready || agent->unanswered_beats++ >= BEATS_PER_TIMEOUT) {
+    bool needs_echo = !agent->may_skip_echo || agent->unanswered_beats > 0;
+    if (!agent->is_ready || (needs_echo && agent->unanswered_beats++ >= BEATS_PER_TIMEOUT)) {
         dial_again(agent);
         return;
     }
-    send_beat(agent);
+    send_beat(agent, needs_echo);
+    agent->may_skip_echo = needs_echo && world.coordinator.settings.lease_ms >= 2 * host_timeout();
     agent->may_defer_beat = true;
     timer_after(&agent->beat, host_timeout() / BEATS_PER_TIMEOUT);
 }
@@ -148,7 +151,7 @@ void agent_take(void *self, struct message *message) {
         if (message->time_ms)
             renew_lease(agent, message->time_ms);
         else
-            send_beat(agent);
+            send_beat(agent, true);
         break;
     case MESSAGE_ORDER:
         obey(agent, message->action);

@@ -176,7 +176,8 @@ static void take_report(struct link *link, const struct message *message) {
     switch (message->kind) {
     case MESSAGE_HEARTBEAT:
         check_driver(link->machine, link->host, message->time_ms);
-        link_send_down(link, *message);
+        if (message->flag)
+            link_send_down(link, *message);
         if (link->machine->challenger)
             close_session(link->machine->challenger);
         break;

@@ -153,7 +153,7 @@ struct agent {
     struct link *link;
     bool is_ready;
     int unanswered_beats;
-    bool may_defer_beat;
+    bool may_defer_beat, may_skip_echo;
     int64_t retry_ms;
     struct timer redial, beat, lease_end;
     int64_t lease_end_ms;
