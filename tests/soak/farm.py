@@ -15,6 +15,9 @@ STEADY_HOSTS = [name for names in STEADY.values() for name in names]
 MORTAL_HOSTS = [f"h{number:02}" for number in range(6, 16)]
 HOSTS = STEADY_HOSTS + MORTAL_HOSTS
 COORDINATOR_FLAGS = ["--host-timeout", "3s", "--lease", "8s"]
+# A job's status grows with its generations. By default glibc keeps the room that the largest answer
+# took, which would both look like a leak and hide one.
+RETURNS_LARGE_BLOCKS = {"MALLOC_MMAP_THRESHOLD_": "32768"}
 
 
 class Finding(Exception):
@@ -82,15 +85,16 @@ class Farm(Pool):
             return super().spawn(*args, **options)
 
     def open(self):
-        self.start(*COORDINATOR_FLAGS)
+        self.start_coordinator()
         for name in HOSTS:
             self.links[name] = Link(self.address)
             self.start_agent(name)
         for agent in self.agents.values():
             agent.says("joined")
 
-    def restart_coordinator(self):
-        self.start(*COORDINATOR_FLAGS, listen=self.address)
+    def start_coordinator(self):
+        listen = self.address or "127.0.0.1:0"
+        self.start(*COORDINATOR_FLAGS, listen=listen, env=RETURNS_LARGE_BLOCKS)
 
     def start_agent(self, name):
         """Does not wait, since the link or the coordinator may be down."""

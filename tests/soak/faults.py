@@ -161,7 +161,7 @@ class Fault:
     def kill_coordinator(self):
         if self.claim("daemon", ["coordinator"]):
             self.end_daemon("coordinator", signal.SIGKILL, [-signal.SIGKILL])
-            self.farm.restart_coordinator()
+            self.farm.start_coordinator()
             return True
 
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: rank.sh [COMMAND...]
 # Takes its GPU, leaves a stubborn child behind, and then becomes the command, or else prints until
-# a file named "stop" appears. Some only take notice of that file, and not of SIGTERM.
+# a file named "stop" appears. One in eight ignores SIGTERM.
 trap 'exit 3' USR1
 
 # The locked file stands for the GPU. The child holds the lock too.

@@ -4,6 +4,7 @@ import collections
 import json
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from farm import STEADY, Finding, eventually
@@ -45,10 +46,11 @@ class Workload:
             return None
         return Job(self.farm, result.stdout.strip())
 
-    def fill_history(self, rng, count):
+    def fill_history(self, rng):
         """The coordinator keeps its last ended jobs, so it grows until it has that many."""
-        for _ in range(count):
-            self.farm.do("run", *random_size(rng), "--", "true")
+        sizes = [random_size(rng) for _ in range(JOBS_KEPT)]
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(lambda size: self.farm.do("run", *size, "--", "true"), sizes))
 
     def start_lasting_jobs(self):
         for kind in STEADY:
