@@ -34,14 +34,18 @@ void listener_hold(struct listener *listener, int64_t delay_ms) {
     timer_after(listener->resume, delay_ms);
 }
 
-static void pause_accepting(struct listener *listener, int cause) {
+static void warn(struct log_throttle *throttle, int cause) {
     if (cause == EMFILE)
-        log_throttled(&listener->warnings,
+        log_throttled(throttle,
                       "connections are waiting because all %llu descriptors are in use; raise the "
                       "limit (ulimit -n, or LimitNOFILE)",
                       descriptor_limit());
     else
-        log_throttled(&listener->warnings, "cannot accept a connection: %s", g_strerror(cause));
+        log_throttled(throttle, "cannot accept a connection: %s", g_strerror(cause));
+}
+
+static void pause_accepting(struct listener *listener, int cause) {
+    warn(&listener->warnings, cause);
     listener_hold(listener, PAUSE_MS);
 }
 
@@ -93,4 +97,31 @@ void listener_free(struct listener *listener) {
     evconnlistener_free(listener->socket);
     event_free(listener->resume);
     g_free(listener);
+}
+
+/* evhttp takes a socket's one context, so those that are paused are kept here. */
+static GSList *paused_sockets;
+
+static void resume_guarded(evutil_socket_t fd, short what, void *socket) {
+    if (!g_slist_find(paused_sockets, socket))
+        return;
+    listener_unguard(socket);
+    evconnlistener_enable(socket);
+}
+
+static void pause_guarded(struct evconnlistener *socket, void *server) {
+    static struct log_throttle warnings;
+    warn(&warnings, errno);
+    evconnlistener_disable(socket);
+    paused_sockets = g_slist_prepend(paused_sockets, socket);
+    event_base_once(evconnlistener_get_base(socket), -1, EV_TIMEOUT, resume_guarded, socket,
+                    &(struct timeval){.tv_usec = PAUSE_MS * 1000L});
+}
+
+void listener_guard(struct evconnlistener *socket) {
+    evconnlistener_set_error_cb(socket, pause_guarded);
+}
+
+void listener_unguard(struct evconnlistener *socket) {
+    paused_sockets = g_slist_remove_all(paused_sockets, socket);
 }

@@ -16,3 +16,9 @@ void listener_reserve(struct listener *listener, unsigned descriptors);
 /* Leaves callers in the kernel's queue for that long. */
 void listener_hold(struct listener *listener, int64_t delay_ms);
 void listener_free(struct listener *listener);
+
+/* evhttp accepts for itself, and would spin. Only for the main thread, and to be undone before the
+ * socket is freed. */
+struct evconnlistener;
+void listener_guard(struct evconnlistener *socket);
+void listener_unguard(struct evconnlistener *socket);

@@ -3,6 +3,7 @@
 #include <event2/bufferevent.h>
 #include <event2/listener.h>
 
+#include "common/listener.h"
 #include "common/process.h"
 #include "coordinator/http/internal.h"
 
@@ -10,7 +11,6 @@
 #define CONNECTIONS_MAX 64
 #define DESCRIPTORS_SPARED 32
 #define UNREAD_MAX_BYTES (32 << 10)
-#define PAUSE_MS 100
 
 struct door {
     struct evconnlistener *listener;
@@ -58,26 +58,12 @@ static struct bufferevent *let_in(struct event_base *base, void *self) {
     return door->newcomer;
 }
 
-static void resume(evutil_socket_t fd, short what, void *listener) {
-    evconnlistener_enable(listener);
-}
-
-static void on_accept_error(struct evconnlistener *listener, void *server) {
-    static struct log_throttle shortages;
-    struct muster_error err;
-    if (descriptors_check(1, &err) < 0)
-        log_throttled(&shortages, "--http: connections are waiting: %s", err.message);
-    evconnlistener_disable(listener);
-    event_base_once(evconnlistener_get_base(listener), -1, EV_TIMEOUT, resume, listener,
-                    &(struct timeval){.tv_usec = PAUSE_MS * 1000});
-}
-
 struct door *door_new(struct event_base *base, struct evhttp *server, int fd) {
     struct door *door = g_new0(struct door, 1);
     door->adopt = evtimer_new(base, adopt_newcomer, door);
     door->listener =
         evconnlistener_new(base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, fd);
-    evconnlistener_set_error_cb(door->listener, on_accept_error);
+    listener_guard(door->listener);
     evhttp_set_bevcb(server, let_in, door);
     evhttp_bind_listener(server, door->listener);
     return door;
@@ -88,6 +74,7 @@ void door_free(struct door *door) {
         return;
     if (door->newcomer)
         bufferevent_decref(door->newcomer);
+    listener_unguard(door->listener);
     event_free(door->adopt);
     g_queue_clear(&door->connections);
     g_free(door);

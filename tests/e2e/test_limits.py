@@ -11,10 +11,11 @@ import time
 import psutil
 import pytest
 from forwarder import Forwarder, endpoint
-from http_support import Site
+from http_support import Site, exchange
 from pool import PATIENCE, until
 from store_support import VALIDATE, Client
 
+ALL_IN_USE = "connections are waiting because all 3 descriptors are in use"
 FEW_DESCRIPTORS = ["prlimit", "--nofile=64:64"]
 
 
@@ -215,8 +216,7 @@ def test_a_coordinator_with_no_descriptor_rests_and_recovers(pool):
     ranks = job.running()["ranks"]
     with no_descriptors(pool.coordinator), idle_connections(site.address, 1):
         status = pool.spawn("status")
-        pool.coordinator.says("connections are waiting because all 3 descriptors are in use")
-        pool.coordinator.says("--http: connections are waiting: too few of its 3 descriptors")
+        pool.coordinator.says(f"(?s)({ALL_IN_USE}.*){{2}}")
         assert_rests(pool.coordinator)
 
     assert status.wait() == 0
@@ -235,12 +235,25 @@ def test_an_agent_with_no_descriptor_keeps_its_rank_waiting(theatre, pool):
             address = variables["MASTER_ADDR"], int(variables["MASTER_PORT"])
             client = Client(stack.enter_context(socket.create_connection(address, PATIENCE)))
             agent.says("a rank is waiting for the agent: too few of its 3 descriptors are free")
-            agent.says("connections are waiting because all 3 descriptors are in use")
+            agent.says(ALL_IN_USE)
             assert_rests(agent)
 
         assert rank.reply("open").code == 0
         client.socket.sendall(VALIDATE)
         assert client.add(b"count", 1) == 1
+    job.running(generation=0)
+
+
+def test_horovods_rendezvous_rests_without_descriptors(pool):
+    agent = pool.agent("a")
+    script = "echo at 127.0.0.1:$HOROVOD_GLOO_RENDEZVOUS_PORT; exec sleep 600"
+    job = pool.submit("--min 1 --horovod", script)
+    address = job.says(r"at (\S+)$")[1]
+    with no_descriptors(agent), idle_connections(address, 1):
+        agent.says(ALL_IN_USE)
+        assert_rests(agent)
+
+    assert exchange(address, "GET", "/").status == 400
     job.running(generation=0)
 
 

@@ -13,6 +13,7 @@ from pool import PATIENCE
 from rewriter import (
     GREETING,
     HELLO,
+    STRICT_SUBMIT,
     SUBMIT,
     UNKNOWN,
     field,
@@ -59,10 +60,13 @@ def test_unknown_fields_and_kinds_are_ignored(pool):
 
 
 def test_peers_that_name_no_version_or_settings_are_the_first_release(pool):
+    def as_first_command(message):
+        return [without(STRICT_SUBMIT, without(GREETING, message))]
+
     pool.start()
     with (
         rewriter(pool, changing([HELLO], lambda hello: without(KNOWN_SETTINGS, hello))) as agent,
-        rewriter(pool, lambda message: [without(GREETING, message)]) as command,
+        rewriter(pool, as_first_command) as command,
     ):
         pool.agent("a", env=agent)
         pool.do("run", "--min", 1, "--name", "n", "--priority", 1, "--", "true", env=command)
@@ -98,6 +102,23 @@ def test_what_the_coordinator_cannot_honour_is_refused(pool, newer, words):
     assert result.returncode == 1
     assert words in result.stderr
     assert pool.status()["jobs"] == []
+
+
+def test_a_setting_newer_than_the_first_release_reaches_none_of_its_daemons(pool):
+    def as_first_coordinator(message):
+        return [without(STRICT_SUBMIT, message)]
+
+    pool.start()
+    with (
+        rewriter(pool, changing([HELLO], lambda hello: without(KNOWN_SETTINGS, hello))) as agent,
+        rewriter(pool, as_first_coordinator) as command,
+    ):
+        pool.agent("a", env=agent)
+        words = "run", "--min", 1, "--horovod", "--", "touch", "ran"
+
+        assert "does not know that request; upgrade it" in pool.muster(*words, env=command).stderr
+        assert "too old for the job's 'horovod' setting" in pool.muster(*words).stderr
+        assert not (pool.dir / "ran").exists()
 
 
 def test_a_job_keeps_off_agents_that_would_ignore_one_of_its_settings(pool):

@@ -29,6 +29,7 @@ struct horovod_worker {
     struct notifier *notifier;
 
     struct evhttp *http;
+    struct evconnlistener *listener;
     uint16_t port;
     struct evhttp_request *request; /* That awaits its answer, or NULL. */
     int64_t request_ms;             /* When the last one came. */

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <event2/buffer.h>
 
+#include "common/listener.h"
 #include "worker/horovod/internal.h"
 
 #define BODY_MAX_BYTES (4 << 20)
@@ -163,13 +164,18 @@ int rendezvous_open(struct horovod_worker *worker, struct muster_error *err) {
     evhttp_set_max_headers_size(worker->http, HEADERS_MAX_BYTES);
     evhttp_set_default_content_type(worker->http, NULL);
     evhttp_set_gencb(worker->http, on_request, worker);
-    if (evhttp_accept_socket(worker->http, fd) == 0)
+    struct evhttp_bound_socket *bound = evhttp_accept_socket_with_handle(worker->http, fd);
+    if (bound) {
+        worker->listener = evhttp_bound_socket_get_listener(bound);
+        listener_guard(worker->listener);
         return 0;
+    }
     close(fd);
     return muster_error_set(err, -EIO, "cannot accept connections");
 }
 
 void rendezvous_close(struct horovod_worker *worker) {
     answer(worker, HTTP_SERVUNAVAIL, NULL, 0);
+    listener_unguard(g_steal_pointer(&worker->listener));
     g_clear_pointer(&worker->http, evhttp_free);
 }
