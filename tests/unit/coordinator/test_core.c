@@ -1,0 +1,113 @@
+/* Orders of events that the simulator found, and that real processes would take long to show. */
+#include "coordinator/core/core.h"
+#include "tests/unit/unit.h"
+
+#define JOB 1
+
+/* One host with one CPU, on which a job's one rank runs. */
+struct scene {
+    struct core *core;
+    struct host *host;
+    struct job *job;
+    struct job_report report;
+    int orders[ACTION_JOB_EXPIRED + 1]; /* By kind, in the latest round. */
+};
+
+static void decide(struct scene *scene) {
+    core_advance(scene->core);
+    memset(scene->orders, 0, sizeof scene->orders);
+    for (struct action *action; (action = core_next_action(scene->core)); action_free(action)) {
+        scene->orders[action->kind]++;
+        if (action->kind == ACTION_PREPARE)
+            scene->report.prepare_serial = action->serial;
+    }
+}
+
+static void report(struct scene *scene) {
+    core_job_report(scene->core, scene->host, &scene->report);
+    decide(scene);
+}
+
+static int set_up(void **state) {
+    static const struct rank running = {.state = RANK_RUNNING};
+    static char *const no_labels[] = {NULL};
+    const struct core_settings settings = {10 * SECOND_MS, MINUTE_MS};
+    const struct host_hello hello = {"a", 1, "::1", "::1", "::1", .cpus = 1, .labels = no_labels};
+    const struct job_policy policy = {
+        1, 1, 1, .cpus_per_rank = 1, .reset_limit = UNLIMITED, .elastic_timeout_ms = NEVER,
+    };
+    struct scene *scene = *state = g_new0(struct scene, 1);
+    scene->core = core_new(&settings, SECOND_MS);
+    scene->host = core_host_hello(scene->core, &hello);
+    scene->job = core_submit(scene->core, JOB, JOB, &policy);
+    scene->report = (struct job_report){JOB, .ready = 1, .generation = -1};
+    decide(scene);
+    report(scene);
+    scene->report.generation = 0;
+    scene->report.has_processes = true;
+    scene->report.ranks = &running;
+    scene->report.rank_count = 1;
+    report(scene);
+    return scene->job->has_run ? 0 : -1;
+}
+
+static int tear_down(void **state) {
+    struct scene *scene = *state;
+    core_free(scene->core);
+    g_free(scene);
+    return 0;
+}
+
+/* Leaves the job waiting for the answer to a new ACTION_PREPARE. */
+static void release_unasked(struct scene *scene) {
+    core_job_released(scene->core, scene->host, JOB);
+    decide(scene);
+    assert_int_equal(scene->orders[ACTION_RELEASE], 1);
+    core_job_released(scene->core, scene->host, JOB);
+    decide(scene);
+    assert_int_equal(scene->orders[ACTION_PREPARE], 1);
+    scene->report = (struct job_report){JOB, scene->report.prepare_serial, .generation = -1};
+}
+
+static void test_a_job_that_an_agent_drops_unasked_starts_again_at_no_cost(void **state) {
+    struct scene *scene = *state;
+    release_unasked(scene);
+    scene->report.ready = 1;
+    report(scene);
+
+    assert_int_equal(scene->orders[ACTION_START], 1);
+    assert_int_equal(scene->job->generation.number, 1);
+    assert_int_equal(scene->job->failures, 0);
+}
+
+static int seconds_until_next_try(struct scene *scene) {
+    for (int seconds = 1; seconds <= 3600; seconds++) {
+        core_set_time(scene->core, scene->core->now_ms + SECOND_MS);
+        core_host_heard(scene->core, scene->host);
+        decide(scene);
+        if (scene->orders[ACTION_PREPARE])
+            return seconds;
+    }
+    return -1;
+}
+
+static void test_a_host_that_lacks_the_program_is_tried_ever_more_rarely(void **state) {
+    static const int pauses[] = {10, 20, 40, 80, 160, 320, 640, 640};
+    struct scene *scene = *state;
+    release_unasked(scene);
+    scene->report.spawn_error = (struct spawn_error){"no such program", 127};
+    for (size_t i = 0; i < G_N_ELEMENTS(pauses); i++) {
+        report(scene);
+        assert_int_equal(seconds_until_next_try(scene), pauses[i]);
+    }
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(test_a_job_that_an_agent_drops_unasked_starts_again_at_no_cost),
+        TEST(test_a_host_that_lacks_the_program_is_tried_ever_more_rarely),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
