@@ -1,7 +1,9 @@
 """Ways to start the same job, with one rank on each host, and the marks that its ranks leave."""
 
 import contextlib
+import os
 import socket
+import subprocess
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +20,10 @@ SHELL_RANK = (
 )
 DDP_RANK = sys.executable, Path(__file__).resolve().with_name("recovery_rank.py"), MARKS
 IN_PLACE_RANK = sys.executable, DDP_RANK[1].with_name("recovery_in_place_rank.py"), MARKS
+# Where tests/long/horovod/setup puts it.
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+HOROVOD_BIN = CACHE / "muster/horovod-venv/bin"
+HOROVOD_RANK = HOROVOD_BIN / "python", DDP_RANK[1].with_name("recovery_horovod_rank.py"), MARKS
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,9 @@ class Launcher(ABC):
 
     @abstractmethod
     def add_host(self) -> None: ...
+
+    def remove_host(self) -> None:
+        raise TypeError("only a launcher with a list of hosts can give one up")
 
     def marks(self) -> list[Mark]:
         """Reads only what is new, so that watching takes no CPU from the ranks."""
@@ -143,6 +152,39 @@ class Torchrun(Launcher):
             "--rdzv-conf=last_call_timeout=1,keep_alive_interval=1,keep_alive_max_attempt=3,"
             f"is_host={int(not self.agents)}",
         )
+
+
+class Horovodrun(Launcher):
+    """Horovod's own or muster's, with the same flags. Each host is an address of loopback's."""
+
+    def __init__(self, cluster: Cluster, program: Sequence[Word], command: Sequence[Word]) -> None:
+        super().__init__(cluster, program)
+        self.command, self.hosts = command, 0
+
+    def list_hosts(self, count: int) -> None:
+        self.hosts = count
+        addresses = [f"127.0.0.{number + 1}" for number in range(count)]
+        # horovodrun would go by ssh to an address that no interface lists. The namespace is ours.
+        for address in addresses[1:]:
+            subprocess.run(["ip", "address", "replace", f"{address}/8", "dev", "lo"], check=True)
+        draft = self.cluster.dir / "hosts.new"
+        draft.write_text("".join(f"{address}:1\n" for address in addresses))
+        draft.replace(self.cluster.dir / "hosts")
+
+    def run_alone(self) -> None:
+        self.start(1)
+
+    def start(self, hosts: int) -> None:
+        self.list_hosts(hosts)
+        flags: tuple[Word, ...] = "-np", hosts, "--min-np", 1, "--network-interface", "lo"
+        discovery = "--host-discovery-script", "cat hosts"
+        self.cluster.spawn("horovodrun", *self.command, *flags, *discovery, *self.program)
+
+    def add_host(self) -> None:
+        self.list_hosts(self.hosts + 1)
+
+    def remove_host(self) -> None:
+        self.list_hosts(self.hosts - 1)
 
 
 class Bare(Launcher):

@@ -1,5 +1,5 @@
 horovod_hook = custom_target('horovod_hook',
-  input: 'sitecustomize.py',
+  input: 'hook.py',
   output: 'hook.inc',
   command: [find_program('../warm/embed.sh'), '@INPUT@'],
   capture: true)

@@ -27,7 +27,7 @@ static bool is_about(struct evhttp_request *request, enum evhttp_cmd_type method
            g_str_has_prefix(evhttp_request_get_uri(request), prefix);
 }
 
-/* The second is from sitecustomize.py. */
+/* The second is from hook.py. */
 static bool asks_for_place(struct evhttp_request *request) {
     return is_about(request, EVHTTP_REQ_GET, "/rank_and_size/") ||
            is_about(request, EVHTTP_REQ_GET, "/muster/variables");

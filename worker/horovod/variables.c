@@ -31,7 +31,7 @@ static void prepend(char ***env, const char *name, const char *entry, const char
 
 static void install_hook(struct tenant *tenant) {
     g_autofree char *folder = g_build_filename(tenant->dir, "horovod", NULL);
-    g_autofree char *path = g_build_filename(folder, hook->name, NULL);
+    g_autofree char *path = g_build_filename(folder, "sitecustomize.py", NULL);
     tenant->horovod_lacks_hook = strchr(folder, ':') || g_mkdir_with_parents(folder, 0700) < 0 ||
                                  !g_file_set_contents_full(path, (const char *)hook->text, -1,
                                                            G_FILE_SET_CONTENTS_NONE, 0600, NULL);

@@ -1,4 +1,4 @@
-"""Lets a Horovod worker do its imports before it has a place.
+"""Lets a Horovod worker do its imports before it has a place. It runs as `sitecustomize`.
 
 A new worker reads its ranks from the environment, in its first `hvd.init()`. This has it ask its
 agent for them at that moment, and at each later init, when its interface may have changed.
