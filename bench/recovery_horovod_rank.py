@@ -5,7 +5,7 @@ import sys
 import time
 import uuid
 
-import horovod.torch as hvd
+import horovod.torch as hvd  # type: ignore[import-not-found]
 import torch
 
 STEP_SECONDS = 0.01

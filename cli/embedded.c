@@ -110,6 +110,7 @@ static bool serve(const struct embedded *pool, const struct embedded_plan *plan,
         muster_error_format(&news.err, "%s",
                             (agent ? agent_failure(agent) : NULL) ?: "it was stopped");
     }
+    signal(SIGTERM, SIG_IGN); /* It is on its way out, and must get to its exit status. */
     send_news(&child, &news);
     bool has_failed = is_open && coordinator_failure(coordinator);
     if (has_failed && !plan->may_linger) {

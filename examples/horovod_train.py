@@ -9,7 +9,7 @@ Add lines such as `localhost:2` to `hosts`, change them or kill a rank, and trai
 import argparse
 import time
 
-import horovod.torch as hvd
+import horovod.torch as hvd  # type: ignore[import-not-found]
 import torch
 
 

@@ -213,6 +213,9 @@ static char *reason_to_shrink(const struct job *job, bool is_finishing) {
 }
 
 static char *reason_to_grow(struct core *core, struct job *job) {
+    /* No rank would survive the reset yet. */
+    if (job->policy.needs_survivor && !job->is_in_place)
+        return NULL;
     int ranks = 0;
     FOR_EACH (struct seat, seat, job->seats)
         ranks += seat_ready_slots(seat);

@@ -137,6 +137,20 @@ def test_an_elastic_job_waits_for_np_slots_and_not_for_min_np(pool):
     assert re.findall(r"<stdout>:(.*)", launcher.output()) == ["3 1"] * 3
 
 
+def test_a_host_that_comes_before_any_rank_could_survive_is_kept_waiting(pool):
+    publish(pool.dir / "hosts", "localhost\n")
+    discovery = "--host-discovery-script", "echo >> polls; cat hosts"
+    script = "echo up; until [ -e done ]; do sleep 0.05; done"
+    launcher = pool.spawn("horovodrun", "-np", 1, "--max-np", 2, *discovery, "sh", "-c", script)
+    launcher.says("<stdout>:up")
+    publish(pool.dir / "hosts", "localhost\n127.0.0.1\n")
+    polls = (pool.dir / "polls").stat().st_size
+    until(lambda: (pool.dir / "polls").stat().st_size >= polls + 3)
+    (pool.dir / "done").touch()
+    assert launcher.wait() == 0
+    assert launcher.output().count("<stdout>:up") == 1
+
+
 @pytest.mark.parametrize("signo", [signal.SIGINT, signal.SIGKILL])
 def test_nothing_outlives_the_launcher(pool, signo):
     (pool.dir / "tmp").mkdir()
