@@ -81,7 +81,8 @@ static int open_parts(struct coordinator *coordinator, struct coordinator_option
     if (options->discovery && !(coordinator->census = census_new(coordinator, was_used, err)))
         return -EINVAL;
     coordinator->listener =
-        listener_new(coordinator->base, g_steal_fd(&fd), session_accept, coordinator);
+        listener_new(coordinator->base, g_steal_fd(&fd),
+                     options->is_transient ? store_relay_accept : session_accept, coordinator);
     listener_reserve(coordinator->listener, RESERVED_DESCRIPTORS);
     coordinator_core(coordinator);
     return 0;

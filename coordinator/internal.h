@@ -147,6 +147,11 @@ void rendezvous_greet(struct session *session);
 void rendezvous_follow(struct coordinator *coordinator, const struct action *action);
 void rendezvous_count_role(const struct record *record, Wire__Start *start);
 
+/* store_relay.c */
+
+/* In place of session_accept, for a transient coordinator. Relays end with the process. */
+void store_relay_accept(int fd, const struct sockaddr *peer, void *self);
+
 /* examination.c */
 
 void examination_start(struct session *asker, const Wire__Examine *request);

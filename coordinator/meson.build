@@ -15,7 +15,7 @@ coordinator = declare_dependency(
     'orders.c', 'record.c', 'reports.c', 'requests.c', 'session.c', 'status.c',
     'capacity.c', 'examination.c',
     'database.c', 'journal.c',
-    'alerts.c', 'rendezvous.c', 'event_json.c',
+    'alerts.c', 'rendezvous.c', 'store_relay.c', 'event_json.c',
     dependencies: coordinator_needs))
 
 subdir('http')

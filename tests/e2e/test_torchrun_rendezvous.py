@@ -24,6 +24,22 @@ from torchrun_support import (
 )
 
 SHORT_LEASE = "keep_alive_interval=1,keep_alive_max_attempt=3,read_timeout=4"
+# Rank 0 sets a large value and hangs up. Rank 1 waits for it at MASTER_PORT, and gets it by number.
+DIAL_BY_NUMBER = """
+import os, socket, struct, sys
+def dial(port, request):
+    store = socket.create_connection(("127.0.0.1", int(port)))
+    store.sendall(bytes.fromhex("00cef7853c") + request)
+    return store.makefile("rb")
+def blob(data):
+    return struct.pack("<Q", len(data)) + data
+if os.environ["RANK"] == "0":
+    dial(sys.argv[1], bytes([1]) + blob(b"/key") + blob(b"v" * 4000000))
+    dial(sys.argv[1], bytes([6]) + struct.pack("<Q", 1) + blob(b"/key")).read(1)
+else:
+    dial(os.environ["MASTER_PORT"], bytes([6]) + struct.pack("<Q", 1) + blob(b"/key")).read(1)
+    print("got", dial(sys.argv[1], bytes([3]) + blob(b"/key")).read(4000008)[8:].count(b"v"))
+"""
 
 
 def worlds(launcher):
@@ -53,6 +69,18 @@ def test_static_ranks_follow_the_node_rank_in_any_order_of_start(pool):
         rank_pid(launcher, place)
     stop_ranks(pool)
     assert [launcher.wait() for launcher in (again, middle, last)] == [0, 0, 0]
+
+
+def test_a_script_that_dials_the_master_port_reaches_the_store(pool):
+    port = free_port()
+    (pool.dir / "dial.py").write_text(DIAL_BY_NUMBER)
+    common = f"torchrun --nnodes 2 --master-addr 127.0.0.1 --master-port {port} --node-rank"
+    env = {"PYTHON_EXEC": sys.executable}
+
+    nodes = [pool.spawn(*common.split(), rank, "dial.py", port, env=env) for rank in (0, 1)]
+
+    assert [launcher.wait() for launcher in nodes] == [0, 0]
+    assert "got 4000000" in nodes[1].output()
 
 
 def test_a_job_that_allows_no_restart_ends_with_any_node(pool):
