@@ -33,6 +33,7 @@ static bool says_peer_went_away(const char *message) {
         "NCCL communicator was aborted",
         "Watchdog caught collective",
         "collective timeout from another rank",
+        "Horovod has been shut down",
     };
     return says_any(message, phrases, G_N_ELEMENTS(phrases));
 }

@@ -127,6 +127,12 @@ def test_a_failure_that_no_rank_survives_ends_the_job(pool, flags):
     assert result.stdout.count("[1]<stdout>:ran") == 1
 
 
+def test_a_rank_that_horovod_shut_down_is_not_taken_for_the_culprit(pool):
+    victim = "echo 'HorovodInternalError: Horovod has been shut down.' >&2; exit 1"
+    result = horovodrun(pool, "-np 2", f"[ $HOROVOD_RANK = 0 ] || {IDLE}; {victim}")
+    assert "having lost a peer" in result.stderr
+
+
 def test_an_elastic_job_waits_for_np_slots_and_not_for_min_np(pool):
     publish(pool.dir / "hosts", "localhost\n")
     flags = "-np", 3, "--min-np", 1, "--slots-per-host", 2, *DISCOVERY

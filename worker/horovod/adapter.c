@@ -34,7 +34,8 @@ static bool is_placed_in(const struct review *review, int generation) {
 
 static void join(struct review *review) {
     enum membership before = review->resident->membership;
-    tenancy_joined(review->tenancy, review->resident);
+    if (before != MEMBERSHIP_WAITING)
+        tenancy_joined(review->tenancy, review->resident);
     review->has_news |= review->resident->membership != before;
 }
 
