@@ -22,6 +22,7 @@ struct launcher {
     struct address_text address; /* To advertise, or "". */
     struct logs *logs;
     struct meeting meeting;
+    bool has_run;
     Wire__JobEnd *end;
 };
 
@@ -35,6 +36,7 @@ static void on_enrolled(const Wire__Enrolment *enrolment, void *self) {
 
 static void on_begin(struct own_rank *rank, char ***variables, void *self) {
     struct launcher *launcher = self;
+    launcher->has_run = true;
     logs_open_rank(launcher->logs, rank);
     settings_place_rank(launcher->settings, rank->slot, variables);
 }
@@ -192,6 +194,8 @@ int launcher_run(const struct words *words, const struct settings *settings) {
     if (meet_and_take_part(&launcher, &err) < 0) {
         command_fail(&err);
     } else if (launcher.end) {
+        if (!launcher.has_run && launcher.end->exit_code == 0)
+            log_line("this node was a spare to the end, and ran no rank");
         voice_tell_end(launcher.end);
         status = CLAMP(launcher.end->exit_code, 0, 255);
     }

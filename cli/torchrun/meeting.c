@@ -107,6 +107,7 @@ static int start_hosting(struct meeting *meeting, const struct rendezvous *rende
 
 static int host_privately(struct event_base *base, struct meeting *meeting,
                           const struct rendezvous *rendezvous, struct muster_error *err) {
+    meeting_let_go(meeting);
     g_free(meeting->token);
     meeting->token = token_generate();
     meeting->key_is_guessable = false;
@@ -173,11 +174,14 @@ static int meet(struct event_base *base, struct meeting *meeting,
     for (int64_t retry_ms = FIRST_RETRY_MS;; retry_ms = MIN(2 * retry_ms, LONGEST_RETRY_MS)) {
         bool is_owner = meeting->hosted.token || try_hosting(meeting, rendezvous);
         struct knock answer = knock_with_each_key(base, meeting);
+        /* A job of one node needs no endpoint, and must not pass for a stranger's spare. */
+        if (is_owner && !meeting->hosted.token && rendezvous->max == 1 &&
+            meeting->key_is_guessable &&
+            (!answer.is_accepted || g_str_equal(rendezvous->id, "none")))
+            return host_privately(base, meeting, rendezvous, err);
         if (answer.is_accepted)
             return 0;
         bool is_refused = answer.end == LINK_END_WRONG_TOKEN || answer.end == LINK_END_NONSENSE;
-        if (is_owner && !meeting->hosted.token && rendezvous->max == 1 && meeting->key_is_guessable)
-            return host_privately(base, meeting, rendezvous, err);
         refused_ms = is_refused ? MIN(refused_ms, clock_now_ms()) : NEVER;
         if (clock_now_ms() >= refused_ms + (meeting->key_is_guessable ? CHANGEOVER_MS : 0))
             return explain_refusal(meeting, rendezvous, answer.end, err);

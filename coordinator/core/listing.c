@@ -1,6 +1,7 @@
 /* Matches the list that discovery gave to the agents. */
 #include "common/address.h"
 #include "coordinator/core/internal.h"
+#include "coordinator/core/nodes.h"
 
 static void entry_free(void *self) {
     struct listing_entry *entry = self;
@@ -30,10 +31,12 @@ static const struct listing_entry *find_entry(const struct core *core, const str
 }
 
 void host_match_listing(struct core *core, struct host *host) {
-    if (core->settings.has_discovery && !core->listing)
+    /* The list is of the pool's hosts, and a node is no part of that. */
+    bool is_exempt = host_is_node(host);
+    if (core->settings.has_discovery && !core->listing && !is_exempt)
         return;
-    const struct listing_entry *entry = core->listing ? find_entry(core, host) : NULL;
-    host->is_listed = entry || !core->listing;
+    const struct listing_entry *entry = core->listing && !is_exempt ? find_entry(core, host) : NULL;
+    host->is_listed = entry || !core->listing || is_exempt;
     host->slot_cap = entry ? entry->slot_cap : UNLIMITED;
 }
 
@@ -78,7 +81,7 @@ GPtrArray *listing_without_agents(const struct core *core, bool lost_ones_too) {
         return names;
     g_autoptr(GHashTable) served = g_hash_table_new(NULL, NULL);
     FOR_EACH_HOST (host, core)
-        if (host_is_connected(host) || !lost_ones_too)
+        if ((host_is_connected(host) || !lost_ones_too) && !host_is_node(host))
             g_hash_table_add(served, (void *)find_entry(core, host));
     for (GTreeNode *node = g_tree_node_first(core->listing); node; node = g_tree_node_next(node))
         if (!g_hash_table_contains(served, g_tree_node_value(node)))

@@ -8,6 +8,10 @@
 #define NODE_RANK_LABEL "muster.node-rank"
 #define NODE_ROLE_LABEL "muster.role"
 
+static inline bool host_is_node(const struct host *host) {
+    return g_environ_getenv(host->labels, NODE_JOB_LABEL);
+}
+
 static inline bool nodes_allow(const struct job_policy *policy, const struct host *host) {
     return g_strcmp0(g_environ_getenv(host->labels, NODE_JOB_LABEL),
                      g_environ_getenv(policy->required_labels, NODE_JOB_LABEL)) == 0;

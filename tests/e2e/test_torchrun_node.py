@@ -123,12 +123,13 @@ def test_twenty_jobs_at_once_need_no_port(pool):
     assert not any("warning" in job.output() or "reset" in job.output() for job in jobs)
 
 
-def test_lone_nodes_with_one_endpoint_do_not_collide(pool):
+@pytest.mark.parametrize("second", ["none", "another"])
+def test_lone_nodes_with_one_endpoint_do_not_collide(pool, second):
     endpoint = local_endpoint()
-    first = node(pool, c10d(endpoint, 1, "first"))
+    first = node(pool, c10d(endpoint, 1, "none"))
     rank_pid(first, "0/1")
 
-    assert node(pool, c10d(endpoint, 1, "second"), "true").wait() == 0
+    assert node(pool, c10d(endpoint, 1, second), "exit 9").wait() == 9
     stop_ranks(pool)
     assert first.wait() == 0
 
@@ -151,6 +152,19 @@ def test_a_failure_past_the_limit_gives_its_code_and_an_error_file(pool):
     error = json.loads((pool.dir / "own/error.json").read_text())["message"]
     assert error["errorCode"] == 7
     assert "--max-restarts is 2" in error["message"]
+
+
+def test_a_hung_rank_is_restarted_and_a_fatal_code_is_not(pool):
+    (pool.dir / "hang.py").write_text(
+        "import muster, os, sys, time\n"
+        "if os.environ['MUSTER_GENERATION'] != '0': sys.exit(42)\n"
+        "muster.heartbeat(1); time.sleep(600)"
+    )
+    env = {"PYTHON_EXEC": sys.executable, "MUSTER_HANG_TIMEOUT": "300ms"}
+
+    result = pool.muster("torchrun", "--max-restarts=9", "--fatal-exit-code=42", "hang.py", env=env)
+
+    assert (result.returncode, result.stderr.count(": starting 1 rank")) == (42, 2), result.stderr
 
 
 @pytest.mark.parametrize("name", ["INT", "QUIT", "USR2"])

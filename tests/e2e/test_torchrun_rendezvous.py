@@ -194,6 +194,7 @@ def test_a_spare_fills_a_loss_and_hears_of_the_end(pool):
 
     assert [launcher.wait() for launcher in (a, *spares)] == [0, 0, 0]
     assert worlds(spares[1]) == []
+    assert "ran no rank" in spares[1].output()
 
 
 def test_without_its_coordinator_a_node_kills_its_ranks_after_the_lease_and_fails(pool):
@@ -319,6 +320,16 @@ def test_a_running_coordinator_keeps_rendezvous_and_ordinary_jobs_apart(pool):
     assert ordinary.wait() == 0
     assert [path.name for path in pool.dir.glob("ran-*")] == ["ran-ordinary"]
     until(lambda: [host["name"] for host in pool.status()["hosts"]] == ["ordinary"])
+
+
+def test_discovery_neither_bars_nor_caps_a_node(pool):
+    (pool.dir / "hosts").write_text("127.0.0.1:1\n")
+    pool.start("--discovery", "file:hosts").coordinator.says("discovery lists 1 host")
+
+    flags = f"{c10d(pool.address, 2)} --nproc-per-node 2"
+    nodes = [node(pool, f"{flags} --local-addr 127.0.0.{i}", PLACE) for i in (1, 2)]
+
+    assert [(launcher.wait(), worlds(launcher)) for launcher in nodes] == [(0, [4, 4])] * 2
 
 
 def test_an_id_can_be_used_again_however_its_last_job_ended(pool):
