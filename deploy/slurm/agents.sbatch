@@ -1,0 +1,23 @@
+#!/bin/sh
+# Lends an allocation to a muster pool, with an agent on each of its nodes. Submit it any number
+# of times, with sbatch's flags before the file and those of `muster agent` after it:
+#
+#   sbatch --nodes 2 --gpus-per-node 8 --cpus-per-task 64 --time 4:00:00 \
+#       agents.sbatch --coordinator login1
+#
+# Slurm signals every process of a step, ranks included, so the warning of the time limit is URG,
+# which only the agent heeds. Keep it further ahead than any job's --grace.
+#SBATCH --job-name=muster
+#SBATCH --ntasks-per-node=1
+#SBATCH --signal=URG@120
+#SBATCH --requeue
+#SBATCH --no-kill
+#SBATCH --open-mode=append
+
+# The job's number keeps two allocations on one node apart. To discovery it looks like a domain.
+# shellcheck disable=SC2016
+agent='exec muster agent --name "$SLURMD_NODENAME.$SLURM_JOB_ID" --drain-signal URG \
+    --slots "${MUSTER_SLOTS:-$SLURM_CPUS_ON_NODE}" --state-dir "$(mktemp -dt muster.XXXXXX)" "$@"'
+
+srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --cpu-bind=none --mpi=none \
+    --no-kill --kill-on-bad-exit=0 --wait=0 sh -c "$agent" sh "$@"
