@@ -1,17 +1,19 @@
-"""Discovery from a real Ray cluster, whose nodes are loopback addresses."""
+"""Discovery and deploy/ray/agents.py on a real Ray cluster, whose nodes are loopback addresses."""
 
 import contextlib
 import secrets
 import shutil
-import socket
+import signal
+import sys
 import tempfile
 
 import psutil
 import pytest
 from hosts_support import free_port, slots_by_host
-from pool import Process
+from pool import ROOT, Process, until
+from recipe_support import require_isolation, submit_saver, trains
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
+pytestmark = pytest.mark.timeout(900)
 
 
 class Ray:
@@ -28,6 +30,10 @@ class Ray:
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": self.token,
+            # Its own 30 s are too few on a loaded machine.
+            "RAY_raylet_start_wait_time_s": "300",
+            "RAY_worker_register_timeout_seconds": "300",
+            "RAY_agent_register_timeout_ms": "300000",
             # Its workers would only idle.
             "RAY_enable_worker_prestart": "0",
         }
@@ -37,7 +43,7 @@ class Ray:
         argv = [shutil.which("ray"), "start", *flags.split(), "--object-store-memory=80000000"]
         node = Process(argv, self.env, self.pool.dir / f"ray-{address}.log", self.pool.dir)
         self.stack.callback(stop, node)
-        node.says("Ray runtime started")
+        until(lambda: "Ray runtime started" in node.output(), node.output, patience=300)
         return node
 
     def start_head(self, address):
@@ -47,6 +53,14 @@ class Ray:
 
     def add_node(self, address, cpus):
         return self.start(address, f"--address={self.head} --num-cpus={cpus}")
+
+    def lend(self, flags):
+        """Starts the recipe."""
+        argv = [sys.executable, ROOT / "deploy/ray/agents.py", "--token-file", self.pool.token_file]
+        env = {**self.env, "RAY_ADDRESS": self.head}
+        driver = Process([*argv, *flags.split()], env, self.pool.dir / "driver.log", self.pool.dir)
+        self.pool.processes.append(driver)
+        return driver
 
 
 def stop(node):
@@ -61,15 +75,9 @@ def stop(node):
 
 @pytest.fixture
 def ray(pool):
-    if any(name != "lo" for _, name in socket.if_nameindex() if has_address(name)):
-        pytest.skip("Ray listens on every interface and calls out; run under scripts/isolated")
+    require_isolation()
     with contextlib.ExitStack() as stack:
         yield Ray(pool, stack)
-
-
-def has_address(interface):
-    addresses = psutil.net_if_addrs().get(interface, [])
-    return any(address.family != psutil.AF_LINK for address in addresses)
 
 
 def test_a_job_follows_a_ray_cluster_that_gains_and_loses_a_node(pool, ray):
@@ -94,3 +102,33 @@ def test_a_job_follows_a_ray_cluster_that_gains_and_loses_a_node(pool, ray):
 
     assert job.running(world=1)["last_failure"] is None
     assert (job.hosts(), pool.host("b")["state"]) == (["a"], "unlisted")
+
+
+def addresses_of(job):
+    return sorted(job.pool.host(name)["address"] for name in job.hosts())
+
+
+def test_the_recipe_s_agents_follow_the_nodes_and_let_ranks_save_when_it_ends(pool, ray):
+    pool.start()
+    ray.start_head("127.0.0.2")
+    ray.add_node("127.0.0.3", cpus=3)
+    refused = ray.lend(f"--agents 1 -- --coordinator {pool.address} --no-such-flag")
+    assert refused.wait() == 1 and "exited with 2" in refused.output()
+
+    # There is room for one agent so far, and the third never gets any.
+    driver = ray.lend(f"--agents 3 --cpus 2 -- --coordinator {pool.address}")
+    job = submit_saver(pool)
+    trains(job, world=2)
+    node = ray.add_node("127.0.0.4", cpus=2)
+    trains(job, world=4)
+    assert addresses_of(job) == ["127.0.0.3"] * 2 + ["127.0.0.4"] * 2
+    stop(node)
+    generation = trains(job, world=2)
+    assert addresses_of(job) == ["127.0.0.3"] * 2
+
+    host, earlier = job.hosts()[0], job.status()["last_failure"]
+    driver.signal(signal.SIGTERM)
+    assert driver.wait() == 0
+    assert (pool.dir / f"saved-{generation}-1").exists()
+    assert job.status()["last_failure"] == earlier
+    pool.host_becomes(host, "absent")
