@@ -20,7 +20,7 @@ import ray
 
 
 def run_agent(token: str, flags: list[str]) -> int:
-    address = ray.util.get_node_ip_address()
+    address = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
     # Never used twice: an agent that took an old one's name would vouch that its ranks are gone.
     name = f"ray-{address.replace(':', '-').replace('.', '-')}-{uuid.uuid4().hex[:6]}"
     with tempfile.TemporaryDirectory(prefix="muster-") as state:

@@ -32,7 +32,7 @@ class Notice:
             warn("nothing is saved at a notice unless training runs on the main thread")
         # On Gloo whatever the job trains on, so that no step waits for its GPU.
         has_peers = dist.is_initialized() and dist.get_world_size() > 1
-        self._group = dist.new_group(backend="gloo") if has_peers else None
+        self._group: Any = dist.new_group(backend="gloo") if has_peers else None
         restart_watch()
 
     def _hear(self, signo: int, _frame: object) -> None:

@@ -15,6 +15,13 @@ from recipe_support import require_isolation, submit_saver, trains
 
 pytestmark = pytest.mark.timeout(900)
 
+AGENT_PORTS = [
+    "dashboard-agent-grpc",
+    "dashboard-agent-listen",
+    "metrics-export",
+    "runtime-env-agent",
+]
+
 
 class Ray:
     def __init__(self, pool, stack):
@@ -40,6 +47,9 @@ class Ray:
 
     def start(self, address, flags):
         flags += f" --node-ip-address={address} --block --disable-usage-stats"
+        # A raylet that must be told these ports gives up after 15 s, which load can exceed.
+        for kind in AGENT_PORTS:
+            flags += f" --{kind}-port={free_port()}"
         argv = [shutil.which("ray"), "start", *flags.split(), "--object-store-memory=80000000"]
         node = Process(argv, self.env, self.pool.dir / f"ray-{address}.log", self.pool.dir)
         self.stack.callback(stop, node)
