@@ -325,6 +325,9 @@ void check_ending(const struct process *process, const char *how) {
         process->has_cause || process->ending.is_set || !job || job->outcome ||
         is_finishing(workload) || is_expendable(process))
         return;
+    /* A crash can lose this outcome after the stop has gone out. It is then reached again. */
+    if (!is_before(time_limit_end(workload)))
+        return;
     if (process->spawned_ms <=
             MAX(process->machine->troubled_until_ms, workload->troubled_until_ms) ||
         process->spawned_ms <= workload->banned_until_ms[machine_index(process->machine)])
