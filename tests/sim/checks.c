@@ -235,7 +235,8 @@ void check_stop(const struct action *stop) {
         return;
     group->is_stopped = true;
     /* Until the coordinator has heard of a first join, it can only take the ranks for cold ones. */
-    if (!job->is_in_place && group->steps <= 1)
+    bool has_just_woken = engine.now_ms <= world.coordinator.actor.frozen_until_ms + 1;
+    if (!job->is_in_place && (group->steps <= 1 || has_just_woken))
         workload->troubled_until_ms = MAX(workload->troubled_until_ms, engine.now_ms);
     if (group->coordinator_life != world.coordinator.life && job->outcome == OUTCOME_SUCCEEDED)
         tally("adopted");
