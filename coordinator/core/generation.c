@@ -23,12 +23,17 @@ static void take_rank(struct core *core, struct rank *rank, const struct rank *n
 }
 
 /* A process that stays keeps its GPUs, whichever place it is given. */
-static void take_gpus(struct member *member, size_t local_rank, const struct rank *news) {
+static void take_gpus(struct core *core, struct member *member, size_t local_rank,
+                      const struct rank *news) {
     size_t each = member->seat->job->policy.gpus_per_rank;
     char **own = member->gpus + local_rank * each;
-    for (size_t i = 0; i < each && news->gpu_count == each; i++)
-        if (!g_str_equal(own[i], news->gpus[i]))
-            own[i] = (char *)g_intern_string(news->gpus[i]);
+    for (size_t i = 0; i < each && news->gpu_count == each; i++) {
+        if (g_str_equal(own[i], news->gpus[i]))
+            continue;
+        own[i] = (char *)g_intern_string(news->gpus[i]);
+        if (!seat_is_granted_gpu(member->seat, own[i]))
+            core_reallocate(core);
+    }
 }
 
 void member_take_report(struct core *core, struct member *member, const struct job_report *report) {
@@ -45,7 +50,7 @@ void member_take_report(struct core *core, struct member *member, const struct j
         member->rejoining_ms = core->now_ms;
     for (size_t i = 0; i < MIN(report->rank_count, (size_t)member->size); i++) {
         if (member->ranks[i].state == RANK_STARTING)
-            take_gpus(member, i, &report->ranks[i]);
+            take_gpus(core, member, i, &report->ranks[i]);
         take_rank(core, &member->ranks[i], &report->ranks[i]);
         job->has_run |=
             member->ranks[i].state == RANK_RUNNING || member->ranks[i].state == RANK_EXITED;

@@ -65,8 +65,9 @@ int seat_survivors_left(const struct seat *seat);
 void seat_retry(struct seat *seat);
 int seat_ready_slots(const struct seat *seat);
 int seat_healthy_gpus(const struct seat *seat);
-/* Of the first `count` that it is granted, NULL-terminated. */
+/* Of `count` that it is granted, those of its survivors for choice. NULL-terminated. */
 char **seat_gpu_ids(const struct seat *seat, guint count);
+bool seat_is_granted_gpu(const struct seat *seat, const char *id);
 void seat_drop_gpus(struct seat *seat);
 void seat_take_gpus(struct seat *seat);
 /* The agent has lost all that it knew of the job. */

@@ -88,6 +88,17 @@ static bool seat_lists_gpu(const struct seat *seat, guint index) {
     return false;
 }
 
+static struct host_gpu *granted_gpu(const struct seat *seat, guint position) {
+    return &seat->host->gpus[g_array_index(seat->gpus, guint, position)];
+}
+
+bool seat_is_granted_gpu(const struct seat *seat, const char *id) {
+    for (guint i = 0; i < seat->gpus->len; i++)
+        if (g_str_equal(granted_gpu(seat, i)->id, id))
+            return true;
+    return false;
+}
+
 static guint seat_wanted_gpus(const struct seat *seat) {
     return seat->granted * MAX(seat->job->policy.gpus_per_rank, 0);
 }
@@ -109,17 +120,37 @@ static enum attachment attachment_to(const struct seat *seat, const struct host_
     return NO_RANK_ON_IT;
 }
 
+/* Which GPUs survivors are on is a guess until their agent says. The grant follows them. */
+static void follow_ranks(struct seat *seat) {
+    for (guint index = 0; index < seat->host->gpu_count; index++) {
+        struct host_gpu *gpu = &seat->host->gpus[index];
+        if (gpu->fault || (gpu->owner && gpu->owner != seat) || seat_lists_gpu(seat, index) ||
+            attachment_to(seat, gpu) != LIVING_RANK_ON_IT)
+            continue;
+        for (guint i = 0; i < seat->gpus->len; i++) {
+            if (attachment_to(seat, granted_gpu(seat, i)) == NO_RANK_ON_IT) {
+                g_array_index(seat->gpus, guint, i) = index;
+                gpu->owner = seat;
+                seat->must_ask = seat->is_engaged;
+                break;
+            }
+        }
+    }
+}
+
 /* A GPU stays owned while a process may be on it, even after the grant has shrunk. */
 void seat_drop_gpus(struct seat *seat) {
     struct host_gpu *gpus = seat->host->gpus;
     for (guint i = seat->gpus->len; i-- > 0;)
-        if (gpus[g_array_index(seat->gpus, guint, i)].fault) {
+        if (granted_gpu(seat, i)->fault) {
             g_array_remove_index(seat->gpus, i);
             seat->must_ask = seat->is_engaged;
         }
+    if (seat->job->is_in_place && seat_busy_member(seat))
+        follow_ranks(seat);
     for (enum attachment most = NO_RANK_ON_IT; seat->gpus->len > seat_wanted_gpus(seat); most++)
         for (guint i = seat->gpus->len; i-- > 0 && seat->gpus->len > seat_wanted_gpus(seat);)
-            if (attachment_to(seat, &gpus[g_array_index(seat->gpus, guint, i)]) <= most)
+            if (attachment_to(seat, granted_gpu(seat, i)) <= most)
                 g_array_remove_index(seat->gpus, i);
     const struct member *member = seat_busy_member(seat);
     for (guint i = 0; i < seat->host->gpu_count; i++)
@@ -158,8 +189,15 @@ void seat_disengage(struct seat *seat) {
 
 char **seat_gpu_ids(const struct seat *seat, guint count) {
     char **ids = g_new0(char *, count + 1);
-    for (guint i = 0; i < count; i++)
-        ids[i] = (char *)seat->host->gpus[g_array_index(seat->gpus, guint, i)].id;
+    bool may_choose = seat->job->is_in_place && count < seat->gpus->len;
+    guint taken = 0;
+    for (int wants_living = may_choose; wants_living >= 0; wants_living--) {
+        for (guint i = 0; i < seat->gpus->len && taken < count; i++) {
+            const struct host_gpu *gpu = granted_gpu(seat, i);
+            if (!may_choose || (attachment_to(seat, gpu) == LIVING_RANK_ON_IT) == wants_living)
+                ids[taken++] = (char *)gpu->id;
+        }
+    }
     return ids;
 }
 
@@ -269,6 +307,9 @@ static void wait_for_other_imports(struct core *core, const struct seat *first) 
 }
 
 void seat_take_report(struct core *core, struct seat *seat, const struct job_report *report) {
+    /* A job that is short has slots only for its survivors. */
+    if (seat->job->shortage && seat->granted > 0 && report->warm < seat->warm)
+        core_reallocate(core);
     seat->warm = report->warm;
     if (report->is_in_place && !seat->job->is_in_place) {
         seat->job->is_in_place = true;

@@ -108,7 +108,10 @@ static const struct workload *queued_ahead(const struct workload *workload,
 
 /* A job that is short keeps its survivors, but not where a queued job ahead of it could run. */
 static void check_survivors(const struct workload *workload, const struct job *job) {
-    if (!job->shortage || job->outcome || core_is_regrouping(world.coordinator.core))
+    const struct core *core = world.coordinator.core;
+    /* New jobs are all called queued until the hosts have dialled again, or been given up. */
+    bool is_regrouping = core->closed.length > 0 && is_before(core->patient_until_ms + SECOND_MS);
+    if (!job->shortage || job->outcome || is_regrouping)
         return;
     FOR_EACH (struct seat, seat, job->seats) {
         const struct workload *queued = seat->granted ? queued_ahead(workload, seat->host) : NULL;
