@@ -155,7 +155,8 @@ void seat_survivors(struct tenancy *tenancy, bool has_rank_zero) {
 
 void unseat_survivors(struct tenancy *tenancy) {
     FOR_EACH (struct resident, resident, tenancy->residents) {
-        if (tenancy->is_in_place && resident->local_rank >= 0 &&
+        /* One that has had notice keeps its place, and with it the time at which it is killed. */
+        if (tenancy->is_in_place && resident->local_rank >= 0 && !resident->is_told &&
             resident->state <= RESIDENT_RUNNING && resident->membership < MEMBERSHIP_ADMITTED) {
             place_of(tenancy, resident)->state = PLACE_NOT_SPAWNED;
             give_up_place(tenancy, resident);
