@@ -7,7 +7,7 @@ import socket
 import subprocess
 from pathlib import Path
 
-from hosts_support import free_port
+from hosts_support import free_port, publish
 from pool import MUSTER, PATIENCE, Process, until
 
 UNPACKED = Path(os.environ["MUSTER_TEST_SLURM"])
@@ -89,11 +89,16 @@ class Slurm:
             plugins=self.plugins,
             nodes="\n".join(f"NodeName={name} {node} Port={free_port()}" for name in NODES),
         )
+        self.configuration = text
         (self.dir / "slurm.conf").write_text(text)
         self.spawn("slurmctld", "-D")
         for name in NODES:
             self.spawn("slurmd", "-D", "-N", name, "-d", program("slurmstepd"))
         self.wait_until_idle()
+
+    def reconfigure(self, extra):
+        publish(self.dir / "slurm.conf", f"{self.configuration}{extra}\n")
+        self.do("scontrol", "reconfigure")
 
     def do(self, *words, env=None, cwd=None):
         return subprocess.check_output(

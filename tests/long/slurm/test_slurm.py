@@ -44,6 +44,10 @@ def lend(slurm, pool, *flags):
     return slurm.do(*words, env={"TMPDIR": str(pool.dir)}, cwd=pool.dir)
 
 
+def reason_of(job, generation):
+    return read_json_when_written(job.pool.dir / f"saved-{generation}-0")["reason"]
+
+
 @pytest.fixture
 def shared(slurm, pool):
     """A job on two allocations, the second of which has two nodes."""
@@ -64,12 +68,18 @@ def test_a_cancelled_allocation_leaves_by_a_planned_reset(slurm, shared):
     assert_all_saved(job, generation, world=4)
 
 
-def test_a_preempted_allocation_drains_and_gives_way_before_its_grace_time(slurm, shared):
+@pytest.mark.parametrize(
+    ("setting", "signal"),
+    [("", "SIGTERM"), ("SlurmctldParameters=preempt_send_user_signal", "SIGURG")],
+)
+def test_a_preempted_allocation_drains_and_gives_way_early(slurm, shared, setting, signal):
     job, generation, second = shared
+    slurm.reconfigure(setting)
     flags = "--parsable", "--partition=urgent", "--nodelist=n2", "--cpus-per-task=2"
     urgent = slurm.do("sbatch", *flags, "--wrap=sleep 600")
     trains(job, world=2)
     assert_all_saved(job, generation, world=4)
+    assert signal in reason_of(job, generation)
     until(lambda: slurm.state(urgent) == "RUNNING", lambda: slurm.state(second))
 
 
@@ -78,7 +88,7 @@ def test_an_allocation_drains_ahead_of_its_time_limit(slurm, shared):
     slurm.do("scontrol", "update", f"JobId={second}", "TimeLimit=2")
     trains(job, world=2)
     assert_all_saved(job, generation, world=4)
-    assert "SIGURG" in read_json_when_written(job.pool.dir / f"saved-{generation}-3")["reason"]
+    assert "SIGURG" in reason_of(job, generation)
     until(lambda: slurm.state(second) == "COMPLETED", lambda: slurm.state(second))
 
 
