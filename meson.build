@@ -24,6 +24,12 @@ openssl = dependency('openssl', version: '>=3.0')
 protobuf_c = dependency('libprotobuf-c')
 sqlite = dependency('sqlite3', version: '>=3.33')
 
+# A wheel's "data" is unpacked into the environment's own folder. As a "script", the program would
+# be moved by auditwheel, and started through Python.
+is_wheel = get_option('wheel')
+program_dir = is_wheel ? get_option('datadir') / 'bin' : get_option('bindir')
+library_dir = is_wheel ? get_option('datadir') / 'lib' : get_option('libdir')
+
 subdir('common')
 subdir('store')
 subdir('discovery')
@@ -32,6 +38,9 @@ subdir('worker')
 subdir('coordinator')
 subdir('cli')
 subdir('client')
+subdir('packaging')
 subdir('examples/allreduce')
-subdir('bench')
-subdir('tests')
+if get_option('tests').allowed()
+  subdir('bench')
+  subdir('tests')
+endif

@@ -65,7 +65,8 @@ static void print_help(const struct command *command) {
         if (typed->letter)
             g_string_append_printf(spelling, "-%c, ", typed->letter);
         g_string_append_printf(spelling, "--%s %s", typed->name, typed->flag->placeholder ?: "");
-        printf("  %-27s %s\n", spelling->str, typed->flag->help);
+        /* The manual and the completion find the end of the spelling by the two spaces. */
+        printf("  %-26s  %s\n", spelling->str, typed->flag->help);
     }
     if (command->is_daemon)
         printf("\nA variable such as MUSTER_LISTEN or MUSTER_STATE_DIR stands in for its flag.\n");

@@ -1,6 +1,6 @@
 subdir('horovodrun')
 
-muster = executable('muster', horovodrun_sources,
+muster_program = executable('muster', horovodrun_sources,
   'client.c', 'console.c', 'daemon.c', 'embedded.c', 'env_file.c', 'flags.c', 'job_flags.c',
   'grid.c', 'main.c', 'status_view.c', 'timeline.c', 'watch.c', 'cmd_events.c', 'cmd_retry.c',
   'cmd_agent.c', 'cmd_cancel.c', 'cmd_coordinator.c', 'cmd_drain.c', 'cmd_forget.c', 'cmd_logs.c',
@@ -10,4 +10,5 @@ muster = executable('muster', horovodrun_sources,
   'torchrun/logs.c', 'torchrun/meeting.c', 'torchrun/rendezvous.c', 'torchrun/settings.c',
   'torchrun/voice.c', 'torchrun/words.c', 'torchrun/writer.c',
   'cmd_chaos.c', 'cmd_doctor.c', 'diagnosis.c', 'probe.c',
-  dependencies: [coordinator, http, store, worker], install: true)
+  dependencies: [coordinator, http, store, worker],
+  install: true, install_dir: program_dir, install_tag: 'runtime')

@@ -8,9 +8,11 @@ libmuster = shared_library('muster',
   dependencies: [c10d, rank_wire, dl, threads],
   link_args: only_our_symbols,
   link_depends: symbols,
-  version: meson.project_version(),
+  # A wheel cannot hold links, so there the file itself has the name that programs ask for.
+  version: is_wheel ? '0' : meson.project_version(),
   soversion: '0',
-  install: true)
+  install: true,
+  install_dir: library_dir)
 muster = declare_dependency(include_directories: public_include, link_with: libmuster)
 
 install_headers('include/muster.h', 'include/muster_gloo.hpp')

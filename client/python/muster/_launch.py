@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, Any, Callable, TypeVar
 
 from muster._call import decode_result, encode_call
+from muster._library import own_prefix
 
 T = TypeVar("T")
 Event = dict[str, Any]
@@ -40,7 +41,9 @@ class JobError(RuntimeError):
 
 
 def _program() -> str:
-    if program := os.environ.get("MUSTER_BIN") or shutil.which("muster"):
+    # A virtual environment that was never activated is not on PATH.
+    own = shutil.which(str(own_prefix() / "bin/muster"))
+    if program := os.environ.get("MUSTER_BIN") or own or shutil.which("muster"):
         return program
     raise FileNotFoundError("muster is not on PATH; install it, or set MUSTER_BIN to it")
 

@@ -91,15 +91,26 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 }
 
 
+def own_prefix() -> Path:
+    """Whatever installed this package put the program and libmuster, if any, under this folder."""
+    folder = Path(__file__).absolute().parents[1]
+    # PREFIX/lib/pythonX.Y/site-packages, unless it is the folder of `pip install --target`.
+    return folder.parent.parent.parent if folder.name.endswith("-packages") else folder
+
+
+def _libraries_under(prefix: Path) -> Iterator[str]:
+    for folder in "client", "lib", "lib64", "lib/*-linux-*":
+        yield from map(str, prefix.glob(f"{folder}/{SONAME}"))
+
+
 def _candidates() -> Iterator[str]:
     if named := os.environ.get("MUSTER_LIBRARY"):
         yield named
         return
+    yield from _libraries_under(own_prefix())
     yield SONAME
     if program := shutil.which("muster"):
-        prefix = Path(program).resolve().parents[1]
-        for folder in "client", "lib", "lib64", "lib/*-linux-*":
-            yield from map(str, prefix.glob(f"{folder}/{SONAME}"))
+        yield from _libraries_under(Path(program).resolve().parents[1])
 
 
 def load() -> ctypes.CDLL:
