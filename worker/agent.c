@@ -8,6 +8,7 @@
 #include "worker/internal.h"
 #include "worker/machine/gpus.h"
 #include "worker/node.h"
+#include "worker/warm/libraries.h"
 #include "worker/witness.h"
 
 static void on_ready(void *self) {
@@ -139,6 +140,7 @@ struct agent *agent_new(struct event_base *base, const struct agent_options *opt
         agent_free(agent);
         return NULL;
     }
+    libraries_hold();
     remove_tree(agent->jobs_dir);
     if (gpus_problem(agent->gpus))
         log_line("%s", gpus_problem(agent->gpus));

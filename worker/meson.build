@@ -16,5 +16,5 @@ worker = declare_dependency(
     'outbox.c', 'preemption.c', 'reports.c', 'supervisor.c', 'tenant.c', 'uplink.c', 'witness.c',
     'examination.c', 'node.c', 'masked_note.c',
     'channel.c', 'member.c', 'orders.c', 'watchdog.c',
-    'warm/preloader.c', 'warm/warm_start.c', warm_sources, horovod_sources,
+    'warm/libraries.c', 'warm/preloader.c', 'warm/warm_start.c', warm_sources, horovod_sources,
     dependencies: worker_needs))

@@ -9,6 +9,7 @@
 #include "common/process.h"
 #include "common/text.h"
 #include "worker/core/transcript.h"
+#include "worker/warm/libraries.h"
 
 #define IMPORT_MS (10 * MINUTE_MS)
 #define FORK_MS (20 * SECOND_MS)
@@ -192,6 +193,8 @@ static int open_line(struct preloader *preloader, struct muster_error *err) {
     g_autoptr(GString) greeting = g_string_new(preloader->spec.modules);
     g_string_append_printf(g_string_append_c(greeting, '\0'), "LD_LIBRARY_PATH=%s",
                            g_getenv("LD_LIBRARY_PATH") ?: "");
+    g_string_append_printf(g_string_append_c(greeting, '\0'), "LD_PRELOAD=%s",
+                           libraries_to_preload());
     send(ends[0], greeting->str, greeting->len, MSG_NOSIGNAL | MSG_DONTWAIT);
     return ends[1];
 }

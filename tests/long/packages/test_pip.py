@@ -1,0 +1,109 @@
+import os
+import re
+import shutil
+import subprocess
+import tomllib
+from pathlib import Path
+
+import psutil
+import pytest
+from elastic_job import run_elastic_job
+from pool import ROOT
+
+CARRIED = re.compile(r"lib(glib-|pcre2-8|event|jansson|protobuf-c|ssl|crypto|sqlite3)")
+OF_GLIBC = re.compile(r"(ld-linux|lib[cm]\.so|libnss_)")
+CALL = "import muster; print(muster.run(sum, [[1, 2]], min=1, slots=1))"
+
+
+@pytest.fixture
+def pip(machine):
+    """Of a new virtual environment, which is never activated."""
+    machine.user("/usr/bin/python3", "-m", "venv", "venv")
+    wheelhouse = machine.bring(os.environ["MUSTER_TEST_WHEELHOUSE"])
+    return lambda *words: machine.user(
+        "venv/bin/pip", *words, PIP_NO_INDEX="1", PIP_FIND_LINKS=wheelhouse
+    )
+
+
+@pytest.fixture
+def wheel(machine, packages):
+    (built,) = packages.glob("muster-*-py3-none-manylinux*.whl")
+    return machine.bring(built)
+
+
+@pytest.fixture
+def repository(machine):
+    """Of the working tree as it is, committed or not."""
+    listing = ["git", "-c", "safe.directory=*", "ls-files", "-z", "-co", "--exclude-standard"]
+    for name in subprocess.check_output(listing, cwd=ROOT, text=True).split("\0"):
+        if (ROOT / name).is_file():
+            copy = machine.home / "source" / name
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, copy)
+    machine.root("chown", "-R", "--reference", machine.home, machine.home / "source")
+    commit = "git -c user.name=test -c user.email=test@localhost commit -qm source"
+    machine.user("sh", "-c", f"cd source && git init -q && git add . && {commit}")
+    return machine.home / "source"
+
+
+def hide_system_libraries(machine):
+    cache = machine.root("ldconfig", "--print-cache")
+    found = {Path(path) for path in re.findall(r"=> (\S+)", cache)}
+    for library in {path.resolve() for path in found if CARRIED.match(path.name)}:
+        machine.root("mount", "--bind", "/dev/null", library)
+
+
+def test_a_job_runs_from_the_wheel_through_an_upgrade(machine, pip, wheel, installed_pool):
+    pip("install", wheel)
+    program = machine.home / "venv/bin/muster"
+    run_elastic_job(
+        machine,
+        installed_pool(program),
+        program.with_name("python"),
+        upgrade=lambda: pip("install", "--force-reinstall", wheel),
+    )
+
+
+def test_the_wheel_needs_only_glibc(machine, pip, wheel, installed_pool):
+    pip("install", wheel)
+    venv = machine.home / "venv"
+    assert (venv / "bin/muster").read_bytes().startswith(b"\x7fELF")
+    agent = installed_pool(venv / "bin/muster").agent("a")
+    mapped = {Path(part.path) for part in psutil.Process(agent.pid).memory_maps()}
+    foreign = {path.name for path in mapped if ".so" in path.name and "venv" not in path.parts}
+    assert foreign and [name for name in foreign if not OF_GLIBC.match(name)] == []
+
+    hide_system_libraries(machine)
+    assert machine.user("venv/bin/python", "-c", CALL).endswith("[3]\n")
+
+
+@pytest.mark.parametrize("scheme", ["--user", "--target"])
+def test_the_wheel_works_outside_a_virtual_environment(machine, wheel, scheme):
+    machine.user("/usr/bin/python3", "-m", "venv", "--system-site-packages", "venv")
+    wheelhouse = machine.bring(os.environ["MUSTER_TEST_WHEELHOUSE"])
+    place = ["--user"] if scheme == "--user" else ["--target", "target"]
+    machine.user("venv/bin/pip", "install", "--no-index", "-f", wheelhouse, *place, wheel)
+    said = machine.user("venv/bin/python", "-c", CALL, PYTHONPATH=str(machine.home / "target"))
+    assert said.endswith("[3]\n")
+
+
+@pytest.mark.timeout(1800)
+def test_a_job_runs_from_a_git_url(machine, pip, repository, installed_pool):
+    pip("install", f"git+file://{repository}")
+    program = machine.home / "venv/bin/muster"
+
+    def replace():
+        machine.user("install", program, "copy")
+        machine.user("mv", "copy", program)
+
+    run_elastic_job(machine, installed_pool(program), program.with_name("python"), upgrade=replace)
+
+
+def test_the_python_package_alone_is_the_same_project(wheel):
+    whole, alone = (
+        tomllib.loads((ROOT / folder / "pyproject.toml").read_text())["project"]
+        for folder in (".", "client/python")
+    )
+    assert alone["version"] == Path(wheel).name.split("-")[1]
+    for key in "name", "requires-python", "dependencies", "optional-dependencies":
+        assert alone[key] == whole[key]
