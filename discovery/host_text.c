@@ -18,8 +18,8 @@ static char *clean_line(const char *line) {
     GString *clean = g_string_new(NULL);
     for (const char *at = line; *at && *at != '#'; at = g_utf8_next_char(at)) {
         gunichar character = g_utf8_get_char(at);
-        bool is_blank =
-            g_unichar_isspace(character) || g_unichar_type(character) == G_UNICODE_FORMAT;
+        bool is_blank = g_unichar_isspace(character) || character == '\v' ||
+                        g_unichar_type(character) == G_UNICODE_FORMAT;
         g_string_append_unichar(clean, is_blank ? ' ' : character);
     }
     return g_strstrip(g_string_free(clean, FALSE));
