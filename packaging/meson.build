@@ -24,7 +24,7 @@ if meson.can_run_host_binaries()
     install_dir: is_wheel ? share_dir / 'man/man1' : get_option('mandir') / 'man1',
     install_tag: 'man')
 endif
-install_data('completion.bash',
+install_data('completion.sh',
   rename: 'muster',
   install_dir: share_dir / 'bash-completion/completions',
   install_tag: 'runtime')

@@ -12,7 +12,7 @@ from pool import MUSTER, ROOT
 def complete(line):
     words = [MUSTER, *line.split(" ")]
     script = f"""
-        source {shlex.quote(str(ROOT / "packaging/completion.bash"))}
+        source {shlex.quote(str(ROOT / "packaging/completion.sh"))}
         COMP_WORDS=("$@") COMP_CWORD=$(($# - 1))
         _muster "$1" "${{COMP_WORDS[-1]}}" "${{COMP_WORDS[-2]}}"
         echo "${{COMPREPLY[@]}}"
