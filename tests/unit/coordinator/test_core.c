@@ -4,7 +4,7 @@
 
 #define JOB 1
 
-/* One host with one CPU, on which a job's one rank runs. */
+/* One host with one CPU and GPUs x and y. The agent has put a job's one rank on y. */
 struct scene {
     struct core *core;
     struct host *host;
@@ -29,12 +29,23 @@ static void report(struct scene *scene) {
 }
 
 static int set_up(void **state) {
-    static const struct rank running = {.state = RANK_RUNNING};
+    static const struct host_gpu gpus[] = {{"x", ""}, {"y", ""}};
+    static char *const own[] = {"y"};
+    static const struct rank running = {.state = RANK_RUNNING, .gpus = own, .gpu_count = 1};
     static char *const no_labels[] = {NULL};
     const struct core_settings settings = {10 * SECOND_MS, MINUTE_MS};
-    const struct host_hello hello = {"a", 1, "::1", "::1", "::1", .cpus = 1, .labels = no_labels};
+    const struct host_hello hello = {
+        "a", 1, "::1", "::1", "::1", .cpus = 1, .labels = no_labels, .state = {gpus, 2}};
     const struct job_policy policy = {
-        1, 1, 1, .cpus_per_rank = 1, .reset_limit = UNLIMITED, .elastic_timeout_ms = NEVER,
+        1,
+        1,
+        1,
+        .cpus_per_rank = 1,
+        .gpus_per_rank = 1,
+        .reset_limit = UNLIMITED,
+        .elastic_timeout_ms = NEVER,
+        .cooldown_min_ms = 1,
+        .cooldown_max_ms = 1,
     };
     struct scene *scene = *state = g_new0(struct scene, 1);
     scene->core = core_new(&settings, SECOND_MS);
@@ -44,7 +55,8 @@ static int set_up(void **state) {
     decide(scene);
     report(scene);
     scene->report.generation = 0;
-    scene->report.has_processes = true;
+    scene->report.has_processes = scene->report.is_in_place = true;
+    scene->report.warm = 1;
     scene->report.ranks = &running;
     scene->report.rank_count = 1;
     report(scene);
@@ -56,6 +68,28 @@ static int tear_down(void **state) {
     core_free(scene->core);
     g_free(scene);
     return 0;
+}
+
+static void test_the_grant_follows_a_rank_to_its_gpu(void **state) {
+    const struct scene *scene = *state;
+    assert_null(scene->host->gpus[0].owner);
+    assert_non_null(scene->host->gpus[1].owner);
+}
+
+static void test_a_job_that_is_short_gives_up_the_slot_of_a_survivor_that_dies(void **state) {
+    static const struct rank left = {.state = RANK_EXITED, .is_alive = true, .after_notice = true};
+    struct scene *scene = *state;
+    struct muster_error err;
+    assert_int_equal(core_scale(scene->core, scene->job, 2, 2, &err), 0);
+    scene->report.has_processes = false;
+    scene->report.ranks = &left;
+    report(scene);
+    assert_int_equal(scene->job->phase, PHASE_WAITING);
+    assert_non_null(scene->host->gpus[1].owner);
+
+    scene->report.warm = 0;
+    report(scene);
+    assert_null(scene->host->gpus[1].owner);
 }
 
 /* Leaves the job waiting for the answer to a new ACTION_PREPARE. */
@@ -106,6 +140,8 @@ static void test_a_host_that_lacks_the_program_is_tried_ever_more_rarely(void **
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        TEST(test_the_grant_follows_a_rank_to_its_gpu),
+        TEST(test_a_job_that_is_short_gives_up_the_slot_of_a_survivor_that_dies),
         TEST(test_a_job_that_an_agent_drops_unasked_starts_again_at_no_cost),
         TEST(test_a_host_that_lacks_the_program_is_tried_ever_more_rarely),
     };
