@@ -114,6 +114,9 @@ def test_the_oldest_ended_job_is_forgotten_with_its_files(pool):
     pool.submit("--min 1", "echo words").wait()
     with journal_of_stopped(pool) as journal:
         copy_first_job(journal, 1000)
+        journal.execute(
+            "UPDATE job_states SET state = json_set(state, '$.ended', state ->> 'ended' + id)"
+        )
     files = pool.dir / "state/muster/coordinator/jobs/1"
     assert pool.status(1)["jobs"]
     assert files.exists()
