@@ -18,7 +18,7 @@ static int read_streams(const char *text, const char *flag, struct log_plan *pla
         for (int i = 0; i < plan->nproc; i++)
             if (!colon || g_ascii_strtoll(*entry, NULL, 10) == i)
                 *(is_tee ? &plan->routes[i].teed : &plan->routes[i].redirected) =
-                    g_ascii_digit_value(colon ? colon[1] : **entry);
+                    g_ascii_digit_value(*(colon ? colon + 1 : *entry));
     }
     return 0;
 }

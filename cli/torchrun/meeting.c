@@ -10,7 +10,7 @@
 #define FIRST_RETRY_MS 20
 #define LONGEST_RETRY_MS 500
 /* The coordinator of the job before, which has another key, may be about to go. */
-#define CHANGEOVER_MS (2 * SECOND_MS)
+#define CHANGEOVER_MS (4 * SECOND_MS)
 
 struct knock {
     bool is_over, is_accepted;
