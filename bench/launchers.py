@@ -157,18 +157,19 @@ class Torchrun(Launcher):
 class Horovodrun(Launcher):
     """Horovod's own or muster's, with the same flags. Each host is an address of loopback's."""
 
+    ADDRESSES = "127.0.0.1", "127.0.0.2", "127.0.0.3", "127.0.0.4"
+
     def __init__(self, cluster: Cluster, program: Sequence[Word], command: Sequence[Word]) -> None:
         super().__init__(cluster, program)
         self.command, self.hosts = command, 0
+        # horovodrun goes by ssh to an address that no interface had at its start.
+        for address in self.ADDRESSES[1:]:
+            subprocess.run(["ip", "address", "replace", f"{address}/8", "dev", "lo"], check=True)
 
     def list_hosts(self, count: int) -> None:
         self.hosts = count
-        addresses = [f"127.0.0.{number + 1}" for number in range(count)]
-        # horovodrun would go by ssh to an address that no interface lists. The namespace is ours.
-        for address in addresses[1:]:
-            subprocess.run(["ip", "address", "replace", f"{address}/8", "dev", "lo"], check=True)
         draft = self.cluster.dir / "hosts.new"
-        draft.write_text("".join(f"{address}:1\n" for address in addresses))
+        draft.write_text("".join(f"{address}:1\n" for address in self.ADDRESSES[:count]))
         draft.replace(self.cluster.dir / "hosts")
 
     def run_alone(self) -> None:

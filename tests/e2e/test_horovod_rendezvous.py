@@ -14,6 +14,7 @@ import sys
 import psutil
 import pytest
 from pool import PATIENCE, is_alive, until
+from test_gpus import STANDINS
 
 SECRET = bytes(range(32))
 RANK = ["sh", "-c", "env > $$.new && mv $$.new $$.env; exec sleep 600"]
@@ -135,6 +136,21 @@ def test_rank_0_is_notified_until_it_comes_and_only_once_the_newcomer_is_ready(p
     assert (status["failures"], job.pids()) == (0, [old.pid, new.pid])
 
 
+@pytest.mark.parametrize("second", ["variables-in-step", "variables"])
+def test_the_broadcast_is_skipped_only_if_every_rank_comes_from_a_commit(pool, workers, second):
+    pool.add("ab")
+    pool.submit("--horovod --min 2", RANK)
+    a, b = workers.new(2)
+    init(a, b)
+    a.register()
+    b.register()
+
+    a.send("GET", "/muster/variables-in-step")
+    b.send("GET", f"/muster/{second}")
+    for worker in a, b:
+        assert (b"ALL_IN_STEP=1" in worker.receive()[1]) == second.endswith("in-step")
+
+
 def test_a_survivor_waits_through_a_newcomers_death_at_no_risk(pool, workers):
     pool.add("ab")
     job = pool.submit("--horovod --min 2 --blacklist-after 0", RANK)
@@ -174,6 +190,27 @@ def test_a_newcomer_finds_the_free_gpu_at_its_local_rank(pool, workers):
     init(*survivors, survivors=survivors)
     assert b"HOROVOD_LOCAL_RANK=2\n" in new.receive()[1]
     assert [rank["gpus"] for rank in job.running(world=3)["ranks"]] == [["1"], ["2"], ["0"]]
+
+
+def test_under_horovodrun_a_survivor_is_replaced_rather_than_take_anothers_gpu(pool, workers):
+    env = {"LD_LIBRARY_PATH": str(STANDINS), "NVML_STANDIN_GPUS": "GPU-a,GPU-b"}
+    del pool.env["CUDA_VISIBLE_DEVICES"]
+    # Such last words blame no host, so the rest of that host's ranks are not removed.
+    program = "sh", "-c", f"echo Connection closed by peer >&2; {RANK[2]}"
+    flags = "-np", 3, "--min-np", 1, "-H", "127.0.0.1:1,127.0.0.2:2"
+    launcher = pool.spawn("horovodrun", *flags, *program, env=env)
+    leader, lower, upper = everyone = workers.new(3)
+    assert "CUDA_VISIBLE_DEVICES" not in upper.env
+    init(*everyone)
+    for worker in everyone:
+        worker.register()
+
+    psutil.Process(lower.pid).send_signal(signal.SIGTERM)
+    until(lambda: not is_alive(lower.pid))
+    upper.send("GET", "/rank_and_size/b:1")
+    assert init(leader, survivors=[leader]) == ["0,1,0,1,0,1"]
+    launcher.says("no longer matches its GPU")
+    assert not is_alive(upper.pid)
 
 
 def test_a_worker_that_is_building_a_mesh_when_a_peer_dies_is_replaced(pool, workers):

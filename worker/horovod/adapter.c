@@ -119,10 +119,12 @@ static void on_store_news(void *self) {
 
 static void approach(struct horovod_worker *worker, int64_t now_ms) {
     const struct tenant *tenant = worker->occupant->tenant;
+    g_autofree char *claim =
+        g_strdup_printf("%d", worker->is_in_step ? worker->entered_generation : -1);
     store_link_free(worker->store);
     worker->store =
         store_link_new(tenant->agent->base, tenant->start->store_address, tenant->store_port,
-                       tenant->start->world_size, on_store_news, worker);
+                       tenant->start->world_size, claim, on_store_news, worker);
     worker->generation = tenant->tenancy.generation;
     worker->approach_ms = now_ms;
     g_hash_table_remove_all(worker->meshes_built);
@@ -194,6 +196,8 @@ static void review_at_door(struct review *review) {
     worker->stage = STAGE_INSIDE;
     worker->entered_generation = worker->generation;
     worker->is_bound = false;
+    worker->is_in_step &=
+        store_link_alike(worker->store) == worker->occupant->tenant->start->world_size;
     g_free(worker->place);
     worker->place = variables_describe_place(worker->occupant);
     worker->is_building = true;

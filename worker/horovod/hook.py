@@ -16,6 +16,22 @@ if TYPE_CHECKING:
     from typing import Any
 
 
+class AllInStep:
+    """Whether every rank has come from the same commit, so that the state need not be broadcast.
+
+    Horovod takes that from the notice, which is sent before anyone knows. But it tests the value
+    only after the next init.
+    """
+
+    is_claimed = is_confirmed = False
+
+    def __bool__(self) -> bool:
+        return self.is_confirmed
+
+
+in_step = AllInStep()
+
+
 def ask(method: str, path: str) -> str:
     import http.client
 
@@ -31,6 +47,13 @@ def ask(method: str, path: str) -> str:
         return text
     finally:
         agent.close()
+
+
+def take_place() -> None:
+    answer = ask("GET", "/muster/variables-in-step" if in_step.is_claimed else "/muster/variables")
+    variables = dict(line.split("=", 1) for line in answer.splitlines())
+    in_step.is_claimed, in_step.is_confirmed = False, bool(variables.pop("ALL_IN_STEP", ""))
+    os.environ.update(variables)
 
 
 def say_exiting(pid: int) -> None:
@@ -52,9 +75,7 @@ def wrap_init(basics: ModuleType) -> None:
     def init_in_place(self: Any, *args: Any, **kwargs: Any) -> Any:
         if self.is_initialized() or "HOROVOD_GLOO_RENDEZVOUS_PORT" not in os.environ:
             return init(self, *args, **kwargs)
-        for line in ask("GET", "/muster/variables").splitlines():
-            name, _, value = line.partition("=")
-            os.environ[name] = value
+        take_place()
         result = init(self, *args, **kwargs)
         # Each init registers Horovod's handler again, and the last to be registered runs first.
         atexit.unregister(say_exiting)
@@ -64,13 +85,35 @@ def wrap_init(basics: ModuleType) -> None:
     basics.HorovodBasics.init = init_in_place
 
 
+def wrap_check(elastic: ModuleType) -> None:
+    import functools
+
+    check = elastic.State.check_host_updates
+
+    @functools.wraps(check)
+    def check_host_updates(self: Any) -> None:
+        try:
+            check(self)
+        except elastic.HostsUpdatedInterrupt as interrupt:
+            interrupt.skip_sync = in_step
+            in_step.is_claimed, in_step.is_confirmed = True, False
+            raise
+
+    elastic.State.check_host_updates = check_host_updates
+
+
 class Finder:
+    """Has each of these modules wrapped as it is imported."""
+
+    def __init__(self) -> None:
+        self.wrappers = {"horovod.common.basics": wrap_init, "horovod.common.elastic": wrap_check}
+
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name != "horovod.common.basics":
+        wrap = self.wrappers.pop(name, None)
+        if wrap is None:
             return None
         import importlib.util
 
-        sys.meta_path.remove(self)
         spec = importlib.util.find_spec(name)
         loader: Any = spec and spec.loader
         if loader:
@@ -79,7 +122,7 @@ class Finder:
             def execute_and_wrap(module: ModuleType) -> None:
                 execute(module)
                 if module.__name__ == name:
-                    wrap_init(module)
+                    wrap(module)
 
             loader.exec_module = execute_and_wrap
         return spec

@@ -24,6 +24,8 @@ struct horovod_worker {
     int first_generation; /* Whose place is in the environment that it began with, or -1. */
     int device_index;     /* Of its own among the GPUs that it sees; -1 if that does not matter. */
     bool is_bound;        /* It has read that place, and will not ask for another. */
+    /* At the door: it left its last generation at a commit. Inside: all did, and the same one. */
+    bool is_in_step;
     bool is_registered;
     struct registration registration;
     struct notifier *notifier;

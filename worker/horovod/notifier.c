@@ -9,7 +9,8 @@
 #define FIRST_PAUSE_MS 100
 #define LONGEST_PAUSE_MS SECOND_MS
 #define DIGEST_BYTES 32
-/* Both removed and added. With the first alone, a newcomer would not be sent the state. */
+/* Both removed and added. With the first alone, a newcomer would not be sent the state (hook.py).
+ */
 #define HOSTS_MIXED 3
 
 struct notifier {

@@ -38,6 +38,8 @@ static char *describe_place(const struct horovod_worker *worker) {
         return g_strdup(worker->place);
     g_auto(GStrv) variables = occupant_variables(worker->occupant);
     variables_add_place(&variables, worker->occupant);
+    if (worker->is_in_step)
+        variables = g_environ_setenv(variables, "ALL_IN_STEP", "1", TRUE);
     return g_strjoinv("\n", variables);
 }
 
@@ -120,6 +122,7 @@ static void hold(struct horovod_worker *worker, struct evhttp_request *request) 
     worker->request = request;
     worker->request_ms = clock_now_ms();
     if (asks_for_place(request) && !worker->may_ask_again) {
+        worker->is_in_step = is_about(request, EVHTTP_REQ_GET, "/muster/variables-in-step");
         worker->stage = STAGE_AT_DOOR;
     } else if (worker->stage == STAGE_IMPORTING) {
         worker->stage = STAGE_AT_DOOR;

@@ -16,8 +16,8 @@ struct store_link {
     void (*on_news)(void *context);
     void *context;
     int64_t broke_ms;
-    bool has_gathered;
-    char *key; /* The last that was asked for, or NULL. */
+    int64_t alike; /* 0 until all have gathered. */
+    char *key;     /* The last that was asked for, or NULL. */
     GBytes *value;
 };
 
@@ -30,6 +30,15 @@ static void send_request(struct store_link *link, struct c10d_request request) {
     g_autofree uint8_t *encoded = g_malloc(size);
     c10d_encode(&request, encoded, size);
     bufferevent_write(link->socket, encoded, size);
+}
+
+/* The answer to an ADD, a BARRIER and an ADD. */
+static bool take_count(struct store_link *link, struct evbuffer *input) {
+    if (evbuffer_get_length(input) < 2 * sizeof link->alike + 1)
+        return false;
+    evbuffer_drain(input, sizeof link->alike + 1);
+    evbuffer_remove(input, &link->alike, sizeof link->alike);
+    return true;
 }
 
 /* The answer to a WAIT and a GET. */
@@ -49,11 +58,8 @@ static bool take_value(struct store_link *link, struct evbuffer *input) {
 static void on_readable(struct bufferevent *socket, void *self) {
     struct store_link *link = self;
     struct evbuffer *input = bufferevent_get_input(socket);
-    if (!link->has_gathered)
-        link->has_gathered = evbuffer_drain(input, 1) == 0;
-    else if (!take_value(link, input))
-        return;
-    link->on_news(link->context);
+    if (store_link_has_gathered(link) ? take_value(link, input) : take_count(link, input))
+        link->on_news(link->context);
 }
 
 static void on_event(struct bufferevent *socket, short what, void *self) {
@@ -79,7 +85,8 @@ static bool dial(struct bufferevent *socket, const char *address, uint16_t port)
 }
 
 struct store_link *store_link_new(struct event_base *base, const char *address, uint16_t port,
-                                  int size, void (*on_news)(void *context), void *context) {
+                                  int size, const char *claim, void (*on_news)(void *context),
+                                  void *context) {
     struct store_link *link = g_new(struct store_link, 1);
     *link = (struct store_link){
         bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE | BEV_OPT_DEFER_CALLBACKS), on_news,
@@ -87,8 +94,11 @@ struct store_link *store_link_new(struct event_base *base, const char *address, 
     bufferevent_setcb(link->socket, on_readable, NULL, on_event, link);
     bufferevent_enable(link->socket, EV_READ);
     send_request(link, (struct c10d_request){C10D_VALIDATE, .number = C10D_MAGIC});
+    g_autofree char *claims = g_strconcat(GATHERING_KEY "-", claim, NULL);
+    send_request(link, (struct c10d_request){C10D_ADD, bytes_of(claims), .number = 1});
     send_request(link,
                  (struct c10d_request){C10D_BARRIER, bytes_of(GATHERING_KEY), .number = size});
+    send_request(link, (struct c10d_request){C10D_ADD, bytes_of(claims)});
     if (!dial(link->socket, address, port))
         link->broke_ms = clock_now_ms();
     return link;
@@ -104,7 +114,11 @@ void store_link_free(struct store_link *link) {
 }
 
 bool store_link_has_gathered(const struct store_link *link) {
-    return link->has_gathered;
+    return link->alike > 0;
+}
+
+int64_t store_link_alike(const struct store_link *link) {
+    return link->alike;
 }
 
 int64_t store_link_broke_ms(const struct store_link *link) {

@@ -48,4 +48,10 @@ def train(state):
         state.commit()
 
 
-train(hvd.elastic.TorchState(model, optimizer, step=0))
+class State(hvd.elastic.TorchState):
+    def sync(self):
+        super().sync()
+        print("synced", hvd.size())
+
+
+train(State(model, optimizer, step=0))

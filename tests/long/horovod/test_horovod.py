@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -107,7 +108,7 @@ def test_it_grows_without_waiting_for_imports_and_shrinks_with_its_survivors(tra
     until(lambda: not is_alive(first) and not is_alive(grown[2]["pid"]))
     training.finish(training.launcher)
     assert training.imported() == 3
-    assert "<stderr>" not in training.launcher.output()
+    assert re.findall(r"synced (\d)", training.launcher.output()) == ["1", "3", "3", "3"]
 
 
 def test_it_survives_a_killed_rank_0_and_then_a_frozen_host(training):

@@ -1,4 +1,5 @@
-test('registration',
-  executable('test_registration', 'test_registration.c', horovod_registration,
-    dependencies: [common, cmocka]),
-  suite: 'unit')
+foreach name : ['gloo_sockets', 'registration']
+  test(name,
+    executable('test_' + name, 'test_@0@.c'.format(name), dependencies: [worker, cmocka]),
+    suite: 'unit')
+endforeach
