@@ -44,15 +44,27 @@ void departure_announce(struct departure *departure, const char *reason, int64_t
     timer_after(departure->stop_timer, uplink_link(agent->uplink) ? STOP_WAIT_MS : 0);
 }
 
+/* Until the coordinator hears of the withdrawal, it takes the deadline for the lease's end. */
+static bool still_binds(const struct agent *agent, int64_t deadline_ms) {
+    bool may_have_ranks = clock_now_ms() < deadline_ms;
+    FOR_EACH (struct tenant, tenant, agent->tenants)
+        may_have_ranks |= tenancy_is_busy(&tenant->tenancy);
+    return may_have_ranks && deadline_ms < agent->lease_end_ms;
+}
+
 void departure_call_off(struct departure *departure) {
     if (departure->is_leaving)
         return;
     g_clear_pointer(&departure->reason, g_free);
+    struct agent *agent = departure->agent;
+    int64_t deadline_ms = departure->deadline_ms;
     departure->deadline_ms = NEVER;
-    supervisor_set_lease(departure->agent->supervisor, agent_kill_time(departure->agent));
     evtimer_del(departure->stop_timer);
-    log_line("host %s stays after all", departure->agent->options->name);
-    report_host(departure->agent);
+    log_line("host %s stays after all", agent->options->name);
+    report_host(agent);
+    if (still_binds(agent, deadline_ms))
+        uplink_cut_lease(agent->uplink, deadline_ms);
+    supervisor_set_lease(agent->supervisor, agent_kill_time(agent));
 }
 
 int64_t departure_deadline(const struct departure *departure) {

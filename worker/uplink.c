@@ -22,6 +22,7 @@ struct uplink {
     int unanswered_beats;
     bool may_defer_beat, may_skip_echo;
     int64_t retry_ms, timeout_ms, lease_ms;
+    int64_t cut_ms; /* Older stamps renew no lease. */
     struct log_throttle complaints;
 };
 
@@ -65,6 +66,17 @@ static void send_beat(struct uplink *uplink, bool needs_echo) {
     uplink_send(uplink, &beat.base);
 }
 
+static void renew_lease(struct uplink *uplink, int64_t stamp_ms) {
+    if (stamp_ms >= uplink->cut_ms)
+        uplink->observer->on_lease_renewed(stamp_ms + uplink->lease_ms, uplink->context);
+}
+
+void uplink_cut_lease(struct uplink *uplink, int64_t end_ms) {
+    uplink->cut_ms = clock_now_ms();
+    uplink->observer->on_lease_renewed(end_ms, uplink->context);
+    send_beat(uplink, true);
+}
+
 /* Beats are counted rather than time, so that a stall of our own is not held against the link.
  * Echoes are much of the cost of an idle pool, and a long lease needs only every second one. */
 static void on_beat_due(evutil_socket_t fd, short what, void *self) {
@@ -95,7 +107,7 @@ static void take_welcome(struct uplink *uplink, const Wire__Welcome *welcome) {
     uplink->retry_ms = FIRST_RETRY_MS;
     uplink->complaints = (struct log_throttle){0};
     timer_after(uplink->beat, uplink->timeout_ms / BEATS_PER_TIMEOUT);
-    uplink->observer->on_lease_renewed(welcome->stamp + uplink->lease_ms, uplink->context);
+    renew_lease(uplink, welcome->stamp);
     uplink->observer->on_welcome(uplink->context);
 }
 
@@ -113,8 +125,7 @@ static void on_message(const Wire__Message *message, void *self) {
     else if (message->heartbeat->stamp == 0)
         send_beat(uplink, true);
     else
-        uplink->observer->on_lease_renewed(message->heartbeat->stamp + uplink->lease_ms,
-                                           uplink->context);
+        renew_lease(uplink, message->heartbeat->stamp);
 }
 
 static void on_end(enum link_end end, const char *why, void *self) {

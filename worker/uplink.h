@@ -21,5 +21,7 @@ void uplink_free(struct uplink *uplink);
 
 /* From the hello on, or NULL. */
 struct link *uplink_link(const struct uplink *uplink);
+/* The lease ends at `end_ms`, unless the coordinator is seen to hear all that has been sent. */
+void uplink_cut_lease(struct uplink *uplink, int64_t end_ms);
 /* Dropped while there is no link: the next hello says it all again. */
 void uplink_send(struct uplink *uplink, const ProtobufCMessage *body);

@@ -109,6 +109,8 @@ static bool is_stuck(struct core *core, struct member *member) {
     }
     if (member->survey_serial != member->kill_serial)
         return false;
+    /* Waking often is how a stall of our own gets noticed, with the agent's news unread. */
+    core_due(core, core->now_ms + SECOND_MS);
     member->kill_confirmed_ms = MIN(member->kill_confirmed_ms, core->now_ms);
     int64_t due_ms =
         MAX(member->kill_confirmed_ms - CONFIRM_AFTER_MS, member->rejoining_ms) + KILL_WAIT_MS;

@@ -75,10 +75,21 @@ void agent_set_keepers(struct agent *agent) {
     timer_at(&agent->machine->keepers, agent->machine->keepers_kill_ms);
 }
 
-static void renew_lease(struct agent *agent, int64_t stamp_ms) {
-    agent->lease_end_ms = stamp_ms + world.coordinator.settings.lease_ms;
+static void set_lease(struct agent *agent, int64_t end_ms) {
+    agent->lease_end_ms = end_ms;
     timer_at(&agent->lease_end, agent->lease_end_ms);
     agent_set_keepers(agent);
+}
+
+static void renew_lease(struct agent *agent, int64_t stamp_ms) {
+    if (stamp_ms >= agent->lease_cut_ms)
+        set_lease(agent, stamp_ms + world.coordinator.settings.lease_ms);
+}
+
+void agent_cut_lease(struct agent *agent, int64_t end_ms) {
+    agent->lease_cut_ms = engine.now_ms;
+    set_lease(agent, end_ms);
+    send_beat(agent, true);
 }
 
 static void on_lease_end(void *self) {

@@ -21,15 +21,25 @@ void departure_announce(struct agent *agent, const char *reason, int64_t deadlin
     timer_after(&departure->stop, agent->is_ready ? STOP_WAIT_MS : 0);
 }
 
+static bool still_binds(const struct agent *agent, int64_t deadline_ms) {
+    bool may_have_ranks = is_before(deadline_ms);
+    FOR_EACH (struct tenant, tenant, agent->tenants)
+        may_have_ranks |= tenancy_is_busy(&tenant->tenancy);
+    return may_have_ranks && deadline_ms < agent->lease_end_ms;
+}
+
 void departure_call_off(struct agent *agent) {
     struct departure *departure = &agent->departure;
     if (departure->is_leaving)
         return;
     departure->reason = NULL;
+    int64_t deadline_ms = departure->deadline_ms;
     departure->deadline_ms = NEVER;
     timer_stop(&departure->stop);
-    agent_set_keepers(agent);
     report_host(agent);
+    if (still_binds(agent, deadline_ms))
+        agent_cut_lease(agent, deadline_ms);
+    agent_set_keepers(agent);
 }
 
 static void on_step(void *self) {

@@ -156,7 +156,7 @@ struct agent {
     bool may_defer_beat, may_skip_echo;
     int64_t retry_ms;
     struct timer redial, beat, lease_end;
-    int64_t lease_end_ms;
+    int64_t lease_end_ms, lease_cut_ms;
 
     uint32_t health_asked, health_begun, health_answered;
     bool is_checking, is_sick;
@@ -165,6 +165,7 @@ struct agent {
 };
 
 struct agent *agent_new(struct machine *machine);
+void agent_cut_lease(struct agent *agent, int64_t end_ms);
 void agent_end(struct agent *agent);
 void agent_take(void *self, struct message *message);
 void agent_send(struct agent *agent, struct message message);
