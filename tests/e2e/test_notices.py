@@ -161,6 +161,21 @@ def test_a_host_that_outlives_its_preemption_warning_comes_back(pool):
     pool.host_becomes("a", "ready")
 
 
+def test_a_deadline_holds_until_the_coordinator_hears_that_it_has_lapsed(pool):
+    agent = preemptible_agent(pool, "a")
+    job = pool.submit("--min 1")
+    pid = job.running()["ranks"][0]["pid"]
+    pool.coordinator.signal(signal.SIGSTOP)
+    publish(pool.dir / "warning", "100ms\n")
+    agent.says("host a .*preempted")
+    (pool.dir / "warning").unlink()
+    agent.says("stays after all")
+
+    until(lambda: not is_alive(pid))
+    pool.coordinator.signal(signal.SIGCONT)
+    assert job.running(generation=1)["failures"] == 0
+
+
 def test_a_broken_preemption_check_is_reported_and_drains_nothing(pool):
     agent = pool.agent("a", "--preemption-check", "./no-such-check")
 

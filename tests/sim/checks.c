@@ -314,12 +314,23 @@ static bool is_finishing(const struct workload *workload) {
     return false;
 }
 
-/* The job has trained on without it, so its state is out of date. Like any newcomer it may then be
- * given up if its host cannot fork, or by a coordinator that has lost track of it. */
+/* The job has trained on without it, or is about to with other survivors. */
+static bool is_left_behind(const struct process *process) {
+    const struct workload *workload = process->workload;
+    const struct group *last = workload->groups->pdata[workload->groups->len - 1];
+    bool has_survivor = false, has_its_host = false;
+    for (int rank = 0; rank < last->size; rank++) {
+        has_survivor |= last->ranks[rank] && last->ranks[rank]->has_stepped;
+        has_its_host |= last->machines[rank] == process->machine;
+    }
+    return process->stepped_ms < workload->stepped_ms || (has_survivor && !has_its_host);
+}
+
+/* Like any newcomer it may then be given up if its host cannot fork, or by a coordinator that has
+ * lost track of it. */
 static bool is_expendable(const struct process *process) {
-    return process->stepped_ms < process->workload->stepped_ms &&
-           process->stepped_ms <
-               MAX(process->machine->forkless_until_ms, world.coordinator.away_until_ms);
+    return is_left_behind(process) && process->stepped_ms < MAX(process->machine->forkless_until_ms,
+                                                                world.coordinator.away_until_ms);
 }
 
 void check_ending(const struct process *process, const char *how) {
