@@ -25,10 +25,10 @@ protobuf_c = dependency('libprotobuf-c')
 sqlite = dependency('sqlite3', version: '>=3.33')
 
 # A wheel's "data" is unpacked into the environment's own folder. As a "script", the program would
-# be moved by auditwheel, and started through Python.
+# be moved by auditwheel, and started through Python. `pip install --target` would drop a lib/.
 is_wheel = get_option('wheel')
 program_dir = is_wheel ? get_option('datadir') / 'bin' : get_option('bindir')
-library_dir = is_wheel ? get_option('datadir') / 'lib' : get_option('libdir')
+library_dir = is_wheel ? get_option('datadir') / 'libexec/muster' : get_option('libdir')
 
 subdir('common')
 subdir('store')

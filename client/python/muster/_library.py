@@ -99,7 +99,7 @@ def own_prefix() -> Path:
 
 
 def _libraries_under(prefix: Path) -> Iterator[str]:
-    for folder in "client", "lib", "lib64", "lib/*-linux-*":
+    for folder in "client", "lib", "lib64", "lib/*-linux-*", "libexec/muster":
         yield from map(str, prefix.glob(f"{folder}/{SONAME}"))
 
 

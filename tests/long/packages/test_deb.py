@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from elastic_job import run_elastic_job
 
@@ -16,6 +18,8 @@ do "/etc/needrestart/conf.d/muster.conf";
 def deb(machine, packages):
     (built,) = packages.glob("*.deb")
     copy = machine.bring(built)
+    # Or each installation would index all of the machine's manuals.
+    machine.root("rm", "-f", "/var/lib/man-db/auto-update")
     machine.root("dpkg", "--install", copy)
     return copy
 
@@ -59,7 +63,7 @@ def test_settings_outlast_an_upgrade_and_a_purge_leaves_nothing(machine, deb):
         "/usr/share/doc/muster/install.md",
         "/usr/share/man/man1/muster.1.gz",
     } <= set(listing)
-    if machine.path("/usr/bin/systemd-sysusers").exists() or machine.path("/bin/systemd").exists():
+    if shutil.which("systemd-sysusers"):
         assert ":/var/lib/muster:" in machine.root("getent", "passwd", "muster")
     settings = machine.path("/etc/muster/agent.env")
     settings.write_text("MUSTER_COORDINATOR=head\n")

@@ -17,11 +17,12 @@ CALL = "import muster; print(muster.run(sum, [[1, 2]], min=1, slots=1))"
 
 @pytest.fixture
 def pip(machine):
-    """Of a new virtual environment, which is never activated."""
-    machine.user("/usr/bin/python3", "-m", "venv", "venv")
+    """For a new virtual environment, which is never activated. Giving it its own pip is slow."""
+    machine.user("/usr/bin/python3", "-m", "venv", "--without-pip", "venv")
     wheelhouse = machine.bring(os.environ["MUSTER_TEST_WHEELHOUSE"])
+    command = "venv/bin/python", wheelhouse / "tools/pip"
     return lambda *words: machine.user(
-        "venv/bin/pip", *words, PIP_NO_INDEX="1", PIP_FIND_LINKS=wheelhouse
+        *command, *words, PIP_NO_INDEX="1", PIP_FIND_LINKS=wheelhouse
     )
 
 
@@ -46,11 +47,10 @@ def repository(machine):
     return machine.home / "source"
 
 
-def hide_system_libraries(machine):
+def remove_system_libraries(machine):
     cache = machine.root("ldconfig", "--print-cache")
     found = {Path(path) for path in re.findall(r"=> (\S+)", cache)}
-    for library in {path.resolve() for path in found if CARRIED.match(path.name)}:
-        machine.root("mount", "--bind", "/dev/null", library)
+    machine.root("rm", *{path.resolve() for path in found if CARRIED.match(path.name)})
 
 
 def test_a_job_runs_from_the_wheel_through_an_upgrade(machine, pip, wheel, installed_pool):
@@ -73,16 +73,17 @@ def test_the_wheel_needs_only_glibc(machine, pip, wheel, installed_pool):
     foreign = {path.name for path in mapped if ".so" in path.name and "venv" not in path.parts}
     assert foreign and [name for name in foreign if not OF_GLIBC.match(name)] == []
 
-    hide_system_libraries(machine)
+    remove_system_libraries(machine)
     assert machine.user("venv/bin/python", "-c", CALL).endswith("[3]\n")
 
 
 @pytest.mark.parametrize("scheme", ["--user", "--target"])
-def test_the_wheel_works_outside_a_virtual_environment(machine, wheel, scheme):
-    machine.user("/usr/bin/python3", "-m", "venv", "--system-site-packages", "venv")
-    wheelhouse = machine.bring(os.environ["MUSTER_TEST_WHEELHOUSE"])
-    place = ["--user"] if scheme == "--user" else ["--target", "target"]
-    machine.user("venv/bin/pip", "install", "--no-index", "-f", wheelhouse, *place, wheel)
+def test_the_wheel_works_outside_a_virtual_environment(machine, pip, wheel, scheme):
+    # Only such an environment reads the user's own packages.
+    machine.user(
+        "/usr/bin/python3", "-m", "venv", "--without-pip", "--system-site-packages", "venv"
+    )
+    pip("install", *(["--user"] if scheme == "--user" else ["--target", "target"]), wheel)
     said = machine.user("venv/bin/python", "-c", CALL, PYTHONPATH=str(machine.home / "target"))
     assert said.endswith("[3]\n")
 
