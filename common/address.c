@@ -108,6 +108,9 @@ bool address_normalize(const char *text, struct address_text *ret) {
     /* getaddrinfo would read a host named "7" or "10.1" as an address. */
     if (!strchr(text, ':') && !g_hostname_is_ip_address(text))
         return false;
+    /* The kernel would ignore all that follows a colon in a zone, as in fe80::1%eth0:2. */
+    if (strchr(strchrnul(text, '%'), ':'))
+        return false;
     struct addrinfo hints = {.ai_flags = AI_NUMERICHOST}, *found = NULL;
     if (getaddrinfo(text, NULL, &hints, &found) != 0)
         return false;
