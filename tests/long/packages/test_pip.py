@@ -21,9 +21,9 @@ def pip(machine):
     machine.user("/usr/bin/python3", "-m", "venv", "--without-pip", "venv")
     wheelhouse = machine.bring(os.environ["MUSTER_TEST_WHEELHOUSE"])
     command = "venv/bin/python", wheelhouse / "tools/pip"
-    return lambda *words: machine.user(
-        *command, *words, PIP_NO_INDEX="1", PIP_FIND_LINKS=wheelhouse
-    )
+    # On the same file system pip moves old files there, rather than copies and deletes them.
+    env = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": wheelhouse, "TMPDIR": machine.home}
+    return lambda *words: machine.user(*command, *words, **env)
 
 
 @pytest.fixture
