@@ -15,13 +15,6 @@ from recipe_support import require_isolation, submit_saver, trains
 
 pytestmark = pytest.mark.timeout(900)
 
-AGENT_PORTS = [
-    "dashboard-agent-grpc",
-    "dashboard-agent-listen",
-    "metrics-export",
-    "runtime-env-agent",
-]
-
 
 class Ray:
     def __init__(self, pool, stack):
@@ -37,28 +30,26 @@ class Ray:
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": self.token,
-            # Its own 30 s are too few on a loaded machine.
-            "RAY_raylet_start_wait_time_s": "300",
             "RAY_worker_register_timeout_seconds": "300",
-            "RAY_agent_register_timeout_ms": "300000",
             # Its workers would only idle.
             "RAY_enable_worker_prestart": "0",
         }
 
     def start(self, address, flags):
         flags += f" --node-ip-address={address} --block --disable-usage-stats"
-        # A raylet that must be told these ports gives up after 15 s, which load can exceed.
-        for kind in AGENT_PORTS:
-            flags += f" --{kind}-port={free_port()}"
         argv = [shutil.which("ray"), "start", *flags.split(), "--object-store-memory=80000000"]
-        node = Process(argv, self.env, self.pool.dir / f"ray-{address}.log", self.pool.dir)
-        self.stack.callback(stop, node)
-        until(lambda: "Ray runtime started" in node.output(), node.output, patience=300)
-        return node
+        # A node gives up if its parts take 15 s to start, as they can on a loaded machine.
+        for _ in range(3):
+            node = Process(argv, self.env, self.pool.dir / f"ray-{address}.log", self.pool.dir)
+            self.stack.callback(stop, node)
+            if has_started(node):
+                return node
+        pytest.fail(f"Ray did not start:\n{node.output()}")
 
-    def start_head(self, address):
+    def start_head(self, address, has_dashboard=True):
         self.head = f"{address}:{self.port}"
         dashboard = f"--dashboard-host=127.0.0.1 --dashboard-port={self.dashboard_port}"
+        dashboard += f" --include-dashboard={has_dashboard}"
         self.start(address, f"--head --port={self.port} {dashboard} --num-cpus=0")
 
     def add_node(self, address, cpus):
@@ -71,6 +62,14 @@ class Ray:
         driver = Process([*argv, *flags.split()], env, self.pool.dir / "driver.log", self.pool.dir)
         self.pool.processes.append(driver)
         return driver
+
+
+def has_started(node):
+    def is_up():
+        return "Ray runtime started" in node.output()
+
+    until(lambda: is_up() or node.popen.poll() is not None, node.output, patience=300)
+    return is_up()
 
 
 def stop(node):
@@ -120,7 +119,7 @@ def addresses_of(job):
 
 def test_the_recipe_s_agents_follow_the_nodes_and_let_ranks_save_when_it_ends(pool, ray):
     pool.start()
-    ray.start_head("127.0.0.2")
+    ray.start_head("127.0.0.2", has_dashboard=False)
     ray.add_node("127.0.0.3", cpus=3)
     refused = ray.lend(f"--agents 1 -- --coordinator {pool.address} --no-such-flag")
     assert refused.wait() == 1 and "exited with 2" in refused.output()
