@@ -23,7 +23,7 @@ static int64_t time_to_join(const struct tenancy *tenancy) {
 
 /* A process that has a place is the coordinator's to give up on. */
 static int64_t stuck_time(const struct resident *resident) {
-    return resident->is_killed && resident->local_rank < 0 && resident->gpus && *resident->gpus
+    return resident->is_killed && resident->local_rank < 0 && resident->has_begun
                ? resident->killed_ms + STUCK_MS
                : NEVER;
 }
@@ -129,7 +129,14 @@ static struct effect spawn_resident(struct tenancy *tenancy, int64_t now_ms) {
     return effect_on(resident, EFFECT_SPAWN);
 }
 
-/* Fails while processes that are on their way out still hold the GPUs. */
+static int count_begun(const struct tenancy *tenancy) {
+    int count = 0;
+    FOR_EACH (struct resident, resident, tenancy->residents)
+        count += resident->has_begun;
+    return count;
+}
+
+/* Fails while processes that are on their way out still hold the slots or the GPUs. */
 static bool begin_resident(struct tenancy *tenancy, struct resident *resident, int64_t now_ms) {
     char **gpus = tenancy_gpus(tenancy);
     int slots = draws_on_grant(tenancy) ? tenancy->wanted : tenancy->size;
@@ -142,7 +149,7 @@ static bool begin_resident(struct tenancy *tenancy, struct resident *resident, i
             count++;
         }
     }
-    if (count < each || slots == 0)
+    if (count < each || count_begun(tenancy) >= slots)
         return false;
     resident->has_begun = true;
     resident->join_by_ms = now_ms + time_to_join(tenancy);
@@ -171,7 +178,7 @@ static struct effect next_placement(struct tenancy *tenancy, int64_t now_ms) {
         return effect_on(resident, EFFECT_BEGIN);
     }
     if (now_ms >= tenancy->placed_by_ms)
-        tenancy_spawn_failed(tenancy, NULL, "a process that was killed is still on its GPU", 0);
+        tenancy_spawn_failed(tenancy, NULL, "a process that was killed is still in its slot", 0);
     return (struct effect){0};
 }
 
