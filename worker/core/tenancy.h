@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define STUCK_FAULT "a process that is on its GPUs has outlived SIGKILL"
+#define STUCK_FAULT "a process has outlived SIGKILL"
 
 enum resident_state {
     RESIDENT_SPAWNING,
