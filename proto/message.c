@@ -41,17 +41,15 @@ static bool has_field_zero(const ProtobufCMessage *message);
 
 static bool holds_field_zero(const ProtobufCMessage *message,
                              const ProtobufCFieldDescriptor *field) {
-    ProtobufCMessage *const *parts = G_STRUCT_MEMBER_P(message, field->offset);
+    void *const *parts = G_STRUCT_MEMBER_P(message, field->offset);
     const void *quantifier = G_STRUCT_MEMBER_P(message, field->quantifier_offset);
-    size_t count = *parts != NULL;
-    if (field->label == PROTOBUF_C_LABEL_REPEATED) {
-        count = *(const size_t *)quantifier;
-        parts = (void *)*parts;
-    } else if (field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF) {
-        count = *(const uint32_t *)quantifier == field->id;
+    if (field->label != PROTOBUF_C_LABEL_REPEATED) {
+        bool is_another = (field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF) &&
+                          *(const uint32_t *)quantifier != field->id;
+        return !is_another && *parts && has_field_zero(*parts);
     }
-    for (size_t i = 0; i < count; i++)
-        if (has_field_zero(parts[i]))
+    for (size_t i = 0; i < *(const size_t *)quantifier; i++)
+        if (has_field_zero(((ProtobufCMessage *const *)*parts)[i]))
             return true;
     return false;
 }
