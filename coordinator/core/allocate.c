@@ -113,7 +113,9 @@ static bool may_keep(const struct seat *seat) {
 static int room_to_keep(const struct seat *seat) {
     if (!may_keep(seat))
         return 0;
-    int room = room_on(seat->job, seat->host, OTHERS_GRANTED);
+    /* A restored claim for survivors may be older than another job's ranks there. */
+    bool may_be_stale = seat->host->is_awaited && !seat_busy_member(seat);
+    int room = room_on(seat->job, seat->host, may_be_stale ? OTHERS_HELD : OTHERS_GRANTED);
     if (!seat->unfit.message)
         return room;
     bool is_running = seat->job->phase == PHASE_RUNNING && seat_busy_member(seat);

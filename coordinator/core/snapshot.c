@@ -231,6 +231,7 @@ bool core_restore_host(struct core *core, const json_t *saved, int64_t epoch_ms)
     host_set_link(core, host, link == LINK_UP ? LINK_CLOSED : (enum link_state)link);
     host_match_listing(core, host);
     core->patient_until_ms = core->now_ms + core->settings.host_timeout_ms;
+    core->wake_ms = core->now_ms; /* A stall before the first round is one too. */
     return is_whole;
 }
 
