@@ -335,7 +335,7 @@ int64_t hosts_expire(struct core *core) {
     int64_t gone_ms =
         expire_queue(core, &core->disconnected, core->settings.lease_ms + DAY_MS, retire_host);
     /* Waking well before anyone expires is how a stall of our own gets noticed. */
-    if (core->up.length > 0)
+    if (core->up.length > 0 || core->closed.length > 0)
         up_ms = MIN(up_ms, core->now_ms + timeout_ms / 4 + 1);
     return MIN(MIN(up_ms, closed_ms), gone_ms);
 }
