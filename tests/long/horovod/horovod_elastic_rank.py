@@ -1,7 +1,7 @@
 """An elastic Horovod script whose one weight must always equal its step.
 
-It notes each step in `steps`, waits before hvd.init while `slow` exists, raises once `raise-PID`
-does, and ends once `stop` does.
+It notes each step in `steps`, waits before hvd.init while `slow` exists, rests between steps
+while `pause` does, raises once `raise-PID` does, and ends once `stop` does.
 """
 
 import json
@@ -35,6 +35,10 @@ def note(step):
 @hvd.elastic.run
 def train(state):
     while not hvd.broadcast_object(Path("stop").exists()):
+        if hvd.broadcast_object(Path("pause").exists()):
+            Path(f"paused-{os.getpid()}").touch()
+            while Path("pause").exists():
+                time.sleep(0.02)
         if Path(f"raise-{os.getpid()}").exists():
             raise ValueError("a planted error")
         optimizer.zero_grad()

@@ -55,6 +55,14 @@ class Training:
 
         return until(latest, f"{size} ranks never stepped", patience=2 * PATIENCE)
 
+    def kill(self, world, victim):
+        """Between steps: in mid-collective, a race of Horovod's can abort a survivor as well."""
+        (self.dir / "pause").touch()
+        until(lambda: all((self.dir / f"paused-{pid}").exists() for pid in world))
+        os.kill(victim, signal.SIGKILL)
+        until(lambda: not is_alive(victim))
+        (self.dir / "pause").unlink()
+
     def imported(self):
         return len(list(self.dir.glob("imported-*")))
 
@@ -115,7 +123,7 @@ def test_it_survives_a_killed_rank_0_and_then_a_frozen_host(training):
     training.launch(A, B, C, D)
     before = pids(training.world(4))
 
-    os.kill(before[0], signal.SIGKILL)
+    training.kill(before, before[0])
     assert pids(training.world(3)) == before[1:]
     training.launcher.says(f"host {A} sits out for the rest of the job")
 
