@@ -130,6 +130,10 @@ static _Noreturn void become_lingerer(const struct embedded *pool, const struct 
     if (fork() != 0)
         _exit(EXIT_SUCCESS);
     helper_retitle("coordinator");
+    /* A scheduler may send a job's warning to every one of its processes. */
+    signal(SIGUSR1, SIG_IGN);
+    signal(SIGUSR2, SIG_IGN);
+    signal(SIGHUP, SIG_IGN);
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         dup2(lifeline, fd);
     closefrom(STDERR_FILENO + 1);

@@ -486,11 +486,13 @@ void link_send_now(struct link *link, const ProtobufCMessage *body) {
         return;
     }
     message_pack(body, frame);
-    if (SSL_write(link->tls, frame, (int)size) > 0)
+    int written = SSL_write(link->tls, frame, (int)size);
+    size_t sent = MAX(written, 0);
+    if (sent == size)
         return;
-    /* OpenSSL wants the same bytes again, and that attempt deals with the cause. */
+    /* OpenSSL wants the rest again, and that attempt deals with the cause. */
     ERR_clear_error();
-    evbuffer_add(link->outgoing, frame, size);
+    evbuffer_add(link->outgoing, frame + sent, size - sent);
 }
 
 struct address_text link_local_address(const struct link *link) {

@@ -113,9 +113,8 @@ static int open_host(struct agent *agent, struct muster_error *err) {
         return -ECHILD;
     if (!(agent->gpus = gpus_probe(options->gpus, g_getenv("CUDA_VISIBLE_DEVICES"), err)))
         return -EINVAL;
-    const struct witness *witness = agent->witness ?: &(struct witness){.presence_fd = -1};
-    agent->supervisor =
-        supervisor_new(agent->base, options->state_dir, witness->presence_fd, witness->pid, err);
+    int presence_fd = agent->witness ? agent->witness->presence_fd : -1;
+    agent->supervisor = supervisor_new(agent->base, options->state_dir, presence_fd, err);
     return agent->supervisor ? 0 : -EIO;
 }
 
@@ -152,6 +151,10 @@ struct agent *agent_new(struct event_base *base, const struct agent_options *opt
     agent->preemption = options->preemption_check ? preemption_new(agent) : NULL;
     agent->uplink = uplink_new(base, &options->coordinator, options->token, &observer, agent);
     return agent;
+}
+
+void agent_leave(struct agent *agent) {
+    departure_begin(agent->departure, SIGTERM);
 }
 
 const char *agent_failure(const struct agent *agent) {

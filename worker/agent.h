@@ -27,6 +27,8 @@ struct event_base;
  * Once the agent has left, or cannot go on, it breaks the loop. */
 struct agent *agent_new(struct event_base *base, const struct agent_options *options,
                         struct muster_error *err);
+/* As on SIGTERM, unless it is already on its way out. */
+void agent_leave(struct agent *agent);
 /* Why it could not go on, or NULL. */
 const char *agent_failure(const struct agent *agent);
 void agent_free(struct agent *agent);

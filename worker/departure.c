@@ -11,6 +11,9 @@
 #define STOP_WAIT_MS SECOND_MS
 /* For the last output to be taken, and for killed ranks to be gone. */
 #define LAST_WAIT_MS (5 * SECOND_MS)
+/* A node runs under wrappers such as timeout(1), whose signal comes twice: to it and to its group.
+ */
+#define ECHO_MS 200
 
 struct departure {
     struct agent *agent;
@@ -18,7 +21,7 @@ struct departure {
     int64_t deadline_ms;
     bool is_leaving, has_said_farewell;
     int signo; /* That it is leaving on, or 0. */
-    int64_t exit_by_ms;
+    int64_t exit_by_ms, echo_ends_ms;
     struct event *stop_timer, *step;
     GPtrArray *signals;
 };
@@ -128,28 +131,46 @@ int departure_notice_signal(const struct departure *departure, int usual) {
                                                                           : usual;
 }
 
-static void leave(struct departure *departure, int signo) {
-    struct agent *agent = departure->agent;
+/* Returns the longest grace. */
+static int64_t expect_signals(const struct agent *agent) {
     int64_t grace_ms = 0;
     FOR_EACH (struct tenant, tenant, agent->tenants) {
         tenant->tenancy.expects_signals = true;
         grace_ms = MAX(grace_ms, tenant->job->spec->grace);
     }
-    if (departure->is_leaving) {
-        log_line("a second signal: killing the ranks");
-        if (!departure->reason)
-            departure->reason = g_strdup("is leaving");
-        departure->deadline_ms = clock_now_ms();
-        stop_ranks(-1, 0, departure);
-        departure->exit_by_ms = MIN(departure->exit_by_ms, clock_now_ms() + STOP_WAIT_MS);
-    } else {
-        g_autofree char *reason = g_strdup_printf("is leaving on %s", signal_format(signo).text);
-        departure->signo = signo;
-        departure_announce(departure, reason, NEVER);
-        departure->exit_by_ms = clock_now_ms() + STOP_WAIT_MS + grace_ms + LAST_WAIT_MS;
-    }
+    return grace_ms;
+}
+
+void departure_begin(struct departure *departure, int signo) {
+    if (departure->is_leaving)
+        return;
+    int64_t grace_ms = expect_signals(departure->agent);
+    g_autofree char *reason = g_strdup_printf("is leaving on %s", signal_format(signo).text);
+    departure->signo = signo;
+    departure_announce(departure, reason, NEVER);
+    departure->exit_by_ms = clock_now_ms() + STOP_WAIT_MS + grace_ms + LAST_WAIT_MS;
     departure->is_leaving = true;
     departure_reconsider(departure);
+}
+
+static void hurry(struct departure *departure) {
+    expect_signals(departure->agent);
+    log_line("a second signal: killing the ranks");
+    if (!departure->reason)
+        departure->reason = g_strdup("is leaving");
+    departure->deadline_ms = clock_now_ms();
+    stop_ranks(-1, 0, departure);
+    departure->exit_by_ms = MIN(departure->exit_by_ms, clock_now_ms() + STOP_WAIT_MS);
+    departure_reconsider(departure);
+}
+
+static void leave(struct departure *departure, int signo) {
+    if (!departure->is_leaving) {
+        departure_begin(departure, signo);
+        departure->echo_ends_ms = departure->agent->node ? clock_now_ms() + ECHO_MS : 0;
+    } else if (clock_now_ms() >= departure->echo_ends_ms) {
+        hurry(departure);
+    }
 }
 
 static void on_signal(evutil_socket_t signo, short what, void *self) {

@@ -98,6 +98,8 @@ void tenant_signal(struct tenant *tenant, int signo);
 
 struct departure *departure_new(struct agent *agent);
 void departure_free(struct departure *departure);
+/* Leaves as on that signal, unless it is leaving already. */
+void departure_begin(struct departure *departure, int signo);
 /* The host is about to go, at `deadline_ms` or NEVER. `reason` completes "host b ...". */
 void departure_announce(struct departure *departure, const char *reason, int64_t deadline_ms);
 /* Leaves unannounced, as soon as its ranks are gone. */

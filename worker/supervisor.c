@@ -33,7 +33,7 @@ struct supervisor {
     GPtrArray *processes;
     _Atomic int64_t *lease_end_ms;
     int null_fd, lock_fd, lease_fd, presence_fd;
-    pid_t helper;
+    GHashTable *bystanders; /* Children that the process had before any keeper. */
     bool is_paused, shares_stdin;
 };
 
@@ -221,13 +221,15 @@ static struct process *identify(const struct supervisor *supervisor, pid_t child
 
 static bool is_no_orphan(pid_t pid, void *self) {
     const struct supervisor *supervisor = self;
-    return pid == supervisor->helper || identify(supervisor, pid);
+    return g_hash_table_contains(supervisor->bystanders, GINT_TO_POINTER(pid)) ||
+           identify(supervisor, pid);
 }
 
 static void on_child_exits(evutil_socket_t signo, short what, void *self) {
     struct supervisor *supervisor = self;
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+        g_hash_table_remove(supervisor->bystanders, GINT_TO_POINTER(pid));
         struct process *process = identify(supervisor, pid);
         if (process)
             read_control(process);
@@ -258,8 +260,14 @@ static int lock_ranks(const char *state_dir, struct muster_error *err) {
     return muster_error_errno(err, errno, "cannot lock %s", path);
 }
 
+/* It spares each one, so kill_children only lists them. */
+static bool note_bystander(pid_t pid, void *bystanders) {
+    g_hash_table_add(bystanders, GINT_TO_POINTER(pid));
+    return true;
+}
+
 struct supervisor *supervisor_new(struct event_base *base, const char *state_dir, int presence_fd,
-                                  pid_t helper, struct muster_error *err) {
+                                  struct muster_error *err) {
     MUSTER_AUTOCLOSE int lock_fd = lock_ranks(state_dir, err);
     if (lock_fd < 0)
         return NULL;
@@ -281,8 +289,9 @@ struct supervisor *supervisor_new(struct event_base *base, const char *state_dir
         .processes = g_ptr_array_new(),
         .lease_end_ms = shared,
         .presence_fd = presence_fd >= 0 ? presence_fd : null_fd,
-        .helper = helper,
+        .bystanders = g_hash_table_new(NULL, NULL),
     };
+    kill_children(note_bystander, supervisor->bystanders);
     supervisor->null_fd = g_steal_fd(&null_fd);
     supervisor->lock_fd = g_steal_fd(&lock_fd);
     supervisor->lease_fd = g_steal_fd(&lease_fd);
@@ -296,6 +305,7 @@ void supervisor_free(struct supervisor *supervisor) {
         return;
     event_free(supervisor->child_exits);
     g_ptr_array_unref(supervisor->processes);
+    g_hash_table_unref(supervisor->bystanders);
     munmap(supervisor->lease_end_ms, sizeof(int64_t));
     close(supervisor->null_fd);
     close(supervisor->lock_fd);

@@ -36,9 +36,9 @@ struct process_observer {
 };
 
 /* Waits for the ranks of an earlier agent with this folder to be gone. Keepers hold `presence_fd`
- * open, if it is not -1. `helper` is a child of this process that is none of its business. */
+ * open, if it is not -1. The children that this process already has are left alone. */
 struct supervisor *supervisor_new(struct event_base *base, const char *state_dir, int presence_fd,
-                                  pid_t helper, struct muster_error *err);
+                                  struct muster_error *err);
 void supervisor_free(struct supervisor *supervisor);
 /* Fails if one more rank could leave those that there are short of descriptors. */
 int supervisor_check_room(const struct supervisor *supervisor, struct muster_error *err);

@@ -78,12 +78,18 @@ static char *take_name(const struct launcher *launcher, int lock_fd) {
     }
 }
 
+/* Ctrl-C also ends a `tee` that reads it, which must not cut short the ranks' time to save. */
+static void on_stdout_closed(evutil_socket_t fd, short what, void *agent) {
+    log_line("cannot write to stdout, so this node leaves");
+    agent_leave(agent);
+}
+
 static int run_agent(struct launcher *launcher, const struct agent_options *options,
                      struct muster_error *err) {
     struct agent *agent = agent_new(launcher->base, options, err);
     if (!agent)
         return -EIO;
-    writer_start();
+    writer_start(launcher->base, on_stdout_closed, agent);
     log_set_sink(voice_queue);
     event_base_dispatch(launcher->base);
     int r = agent_failure(agent) ? muster_error_set(err, -EIO, "%s", agent_failure(agent)) : 0;

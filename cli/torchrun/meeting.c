@@ -126,27 +126,34 @@ static const char *every_address(void) {
     return is_only_v6 ? "0.0.0.0" : "::";
 }
 
-/* Returns whether the endpoint is this node's to host, whether or not that worked. A name may
- * mean another address to other nodes, so only a number narrows where it listens. */
-static bool try_hosting(struct meeting *meeting, const struct rendezvous *rendezvous) {
+static bool is_served(struct event_base *base, struct meeting *meeting) {
+    struct knock answer = knock_with_each_key(base, meeting);
+    meeting_let_go(meeting);
+    return answer.is_accepted || answer.end == LINK_END_WRONG_TOKEN;
+}
+
+/* Fails if the endpoint is this node's to host, and it cannot. A name may mean another address to
+ * other nodes, so only a number narrows where it listens. */
+static int try_hosting(struct event_base *base, struct meeting *meeting,
+                       const struct rendezvous *rendezvous, struct muster_error *err) {
     struct address_text own, numeric;
-    if (rendezvous->hosting == HOSTING_NEVER)
-        return false;
+    if (meeting->hosted.token || rendezvous->hosting == HOSTING_NEVER)
+        return 0;
     bool is_own = find_own_address(rendezvous->endpoint.host, &own);
-    if (!is_own && rendezvous->hosting != HOSTING_ALWAYS)
-        return false;
+    if (!is_own && (rendezvous->hosting == HOSTING_IF_OWNER ||
+                    (rendezvous->hosting == HOSTING_IF_VACANT && is_served(base, meeting))))
+        return 0;
     struct endpoint listen = rendezvous->endpoint;
     if (!is_own || !address_normalize(listen.host, &numeric))
         g_strlcpy(listen.host, every_address(), sizeof listen.host);
-    struct muster_error unused;
-    if (start_hosting(meeting, rendezvous, &listen, &unused) < 0)
-        return true;
+    if (start_hosting(meeting, rendezvous, &listen, err) < 0)
+        return muster_error_prefix(err, -EIO, "this node cannot host the coordinator");
     g_strlcpy(meeting->coordinator.host,
               is_own && (strchr(listen.host, ':') || !strchr(own.text, ':')) ? own.text
                                                                              : "127.0.0.1",
               sizeof meeting->coordinator.host);
     log_line("this node hosts the coordinator, on %s", endpoint_format(&listen).text);
-    return true;
+    return 0;
 }
 
 static int explain_refusal(const struct meeting *meeting, const struct rendezvous *rendezvous,
@@ -169,27 +176,32 @@ static int explain_refusal(const struct meeting *meeting, const struct rendezvou
 
 static int meet(struct event_base *base, struct meeting *meeting,
                 const struct rendezvous *rendezvous, struct muster_error *err) {
-    int64_t give_up_ms = clock_now_ms() + rendezvous->join_ms, refused_ms = NEVER;
+    int64_t give_up_ms = clock_now_ms() + rendezvous->join_ms, hopeless_ms = NEVER;
     struct log_throttle complaints = {0};
     for (int64_t retry_ms = FIRST_RETRY_MS;; retry_ms = MIN(2 * retry_ms, LONGEST_RETRY_MS)) {
-        bool is_owner = meeting->hosted.token || try_hosting(meeting, rendezvous);
+        struct muster_error obstacle;
+        bool cannot_host = try_hosting(base, meeting, rendezvous, &obstacle) < 0;
         struct knock answer = knock_with_each_key(base, meeting);
         /* A job of one node needs no endpoint, and must not pass for a stranger's spare. */
-        if (is_owner && !meeting->hosted.token && rendezvous->max == 1 &&
-            meeting->key_is_guessable &&
+        if (cannot_host && rendezvous->max == 1 && meeting->key_is_guessable &&
             (!answer.is_accepted || g_str_equal(rendezvous->id, "none")))
             return host_privately(base, meeting, rendezvous, err);
         if (answer.is_accepted)
             return 0;
+        const char *why = cannot_host ? obstacle.message : answer.why.message;
         bool is_refused = answer.end == LINK_END_WRONG_TOKEN || answer.end == LINK_END_NONSENSE;
-        refused_ms = is_refused ? MIN(refused_ms, clock_now_ms()) : NEVER;
-        if (clock_now_ms() >= refused_ms + (meeting->key_is_guessable ? CHANGEOVER_MS : 0))
-            return explain_refusal(meeting, rendezvous, answer.end, err);
-        if (!is_refused && clock_now_ms() >= give_up_ms)
+        /* A c10d endpoint that is taken may be a tunnel, whose far end has yet to start. */
+        bool is_hopeless = is_refused || (cannot_host && rendezvous->hosting != HOSTING_IF_OWNER);
+        hopeless_ms = is_hopeless ? MIN(hopeless_ms, clock_now_ms()) : NEVER;
+        bool is_final = is_refused && !meeting->key_is_guessable;
+        if (is_final || clock_now_ms() - CHANGEOVER_MS >= hopeless_ms)
+            return is_refused ? explain_refusal(meeting, rendezvous, answer.end, err)
+                              : muster_error_set(err, -EIO, "%s", why);
+        if (!is_hopeless && clock_now_ms() >= give_up_ms)
             return muster_error_set(err, -ETIMEDOUT, "gave up after %s (join_timeout): %s",
-                                    duration_format(rendezvous->join_ms).text, answer.why.message);
-        if (!is_refused)
-            log_throttled(&complaints, "%s; still dialling", answer.why.message);
+                                    duration_format(rendezvous->join_ms).text, why);
+        if (!is_hopeless)
+            log_throttled(&complaints, "%s; still dialling", why);
         g_usleep(retry_ms * 1000);
     }
 }
@@ -205,9 +217,10 @@ int meeting_find(struct event_base *base, const struct rendezvous *rendezvous,
         return -EIO;
     int r = meet(base, ret, rendezvous, err);
     if (r == 0 && ret->key_is_guessable)
-        log_line("warning: there is no token, so whoever can reach %s and guess the --rdzv-id can "
-                 "join or stop this job; give all nodes a --token-file",
-                 endpoint_format(&rendezvous->endpoint).text);
+        log_line(
+            "warning: there is no token, so whoever can reach port %d and guess the --rdzv-id can "
+            "join or stop this job; give all nodes a --token-file",
+            rendezvous->endpoint.port);
     return r;
 }
 

@@ -145,7 +145,7 @@ static int read_static(const struct words *words, struct rendezvous *ret,
                  ret->max);
     ret->is_static = true;
     ret->min = ret->max;
-    ret->hosting = ret->node_rank == 0 ? HOSTING_ALWAYS : HOSTING_NEVER;
+    ret->hosting = ret->node_rank == 0 ? HOSTING_IF_VACANT : HOSTING_NEVER;
     ret->is_private = ret->max == 1;
     ret->store_port = ret->is_private ? ret->endpoint.port : 0;
     return 0;

@@ -4,7 +4,12 @@
 #include "cli/torchrun/words.h"
 #include "common/address.h"
 
-enum hosting { HOSTING_IF_OWNER, HOSTING_ALWAYS, HOSTING_NEVER };
+enum hosting {
+    HOSTING_IF_OWNER,  /* Of the endpoint's address. */
+    HOSTING_IF_VACANT, /* Unless a coordinator answers there. */
+    HOSTING_ALWAYS,
+    HOSTING_NEVER,
+};
 
 struct rendezvous {
     char *id;

@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <glib.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #define BEHIND_BYTES (1 << 20)
@@ -20,6 +20,8 @@ struct piece {
 static GAsyncQueue *pieces;
 static GThread *thread;
 static atomic_size_t queued_bytes;
+static int closure_fd;
+static struct event *closure;
 
 static int write_whole(int fd, const char *bytes, size_t length) {
     while (length > 0) {
@@ -35,11 +37,9 @@ static int write_whole(int fd, const char *bytes, size_t length) {
 }
 
 static void complain(int fd, int cause) {
-    static bool has_complained, has_stopped;
-    if (fd == STDOUT_FILENO && cause == EPIPE && !has_stopped) {
-        has_stopped = true;
-        dprintf(STDERR_FILENO, "muster: cannot write to stdout, so this node leaves\n");
-        kill(getpid(), SIGTERM);
+    static bool has_complained;
+    if (fd == STDOUT_FILENO && cause == EPIPE) {
+        eventfd_write(closure_fd, 1);
     } else if (cause != EPIPE && !has_complained) {
         has_complained = true;
         dprintf(STDERR_FILENO, "muster: some of the ranks' output is lost: %s\n",
@@ -69,7 +69,10 @@ static void push(int fd, const char *bytes, size_t length) {
     g_async_queue_push(pieces, piece);
 }
 
-void writer_start(void) {
+void writer_start(struct event_base *base, event_callback_fn on_stdout_closed, void *context) {
+    closure_fd = eventfd(0, EFD_CLOEXEC);
+    closure = event_new(base, closure_fd, EV_READ, on_stdout_closed, context);
+    event_add(closure, NULL);
     pieces = g_async_queue_new();
     thread = g_thread_new("writer", write_pieces, NULL);
 }
@@ -78,6 +81,8 @@ void writer_stop(void) {
     push(-1, "", 0);
     g_thread_join(thread);
     g_clear_pointer(&pieces, g_async_queue_unref);
+    g_clear_pointer(&closure, event_free);
+    close(closure_fd);
 }
 
 void writer_write(int fd, const char *bytes, size_t length) {

@@ -2,14 +2,16 @@
  * heartbeat. There is one for the process. */
 #pragma once
 
+#include <event2/event.h>
 #include <stdbool.h>
 #include <stddef.h>
 
-void writer_start(void);
+/* The loop calls `on_stdout_closed` once, if stdout turns out to have no reader. */
+void writer_start(struct event_base *base, event_callback_fn on_stdout_closed, void *context);
 /* Returns once all has been written. */
 void writer_stop(void);
 
-/* A negative `fd` discards. If stdout has no reader any more, the process is sent SIGTERM. */
+/* A negative `fd` discards. */
 void writer_write(int fd, const char *bytes, size_t length);
 void writer_close(int fd);
 bool writer_is_behind(void);

@@ -9,7 +9,7 @@ from hosts_support import (
     read_when_written,
     slots_by_host,
 )
-from pool import MUSTER, until
+from pool import MUSTER, Job, until
 
 STANDINS = Path(MUSTER).parents[1] / "tests/standins"
 NO_DRIVER = {"LD_LIBRARY_PATH": str(STANDINS), "NVML_STANDIN_INIT_ERROR": "9"}
@@ -108,6 +108,21 @@ def test_jobs_side_by_side_never_share_a_gpu(pool):
 
     pool.do("cancel", first.id)
     assert devices(third) == ["GPU-a 0"]
+
+
+def test_a_coordinator_killed_just_after_a_start_still_knows_each_ranks_gpu(pool):
+    """The first job has its hosts' first GPUs, which the journal leaves out, and the second not."""
+    gpu_agent(pool, "a", "GPU-a0,GPU-a1")
+    gpu_agent(pool, "b", "GPU-b0,GPU-b1")
+    for number, own in (1, ["GPU-a0", "GPU-a1", "GPU-b0"]), (2, ["GPU-b1"]):
+        script = f"[ $RANK = 0 ] && kill -9 {pool.coordinator.pid}; {SHOWS_DEVICES}"
+        pool.spawn("submit", "--min", len(own), "--gpu-visibility=rank", "--", "sh", "-c", script)
+        pool.coordinator.wait()
+        pool.start(listen=pool.address)
+
+        job = Job(pool, str(number))
+        assert devices(job) == [f"{gpu} 0" for gpu in own]
+        assert [rank["gpus"] for rank in job.running(generation=0)["ranks"]] == [[g] for g in own]
 
 
 def test_a_hardware_xid_takes_out_that_gpu_until_undrain(pool):

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 
+import psutil
 import pytest
 from pool import MUSTER, PATIENCE, is_alive, until
 from torchrun_support import (
@@ -21,6 +22,7 @@ from torchrun_support import (
     stop_ranks,
 )
 
+NAP = "while :; do sleep 0.05; done"
 REFUSALS = {
     "--numa-binding node": "--numa-binding is not supported",
     "--logs_specs mine": "--logs-specs is not supported",
@@ -193,6 +195,48 @@ def test_usr1_only_reaches_the_ranks_and_a_stubborn_rank_is_killed(pool):
     assert not is_alive(pid)
 
 
+SAVES_ON_REQUEST = (
+    f"trap 'echo saving; {UNTIL_STOPPED}; touch saved; exit' INT TERM; {PLACE}; {NAP}"
+)
+
+
+def test_signals_that_come_together_count_as_one(pool):
+    """timeout(1) signals its child, and then its whole group."""
+    launcher = node(pool, "--shutdown-timeout 600", SAVES_ON_REQUEST)
+    rank_pid(launcher, "0/1")
+
+    launcher.signal(signal.SIGSTOP)
+    until(lambda: psutil.Process(launcher.pid).status() == psutil.STATUS_STOPPED)
+    for signo in signal.SIGINT, signal.SIGTERM, signal.SIGCONT:
+        launcher.signal(signo)
+    launcher.says("^saving$|killing the ranks")
+    stop_ranks(pool)
+
+    assert launcher.wait() == 1
+    assert (pool.dir / "saved").exists()
+
+
+def test_a_later_signal_ends_the_time_to_save(pool):
+    launcher = node(pool, "--shutdown-timeout 600", SAVES_ON_REQUEST)
+    pid = rank_pid(launcher, "0/1")
+
+    until(lambda: launcher.signal(signal.SIGTERM) or not is_alive(pid))
+
+    assert launcher.wait() == 1
+    assert "a second signal: killing the ranks" in launcher.output()
+
+
+def test_a_killed_keeper_takes_along_no_child_that_the_launcher_was_born_with(pool):
+    """Such as a `tee`, or its own coordinator when it is a container's first process."""
+    wrapper = ["sh", "-c", f'{{ {UNTIL_STOPPED}; touch spared; }} & exec "$@"', "sh"]
+    script = '[ "$TORCHELASTIC_RESTART_COUNT" = 1 ] || { kill -9 $PPID; exec sleep 600; }'
+
+    assert node(pool, "--max-restarts 1", script, prefix=wrapper).wait() == 0
+
+    stop_ranks(pool)
+    until((pool.dir / "spared").exists)
+
+
 def test_a_launcher_leaves_no_file_and_a_killed_one_no_rank(pool):
     (scratch := pool.dir / "tmp").mkdir()
     assert node(pool, "", "true", env={"TMPDIR": str(scratch)}).wait() == 0
@@ -237,3 +281,15 @@ def test_a_closed_stdout_ends_the_node(pool):
         launcher.stdout.readline()
         launcher.stdout.close()
         assert launcher.wait(PATIENCE) == 1
+
+
+def test_ctrl_c_that_also_ends_the_reader_of_stdout_leaves_time_to_save(pool):
+    flags = "--shutdown-timeout 600"
+    with open_node(pool, flags, SAVES_ON_REQUEST, stderr=subprocess.PIPE) as launcher:
+        launcher.stdout.readline()
+        launcher.stdout.close()
+        launcher.send_signal(signal.SIGINT)
+        assert any(b"cannot write to stdout" in line for line in launcher.stderr)
+        stop_ranks(pool)
+        assert b"killing" not in launcher.stderr.read()
+    assert (pool.dir / "saved").exists()

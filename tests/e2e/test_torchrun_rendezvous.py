@@ -95,16 +95,21 @@ def test_a_job_that_allows_no_restart_ends_with_any_node(pool):
     assert "--max-restarts 0 allows no restart" in a.output()
 
 
+def two_machines(stack, pool):
+    head, far = Machine(stack, pool.dir), Machine(stack, pool.dir)
+    head.ip(f"link add left type veth peer name right netns {far.pid}")
+    for machine, name, address in (head, "left", "192.0.2.1"), (far, "right", "192.0.2.2"):
+        machine.ip(f"address add {address}/24 dev {name}")
+        machine.ip(f"link set {name} up")
+    return head, far
+
+
 @pytest.mark.parametrize("endpoint", ["192.0.2.1", "localhost"])
 def test_two_machines_with_no_dns(pool, endpoint):
     """Node 0 often calls itself localhost."""
     script = "bash -c ': <>/dev/tcp/$MASTER_ADDR/$MASTER_PORT' && echo store $MASTER_ADDR"
     with contextlib.ExitStack() as stack:
-        head, far = Machine(stack, pool.dir), Machine(stack, pool.dir)
-        head.ip(f"link add left type veth peer name right netns {far.pid}")
-        for machine, name, address in (head, "left", "192.0.2.1"), (far, "right", "192.0.2.2"):
-            machine.ip(f"address add {address}/24 dev {name}")
-            machine.ip(f"link set {name} up")
+        head, far = two_machines(stack, pool)
         nodes = [
             node(pool, f"{c10d(at, 2)} --nproc-per-node 2", script, prefix=machine.enter)
             for machine, at in ((far, "192.0.2.1"), (head, endpoint))
@@ -115,6 +120,45 @@ def test_two_machines_with_no_dns(pool, endpoint):
     assert stores in (["192.0.2.1"] * 4, ["192.0.2.2"] * 4)
     assert ["hosts the coordinator" in launcher.output() for launcher in nodes] == [False, True]
     assert not (pool.dir / "queries").exists()
+
+
+def test_static_node_0_joins_a_coordinator_on_another_machine(pool):
+    with contextlib.ExitStack() as stack:
+        head, far = two_machines(stack, pool)
+        pool.start(listen="192.0.2.1:29500", prefix=head.enter)
+        flags = "--nnodes 2 --master-addr 192.0.2.1 --node-rank"
+        nodes = [node(pool, f"{flags} {i}", PLACE, prefix=far.enter) for i in (0, 1)]
+        assert nodes[0].says("joined 192.0.2.1|hosts the coordinator")[0].startswith("joined")
+        assert [launcher.wait() for launcher in nodes] == [0, 0]
+
+
+def test_static_node_0_hosts_behind_an_address_that_is_not_its_own(pool):
+    with contextlib.ExitStack() as stack:
+        _, far = two_machines(stack, pool)
+        launcher = node(pool, "--nnodes 2 --master-addr 192.0.2.1", prefix=far.enter)
+        launcher.says("hosts the coordinator")
+
+
+def test_a_node_that_cannot_host_says_why(pool):
+    with Forwarder(local_endpoint()) as squatter:
+        squatter.cut(stay_closed=True)
+        static = node(pool, f"--nnodes 2 --rdzv-endpoint {squatter.address}")
+        elastic = node(pool, c10d(squatter.address, 2))
+        elastic.says("cannot host the coordinator: .* the port is in use.*; still dialling")
+        assert static.wait() == 1
+    assert re.fullmatch("muster: this node cannot host .* the port is in use.*\n", static.output())
+
+
+def test_a_warning_to_every_process_of_a_node_leaves_its_coordinator_alone(pool):
+    launcher = node(pool, c10d(endpoint := local_endpoint(), 1, conf=SHORT_LEASE))
+    rank_pid(launcher, "0/1")
+
+    for signo in signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP:
+        hosted_coordinator(endpoint).send_signal(signo)
+    stop_ranks(pool)
+
+    assert launcher.wait() == 0
+    assert "the job succeeded" in launcher.output()
 
 
 def test_an_endpoint_that_only_leads_to_the_coordinator(pool):
