@@ -73,7 +73,7 @@ static void on_tick(evutil_socket_t fd, short what, void *self) {
 static void check_congestion(evutil_socket_t fd, short what, void *self) {
     struct node *node = self;
     bool is_congested = node->job->observer->is_congested(node->job->context);
-    supervisor_pause_output(node->agent->supervisor, is_congested);
+    supervisor_pause_output(node->agent->supervisor, READER_CONSOLE, is_congested);
     if (is_congested)
         timer_after(node->congestion, CONGESTION_POLL_MS);
 }

@@ -37,7 +37,7 @@ static void pump(struct outbox *outbox) {
         g_queue_push_tail_link(&outbox->sent, &parcel->node);
     }
     bool pauses = outbox->link && !outbox->is_stalled && outbox->bytes > PAUSE_BYTES;
-    supervisor_pause_output(outbox->supervisor, pauses);
+    supervisor_pause_output(outbox->supervisor, READER_COORDINATOR, pauses);
     if (pauses && !evtimer_pending(outbox->stall, NULL))
         timer_after(outbox->stall, STALL_MS);
 }

@@ -34,7 +34,8 @@ struct supervisor {
     _Atomic int64_t *lease_end_ms;
     int null_fd, lock_fd, lease_fd, presence_fd;
     GHashTable *bystanders; /* Children that the process had before any keeper. */
-    bool is_paused, shares_stdin;
+    unsigned paused_by;     /* Of enum output_reader. */
+    bool shares_stdin;
 };
 
 struct process {
@@ -323,17 +324,19 @@ void supervisor_set_lease(struct supervisor *supervisor, int64_t end_ms) {
 
 static void apply_pause(struct process *process) {
     for (enum keeper_fd which = KEEPER_STDOUT; which <= KEEPER_STDERR; which++) {
-        if (process->channels[which] && process->supervisor->is_paused)
+        if (process->channels[which] && process->supervisor->paused_by)
             event_del(process->channels[which]);
         else if (process->channels[which])
             event_add(process->channels[which], NULL);
     }
 }
 
-void supervisor_pause_output(struct supervisor *supervisor, bool is_paused) {
-    if (supervisor->is_paused == is_paused)
+void supervisor_pause_output(struct supervisor *supervisor, enum output_reader reader,
+                             bool is_paused) {
+    unsigned before = supervisor->paused_by;
+    supervisor->paused_by = is_paused ? before | reader : before & ~reader;
+    if (!before == !supervisor->paused_by)
         return;
-    supervisor->is_paused = is_paused;
     FOR_EACH (struct process, process, supervisor->processes)
         apply_pause(process);
 }

@@ -45,8 +45,10 @@ int supervisor_check_room(const struct supervisor *supervisor, struct muster_err
 /* Processes then read the agent's standard input, rather than nothing. */
 void supervisor_share_stdin(struct supervisor *supervisor);
 void supervisor_set_lease(struct supervisor *supervisor, int64_t end_ms);
-/* While paused, processes block once their pipes are full. */
-void supervisor_pause_output(struct supervisor *supervisor, bool is_paused);
+enum output_reader { READER_COORDINATOR = 1, READER_CONSOLE = 2 };
+/* While any reader has paused it, processes block once their pipes are full. */
+void supervisor_pause_output(struct supervisor *supervisor, enum output_reader reader,
+                             bool is_paused);
 
 /* The process is held just before its exec, until process_release. */
 struct process *process_spawn(struct supervisor *supervisor, const struct process_spec *spec,

@@ -263,7 +263,7 @@ def test_a_rank_can_prompt_and_read_the_answer(pool):
 def test_a_console_that_is_not_read_holds_up_ranks_but_not_the_node(pool):
     pool.start("--host-timeout", "1s")
     flags = f"{c10d(pool.address, 1)} --token-file {pool.token_file}"
-    script = "touch began; head -c 6000000 /dev/zero; touch wrote"
+    script = "touch began; head -c 6000000 /dev/zero | fold -b; touch wrote"
     with open_node(pool, flags, script, stderr=subprocess.STDOUT) as launcher:
         until((pool.dir / "began").exists)
         # It takes the coordinator a time-out to give up on this one.
