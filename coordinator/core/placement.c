@@ -44,7 +44,8 @@ static bool has_living_rank(const struct member *member) {
 
 static bool is_survivor(const struct seat *seat) {
     return seat && seat->member && seat_ready_slots(seat) > 0 &&
-           (seat->job->is_in_place ? seat->warm > 0 && has_living_rank(seat->member)
+           (seat->job->is_in_place ? seat->warm > 0 && has_living_rank(seat->member) &&
+                                         seat->member->incarnation == seat->host->incarnation
                                    : seat->member->is_survivor);
 }
 

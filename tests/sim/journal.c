@@ -104,6 +104,12 @@ void journal_restore(struct core *core) {
         const json_t *saved = read_row(row);
         REQUIRE(saved && core_restore_job(core, job, saved, EPOCH_MS), "job %u cannot be restored",
                 workload->id);
+        /* The orders that a lost cooldown led to may be on their way still. */
+        FOR_EACH_MACHINE (machine) {
+            int i = machine_index(machine);
+            if (workload->banned_until_ms[i] > row->banned_until_ms[i])
+                machine_trouble(machine, 0);
+        }
         memcpy(workload->banned_until_ms, row->banned_until_ms, sizeof row->banned_until_ms);
         workload->is_done &= job->phase == PHASE_DONE;
     }
