@@ -67,7 +67,8 @@ STAND_IN(int, supervisor_check_room, const struct supervisor *supervisor,
     return 0;
 }
 
-STAND_IN(void, supervisor_pause_output, struct supervisor *supervisor, bool is_paused) {
+STAND_IN(void, supervisor_pause_output, struct supervisor *supervisor, enum output_reader reader,
+         bool is_paused) {
 }
 
 STAND_IN(void, departure_reconsider, struct departure *departure) {
