@@ -72,7 +72,7 @@ struct tenancy {
     int64_t warm_after_ms;
     int64_t startup_timeout_ms; /* The job's, or 0. The shell sets it. */
     int overdue_newcomers;
-    bool is_stuck; /* A process without a place has outlived SIGKILL, and holds GPUs. */
+    bool is_stuck; /* A process without a place has outlived SIGKILL, and holds a slot. */
 
     /* The shell sets these two, from the state of the job's fork server. */
     bool is_preloading; /* Processes that can wait for it do. */
