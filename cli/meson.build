@@ -1,6 +1,7 @@
 subdir('horovodrun')
 
 muster_program = executable('muster', horovodrun_sources,
+  'argparse.c',
   'client.c', 'console.c', 'daemon.c', 'embedded.c', 'env_file.c', 'flags.c', 'job_flags.c',
   'grid.c', 'main.c', 'status_view.c', 'timeline.c', 'watch.c', 'cmd_events.c', 'cmd_retry.c',
   'cmd_agent.c', 'cmd_cancel.c', 'cmd_coordinator.c', 'cmd_drain.c', 'cmd_forget.c', 'cmd_logs.c',

@@ -1,8 +1,9 @@
-/* GOption has no prefixes, and getopt_long would let muster's flags make torchrun's ambiguous. */
 #include "cli/torchrun/words.h"
 
 #include <errno.h>
 #include <stdio.h>
+
+#include "cli/argparse.h"
 
 enum origin { WITH_PET, WITHOUT_PET, FROM_MUSTER };
 
@@ -13,7 +14,7 @@ struct option {
     const char *fallback;
     const char *help; /* NULL for one that is left out of --help. */
     enum origin origin;
-    char letter;
+    const char *alias;
 };
 
 #define AT(field) offsetof(struct words, field)
@@ -36,15 +37,15 @@ static const struct option options[] = {
     {"shutdown-timeout", AT(shutdown_timeout), "SECONDS", NULL, "From a signal to SIGKILL (30)"},
     {"exit-barrier-timeout", AT(exit_barrier), "SECONDS", NULL,
      "How long a node that has finished waits for the rest (no limit)"},
-    {"module", AT(module), NULL, NULL, "SCRIPT is a Python module", .letter = 'm'},
+    {"module", AT(module), NULL, NULL, "SCRIPT is a Python module", .alias = "-m"},
     {"no-python", AT(no_python), NULL, NULL, "SCRIPT is a program"},
     {"run-path", AT(run_path), NULL, NULL, "Run SCRIPT through Python's runpy"},
     {"virtual-local-rank", AT(virtual_local_rank), NULL, NULL,
      "Each rank sees one GPU, and LOCAL_RANK is 0"},
     {"log-dir", AT(log_dir), "DIR", "", "For log and error files (a temporary one)"},
     {"redirects", AT(redirects), "STREAMS", "0", "To files: 1 stdout, 2 stderr, 3 both, or 0:1,1:3",
-     .letter = 'r'},
-    {"tee", AT(tee), "STREAMS", "0", "To files and the console", .letter = 't'},
+     .alias = "-r"},
+    {"tee", AT(tee), "STREAMS", "0", "To files and the console", .alias = "-t"},
     {"log-line-prefix-template", AT(prefix), "TEXT", "",
      "For --tee, with ${role_name}, ${local_rank}, ${rank} and ${hostname}"},
     {"local-ranks-filter", AT(shown_ranks), "N,...", "", "Show only these on the console"},
@@ -57,7 +58,7 @@ static const struct option options[] = {
     {"logs-specs", AT(logs_specs), "NAME", "default", .origin = WITHOUT_PET},
     {"numa-binding", AT(numa_binding), "MODE", .origin = WITHOUT_PET},
     {"print-completion", AT(completion), "SHELL", .origin = WITHOUT_PET},
-    {"help", AT(help), .origin = WITHOUT_PET, .letter = 'h'},
+    {"help", AT(help), .origin = WITHOUT_PET, .alias = "-h"},
     {"token-file", AT(token_file), "FILE", NULL, "A secret that all nodes share", FROM_MUSTER},
     {"name", AT(name), "NAME", NULL, "Of this node (the host name and a suffix)", FROM_MUSTER},
     {"preload", AT(preload), "MODULES", NULL, "Import these once, and fork ranks from that",
@@ -91,63 +92,26 @@ static int read_default(struct words *words, const struct option *option,
     return 0;
 }
 
-static const struct option *find_by_letter(const char *word, struct muster_error *err) {
-    for (const struct option *option = options; option->name; option++)
-        if (option->letter == word[1])
-            return option;
-    return muster_error_set(err, NULL, "%s is not a flag", word);
-}
-
-static const struct option *find_by_name(const char *word, struct muster_error *err) {
-    g_autofree char *typed = g_strndup(word, strcspn(word, "="));
-    g_autofree char *name = g_strdelimit(g_strdup(typed + 2), "_", '-');
-    const struct option *found = NULL, *other = NULL;
-    for (const struct option *option = options; option->name; option++) {
-        if (g_str_equal(option->name, name))
-            return option;
-        if (option->origin != FROM_MUSTER && g_str_has_prefix(option->name, name))
-            *(found ? &other : &found) = option;
-    }
-    if (other)
-        return muster_error_set(err, NULL, "%s could be --%s or --%s; spell it out", typed,
-                                found->name, other->name);
-    return found ?: muster_error_set(err, NULL, "%s is not a flag", typed);
-}
-
-/* Returns how many words it took. */
-static int read_flag(char *const *argv, struct words *words, struct muster_error *err) {
-    bool is_long = argv[0][1] == '-';
-    const struct option *option = (is_long ? find_by_name : find_by_letter)(argv[0], err);
-    if (!option)
-        return -EINVAL;
-    const char *rest = argv[0] + (is_long ? strcspn(argv[0], "=") : 2);
-    if (!option->placeholder && *rest)
-        return muster_error_set(err, -EINVAL, "--%s takes no value", option->name);
-    if (!option->placeholder || *rest) {
-        *value_of(words, option) = option->placeholder ? rest + (*rest == '=') : "1";
-        return 1;
-    }
-    if (!argv[1] || g_str_has_prefix(argv[1], "--"))
-        return muster_error_set(err, -EINVAL, "--%s needs a value: %s", option->name,
-                                option->placeholder);
-    *value_of(words, option) = argv[1];
-    return 2;
-}
-
 static char *const *skip_separator(char *const *argv) {
     return argv + (g_strcmp0(*argv, "--") == 0);
 }
 
 int words_read(char *const *argv, struct words *ret, struct muster_error *err) {
     *ret = (struct words){0};
-    for (const struct option *option = options; option->name; option++)
+    struct argparse_flag flags[G_N_ELEMENTS(options)] = {0};
+    for (const struct option *option = options; option->name; option++) {
         if (read_default(ret, option, err) < 0)
             return -EINVAL;
-    while (*argv && **argv == '-' && argv[0][1] && !g_str_equal(*argv, "--")) {
-        int taken = read_flag(argv, ret, err);
-        if (taken < 0)
-            return taken;
-        argv += taken;
+        flags[option - options] =
+            (struct argparse_flag){option->name, option->alias, option->placeholder,
+                                   .needs_whole_name = option->origin == FROM_MUSTER};
+    }
+    while (argparse_is_flag(*argv)) {
+        const char *values[2];
+        int index = argparse_take(flags, &argv, values, err);
+        if (index < 0)
+            return index;
+        *value_of(ret, &options[index]) = values[0] ?: "1";
     }
     char *const *script = skip_separator(argv);
     ret->script = *script;
@@ -161,8 +125,8 @@ void words_print_flags(void) {
         if (option->origin == FROM_MUSTER && option[-1].origin != FROM_MUSTER)
             puts("\nmuster's own flags, for each of which MUSTER_<FLAG> stands in:");
         g_autoptr(GString) spelling = g_string_new(NULL);
-        if (option->letter)
-            g_string_append_printf(spelling, "-%c, ", option->letter);
+        if (option->alias)
+            g_string_append_printf(spelling, "%s, ", option->alias);
         g_string_append_printf(spelling, "--%s %s", option->name, option->placeholder ?: "");
         if (option->help && option->fallback && *option->fallback)
             printf("  %-36s %s (%s)\n", spelling->str, option->help, option->fallback);

@@ -67,6 +67,11 @@ def test_flags_become_variables_and_the_environment_is_passed_on(pool):
     assert {name: env.get(name) for name in wanted} == wanted, result.stderr
 
 
+def test_flags_may_be_joined_to_their_values_and_aliases_cut_short(pool):
+    result = horovodrun(pool, "-n 1 -Hlocalhost:3 -p2222 --min-num 1 --max-num=2", PLACE)
+    assert "[1]<stdout>:1/2 1/2 0/1" in result.stdout, result.stderr
+
+
 def test_lines_can_be_stamped(pool):
     result = horovodrun(pool, "-np 1 -prefix-timestamp", "echo oh >&2")
     assert re.search(r"^\w{3} \w{3} +\d+ [\d:]{8} \d{4}\[0\]<stderr>:oh$", result.stderr, re.M)
@@ -80,6 +85,8 @@ def test_lines_can_be_stamped(pool):
         ("-np 1 --mpi", "--mpi cannot be honoured"),
         ("-np 1 --mpi-args=-x", "--mpi-args cannot be honoured"),
         ("-np 1 --config-file a.yaml", "--config-file cannot be honoured"),
+        ("-np 1 --config a.yaml", "--config-file cannot be honoured"),
+        ("-np 1 --output-filename --verbose", "--output-filename needs a value"),
         ("-cb", "--check-build cannot be honoured"),
         ("-np 1 --nproc 2", "--nproc is not a flag"),
         ("-np 1 --host localhost", "could be --hosts or --hostfile"),
