@@ -3,7 +3,7 @@
 #include <event2/buffer.h>
 #include <glib.h>
 
-#include "coordinator/http/door.h"
+#include "common/door.h"
 
 #define HEADERS_MAX_BYTES (8 << 10)
 #define IDLE_SECONDS 10
@@ -45,7 +45,7 @@ struct probe *probe_new(struct event_base *base, struct endpoint *endpoint,
     evhttp_set_max_body_size(probe->server, 0);
     evhttp_set_timeout(probe->server, IDLE_SECONDS);
     evhttp_set_gencb(probe->server, on_request, probe);
-    probe->door = door_new(base, probe->server, fd);
+    probe->door = door_new(base, probe->server, fd, DOOR_FOR_PAGES);
     return probe;
 }
 

@@ -7,3 +7,8 @@ common = declare_dependency(
     'process.c', 'secrets.c', 'text.c',
     include_directories: root_include,
     dependencies: common_needs))
+
+door_needs = [common, libevent_extra]
+door = declare_dependency(
+  dependencies: door_needs,
+  link_with: static_library('door', 'door.c', dependencies: door_needs))

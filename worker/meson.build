@@ -8,7 +8,7 @@ worker_core = declare_dependency(
     'core/effects.c', 'core/survival.c', 'core/tenancy.c', 'core/transcript.c',
     dependencies: common))
 
-worker_needs = [worker_core, machine, proto, store, jansson, libevent_extra]
+worker_needs = [worker_core, machine, proto, store, jansson, door]
 worker = declare_dependency(
   dependencies: worker_needs,
   link_with: static_library('worker',

@@ -125,7 +125,7 @@ struct http *http_new(struct coordinator *coordinator, struct endpoint *endpoint
     evhttp_set_max_body_size(http->server, 0);
     evhttp_set_timeout(http->server, IDLE_SECONDS);
     evhttp_set_gencb(http->server, on_request, http);
-    http->door = door_new(coordinator->base, http->server, fd);
+    http->door = door_new(coordinator->base, http->server, fd, DOOR_FOR_PAGES);
     if (access_open(http, endpoint, err) == 0)
         return http;
     http_free(http);

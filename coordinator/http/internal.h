@@ -4,8 +4,8 @@
 #include <event2/http.h>
 #include <event2/keyvalq_struct.h>
 
+#include "common/door.h"
 #include "coordinator/event_json.h"
-#include "coordinator/http/door.h"
 #include "coordinator/http/http.h"
 #include "coordinator/internal.h"
 

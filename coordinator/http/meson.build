@@ -3,9 +3,9 @@ page = files('page/index.html', 'page/style.css', 'page/icon.svg', 'page/main.js
 assets = custom_target('assets', input: page, output: 'assets.inc', capture: true,
   command: ['sh', files('embed.sh'), '@INPUT@'])
 
-http_needs = [coordinator, libevent_extra, openssl]
+http_needs = [coordinator, door, openssl]
 http = declare_dependency(
   dependencies: http_needs,
   link_with: static_library('http',
-    'access.c', 'api.c', 'digest.c', 'door.c', 'http.c', 'metrics.c', 'tail.c', 'tally.c', assets,
+    'access.c', 'api.c', 'digest.c', 'http.c', 'metrics.c', 'tail.c', 'tally.c', assets,
     dependencies: http_needs))

@@ -1,6 +1,7 @@
 """The agent's side of Horovod's HTTP rendezvous. The ranks sleep, and the test speaks for them."""
 
 import base64
+import contextlib
 import hmac
 import http.client
 import pickle
@@ -107,6 +108,36 @@ def test_bad_requests_are_refused_and_no_pickle_is_run(pool, workers):
     job.says("registration for notices is not of the form")
     assert not (pool.dir / "made").exists()
     assert "HOROVOD_SIZE=1" in init(worker)[0]
+
+
+def test_idle_callers_give_way_but_a_worker_that_waits_does_not(pool, workers):
+    pool.agent("a", slots=2)
+    pool.submit("--horovod --min 2", RANK)
+    a, b = workers.new(2)
+    a.send("GET", "/muster/variables")
+    pool.status()
+
+    with contextlib.ExitStack() as stack:
+        address = "127.0.0.1", a.port
+        idle = [stack.enter_context(socket.create_connection(address)) for _ in range(40)]
+        until(lambda: select.select(idle, [], [], 0)[0] == idle[:-7])
+        init(b)
+        assert b"HOROVOD_RANK=0\n" in a.receive()[1]
+        assert a.ask("DELETE", "/global/0")[0] == 200
+
+
+def test_the_largest_value_passes_and_a_larger_request_is_refused(pool, workers):
+    pool.agent("a")
+    pool.submit("--horovod --min 1", RANK)
+    (worker,) = workers.new(1)
+    value = bytes(4 << 20)
+    assert worker.ask("PUT", "/global/0", value)[0] == 200
+    assert until(lambda: worker.ask("GET", "/global/0") == (200, value))
+
+    for header in f"Content-Length: {len(value) + 1}", f"Padding: {'x' * 4096}":
+        with socket.create_connection(("127.0.0.1", worker.port), PATIENCE) as caller:
+            caller.sendall(f"PUT /global/0 HTTP/1.1\r\n{header}\r\n\r\n".encode())
+            assert caller.recv(12) in (b"HTTP/1.1 400", b"HTTP/1.1 413")
 
 
 def test_rank_0_is_notified_until_it_comes_and_only_once_the_newcomer_is_ready(pool, workers):

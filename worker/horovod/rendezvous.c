@@ -1,10 +1,10 @@
 /* Horovod's HTTP rendezvous, for one worker. Its keys live in the generation's store. */
-#include <errno.h>
 #include <event2/buffer.h>
 
-#include "common/listener.h"
 #include "worker/horovod/internal.h"
 
+/* A worker makes one at a time. */
+#define CONNECTIONS_MAX 8
 #define BODY_MAX_BYTES (4 << 20)
 #define HEADERS_MAX_BYTES 4096
 /* A worker looks at its time-out only between requests. */
@@ -120,6 +120,7 @@ static int take_registration(struct horovod_worker *worker, struct evbuffer *bod
 static void hold(struct horovod_worker *worker, struct evhttp_request *request) {
     answer(worker, HTTP_SERVUNAVAIL, NULL, 0);
     worker->request = request;
+    door_spare(worker->door, evhttp_request_get_connection(request));
     worker->request_ms = clock_now_ms();
     if (asks_for_place(request) && !worker->may_ask_again) {
         worker->is_in_step = is_about(request, EVHTTP_REQ_GET, "/muster/variables-in-step");
@@ -161,24 +162,21 @@ int rendezvous_open(struct horovod_worker *worker, struct muster_error *err) {
     if (fd < 0)
         return fd;
     worker->port = endpoint.port;
-    worker->http = evhttp_new(worker->occupant->tenant->agent->base);
+    struct event_base *base = worker->occupant->tenant->agent->base;
+    worker->http = evhttp_new(base);
     evhttp_set_allowed_methods(worker->http, EVHTTP_REQ_GET | EVHTTP_REQ_PUT | EVHTTP_REQ_DELETE);
     evhttp_set_max_body_size(worker->http, BODY_MAX_BYTES);
     evhttp_set_max_headers_size(worker->http, HEADERS_MAX_BYTES);
     evhttp_set_default_content_type(worker->http, NULL);
     evhttp_set_gencb(worker->http, on_request, worker);
-    struct evhttp_bound_socket *bound = evhttp_accept_socket_with_handle(worker->http, fd);
-    if (bound) {
-        worker->listener = evhttp_bound_socket_get_listener(bound);
-        listener_guard(worker->listener);
-        return 0;
-    }
-    close(fd);
-    return muster_error_set(err, -EIO, "cannot accept connections");
+    worker->door =
+        door_new(base, worker->http, fd,
+                 (struct door_limits){CONNECTIONS_MAX, BODY_MAX_BYTES + HEADERS_MAX_BYTES});
+    return 0;
 }
 
 void rendezvous_close(struct horovod_worker *worker) {
     answer(worker, HTTP_SERVUNAVAIL, NULL, 0);
-    listener_unguard(g_steal_pointer(&worker->listener));
     g_clear_pointer(&worker->http, evhttp_free);
+    g_clear_pointer(&worker->door, door_free);
 }
