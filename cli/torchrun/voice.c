@@ -6,6 +6,7 @@
 #include "cli/torchrun/writer.h"
 #include "common/log.h"
 
+/* Lines may quote a rank, so each term is long enough to be muster's own. */
 static GString *reword(const char *text) {
     static const char *const terms[][2] = {
         {"start 'muster coordinator' there, or check --coordinator and its --listen",
@@ -14,8 +15,8 @@ static GString *reword(const char *text) {
         {"choose another with --listen", "choose another"},
         {"--reset-limit 0 allows no more resets",
          "with a fixed --nnodes, --max-restarts 0 allows no restart"},
-        {"--max-failures", "--max-restarts"},
-        {"--elastic-timeout", "join_timeout"},
+        {", and --max-failures is ", ", and --max-restarts is "},
+        {"(--elastic-timeout): ", "(join_timeout): "},
     };
     GString *reworded = g_string_new(text);
     for (size_t i = 0; i < G_N_ELEMENTS(terms); i++)

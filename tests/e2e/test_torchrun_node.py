@@ -156,6 +156,12 @@ def test_a_failure_past_the_limit_gives_its_code_and_an_error_file(pool):
     assert "--max-restarts is 2" in error["message"]
 
 
+def test_a_ranks_own_words_are_quoted_as_they_are(pool):
+    launcher = node(pool, "", "echo no flag --max-failures >&2; exit 2")
+    assert launcher.wait() == 2
+    assert "(no flag --max-failures); that is failure 1, and --max-restarts" in launcher.output()
+
+
 def test_a_hung_rank_is_restarted_and_a_fatal_code_is_not(pool):
     (pool.dir / "hang.py").write_text(
         "import muster, os, sys, time\n"
