@@ -57,7 +57,7 @@ static void on_failure(const char *message, void *self) {
         return;
     }
     g_free(coordinator->failure);
-    coordinator->failure = g_strconcat("--discovery: ", message, NULL);
+    coordinator->failure = g_strconcat("discovery failed: ", message, NULL);
     event_base_loopbreak(coordinator->base);
 }
 

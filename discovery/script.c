@@ -1,7 +1,22 @@
 /* script:CMD. A Horovod discovery script: a shell command that prints a host list. */
+#include <fcntl.h>
+
+#include "common/cleanup.h"
 #include "discovery/command.h"
 #include "discovery/host_text.h"
 #include "discovery/source.h"
+
+/* Of such a script a shell says only that it was "not found". */
+static bool is_saved_with_crlf(const char *line) {
+    g_auto(GStrv) words = NULL;
+    if (!g_shell_parse_argv(line, NULL, &words, NULL))
+        return false;
+    g_autofree char *path = g_find_program_in_path(words[0]);
+    MUSTER_AUTOCLOSE int fd = path ? open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1;
+    char head[256] = "";
+    return fd >= 0 && read(fd, head, sizeof head - 1) > 0 &&
+           g_regex_match_simple("^#![^\\r\\n]*\\r", head, G_REGEX_RAW, 0);
+}
 
 static int script_poll(struct query *query, GHashTable *list, struct muster_error *err) {
     g_autofree char *name = g_strdup_printf("`%.200s`", query->argument);
@@ -13,6 +28,11 @@ static int script_poll(struct query *query, GHashTable *list, struct muster_erro
     };
     g_autofree char *output = NULL;
     int r = command_run(&command, &output, err);
+    if (r < 0 && is_saved_with_crlf(query->argument))
+        return muster_error_set(err, r,
+                                "%s cannot run, because its lines end in carriage returns; save it "
+                                "with Unix line ends",
+                                name);
     if (r < 0)
         return r;
     g_autofree char *origin = g_strconcat("the output of ", name, NULL);

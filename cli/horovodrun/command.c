@@ -84,6 +84,7 @@ static int run_job(const struct embedded *pool, const struct invocation *invocat
     int r = arrival_await(client, invocation, err);
     if (r < 0 || (r = job_submit(client, &submit, &reply, err)) < 0)
         return r;
+    output_begin(output);
     watch.job = reply->job;
     watch.id = reply->job_id;
     return watch_follow(&watch, err);

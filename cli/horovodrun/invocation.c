@@ -91,9 +91,21 @@ static int read_interfaces(struct invocation *invocation, char **given, struct m
     return 0;
 }
 
+/* A wrapper script may pass a variable that is not set. */
+static void forget_if_empty(const char **value) {
+    if (*value && !**value)
+        *value = NULL;
+}
+
 static int complete(struct invocation *invocation, const struct words *words,
                     struct muster_error *err) {
     invocation->env = exported_environment();
+    forget_if_empty(&invocation->hosts);
+    forget_if_empty(&invocation->hostfile);
+    forget_if_empty(&invocation->output_dir);
+    forget_if_empty(&invocation->ssh_identity_file);
+    if (invocation->discovery_script && !*invocation->discovery_script)
+        return muster_error_set(err, -EINVAL, "--host-discovery-script is empty; give a command");
     if (!*invocation->program)
         return muster_error_set(err, -EINVAL, "give a command to run, as in python train.py");
     if (invocation->ssh_port > UINT16_MAX)

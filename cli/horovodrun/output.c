@@ -45,6 +45,16 @@ static void file_away(struct output *output, int rank, const char *stream, const
         log_throttled(&output->complaints, "cannot write to %s: %m", path);
 }
 
+void output_begin(struct output *output) {
+    const struct invocation *invocation = output->invocation;
+    g_autoptr(GString) nothing = g_string_new(NULL);
+    int count = invocation->output_dir ? MIN(invocation->num_proc, invocation->max_proc) : 0;
+    for (int rank = 0; rank < count; rank++) {
+        file_away(output, rank, "stdout", nothing);
+        file_away(output, rank, "stderr", nothing);
+    }
+}
+
 static char *prefix_of(const struct output *output, const Wire__Output *lines, const char *stream) {
     char stamp[32] = "";
     struct tm now;

@@ -12,12 +12,29 @@ static int compare_lines(const void *a, const void *b, void *list) {
     return (int)first->line - (int)second->line;
 }
 
+/* A file's complaints would speak of lines. */
+static int check_entries(const char *hosts, struct muster_error *err) {
+    g_autoptr(GHashTable) seen = host_list_new();
+    g_auto(GStrv) entries = g_strsplit(hosts, "\n", -1);
+    for (char **entry = entries; *entry; entry++) {
+        int r = host_text_parse(*entry, "-H", HOST_REPEATS_REFUSED, seen, err);
+        if (r < 0)
+            return muster_error_set(err, r, "-H: '%.100s' %s", *entry,
+                                    r == -EEXIST
+                                        ? "repeats a host; list it once, with all its slots"
+                                        : "is not HOST:SLOTS; write a list as a:4,b:4");
+    }
+    return 0;
+}
+
 static int parse(const struct invocation *invocation, GHashTable *list, struct muster_error *err) {
     g_autofree char *text = NULL;
     if (invocation->hostfile && text_read_file(invocation->hostfile, &text, err) < 0)
         return muster_error_prefix(err, -EINVAL, "--hostfile");
     if (invocation->hosts)
         text = g_strdelimit(g_utf8_make_valid(invocation->hosts, -1), ",", '\n');
+    if (invocation->hosts && check_entries(text, err) < 0)
+        return -EINVAL;
     if (!text)
         text = g_strdup_printf("localhost:%d", invocation->num_proc);
     return host_text_parse(text, invocation->hostfile ?: "-H", HOST_REPEATS_REFUSED, list, err);

@@ -14,6 +14,7 @@ import sys
 
 import psutil
 import pytest
+import without_pidfd_getfd
 from pool import PATIENCE, is_alive, until
 from test_gpus import STANDINS
 
@@ -258,6 +259,20 @@ def test_a_worker_that_is_building_a_mesh_when_a_peer_dies_is_replaced(pool, wor
     assert not is_alive(b.pid)
     job.says(r"reset during its hvd.init")
     assert job.status()["last_failure"]["host"] == "c"
+
+
+def test_without_pidfd_getfd_the_user_is_told_and_the_survivor_is_awaited(pool, workers):
+    pool.add("ab", prefix=without_pidfd_getfd.PREFIX)
+    script = f"exec 9<>/dev/udp/127.0.0.1/$HOROVOD_GLOO_RENDEZVOUS_PORT; {RANK[2]}"
+    job = pool.submit("--horovod --min 1 --max 2 --grace 1h", ["bash", "-c", script])
+    a, b = workers.new(2)
+    init(a, b)
+    a.register()
+    b.register()
+
+    psutil.Process(b.pid).kill()
+    job.says(r"pidfd_getfd: Operation not permitted.*add the capability SYS_PTRACE")
+    assert init(a, survivors=[a]) == ["0,1,0,1,0,1"]
 
 
 def test_a_rank_that_never_calls_init_does_not_keep_the_rest_for_ever(pool, workers):

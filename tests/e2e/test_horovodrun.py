@@ -39,6 +39,22 @@ def test_ranks_fill_hosts_in_the_order_given_and_leave_files(pool):
     assert (pool.dir / "out/rank.3/stderr").read_text() == ""
 
 
+def test_a_silent_rank_has_files_without_an_earlier_runs_lines(pool):
+    horovodrun(pool, "-np 1 --output-filename out", "echo old; echo old >&2")
+    horovodrun(pool, "-np 2 --output-filename out", "true")
+    assert [path.read_text() for path in pool.dir.glob("out/rank.*/*")] == [""] * 4
+
+
+def test_an_empty_value_counts_as_none(pool):
+    result = horovodrun(pool, "-np 1 --hosts= --hostfile= --output-filename=", PLACE)
+    assert result.stdout == "[0]<stdout>:0/1 0/1 0/1\n", result.stderr
+
+
+def test_a_host_file_may_come_from_windows(pool):
+    (pool.dir / "hosts").write_bytes(b"\xef\xbb\xbf# Ours\r\n\r\nlocalhost slots=2 # New\r\n")
+    assert "1/2 1/2 0/1" in horovodrun(pool, "-np 2 --hostfile hosts", PLACE).stdout
+
+
 def test_flags_become_variables_and_the_environment_is_passed_on(pool):
     flags = (
         "-np=1 --gloo --fusion-thr 2 --cycle-time-ms=0.5 --no-hierarchical-allreduce --tcp "
@@ -92,7 +108,9 @@ def test_lines_can_be_stamped(pool):
         ("-np 1 --host localhost", "could be --hosts or --hostfile"),
         ("-np 1 --tcp=1", "takes no value"),
         ("-np 3 -H localhost:2", "needs 3 slots, and its hosts have 2"),
-        ("-np 1 -H localhost:x", "localhost:x"),
+        ("-np 1 -H a:1,localhost:x", "-H: 'localhost:x' is not HOST:SLOTS"),
+        ("-np 1 -H a:1,b:1,A:2", "-H: 'A:2' repeats a host"),
+        ("-np 1 --host-discovery-script=", "--host-discovery-script is empty"),
         ("-np 1 -H localhost:1 --hostfile h", "only one of"),
         ("-np 1 --hostfile missing", "--hostfile"),
         ("-np 2 --min-np 2 --max-np 1", "--max-np"),
@@ -112,11 +130,14 @@ def test_wrong_usage_gets_one_line(pool, flags, complaint):
 @pytest.mark.parametrize(
     ("flags", "script", "complaint"),
     [
-        ("-np 1", "exit 3", "status 3"),
+        ("-np 1", "exit 3", "discovery failed: `exit 3` exited with status 3"),
+        ("-np 1", "./windows --all", "lines end in carriage returns"),
         ("-np 3 --slots-per-host 2 --elastic-timeout 1", "echo localhost", "--elastic-timeout"),
     ],
 )
 def test_a_job_that_cannot_start_says_why(pool, flags, script, complaint):
+    (pool.dir / "windows").write_bytes(b"#!/bin/sh\r\necho localhost\r\n")
+    (pool.dir / "windows").chmod(0o755)
     result = horovodrun(pool, flags, "true", "--host-discovery-script", script)
     assert result.returncode == 1
     assert complaint in result.stderr and result.stderr.count("\n") == 1

@@ -209,14 +209,13 @@ static bool is_past_init(struct review *review) {
 }
 
 static void cut_off(struct horovod_worker *worker) {
-    static struct log_throttle throttle;
     worker->is_cut_off = true;
     int r = gloo_sockets_shut(worker->occupant->resident->pid, &worker->ports);
     if (r < 0)
-        log_throttled(&throttle,
-                      "cannot break a Horovod worker's connections (pidfd_getfd: %s), so it may "
-                      "wait for Gloo's time-out; in a container, add the capability SYS_PTRACE",
-                      g_strerror(-r));
+        occupant_remark(worker->occupant,
+                        "cannot break this worker's connections (pidfd_getfd: %s), so it may "
+                        "wait for Gloo's time-out; in a container, add the capability SYS_PTRACE",
+                        g_strerror(-r));
 }
 
 static void review_left_behind(struct review *review) {

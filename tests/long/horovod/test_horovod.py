@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import without_pidfd_getfd
 from hosts_support import publish
 from pool import PATIENCE, ROOT, is_alive, until
 
@@ -31,11 +32,11 @@ class Training:
     def list(self, *hosts):
         publish(self.dir / "hosts", "".join(f"{host}\n" for host in hosts))
 
-    def launch(self, *hosts, flags=""):
+    def launch(self, *hosts, flags="", **options):
         self.list(*hosts)
         discovery = "--host-discovery-script", "cat hosts"
         self.launcher = self.pool.spawn(
-            "horovodrun", "-np", 1, *discovery, *flags.split(), PYTHON, ELASTIC
+            "horovodrun", "-np", 1, *discovery, *flags.split(), PYTHON, ELASTIC, **options
         )
 
     def steps(self):
@@ -55,12 +56,13 @@ class Training:
 
         return until(latest, f"{size} ranks never stepped", patience=2 * PATIENCE)
 
-    def kill(self, world, victim):
+    def kill(self, world, victim, remark=""):
         """Between steps: in mid-collective, a race of Horovod's can abort a survivor as well."""
         (self.dir / "pause").touch()
         until(lambda: all((self.dir / f"paused-{pid}").exists() for pid in world))
         os.kill(victim, signal.SIGKILL)
         until(lambda: not is_alive(victim))
+        self.launcher.says(remark)
         (self.dir / "pause").unlink()
 
     def imported(self):
@@ -137,6 +139,24 @@ def test_it_survives_a_killed_rank_0_and_then_a_frozen_host(training):
         for process in reversed(frozen):
             process.resume()
     training.finish(training.launcher, most_repeated=2)
+
+
+def test_without_pidfd_getfd_the_survivors_come_back_after_gloos_time_out(training):
+    flags = "--gloo-timeout-seconds 10"
+    training.launch(A, B, C, D, flags=flags, prefix=without_pidfd_getfd.PREFIX)
+    before = pids(training.world(4))
+
+    training.kill(before, before[3], remark="add the capability SYS_PTRACE")
+    assert pids(training.world(3)) == before[:3]
+    training.finish(training.launcher, most_repeated=1)
+
+
+def test_ctrl_c_ends_an_elastic_job_and_all_its_ranks(training):
+    training.launch(A, B)
+    ranks = pids(training.world(2))
+    training.launcher.signal(signal.SIGINT)
+    assert training.launcher.wait() != 0
+    assert not any(map(is_alive, ranks))
 
 
 def test_a_host_whose_rank_raised_is_blamed_and_comes_back_after_its_cooldown(training):
