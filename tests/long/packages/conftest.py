@@ -1,9 +1,12 @@
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 import pool as harness
 import pytest
 from machine import Machine
+from pool import ROOT
 
 
 @pytest.fixture
@@ -33,3 +36,18 @@ def installed_pool(machine, monkeypatch):
 @pytest.fixture
 def packages():
     return Path(os.environ["MUSTER_TEST_PACKAGES"])
+
+
+@pytest.fixture
+def repository(machine):
+    """Of the working tree as it is, committed or not."""
+    listing = ["git", "-c", "safe.directory=*", "ls-files", "-z", "-co", "--exclude-standard"]
+    for name in subprocess.check_output(listing, cwd=ROOT, text=True).split("\0"):
+        if (ROOT / name).is_file():
+            copy = machine.home / "source" / name
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, copy)
+    machine.root("chown", "-R", "--reference", machine.home, machine.home / "source")
+    commit = "git -c user.name=test -c user.email=test@localhost commit -qm source"
+    machine.user("sh", "-c", f"cd source && git init -q && git add . && {commit}")
+    return machine.home / "source"

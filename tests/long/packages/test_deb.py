@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 from elastic_job import run_elastic_job
+from extras import check_manual_and_completion
 
 C_PROGRAM = """
 #include <muster.h>
@@ -31,6 +32,10 @@ def test_a_job_runs_through_an_upgrade(machine, deb, installed_pool):
         "/usr/bin/python3",
         upgrade=lambda: machine.root("dpkg", "--install", deb),
     )
+
+
+def test_it_has_the_manual_and_completion(machine, deb):
+    check_manual_and_completion(machine, "/usr")
 
 
 def test_a_c_program_builds_against_it(machine, deb):

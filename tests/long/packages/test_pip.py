@@ -1,13 +1,12 @@
 import os
 import re
-import shutil
-import subprocess
 import tomllib
 from pathlib import Path
 
 import psutil
 import pytest
 from elastic_job import run_elastic_job
+from extras import check_manual_and_completion
 from pool import ROOT
 
 CARRIED = re.compile(r"lib(glib-|pcre2-8|event|jansson|protobuf-c|ssl|crypto|sqlite3)")
@@ -32,21 +31,6 @@ def wheel(machine, packages):
     return machine.bring(built)
 
 
-@pytest.fixture
-def repository(machine):
-    """Of the working tree as it is, committed or not."""
-    listing = ["git", "-c", "safe.directory=*", "ls-files", "-z", "-co", "--exclude-standard"]
-    for name in subprocess.check_output(listing, cwd=ROOT, text=True).split("\0"):
-        if (ROOT / name).is_file():
-            copy = machine.home / "source" / name
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, copy)
-    machine.root("chown", "-R", "--reference", machine.home, machine.home / "source")
-    commit = "git -c user.name=test -c user.email=test@localhost commit -qm source"
-    machine.user("sh", "-c", f"cd source && git init -q && git add . && {commit}")
-    return machine.home / "source"
-
-
 def remove_system_libraries(machine):
     cache = machine.root("ldconfig", "--print-cache")
     found = {Path(path) for path in re.findall(r"=> (\S+)", cache)}
@@ -62,6 +46,11 @@ def test_a_job_runs_from_the_wheel_through_an_upgrade(machine, pip, wheel, insta
         program.with_name("python"),
         upgrade=lambda: pip("install", "--force-reinstall", wheel),
     )
+
+
+def test_the_wheel_has_the_manual_and_completion(machine, pip, wheel):
+    pip("install", wheel)
+    check_manual_and_completion(machine, machine.home / "venv")
 
 
 def test_the_wheel_needs_only_glibc(machine, pip, wheel, installed_pool):
@@ -91,6 +80,7 @@ def test_the_wheel_works_outside_a_virtual_environment(machine, pip, wheel, sche
 @pytest.mark.timeout(1800)
 def test_a_job_runs_from_a_git_url(machine, pip, repository, installed_pool):
     pip("install", f"git+file://{repository}")
+    check_manual_and_completion(machine, machine.home / "venv")
     program = machine.home / "venv/bin/muster"
 
     def replace():
