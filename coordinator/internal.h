@@ -91,13 +91,14 @@ struct record {
 struct core *coordinator_core(struct coordinator *coordinator);
 /* Ends the rest between rounds. */
 void coordinator_wake(struct coordinator *coordinator);
-/* Has that round at once. */
+/* Has a round at once. */
 void coordinator_decide(struct coordinator *coordinator);
 
 /* session.c */
 
 void session_accept(int fd, const struct sockaddr *peer, void *coordinator);
 void session_free(struct session *session);
+/* Keeps count of reports_due. The last one that comes ends the rest between rounds. */
 void session_expect_report(struct session *session, bool is_expected);
 /* Says why, and hangs up. */
 void session_refuse(struct session *session, const char *reason);

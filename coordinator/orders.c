@@ -90,6 +90,13 @@ static void send_stop(struct link *link, const struct action *action) {
     link_send_now(link, &stop.base);
 }
 
+/* Rank 0's host gets a stop for its store even when its ranks are gone, and need not answer it. */
+static bool will_answer_stop(const struct host *host, const struct job *job) {
+    const struct member *leader = job->generation.members->pdata[0];
+    bool is_leader = leader->seat && leader->seat->host == host;
+    return job->phase == PHASE_STOPPING && !(is_leader && leader->state == MEMBER_STOPPED);
+}
+
 #define SEND(link, Type, name, ...)                                                                \
     link_send(                                                                                     \
         link,                                                                                      \
@@ -109,7 +116,8 @@ static void order_agent(struct session *session, const struct action *action,
         break;
     case ACTION_STOP:
         send_stop(link, action);
-        session_expect_report(session, true);
+        if (will_answer_stop(session->host, record->job))
+            session_expect_report(session, true);
         break;
     case ACTION_INVITE:
         SEND(link, Invite, invite, .job = action->job, .generation = action->generation,
