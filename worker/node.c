@@ -15,6 +15,7 @@ struct node {
     char *last_event;
     bool coordinator_is_durable;
     int64_t stranded_ms;
+    bool was_unfit; /* At the last tick. */
     struct event *congestion, *exit_barrier, *tick;
 };
 
@@ -58,6 +59,19 @@ void node_lease_ended(struct node *node) {
         end_alone(node, 1, "giving up: the lease has ended without word from the coordinator");
 }
 
+/* An agent would sit out, but a node has nothing else to stay for. The coordinator gets a tick to
+ * end the whole job, as it does if no node is fit. */
+static void leave_if_unfit(struct node *node, const struct tenancy *tenancy) {
+    bool is_unfit =
+        tenancy && tenancy->spawn_error && tenancy->spawn_exit_code && tenancy->generation < 0;
+    if (is_unfit && node->was_unfit) {
+        g_autofree char *detail =
+            g_strconcat("this node cannot start its ranks: ", tenancy->spawn_error, NULL);
+        end_alone(node, tenancy->spawn_exit_code, detail);
+    }
+    node->was_unfit = is_unfit;
+}
+
 /* Ticks are counted rather than time, so that being suspended is not held against the link. */
 static void on_tick(evutil_socket_t fd, short what, void *self) {
     struct node *node = self;
@@ -67,6 +81,7 @@ static void on_tick(evutil_socket_t fd, short what, void *self) {
     node->stranded_ms = is_stranded ? node->stranded_ms + TICK_MS : 0;
     if (node->stranded_ms > node->job->outage_ms)
         node_lease_ended(node);
+    leave_if_unfit(node, tenant ? &tenant->tenancy : NULL);
     timer_after(node->tick, TICK_MS);
 }
 

@@ -10,6 +10,7 @@
 
 /* A line is kept whole unless its end takes longer than this, as a prompt's does. */
 #define LINE_WAIT_MS 50
+#define TEED_LINE_WAIT_MS 500
 #define LINE_MAX_BYTES (1 << 20)
 
 static const char *const stream_names[] = {"stdout", "stderr"};
@@ -31,6 +32,7 @@ struct outlet {
     int file_fd;
     GString *unfinished;
     bool is_after_return;
+    bool is_after_cut; /* So the line has had its end already. */
     struct event *impatience;
 };
 
@@ -142,17 +144,29 @@ static void show(struct outlet *outlet, size_t length) {
     g_string_erase(outlet->unfinished, 0, (gssize)length);
 }
 
-static void show_unfinished(evutil_socket_t fd, short what, void *self) {
-    struct outlet *outlet = self;
+/* What follows a teed piece gets a prefix again, and so needs a line of its own. */
+static void show_unfinished(struct outlet *outlet) {
+    if (outlet->is_teed && outlet->unfinished->len > 0) {
+        g_string_append_c(outlet->unfinished, '\n');
+        outlet->is_after_cut = true;
+    }
     show(outlet, outlet->unfinished->len);
+}
+
+static void on_impatience(evutil_socket_t fd, short what, void *outlet) {
+    show_unfinished(outlet);
 }
 
 /* Each state of a progress bar is a line of its own, so that it gets the prefix. */
 static void append_as_lines(struct outlet *outlet, const char *bytes, size_t length) {
     for (size_t i = 0; i < length; i++) {
-        if (bytes[i] != '\n' || !outlet->is_after_return)
-            g_string_append_c(outlet->unfinished, bytes[i] == '\r' ? '\n' : bytes[i]);
+        bool is_end = bytes[i] == '\n' || bytes[i] == '\r';
+        if (!is_end)
+            g_string_append_c(outlet->unfinished, bytes[i]);
+        else if (!outlet->is_after_cut && !(bytes[i] == '\n' && outlet->is_after_return))
+            g_string_append_c(outlet->unfinished, '\n');
         outlet->is_after_return = bytes[i] == '\r';
+        outlet->is_after_cut = false;
     }
 }
 
@@ -172,8 +186,8 @@ void logs_add(struct own_rank *rank, bool is_stderr, const char *bytes, size_t l
         show(outlet, last_end ? (size_t)(last_end + 1 - held->str) : held->len);
         evtimer_del(outlet->impatience);
     }
-    if (held->len > 0 && !outlet->is_teed && !evtimer_pending(outlet->impatience, NULL))
-        timer_after(outlet->impatience, LINE_WAIT_MS);
+    if (held->len > 0 && !evtimer_pending(outlet->impatience, NULL))
+        timer_after(outlet->impatience, outlet->is_teed ? TEED_LINE_WAIT_MS : LINE_WAIT_MS);
 }
 
 void logs_open_rank(struct logs *logs, struct own_rank *rank) {
@@ -197,7 +211,7 @@ void logs_open_rank(struct logs *logs, struct own_rank *rank) {
             .is_shown = !routes->is_hidden && (is_teed || !is_kept),
             .file_fd = is_kept && dir ? open_log(logs, dir, "", i) : -1,
             .unfinished = g_string_new(NULL),
-            .impatience = evtimer_new(logs->base, show_unfinished, &outlets[i]),
+            .impatience = evtimer_new(logs->base, on_impatience, &outlets[i]),
         };
     }
 }
@@ -205,7 +219,7 @@ void logs_open_rank(struct logs *logs, struct own_rank *rank) {
 void logs_close_rank(struct own_rank *rank) {
     struct outlet *outlets = rank->data;
     for (int i = 0; i < 2; i++) {
-        show(&outlets[i], outlets[i].unfinished->len);
+        show_unfinished(&outlets[i]);
         writer_close(outlets[i].file_fd);
         g_string_free(outlets[i].unfinished, TRUE);
         event_free(outlets[i].impatience);

@@ -151,6 +151,14 @@ static int read_static(const struct words *words, struct rendezvous *ret,
     return 0;
 }
 
+/* Commands often have these beside c10d, where torchrun passes over them too. */
+static void warn_of_static_flags(const struct words *words) {
+    if (words->master_addr && !*words->endpoint)
+        log_line("--master-addr has no effect with c10d; give it as --rdzv-endpoint");
+    if (!g_str_equal(words->node_rank, "0"))
+        log_line("--node-rank has no effect with c10d; --rdzv-backend static follows it");
+}
+
 static int read_place(const struct words *words, struct rendezvous *ret, struct muster_error *err) {
     bool is_static = g_str_equal(words->backend, "static");
     if (words->standalone ||
@@ -167,6 +175,7 @@ static int read_place(const struct words *words, struct rendezvous *ret, struct 
                                 "--rdzv-backend %s is not supported; use c10d, with one of the "
                                 "nodes or a 'muster coordinator' as --rdzv-endpoint",
                                 words->backend);
+    warn_of_static_flags(words);
     if (read_endpoint(words->endpoint, C10D_PORT, "--rdzv-endpoint", ret, err) < 0)
         return -EINVAL;
     ret->is_private = ret->endpoint.port == 0;

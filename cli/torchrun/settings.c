@@ -105,8 +105,12 @@ static int read_signals(const char *text, sigset_t *ret, struct muster_error *er
 
 static int read_limits(const struct words *words, Wire__JobSpec *spec, struct muster_error *err) {
     const char *grace = words->shutdown_timeout ?: g_getenv("TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
-    if (count_parse(words->max_restarts, 0, &spec->max_failures, err) < 0)
-        return muster_error_prefix(err, -EINVAL, "--max-restarts");
+    guint64 restarts = 0;
+    if (!g_ascii_string_to_unsigned(words->max_restarts, 10, 0, G_MAXUINT64, &restarts, NULL))
+        return muster_error_set(err, -EINVAL, "--max-restarts: '%s' is not a whole number from 0",
+                                words->max_restarts);
+    /* torchrun has no word for "any number", so people give a huge one. */
+    spec->max_failures = (int)MIN(restarts, G_MAXINT);
     if (words->fatal_exit_code &&
         count_parse(words->fatal_exit_code, 1, &spec->fatal_exit_code, err) < 0)
         return muster_error_prefix(err, -EINVAL, "--fatal-exit-code");

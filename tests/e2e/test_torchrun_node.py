@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import select
 import shutil
 import signal
 import socket
@@ -156,6 +158,24 @@ def test_a_failure_past_the_limit_gives_its_code_and_an_error_file(pool):
     assert "--max-restarts is 2" in error["message"]
 
 
+@pytest.mark.parametrize("limit", [999999999, sys.maxsize])
+def test_a_huge_number_of_restarts_is_taken(pool, limit):
+    script = 'echo "of $TORCHELASTIC_MAX_RESTARTS"; [ "$TORCHELASTIC_RESTART_COUNT" = 1 ]'
+    launcher = node(pool, f"--max-restarts {limit}", script)
+    assert launcher.wait() == 0
+    assert launcher.output().count(f"of {min(limit, 2**31 - 1)}\n") == 2
+
+
+def test_static_flags_beside_c10d_get_a_warning(pool):
+    def warnings(flags):
+        words = f"torchrun --rdzv-backend c10d --master-addr 127.0.0.1 {flags} --no-python true"
+        return re.findall(r"(\S+) has no effect", pool.muster(*words.split()).stderr)
+
+    assert warnings("--rdzv-endpoint localhost:0") == []
+    # The bad --tee ends it before it would take the usual port.
+    assert warnings("--node-rank 1 --tee 4") == ["--master-addr", "--node-rank"]
+
+
 def test_a_ranks_own_words_are_quoted_as_they_are(pool):
     launcher = node(pool, "", "echo no flag --max-failures >&2; exit 2")
     assert launcher.wait() == 2
@@ -264,6 +284,18 @@ def test_a_rank_can_prompt_and_read_the_answer(pool):
     with open_node(pool, "", script, stdin=subprocess.PIPE) as launcher:
         assert launcher.stdout.read(6) == b"name? "
         assert launcher.communicate(b"you\n", PATIENCE)[0] == b"hello you\n"
+
+
+def test_a_teed_prompt_or_progress_bar_is_shown_before_its_line_ends(pool):
+    script = r'printf "name? "; read name; printf "\r\n1%%"; read more; printf "\r2%%"'
+    with open_node(pool, "--tee 1 --log-dir logs", script, stdin=subprocess.PIPE) as launcher:
+        for shown in b"[default0]:name? \n", b"[default0]:1%\n":
+            assert select.select([launcher.stdout], [], [], PATIENCE)[0]
+            assert launcher.stdout.readline() == shown
+            os.write(launcher.stdin.fileno(), b"\n")
+        assert launcher.stdout.read() == b"[default0]:2%\n"
+    (kept,) = pool.dir.glob("logs/*/attempt_0/0/stdout.log")
+    assert kept.read_bytes() == b"name? \r\n1%\r2%"
 
 
 def test_a_console_that_is_not_read_holds_up_ranks_but_not_the_node(pool):

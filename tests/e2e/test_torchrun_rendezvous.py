@@ -196,6 +196,20 @@ def test_waiting_names_who_came_and_another_range_is_refused(pool):
     reaches(a, 3)
 
 
+def test_a_node_that_cannot_start_its_ranks_fails_and_another_takes_its_place(pool):
+    flags = c10d(local_endpoint(), 2)
+    sound = node(pool, flags, PLACE)
+    sound.says("waiting")
+    (pool.dir / "train").write_text("#!/no/such/python\n")
+    (pool.dir / "train").chmod(0o755)
+
+    broken = pool.spawn("torchrun", *flags.split(), "--no-python", "./train")
+
+    assert broken.wait() == 127
+    assert "this node cannot start its ranks: the interpreter" in broken.output()
+    assert (node(pool, flags, PLACE).wait(), sound.wait()) == (0, 0)
+
+
 def test_the_time_out_names_who_came(pool):
     lonely = node(pool, f"{c10d(local_endpoint(), 3, conf='join_timeout=0.2')} --name a")
 
