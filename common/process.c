@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 
 #include "common/cleanup.h"
 
@@ -35,6 +36,17 @@ struct signal_text signal_format(int signo) {
     else
         snprintf(out.text, sizeof out.text, "signal %d", signo);
     return out;
+}
+
+sigset_t signals_block_all(void) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    return before;
+}
+
+void signals_restore(const sigset_t *mask) {
+    pthread_sigmask(SIG_SETMASK, mask, NULL);
 }
 
 unsigned long long descriptor_limit(void) {
@@ -70,6 +82,22 @@ void descriptor_limit_restore(void) {
 
 unsigned long long descriptor_limit_inherited(void) {
     return inherited_limit.rlim_cur;
+}
+
+int descriptors_send(int socket_fd, uint8_t byte, const int *fds, size_t count) {
+    g_assert(count <= DESCRIPTORS_SENT_MAX);
+    size_t size = count * sizeof *fds;
+    union {
+        struct cmsghdr header;
+        char room[CMSG_SPACE(DESCRIPTORS_SENT_MAX * sizeof *fds)];
+    } control = {.room = {0}};
+    control.header = (struct cmsghdr){CMSG_LEN(size), SOL_SOCKET, SCM_RIGHTS};
+    memcpy(CMSG_DATA(&control.header), fds, size);
+    struct msghdr message = {.msg_iov = &(struct iovec){&byte, 1},
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = CMSG_SPACE(size)};
+    return sendmsg(socket_fd, &message, MSG_NOSIGNAL | MSG_DONTWAIT) < 0 ? -errno : 0;
 }
 
 int state_dir_lock(const char *dir, const char *owner, struct muster_error *err) {

@@ -1,5 +1,8 @@
-/* Signals, limits and locks of this process. */
+/* Signals, descriptors and locks of this process. */
 #pragma once
+
+#include <signal.h>
+#include <stdint.h>
 
 #include "common/error.h"
 
@@ -11,6 +14,9 @@ struct signal_text {
 int signal_parse(const char *text, int *ret_signo, struct muster_error *err);
 /* "SIGTERM", or "signal 40" for one without a name. */
 struct signal_text signal_format(int signo);
+/* In this thread, and so in a thread or child that it then starts. Returns the old mask. */
+sigset_t signals_block_all(void);
+void signals_restore(const sigset_t *mask);
 
 unsigned long long descriptor_limit(void);
 /* Fails, naming the limit, unless that many more could be opened now. */
@@ -21,6 +27,10 @@ void descriptor_limit_raise(void);
 void descriptor_limit_restore(void);
 /* The soft limit that descriptor_limit_raise found, and that children get. */
 unsigned long long descriptor_limit_inherited(void);
+
+#define DESCRIPTORS_SENT_MAX 16
+/* Passes them over a Unix socket, with one byte. It never waits, and raises no SIGPIPE. */
+int descriptors_send(int socket_fd, uint8_t byte, const int *fds, size_t count);
 
 /* Makes the folder if need be, and returns a descriptor that holds its lock. `owner` is the kind
  * of daemon, for the message. */

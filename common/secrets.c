@@ -179,8 +179,7 @@ static bool begins_a_type(const char *at, const char *end) {
     return false;
 }
 
-/* The equals sign after the type in `name: str | None = value`, or NULL if there is no such type.
- */
+/* The equals sign after the type in `name: str | None = value`, or NULL without such a type. */
 static const char *skip_type(const char *at, const char *end) {
     if (!begins_a_type(at, end))
         return NULL;

@@ -1,9 +1,8 @@
 #include "coordinator/alerts.h"
 
-#include <signal.h>
-
 #include "common/clock.h"
 #include "common/log.h"
+#include "common/process.h"
 #include "common/text.h"
 #include "coordinator/event_json.h"
 #include "discovery/command.h"
@@ -69,9 +68,7 @@ static void tell_of_drops(struct alerts *alerts) {
 
 static void *deliver_all(void *self) {
     struct alerts *alerts = self;
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, NULL);
+    signals_block_all();
     g_mutex_lock(&alerts->lock);
     while (!alerts->is_closing) {
         const char *line = g_queue_peek_head(&alerts->waiting);

@@ -116,6 +116,10 @@ const char *coordinator_failure(const struct coordinator *coordinator) {
     return coordinator->failure;
 }
 
+bool coordinator_has_callers(const struct coordinator *coordinator) {
+    return coordinator->sessions.length > 0;
+}
+
 void coordinator_free(struct coordinator *coordinator) {
     if (!coordinator)
         return;

@@ -1,12 +1,6 @@
-/* What agents say, put into the core's terms. */
+/* What agents say, put into the core's terms. A report borrows its strings from the message. */
+#include "common/scraps.h"
 #include "coordinator/internal.h"
-
-/* A report borrows its strings from the message. Its arrays are owned by a list of scraps. */
-static void *scrap(GPtrArray *scraps, size_t count, size_t size) {
-    void *memory = g_malloc0_n(count + 1, size);
-    g_ptr_array_add(scraps, memory);
-    return memory;
-}
 
 static struct host_report read_host(const Wire__HostState *state, GPtrArray *scraps) {
     struct host_gpu *gpus = scrap(scraps, state->n_gpus, sizeof *gpus);
@@ -100,7 +94,7 @@ static struct job_report read_job(const Wire__JobReport *report, GPtrArray *scra
 }
 
 struct host *reports_take_hello(struct session *session, const Wire__Hello *hello) {
-    g_autoptr(GPtrArray) scraps = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GPtrArray) scraps = scraps_new();
     g_auto(GStrv) labels = message_strings(hello->labels, hello->n_labels);
     struct job_report *jobs = scrap(scraps, hello->n_jobs, sizeof *jobs);
     for (size_t i = 0; i < hello->n_jobs; i++)
@@ -150,7 +144,7 @@ static void take_output(struct session *session, const Wire__Output *output) {
 void reports_take(struct session *session, const Wire__Message *message) {
     struct core *core = coordinator_core(session->coordinator);
     struct host *host = session->host;
-    g_autoptr(GPtrArray) scraps = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GPtrArray) scraps = scraps_new();
     core_host_heard(core, host);
     if (message->body_case == WIRE__MESSAGE__BODY_HEARTBEAT) {
         if (!message->heartbeat->needs_no_echo)

@@ -11,6 +11,10 @@ static void name_job(Wire__Reply *reply, const struct record *record) {
     reply->job_id = record->id;
 }
 
+static int refuse_unknown(struct muster_error *err) {
+    return muster_error_set(err, -ENOSYS, "the coordinator is too old for that; upgrade it");
+}
+
 static struct record *find_by_key(const struct coordinator *coordinator, uint64_t key,
                                   struct muster_error *err) {
     struct record *record = record_find(coordinator, key);
@@ -88,7 +92,7 @@ static int act_on_job(struct coordinator *coordinator, const Wire__JobRequest *r
             return muster_error_set(err, -EINVAL, "%d is no signal", request->signal);
         return core_signal(core, record->job, request->signal, err);
     default:
-        return muster_error_set(err, -ENOSYS, "the coordinator is too old for that; upgrade it");
+        return refuse_unknown(err);
     }
 }
 
@@ -110,7 +114,7 @@ static int act_on_host(struct coordinator *coordinator, const Wire__HostRequest 
     if (request->verb == WIRE__HOST_REQUEST__VERB__FORGET)
         return core_forget(core, host, err);
     if ((size_t)request->verb >= G_N_ELEMENTS(modes))
-        return muster_error_set(err, -ENOSYS, "the coordinator is too old for that; upgrade it");
+        return refuse_unknown(err);
     enum drain_mode mode = modes[request->verb];
     if (request->is_rehearsal || mode == DRAIN_ABRUPTLY)
         core_rehearse(core, host, mode);
@@ -134,7 +138,7 @@ static int describe(struct coordinator *coordinator, const Wire__StatusRequest *
 static int follow(struct session *session, const Wire__Follow *request, Wire__Reply *reply,
                   struct muster_error *err) {
     if ((size_t)request->stream >= STREAM_COUNT)
-        return muster_error_set(err, -ENOSYS, "the coordinator is too old for that; upgrade it");
+        return refuse_unknown(err);
     if (!request->job) {
         follower_start(session, session->coordinator->timeline, request);
         return 0;

@@ -25,10 +25,6 @@ void session_free(struct session *session) {
     g_free(session);
 }
 
-bool coordinator_has_callers(const struct coordinator *coordinator) {
-    return coordinator->sessions.length > 0;
-}
-
 void session_refuse(struct session *session, const char *reason) {
     Wire__Refusal refusal = WIRE__REFUSAL__INIT;
     refusal.reason = (char *)reason;

@@ -30,6 +30,14 @@ struct replies *replies_new(void) {
     return replies;
 }
 
+static void replies_clear(struct replies *replies) {
+    for (guint i = 0; i < replies->shares->len; i++)
+        value_unref(g_array_index(replies->shares, struct share, i).value);
+    g_array_set_size(replies->shares, 0);
+    g_string_truncate(replies->bytes, 0);
+    replies->shared_size = replies->next_piece = replies->sent_of_piece = 0;
+}
+
 void replies_free(struct replies *replies) {
     if (!replies)
         return;
@@ -37,14 +45,6 @@ void replies_free(struct replies *replies) {
     g_string_free(replies->bytes, TRUE);
     g_array_unref(replies->shares);
     g_free(replies);
-}
-
-void replies_clear(struct replies *replies) {
-    for (guint i = 0; i < replies->shares->len; i++)
-        value_unref(g_array_index(replies->shares, struct share, i).value);
-    g_array_set_size(replies->shares, 0);
-    g_string_truncate(replies->bytes, 0);
-    replies->shared_size = replies->next_piece = replies->sent_of_piece = 0;
 }
 
 void replies_add_byte(struct replies *replies, uint8_t byte) {

@@ -23,4 +23,3 @@ size_t replies_memory_used(const struct replies *replies);
 
 /* Returns -EAGAIN if the socket took only a part. After anything else the batch is empty. */
 int replies_send(struct replies *replies, int fd);
-void replies_clear(struct replies *replies);

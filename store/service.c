@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <glib.h>
 #include <pthread.h>
-#include <signal.h>
 #include <sys/eventfd.h>
 
 #include "common/cleanup.h"
@@ -33,11 +32,9 @@ static void *run_loop(void *base) {
 
 static int start_thread(struct store_service *service) {
     /* A thread inherits its mask, so there is no moment at which it could take a signal. */
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    sigset_t before = signals_block_all();
     int r = pthread_create(&service->thread, NULL, run_loop, service->base);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    signals_restore(&before);
     return -r;
 }
 

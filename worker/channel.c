@@ -96,17 +96,7 @@ static struct pulse *share_pulse(int socket_fd) {
     MUSTER_AUTOCLOSE int fd = memfd_create("muster-pulse", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (fd < 0 || ftruncate(fd, PULSE_BYTES) < 0 || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) < 0)
         return NULL;
-    union {
-        struct cmsghdr header;
-        char room[CMSG_SPACE(sizeof fd)];
-    } control = {.room = {0}};
-    control.header = (struct cmsghdr){CMSG_LEN(sizeof fd), SOL_SOCKET, SCM_RIGHTS};
-    memcpy(CMSG_DATA(&control.header), &fd, sizeof fd);
-    struct msghdr message = {.msg_iov = &(struct iovec){&(uint8_t){RANK_PROTOCOL_VERSION}, 1},
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = sizeof control};
-    if (sendmsg(socket_fd, &message, MSG_NOSIGNAL) < 0)
+    if (descriptors_send(socket_fd, RANK_PROTOCOL_VERSION, &fd, 1) < 0)
         return NULL;
     void *page = mmap(NULL, PULSE_BYTES, PROT_READ, MAP_SHARED, fd, 0);
     return page == MAP_FAILED ? NULL : page;

@@ -11,8 +11,7 @@
 #define STOP_WAIT_MS SECOND_MS
 /* For the last output to be taken, and for killed ranks to be gone. */
 #define LAST_WAIT_MS (5 * SECOND_MS)
-/* A node runs under wrappers such as timeout(1), whose signal comes twice: to it and to its group.
- */
+/* Under a wrapper such as timeout(1), a node's signal comes twice: to it and to its group. */
 #define ECHO_MS 200
 
 struct departure {

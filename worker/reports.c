@@ -1,26 +1,20 @@
-/* What the agent tells the coordinator about its host and its jobs. */
+/* What the agent tells the coordinator about its host and its jobs. Messages borrow strings. */
+#include "common/scraps.h"
 #include "proto/version.h"
 #include "worker/machine/gpus.h"
 #include "worker/machine/limits.h"
 #include "worker/node.h"
 
-/* A message borrows its strings. Its other parts are owned by a list of scraps. */
-static void *scrap(GPtrArray *scraps, size_t size) {
-    void *memory = g_malloc0(size + 1);
-    g_ptr_array_add(scraps, memory);
-    return memory;
-}
-
 static Wire__HostState *describe_host(const struct agent *agent, GPtrArray *scraps) {
-    Wire__HostState *state = scrap(scraps, sizeof *state);
+    Wire__HostState *state = scrap(scraps, 1, sizeof *state);
     wire__host_state__init(state);
     state->n_gpus = gpus_count(agent->gpus);
     if (agent->options->slots >= 0)
         state->n_gpus = MIN(state->n_gpus, (size_t)agent->options->slots);
-    state->gpus = scrap(scraps, state->n_gpus * sizeof(void *));
+    state->gpus = scrap(scraps, state->n_gpus, sizeof(void *));
     for (size_t i = 0; i < state->n_gpus; i++) {
         const struct gpu *gpu = gpus_at(agent->gpus, i);
-        Wire__Gpu *told = state->gpus[i] = scrap(scraps, sizeof *told);
+        Wire__Gpu *told = state->gpus[i] = scrap(scraps, 1, sizeof *told);
         wire__gpu__init(told);
         told->id = gpu->id;
         told->model = gpu->model;
@@ -45,7 +39,7 @@ static Wire__RankReport *describe_rank(const struct tenancy *tenancy, const stru
         [PLACE_EXITED] = WIRE__RANK_REPORT__STATE__EXITED,
         [PLACE_NOT_SPAWNED] = WIRE__RANK_REPORT__STATE__NOT_SPAWNED,
     };
-    Wire__RankReport *rank = scrap(scraps, sizeof *rank);
+    Wire__RankReport *rank = scrap(scraps, 1, sizeof *rank);
     wire__rank_report__init(rank);
     rank->state = states[place->state];
     rank->pid = place->pid;
@@ -66,7 +60,7 @@ static Wire__RankReport *describe_rank(const struct tenancy *tenancy, const stru
 
 static Wire__Vitals *describe_vitals(const struct tenant *tenant, int local_rank,
                                      GPtrArray *scraps) {
-    Wire__Vitals *vitals = scrap(scraps, sizeof *vitals);
+    Wire__Vitals *vitals = scrap(scraps, 1, sizeof *vitals);
     wire__vitals__init(vitals);
     return tenant->watchdog.answered && watchdog_describe(tenant, local_rank, vitals) ? vitals
                                                                                       : NULL;
@@ -84,7 +78,7 @@ static char *fitting_end(const struct agent *agent, char *words) {
 
 static Wire__JobReport *describe_job(const struct tenant *tenant, GPtrArray *scraps) {
     const struct tenancy *tenancy = &tenant->tenancy;
-    Wire__JobReport *report = scrap(scraps, sizeof *report);
+    Wire__JobReport *report = scrap(scraps, 1, sizeof *report);
     wire__job_report__init(report);
     report->job = tenant->job->job;
     report->prepare_serial = tenancy->prepare_serial;
@@ -102,7 +96,7 @@ static Wire__JobReport *describe_job(const struct tenant *tenant, GPtrArray *scr
     report->is_quiet = tenant->watchdog.is_quiet;
     report->survey_serial = tenant->watchdog.answered;
     report->n_ranks = tenancy->size;
-    report->ranks = scrap(scraps, report->n_ranks * sizeof(void *));
+    report->ranks = scrap(scraps, report->n_ranks, sizeof(void *));
     for (int i = 0; i < tenancy->size; i++) {
         report->ranks[i] = describe_rank(tenancy, &tenancy->places[i], scraps);
         report->ranks[i]->message = fitting_end(tenant->agent, report->ranks[i]->message);
@@ -113,7 +107,7 @@ static Wire__JobReport *describe_job(const struct tenant *tenant, GPtrArray *scr
 
 void report_hello(struct agent *agent) {
     const struct agent_options *options = agent->options;
-    g_autoptr(GPtrArray) scraps = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GPtrArray) scraps = scraps_new();
     struct address_text local = link_local_address(uplink_link(agent->uplink));
     Wire__Hello hello = WIRE__HELLO__INIT;
     hello.protocol = PROTOCOL_VERSION;
@@ -125,7 +119,7 @@ void report_hello(struct agent *agent) {
     hello.labels = options->labels;
     hello.n_labels = options->labels ? g_strv_length(options->labels) : 0;
     hello.state = describe_host(agent, scraps);
-    hello.jobs = scrap(scraps, agent->tenants->len * sizeof(void *));
+    hello.jobs = scrap(scraps, agent->tenants->len, sizeof(void *));
     FOR_EACH (struct tenant, tenant, agent->tenants)
         hello.jobs[hello.n_jobs++] = describe_job(tenant, scraps);
     struct known_settings known = version_own_settings();
@@ -139,12 +133,12 @@ void report_hello(struct agent *agent) {
 }
 
 void report_host(struct agent *agent) {
-    g_autoptr(GPtrArray) scraps = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GPtrArray) scraps = scraps_new();
     uplink_send(agent->uplink, &describe_host(agent, scraps)->base);
 }
 
 void report_job(const struct tenant *tenant) {
-    g_autoptr(GPtrArray) scraps = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GPtrArray) scraps = scraps_new();
     uplink_send(tenant->agent->uplink, &describe_job(tenant, scraps)->base);
 }
 

@@ -370,14 +370,12 @@ static int open_channels(struct process *process, int *far_ends) {
 }
 
 static int fork_keeper(struct process *process, const struct keeper_plan *plan) {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    sigset_t before = signals_block_all();
     process->keeper = fork();
     if (process->keeper == 0)
         keeper_run(plan);
     int r = process->keeper < 0 ? -errno : 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    signals_restore(&before);
     return r;
 }
 
@@ -389,17 +387,7 @@ static void ask_for_keeper(struct process *process, const struct process_spec *s
     MUSTER_AUTOCLOSE int program_fd = open("/proc/self/exe", O_PATH | O_CLOEXEC);
     int sent[KEEPER_FD_COUNT + 1] = {[KEEPER_FD_COUNT] = program_fd};
     memcpy(sent, fds, KEEPER_FD_COUNT * sizeof *fds);
-    union {
-        struct cmsghdr header;
-        char room[CMSG_SPACE(sizeof sent)];
-    } control = {.room = {0}};
-    control.header = (struct cmsghdr){CMSG_LEN(sizeof sent), SOL_SOCKET, SCM_RIGHTS};
-    memcpy(CMSG_DATA(&control.header), sent, sizeof sent);
-    struct msghdr request = {.msg_iov = &(struct iovec){"", 1},
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = sizeof control};
-    sendmsg(spec->fork_server_fd, &request, MSG_NOSIGNAL | MSG_DONTWAIT);
+    descriptors_send(spec->fork_server_fd, 0, sent, G_N_ELEMENTS(sent));
 }
 
 static int start_keeper(struct process *process, const struct process_spec *spec) {

@@ -20,9 +20,8 @@ struct tenant *tenant_find(const struct agent *agent, uint64_t job) {
 
 static int start_store(struct tenant *tenant, struct muster_error *err) {
     const Wire__Start *start = tenant->start;
-    struct endpoint endpoint;
     const struct own_job *own = tenant->agent->options->own_job;
-    endpoint = (struct endpoint){.port = own ? own->store_port : 0};
+    struct endpoint endpoint = {.port = own ? own->store_port : 0};
     g_strlcpy(endpoint.host, start->address, sizeof endpoint.host);
     int fd = endpoint.port ? endpoint_listen(&endpoint, err)
                            : endpoint_listen_as(start->address, &endpoint, err);

@@ -20,7 +20,8 @@ struct uplink {
     bool is_ready, is_welcomed, was_ever_welcomed, has_said_farewell;
     struct event *redial, *beat;
     int unanswered_beats;
-    bool may_defer_beat, may_skip_echo;
+    bool may_defer_beat; /* The next has not been put off for a report yet. */
+    bool may_skip_echo;  /* The last asked for one, and the lease is long. */
     int64_t retry_ms, timeout_ms, lease_ms;
     int64_t cut_ms; /* Older stamps renew no lease. */
     struct log_throttle complaints;

@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 
 #include "common/clock.h"
+#include "common/process.h"
 #include "proto/link.h"
 #include "worker/keeper.h"
 
@@ -55,9 +56,7 @@ static _Noreturn void keep_vigil(const struct agent_options *options, uint64_t i
     testimony.farewell.incarnation = incarnation;
     setsid();
     helper_retitle("agent-witness");
-    sigset_t all;
-    sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, NULL);
+    signals_block_all();
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         dup2(presence_fd, fd);
     closefrom(STDERR_FILENO + 1);

@@ -1,13 +1,13 @@
 #include "worker/machine/gpu_monitor.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
 
 #include "common/cleanup.h"
 #include "common/clock.h"
 #include "common/log.h"
+#include "common/process.h"
 #include "worker/machine/xid.h"
 
 #define SAMPLE_EVERY_MS (5 * SECOND_MS)
@@ -196,13 +196,11 @@ static void on_news(evutil_socket_t fd, short what, void *self) {
 }
 
 static int start_thread(struct gpu_monitor *monitor, struct muster_error *err) {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    sigset_t before = signals_block_all();
     g_autoptr(GError) error = NULL;
     g_autoptr(GThread) thread =
         g_thread_try_new("gpu-monitor", run_thread, g_atomic_rc_box_acquire(monitor), &error);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    signals_restore(&before);
     if (thread)
         return 0;
     g_atomic_rc_box_release(monitor);

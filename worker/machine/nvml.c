@@ -3,7 +3,8 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <glib.h>
-#include <signal.h>
+
+#include "common/process.h"
 
 #define LIBRARY "libnvidia-ml.so.1"
 
@@ -34,11 +35,9 @@ static const struct {
 
 /* Any thread that the library starts inherits the mask, and so takes none of our signals. */
 static int init_without_signals(const struct nvml *nvml) {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    sigset_t before = signals_block_all();
     int status = nvml->init();
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    signals_restore(&before);
     return status;
 }
 
