@@ -94,6 +94,7 @@ void member_sum_up(struct member *member) {
 }
 
 static struct suspect prime_suspect_of(const struct member *member) {
+    g_assert(member->ranks);
     if (member->loss)
         return (struct suspect){member, NULL, EVIDENCE_HOST_LOST};
     if (member->hardware_fault)
