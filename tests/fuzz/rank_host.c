@@ -74,6 +74,10 @@ STAND_IN(void, supervisor_pause_output, struct supervisor *supervisor, enum outp
 STAND_IN(void, departure_reconsider, struct departure *departure) {
 }
 
+STAND_IN(int, departure_notice_signal, const struct departure *departure, int usual) {
+    return usual;
+}
+
 STAND_IN(int64_t, agent_kill_time, const struct agent *agent) {
     return NEVER;
 }
