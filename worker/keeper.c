@@ -156,9 +156,10 @@ static _Noreturn void become_rank(const struct keeper_plan *plan, pid_t keeper) 
     const char *program = find_program(plan->candidates);
     if (!program)
         give_up(KEEPER_GATE, KEEPER_CANNOT_EXEC);
-    say(KEEPER_GATE, KEEPER_HELD, getpid());
+    /* Once it is held, a running generation may be stopped for it. */
     if (lacks_interpreter(program))
-        give_up(KEEPER_GATE, KEEPER_CANNOT_EXEC);
+        give_up(KEEPER_GATE, KEEPER_NO_INTERPRETER);
+    say(KEEPER_GATE, KEEPER_HELD, getpid());
     await_place(plan->argv, plan->env);
     execvpe(program, plan->argv, plan->env);
     give_up(KEEPER_GATE, KEEPER_CANNOT_EXEC);

@@ -39,10 +39,11 @@ enum keeper_word {
     KEEPER_LET_GO,
     /* From the keeper. */
     KEEPER_EXITED,      /* With the wait status. */
-    KEEPER_CANNOT_FORK, /* These three come with an errno. */
+    KEEPER_CANNOT_FORK, /* These four come with an errno. */
     /* From the child. */
     KEEPER_CANNOT_CHDIR,
     KEEPER_CANNOT_EXEC,
+    KEEPER_NO_INTERPRETER,
 };
 
 struct keeper_packet {

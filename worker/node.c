@@ -15,8 +15,9 @@ struct node {
     char *last_event;
     bool coordinator_is_durable;
     int64_t stranded_ms;
-    bool was_unfit; /* At the last tick. */
-    struct event *congestion, *exit_barrier, *tick;
+    char *unfit_detail; /* NULL unless its program cannot be started. */
+    int unfit_exit_code;
+    struct event *congestion, *exit_barrier, *tick, *unfit_departure;
 };
 
 static bool has_finished(const struct node *node) {
@@ -59,17 +60,20 @@ void node_lease_ended(struct node *node) {
         end_alone(node, 1, "giving up: the lease has ended without word from the coordinator");
 }
 
+static void leave_as_unfit(evutil_socket_t fd, short what, void *self) {
+    struct node *node = self;
+    end_alone(node, node->unfit_exit_code, node->unfit_detail);
+}
+
 /* An agent would sit out, but a node has nothing else to stay for. The coordinator gets a tick to
- * end the whole job, as it does if no node is fit. */
-static void leave_if_unfit(struct node *node, const struct tenancy *tenancy) {
-    bool is_unfit =
-        tenancy && tenancy->spawn_error && tenancy->spawn_exit_code && tenancy->generation < 0;
-    if (is_unfit && node->was_unfit) {
-        g_autofree char *detail =
-            g_strconcat("this node cannot start its ranks: ", tenancy->spawn_error, NULL);
-        end_alone(node, tenancy->spawn_exit_code, detail);
-    }
-    node->was_unfit = is_unfit;
+ * end the whole job, as it does if no node is fit. By then it may have released the tenant. */
+void node_spawn_failed(struct node *node, const struct tenancy *tenancy) {
+    if (!node || node->unfit_detail || !tenancy->spawn_exit_code || tenancy->generation >= 0)
+        return;
+    node->unfit_detail =
+        g_strconcat("this node cannot start its ranks: ", tenancy->spawn_error, NULL);
+    node->unfit_exit_code = tenancy->spawn_exit_code;
+    timer_after(node->unfit_departure, TICK_MS);
 }
 
 /* Ticks are counted rather than time, so that being suspended is not held against the link. */
@@ -81,7 +85,6 @@ static void on_tick(evutil_socket_t fd, short what, void *self) {
     node->stranded_ms = is_stranded ? node->stranded_ms + TICK_MS : 0;
     if (node->stranded_ms > node->job->outage_ms)
         node_lease_ended(node);
-    leave_if_unfit(node, tenant ? &tenant->tenancy : NULL);
     timer_after(node->tick, TICK_MS);
 }
 
@@ -104,6 +107,7 @@ struct node *node_new(struct agent *agent) {
         .congestion = evtimer_new(agent->base, check_congestion, node),
         .exit_barrier = evtimer_new(agent->base, on_exit_barrier_passed, node),
         .tick = evtimer_new(agent->base, on_tick, node),
+        .unfit_departure = evtimer_new(agent->base, leave_as_unfit, node),
     };
     timer_after(node->tick, TICK_MS);
     return node;
@@ -115,6 +119,8 @@ void node_free(struct node *node) {
     event_free(node->congestion);
     event_free(node->exit_barrier);
     event_free(node->tick);
+    event_free(node->unfit_departure);
+    g_free(node->unfit_detail);
     g_free(node->last_event);
     g_free(node);
 }

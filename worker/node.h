@@ -13,6 +13,7 @@ bool node_is_enrolled(const struct node *node);
 /* True if the message has been dealt with. */
 bool node_take(struct node *node, const Wire__Message *message);
 void node_lease_ended(struct node *node);
+void node_spawn_failed(struct node *node, const struct tenancy *tenancy);
 /* Whether ranks' lines are for this host alone. */
 bool node_keeps_lines(const struct node *node);
 

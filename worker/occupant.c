@@ -105,6 +105,7 @@ static void on_spawn_error(void *self, const char *message, int exit_code) {
     struct occupant *occupant = self;
     g_autofree char *masked = secrets_mask_text(occupant->transcript.secrets, message);
     tenancy_spawn_failed(&occupant->tenant->tenancy, occupant->resident, masked, exit_code);
+    node_spawn_failed(occupant->tenant->agent->node, &occupant->tenant->tenancy);
     tenant_wake(occupant->tenant);
 }
 

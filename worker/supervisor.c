@@ -103,13 +103,13 @@ static void report_spawn_error(struct process *process, struct keeper_packet pac
     if (packet.word == KEEPER_CANNOT_CHDIR)
         message =
             g_strdup_printf("cannot enter %s: %s; check --chdir", process->dir, g_strerror(cause));
-    else if (cause == ENOENT && process->pid)
+    else if (cause == ENOENT && (process->pid || packet.word == KEEPER_NO_INTERPRETER))
         message = g_strdup_printf("the interpreter that '%s' names in its first line is missing, "
                                   "or that line ends in a carriage return",
                                   program);
     else if (cause == ENOENT && !strchr(program, '/'))
-        message = g_strdup_printf("'%s' was not found; give its full path, or pass yours with "
-                                  "--env PATH (searched: %s)",
+        message = g_strdup_printf("'%s' was not found; give its full path, or put its folder on "
+                                  "PATH and, on a pool, give --env PATH (searched: %s)",
                                   program, process->path);
     else if (cause == ENOENT)
         message = g_strdup_printf("'%s' was not found; check the path, and --chdir", program);

@@ -210,6 +210,30 @@ def test_a_node_that_cannot_start_its_ranks_fails_and_another_takes_its_place(po
     assert (node(pool, flags, PLACE).wait(), sound.wait()) == (0, 0)
 
 
+def test_a_node_that_cannot_start_its_ranks_fails_beside_a_running_job(pool):
+    flags = c10d(local_endpoint(), "1:2")
+    sound = node(pool, flags)
+    rank_pid(sound, "0/1")
+    (pool.dir / "train").write_text("#!/no/such/python\n")
+    (pool.dir / "train").chmod(0o755)
+
+    broken = pool.spawn("torchrun", *flags.split(), "--no-python", "./train")
+
+    assert broken.wait() == 127
+    assert "this node cannot start its ranks: the interpreter" in broken.output()
+    stop_ranks(pool)
+    assert sound.wait() == 0 and sound.output().count("place") == 1
+
+
+def test_a_missing_token_file_says_how_to_make_one(pool):
+    launcher = node(pool, f"{c10d(local_endpoint(), 2)} --token-file absent")
+
+    assert launcher.wait() == 1
+    assert re.fullmatch(
+        "muster: there is no token at absent; .*openssl rand.*\n", launcher.output()
+    )
+
+
 def test_the_time_out_names_who_came(pool):
     lonely = node(pool, f"{c10d(local_endpoint(), 3, conf='join_timeout=0.2')} --name a")
 
