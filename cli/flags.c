@@ -56,6 +56,11 @@ static void collect(const struct flag *flags) {
     }
 }
 
+static char *variable_of(const struct typed_flag *typed) {
+    g_autofree char *upper = g_strdelimit(g_ascii_strup(typed->name, -1), "-", '_');
+    return g_strconcat("MUSTER_", upper, NULL);
+}
+
 static void print_help(const struct command *command) {
     printf("Usage: muster %s %s\n\n%s.\n\nFlags:\n", command->name, command->arguments,
            command->summary);
@@ -68,8 +73,11 @@ static void print_help(const struct command *command) {
         /* The manual and the completion find the end of the spelling by the two spaces. */
         printf("  %-26s  %s\n", spelling->str, typed->flag->help);
     }
-    if (command->is_daemon)
-        printf("\nA variable such as MUSTER_LISTEN or MUSTER_STATE_DIR stands in for its flag.\n");
+    if (command->is_daemon) {
+        g_autofree char *first = variable_of(&g_array_index(typed_flags, struct typed_flag, 0));
+        g_autofree char *second = variable_of(&g_array_index(typed_flags, struct typed_flag, 1));
+        printf("\nA variable such as %s or %s stands in for its flag.\n", first, second);
+    }
     printf("\n%s", command->details);
 }
 
@@ -102,8 +110,7 @@ static int apply(const struct command *command, struct typed_flag *typed,
         *(bool *)typed->flag->value |= typed->is_set;
         return 0;
     }
-    g_autofree char *upper = g_strdelimit(g_ascii_strup(typed->name, -1), "-", '_');
-    g_autofree char *variable = g_strconcat("MUSTER_", upper, NULL);
+    g_autofree char *variable = variable_of(typed);
     const char *inherited = g_getenv(variable);
     bool inherits = !typed->words && inherited && *inherited &&
                     (command->is_daemon || g_str_equal(typed->name, "coordinator") ||

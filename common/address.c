@@ -28,6 +28,9 @@ int endpoint_parse(const char *text, uint16_t default_port, struct endpoint *ret
         (port && !g_ascii_string_to_unsigned(port, 10, 0, UINT16_MAX, &number, NULL)))
         return muster_error_set(err, -EINVAL,
                                 "'%s' is not an address; write HOST:PORT or [IPV6]:PORT", text);
+    /* getaddrinfo would read 29300 as the address 0.0.114.116. */
+    if (!port && g_ascii_string_to_unsigned(host, 10, 1, UINT16_MAX, NULL, NULL))
+        return muster_error_set(err, -EINVAL, "'%s' is only a port; write HOST:%s", text, host);
     g_strlcpy(ret->host, host, sizeof ret->host);
     ret->port = (uint16_t)number;
     return 0;
@@ -76,7 +79,7 @@ int endpoint_listen(struct endpoint *endpoint, struct muster_error *err) {
     if (fd == -EADDRINUSE)
         return muster_error_set(err, fd,
                                 "cannot listen on %s: the port is in use; stop what holds it or "
-                                "choose another with --listen",
+                                "choose another",
                                 endpoint_format(endpoint).text);
     if (fd < 0)
         return muster_error_errno(err, -fd, "cannot listen on %s", endpoint_format(endpoint).text);

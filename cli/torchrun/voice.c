@@ -12,7 +12,9 @@ static GString *reword(const char *text) {
         {"start 'muster coordinator' there, or check --coordinator and its --listen",
          "start the node or the 'muster coordinator' that is to host it, or check the endpoint"},
         {"check --coordinator", "check the endpoint"},
-        {"choose another with --listen", "choose another"},
+        {"copy the coordinator's token file there, or name it with --token-file",
+         "give every node the same secret: the token of your 'muster coordinator', or else the "
+         "output of 'openssl rand -hex 32'"},
         {"--reset-limit 0 allows no more resets",
          "with a fixed --nnodes, --max-restarts 0 allows no restart"},
         {", and --max-failures is ", ", and --max-restarts is "},

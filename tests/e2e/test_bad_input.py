@@ -91,6 +91,20 @@ def test_a_busy_port(pool, bystander):
         assert f"cannot listen on {pool.address}: the port is in use" in complaint(result)
 
 
+def test_a_busy_port_is_not_put_down_to_another_flag(pool, bystander):
+    flags = "--state-dir", "other", "--listen", "127.0.0.1:0", "--http", pool.address
+    said = complaint(pool.muster("coordinator", *flags))
+
+    assert "--http: cannot listen" in said and "--listen" not in said
+
+
+@pytest.mark.parametrize("flag", ["coordinator --listen", "coordinator --http", "store --listen"])
+def test_a_port_without_its_host(pool, flag):
+    result = pool.muster(*flag.split(), 29380)
+
+    assert "'29380' is only a port; write HOST:29380" in complaint(result, 2)
+
+
 @pytest.mark.parametrize("command", ["status", "wait 1", "logs -f 1", "run --min 1 true"])
 def test_an_unreachable_coordinator(pool, command):
     pool.start().coordinator.stop()

@@ -52,3 +52,10 @@ def test_every_flag_is_completed_and_in_the_manual(pool):
         assert flags and set(flags) <= set(complete(f"{command} --"))
         entries = " ".join(re.findall(r"^\.TP\n\\fB(.*)\\fR", sections[command], re.MULTILINE))
         assert set(flags) <= set(re.findall(r"--[\w-]+", entries))
+
+
+@pytest.mark.parametrize("daemon", ["coordinator", "agent", "store"])
+def test_the_variables_that_a_daemon_names_are_its_own(pool, daemon):
+    text = pool.do(daemon, "--help")
+    names = re.findall(r"MUSTER_(\w+)", text)
+    assert names and all(f"  --{name.lower().replace('_', '-')} " in text for name in names)
