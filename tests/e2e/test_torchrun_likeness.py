@@ -20,6 +20,8 @@ ADDED = {
     *("NODE_RANK", "PYTHONUNBUFFERED", "GLOO_SOCKET_IFNAME", "GLOO_ENABLE_STORE_V2_API"),
     *("MUSTER_JOB", "MUSTER_HOST", "MUSTER_GENERATION", "MUSTER_NOTICE_FILE", "MUSTER_SOCKET"),
 }
+# Importing torch sets this: in torchrun itself, and here if an earlier test did.
+LEFT_BY_IMPORT = "TORCHINDUCTOR_CACHE_DIR"
 ADDRESS = ("MASTER_ADDR", "MASTER_PORT")
 UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
@@ -34,7 +36,7 @@ def launch(launcher, folder, commands, env):
     folder.mkdir()
     shutil.copy(PROBE, folder / "probe.py")
     env = {**clean_environment(), "TMPDIR": str(folder.parent), **env}
-    for name in "OMP_NUM_THREADS", *ADDED:
+    for name in "OMP_NUM_THREADS", LEFT_BY_IMPORT, *ADDED:
         env.pop(name, None)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     nodes = [
@@ -80,8 +82,8 @@ def compare(tmp_path, *commands, env=None, unlike=ADDRESS):
     for facts in ours["ranks"].values():
         for name in ADDED:
             del facts["env"][name]
-    for facts in theirs["ranks"].values():  # Importing torch leaves this in torchrun itself.
-        facts["env"].pop("TORCHINDUCTOR_CACHE_DIR", None)
+    for facts in theirs["ranks"].values():
+        facts["env"].pop(LEFT_BY_IMPORT, None)
     for part in theirs:
         assert ours[part] == theirs[part]
     return ours
