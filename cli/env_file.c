@@ -28,13 +28,17 @@ int env_add_word(char ***env, const char *word, struct muster_error *err) {
     return set_variable(env, name, equals ? equals + 1 : NULL, err);
 }
 
+static void cut_comment(char *text) {
+    for (char *at = text; *at; at++)
+        if (g_ascii_isspace(at[0]) && at[1] == '#')
+            at[1] = '\0';
+}
+
 /* A value is never quoted in a message, since it may be a secret. */
 static char *read_value(char *text, struct muster_error *err) {
     const char *first = text + strspn(text, " \t");
     if (*first != '"' && *first != '\'') {
-        for (char *at = text; *at; at++)
-            if (g_ascii_isspace(at[0]) && at[1] == '#')
-                at[1] = '\0';
+        cut_comment(text);
         return g_strdup(g_strstrip(text));
     }
     g_auto(GStrv) words = NULL;
@@ -50,11 +54,13 @@ static int add_line(char ***env, char *line, struct muster_error *err) {
     if (g_str_has_prefix(line, "export ") || g_str_has_prefix(line, "export\t"))
         line += strlen("export ");
     g_autofree char *value = NULL;
-    char *equals = strchr(line, '=');
-    if (equals) {
-        *equals = '\0';
-        if (!(value = read_value(equals + 1, err)))
+    char *name_end = line + strcspn(line, "=#");
+    if (*name_end == '=') {
+        *name_end = '\0';
+        if (!(value = read_value(name_end + 1, err)))
             return -EINVAL;
+    } else {
+        cut_comment(line);
     }
     return set_variable(env, g_strstrip(line), value, err);
 }

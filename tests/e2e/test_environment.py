@@ -136,7 +136,7 @@ def test_an_env_file_as_people_write_them(pool, opening, ending):
         "HASH=a#b",
         "EMPTY=",
         "ACCENT=é",
-        "PASSED",
+        "PASSED  # as if PASSED=mine",
     ]
     (pool.dir / "job.env").write_bytes((opening + ending.join(lines)).encode())
     pool.agent("a")
