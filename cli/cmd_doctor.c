@@ -12,6 +12,15 @@
 /* Two steps of this length end before a command gives up on the coordinator. */
 #define LONGEST_TIMEOUT_MS (12 * SECOND_MS)
 
+/* The systemd units share the token through a group, and could not read it at mode 600. */
+static void note_shared_token(struct diagnosis *diagnosis, const char *path, mode_t mode) {
+    bool is_public = mode & S_IRWXO;
+    diagnosis_note(diagnosis, is_public ? VERDICT_PROBLEM : VERDICT_WARNING, "token",
+                   "%s has mode %03o, so %s can run commands on every host; 'chmod 600' it%s", path,
+                   mode, is_public ? "every user here" : "every member of its group",
+                   is_public ? "" : ", unless the group is how users or daemons are given it");
+}
+
 /* Returns the token, or NULL. */
 static char *check_token(struct diagnosis *diagnosis, const struct client_flags *given) {
     struct muster_error err;
@@ -27,11 +36,7 @@ static char *check_token(struct diagnosis *diagnosis, const struct client_flags 
     else if (r < 0)
         diagnosis_note(diagnosis, VERDICT_PROBLEM, "token", "%s", err.message);
     else if (stat(path, &info) == 0 && (info.st_mode & (S_IRWXG | S_IRWXO)))
-        diagnosis_note(diagnosis, info.st_mode & S_IRWXO ? VERDICT_PROBLEM : VERDICT_WARNING,
-                       "token",
-                       "%s has mode %03o, and whoever has the token can run commands on every "
-                       "host; 'chmod 600' it",
-                       path, info.st_mode & ACCESSPERMS);
+        note_shared_token(diagnosis, path, info.st_mode & ACCESSPERMS);
     else
         diagnosis_note(diagnosis, VERDICT_OK, "token", "%s is private",
                        g_str_equal(path, "-") ? "standard input" : path);
