@@ -106,6 +106,8 @@ def train(args: argparse.Namespace, device: torch.device) -> None:
     model = nn.Sequential(nn.Linear(FEATURES, 64), nn.Tanh(), nn.Linear(64, CLASSES)).to(device)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
     done = resume(args.checkpoint, model, optimizer) if args.checkpoint else 0
+    if done >= args.steps and rank == 0:
+        print(f"{args.checkpoint} is at step {done} already; delete it to train again")
     ddp = DistributedDataParallel(model, device_ids=[device] if device.type == "cuda" else None)
 
     for step in range(done + 1, args.steps + 1):
