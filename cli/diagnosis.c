@@ -104,7 +104,8 @@ static void check_host_state(struct topic *topic, const json_t *host) {
         {"unhealthy", VERDICT_PROBLEM, "mend that, then 'muster undrain' the host"},
         {"absent", VERDICT_WARNING, "start an agent there"},
         {"unlisted", VERDICT_WARNING, "list the agent's --name or address"},
-        {"drained", VERDICT_WARNING, "'muster undrain' returns a host to work"},
+        {"drained", VERDICT_WARNING,
+         "'muster undrain' returns a host to work, unless it is preempted"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(rows); i++)
         if (g_str_equal(text_at(host, "state"), rows[i].state))

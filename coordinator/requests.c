@@ -96,6 +96,16 @@ static int act_on_job(struct coordinator *coordinator, const Wire__JobRequest *r
     }
 }
 
+static int undrain(struct core *core, struct host *host, struct muster_error *err) {
+    core_undrain(core, host);
+    if (host->link == LINK_UP && host->departure)
+        return muster_error_set(err, -EBUSY,
+                                "host %s takes no work yet, because it %s; wait until that has "
+                                "passed, or start its agent again",
+                                host->name, host->departure);
+    return 0;
+}
+
 static int act_on_host(struct coordinator *coordinator, const Wire__HostRequest *request,
                        struct muster_error *err) {
     struct core *core = coordinator_core(coordinator);
@@ -119,7 +129,7 @@ static int act_on_host(struct coordinator *coordinator, const Wire__HostRequest 
     if (request->is_rehearsal || mode == DRAIN_ABRUPTLY)
         core_rehearse(core, host, mode);
     else if (mode == DRAIN_NONE)
-        core_undrain(core, host);
+        return undrain(core, host, err);
     else
         core_drain(core, host, mode, mode == DRAIN_NOW ? CLAMP(request->within, 0, NEVER) : NEVER);
     return 0;

@@ -264,11 +264,16 @@ char *explain_withdrawal(const struct member *member) {
 
 char *explain_growth(const struct job *job) {
     g_autoptr(GPtrArray) names = g_ptr_array_new();
-    FOR_EACH (struct seat, seat, job->seats)
-        if (!seat->member && seat_ready_slots(seat) > 0 && !(job->is_in_place && seat->has_served))
+    int64_t unbound_ms = job->generation.unbound_ms;
+    FOR_EACH (struct seat, seat, job->seats) {
+        bool is_new = !seat->member && !(job->is_in_place && seat->has_served);
+        if (is_new && seat_ready_slots(seat) > 0 && seat->host->joined_ms >= unbound_ms)
             g_ptr_array_add(names, seat->host->name);
+    }
     if (job->is_owed_growth)
         return g_strdup("the slots that it gave up are free");
+    if (names->len == 0 && unbound_ms)
+        return g_strdup("it was scaled");
     if (names->len == 0)
         return g_strdup(job->is_in_place ? "new ranks are ready" : "more slots are free");
     g_autofree char *hosts = join_some(names, NAMES_SHOWN, ", ");

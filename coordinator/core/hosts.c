@@ -209,10 +209,12 @@ struct host *core_host_hello(struct core *core, const struct host_hello *hello) 
     if (is_new || !was_connected || host->lease_ms != core->settings.lease_ms)
         core_act(core, ACTION_HOST_CHANGED, host, NULL);
     host->lease_ms = core->settings.lease_ms;
-    if (is_new || !was_connected)
+    if (is_new || !was_connected) {
+        host->joined_ms = core->now_ms;
         core_tell(core, NULL, "host_joined", "host %s %s from %s with %d CPU%s and %zu GPU%s",
                   host->name, is_new ? "joined" : "is back", host->address, host->cpus,
                   plural(host->cpus), host->gpu_count, plural((long long)host->gpu_count));
+    }
     core_host_report(core, host, &hello->state);
     if (host_is_being_checked(host))
         core_act(core, ACTION_CHECK_HEALTH, host, NULL)->serial = host->health_asked;

@@ -115,6 +115,8 @@ int core_scale(struct core *core, struct job *job, int min, int max, struct must
     int r = job_policy_check(&policy, err);
     if (r < 0)
         return r;
+    if (policy.max > job->policy.max && job_units(job, seat_ready_slots) >= job_ceiling(job))
+        job->generation.unbound_ms = core->now_ms;
     job->policy = policy;
     g_autofree char *range = explain_range(&policy);
     core_tell(core, job, "scaled", "scaled to %s", range);

@@ -49,7 +49,7 @@ struct host {
     size_t gpu_count;
 
     enum link_state link;
-    int64_t heard_ms, link_changed_ms;
+    int64_t joined_ms, heard_ms, link_changed_ms;
     GList link_node;  /* In the queue for its link state. */
     char *loss;       /* How the link ended, as in "host b ...". */
     bool is_awaited;  /* It has not dialled since the coordinator restarted. */
@@ -286,6 +286,7 @@ struct generation {
 
     uint64_t signals_sent; /* By `muster signal`: bit signo - 1. */
     unsigned yields_to;    /* The id of a queued job that needs some of its slots, or 0. */
+    int64_t unbound_ms;    /* When `muster scale` raised the --max that it had reached, or 0. */
 
     int64_t stop_began_ms, kill_ms;
     bool stop_is_planned;

@@ -63,6 +63,27 @@ def test_scale_shrinks_and_grows_a_job_at_no_cost(pool):
 
     job.until(lambda status: "needs 5 slots, has 4" in status["detail"])
     job.says("reset 1: it was scaled; 4 -> 1 rank")
+    job.says("reset 2: it was scaled; 1 -> 3 ranks")
+
+
+def test_a_host_that_joins_after_a_scale_is_named_as_the_cause(pool):
+    pool.agent("a")
+    job = pool.submit("--min 1")
+    job.running(world=1)
+    pool.do("scale", job.id, "--max", 2)
+    pool.agent("b")
+
+    job.says("reset 1: host b joined; 1 -> 2 ranks")
+
+
+def test_undrain_says_that_it_cannot_end_a_preemption(pool):
+    (pool.dir / "warning").write_text("10m")
+    pool.agent("a", "--preemption-check", "cat warning")
+    pool.host_becomes("a", "drained")
+    result = pool.muster("undrain", "a")
+
+    assert result.returncode == 1
+    assert "host a takes no work yet" in result.stderr
 
 
 @pytest.mark.parametrize(
