@@ -102,8 +102,10 @@ struct address_text address_format(const struct sockaddr *address) {
         address->sa_family == AF_INET ? sizeof(struct sockaddr_in) : sizeof(struct sockaddr_in6);
     getnameinfo(address, length, out.text, sizeof out.text, NULL, 0, NI_NUMERICHOST);
     static const char mapped[] = "::ffff:";
-    if (g_str_has_prefix(out.text, mapped) && strchr(out.text, '.'))
+    if (g_str_has_prefix(out.text, mapped) && strchr(out.text, '.')) {
         memmove(out.text, out.text + strlen(mapped), sizeof out.text - strlen(mapped));
+        *strchrnul(out.text, '%') = '\0'; /* IPv4 has no zones. */
+    }
     return out;
 }
 

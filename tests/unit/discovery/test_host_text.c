@@ -34,6 +34,7 @@ static void test_forms_that_people_write(void **state) {
         {"IPv6 with slots=", "::1 slots=2\n2001:db8::1:2 slots=3", "2001:db8::1:2=3 ::1=2"},
         {"IPv6 with one reading", "2001:DB8:0::5\n1:2:3:4:5:6:7:8", "1:2:3:4:5:6:7:8 2001:db8::5"},
         {"mapped IPv4", "[::ffff:127.0.0.3]:2", "127.0.0.3=2"},
+        {"mapped IPv4 with a zone", "[::ffff:127.0.0.3%2]", "127.0.0.3"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(rows); i++) {
         g_autofree char *got = parse(rows[i].text, HOST_REPEATS_REFUSED);
