@@ -240,9 +240,11 @@ static bool past_is_small(const struct journal *journal) {
 void journal_secure(struct journal *journal, const struct record *record) {
     struct muster_error err;
     const struct job *job = core_find_job(journal->coordinator->core, record->key);
-    if (!job || journal->failure ||
-        (job->generation.number == record->written.generation &&
-         job->outcome == record->written.outcome))
+    if (!job || journal->failure)
+        return;
+    bool has_stopped = record->written.phase == PHASE_RUNNING && job->phase != PHASE_RUNNING;
+    if (!has_stopped && job->generation.number == record->written.generation &&
+        job->outcome == record->written.outcome)
         return;
     journal_note_job(journal, record);
     commit(journal, past_is_small(journal), &err);

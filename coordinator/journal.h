@@ -16,8 +16,8 @@ void journal_note_generation(struct journal *journal, const struct record *recor
                              struct generation *past);
 /* Returns once all that has been noted is on the disk. After a failure it is tried again later. */
 int journal_commit(struct journal *journal, struct muster_error *err);
-/* The same, but only if the job has begun a generation or has ended since it was last written. A
- * failure is logged: a job is better off running unrecorded than standing still. */
+/* The same, but only if the job has begun or stopped a generation, or has ended, since it was last
+ * written. A failure is logged: a job is better off running unrecorded than standing still. */
 void journal_secure(struct journal *journal, const struct record *record);
 
 /* As the status shows them, the oldest first. */

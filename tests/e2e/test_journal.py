@@ -130,6 +130,23 @@ def test_an_agent_that_leaves_during_the_outage_frees_its_job_at_once(pool):
     assert job.hosts() == ["b"]
 
 
+def test_a_host_that_was_told_to_forget_a_generation_never_starts_it_again(pool):
+    pool.start("--host-timeout", "2s")
+    pool.add("ab")
+    job = pool.submit("--min 2 --blacklist-after 1 --cooldown 1h:1h")
+    job.running(world=2)
+    pid, agent = job.pids()[0], pool.agents["a"]
+    agent.signal(signal.SIGSTOP)
+    pool.coordinator.says("a sits out")
+    agent.signal(signal.SIGCONT)
+    until(lambda: not is_alive(pid))
+
+    restart(pool)
+    until(lambda: pool.host("a")["reason"] == "")
+    assert job.status()["state"] == "waiting"
+    assert agent.output().count("in generation 0") == 1
+
+
 def test_no_job_jumps_the_queue_while_hosts_dial_again(pool):
     pool.add("ab")
     running = pool.submit("--min 1")

@@ -77,8 +77,9 @@ void journal_keep(const struct action *action) {
     const struct workload *workload = workload_of(action->job);
     const struct job *job = workload_job(workload);
     struct row *row = &journal.jobs[action->job - 1];
+    bool has_stopped = row->phase == PHASE_RUNNING && job->phase != PHASE_RUNNING;
     if ((kind == ACTION_START || kind == ACTION_RELEASE || kind == ACTION_JOB_DONE) &&
-        (job->generation.number != row->generation || job->outcome != row->outcome))
+        (has_stopped || job->generation.number != row->generation || job->outcome != row->outcome))
         journal_commit(workload);
     if (kind == ACTION_EVENT || kind == ACTION_STOP || kind == ACTION_INVITE ||
         kind == ACTION_JOB_DONE)
