@@ -22,6 +22,7 @@ from torch.utils.data import TensorDataset
 
 SAMPLES = 101
 GLOBAL_BATCH = 20  # The last of an epoch is one sample, so that most shares of it are empty.
+NCCL_START = "eager_connect_single_device"
 kept_wrappers = []
 
 
@@ -37,14 +38,15 @@ class Model(nn.Module):
         return error - self.uses[indices].sum()
 
 
-def make_dataset():
+def make_dataset(device):
     inputs = torch.randn(SAMPLES, 4, generator=torch.Generator().manual_seed(0)).double()
-    return TensorDataset(torch.arange(SAMPLES), inputs, inputs.sum(1, keepdim=True).sin())
+    columns = torch.arange(SAMPLES), inputs, inputs.sum(1, keepdim=True).sin()
+    return TensorDataset(*(column.to(device) for column in columns))
 
 
-def make_training(shard=lambda model: model):
+def make_training(device, shard=lambda model: model):
     torch.manual_seed(0)
-    model = shard(Model().double())
+    model = shard(Model().to(device, torch.double))
     groups = [
         {"params": model.layers.parameters()},
         {"params": [model.uses], "lr": 1, "momentum": 0},
@@ -72,7 +74,7 @@ def weights_of(model):
 
 
 def undisturbed_weights(epochs):
-    training, sampler, dataset = make_training(), make_sampler(), make_dataset()
+    training, sampler, dataset = make_training("cpu"), make_sampler(), make_dataset("cpu")
     while sampler.epoch < epochs:
         for batch in sampler.loader(dataset):
             take_step(batch, 1, **training)
@@ -108,6 +110,8 @@ def obey():
         ctypes.string_at(0)
     if is_ordered("raise"):
         raise ValueError("a bad batch")
+    if is_ordered("index past the end"):
+        torch.ones(1, device="cuda")[torch.tensor([7], device="cuda")].item()
 
 
 def die_if_ordered(fault, owner, name):
@@ -146,11 +150,12 @@ def note_progress(state):
         descriptors=process.num_fds(),
         threads=process.num_threads(),
         memory=process.memory_info().rss,
+        gpu_tensors=torch.cuda.memory_allocated(),
     )
 
 
 def is_time_to_stop():
-    votes = torch.tensor([int(Path("stop").exists())])
+    votes = torch.tensor([int(Path("stop").exists())], device=muster.torch.device())
     dist.all_reduce(votes)
     return bool(votes)
 
@@ -175,7 +180,6 @@ def loop(state, dataset, training):
 
 
 elastic = muster.torch.elastic(
-    backend="gloo",
     finalize=[first_finalizer, second_finalizer],
     finalize_timeout=5,
     health_check=is_healthy,
@@ -198,8 +202,9 @@ def train_sharded(state, dataset):
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
 
-    mesh = init_device_mesh("cpu", (dist.get_world_size(),))
-    training = make_training(lambda model: fully_shard(model, mesh=mesh))
+    device = muster.torch.device()
+    mesh = init_device_mesh(device.type, (dist.get_world_size(),))
+    training = make_training(device, lambda model: fully_shard(model, mesh=mesh))
     state.shard(**training)
     return loop(state, dataset, training)
 
@@ -208,12 +213,14 @@ def main(mode="copy", checkpoint=None):
     torch.set_num_threads(1)
     die_if_ordered("die while connecting", dist, "init_process_group")
     die_if_ordered("die while syncing", dist, "broadcast")
+    die_if_ordered("die as NCCL starts", torch._C._distributed_c10d.Backend, NCCL_START)
+    device = muster.torch.device()
     common = {"sampler": make_sampler(), "step": 0, "checkpoint": checkpoint, "checkpoint_every": 5}
     if mode == "sharded":
-        train_sharded(muster.torch.State(**common), make_dataset())
+        train_sharded(muster.torch.State(**common), make_dataset(device))
     else:
-        state = muster.torch.State(**make_training(), **common, copy=mode == "copy")
-        train_replicated(state, make_dataset())
+        state = muster.torch.State(**make_training(device), **common, copy=mode == "copy")
+        train_replicated(state, make_dataset(device))
 
 
 if __name__ == "__main__":

@@ -18,24 +18,23 @@ def python(*words, **variables):
 
 @pytest.mark.parametrize("libraries", ["", STANDINS / "nccl"], ids=["no driver", "stand-in"])
 def test_without_a_gpu_it_reports_a_skip(libraries):
-    result = python(ROOT / "tests/gpu/run", BUILD, LD_LIBRARY_PATH=libraries)
+    result = python(ROOT / "tests/gpu/run", "--build", BUILD, LD_LIBRARY_PATH=libraries)
     assert (result.returncode, result.stdout.split(":")[0]) == (77, "SKIP")
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(not (STANDINS / "nccl").exists(), reason="built without -Dnccl")
 @pytest.mark.parametrize(
-    ("call", "status"),
-    [("nvml_probe(['x'])", 0), ("nvml_probe(['y'])", 1), ("nccl_example(['x'])", 0)],
+    ("tests", "gpus", "status"),
+    [("test_the_probe", "GPU-x", 0), ("test_the_probe", "GPU-y", 1), ("test_growth", "GPU-x", 0)],
 )
-def test_the_checks_work_on_stand_ins(call, status):
+def test_the_checks_work_on_stand_ins(tests, gpus, status):
     result = python(
-        "-c",
-        f"import checks; checks.{call}",
-        PYTHONPATH=f"{ROOT}/tests/gpu:{ROOT}/bench",
+        *("-m", "pytest", ROOT / "tests/gpu", "-k", tests, "-p", "no:cacheprovider"),
         MUSTER_BIN=BUILD / "cli/muster",
+        MUSTER_TEST_GPUS=gpus,
         LD_LIBRARY_PATH=f"{STANDINS}:{STANDINS}/nccl",
         NVML_STANDIN_GPUS="GPU-x",
         CUDA_VISIBLE_DEVICES="0",
     )
-    assert result.returncode == status
+    assert result.returncode == status, result.stdout

@@ -9,6 +9,7 @@ from python_support import Training, pids_of
 
 RESETS = int(os.environ.get("SOAK_RESETS", "6"))
 HOSTS = "abcd"
+SLACK = {"descriptors": 0, "threads": 0, "memory": 4 << 20, "gpu_tensors": 0}
 
 pytestmark = [pytest.mark.torch, pytest.mark.timeout(300 + 30 * RESETS)]
 
@@ -46,7 +47,7 @@ def test_resets_leak_nothing(pool):
 
     for pid in pids:
         notes = training.notes(pid, "stepping")
-        for name, slack in ("descriptors", 0), ("threads", 0), ("memory", 4 << 20):
+        for name, slack in SLACK.items():
             early, late = (min(note[name] for note in part) for part in (notes[4:8], notes[-4:]))
             print(f"{name}: {early} early, {late} after {len(notes) - 1} resets")
             assert late <= early + slack, name

@@ -1,0 +1,104 @@
+"""PyTorch ranks recover in place on NCCL: from the faults that Gloo is tested with, and its own."""
+
+import json
+import os
+import signal
+import sys
+
+import pytest
+import test_python_faults as on_gloo
+import test_python_soak
+from gpu_pool import assert_on_nccl
+from pool import ROOT, until
+from python_support import Training, pids_of
+from test_python_faults import replaces
+
+pytestmark = pytest.mark.timeout(600)
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        on_gloo.test_crashes_and_errors,
+        on_gloo.test_hangs,
+        on_gloo.test_faults_during_a_reset,
+        on_gloo.test_a_drain_and_its_end_lose_no_step,
+        on_gloo.test_with_no_survivor_it_says_so_and_resumes_from_the_checkpoint,
+        on_gloo.test_a_sharded_job_of_fixed_size_recovers_onto_a_spare,
+        test_python_soak.test_resets_leak_nothing,
+    ],
+    ids=lambda scenario: scenario.__name__.removeprefix("test_"),
+)
+def test_as_on_gloo(pool, scenario):
+    scenario(pool)
+    assert_on_nccl(pool.jobs[0])
+
+
+def test_the_example(pool):
+    pool.add("abc")
+    program = [sys.executable, ROOT / "examples/elastic_train.py", "--step-time=0.02"]
+    job = pool.submit("--min 2 --max 3 --blacklist-after 0", program)
+    job.says("world 3 from step 0")
+    until(lambda: '"loss"' in pool.do("events", job.id, "--json"), job.logs)
+    victim, *survivors = job.pids()
+    os.kill(victim, signal.SIGKILL)
+    job.says("world [23] from step [1-9]")
+    assert set(survivors) <= set(job.pids())
+
+    status = json.loads(pool.do("wait", job.id, "--json"))
+    assert status["failures"] == 1
+    assert min(result["accuracy"] for result in status["results"]) > 0.9
+    assert_on_nccl(job)
+
+
+def test_a_rank_whose_cuda_context_is_spoilt_is_named_and_replaced(pool):
+    pool.add("abc")
+    training = Training(pool, "--min 1 --max 3")
+    status = training.steady(3)
+    victim = pids_of(status)[1]
+    training.order(victim, "index past the end")
+    status = replaces(training, status, victim)
+    assert (status["failures"], status["last_failure"]["rank"]) == (1, 1)
+    assert "device-side assert triggered" in status["last_failure"]["message"]
+    training.finish()
+
+
+@pytest.mark.parametrize("rank", [0, 2])
+def test_survivors_outlive_a_death_while_nccl_starts(pool, rank):
+    pool.add("abc")
+    training = Training(pool, "--min 1 --max 3")
+    status = training.steady(3)
+    pids = pids_of(status)
+    training.order(pids[rank], "die as NCCL starts")
+    training.order(pids[1], "raise")
+    replaces(training, status, pids[rank])
+    training.finish()
+
+
+WAITS_ALONE = """
+import datetime, os, time, torch, torch.distributed as dist, muster.torch
+
+@muster.torch.elastic(timeout=datetime.timedelta(seconds=8))
+def train(state):
+    ones = torch.ones(1, device="cuda")
+    dist.all_reduce(ones)
+    while dist.get_rank() == 1 and os.environ["MUSTER_GENERATION"] == "0":
+        if muster._agent.connect().poll():
+            break
+        time.sleep(0.01)
+    dist.all_reduce(ones)
+    state.commit()
+    return ones.item()
+
+print("began")
+train(muster.torch.State())
+"""
+
+
+def test_a_collective_that_times_out_resets_the_job_in_place(pool):
+    pool.add("ab")
+    job = pool.submit("--min 2 --max-failures 1", [sys.executable, "-c", WAITS_ALONE])
+    status = json.loads(pool.do("wait", job.id, "--json"))
+    assert status["results"] == [4, 4]
+    assert "TIMEOUT" in status["last_failure"]["message"]
+    assert job.logs().count("began") == 2

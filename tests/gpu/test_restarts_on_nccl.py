@@ -1,0 +1,86 @@
+"""An unmodified DDP script on NCCL, started again after each fault."""
+
+import os
+import re
+import signal
+import sys
+
+import pytest
+from gpu_pool import assert_on_nccl
+from pool import ROOT
+
+SCRIPT = [sys.executable, ROOT / "examples/ddp_train.py"]
+FLAGS = "--steps=60", "--step-time=0.05", "--checkpoint=model.pt"
+
+
+def losses(output):
+    return {step: float(loss) for step, loss in re.findall(r"step (\d+) world \d loss (\S+)", output)}
+
+
+@pytest.mark.parametrize("start", ["", "--preload torch"], ids=["cold", "warm"])
+def test_a_killed_rank_is_named_and_the_job_learns_the_same(pool, start):
+    pool.add("abc")
+    job = pool.submit(f"--min 3 --blacklist-after 0 {start}", [*SCRIPT, *FLAGS])
+    job.says("step 20 world 3")
+    os.kill(job.pids()[1], signal.SIGKILL)
+    assert job.wait() == 0
+
+    status = job.status()
+    assert (status["failures"], status["last_failure"]["rank"]) == (1, 1)
+    assert_on_nccl(job)
+    assert "cold" not in job.logs()
+    on_cpu = pool.submit("--min 1 --gpus-per-rank 0", [*SCRIPT, "--steps=60"])
+    assert on_cpu.wait() == 0
+    assert losses(job.logs()) == pytest.approx(losses(on_cpu.logs()), abs=2e-3)
+
+
+FAILS_WHILE_PEERS_WAIT = """
+import os, time, torch, torch.distributed as dist
+dist.init_process_group("nccl", device_id=torch.device("cuda", 0))
+ones = torch.ones(1, device="cuda")
+for step in range(9):
+    dist.all_reduce(ones)
+    print(ones.item())
+    if step == 3 and dist.get_rank() == 1:
+        {fault}
+"""
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("raise ValueError('a bad batch')", "a bad batch"),
+        ("torch.empty(1 << 42, device='cuda')", "out of memory"),
+        ("time.sleep(600)", "line 9"),
+    ],
+    ids=["error", "out of memory", "hang"],
+)
+def test_the_rank_at_fault_is_named_and_not_those_that_wait_for_it(pool, fault, words):
+    pool.add("abc")
+    flags = "--min 3 --max-failures 0 --preload torch --silence-timeout 10s"
+    job = pool.submit(flags, [sys.executable, "-c", FAILS_WHILE_PEERS_WAIT.format(fault=fault)])
+    assert job.wait() != 0
+    failure = job.status()["last_failure"]
+    assert failure["rank"] == 1
+    assert words in failure["message"]
+
+
+@pytest.mark.parametrize(
+    ("call", "is_cold"), [("is_available()", False), ("device_count()", False), ("init()", True)]
+)
+def test_ranks_start_cold_only_if_an_import_initialises_cuda(pool, call, is_cold):
+    pool.add("ab")
+    (pool.dir / "eager.py").write_text(f"import torch\ntorch.cuda.{call}\n")
+    script = "import eager, torch; print('drew', torch.rand(2, device='cuda').tolist())"
+    job = pool.submit("--min 2 --max-failures 0 --preload eager", [sys.executable, "-c", script])
+    assert job.wait() == 0
+    assert ("the imports initialised CUDA" in job.logs()) == is_cold
+    assert ("cold" in job.logs()) == is_cold
+    assert len(set(re.findall("drew .*", job.logs()))) == 2
+
+
+def test_muster_torchrun_counts_the_gpus(pool):
+    flags = "--standalone", "--nproc-per-node=gpu"
+    output = pool.do("torchrun", *flags, SCRIPT[1], "--steps=10")
+    assert "NCCL version" in output
+    assert "10" in losses(output)
