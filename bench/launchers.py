@@ -45,6 +45,7 @@ class Mark:
 class Launcher(ABC):
     def __init__(self, cluster: Cluster, program: Sequence[Word]) -> None:
         self.cluster, self.program = cluster, program
+        self.gpus: Sequence[str] = ()
         self.agents: list[Process] = []
         self._marks: list[Mark] = []
         self._read_to = 0
@@ -62,6 +63,16 @@ class Launcher(ABC):
 
     @abstractmethod
     def add_host(self) -> None: ...
+
+    def equip(self, host: int) -> None:
+        """For what is spawned next. NCCL lets hosts share a GPU if their ids differ."""
+        if self.gpus:
+            self.cluster.env |= {
+                "CUDA_VISIBLE_DEVICES": self.gpus[host % len(self.gpus)],
+                "NCCL_HOSTID": f"host{host}",
+                "NCCL_SOCKET_IFNAME": "lo",
+                "NCCL_IB_DISABLE": "1",
+            }
 
     def remove_host(self) -> None:
         raise TypeError("only a launcher with a list of hosts can give one up")
@@ -118,6 +129,7 @@ class Muster(Launcher):
         self.cluster.submit(["--min", 1, "--max", 3, *self.flags], self.program)
 
     def add_host(self) -> None:
+        self.equip(len(self.agents))
         self.agents.append(self.cluster.add_agent(f"host{len(self.agents)}"))
 
 
@@ -134,6 +146,7 @@ class Torchrun(Launcher):
         command = sys.executable, "-m", "torch.distributed.run", "--local-addr=127.0.0.1"
         tuning = "--monitor-interval=0.01", "--shutdown-timeout=1", "--max-restarts=100"
         argv = *command, *tuning, *flags, "--no-python", *self.program
+        self.equip(len(self.agents))
         self.agents.append(self.cluster.spawn("torchrun", *argv))
 
     def run_alone(self) -> None:
@@ -207,6 +220,7 @@ class Bare(Launcher):
     def start(self, hosts: int) -> None:
         for rank in range(hosts):
             self.cluster.env |= {"RANK": str(rank), "WORLD_SIZE": str(hosts)}
+            self.equip(rank)
             self.cluster.spawn("rank", *self.program)
 
     def add_host(self) -> None:
@@ -217,6 +231,10 @@ LauncherKind = Callable[[Cluster, Sequence[Word]], Launcher]
 
 
 @contextlib.contextmanager
-def launching(kind: LauncherKind, program: Sequence[Word]) -> Iterator[Launcher]:
+def launching(
+    kind: LauncherKind, program: Sequence[Word], gpus: Sequence[str] = ()
+) -> Iterator[Launcher]:
     with empty_cluster() as cluster:
-        yield kind(cluster, program)
+        launcher = kind(cluster, program)
+        launcher.gpus = gpus
+        yield launcher

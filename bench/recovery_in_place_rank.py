@@ -8,19 +8,17 @@ import uuid
 import muster.torch
 import torch
 import torch.distributed as dist
-from recovery_rank import STEP_SECONDS, STEPS
+from recovery_rank import DEVICE, STEP_SECONDS, STEPS, take_step
 from torch.nn.parallel import DistributedDataParallel
 
 
-@muster.torch.elastic(backend="gloo")
+@muster.torch.elastic
 def train(state: muster.torch.State) -> None:
     model = DistributedDataParallel(state.model)
     who = f"{dist.get_rank()} {dist.get_world_size()} {os.getpid()} {uuid.uuid4().hex}"
     with open(sys.argv[1], "a", buffering=1) as marks:
         while state.step < STEPS:
-            state.optimizer.zero_grad()
-            model(torch.randn(16, 32)).square().mean().backward()
-            state.optimizer.step()
+            take_step(model, state.optimizer)
             marks.write(f"{time.time()} {who}\n")
             state.step += 1
             state.commit()
@@ -28,7 +26,7 @@ def train(state: muster.torch.State) -> None:
 
 
 def main() -> None:
-    model = torch.nn.Linear(32, 8)
+    model = torch.nn.Linear(32, 8, device=DEVICE)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     train(muster.torch.State(model=model, optimizer=optimizer, step=0))
 

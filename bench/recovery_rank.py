@@ -11,18 +11,26 @@ from torch.nn.parallel import DistributedDataParallel
 
 STEP_SECONDS = 0.01
 STEPS = 30_000
+ON_GPU = bool(os.environ.get("CUDA_VISIBLE_DEVICES"))
+DEVICE = torch.device("cuda:0" if ON_GPU else "cpu")
+
+
+def take_step(model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> None:
+    optimizer.zero_grad()
+    model(torch.randn(16, 32, device=DEVICE)).square().mean().backward()
+    optimizer.step()
+    if ON_GPU:
+        torch.cuda.synchronize()
 
 
 def main() -> None:
-    dist.init_process_group("gloo")
-    model = DistributedDataParallel(torch.nn.Linear(32, 8))
+    dist.init_process_group("nccl" if ON_GPU else "gloo", device_id=DEVICE if ON_GPU else None)
+    model = DistributedDataParallel(torch.nn.Linear(32, 8, device=DEVICE))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     who = f"{dist.get_rank()} {dist.get_world_size()} {os.getpid()} {uuid.uuid4().hex}"
     with open(sys.argv[1], "a", buffering=1) as marks:
         for _ in range(STEPS):
-            optimizer.zero_grad()
-            model(torch.randn(16, 32)).square().mean().backward()
-            optimizer.step()
+            take_step(model, optimizer)
             marks.write(f"{time.time()} {who}\n")
             time.sleep(STEP_SECONDS)
 

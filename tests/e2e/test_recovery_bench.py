@@ -23,5 +23,5 @@ def test_both_launchers_are_measured_and_nothing_is_left(tmp_path):
     torchrun, muster = json.loads(result.stdout)["rows"]
     assert (torchrun["launcher"], muster["launcher"]) == ("torchrun", "muster")
     assert muster["ratio"] == torchrun["median"] / muster["median"]
-    assert muster["target_met"] == (muster["ratio"] >= 30)
+    assert muster["target_met"] == (muster["ratio"] >= 100)
     assert list(tmp_path.iterdir()) == []

@@ -14,7 +14,9 @@ FLAGS = "--steps=60", "--step-time=0.05", "--checkpoint=model.pt"
 
 
 def losses(output):
-    return {step: float(loss) for step, loss in re.findall(r"step (\d+) world \d loss (\S+)", output)}
+    return {
+        step: float(loss) for step, loss in re.findall(r"step (\d+) world \d loss (\S+)", output)
+    }
 
 
 @pytest.mark.parametrize("start", ["", "--preload torch"], ids=["cold", "warm"])
