@@ -32,6 +32,17 @@ static int answer_multi_set(struct table *table, struct c10d_list pairs) {
     return r;
 }
 
+static void answer_multi_get(const struct conversation *conversation, struct c10d_list keys,
+                             struct replies *replies) {
+    struct bundle *bundle = bundles_find(conversation->bundles, conversation->table, keys);
+    if (bundle) {
+        replies_add_bundle(replies, bundle);
+        return;
+    }
+    for (struct c10d_bytes key; c10d_list_next(&keys, &key);)
+        replies_add_value(replies, table_get(conversation->table, key));
+}
+
 static void answer_pop(struct table *table, struct c10d_bytes key, struct replies *replies) {
     replies_add_i64(replies, (int64_t)table_queue_length(table, key));
     struct value *item = table_pop(table, key);
@@ -60,10 +71,6 @@ static void answer_query(struct table *table, struct c10d_request *request,
         break;
     case C10D_GET:
         replies_add_value(replies, table_get(table, request->key));
-        break;
-    case C10D_MULTI_GET:
-        for (struct c10d_bytes key; c10d_list_next(&request->list, &key);)
-            replies_add_value(replies, table_get(table, key));
         break;
     case C10D_CHECK:
         replies_add_byte(replies,
@@ -103,6 +110,9 @@ static int answer(struct conversation *conversation, struct c10d_request *reques
         return table_push(table, request->key, request->value);
     case C10D_MULTI_SET:
         return answer_multi_set(table, request->list);
+    case C10D_MULTI_GET:
+        answer_multi_get(conversation, request->list, replies);
+        return 0;
     case C10D_COMPARE_SET:
         return answer_compare_set(table, request, replies);
     case C10D_ADD:

@@ -8,9 +8,10 @@
 /* A client that waits may send this much more before it hears back. */
 #define CONVERSATION_AHEAD_MAX ((size_t)1 << 20)
 
-/* Zero-initialised but for `table`. */
+/* Zero-initialised but for `table` and `bundles`. */
 struct conversation {
     struct table *table;
+    struct bundles *bundles;
     struct c10d_decoder decoder;
     struct waiter waiter;
     GString *held; /* Input that could not be used yet, from `held_start` on. Usually NULL. */

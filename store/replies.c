@@ -9,10 +9,11 @@
 #define SHARE_FROM_SIZE 2048
 #define PIECES_PER_SEND 512
 
-/* The first `size` bytes of a value, which go in front of bytes[at]. */
+/* A bundle, or else the first `size` bytes of a value. It goes in front of bytes[at]. */
 struct share {
     size_t at, size;
     struct value *value;
+    struct bundle *bundle;
 };
 
 /* The output is a series of pieces: copied bytes at even indexes, and shares between them. */
@@ -31,8 +32,10 @@ struct replies *replies_new(void) {
 }
 
 static void replies_clear(struct replies *replies) {
-    for (guint i = 0; i < replies->shares->len; i++)
+    for (guint i = 0; i < replies->shares->len; i++) {
         value_unref(g_array_index(replies->shares, struct share, i).value);
+        bundle_unref(g_array_index(replies->shares, struct share, i).bundle);
+    }
     g_array_set_size(replies->shares, 0);
     g_string_truncate(replies->bytes, 0);
     replies->shared_size = replies->next_piece = replies->sent_of_piece = 0;
@@ -64,6 +67,12 @@ void replies_add_string(struct replies *replies, struct c10d_bytes string) {
     g_string_append_len(replies->bytes, (const char *)string.data, (gssize)string.size);
 }
 
+static void add_share(struct replies *replies, struct share share) {
+    share.at = replies->bytes->len;
+    g_array_append_val(replies->shares, share);
+    replies->shared_size += share.size;
+}
+
 void replies_add_value(struct replies *replies, struct value *value) {
     if (!value) {
         replies_add_i64(replies, 0);
@@ -75,9 +84,11 @@ void replies_add_value(struct replies *replies, struct value *value) {
         return;
     }
     replies_add_i64(replies, (int64_t)value->size);
-    struct share share = {replies->bytes->len, value->size, value_ref(value)};
-    g_array_append_val(replies->shares, share);
-    replies->shared_size += share.size;
+    add_share(replies, (struct share){.size = value->size, .value = value_ref(value)});
+}
+
+void replies_add_bundle(struct replies *replies, struct bundle *bundle) {
+    add_share(replies, (struct share){.size = bundle_size(bundle), .bundle = bundle});
 }
 
 bool replies_are_full(const struct replies *replies) {
@@ -92,21 +103,30 @@ static size_t piece_count(const struct replies *replies) {
     return 2 * (size_t)replies->shares->len + 1;
 }
 
+static const struct bundle *bundle_at(const struct replies *replies, size_t index) {
+    return index % 2 ? g_array_index(replies->shares, struct share, index / 2).bundle : NULL;
+}
+
+/* That of a bundle has only its length. */
 static struct iovec unsent_piece(const struct replies *replies, size_t index) {
     const struct share *shares = (const void *)replies->shares->data;
     size_t n = index / 2, sent = index == replies->next_piece ? replies->sent_of_piece : 0;
     if (index % 2 == 1)
-        return (struct iovec){shares[n].value->data + sent, shares[n].size - sent};
+        return (struct iovec){shares[n].value ? shares[n].value->data + sent : NULL,
+                              shares[n].size - sent};
     size_t start = (n > 0 ? shares[n - 1].at : 0) + sent;
     size_t end = n < replies->shares->len ? shares[n].at : replies->bytes->len;
     return (struct iovec){replies->bytes->str + start, end - start};
 }
 
 static ssize_t send_pieces(const struct replies *replies, int fd) {
+    const struct bundle *bundle = bundle_at(replies, replies->next_piece);
+    if (bundle)
+        return bundle_send(bundle, replies->sent_of_piece, fd);
     struct iovec pieces[PIECES_PER_SEND];
     struct msghdr message = {.msg_iov = pieces};
     size_t end = MIN(piece_count(replies), replies->next_piece + PIECES_PER_SEND);
-    for (size_t i = replies->next_piece; i < end; i++)
+    for (size_t i = replies->next_piece; i < end && !bundle_at(replies, i); i++)
         pieces[message.msg_iovlen++] = unsent_piece(replies, i);
     if (message.msg_iovlen == 1)
         return send(fd, pieces[0].iov_base, pieces[0].iov_len, MSG_NOSIGNAL);
@@ -126,8 +146,9 @@ static void mark_sent(struct replies *replies, size_t size) {
 }
 
 int replies_send(struct replies *replies, int fd) {
-    if (replies->bytes->len == 0)
+    if (replies->bytes->len + replies->shared_size == 0)
         return 0;
+    mark_sent(replies, 0); /* A bundle may come first, behind an empty piece. */
     ssize_t sent = send_pieces(replies, fd);
     int r = sent < 0 ? -errno : 0;
     if (sent >= 0)

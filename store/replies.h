@@ -1,7 +1,7 @@
 /* A batch of replies on its way to one client. Small values are copied and large ones shared. */
 #pragma once
 
-#include "store/value.h"
+#include "store/bundles.h"
 
 struct replies;
 
@@ -15,6 +15,8 @@ void replies_add_i64(struct replies *replies, int64_t number);
 void replies_add_string(struct replies *replies, struct c10d_bytes string);
 /* As a string. NULL stands for an empty one. */
 void replies_add_value(struct replies *replies, struct value *value);
+/* Takes over the reference. */
+void replies_add_bundle(struct replies *replies, struct bundle *bundle);
 
 /* Whether the batch should be sent before another request is answered. */
 bool replies_are_full(const struct replies *replies);

@@ -36,6 +36,7 @@ struct store_server {
     struct allow_list *allowed;
     struct store_limits limits;
     struct table *table;
+    struct bundles *bundles;
     GQueue silent, speaking; /* Oldest first. */
     size_t buffer_bytes;
     struct log_throttle refusals, bad_input, shortages;
@@ -49,6 +50,7 @@ struct store_limits store_default_limits(void) {
         .data_bytes = (size_t)4 << 30,
         .buffer_bytes = (size_t)1 << 30,
         .connections = MIN(usable, CONNECTIONS_MAX),
+        .bundle_bytes = (size_t)256 << 20,
     };
 }
 
@@ -217,7 +219,7 @@ static void on_accept(int fd, const struct sockaddr *peer, void *self) {
         .link.data = connection,
         .fd = fd,
         .event = event_new(server->base, fd, EV_READ | EV_PERSIST, on_ready, connection),
-        .conversation.table = server->table,
+        .conversation = {server->table, server->bundles},
     };
     memcpy(&connection->peer, peer,
            peer->sa_family == AF_INET ? sizeof(struct sockaddr_in) : sizeof(struct sockaddr_in6));
@@ -238,6 +240,7 @@ struct store_server *store_server_new(struct event_base *base, int listen_fd,
         .allowed = allowed,
         .limits = limits,
         .table = table_new(limits.data_bytes),
+        .bundles = bundles_new(limits.bundle_bytes),
         .input = g_malloc(READ_SIZE),
     };
     /* An agent may have several stores, and ranks besides. */
@@ -255,6 +258,7 @@ void store_server_free(struct store_server *server) {
     while (server->silent.head)
         connection_free(server->silent.head->data);
     replies_free(server->spare_replies);
+    bundles_free(server->bundles);
     table_free(server->table);
     allow_list_free(server->allowed);
     g_free(server->input);

@@ -9,6 +9,7 @@ struct store_limits {
     size_t data_bytes;   /* Keys, values, queues and waits. */
     size_t buffer_bytes; /* Unfinished requests and unsent replies, of all connections together. */
     size_t connections;
+    size_t bundle_bytes; /* Replies that are kept for the next to ask. */
 };
 
 /* Fewer connections than this process has descriptors, so that its other work can go on. */

@@ -30,6 +30,7 @@ static struct value *value_new(struct budget *budget, size_t capacity) {
 static void write_at(struct value *value, size_t offset, struct c10d_bytes bytes) {
     memcpy(value->data + offset, bytes.data, bytes.size);
     value->size = offset + bytes.size;
+    value->version = ++value->budget->writes;
     value->data[value->size] = '\0';
 }
 

@@ -6,6 +6,7 @@
 /* The memory that one store's data may take. */
 struct budget {
     size_t used, limit;
+    uint64_t writes;
 };
 
 bool budget_take(struct budget *budget, size_t size);
@@ -13,7 +14,8 @@ bool budget_take(struct budget *budget, size_t size);
 struct value {
     struct budget *budget; /* Charged until the last reference is gone. */
     size_t references, size, capacity;
-    uint8_t data[]; /* Followed by a NUL. */
+    uint64_t version; /* No other contents in this store have had it. */
+    uint8_t data[];   /* Followed by a NUL. */
 };
 
 /* These two give *slot, which may be NULL, new contents. Other holders of the old value still see

@@ -11,6 +11,7 @@
 #define TURN "--"
 #define CLIENTS 2
 #define MEMORY_LIMIT 8192
+#define BUNDLE_MEMORY_LIMIT (1 << 20)
 
 struct client {
     struct conversation conversation;
@@ -75,9 +76,10 @@ static void take_turn(struct client *client, const uint8_t *data, size_t size, b
 /* Returns all that the clients heard. */
 static GString *converse(const uint8_t *data, size_t size, bool is_cut_up) {
     struct table *table = table_new(MEMORY_LIMIT);
+    struct bundles *bundles = bundles_new(BUNDLE_MEMORY_LIMIT);
     struct client clients[CLIENTS];
     for (int i = 0; i < CLIENTS; i++)
-        clients[i] = (struct client){{table}, replies_new(), g_string_new(NULL)};
+        clients[i] = (struct client){{table, bundles}, replies_new(), g_string_new(NULL)};
     for (size_t at = 0, turn = 0; at < size; turn++) {
         const uint8_t *end = memmem(data + at, size - at, TURN, strlen(TURN)) ?: data + size;
         take_turn(&clients[turn % CLIENTS], data + at, end - data - at, is_cut_up);
@@ -92,6 +94,7 @@ static GString *converse(const uint8_t *data, size_t size, bool is_cut_up) {
         conversation_finish(&client->conversation);
         replies_free(client->replies);
     }
+    bundles_free(bundles);
     table_free(table);
     return heard;
 }

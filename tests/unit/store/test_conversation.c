@@ -6,6 +6,7 @@
 #include "tests/unit/store/fixture.h"
 
 static struct table *table;
+static struct bundles *bundles;
 static struct conversation conversation;
 static struct replies *replies;
 static struct muster_error err;
@@ -14,7 +15,8 @@ static GString *received;
 
 static int set_up(void **state) {
     table = table_new(64 << 20);
-    conversation = (struct conversation){.table = table};
+    bundles = bundles_new(1 << 20);
+    conversation = (struct conversation){table, bundles};
     replies = replies_new();
     received = g_string_new(NULL);
     /* A small buffer, so that sends stop in the middle of pieces. */
@@ -25,6 +27,7 @@ static int set_up(void **state) {
 static int tear_down(void **state) {
     conversation_finish(&conversation);
     replies_free(replies);
+    bundles_free(bundles);
     table_free(table);
     g_string_free(received, TRUE);
     return close(sockets[0]) || close(sockets[1]);
@@ -158,7 +161,7 @@ static void test_damaged_requests_leave_the_table_sound(void **state) {
             wire->str[g_rand_int(random) % wire->len] = (char)g_rand_int_range(random, 0, 24);
         feed(bytes_in(wire));
         conversation_finish(&conversation);
-        conversation = (struct conversation){.table = table};
+        conversation = (struct conversation){table, bundles};
         size_t listed = 0;
         table_each_key(table, count_key, &listed);
         assert_int_equal(listed, table_count_keys(table));
