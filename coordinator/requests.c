@@ -193,6 +193,7 @@ bool requests_answer(struct session *session, const Wire__Message *message) {
     reply.error = r < 0 ? err.message : "";
     reply.is_misuse = r == -EINVAL;
     reply.json = empty_if_null(json);
-    link_send(session->link, &reply.base);
+    /* A large pool's status is a fifth of the coordinator's memory. */
+    message_write_taking(link_outgoing(session->link), &reply.base, g_steal_pointer(&json));
     return true;
 }

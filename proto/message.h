@@ -18,6 +18,8 @@ Wire__Message message_wrap(const ProtobufCMessage *body);
 size_t message_size(const ProtobufCMessage *body);
 void message_pack(const ProtobufCMessage *body, uint8_t *out);
 void message_write(struct evbuffer *out, const ProtobufCMessage *body);
+/* The same, but it takes over `text`, a string in the body or NULL, and so need not copy it. */
+void message_write_taking(struct evbuffer *out, const ProtobufCMessage *body, char *text);
 /* Takes one frame off the buffer. Returns 1, or 0 if it is not all there yet, or a negative errno
  * if it is longer than max_bytes or no message. */
 int message_read(struct evbuffer *in, size_t max_bytes, Wire__Message **ret);
