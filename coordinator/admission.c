@@ -23,12 +23,13 @@ static void admit(struct session *session, const Wire__Hello *hello) {
     welcome.host_timeout = options->host_timeout_ms;
     welcome.lease = options->lease_ms;
     welcome.stamp = hello->stamp;
+    welcome.unfolds_ranks = true;
     link_send(session->link, &welcome.base);
     session->known = (struct known_settings){
         g_memdup2(hello->known_settings, hello->n_known_settings * sizeof(uint32_t)),
         hello->n_known_settings};
     session->host = reports_take_hello(session, hello);
-    g_hash_table_insert(coordinator->agents, session->host->key, session);
+    session->host->session = session;
     census_note_change(coordinator->census);
     if (options->on_host_joined)
         options->on_host_joined(session->host, options->context);
@@ -66,8 +67,8 @@ void admission_take_hello(struct session *session, const Wire__Hello *hello) {
     }
     /* What was meant for an earlier link must not reach this one. */
     orders_carry_out(coordinator);
-    g_autofree char *key = g_ascii_strdown(hello->name, -1);
-    struct session *incumbent = g_hash_table_lookup(coordinator->agents, key);
+    const struct host *namesake = core_find_host(coordinator->core, hello->name);
+    struct session *incumbent = namesake ? namesake->session : NULL;
     if (incumbent && incumbent->host->incarnation != hello->incarnation) {
         challenge(session, incumbent, hello);
         return;
@@ -107,7 +108,7 @@ void admission_withdraw(struct session *session) {
     struct host *host = g_steal_pointer(&session->host);
     if (!host)
         return;
-    g_hash_table_remove(coordinator->agents, host->key);
+    host->session = NULL;
     core_link_closed(coordinator_core(coordinator), host);
     while (session->challengers) {
         struct session *challenger = session->challengers->data;

@@ -101,7 +101,6 @@ int coordinator_new(struct event_base *base, struct coordinator_options *options
         evtimer_new(base, on_round, coordinator),
         .lock_fd = -1,
         .key = link_key_new(options->token),
-        .agents = g_hash_table_new(g_str_hash, g_str_equal),
     };
     coordinator->capacity = capacity_new(coordinator);
     int r = open_parts(coordinator, options, err);
@@ -133,7 +132,6 @@ void coordinator_free(struct coordinator *coordinator) {
     journal_close(coordinator->journal);
     g_clear_pointer(&coordinator->records, g_hash_table_unref);
     stream_free(coordinator->timeline);
-    g_hash_table_unref(coordinator->agents);
     link_key_free(coordinator->key);
     core_free(coordinator->core);
     event_free(coordinator->round);

@@ -49,10 +49,9 @@ static void send_step(const struct examination *examination, const struct patien
     order.address = patient->address;
     order.probes = probes;
     order.n_probes = probe_count;
-    const struct session *agent =
-        g_hash_table_lookup(examination->asker->coordinator->agents, patient->key);
-    if (agent)
-        link_send(agent->link, &order.base);
+    const struct host *host = core_find_host(examination->asker->coordinator->core, patient->key);
+    if (host && host->session)
+        link_send(host->session->link, &order.base);
 }
 
 void examination_cancel(struct session *asker) {

@@ -26,7 +26,6 @@ struct coordinator {
     struct listener *listener;
     GQueue sessions;
     struct capacity *capacity;
-    GHashTable *agents; /* Sessions, by host key. */
     struct log_throttle strangers, namesakes;
     GSList *examinations;
 

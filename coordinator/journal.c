@@ -45,6 +45,7 @@ struct journal {
     GHashTable *hosts; /* Keys. */
     GHashTable *jobs;  /* Ids, by key. */
     GQueue generations;
+    GString *job_text; /* Kept, since a start would wait for megabytes of fresh memory. */
     char *failure;
     struct log_throttle complaints;
 };
@@ -139,10 +140,9 @@ static bool write_job(struct journal *journal, uint64_t key, int64_t id) {
         return execute(journal, "DELETE FROM jobs WHERE id = ?", "i", id) &&
                execute(journal, "DELETE FROM job_states WHERE id = ?", "i", id) &&
                execute(journal, "DELETE FROM generations WHERE job = ?", "i", id);
-    g_autofree char *saved = job_save(record->job, clock_to_wall_ms(0));
     g_autofree char *datasets = json_dumps(record->datasets, JSON_COMPACT);
-    g_autoptr(GString) state = g_string_new("{");
-    put_members(state, saved);
+    GString *state = g_string_assign(journal->job_text, "{");
+    job_save(state, record->job, clock_to_wall_ms(0));
     put_json(state, "datasets", datasets);
     put_close(state, '}');
     return (record->written.is_known || write_spec(journal, record)) &&
@@ -199,6 +199,10 @@ static void note_jobs_in_motion(struct journal *journal) {
 static int commit(struct journal *journal, bool with_past, struct muster_error *err) {
     note_jobs_in_motion(journal);
     sqlite3_wal_autocheckpoint(journal->db, with_past ? LOG_PAGES : LOG_PAGES_IN_HASTE);
+    /* Nor does it wait for the job's former state, which holds no secret, to be overwritten. */
+    sqlite3_exec(journal->db,
+                 with_past ? "PRAGMA secure_delete = ON" : "PRAGMA secure_delete = FAST", NULL,
+                 NULL, NULL);
     if (!write_all(journal, with_past)) {
         muster_error_format(err, "the coordinator cannot write to %s: %s", journal->path,
                             sqlite3_errmsg(journal->db));
@@ -334,6 +338,7 @@ struct journal *journal_open(struct coordinator *coordinator, struct muster_erro
         .lazy = evtimer_new(coordinator->base, on_lazy, journal),
         .hosts = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
         .jobs = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL),
+        .job_text = g_string_new(NULL),
     };
     struct stat info;
     if (coordinator->last_job_id > 0 && stat(journal->path, &info) == 0 && info.st_size == 0)
@@ -370,6 +375,7 @@ void journal_close(struct journal *journal) {
     g_hash_table_unref(journal->hosts);
     g_hash_table_unref(journal->jobs);
     g_queue_clear_full(&journal->generations, past_generation_free);
+    g_string_free(journal->job_text, TRUE);
     g_free(journal->failure);
     g_free(journal->path);
     g_free(journal);

@@ -172,7 +172,7 @@ static void tell(struct coordinator *coordinator, const struct action *action,
 static void keep_journal(struct journal *journal, struct action *action,
                          const struct record *record) {
     if (action->kind == ACTION_HOST_CHANGED)
-        journal_note_host(journal, action->host);
+        journal_note_host(journal, action->host->key);
     if (!record)
         return;
     if (action->kind == ACTION_GENERATION_OVER)
@@ -187,8 +187,7 @@ static void keep_journal(struct journal *journal, struct action *action,
 
 static void carry_out(struct coordinator *coordinator, struct action *action) {
     struct record *record = record_find(coordinator, action->job);
-    struct session *session =
-        action->host ? g_hash_table_lookup(coordinator->agents, action->host) : NULL;
+    struct session *session = action->host ? action->host->session : NULL;
     keep_journal(coordinator->journal, action, record);
     if (action->kind == ACTION_DISCONNECT)
         census_note_change(coordinator->census);

@@ -194,7 +194,7 @@ static void note_departure(struct coordinator *coordinator, const char *name) {
 
 void rendezvous_follow(struct coordinator *coordinator, const struct action *action) {
     if (action->kind == ACTION_DISCONNECT)
-        note_departure(coordinator, action->host);
+        note_departure(coordinator, action->host->key);
     if (action->kind != ACTION_EVENT && action->kind != ACTION_JOB_DONE)
         return;
     const struct record *record = record_find(coordinator, action->job);

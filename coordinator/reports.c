@@ -20,17 +20,15 @@ static struct host_report read_host(const Wire__HostState *state, GPtrArray *scr
     };
 }
 
-static struct vitals read_vitals(const Wire__Vitals *vitals) {
+static struct vitals *read_vitals(const Wire__Vitals *vitals, GPtrArray *scraps) {
     static const enum rank_activity activities[] = {
         [WIRE__VITALS__ACTIVITY__ASLEEP] = RANK_IS_ASLEEP,
         [WIRE__VITALS__ACTIVITY__WAITING] = RANK_IS_WAITING,
         [WIRE__VITALS__ACTIVITY__BUSY] = RANK_IS_BUSY,
         [WIRE__VITALS__ACTIVITY__STOPPED] = RANK_IS_STOPPED,
     };
-    if (!vitals)
-        return (struct vitals){0};
-    return (struct vitals){
-        .is_known = true,
+    struct vitals *told = scrap(scraps, 1, sizeof *told);
+    *told = (struct vitals){
         .activity =
             activities[(size_t)vitals->activity < G_N_ELEMENTS(activities) ? vitals->activity : 0],
         .has_beaten = vitals->has_beaten,
@@ -41,9 +39,10 @@ static struct vitals read_vitals(const Wire__Vitals *vitals) {
         .step = vitals->step,
         .collectives = vitals->collectives,
     };
+    return told;
 }
 
-static struct rank read_rank(const Wire__RankReport *rank) {
+static struct rank read_rank(const Wire__RankReport *rank, GPtrArray *scraps) {
     static const enum rank_state states[] = {
         [WIRE__RANK_REPORT__STATE__STARTING] = RANK_STARTING,
         [WIRE__RANK_REPORT__STATE__RUNNING] = RANK_RUNNING,
@@ -62,17 +61,32 @@ static struct rank read_rank(const Wire__RankReport *rank) {
         .is_alive = rank->is_alive,
         .lost_peer = rank->lost_peer,
         .has_resumed = rank->has_resumed,
-        .vitals = read_vitals(rank->vitals),
+        .vitals = rank->vitals ? read_vitals(rank->vitals, scraps) : NULL,
         .gpus = rank->gpus,
         .gpu_count = rank->n_gpus,
         .message = null_if_empty(rank->message),
     };
 }
 
-static struct job_report read_job(const Wire__JobReport *report, GPtrArray *scraps) {
+static struct rank *read_ranks(const Wire__JobReport *report, GPtrArray *scraps) {
     struct rank *ranks = scrap(scraps, report->n_ranks, sizeof *ranks);
     for (size_t i = 0; i < report->n_ranks; i++)
-        ranks[i] = read_rank(report->ranks[i]);
+        ranks[i] = read_rank(report->ranks[i], scraps);
+    return ranks;
+}
+
+static struct rank *unfold_ranks(const Wire__JobReport *report, size_t count, GPtrArray *scraps) {
+    struct rank model = read_rank(report->ranks[0], scraps);
+    struct rank *ranks = scrap(scraps, count, sizeof *ranks);
+    for (size_t i = 0; i < count; i++) {
+        ranks[i] = model;
+        ranks[i].pid = report->folded_pids[i];
+    }
+    return ranks;
+}
+
+static struct job_report read_job(const Wire__JobReport *report, GPtrArray *scraps) {
+    size_t folded = report->n_ranks == 1 ? MIN(report->n_folded_pids, FOLDED_RANKS_MAX) : 0;
     return (struct job_report){
         .job = report->job,
         .prepare_serial = report->prepare_serial,
@@ -88,8 +102,8 @@ static struct job_report read_job(const Wire__JobReport *report, GPtrArray *scra
         .warm = MAX(report->warm, 0),
         .survey_serial = report->survey_serial,
         .store_port = (uint16_t)report->store_port,
-        .ranks = ranks,
-        .rank_count = report->n_ranks,
+        .ranks = folded ? unfold_ranks(report, folded, scraps) : read_ranks(report, scraps),
+        .rank_count = folded ?: report->n_ranks,
     };
 }
 

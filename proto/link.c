@@ -9,6 +9,7 @@
 #include "common/background.h"
 #include "common/cleanup.h"
 #include "common/clock.h"
+#include "proto/inbox.h"
 #include "proto/socket_bio.h"
 
 #define CONNECT_MS (5 * SECOND_MS)
@@ -53,7 +54,8 @@ struct link {
     struct event *waiting; /* For the connection, its first byte, a deadline or its next turn. */
     SSL *tls;
     struct event *readable, *writable;
-    struct evbuffer *incoming, *outgoing;
+    struct inbox incoming;
+    struct evbuffer *outgoing;
     bool is_sending; /* `writable` is on its way. */
 };
 
@@ -116,7 +118,7 @@ static void shut_down(struct link *link) {
     g_clear_pointer(&link->waiting, event_free);
     g_clear_pointer(&link->readable, event_free);
     g_clear_pointer(&link->writable, event_free);
-    g_clear_pointer(&link->incoming, evbuffer_free);
+    inbox_clear(&link->incoming);
     g_clear_pointer(&link->outgoing, evbuffer_free);
     g_clear_pointer(&link->tls, SSL_free);
     muster_close(&link->fd);
@@ -171,18 +173,15 @@ static bool can_retry(struct link *link, int result) {
     return cause == SSL_ERROR_WANT_READ || cause == SSL_ERROR_WANT_WRITE;
 }
 
-static void dispatch(struct link *link) {
-    struct message_room room;
-    room.used = 0;
-    room.overflow = NULL;
-    int r = 1;
-    while (r > 0 && !link->is_freed) {
-        Wire__Message *message;
-        r = message_read_into(&room, link->incoming, link->handlers->max_message_bytes, &message);
-        if (r > 0)
-            link->handlers->on_message(message, link->context);
-        message_room_clear(&room);
-    }
+static bool pass_on(const Wire__Message *message, void *self) {
+    struct link *link = self;
+    link->handlers->on_message(message, link->context);
+    return !link->is_freed;
+}
+
+static void dispatch(struct link *link, const uint8_t *bytes, size_t size) {
+    int r =
+        inbox_take(&link->incoming, bytes, size, link->handlers->max_message_bytes, pass_on, link);
     if (r == -EMSGSIZE)
         end(link, LINK_END_NONSENSE, "%s sent a message larger than the limit of %zu MiB",
             link->peer.text, link->handlers->max_message_bytes >> 20);
@@ -206,8 +205,7 @@ static void receive(struct link *link) {
                 end_closed(link);
             return;
         }
-        evbuffer_add(link->incoming, record, size);
-        dispatch(link);
+        dispatch(link, record, size);
         if (!is_open(link) || !SSL_has_pending(link->tls))
             return;
     }
@@ -351,7 +349,6 @@ static void begin_handshake(struct link *link) {
     } else {
         SSL_set_accept_state(link->tls);
     }
-    link->incoming = evbuffer_new();
     link->outgoing = evbuffer_new();
     evbuffer_add_cb(link->outgoing, on_outgoing_changed, link);
     link->readable = event_new(link->base, link->fd, EV_READ | EV_PERSIST, on_socket, link);

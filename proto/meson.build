@@ -24,5 +24,5 @@ proto_needs = [common, rank_wire, openssl, protobuf_c]
 proto = declare_dependency(
   sources: schema[1],
   dependencies: proto_needs,
-  link_with: static_library('proto', schema, 'link.c', 'message.c', 'socket_bio.c', 'token.c', 'version.c',
+  link_with: static_library('proto', schema, 'inbox.c', 'link.c', 'message.c', 'socket_bio.c', 'token.c', 'version.c',
     dependencies: proto_needs))

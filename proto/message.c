@@ -97,8 +97,14 @@ static bool has_field_zero(const ProtobufCMessage *message) {
     return false;
 }
 
-static int read_with(ProtobufCAllocator *allocator, struct evbuffer *in, size_t max_bytes,
-                     Wire__Message **ret) {
+Wire__Message *message_unpack(ProtobufCAllocator *allocator, const uint8_t *body, size_t length) {
+    Wire__Message *message = wire__message__unpack(allocator, length, body);
+    if (message && has_field_zero(&message->base))
+        wire__message__free_unpacked(g_steal_pointer(&message), allocator);
+    return message;
+}
+
+int message_read(struct evbuffer *in, size_t max_bytes, Wire__Message **ret) {
     uint8_t header[FRAME_HEADER_BYTES];
     if (evbuffer_copyout(in, header, sizeof header) < (ev_ssize_t)sizeof header)
         return 0;
@@ -107,40 +113,9 @@ static int read_with(ProtobufCAllocator *allocator, struct evbuffer *in, size_t 
         return -EMSGSIZE;
     if (evbuffer_get_length(in) < size)
         return 0;
-    *ret = wire__message__unpack(allocator, length,
-                                 evbuffer_pullup(in, (ev_ssize_t)size) + sizeof header);
+    *ret = message_unpack(NULL, evbuffer_pullup(in, (ev_ssize_t)size) + sizeof header, length);
     evbuffer_drain(in, size);
-    if (*ret && has_field_zero(&(*ret)->base))
-        wire__message__free_unpacked(g_steal_pointer(ret), allocator);
     return *ret ? 1 : -EBADMSG;
-}
-
-int message_read(struct evbuffer *in, size_t max_bytes, Wire__Message **ret) {
-    return read_with(NULL, in, max_bytes, ret);
-}
-
-static void *take_room(void *self, size_t size) {
-    struct message_room *room = self;
-    if (size >= sizeof room->bytes - room->used) {
-        room->overflow = g_slist_prepend(room->overflow, g_malloc(size + 1));
-        return room->overflow->data;
-    }
-    void *start = room->bytes + room->used;
-    room->used += (size / sizeof(uint64_t) + 1) * sizeof(uint64_t);
-    return start;
-}
-
-static void keep_room(void *self, void *part) {
-}
-
-int message_read_into(struct message_room *room, struct evbuffer *in, size_t max_bytes,
-                      Wire__Message **ret) {
-    return read_with(&(ProtobufCAllocator){take_room, keep_room, room}, in, max_bytes, ret);
-}
-
-void message_room_clear(struct message_room *room) {
-    g_slist_free_full(g_steal_pointer(&room->overflow), g_free);
-    room->used = 0;
 }
 
 void *message_copy(const ProtobufCMessage *message) {

@@ -11,6 +11,8 @@
 #define DEFAULT_PORT 29300
 /* The largest frame that the coordinator or an agent takes. */
 #define MESSAGE_MAX_BYTES (4 << 20)
+/* In a JobReport's folded_pids. */
+#define FOLDED_RANKS_MAX 256
 
 /* It borrows the body. */
 Wire__Message message_wrap(const ProtobufCMessage *body);
@@ -23,19 +25,8 @@ void message_write_taking(struct evbuffer *out, const ProtobufCMessage *body, ch
 /* Takes one frame off the buffer. Returns 1, or 0 if it is not all there yet, or a negative errno
  * if it is longer than max_bytes or no message. */
 int message_read(struct evbuffer *in, size_t max_bytes, Wire__Message **ret);
-
-/* Room for an ordinary message, which saves an allocation for each of its parts. */
-struct message_room {
-    size_t used;
-    GSList *overflow;
-    _Alignas(uint64_t) uint8_t bytes[8192];
-};
-
-/* As message_read, but the message lasts until the room is cleared. `used` and `overflow` start
- * at zero. */
-int message_read_into(struct message_room *room, struct evbuffer *in, size_t max_bytes,
-                      Wire__Message **ret);
-void message_room_clear(struct message_room *room);
+/* Of a frame without its header. NULL if that is no message. */
+Wire__Message *message_unpack(ProtobufCAllocator *allocator, const uint8_t *body, size_t length);
 
 /* A deep copy of any message. Release it with message_free, which accepts NULL. */
 void *message_copy(const ProtobufCMessage *message);

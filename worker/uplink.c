@@ -18,6 +18,7 @@ struct uplink {
 
     struct link *link;
     bool is_ready, is_welcomed, was_ever_welcomed, has_said_farewell;
+    bool may_fold_ranks;
     struct event *redial, *beat;
     int unanswered_beats;
     bool may_defer_beat; /* The next has not been put off for a report yet. */
@@ -30,7 +31,7 @@ struct uplink {
 static void hang_up(struct uplink *uplink) {
     g_clear_pointer(&uplink->link, link_free);
     evtimer_del(uplink->beat);
-    uplink->is_ready = uplink->is_welcomed = false;
+    uplink->is_ready = uplink->is_welcomed = uplink->may_fold_ranks = false;
     uplink->observer->on_down(uplink->context);
 }
 
@@ -105,6 +106,7 @@ static void take_welcome(struct uplink *uplink, const Wire__Welcome *welcome) {
     uplink->is_welcomed = uplink->was_ever_welcomed = true;
     uplink->timeout_ms = welcome->host_timeout;
     uplink->lease_ms = welcome->lease;
+    uplink->may_fold_ranks = welcome->unfolds_ranks;
     uplink->retry_ms = FIRST_RETRY_MS;
     uplink->complaints = (struct log_throttle){0};
     timer_after(uplink->beat, uplink->timeout_ms / BEATS_PER_TIMEOUT);
@@ -185,10 +187,38 @@ static void defer_beat(struct uplink *uplink) {
     timer_after(uplink->beat, uplink->timeout_ms / BEATS_PER_TIMEOUT);
 }
 
+static bool differ_only_in_pid(const Wire__RankReport *a, const Wire__RankReport *b) {
+    Wire__RankReport other;
+    memcpy(&other, b, sizeof other);
+    other.pid = a->pid;
+    /* Padding, or equal text at two addresses, can only cost the folding. */
+    return memcmp(a, &other, sizeof other) == 0; // NOLINT(bugprone-suspicious-memory-comparison)
+}
+
+/* Most hosts' ranks start and stop alike, and reading of each would slow a large reset. */
+static void send_report(struct uplink *uplink, const Wire__JobReport *report) {
+    int32_t pids[FOLDED_RANKS_MAX];
+    size_t alike = 0;
+    for (; alike < MIN(report->n_ranks, FOLDED_RANKS_MAX) &&
+           differ_only_in_pid(report->ranks[0], report->ranks[alike]);
+         alike++)
+        pids[alike] = report->ranks[alike]->pid;
+    Wire__JobReport sent = *report;
+    if (uplink->may_fold_ranks && alike > 1 && alike == report->n_ranks) {
+        sent.n_ranks = 1;
+        sent.folded_pids = pids;
+        sent.n_folded_pids = alike;
+    }
+    defer_beat(uplink);
+    link_send(uplink->link, &sent.base);
+}
+
 void uplink_send(struct uplink *uplink, const ProtobufCMessage *body) {
-    if (body->descriptor == &wire__job_report__descriptor)
-        defer_beat(uplink);
     uplink->has_said_farewell |= body->descriptor == &wire__farewell__descriptor;
-    if (uplink->is_ready)
+    if (!uplink->is_ready)
+        return;
+    if (body->descriptor == &wire__job_report__descriptor)
+        send_report(uplink, (const Wire__JobReport *)body);
+    else
         link_send(uplink->link, body);
 }

@@ -2,6 +2,7 @@
  * and the core repeats them after a new hello if they still matter. */
 #pragma once
 
+#include <glib.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -35,7 +36,8 @@ struct placement {
 
 struct action {
     enum action_kind kind;
-    char *host;
+    GList node;
+    struct host *host; /* It may have left the pool since. */
     uint64_t job;
     int generation;
     uint32_t serial;

@@ -17,7 +17,7 @@ struct core *core_new(const struct core_settings *settings, int64_t now_ms) {
     core->serial = g_rand_int(core->random) / 2;
     core->now_ms = now_ms;
     core->wake_ms = core->jobs_wake_ms = NEVER;
-    core->hosts = g_tree_new_full(compare_naturally, NULL, NULL, host_free);
+    core->hosts = g_tree_new_full(compare_naturally, NULL, NULL, host_release);
     core->jobs = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, job_free);
     core->active = g_ptr_array_new();
     return core;
@@ -26,7 +26,8 @@ struct core *core_new(const struct core_settings *settings, int64_t now_ms) {
 void core_free(struct core *core) {
     if (!core)
         return;
-    g_queue_clear_full(&core->actions, (GDestroyNotify)action_free);
+    for (struct action *action; (action = core_next_action(core));)
+        action_free(action);
     g_queue_clear(&core->history);
     g_ptr_array_unref(core->active);
     g_hash_table_unref(core->jobs);
@@ -98,10 +99,11 @@ struct action *core_act(struct core *core, enum action_kind kind, const struct h
                         const struct job *job) {
     struct action *action = g_new0(struct action, 1);
     action->kind = kind;
-    action->host = host ? g_strdup(host->key) : NULL;
+    action->host = host ? g_rc_box_acquire((struct host *)host) : NULL;
     action->job = job ? job->key : 0;
     action->generation = job ? job->generation.number : 0;
-    g_queue_push_tail(&core->actions, action);
+    action->node.data = action;
+    g_queue_push_tail_link(&core->actions, &action->node);
     return action;
 }
 
@@ -116,7 +118,8 @@ void core_tell(struct core *core, const struct job *job, const char *event, cons
 }
 
 struct action *core_next_action(struct core *core) {
-    return g_queue_pop_head(&core->actions);
+    const GList *node = g_queue_pop_head_link(&core->actions);
+    return node ? node->data : NULL;
 }
 
 void generation_free(struct generation *past) {
@@ -126,7 +129,7 @@ void generation_free(struct generation *past) {
 
 void action_free(struct action *action) {
     g_clear_pointer(&action->past, generation_free);
-    g_free(action->host);
+    g_clear_pointer(&action->host, host_release);
     g_free(action->text);
     g_free(action->placement.address);
     g_free(action->placement.store_address);

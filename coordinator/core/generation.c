@@ -13,7 +13,9 @@
 static void take_rank(struct core *core, struct rank *rank, const struct rank *news) {
     if (rank->state >= RANK_EXITED)
         return;
+    g_free(rank->vitals);
     *rank = *news;
+    rank->vitals = g_memdup2(news->vitals, sizeof *news->vitals);
     rank->message = g_strdup(news->message);
     rank->gpus = NULL;
     if (rank->state == RANK_EXITED)

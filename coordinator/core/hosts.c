@@ -13,7 +13,7 @@ static void clear_gpus(struct host *host) {
     host->gpu_count = 0;
 }
 
-void host_free(void *self) {
+static void host_clear(void *self) {
     struct host *host = self;
     clear_gpus(host);
     g_free(host->name);
@@ -27,7 +27,10 @@ void host_free(void *self) {
     g_strfreev(host->labels);
     g_ptr_array_unref(host->seats);
     g_array_unref(host->strays);
-    g_free(host);
+}
+
+void host_release(void *self) {
+    g_rc_box_release_full(self, host_clear);
 }
 
 struct host *core_find_host(const struct core *core, const char *name) {
@@ -86,7 +89,7 @@ void host_lose_members(struct core *core, struct host *host, const char *loss) {
 }
 
 struct host *host_add(struct core *core, const char *name) {
-    struct host *host = g_new0(struct host, 1);
+    struct host *host = g_rc_box_new0(struct host);
     host->key = g_ascii_strdown(name, -1);
     host->seats = g_ptr_array_new();
     host->strays = g_array_new(FALSE, FALSE, sizeof(uint64_t));

@@ -24,7 +24,7 @@ int64_t stopwatch_reaches(const struct stopwatch *watch, int64_t elapsed_ms);
 /* hosts.c */
 
 struct host *host_add(struct core *core, const char *name);
-void host_free(void *self);
+void host_release(void *self);
 void host_set_link(struct core *core, struct host *host, enum link_state link);
 /* Gives up on hosts that are silent. Returns when to be called again. */
 int64_t hosts_expire(struct core *core);

@@ -37,12 +37,14 @@ struct host_gpu {
     struct seat *owner;
 };
 
+/* Counted, since an action may outlast its place in the pool. */
 struct host {
     char *name, *key; /* The key is the name in lower case. */
     char *address, *peer_address, *coordinator_address;
     GTreeNode *tree_node;
     uint64_t incarnation;
-    uint64_t output_taken; /* The shell's: the last sequence number from this incarnation. */
+    uint64_t output_taken;   /* The shell's: the last sequence number from this incarnation. */
+    struct session *session; /* The shell's too: the link to its agent, or NULL. */
     char **labels;
     int cpus;
     struct host_gpu *gpus;
@@ -89,13 +91,13 @@ enum rank_activity { RANK_IS_ASLEEP, RANK_IS_WAITING, RANK_IS_BUSY, RANK_IS_STOP
 
 /* What the watchdog's latest survey showed of a running rank. */
 struct vitals {
-    bool is_known;
     enum rank_activity activity;
     bool has_beaten, is_unresponsive;
     int64_t quiet_for_ms, beating_for_ms, unpaused_for_ms;
     int64_t step, collectives; /* The latter is negative if unknown. */
 };
 
+/* Every reset of a large job makes and fills these anew, so it fits one cache line. */
 struct rank {
     enum rank_state state;
     int pid;
@@ -107,8 +109,8 @@ struct rank {
     bool is_alive;  /* It has left the generation rather than exited. */
     bool lost_peer; /* By its own account, its error is only that. */
     bool has_resumed;
-    struct vitals vitals;
-    char *const *gpus; /* Only in a report. */
+    struct vitals *vitals; /* NULL if unknown. */
+    char *const *gpus;     /* Only in a report. */
     size_t gpu_count;
     char *message;       /* Its traceback or last lines, or NULL. */
     uint64_t exit_order; /* In which the core heard of exits. */

@@ -7,8 +7,10 @@ static void member_free(void *self) {
     struct member *member = self;
     if (member->seat && member->seat->member == member)
         member->seat->member = NULL;
-    for (int i = 0; i < member->size; i++)
+    for (int i = 0; i < member->size; i++) {
+        g_free(member->ranks[i].vitals);
         g_free(member->ranks[i].message);
+    }
     g_free(member->ranks);
     g_free(member->host);
     g_free(member->address);

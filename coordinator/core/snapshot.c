@@ -196,17 +196,14 @@ static void save_failure(GString *out, const struct failure *failure, int64_t ep
     put_close(out, '}');
 }
 
-char *job_save(const struct job *job, int64_t epoch_ms) {
-    GString *out = g_string_new(NULL);
-    open_object(out, NULL, job_fields, job, epoch_ms);
+void job_save(GString *out, const struct job *job, int64_t epoch_ms) {
+    fields_save(out, job_fields, job, epoch_ms);
     put_open(out, "seats", '{');
     FOR_EACH (struct seat, seat, job->seats)
         save_object(out, seat->host->key, seat_fields, seat, epoch_ms);
     put_close(out, '}');
     save_generation(out, &job->generation, epoch_ms);
     save_failure(out, &job->last_failure, epoch_ms);
-    put_close(out, '}');
-    return g_string_free(out, FALSE);
 }
 
 /* Whether it is still there is not known, so it gets the time to dial again, and a whole lease. */

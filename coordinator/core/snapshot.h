@@ -8,9 +8,10 @@
 
 #include "coordinator/core/core.h"
 
-/* Both return compact text. */
+/* Returns compact text. */
 char *host_save(const struct host *host, int64_t epoch_ms);
-char *job_save(const struct job *job, int64_t epoch_ms);
+/* Adds members to the object that is open in `out`. */
+void job_save(GString *out, const struct job *job, int64_t epoch_ms);
 
 /* Into a new core: first all hosts, then the jobs in order of their ids. Both return false, having
  * done nothing that matters, for what they could not have written. A job is first submitted as it

@@ -27,8 +27,8 @@ static GArray *list_patients(const struct generation *generation) {
     GArray *patients = g_array_new(FALSE, FALSE, sizeof(struct patient));
     FOR_EACH (struct member, member, generation->members) {
         for (int i = 0; i < member->size; i++) {
-            struct patient patient = {member, i, &member->ranks[i].vitals};
-            if (member->ranks[i].state == RANK_RUNNING && patient.vitals->is_known)
+            struct patient patient = {member, i, member->ranks[i].vitals};
+            if (member->ranks[i].state == RANK_RUNNING && patient.vitals)
                 g_array_append_val(patients, patient);
         }
     }

@@ -1,7 +1,7 @@
 /* Frames between the coordinator, agents and commands: a stream yields the same messages however it
  * is cut up, each survives being sent on, and no part that its readers rely on is NULL. */
 #include "proto/frame.h"
-#include "proto/message.h"
+#include "proto/inbox.h"
 #include "tests/fuzz/fuzz.h"
 
 /* Small enough for an input to exceed. */
@@ -71,19 +71,19 @@ static int read_whole(const void *data, size_t size, size_t limit, GString *out)
     return r;
 }
 
+static bool keep_message(const Wire__Message *message, void *out) {
+    append_frame(out, message);
+    return true;
+}
+
 static int read_in_pieces(const uint8_t *data, size_t size, GString *out) {
-    struct evbuffer *in = evbuffer_new();
-    struct message_room room = {0};
+    struct inbox inbox = {0};
     int r = 0;
     for (size_t at = 0, piece; at < size && r == 0; at += piece) {
         piece = fuzz_piece_size(data + at, size - at);
-        evbuffer_add_reference(in, data + at, piece, NULL, NULL);
-        for (Wire__Message *message; (r = message_read_into(&room, in, FRAME_LIMIT, &message)) > 0;
-             message_room_clear(&room))
-            append_frame(out, message);
+        r = inbox_take(&inbox, data + at, piece, FRAME_LIMIT, keep_message, out);
     }
-    message_room_clear(&room);
-    evbuffer_free(in);
+    inbox_clear(&inbox);
     return r;
 }
 

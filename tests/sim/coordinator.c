@@ -66,7 +66,7 @@ static void trace_order(const struct machine *machine, const struct action *orde
 }
 
 static void order_agent(struct action *order) {
-    struct machine *machine = machine_named(order->host);
+    struct machine *machine = machine_named(order->host->key);
     if (engine.is_tracing)
         trace_order(machine, order);
     if (order->kind == ACTION_START)

@@ -30,6 +30,12 @@ static const json_t *read_row(struct row *row) {
     return row->parsed;
 }
 
+static char *job_text(const struct job *job) {
+    GString *text = g_string_new("{");
+    job_save(text, job, EPOCH_MS);
+    return g_string_free(g_string_append_c(text, '}'), FALSE);
+}
+
 static void write_job(const struct workload *workload) {
     struct row *row = &journal.jobs[workload->id - 1];
     const struct job *job = workload_job(workload);
@@ -37,7 +43,7 @@ static void write_job(const struct workload *workload) {
                         job->generation.number != row->generation;
     if (!row->is_noted && (!is_in_motion || job->phase == PHASE_DONE))
         return;
-    replace(row, faults_may_crash_coordinator() ? job_save(job, EPOCH_MS) : NULL);
+    replace(row, faults_may_crash_coordinator() ? job_text(job) : NULL);
     row->phase = job->phase;
     row->generation = job->generation.number;
     row->outcome = job->outcome;
@@ -71,7 +77,7 @@ static void note(struct row *row) {
 void journal_keep(const struct action *action) {
     enum action_kind kind = action->kind;
     if (kind == ACTION_HOST_CHANGED)
-        note(&journal.hosts[machine_index(machine_named(action->host))]);
+        note(&journal.hosts[machine_index(machine_named(action->host->key))]);
     if (!action->job)
         return;
     const struct workload *workload = workload_of(action->job);

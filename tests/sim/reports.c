@@ -41,11 +41,11 @@ static struct host_report describe_host(const struct agent *agent, struct messag
     };
 }
 
-static struct vitals describe_vitals(const struct process *process) {
+static struct vitals *describe_vitals(const struct process *process, struct message *message) {
     bool has_beaten = process->last_beat_ms < NEVER;
     int steps = process->group ? process->group->steps : 0;
-    return (struct vitals){
-        .is_known = true,
+    struct vitals *vitals = scrap(message, 1, sizeof *vitals);
+    *vitals = (struct vitals){
         .activity = process->hang == HANG_STOPPED ? RANK_IS_STOPPED
                     : process->hang               ? RANK_IS_ASLEEP
                                                   : RANK_IS_WAITING,
@@ -57,6 +57,7 @@ static struct vitals describe_vitals(const struct process *process) {
         .step = steps,
         .collectives = steps + !process->hang,
     };
+    return vitals;
 }
 
 static struct rank describe_rank(const struct tenancy *tenancy, const struct place *place,
@@ -98,7 +99,7 @@ static struct job_report describe_job(const struct tenant *tenant, struct messag
     FOR_EACH (struct resident, resident, tenancy->residents)
         if (tenant->survey_answered && resident->local_rank >= 0 &&
             resident->state == RESIDENT_RUNNING)
-            ranks[resident->local_rank].vitals = describe_vitals(resident->process);
+            ranks[resident->local_rank].vitals = describe_vitals(resident->process, message);
     return (struct job_report){
         .job = tenant->workload->id,
         .prepare_serial = tenancy->prepare_serial,
