@@ -9,9 +9,11 @@ USER root
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
         gcc libc6-dev meson ninja-build pkg-config protobuf-c-compiler \
-        libevent-dev libglib2.0-dev libjansson-dev libprotobuf-c-dev libsqlite3-dev libssl-dev
+        libevent-dev libglib2.0-dev libjansson-dev libjemalloc-dev libprotobuf-c-dev \
+        libsqlite3-dev libssl-dev
 COPY . /src
-RUN meson setup /build /src --buildtype=release --libdir=lib --auto-features=disabled \
+RUN meson setup /build /src --buildtype=release --libdir=lib \
+        -Dtests=disabled -Dgloo=disabled -Dnccl=disabled \
     && meson install -C /build --strip --destdir /staged
 
 FROM ${BASE}

@@ -1,11 +1,13 @@
 """What a rank finds when it starts: its variables, its folder and its descriptors."""
 
+import ctypes.util
 import os
 import re
 from pathlib import Path
 
 import psutil
 import pytest
+from pool import MUSTER
 
 DEFAULTED = ("OMP_NUM_THREADS", "PYTHONUNBUFFERED", "GLOO_SOCKET_IFNAME")
 
@@ -197,3 +199,12 @@ def test_a_host_without_the_submitters_folder_uses_its_own(pool):
 
     assert job.wait() == 0
     assert f"[a rank 0] {pool.dir}\n" in job.logs()
+
+
+@pytest.mark.parametrize("name", ["mimalloc", "jemalloc"])
+def test_an_allocator_in_ld_preload_reaches_ranks_and_upsets_nothing(pool, name):
+    if b"__asan_init" in Path(MUSTER).read_bytes():
+        pytest.skip("a sanitizer tolerates no other allocator")
+    env = {"LD_PRELOAD": ctypes.util.find_library(name)}
+    maps = pool.do("run", "--slots", 1, "--", "cat", "/proc/self/maps", env=env)
+    assert f"/lib{name}.so" in maps
