@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "common/each.h"
+#include "common/prefetch.h"
 #include "coordinator/journal.h"
 #include "coordinator/stream.h"
 
@@ -202,7 +203,31 @@ static void carry_out(struct coordinator *coordinator, struct action *action) {
     rendezvous_follow(coordinator, action);
 }
 
+/* The way from an order to its link is loaded in steps, each while an earlier order is sent. */
+static void prefetch_orders(const GList *queued) {
+    for (int turns = 1; queued && turns <= 4; queued = queued->next, turns++) {
+        const struct action *action = queued->data;
+        if (turns == 4) {
+            prefetch(action->host, 1);
+            prefetch(action->placement.gpus, 1);
+        } else if (!action->host || !action->host->session) {
+            continue;
+        } else if (turns == 3) {
+            prefetch(action->host->session, 1);
+            for (char **id = action->placement.gpus; id && *id; id++)
+                prefetch(*id, 1);
+        } else if (turns == 2) {
+            prefetch(action->host->session->link, 1);
+        } else {
+            link_prefetch(action->host->session->link);
+        }
+    }
+}
+
 void orders_carry_out(struct coordinator *coordinator) {
-    for (struct action *action; (action = core_next_action(coordinator->core)); action_free(action))
+    struct core *core = coordinator->core;
+    for (struct action *action; (action = core_next_action(core)); action_free(action)) {
+        prefetch_orders(core->actions.head);
         carry_out(coordinator, action);
+    }
 }

@@ -1,4 +1,5 @@
 /* What agents say, put into the core's terms. A report borrows its strings from the message. */
+#include "common/prefetch.h"
 #include "common/scraps.h"
 #include "coordinator/internal.h"
 
@@ -156,8 +157,9 @@ static void take_output(struct session *session, const Wire__Output *output) {
 }
 
 void reports_take(struct session *session, const Wire__Message *message) {
-    struct core *core = coordinator_core(session->coordinator);
     struct host *host = session->host;
+    prefetch(host, 2);
+    struct core *core = coordinator_core(session->coordinator);
     g_autoptr(GPtrArray) scraps = scraps_new();
     core_host_heard(core, host);
     if (message->body_case == WIRE__MESSAGE__BODY_HEARTBEAT) {

@@ -9,6 +9,7 @@
 #include "common/background.h"
 #include "common/cleanup.h"
 #include "common/clock.h"
+#include "common/prefetch.h"
 #include "proto/inbox.h"
 #include "proto/socket_bio.h"
 
@@ -36,27 +37,29 @@ struct lookup {
     struct muster_error err;
 };
 
+/* What each message needs comes first, to share a cache line. */
 struct link {
-    struct event_base *base;
-    struct link_key *key;
     const struct link_handlers *handlers;
     void *context;
-    struct address_text peer; /* For messages. */
+    SSL *tls;
+    BIO *transport; /* `tls` owns it. */
+    struct inbox incoming;
     bool is_dialled, is_ready, has_ended;
     bool is_dispatching, is_freed;
+    bool is_sending; /* `writable` is on its way. */
+
+    struct event_base *base;
+    struct link_key *key;
+    int fd;
+    struct event *waiting; /* For the connection, its first byte, a deadline or its next turn. */
+    struct event *readable, *writable;
+    struct evbuffer *outgoing;
+    struct address_text peer; /* For messages. */
 
     struct background *lookup;
     struct addrinfo *addresses;
     const struct addrinfo *next_address;
     struct muster_error dial_error;
-
-    int fd;
-    struct event *waiting; /* For the connection, its first byte, a deadline or its next turn. */
-    SSL *tls;
-    struct event *readable, *writable;
-    struct inbox incoming;
-    struct evbuffer *outgoing;
-    bool is_sending; /* `writable` is on its way. */
 };
 
 static unsigned copy_secret(SSL *ssl, unsigned char *out, unsigned room) {
@@ -291,8 +294,15 @@ static void shake_hands(struct link *link) {
         receive(link);
 }
 
+void link_prefetch(const struct link *link) {
+    prefetch(link->context, 2);
+    prefetch(link->transport, 2);
+    prefetch(link->tls, 4);
+}
+
 static void on_socket(evutil_socket_t fd, short what, void *self) {
     struct link *link = self;
+    link_prefetch(link);
     if (what & EV_WRITE)
         link->is_sending = false;
     link->is_dispatching = true;
@@ -339,8 +349,8 @@ static void begin_handshake(struct link *link) {
     link->tls = SSL_new(link->key->tls);
     if (!link->tls)
         g_error("out of memory");
-    BIO *transport = socket_bio_new(link->key->transport, link->fd);
-    SSL_set_bio(link->tls, transport, transport);
+    link->transport = socket_bio_new(link->key->transport, link->fd);
+    SSL_set_bio(link->tls, link->transport, link->transport);
     /* No certificate is trusted, so a server that offers one in place of the key is refused. A
      * client without the key is refused because we have no certificate to offer. */
     if (link->is_dialled) {
@@ -360,7 +370,7 @@ static void begin_handshake(struct link *link) {
 static struct link *link_new(struct event_base *base, struct link_key *key,
                              const struct link_handlers *handlers, void *context) {
     struct link *link = g_new(struct link, 1);
-    *link = (struct link){base, key, handlers, context, .fd = -1};
+    *link = (struct link){handlers, context, .base = base, .key = key, .fd = -1};
     return link;
 }
 

@@ -47,5 +47,7 @@ void link_send(struct link *link, const ProtobufCMessage *body);
 void link_send_now(struct link *link, const ProtobufCMessage *body);
 /* The frames that wait to be sent. Whole frames may be appended. */
 struct evbuffer *link_outgoing(struct link *link);
+/* A hint that it is about to be used. */
+void link_prefetch(const struct link *link);
 struct address_text link_local_address(const struct link *link);
 struct address_text link_peer_address(const struct link *link);

@@ -39,20 +39,23 @@ struct host_gpu {
 
 /* Counted, since an action may outlast its place in the pool. */
 struct host {
+    struct session *session; /* The shell's: the link to its agent, or NULL. */
+    GPtrArray *seats;
+    enum link_state link;
+    int64_t heard_ms, link_changed_ms;
+    GList link_node; /* In the queue for its link state. */
+
     char *name, *key; /* The key is the name in lower case. */
     char *address, *peer_address, *coordinator_address;
     GTreeNode *tree_node;
     uint64_t incarnation;
-    uint64_t output_taken;   /* The shell's: the last sequence number from this incarnation. */
-    struct session *session; /* The shell's too: the link to its agent, or NULL. */
+    uint64_t output_taken; /* The shell's: the last sequence number from this incarnation. */
     char **labels;
     int cpus;
     struct host_gpu *gpus;
     size_t gpu_count;
 
-    enum link_state link;
-    int64_t joined_ms, heard_ms, link_changed_ms;
-    GList link_node;  /* In the queue for its link state. */
+    int64_t joined_ms;
     char *loss;       /* How the link ended, as in "host b ...". */
     bool is_awaited;  /* It has not dialled since the coordinator restarted. */
     int64_t lease_ms; /* That its agent was last given. */
@@ -71,7 +74,6 @@ struct host {
     bool is_listed;
     int slot_cap;
 
-    GPtrArray *seats;
     GArray *strays;   /* Keys of jobs that have processes here which no generation wants. */
     bool is_stuck;    /* They outlived SIGKILL. */
     bool is_reserved; /* For a queued job, during one allocation. */

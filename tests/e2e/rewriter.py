@@ -10,7 +10,7 @@ import psutil
 from pool import until
 
 # Field numbers, from proto/muster.proto.
-HELLO, SUBMIT, STRICT_SUBMIT, GREETING = 1, 32, 47, 100
+HELLO, JOB_REPORT, WELCOME, SUBMIT, STRICT_SUBMIT, GREETING = 1, 3, 16, 32, 47, 100
 UNKNOWN = 9999
 
 

@@ -8,14 +8,17 @@ import socket
 import sys
 import uuid
 
+import psutil
 import pytest
 from pool import PATIENCE
 from rewriter import (
     GREETING,
     HELLO,
+    JOB_REPORT,
     STRICT_SUBMIT,
     SUBMIT,
     UNKNOWN,
+    WELCOME,
     field,
     fields,
     frame,
@@ -25,6 +28,7 @@ from rewriter import (
 
 PROTOCOL, VERSION, KNOWN_SETTINGS = 1, 2, 20
 SPEC, SPEC_NAME = 2, 5
+UNFOLDS_RANKS, FOLDED_PIDS = 4, 17
 NEWS = field(UNKNOWN, b"news")
 
 
@@ -70,6 +74,31 @@ def test_peers_that_name_no_version_or_settings_are_the_first_release(pool):
     ):
         pool.agent("a", env=agent)
         pool.do("run", "--min", 1, "--name", "n", "--priority", 1, "--", "true", env=command)
+
+
+@pytest.mark.parametrize("is_known", [True, False])
+def test_ranks_are_folded_only_for_a_coordinator_that_knows_of_it(pool, is_known):
+    numbers = set()
+
+    def note_fields(report):
+        numbers.update(number for number, _, _ in fields(report))
+        return report
+
+    def hide_folding(welcome):
+        return welcome if is_known else without(UNFOLDS_RANKS, welcome)
+
+    pool.start()
+    up, down = changing([JOB_REPORT], note_fields), changing([WELCOME], hide_folding)
+    with rewriter(pool, up, down) as env:
+        pool.agent("a", slots=4, env=env)
+        job = pool.submit("--min 4 --blacklist-after 0", ["sleep", "600"])
+        job.running(world=4)
+        pids = job.pids()
+        assert [psutil.Process(pid).environ()["RANK"] for pid in pids] == list("0123")
+
+        psutil.Process(pids[2]).kill()
+        assert job.running(generation=1)["last_failure"]["rank"] == 2
+    assert (FOLDED_PIDS in numbers) == is_known
 
 
 @pytest.mark.parametrize(
