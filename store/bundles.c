@@ -6,9 +6,12 @@
 #include <sys/uio.h>
 
 #include "common/cleanup.h"
+#include "common/process.h"
 
 /* Gloo asks for 128 at a time. */
 #define KEYS_MAX 512
+/* Each holds a descriptor, and connections and ranks need those more. */
+#define DESCRIPTORS_PER_PLACE 64
 
 /* A place for one reply. It is taken over by another only while nobody is being sent it. */
 struct bundle {
@@ -22,7 +25,7 @@ struct bundle {
 
 struct bundles {
     struct bundle places[BUNDLES_MAX];
-    size_t memory_limit;
+    size_t usable_places, memory_limit;
     uint64_t clock;
 };
 
@@ -30,6 +33,7 @@ struct bundles *bundles_new(size_t memory_limit) {
     struct bundles *bundles = g_new0(struct bundles, 1);
     for (size_t i = 0; i < BUNDLES_MAX; i++)
         bundles->places[i].fd = -1;
+    bundles->usable_places = MIN(descriptor_limit() / DESCRIPTORS_PER_PLACE, BUNDLES_MAX);
     /* A larger file would end the process with SIGXFSZ. */
     struct rlimit file_size;
     getrlimit(RLIMIT_FSIZE, &file_size);
@@ -51,7 +55,7 @@ void bundles_free(struct bundles *bundles) {
 
 static struct bundle *find_place(struct bundles *bundles, const uint64_t *versions, size_t count) {
     struct bundle *oldest = NULL;
-    for (size_t i = 0; i < BUNDLES_MAX; i++) {
+    for (size_t i = 0; i < bundles->usable_places; i++) {
         struct bundle *bundle = &bundles->places[i];
         if (bundle->count == count && !memcmp(bundle->versions, versions, count * sizeof *versions))
             return bundle;
@@ -66,10 +70,24 @@ static struct bundle *find_place(struct bundles *bundles, const uint64_t *versio
     return oldest;
 }
 
-static bool has_room(const struct bundles *bundles, size_t size) {
-    for (size_t i = 0; i < BUNDLES_MAX; i++)
-        size += bundles->places[i].size;
-    return size <= bundles->memory_limit;
+static bool make_room(struct bundles *bundles, size_t size) {
+    while (size <= bundles->memory_limit) {
+        size_t held = 0;
+        struct bundle *oldest = NULL;
+        for (size_t i = 0; i < bundles->usable_places; i++) {
+            struct bundle *bundle = &bundles->places[i];
+            held += bundle->size;
+            if (bundle->fd >= 0 && bundle->senders == 0 &&
+                (!oldest || bundle->last_asked < oldest->last_asked))
+                oldest = bundle;
+        }
+        if (held + size <= bundles->memory_limit)
+            return true;
+        if (!oldest)
+            break;
+        vacate(oldest);
+    }
+    return false;
 }
 
 static void write_bundle(struct bundle *bundle, struct value *const *values, size_t size) {
@@ -101,7 +119,7 @@ struct bundle *bundles_find(struct bundles *bundles, struct table *table, struct
         return NULL;
     bundle->last_asked = ++bundles->clock;
     if (bundle->fd < 0 && ++bundle->requests % BUNDLE_AFTER_REQUESTS == 0 &&
-        has_room(bundles, size))
+        make_room(bundles, size))
         write_bundle(bundle, values, size);
     if (bundle->fd < 0)
         return NULL;

@@ -98,3 +98,20 @@ def test_bundles_keep_to_their_memory(store):
             asker.send(Op.MULTI_GET, [b"k"] * count)
             assert asker.number() == size
     assert sorted(bundle_sizes(store)) == [count * (size + 8) for count in (255, 256)]
+
+
+def test_idle_bundles_give_up_their_memory_to_a_new_one(store):
+    client, values = store.connect(), {b"k": bytes(MOST_BYTES // 512)}
+    client.send(Op.SET, b"k", values[b"k"])
+    sizes = [len(make_popular(client, values, [b"k"] * count)) for count in (200, 201, 202)]
+    assert sorted(bundle_sizes(store)) == sizes[1:]
+
+
+def test_bundles_leave_room_for_every_connection():
+    with Store(descriptors=(256, 256)) as store:
+        client, values = store.connect(), {b"k": bytes(70_000)}
+        client.send(Op.SET, b"k", values[b"k"])
+        for count in range(1, 33):
+            make_popular(client, values, [b"k"] * count)
+        assert len(bundle_sizes(store)) == 4
+        assert [store.connect().add(b"n", 1) for _ in range(191)] == list(range(1, 192))
