@@ -119,6 +119,12 @@ static bool execute(struct journal *journal, const char *sql, const char *types,
     return statement && sqlite3_reset(statement) == SQLITE_OK;
 }
 
+/* A job's spec may hold secrets. Its states do not, and a large start should not wait for that. */
+static bool overwrite_deleted(struct journal *journal, bool is_on) {
+    const char *sql = is_on ? "PRAGMA secure_delete = ON" : "PRAGMA secure_delete = FAST";
+    return sqlite3_exec(journal->db, sql, NULL, NULL, NULL) == SQLITE_OK;
+}
+
 static bool write_host(struct journal *journal, const char *key) {
     const struct host *host = core_find_host(journal->coordinator->core, key);
     if (!host)
@@ -137,7 +143,8 @@ static bool write_spec(struct journal *journal, const struct record *record) {
 static bool write_job(struct journal *journal, uint64_t key, int64_t id) {
     const struct record *record = record_find(journal->coordinator, key);
     if (!record || !core_find_job(journal->coordinator->core, key))
-        return execute(journal, "DELETE FROM jobs WHERE id = ?", "i", id) &&
+        return overwrite_deleted(journal, true) &&
+               execute(journal, "DELETE FROM jobs WHERE id = ?", "i", id) &&
                execute(journal, "DELETE FROM job_states WHERE id = ?", "i", id) &&
                execute(journal, "DELETE FROM generations WHERE job = ?", "i", id);
     g_autofree char *datasets = json_dumps(record->datasets, JSON_COMPACT);
@@ -199,10 +206,7 @@ static void note_jobs_in_motion(struct journal *journal) {
 static int commit(struct journal *journal, bool with_past, struct muster_error *err) {
     note_jobs_in_motion(journal);
     sqlite3_wal_autocheckpoint(journal->db, with_past ? LOG_PAGES : LOG_PAGES_IN_HASTE);
-    /* Nor does it wait for the job's former state, which holds no secret, to be overwritten. */
-    sqlite3_exec(journal->db,
-                 with_past ? "PRAGMA secure_delete = ON" : "PRAGMA secure_delete = FAST", NULL,
-                 NULL, NULL);
+    overwrite_deleted(journal, with_past);
     if (!write_all(journal, with_past)) {
         muster_error_format(err, "the coordinator cannot write to %s: %s", journal->path,
                             sqlite3_errmsg(journal->db));

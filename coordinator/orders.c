@@ -172,7 +172,7 @@ static void tell(struct coordinator *coordinator, const struct action *action,
 /* Agents forget a job once it is released, and a start cannot be taken back. */
 static void keep_journal(struct journal *journal, struct action *action,
                          const struct record *record) {
-    if (action->kind == ACTION_HOST_CHANGED)
+    if (action->host && action->kind == ACTION_HOST_CHANGED)
         journal_note_host(journal, action->host->key);
     if (!record)
         return;

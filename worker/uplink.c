@@ -192,7 +192,8 @@ static bool differ_only_in_pid(const Wire__RankReport *a, const Wire__RankReport
     memcpy(&other, b, sizeof other);
     other.pid = a->pid;
     /* Padding, or equal text at two addresses, can only cost the folding. */
-    return memcmp(a, &other, sizeof other) == 0; // NOLINT(bugprone-suspicious-memory-comparison)
+    // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison,cert-exp42-c,cert-flp37-c)
+    return memcmp(a, &other, sizeof other) == 0;
 }
 
 /* Most hosts' ranks start and stop alike, and reading of each would slow a large reset. */

@@ -15,9 +15,10 @@ STEADY_HOSTS = [name for names in STEADY.values() for name in names]
 MORTAL_HOSTS = [f"h{number:02}" for number in range(6, 16)]
 HOSTS = STEADY_HOSTS + MORTAL_HOSTS
 COORDINATOR_FLAGS = ["--host-timeout", "3s", "--lease", "8s"]
-# A job's status grows with its generations. By default glibc keeps the room that the largest answer
-# took, which would both look like a leak and hide one.
-RETURNS_LARGE_BLOCKS = {"MALLOC_MMAP_THRESHOLD_": "32768"}
+# A job's status grows with its generations. By default an allocator keeps the room that the largest
+# answer took, which would both look like a leak and hide one.
+RETURNS_FREE_PAGES = {"MALLOC_CONF": "dirty_decay_ms:0,muzzy_decay_ms:0,tcache:false"}
+RETURNS_LARGE_BLOCKS = {"MALLOC_MMAP_THRESHOLD_": "32768", **RETURNS_FREE_PAGES}
 
 
 class Finding(Exception):
@@ -101,8 +102,8 @@ class Farm(Pool):
         # On a steady host, the lasting job has three CPUs and no GPU.
         flags = ["--slots", 5 if name in STEADY_HOSTS else 2, "--gpus", "0,1"]
         flags += [f"--label=lasting={kind}" for kind, names in STEADY.items() if name in names]
-        address = self.links[name].address
-        self.agents[name] = self.spawn("agent", "--name", name, "--coordinator", address, *flags)
+        flags += ["--coordinator", self.links[name].address]
+        self.agents[name] = self.spawn("agent", "--name", name, *flags, env=RETURNS_FREE_PAGES)
 
     def daemons(self):
         return {"coordinator": self.coordinator, **self.agents}
