@@ -90,15 +90,16 @@ static bool make_room(struct bundles *bundles, size_t size) {
     return false;
 }
 
-static void write_bundle(struct bundle *bundle, struct value *const *values, size_t size) {
+static void write_bundle(struct bundle *bundle, struct value *const *values, size_t count,
+                         size_t size) {
     G_STATIC_ASSERT(sizeof values[0]->size == sizeof(int64_t) && 2 * KEYS_MAX <= UIO_MAXIOV);
     struct iovec pieces[2 * KEYS_MAX];
-    for (size_t i = 0; i < bundle->count; i++) {
+    for (size_t i = 0; i < count; i++) {
         pieces[2 * i] = (struct iovec){&values[i]->size, sizeof(int64_t)};
         pieces[2 * i + 1] = (struct iovec){values[i]->data, values[i]->size};
     }
     MUSTER_AUTOCLOSE int fd = memfd_create("muster-reply", MFD_CLOEXEC);
-    if (fd < 0 || writev(fd, pieces, 2 * (int)bundle->count) != (ssize_t)size)
+    if (fd < 0 || writev(fd, pieces, 2 * (int)count) != (ssize_t)size)
         return;
     bundle->fd = g_steal_fd(&fd);
     bundle->size = size;
@@ -120,7 +121,7 @@ struct bundle *bundles_find(struct bundles *bundles, struct table *table, struct
     bundle->last_asked = ++bundles->clock;
     if (bundle->fd < 0 && ++bundle->requests % BUNDLE_AFTER_REQUESTS == 0 &&
         make_room(bundles, size))
-        write_bundle(bundle, values, size);
+        write_bundle(bundle, values, count, size);
     if (bundle->fd < 0)
         return NULL;
     bundle->senders++;
