@@ -197,3 +197,22 @@ def test_a_time_out_shows_where_the_rank_waited(pool):
     job = submit(pool, WAITS_ALONE, "--min 2 --max-failures 0")
     assert job.wait() == 1
     assert ", in total" in job.logs()
+
+
+NCCL_SETTINGS = """
+@elastic
+def train(state):
+    names = "ASYNC_ERROR_HANDLING", "DUMP_ON_TIMEOUT", "WAIT_TIMEOUT_DUMP_MILSEC"
+    return [os.environ.get("TORCH_NCCL_" + name) for name in names]
+
+train(State())
+"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "settings"),
+    [("", ["0", "0", "0"]), ("--env TORCH_NCCL_DUMP_ON_TIMEOUT=1", ["0", "1", None])],
+    ids=["by default", "asked for"],
+)
+def test_pytorch_is_told_to_pause_for_nccl_dumps_only_if_they_are_asked_for(pool, flags, settings):
+    assert results_of(submit(pool, NCCL_SETTINGS, f"--min 2 {flags}")) == [settings] * 2

@@ -161,8 +161,8 @@ class Member:
         view = self._agent.join()
         if not view:
             sys.exit(0)
-        # PyTorch would end the process at NCCL's first error, and connect lazily past the guard.
-        os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"
+        _nccl.take_over_errors()
+        # PyTorch would connect lazily, past the guard.
         os.environ.pop("TORCH_GLOO_LAZY_INIT", None)
         return view
 

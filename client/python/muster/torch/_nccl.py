@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,6 +14,14 @@ import torch.distributed as dist
 c10d: Any = dist.distributed_c10d
 _CUDA = torch.device("cuda")
 _LOOK_EVERY = 0.5
+
+
+def take_over_errors() -> None:
+    """PyTorch would pause a minute for flight-recorder dumps, and then end the process."""
+    os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "0"
+    if os.environ.setdefault("TORCH_NCCL_DUMP_ON_TIMEOUT", "0") == "0":
+        # Its watchdog pauses for four times this, even with the dumps off.
+        os.environ.setdefault("TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "0")
 
 
 def groups() -> list[Any]:
