@@ -81,7 +81,7 @@ class Cost:
     seconds: float = 0
     cpu_seconds: float = 0  # The coordinator's.
     messages: float = 0
-    bytes: float = 0
+    bytes: float = 0  # Before the link folds ranks and leaves out repeated GPUs.
 
 
 class LoadedPool:

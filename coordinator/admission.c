@@ -28,6 +28,7 @@ static void admit(struct session *session, const Wire__Hello *hello) {
     session->known = (struct known_settings){
         g_memdup2(hello->known_settings, hello->n_known_settings * sizeof(uint32_t)),
         hello->n_known_settings};
+    session->recalls_gpus = hello->recalls_gpus;
     session->host = reports_take_hello(session, hello);
     session->host->session = session;
     census_note_change(coordinator->census);

@@ -23,8 +23,9 @@ struct core *coordinator_core(struct coordinator *coordinator) {
     core_set_time(coordinator->core, now_ms);
     if (now_ms >= coordinator->rests_until_ms)
         event_active(coordinator->round, EV_TIMEOUT, 0);
-    else
+    else if (!coordinator->awaits_end_of_rest)
         timer_at(coordinator->round, coordinator->rests_until_ms);
+    coordinator->awaits_end_of_rest = true;
     return coordinator->core;
 }
 
@@ -58,6 +59,7 @@ void coordinator_decide(struct coordinator *coordinator) {
     int64_t cost_us = walks_jobs ? cpu_time_us() - before_us : 0;
     /* Setting a timer would take back an activation, so this precedes whatever may make one. */
     evtimer_del(coordinator->round);
+    coordinator->awaits_end_of_rest = false;
     timer_at(coordinator->round, wake_ms);
     orders_carry_out(coordinator);
     if (walks_jobs)

@@ -18,7 +18,8 @@ struct coordinator {
     struct core *core;
     struct event *round;
     int64_t round_cost_us, rests_until_ms;
-    unsigned reports_due; /* Agents that have yet to answer a start or a stop. */
+    bool awaits_end_of_rest; /* `round` is set for then, or is on its way. */
+    unsigned reports_due;    /* Agents that have yet to answer a start or a stop. */
     int lock_fd;
     char *failure;
 
@@ -45,9 +46,10 @@ struct session {
     GList node;
     GList *handshake; /* Until it has proven the token. */
     int64_t accepted_ms;
-    bool is_lasting, is_closing, owes_report;
+    bool is_lasting, is_closing, owes_report, recalls_gpus;
 
     struct host *host;           /* Once an agent has been admitted. */
+    char **started_gpus;         /* Interned: those of its last start, if it recalls them. */
     struct known_settings known; /* To that agent. */
     Wire__Hello *hello;          /* While it waits to learn whether its name is free. */
     struct event *receipt;       /* Tells it what output has been taken. */

@@ -52,7 +52,22 @@ static int32_t *add_cross_ranks(Wire__Start *start, const struct generation *gen
     return start->cross_ranks;
 }
 
-static void send_start(struct link *link, const struct action *action,
+/* Their ids would be most of a start, and a reset seldom changes them. */
+static void add_gpus(Wire__Start *start, struct session *session, char **gpus) {
+    char **last = session->started_gpus;
+    size_t count = g_strv_length(gpus);
+    start->repeats_gpus =
+        last && g_strv_length(last) == count && memcmp(last, gpus, count * sizeof *gpus) == 0;
+    if (start->repeats_gpus)
+        return;
+    start->gpus = gpus;
+    start->n_gpus = count;
+    g_free(last);
+    session->started_gpus =
+        session->recalls_gpus && count > 0 ? g_memdup2(gpus, (count + 1) * sizeof *gpus) : NULL;
+}
+
+static void send_start(struct session *session, const struct action *action,
                        const struct record *record) {
     const struct placement *placement = &action->placement;
     Wire__Start start = WIRE__START__INIT;
@@ -68,12 +83,11 @@ static void send_start(struct link *link, const struct action *action,
     start.store_port = placement->store_port;
     start.store_clients = placement->store_clients;
     start.n_store_clients = start.store_clients ? g_strv_length(start.store_clients) : 0;
-    start.gpus = placement->gpus;
-    start.n_gpus = g_strv_length(start.gpus);
+    add_gpus(&start, session, placement->gpus);
     rendezvous_count_role(record, &start);
     G_GNUC_UNUSED g_autofree int32_t *borrowed =
         record->spec->horovod ? add_cross_ranks(&start, &record->job->generation) : NULL;
-    link_send_now(link, &start.base);
+    link_send_batched(session->link, &start.base);
 }
 
 static void send_stop(struct link *link, const struct action *action) {
@@ -88,7 +102,7 @@ static void send_stop(struct link *link, const struct action *action) {
     stop.rejoin_within = action->rejoin_ms;
     stop.has_hung_rank = action->hung_rank >= 0;
     stop.hung_rank = MAX(action->hung_rank, 0);
-    link_send_now(link, &stop.base);
+    link_send_batched(link, &stop.base);
 }
 
 /* Rank 0's host gets a stop for its store even when its ranks are gone, and need not answer it. */
@@ -112,7 +126,7 @@ static void order_agent(struct session *session, const struct action *action,
             send_prepare(link, action, record);
         break;
     case ACTION_START:
-        send_start(link, action, record);
+        send_start(session, action, record);
         session_expect_report(session, true);
         break;
     case ACTION_STOP:
@@ -213,11 +227,10 @@ static void prefetch_orders(const GList *queued) {
         } else if (!action->host || !action->host->session) {
             continue;
         } else if (turns == 3) {
-            prefetch(action->host->session, 1);
-            for (char **id = action->placement.gpus; id && *id; id++)
-                prefetch(*id, 1);
+            prefetch(action->host->session, 2);
         } else if (turns == 2) {
-            prefetch(action->host->session->link, 1);
+            prefetch(action->host->session->link, 2);
+            prefetch(action->host->session->started_gpus, 2);
         } else {
             link_prefetch(action->host->session->link);
         }
@@ -229,5 +242,9 @@ void orders_carry_out(struct coordinator *coordinator) {
     for (struct action *action; (action = core_next_action(core)); action_free(action)) {
         prefetch_orders(core->actions.head);
         carry_out(coordinator, action);
+        /* What comes next may wait for the journal. */
+        const struct action *next = g_queue_peek_head(&core->actions);
+        if (!next || next->kind != action->kind || next->job != action->job)
+            link_flush_batch(coordinator->key);
     }
 }

@@ -1,5 +1,4 @@
 /* What agents say, put into the core's terms. A report borrows its strings from the message. */
-#include "common/prefetch.h"
 #include "common/scraps.h"
 #include "coordinator/internal.h"
 
@@ -158,7 +157,6 @@ static void take_output(struct session *session, const Wire__Output *output) {
 
 void reports_take(struct session *session, const Wire__Message *message) {
     struct host *host = session->host;
-    prefetch(host, 2);
     struct core *core = coordinator_core(session->coordinator);
     g_autoptr(GPtrArray) scraps = scraps_new();
     core_host_heard(core, host);

@@ -22,6 +22,7 @@ void session_free(struct session *session) {
     g_clear_pointer(&session->receipt, event_free);
     g_queue_unlink(&session->coordinator->sessions, &session->node);
     link_free(session->link);
+    g_free(session->started_gpus);
     g_free(session);
 }
 
@@ -86,13 +87,19 @@ static void on_end(enum link_end end, const char *why, void *self) {
     session_free(session);
 }
 
+static void prefetch_host(void *self) {
+    const struct session *session = self;
+    if (session->host)
+        core_prefetch_host(session->host);
+}
+
 static bool peer_has_left(int fd) {
     return poll(&(struct pollfd){fd, POLLRDHUP, 0}, 1, 0) > 0;
 }
 
 void session_accept(int fd, const struct sockaddr *peer, void *coordinator) {
-    static const struct link_handlers handlers = {on_ready, on_message, on_flushed, on_end,
-                                                  MESSAGE_MAX_BYTES};
+    static const struct link_handlers handlers = {on_ready, on_message,        on_flushed,
+                                                  on_end,   MESSAGE_MAX_BYTES, prefetch_host};
     /* Under overload, handshakes with those who gave up would keep the rest waiting for ever. */
     if (peer_has_left(fd)) {
         close(fd);

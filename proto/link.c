@@ -1,17 +1,12 @@
-#include "proto/link.h"
+#include "proto/link_internal.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <openssl/err.h>
-#include <openssl/sha.h>
-#include <openssl/ssl.h>
 
 #include "common/background.h"
 #include "common/cleanup.h"
 #include "common/clock.h"
-#include "common/prefetch.h"
-#include "proto/inbox.h"
-#include "proto/socket_bio.h"
 
 #define CONNECT_MS (5 * SECOND_MS)
 #define HANDSHAKE_MS (10 * SECOND_MS)
@@ -21,45 +16,11 @@
 #define RECORDS_PER_TURN 16
 #define KEY_IDENTITY "muster"
 
-struct link_key {
-    SSL_CTX *tls;
-    BIO_METHOD *transport;
-    unsigned char secret[SHA256_DIGEST_LENGTH];
-    /* For the next link that is dialled. It grows with each time-out: an overloaded coordinator
-     * would otherwise reach each caller just as that gives up, and so admit none. */
-    int64_t patience_ms;
-};
-
 struct lookup {
     struct link *link;
     struct endpoint endpoint;
     struct addrinfo *addresses;
     struct muster_error err;
-};
-
-/* What each message needs comes first, to share a cache line. */
-struct link {
-    const struct link_handlers *handlers;
-    void *context;
-    SSL *tls;
-    BIO *transport; /* `tls` owns it. */
-    struct inbox incoming;
-    bool is_dialled, is_ready, has_ended;
-    bool is_dispatching, is_freed;
-    bool is_sending; /* `writable` is on its way. */
-
-    struct event_base *base;
-    struct link_key *key;
-    int fd;
-    struct event *waiting; /* For the connection, its first byte, a deadline or its next turn. */
-    struct event *readable, *writable;
-    struct evbuffer *outgoing;
-    struct address_text peer; /* For messages. */
-
-    struct background *lookup;
-    struct addrinfo *addresses;
-    const struct addrinfo *next_address;
-    struct muster_error dial_error;
 };
 
 static unsigned copy_secret(SSL *ssl, unsigned char *out, unsigned room) {
@@ -110,12 +71,14 @@ struct link_key *link_key_new(const char *token) {
 void link_key_free(struct link_key *key) {
     if (!key)
         return;
+    g_clear_pointer(&key->reading, event_free);
     SSL_CTX_free(key->tls);
     BIO_meth_free(key->transport);
     g_free(key);
 }
 
 static void shut_down(struct link *link) {
+    link_leave_batches(link);
     g_clear_pointer(&link->lookup, background_abandon);
     g_clear_pointer(&link->addresses, freeaddrinfo);
     g_clear_pointer(&link->waiting, event_free);
@@ -124,7 +87,7 @@ static void shut_down(struct link *link) {
     inbox_clear(&link->incoming);
     g_clear_pointer(&link->outgoing, evbuffer_free);
     g_clear_pointer(&link->tls, SSL_free);
-    muster_close(&link->fd);
+    bio_socket_close(&link->socket);
 }
 
 void link_free(struct link *link) {
@@ -196,8 +159,6 @@ static bool is_open(const struct link *link) {
     return !link->is_freed && !link->has_ended;
 }
 
-static void on_socket(evutil_socket_t fd, short what, void *self);
-
 /* What OpenSSL has read ahead does not make the socket readable again. */
 static void receive(struct link *link) {
     for (int i = 0; i < RECORDS_PER_TURN; i++) {
@@ -209,22 +170,31 @@ static void receive(struct link *link) {
             return;
         }
         dispatch(link, record, size);
-        if (!is_open(link) || !SSL_has_pending(link->tls))
+        if (!is_open(link) || !(link->socket.fetched || SSL_has_pending(link->tls)))
             return;
     }
-    wait_for(link, -1, 0, on_socket, 0);
+    wait_for(link, -1, 0, link_on_socket, 0);
 }
 
 /* A peer that has hung up may have said why, so the end is left for receive to find. */
+bool link_release_held(struct link *link) {
+    int r = bio_socket_release(&link->socket);
+    if (r == -EAGAIN)
+        await_room(link);
+    else if (r < 0)
+        shutdown(link->socket.fd, SHUT_RD);
+    return r == 0;
+}
+
 static void send_outgoing(struct link *link) {
-    if (evbuffer_get_length(link->outgoing) == 0)
+    if (!link_release_held(link) || evbuffer_get_length(link->outgoing) == 0)
         return;
     link->is_sending = true;
     for (size_t size; (size = MIN(evbuffer_get_length(link->outgoing), RECORD_BYTES));) {
         int sent = SSL_write(link->tls, evbuffer_pullup(link->outgoing, (int)size), (int)size);
         if (sent <= 0) {
             if (!can_retry(link, sent))
-                shutdown(link->fd, SHUT_RD);
+                shutdown(link->socket.fd, SHUT_RD);
             ERR_clear_error();
             return;
         }
@@ -294,15 +264,8 @@ static void shake_hands(struct link *link) {
         receive(link);
 }
 
-void link_prefetch(const struct link *link) {
-    prefetch(link->context, 2);
-    prefetch(link->transport, 2);
-    prefetch(link->tls, 4);
-}
-
-static void on_socket(evutil_socket_t fd, short what, void *self) {
+void link_on_socket(evutil_socket_t fd, short what, void *self) {
     struct link *link = self;
-    link_prefetch(link);
     if (what & EV_WRITE)
         link->is_sending = false;
     link->is_dispatching = true;
@@ -345,11 +308,11 @@ static void tune_socket(int fd) {
 
 static void begin_handshake(struct link *link) {
     wait_for(link, -1, 0, on_handshake_timeout, patience_of(link));
-    tune_socket(link->fd);
+    tune_socket(link->socket.fd);
     link->tls = SSL_new(link->key->tls);
     if (!link->tls)
         g_error("out of memory");
-    link->transport = socket_bio_new(link->key->transport, link->fd);
+    link->transport = socket_bio_new(link->key->transport, &link->socket);
     SSL_set_bio(link->tls, link->transport, link->transport);
     /* No certificate is trusted, so a server that offers one in place of the key is refused. A
      * client without the key is refused because we have no certificate to offer. */
@@ -361,16 +324,17 @@ static void begin_handshake(struct link *link) {
     }
     link->outgoing = evbuffer_new();
     evbuffer_add_cb(link->outgoing, on_outgoing_changed, link);
-    link->readable = event_new(link->base, link->fd, EV_READ | EV_PERSIST, on_socket, link);
-    link->writable = event_new(link->base, link->fd, EV_WRITE, on_socket, link);
+    link->readable =
+        event_new(link->base, link->socket.fd, EV_READ | EV_PERSIST, link_on_readable, link);
+    link->writable = event_new(link->base, link->socket.fd, EV_WRITE, link_on_socket, link);
     event_add(link->readable, NULL);
-    on_socket(link->fd, EV_READ, link);
+    link_on_socket(link->socket.fd, EV_READ, link);
 }
 
 static struct link *link_new(struct event_base *base, struct link_key *key,
                              const struct link_handlers *handlers, void *context) {
     struct link *link = g_new(struct link, 1);
-    *link = (struct link){handlers, context, .base = base, .key = key, .fd = -1};
+    *link = (struct link){handlers, context, .base = base, .key = key, .socket.fd = -1};
     return link;
 }
 
@@ -385,7 +349,7 @@ static void on_first_byte(evutil_socket_t fd, short what, void *self) {
 struct link *link_accept(struct event_base *base, struct link_key *key, int fd,
                          const struct link_handlers *handlers, void *context) {
     struct link *link = link_new(base, key, handlers, context);
-    link->fd = fd;
+    link->socket.fd = fd;
     link->peer = socket_peer_address(fd);
     wait_for(link, fd, EV_READ, on_first_byte, HANDSHAKE_MS);
     return link;
@@ -410,11 +374,12 @@ static void connect_to_next(evutil_socket_t unused, short what, void *self) {
     while (link->next_address) {
         const struct addrinfo *address = link->next_address;
         link->next_address = address->ai_next;
-        muster_close(&link->fd);
-        link->fd = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-        if (link->fd >= 0 && (connect(link->fd, address->ai_addr, address->ai_addrlen) == 0 ||
-                              errno == EINPROGRESS)) {
-            wait_for(link, link->fd, EV_WRITE, on_connected, CONNECT_MS);
+        muster_close(&link->socket.fd);
+        link->socket.fd = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+        if (link->socket.fd >= 0 &&
+            (connect(link->socket.fd, address->ai_addr, address->ai_addrlen) == 0 ||
+             errno == EINPROGRESS)) {
+            wait_for(link, link->socket.fd, EV_WRITE, on_connected, CONNECT_MS);
             return;
         }
         note_connect_error(link, errno);
@@ -503,9 +468,9 @@ void link_send_now(struct link *link, const ProtobufCMessage *body) {
 }
 
 struct address_text link_local_address(const struct link *link) {
-    return socket_local_address(link->fd);
+    return socket_local_address(link->socket.fd);
 }
 
 struct address_text link_peer_address(const struct link *link) {
-    return socket_peer_address(link->fd);
+    return socket_peer_address(link->socket.fd);
 }

@@ -25,6 +25,7 @@ struct link_handlers {
     /* `why` is one line with cause and remedy. Nothing follows; the owner frees the link. */
     void (*on_end)(enum link_end end, const char *why, void *context);
     size_t max_message_bytes;
+    void (*prefetch)(void *context); /* A hint that a message is about to come. Optional. */
 };
 
 /* It must outlive its links. */
@@ -43,8 +44,12 @@ void link_free(struct link *link);
 /* Only once it is ready. */
 void link_send(struct link *link, const ProtobufCMessage *body);
 /* The same without waiting for the loop's turn, if nothing is queued; on_flushed may then not
- * follow. It is cheaper when each of many links gets one message. */
+ * follow. */
 void link_send_now(struct link *link, const ProtobufCMessage *body);
+/* The same, and cheaper when each of many links gets one message. It leaves when its key's batch
+ * is full or is flushed, which must be before the loop's next turn. */
+void link_send_batched(struct link *link, const ProtobufCMessage *body);
+void link_flush_batch(struct link_key *key);
 /* The frames that wait to be sent. Whole frames may be appended. */
 struct evbuffer *link_outgoing(struct link *link);
 /* A hint that it is about to be used. */

@@ -6,25 +6,45 @@
 
 #include "proto/frame.h"
 
-Wire__Message message_wrap(const ProtobufCMessage *body) {
-    Wire__Message message = WIRE__MESSAGE__INIT;
+static const ProtobufCFieldDescriptor *field_for(const ProtobufCMessage *body) {
     const ProtobufCFieldDescriptor *field = wire__message__descriptor.fields;
     while (field->descriptor != body->descriptor) {
         field++;
         g_assert(field < wire__message__descriptor.fields + wire__message__descriptor.n_fields);
     }
+    return field;
+}
+
+static Wire__Message wrap_in(const ProtobufCFieldDescriptor *field, const ProtobufCMessage *body) {
+    Wire__Message message = WIRE__MESSAGE__INIT;
     message.body_case = (Wire__Message__BodyCase)field->id;
     G_STRUCT_MEMBER(const void *, &message, field->offset) = body;
     return message;
 }
 
+Wire__Message message_wrap(const ProtobufCMessage *body) {
+    return wrap_in(field_for(body), body);
+}
+
+/* protobuf-c would visit each of the dozens of bodies that are absent. `type` lists only this. */
+static Wire__Message wrap_narrowly(const ProtobufCMessage *body, ProtobufCMessageDescriptor *type) {
+    *type = wire__message__descriptor;
+    type->fields = field_for(body);
+    type->n_fields = 1;
+    Wire__Message message = wrap_in(type->fields, body);
+    message.base.descriptor = type;
+    return message;
+}
+
 size_t message_size(const ProtobufCMessage *body) {
-    Wire__Message message = message_wrap(body);
+    ProtobufCMessageDescriptor type;
+    Wire__Message message = wrap_narrowly(body, &type);
     return frame_size(&message.base);
 }
 
 void message_pack(const ProtobufCMessage *body, uint8_t *out) {
-    Wire__Message message = message_wrap(body);
+    ProtobufCMessageDescriptor type;
+    Wire__Message message = wrap_narrowly(body, &type);
     frame_pack(&message.base, out);
 }
 

@@ -2,11 +2,48 @@
 
 #include <errno.h>
 #include <glib.h>
-#include <stdbool.h>
 #include <sys/socket.h>
 
-static int descriptor_of(BIO *bio) {
-    return GPOINTER_TO_INT(BIO_get_data(bio));
+#include "common/cleanup.h"
+
+#define FETCH_BYTES 4096
+
+void bio_socket_fetch(struct bio_socket *socket) {
+    char bytes[FETCH_BYTES];
+    ssize_t size = socket->fetched ? 0 : recv(socket->fd, bytes, sizeof bytes, 0);
+    if (size <= 0)
+        return;
+    socket->fetched = g_memdup2(bytes, size);
+    socket->fetched_size = (int)size;
+}
+
+static int take_fetched(struct bio_socket *socket, char *bytes, int room) {
+    int size = MIN(room, socket->fetched_size);
+    memcpy(bytes, socket->fetched, size);
+    socket->fetched_size -= size;
+    memmove(socket->fetched, socket->fetched + size, socket->fetched_size);
+    if (socket->fetched_size == 0)
+        g_clear_pointer(&socket->fetched, g_free);
+    return size;
+}
+
+int bio_socket_release(struct bio_socket *socket) {
+    while (socket->held_size > 0) {
+        ssize_t sent = send(socket->fd, socket->held, socket->held_size, MSG_NOSIGNAL);
+        if (sent < 0)
+            return -errno;
+        socket->held_size -= (int)sent;
+        memmove(socket->held, socket->held + sent, socket->held_size);
+    }
+    g_clear_pointer(&socket->held, g_free);
+    return 0;
+}
+
+void bio_socket_close(struct bio_socket *socket) {
+    g_clear_pointer(&socket->held, g_free);
+    g_clear_pointer(&socket->fetched, g_free);
+    socket->held_size = socket->fetched_size = 0;
+    muster_close(&socket->fd);
 }
 
 static int conclude(BIO *bio, ssize_t result, int direction) {
@@ -17,11 +54,21 @@ static int conclude(BIO *bio, ssize_t result, int direction) {
 }
 
 static int receive_bytes(BIO *bio, char *bytes, int room) {
-    return conclude(bio, recv(descriptor_of(bio), bytes, room, 0), BIO_FLAGS_READ);
+    struct bio_socket *socket = BIO_get_data(bio);
+    ssize_t size =
+        socket->fetched ? take_fetched(socket, bytes, room) : recv(socket->fd, bytes, room, 0);
+    return conclude(bio, size, BIO_FLAGS_READ);
 }
 
 static int send_bytes(BIO *bio, const char *bytes, int size) {
-    return conclude(bio, send(descriptor_of(bio), bytes, size, MSG_NOSIGNAL), BIO_FLAGS_WRITE);
+    struct bio_socket *socket = BIO_get_data(bio);
+    if (bio_socket_release(socket) < 0)
+        return conclude(bio, -1, BIO_FLAGS_WRITE);
+    if (!socket->holds_back)
+        return conclude(bio, send(socket->fd, bytes, size, MSG_NOSIGNAL), BIO_FLAGS_WRITE);
+    socket->held = g_memdup2(bytes, size);
+    socket->held_size = size;
+    return conclude(bio, size, BIO_FLAGS_WRITE);
 }
 
 static long control(BIO *bio, int command, long number, void *pointer) {
@@ -38,11 +85,11 @@ BIO_METHOD *socket_bio_method_new(void) {
     return method;
 }
 
-BIO *socket_bio_new(const BIO_METHOD *method, int fd) {
+BIO *socket_bio_new(const BIO_METHOD *method, struct bio_socket *socket) {
     BIO *bio = BIO_new(method);
     if (!bio)
         g_error("out of memory");
-    BIO_set_data(bio, GINT_TO_POINTER(fd));
+    BIO_set_data(bio, socket);
     BIO_set_init(bio, true);
     return bio;
 }

@@ -19,6 +19,7 @@ struct uplink {
     struct link *link;
     bool is_ready, is_welcomed, was_ever_welcomed, has_said_farewell;
     bool may_fold_ranks;
+    char **started_gpus; /* Those of the last start. */
     struct event *redial, *beat;
     int unanswered_beats;
     bool may_defer_beat; /* The next has not been put off for a report yet. */
@@ -114,6 +115,18 @@ static void take_welcome(struct uplink *uplink, const Wire__Welcome *welcome) {
     uplink->observer->on_welcome(uplink->context);
 }
 
+static void take_start(struct uplink *uplink, const Wire__Start *told) {
+    if (!told->repeats_gpus || !uplink->started_gpus) {
+        g_strfreev(uplink->started_gpus);
+        uplink->started_gpus = message_strings(told->gpus, told->n_gpus);
+    }
+    Wire__Start start = *told;
+    start.gpus = uplink->started_gpus;
+    start.n_gpus = g_strv_length(start.gpus);
+    Wire__Message whole = message_wrap(&start.base);
+    uplink->observer->on_message(&whole, uplink->context);
+}
+
 static void on_message(const Wire__Message *message, void *self) {
     struct uplink *uplink = self;
     uplink->unanswered_beats = 0;
@@ -123,6 +136,8 @@ static void on_message(const Wire__Message *message, void *self) {
         dial_again(uplink, message->busy->reason);
     else if (message->body_case == WIRE__MESSAGE__BODY_WELCOME)
         take_welcome(uplink, message->welcome);
+    else if (message->body_case == WIRE__MESSAGE__BODY_START)
+        take_start(uplink, message->start);
     else if (message->body_case != WIRE__MESSAGE__BODY_HEARTBEAT)
         uplink->observer->on_message(message, uplink->context);
     else if (message->heartbeat->stamp == 0)
@@ -171,6 +186,7 @@ void uplink_free(struct uplink *uplink) {
     event_free(uplink->redial);
     event_free(uplink->beat);
     link_key_free(uplink->key);
+    g_strfreev(uplink->started_gpus);
     g_free(uplink);
 }
 
@@ -214,12 +230,20 @@ static void send_report(struct uplink *uplink, const Wire__JobReport *report) {
     link_send(uplink->link, &sent.base);
 }
 
+static void send_hello(struct uplink *uplink, const Wire__Hello *hello) {
+    Wire__Hello sent = *hello;
+    sent.recalls_gpus = true;
+    link_send(uplink->link, &sent.base);
+}
+
 void uplink_send(struct uplink *uplink, const ProtobufCMessage *body) {
     uplink->has_said_farewell |= body->descriptor == &wire__farewell__descriptor;
     if (!uplink->is_ready)
         return;
     if (body->descriptor == &wire__job_report__descriptor)
         send_report(uplink, (const Wire__JobReport *)body);
+    else if (body->descriptor == &wire__hello__descriptor)
+        send_hello(uplink, (const Wire__Hello *)body);
     else
         link_send(uplink->link, body);
 }

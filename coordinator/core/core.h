@@ -76,6 +76,8 @@ const char *host_reachable_address(const struct host *host, const char *head);
 /* From agents. A hello with another incarnation replaces the agent of that name. */
 struct host *core_host_hello(struct core *core, const struct host_hello *hello);
 void core_host_heard(struct core *core, struct host *host);
+/* A hint that its report is about to come. */
+void core_prefetch_host(const struct host *host);
 void core_host_report(struct core *core, struct host *host, const struct host_report *report);
 void core_job_report(struct core *core, struct host *host, const struct job_report *report);
 /* One of its ranks has printed or reported something. */

@@ -1,6 +1,7 @@
 /* Who is there: hellos, heartbeats, broken links and losses. */
 #include <errno.h>
 
+#include "common/prefetch.h"
 #include "common/text.h"
 #include "coordinator/core/internal.h"
 
@@ -61,6 +62,18 @@ bool host_is_connected(const struct host *host) {
 bool host_is_in_touch(const struct core *core, const struct host *host) {
     return host->link == LINK_UP &&
            core->now_ms - host->heard_ms <= core->settings.host_timeout_ms / 2;
+}
+
+void core_prefetch_host(const struct host *host) {
+    prefetch(host->link_node.prev, 1);
+    prefetch(host->link_node.next, 1);
+    FOR_EACH (struct seat, seat, host->seats) {
+        prefetch(seat, 2);
+        const struct member *member = seat->member;
+        prefetch(member, 3);
+        if (member)
+            prefetch(member->ranks, MIN(member->size, 8));
+    }
 }
 
 void core_host_heard(struct core *core, struct host *host) {

@@ -10,7 +10,7 @@ import psutil
 from pool import until
 
 # Field numbers, from proto/muster.proto.
-HELLO, JOB_REPORT, WELCOME, SUBMIT, STRICT_SUBMIT, GREETING = 1, 3, 16, 32, 47, 100
+HELLO, JOB_REPORT, WELCOME, START, SUBMIT, STRICT_SUBMIT, GREETING = 1, 3, 16, 18, 32, 47, 100
 UNKNOWN = 9999
 
 
@@ -56,6 +56,14 @@ def replace(message, path, change):
         field(number, replace(contents, path[1:], change)) if number == path[0] else whole
         for number, contents, whole in fields(message)
     )
+
+
+def changing(path, change):
+    return lambda message: [replace(message, path, change)]
+
+
+def without(unwanted, message):
+    return b"".join(whole for number, _, whole in fields(message) if number != unwanted)
 
 
 def frame(message):

@@ -19,11 +19,12 @@ from rewriter import (
     SUBMIT,
     UNKNOWN,
     WELCOME,
+    changing,
     field,
     fields,
     frame,
-    replace,
     rewriter,
+    without,
 )
 
 PROTOCOL, VERSION, KNOWN_SETTINGS = 1, 2, 20
@@ -38,14 +39,6 @@ def with_new_fields(message):
 
 def with_new_kinds(message):
     return [*with_new_fields(message), NEWS]
-
-
-def changing(path, change):
-    return lambda message: [replace(message, path, change)]
-
-
-def without(unwanted, message):
-    return b"".join(whole for number, _, whole in fields(message) if number != unwanted)
 
 
 def test_unknown_fields_and_kinds_are_ignored(pool):
