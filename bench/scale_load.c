@@ -154,8 +154,8 @@ int main(int argc, char **argv) {
     bufferevent_free(input);
     link_free(load.submitter);
     g_ptr_array_unref(load.agents);
-    event_base_free(load.crowd.base);
     link_key_free(load.key);
+    event_base_free(load.crowd.base);
     message_free(load.crowd.spec);
     g_free(load.crowd.token);
     return EXIT_SUCCESS;

@@ -80,8 +80,8 @@ void client_free(struct client *client) {
     g_ptr_array_unref(client->signal_watches);
     g_queue_clear(&client->signals);
     event_free(client->timer);
-    event_base_free(client->base);
     link_key_free(client->key);
+    event_base_free(client->base);
     g_free(client);
 }
 

@@ -67,7 +67,9 @@ void coordinator_decide(struct coordinator *coordinator) {
 }
 
 static void on_round(evutil_socket_t fd, short what, void *self) {
-    coordinator_decide(self);
+    struct coordinator *coordinator = self;
+    link_read_batch(coordinator->key);
+    coordinator_decide(coordinator);
 }
 
 static int open_parts(struct coordinator *coordinator, struct coordinator_options *options,

@@ -17,7 +17,7 @@ enum link_end {
     LINK_END_BROKEN,
 };
 
-/* All are called from the loop, never from within a link_* call, and any may free the link. */
+/* All are called from the loop, or by link_read_batch, and any may free the link. */
 struct link_handlers {
     void (*on_ready)(void *context); /* The token is proven. Optional. */
     void (*on_message)(const Wire__Message *message, void *context);
@@ -28,7 +28,7 @@ struct link_handlers {
     void (*prefetch)(void *context); /* A hint that a message is about to come. Optional. */
 };
 
-/* It must outlive its links. */
+/* It serves one event_base. Free it after its links, and before that base. */
 struct link_key *link_key_new(const char *token);
 void link_key_free(struct link_key *key);
 
@@ -50,6 +50,9 @@ void link_send_now(struct link *link, const ProtobufCMessage *body);
  * is full or is flushed, which must be before the loop's next turn. */
 void link_send_batched(struct link *link, const ProtobufCMessage *body);
 void link_flush_batch(struct link_key *key);
+/* In a busy turn of the loop, some accepted links are read only after the timers. A timer that
+ * judges their silence calls this first, which calls their handlers. Not for use in a handler. */
+void link_read_batch(struct link_key *key);
 /* The frames that wait to be sent. Whole frames may be appended. */
 struct evbuffer *link_outgoing(struct link *link);
 /* A hint that it is about to be used. */

@@ -29,8 +29,7 @@ void link_flush_batch(struct link_key *key) {
     key->batch_size = 0;
 }
 
-static void read_batch(evutil_socket_t fd, short what, void *self) {
-    struct link_key *key = self;
+void link_read_batch(struct link_key *key) {
     struct link **end = key->unread + key->unread_count;
     for (struct link **at = key->unread; at < end; at++)
         if (*at)
@@ -47,6 +46,10 @@ static void read_batch(evutil_socket_t fd, short what, void *self) {
     key->unread_count = 0;
 }
 
+static void on_end_of_turn(evutil_socket_t fd, short what, void *key) {
+    link_read_batch(key);
+}
+
 void link_on_readable(evutil_socket_t fd, short what, void *self) {
     struct link *link = self;
     struct link_key *key = link->key;
@@ -58,12 +61,12 @@ void link_on_readable(evutil_socket_t fd, short what, void *self) {
         return;
     }
     if (!key->reading)
-        key->reading = evtimer_new(link->base, read_batch, key);
+        key->reading = evtimer_new(link->base, on_end_of_turn, key);
     if (key->unread_count == 0)
         event_active(key->reading, EV_TIMEOUT, 0);
     key->unread[key->unread_count++] = link;
     if (key->unread_count == BATCH_LINKS)
-        read_batch(-1, 0, key);
+        link_read_batch(key);
 }
 
 void link_leave_batches(struct link *link) {

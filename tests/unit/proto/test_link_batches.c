@@ -1,5 +1,6 @@
 /* Real TLS links over loopback, more of them than one batch takes. */
 #include <netinet/in.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -184,6 +185,25 @@ static void test_a_handler_may_free_a_link_that_waits_to_be_read(void **state) {
     }
 }
 
+static void count_heard(evutil_socket_t fd, short what, void *count) {
+    link_read_batch(server_key);
+    for (int i = 0; i < PAIRS; i++)
+        *(int *)count += servers[i].received;
+}
+
+static void test_a_timer_can_have_all_that_arrived_read_first(void **state) {
+    int speakers = 20, heard = 0;
+    for (int i = 0; i < speakers; i++) {
+        say(&clients[i], link_send_now, 10);
+        assert_int_equal(poll(&(struct pollfd){servers[i].fd, POLLIN}, 1, PATIENCE_MS), 1);
+    }
+    struct event *judge = evtimer_new(base, count_heard, &heard);
+    timer_after(judge, 0);
+    TURN_UNTIL(!evtimer_pending(judge, NULL));
+    event_free(judge);
+    assert_int_equal(heard, speakers);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, connect_all, free_all)
 
 int main(void) {
@@ -193,6 +213,7 @@ int main(void) {
         TEST(test_a_link_that_is_freed_sends_what_it_held),
         TEST(test_a_burst_is_read_whole_whatever_its_sizes),
         TEST(test_last_words_in_a_burst_come_before_the_end),
+        TEST(test_a_timer_can_have_all_that_arrived_read_first),
         TEST(test_a_handler_may_free_a_link_that_waits_to_be_read),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
