@@ -26,11 +26,17 @@ Wire__Message message_wrap(const ProtobufCMessage *body) {
     return wrap_in(field_for(body), body);
 }
 
+ProtobufCMessageDescriptor message_narrow_type(const ProtobufCMessageDescriptor *type,
+                                               const ProtobufCFieldDescriptor *field) {
+    ProtobufCMessageDescriptor narrow = *type;
+    narrow.fields = field;
+    narrow.n_fields = 1;
+    return narrow;
+}
+
 /* protobuf-c would visit each of the dozens of bodies that are absent. `type` lists only this. */
 static Wire__Message wrap_narrowly(const ProtobufCMessage *body, ProtobufCMessageDescriptor *type) {
-    *type = wire__message__descriptor;
-    type->fields = field_for(body);
-    type->n_fields = 1;
+    *type = message_narrow_type(&wire__message__descriptor, field_for(body));
     Wire__Message message = wrap_in(type->fields, body);
     message.base.descriptor = type;
     return message;

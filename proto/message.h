@@ -16,6 +16,9 @@
 
 /* It borrows the body. */
 Wire__Message message_wrap(const ProtobufCMessage *body);
+/* A message that is given this type is sized and packed as if it had no other field. */
+ProtobufCMessageDescriptor message_narrow_type(const ProtobufCMessageDescriptor *type,
+                                               const ProtobufCFieldDescriptor *field);
 /* Of the whole frame. */
 size_t message_size(const ProtobufCMessage *body);
 void message_pack(const ProtobufCMessage *body, uint8_t *out);

@@ -34,9 +34,7 @@ static bool is_known(struct known_settings known, uint32_t number) {
 
 /* A field at its default takes no bytes, whatever its type. */
 static bool is_set(const Wire__JobSpec *spec, const ProtobufCFieldDescriptor *field) {
-    ProtobufCMessageDescriptor type = wire__job_spec__descriptor;
-    type.fields = field;
-    type.n_fields = 1;
+    ProtobufCMessageDescriptor type = message_narrow_type(&wire__job_spec__descriptor, field);
     Wire__JobSpec part = *spec;
     part.base = (ProtobufCMessage)PROTOBUF_C_MESSAGE_INIT(&type);
     return protobuf_c_message_get_packed_size(&part.base) > 0;

@@ -1,5 +1,4 @@
 /* Real TLS links over loopback, more of them than one batch takes. */
-#include <netinet/in.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -70,15 +69,11 @@ static int connect_all(void **state) {
     timer_after(deadline, PATIENCE_MS);
     server_key = link_key_new("token");
     client_key = link_key_new("token");
-    struct sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
-    socklen_t size = sizeof address;
-    int door = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
-    assert_return_code(bind(door, (struct sockaddr *)&address, size), 0);
-    assert_return_code(listen(door, 1), 0);
-    assert_return_code(getsockname(door, (struct sockaddr *)&address, &size), 0);
+    struct endpoint endpoint = {"127.0.0.1"};
+    int door = endpoint_listen(&endpoint, &(struct muster_error){0});
+    assert_true(door >= 0);
     struct event *knock = event_new(base, door, EV_READ | EV_PERSIST, only_wake, NULL);
     event_add(knock, NULL);
-    struct endpoint endpoint = {"127.0.0.1", ntohs(address.sin_port)};
     for (int i = 0; i < PAIRS; i++) {
         struct end *server = &servers[i], *client = &clients[i];
         *server = *client = (struct end){0};
@@ -133,7 +128,8 @@ static void test_what_a_full_socket_refuses_follows_later(void **state) {
     await_all(servers, clients);
 
     /* With nothing queued behind it, the held record alone must ask for room. */
-    while (!server->link->socket.held) {
+    for (int i = 0; !server->link->socket.held; i++) {
+        assert_true(i < 10000);
         say(server, link_send_batched, 15000);
         link_flush_batch(server_key);
     }
