@@ -34,6 +34,10 @@ def is_ahead(moment):
     return datetime.fromisoformat(moment) > datetime.now(UTC)
 
 
+def add_gpu_host(pool):
+    pool.agent("g", "--gpus", "GPU-x,GPU-y", "--label", "rack=2", slots=2)
+
+
 @pytest.fixture(params=FIXTURES, ids=lambda path: path.name)
 def fixture(request):
     return request.param
@@ -54,6 +58,7 @@ def test_everything_is_shown_as_the_release_showed_it(pool, fixture):
 def test_its_jobs_go_on(pool, fixture):
     open_copy(pool, fixture).add("abc", "--label", "rack=1")
     pool.agent("d", "--gpus", "0,1", slots=2)
+    add_gpu_host(pool)
     running, queued, last = (Job(pool, job_id) for job_id in "456")
 
     running.until(lambda status: status["generation"] > 1 and status["state"] == "running")
@@ -61,5 +66,16 @@ def test_its_jobs_go_on(pool, fixture):
     pool.do("cancel", "train")
     assert (queued.wait(), last.wait()) == (0, 0)
     assert queued.logs().count("hello again") == 2
-    assert pool.do("retry", 2).strip() == "8"
-    assert Job(pool, "8").wait() == 3
+    unused = str(len(json.loads((fixture / "shown.json").read_text())["jobs"]) + 1)
+    assert pool.do("retry", 2).strip() == unused
+    assert Job(pool, unused).wait() == 3
+
+
+def test_a_job_that_ran_on_gpus_goes_on_with_them(pool):
+    open_copy(pool, ROOT / "tests/fixtures/state-0.2.0")
+    job, gpus = Job(pool, "8"), [["GPU-x"], ["GPU-y"]]
+    assert [rank["gpus"] for rank in job.running(generation=0)["ranks"]] == gpus
+
+    add_gpu_host(pool)
+    assert [rank["gpus"] for rank in job.running(generation=1)["ranks"]] == gpus
+    job.says("(?s)(sees GPU-x,GPU-y.*){4}")
