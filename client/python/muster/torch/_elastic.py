@@ -15,6 +15,7 @@ from muster._agent import Hook, connect
 from muster._reports import ReturnValues
 from muster._watch import end_watch
 from muster.torch._group import Group, initialize_without_muster
+from muster.torch._keeper import Keeper
 from muster.torch._locals import Locals
 from muster.torch._member import Member, Options
 from muster.torch._state import State
@@ -35,8 +36,13 @@ def _hooks(name: str, given: Hook | Iterable[Hook] | None) -> Sequence[Hook]:
 def _run(function: Callable[[], Any], variables: Locals, state: State, options: Options) -> Any:
     if Group.current:
         raise RuntimeError("one elastic function cannot call another; decorate only the outer")
-    keeper = state._keeper
-    keeper.begin()
+    with state._keeper.kept():
+        return _run_kept(function, variables, state._keeper, options)
+
+
+def _run_kept(
+    function: Callable[[], Any], variables: Locals, keeper: Keeper, options: Options
+) -> Any:
     call = next(_calls)
 
     def enter(group: Group) -> Any:

@@ -79,7 +79,7 @@ class Group:
     def highest_of_each(self, numbers: list[int]) -> list[int]:
         if self.size == 1:
             return numbers
-        tensor = torch.tensor(numbers, device="cpu")
+        tensor = torch.tensor(numbers, dtype=torch.int64, device="cpu")
         dist.all_reduce(tensor, dist.ReduceOp.MAX, self.control)
         return tensor.tolist()
 
@@ -90,11 +90,9 @@ class Group:
             if self._agent.poll() == Reset.URGENT:
                 raise Leave(is_at_commit=False)
 
-    def agrees_to_leave(self) -> bool:
-        """Ranks hear of a planned reset at different times, so they vote."""
-        if not self._agent:
-            return False
-        reset = self._agent.poll()
+    def is_asked_to_leave(self) -> bool:
+        """At a convenient step. If the reset is urgent, this leaves at once."""
+        reset = self._agent.poll() if self._agent else Reset.NONE
         if reset == Reset.URGENT:
             raise Leave(is_at_commit=False)
-        return self.highest(reset) > Reset.NONE
+        return reset == Reset.PLANNED

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -50,8 +52,9 @@ class Keeper:
     def _capture(self) -> None:
         self.snapshot.take(self._read(), self.items.values())
 
-    def begin(self) -> None:
-        """Before joining, so that state that cannot be kept is refused at once.
+    @contextlib.contextmanager
+    def kept(self) -> Iterator[None]:
+        """Around all generations of a call, so that state that cannot be kept is refused at once.
 
         A commit before the first generation is no progress: a new process would have it too.
         """
@@ -59,6 +62,7 @@ class Keeper:
         self._capture()
         if not self.has_synced:
             self._offer = INITIAL
+        yield
 
     def commit(self) -> None:
         if self._shard_name and not self.shards:

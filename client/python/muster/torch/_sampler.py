@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader, Dataset, default_collate
+
+from muster.torch._internals import tree_map_only
 
 
 def _rank_and_size() -> tuple[int, int]:

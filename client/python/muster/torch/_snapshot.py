@@ -10,6 +10,7 @@ from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
 from muster.torch._group import Group
+from muster.torch._internals import version_of
 from muster.torch._packing import Packed, fits, pack, unpack
 
 SAMPLES_PER_TENSOR = 8
@@ -46,7 +47,7 @@ class _Loan:
 
     def __init__(self, tensors: Sequence[torch.Tensor], objects: Collection[object]) -> None:
         self._tensors = tensors
-        self._versions = [tensor._version for tensor in tensors]
+        self._versions = [version_of(tensor) for tensor in tensors]
         self._samples = _sample(tensors)
         self._has_stepped = False
         self._hooks: list[RemovableHandle] = [
@@ -63,7 +64,7 @@ class _Loan:
     def is_intact(self) -> bool:
         return (
             not self._has_stepped
-            and self._versions == [tensor._version for tensor in self._tensors]
+            and self._versions == [version_of(tensor) for tensor in self._tensors]
             and all(map(torch.equal, self._samples, _sample(self._tensors)))
         )
 

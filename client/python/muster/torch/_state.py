@@ -80,7 +80,7 @@ class State:
         votes_first = bool(keeper.shards) or keeper.snapshot.is_intact()
         if not votes_first:
             keeper.commit()
-        is_leaving = group and group.agrees_to_leave()
+        is_leaving = group and group.highest(group.is_asked_to_leave())
         if votes_first:
             keeper.commit()
         step = vars(self).get("step")
