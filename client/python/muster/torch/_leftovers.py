@@ -43,7 +43,8 @@ def clear_mesh_caches() -> None:
         return
     from torch.distributed.tensor import DTensor
 
-    DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding.cache_clear()
+    cached = DTensor._op_dispatcher.sharding_propagator.propagate_op_sharding
+    cached.cache.cache_clear()
     if clear := getattr(torch._C, "_clear_DTensor_sharding_propagator_cache", None):
         clear()
     for module, name in _MESH_CACHES:
