@@ -7,7 +7,7 @@ import pytest
 from pool import until
 from python_support import WARM
 
-pytestmark = [pytest.mark.torch, pytest.mark.timeout(300)]
+pytestmark = [pytest.mark.torch, pytest.mark.in_place, pytest.mark.timeout(300)]
 
 PRELUDE = """
 import os, sys, time, torch, torch.distributed as dist, muster, muster.torch

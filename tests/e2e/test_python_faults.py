@@ -10,7 +10,7 @@ import pytest
 from pool import is_alive, until
 from python_support import WARM, Training, pids_of
 
-pytestmark = [pytest.mark.torch, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.torch, pytest.mark.in_place, pytest.mark.timeout(600)]
 
 
 def kill(pid):

@@ -11,7 +11,7 @@ RESETS = int(os.environ.get("SOAK_RESETS", "6"))
 HOSTS = "abcd"
 SLACK = {"descriptors": 0, "threads": 0, "memory": 4 << 20, "gpu_tensors": 0}
 
-pytestmark = [pytest.mark.torch, pytest.mark.timeout(300 + 30 * RESETS)]
+pytestmark = [pytest.mark.torch, pytest.mark.in_place, pytest.mark.timeout(300 + 30 * RESETS)]
 
 
 def test_chaos_and_killed_ranks(pool):

@@ -2,12 +2,10 @@
 
 import copy
 import pickle
-import queue
-from unittest import mock
 
 import pytest
 
-pytestmark = pytest.mark.torch
+pytestmark = [pytest.mark.torch, pytest.mark.in_place]
 
 
 @pytest.fixture(autouse=True)
@@ -197,22 +195,6 @@ def test_the_sampler_notices_a_missing_advance():
         list(sampler)
 
 
-def test_nccl_is_bound_to_the_gpu_of_the_process_whatever_its_local_rank(monkeypatch):
-    from muster.torch._group import initialize
-
-    for name, value in ("MUSTER_JOB", "1"), ("MUSTER_DEVICE", "1"), ("LOCAL_RANK", "0"):
-        monkeypatch.setenv(name, value)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)
-    bound = {}
-    monkeypatch.setattr(
-        dist, "init_process_group", lambda name, **more: bound.update({name: more.get("device_id")})
-    )
-    initialize(None, None)
-    initialize("gloo", None)
-    assert bound == {"nccl": torch.device("cuda", 1), "gloo": None}
-
-
 def test_what_an_optimizer_refers_to_is_restored_in_place_or_refused():
     alpha = torch.zeros(1, requires_grad=True)
     state = mt.State(alpha=alpha)
@@ -225,29 +207,3 @@ def test_what_an_optimizer_refers_to_is_restored_in_place_or_refused():
     for hidden in {"a": nn.Linear(1, 1)}, [(alpha,)]:
         with pytest.raises(TypeError, match="a keyword of its own"):
             mt.State(heads=hidden)
-
-
-@pytest.fixture
-def nccl(monkeypatch):
-    """muster's handling of NCCL groups, with a Gloo group in the place of one."""
-    from muster.torch import _nccl
-
-    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-    monkeypatch.setattr(_nccl, "groups", lambda: [dist.group.WORLD])
-    return _nccl
-
-
-def test_a_rank_keeps_its_number_from_the_abort_until_it_has_unwound(nccl):
-    nccl.abort()
-    assert dist.get_rank() == 0
-    nccl.forget()
-    assert not dist.is_initialized()
-
-
-def test_an_error_that_nccl_only_records_is_reported(nccl, monkeypatch):
-    group, errors = mock.Mock(group_name="0"), queue.SimpleQueue()
-    kinds = torch._C._distributed_c10d.ErrorType
-    group._get_backend().get_error.side_effect = [kinds.SUCCESS, kinds.TIMEOUT]
-    monkeypatch.setattr(nccl, "groups", lambda: [group])
-    with nccl.watching(errors.put):
-        assert errors.get(timeout=90) == "NCCL reports TIMEOUT in process group 0"

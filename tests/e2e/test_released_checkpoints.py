@@ -9,7 +9,7 @@ import pytest
 from pool import ROOT
 from python_support import WARM
 
-pytestmark = [pytest.mark.torch, pytest.mark.timeout(300)]
+pytestmark = [pytest.mark.torch, pytest.mark.in_place, pytest.mark.timeout(300)]
 
 FIXTURES = sorted((ROOT / "tests/fixtures").glob("checkpoints-*"))
 RANK = Path(__file__).with_name("released_checkpoint_rank.py")

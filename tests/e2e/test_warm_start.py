@@ -133,6 +133,7 @@ def test_a_few_spares_are_ready_to_step_in(pool):
 
 
 @pytest.mark.torch
+@pytest.mark.in_place
 def test_a_job_that_recovers_in_place_gets_a_forked_newcomer(pool):
     pool.agent("a", slots=2)
     training = Training(pool, "--min 1 --max 2 --preload muster.torch")
