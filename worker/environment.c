@@ -44,22 +44,6 @@ char **environment_for_job(const Wire__Prepare *prepare, const char *host,
     return env;
 }
 
-void environment_add_devices(char ***env, const Wire__JobSpec *spec, char **all, char **own,
-                             bool is_in_place) {
-    char **visible = spec->gpus_are_private || !*own ? own : all;
-    g_autofree char *list = g_strjoinv(",", visible);
-    set(env, "CUDA_VISIBLE_DEVICES", "%s", list);
-    if (!*own)
-        return;
-    guint index = 0;
-    while (!g_str_equal(all[index], *own))
-        index++;
-    set(env, "MUSTER_DEVICE", "%u", spec->gpus_are_private ? 0 : index);
-    /* Survivors keep their GPUs, so until it joins, this is what set_device(LOCAL_RANK) needs. */
-    if (is_in_place)
-        set(env, "LOCAL_RANK", "%u", index / g_strv_length(own));
-}
-
 static void set_threads(char ***env, const struct rank_setting *setting, int local_size) {
     bool shares_host = local_size > 1 || setting->spec->cpus_per_rank > 1;
     if (shares_host && !g_environ_getenv(setting->job_environment, "OMP_NUM_THREADS"))

@@ -22,9 +22,6 @@ struct rank_setting {
 char **environment_for_rank(const struct rank_setting *setting);
 /* For a process that begins ahead of its place, as if it were to be the last of the ranks. */
 char **environment_for_newcomer(const struct rank_setting *setting, int rank, int local_size);
-/* These hold for a process's whole life. `own` is a part of `all`. */
-void environment_add_devices(char ***env, const Wire__JobSpec *spec, char **all, char **own,
-                             bool is_in_place);
 
 /* Whether muster always sets this variable, so that a user's value would be lost. */
 bool environment_is_reserved(const char *name);

@@ -14,7 +14,7 @@ worker = declare_dependency(
   link_with: static_library('worker',
     'agent.c', 'check.c', 'departure.c', 'environment.c', 'health.c', 'keeper.c', 'occupant.c',
     'outbox.c', 'preemption.c', 'reports.c', 'supervisor.c', 'tenant.c', 'uplink.c', 'witness.c',
-    'examination.c', 'node.c', 'masked_note.c',
+    'devices.c', 'examination.c', 'node.c', 'masked_note.c',
     'channel.c', 'member.c', 'orders.c', 'watchdog.c',
     'warm/libraries.c', 'warm/preloader.c', 'warm/warm_start.c', warm_sources, horovod_sources,
     dependencies: worker_needs))

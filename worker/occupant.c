@@ -5,6 +5,7 @@
 
 #include "common/process.h"
 #include "common/text.h"
+#include "worker/devices.h"
 #include "worker/environment.h"
 #include "worker/horovod/horovod.h"
 #include "worker/machine/limits.h"
@@ -219,8 +220,8 @@ void occupant_begin(struct occupant *occupant) {
     if (tenant->agent->node)
         node_rank_begins(occupant, &variables);
     else
-        environment_add_devices(&variables, tenant->job->spec, tenancy_gpus(&tenant->tenancy),
-                                resident->gpus, tenant->tenancy.is_in_place);
+        devices_add_variables(&variables, tenant->job->spec, tenancy_gpus(&tenant->tenancy),
+                              resident->gpus, tenant->tenancy.is_in_place);
     variables = g_environ_setenv(variables, "TORCHELASTIC_ERROR_FILE", occupant->error_file, TRUE);
     variables = g_environ_setenv(variables, "MUSTER_SOCKET", channel_name(occupant->channel), TRUE);
     if (tenant->job->spec->horovod)
