@@ -172,6 +172,26 @@ void muster_exiting(struct muster *muster) {
         SEND(muster, EXITING, exiting, &(Rank__Exiting)RANK__EXITING__INIT);
 }
 
+static int keep(struct muster *muster, bool home_ranks, int size) {
+    int r = check_owner(muster);
+    if (r < 0)
+        return r;
+    Rank__Keep wish = RANK__KEEP__INIT;
+    wish.home_ranks = home_ranks;
+    wish.size = size;
+    return SEND(muster, KEEP, keep, &wish);
+}
+
+int muster_keep_home_ranks(struct muster *muster) {
+    return keep(muster, true, 0);
+}
+
+int muster_keep_size(struct muster *muster, int world_size) {
+    if (world_size < 1)
+        return failure(-EINVAL, "a world size is 1 or more, not %d", world_size);
+    return keep(muster, false, world_size);
+}
+
 int muster_guard_begin(struct muster *muster) {
     int r = check_owner(muster);
     return r < 0 ? r : guard_begin(muster->guard);

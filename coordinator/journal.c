@@ -197,7 +197,7 @@ static void note_jobs_in_motion(struct journal *journal) {
         if (job->phase == PHASE_WAITING && job->generation.number < 0)
             continue;
         const struct record *record = record_find(journal->coordinator, job->key);
-        if (job->phase == PHASE_STOPPING || job->phase != record->written.phase ||
+        if (job_is_stopping(job) || job->phase != record->written.phase ||
             job->generation.number != record->written.generation)
             journal_note_job(journal, record);
     }

@@ -4,6 +4,7 @@ coordinator_core = declare_dependency(
     'core/generation.c', 'core/hosts.c', 'core/jobs.c', 'core/listing.c', 'core/penalties.c',
     'core/placement.c', 'core/seats.c', 'core/stopping.c', 'core/waiting.c',
     'core/fields.c', 'core/in_place.c', 'core/preempt.c', 'core/snapshot.c', 'core/watchdog.c',
+    'core/home_ranks.c', 'core/kept_size.c',
     dependencies: [common, jansson]),
   dependencies: [common, jansson])
 

@@ -19,6 +19,12 @@ static void send_prepare(struct link *link, const struct action *action,
     prepare.is_in_place = action->in_place;
     prepare.warms = action->warms;
     prepare.newcomer_rank = action->placement.first_rank;
+    prepare.keeps_home_ranks = action->placement.is_in_home_order;
+    prepare.job_slots = action->placement.world_size;
+    if (action->placement.home_ranks) {
+        prepare.home_ranks = &g_array_index(action->placement.home_ranks, int, 0);
+        prepare.n_home_ranks = action->placement.home_ranks->len;
+    }
     link_send(link, &prepare.base);
 }
 
@@ -78,6 +84,7 @@ static void send_start(struct session *session, const struct action *action,
     start.node_rank = placement->node_rank;
     start.node_count = placement->node_count;
     start.world_size = placement->world_size;
+    start.is_in_home_order = placement->is_in_home_order;
     start.address = placement->address;
     start.store_address = placement->store_address;
     start.store_port = placement->store_port;

@@ -147,7 +147,7 @@ void rendezvous_greet(struct session *session) {
         return;
     }
     if (job->phase == PHASE_RUNNING && session->host->seats->len == 0 &&
-        (int)job->generation.members->len >= job->policy.max)
+        (int)job->generation.members->len >= (job->kept_units ?: job->policy.max))
         tell_event(record, session, "spare", "the job has all its nodes, so this one is a spare");
     /* The core says only once what a job waits for. */
     if (job->phase != PHASE_WAITING || !job->shortage || job->pool_offers + 1 >= job->policy.min)

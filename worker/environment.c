@@ -50,10 +50,11 @@ static void set_threads(char ***env, const struct rank_setting *setting, int loc
         set(env, "OMP_NUM_THREADS", "%d", setting->spec->cpus_per_rank);
 }
 
-char **environment_for_newcomer(const struct rank_setting *setting, int rank, int local_size) {
+char **environment_for_newcomer(const struct rank_setting *setting, int rank, int world_size,
+                                int local_size) {
     char **env = NULL;
     set(&env, "RANK", "%d", rank);
-    set(&env, "WORLD_SIZE", "%d", rank + 1);
+    set(&env, "WORLD_SIZE", "%d", MAX(world_size, rank + 1));
     set(&env, "LOCAL_RANK", "0");
     set(&env, "LOCAL_WORLD_SIZE", "%d", local_size);
     set_threads(&env, setting, local_size);

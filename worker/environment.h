@@ -20,8 +20,9 @@ struct rank_setting {
 };
 
 char **environment_for_rank(const struct rank_setting *setting);
-/* For a process that begins ahead of its place, as if it were to be the last of the ranks. */
-char **environment_for_newcomer(const struct rank_setting *setting, int rank, int local_size);
+/* For a process that begins ahead of its place, in a job that is expected to have that size. */
+char **environment_for_newcomer(const struct rank_setting *setting, int rank, int world_size,
+                                int local_size);
 
 /* Whether muster always sets this variable, so that a user's value would be lost. */
 bool environment_is_reserved(const char *name);

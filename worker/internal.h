@@ -52,7 +52,7 @@ struct tenant {
     uint64_t last_output;
     unsigned occupants_made;
     bool horovod_lacks_hook; /* Its Horovod workers must have their places before their exec. */
-    int newcomer_rank;       /* Provisional, for processes that begin before they have a place. */
+    int job_slots;           /* On all hosts: the size that a newcomer is to expect. */
 
     /* Of the latest generation. */
     Wire__Start *start;

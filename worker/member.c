@@ -68,6 +68,9 @@ static void on_message(const Rank__FromRank *message, void *self) {
     case RANK__FROM_RANK__BODY_LEAVE:
         take_leave(occupant, message->leave);
         break;
+    case RANK__FROM_RANK__BODY_KEEP:
+        tenancy_keep(tenancy, occupant->resident, message->keep->home_ranks, message->keep->size);
+        break;
     case RANK__FROM_RANK__BODY_EXITING:
         tenancy_exiting(occupant->resident);
         break;

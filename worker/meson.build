@@ -5,7 +5,7 @@ subdir('warm')
 worker_core = declare_dependency(
   dependencies: common,
   link_with: static_library('worker_core',
-    'core/effects.c', 'core/survival.c', 'core/tenancy.c', 'core/transcript.c',
+    'core/effects.c', 'core/home_ranks.c', 'core/survival.c', 'core/tenancy.c', 'core/transcript.c',
     dependencies: common))
 
 worker_needs = [worker_core, machine, proto, store, jansson, door]

@@ -205,7 +205,8 @@ char **occupant_variables(const struct occupant *occupant) {
                                          tenant->interface, occupant->resident->local_rank};
     if (setting.local_rank >= 0)
         return environment_for_rank(&setting);
-    return environment_for_newcomer(&setting, tenant->newcomer_rank, tenant->tenancy.wanted);
+    return environment_for_newcomer(&setting, occupant->resident->home_rank, tenant->job_slots,
+                                    tenant->tenancy.wanted);
 }
 
 void occupant_begin(struct occupant *occupant) {
@@ -217,6 +218,9 @@ void occupant_begin(struct occupant *occupant) {
     occupant->channel = channel_new(tenant->agent->base, &member_observer, occupant);
     watchdog_watch(occupant);
     g_auto(GStrv) variables = occupant_variables(occupant);
+    /* It differs from the rank of its place only where survivors have been renumbered. */
+    g_autofree char *home_rank = g_strdup_printf("%d", resident->home_rank);
+    variables = g_environ_setenv(variables, "RANK", home_rank, TRUE);
     if (tenant->agent->node)
         node_rank_begins(occupant, &variables);
     else

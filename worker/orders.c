@@ -10,16 +10,19 @@
 
 static void take_prepare(struct tenant *tenant, const Wire__Prepare *prepare) {
     g_auto(GStrv) gpus = message_strings(prepare->gpus, prepare->n_gpus);
-    tenant->newcomer_rank = prepare->newcomer_rank;
+    tenant->job_slots = prepare->job_slots;
     tenancy_prepare(&tenant->tenancy,
                     &(struct prepare_order){prepare->serial, prepare->slots, gpus,
-                                            prepare->is_in_place, prepare->warms});
+                                            prepare->is_in_place, prepare->warms,
+                                            prepare->home_ranks, prepare->n_home_ranks,
+                                            prepare->newcomer_rank, prepare->keeps_home_ranks});
     warm_start_prepare(tenant);
 }
 
 static void take_start(struct tenant *tenant, const Wire__Start *start) {
     g_auto(GStrv) gpus = message_strings(start->gpus, start->n_gpus);
-    struct start_order order = {start->generation, start->slots, gpus, start->store_port == 0};
+    struct start_order order = {start->generation,      start->slots,      gpus,
+                                start->store_port == 0, start->first_rank, start->is_in_home_order};
     if (start->slots < 1 || !tenancy_start(&tenant->tenancy, clock_now_ms(), &order))
         return;
     if (!tenant->start || !g_str_equal(tenant->start->address, start->address)) {

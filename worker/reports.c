@@ -92,6 +92,10 @@ static Wire__JobReport *describe_job(const struct tenant *tenant, GPtrArray *scr
     report->store_port = tenant->store ? tenant->store_port : 0;
     report->is_in_place = tenancy->is_in_place;
     report->warm = tenancy_warm(tenancy);
+    report->keeps_home_ranks = tenancy->keeps_home_ranks;
+    report->home_ranks = scrap(scraps, tenancy->residents->len, sizeof(int));
+    report->n_home_ranks = tenancy_home_ranks(tenancy, report->home_ranks);
+    report->kept_size = tenancy->kept_size;
     report->awaits_rejoin = tenancy_awaits_rejoin(tenancy);
     report->is_quiet = tenant->watchdog.is_quiet;
     report->survey_serial = tenant->watchdog.answered;

@@ -74,6 +74,14 @@ int muster_reset_fd(const struct muster *muster);
  * the blame lies elsewhere. Call muster_join next. It does nothing after an urgent reset. */
 int muster_fail(struct muster *muster, const char *error, int lost_peer);
 
+/* A process's home rank is the RANK that it began with, which no other has. After this call, made
+ * before the first muster_join, ranks are in the order of their home ranks, and a replacement has
+ * that of the process that it replaces. So rank 0 may be new. */
+int muster_keep_home_ranks(struct muster *muster);
+/* The job is to run at this world size alone, and waits for replacements rather than shrink. If it
+ * has another size now, all its ranks are stopped and started again. */
+int muster_keep_size(struct muster *muster, int world_size);
+
 /* The reset sequence */
 
 enum muster_stage {

@@ -32,6 +32,8 @@ struct placement {
     uint16_t store_port;  /* 0: open the store here, and report its port. */
     char **store_clients; /* For the store's host alone. */
     char **gpus;          /* Interned. */
+    GArray *home_ranks;   /* For processes that are yet to begin; or NULL. */
+    bool is_in_home_order;
 };
 
 struct action {

@@ -86,11 +86,11 @@ int job_units(const struct job *job, int (*slots)(const struct seat *)) {
 }
 
 int job_floor(const struct job *job) {
-    return round_down(job, job->policy.min + job->policy.multiple_of - 1);
+    return job->kept_units ?: round_down(job, job->policy.min + job->policy.multiple_of - 1);
 }
 
 int job_ceiling(const struct job *job) {
-    return round_down(job, job->policy.max);
+    return job->kept_units ?: round_down(job, job->policy.max);
 }
 
 static int former_size(const struct seat *seat) {

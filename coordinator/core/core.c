@@ -135,6 +135,7 @@ void action_free(struct action *action) {
     g_free(action->placement.store_address);
     g_strfreev(action->placement.store_clients);
     g_free(action->placement.gpus);
+    g_clear_pointer(&action->placement.home_ranks, g_array_unref);
     g_free(action);
 }
 

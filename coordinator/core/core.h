@@ -31,6 +31,10 @@ struct job_report {
     bool saw_write;
     bool is_in_place, awaits_rejoin, is_quiet;
     int warm;
+    bool keeps_home_ranks;
+    const int *home_ranks; /* Of its processes, if it keeps them. */
+    size_t home_rank_count;
+    int kept_size; /* That a rank of this generation has asked for, or 0. */
     uint32_t survey_serial;
     uint16_t store_port;
     const struct rank *ranks;
@@ -66,6 +70,8 @@ struct action *core_next_action(struct core *core);
 
 struct host *core_find_host(const struct core *core, const char *name);
 struct job *core_find_job(const struct core *core, uint64_t key);
+/* Also while it is still deciding why some of its ranks have ended. */
+bool job_is_stopping(const struct job *job);
 
 /* The address at which the host reaches the head node, or NULL if that is loopback. */
 const char *host_head_address(const struct host *host);

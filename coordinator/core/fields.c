@@ -16,6 +16,15 @@ static void save_texts(GString *out, const char *name, char **texts) {
         put_texts(out, name, texts, g_strv_length(texts));
 }
 
+static void save_ints(GString *out, const char *name, const GArray *numbers) {
+    if (!numbers || numbers->len == 0)
+        return;
+    put_open(out, name, '[');
+    for (guint i = 0; i < numbers->len; i++)
+        put_number(out, NULL, g_array_index(numbers, int, i));
+    put_close(out, ']');
+}
+
 static int64_t shift(int64_t moment_ms, int64_t by_ms) {
     return moment_ms == 0 ? 0 : moment_ms >= NEVER ? NEVER : moment_ms + by_ms;
 }
@@ -31,6 +40,9 @@ static void save_field(GString *out, const struct field *field, const void *at, 
         break;
     case FIELD_INT64:
         save_number(out, field->name, *(const int64_t *)at);
+        break;
+    case FIELD_INTS:
+        save_ints(out, field->name, *(GArray *const *)at);
         break;
     case FIELD_MOMENT:
         save_number(out, field->name, shift(*(const int64_t *)at, epoch_ms));
@@ -62,6 +74,13 @@ static void restore_texts(char ***texts, const json_t *list, bool are_interned) 
     }
 }
 
+static void restore_ints(GArray **numbers, const json_t *list) {
+    *numbers = *numbers ?: g_array_new(FALSE, FALSE, sizeof(int));
+    g_array_set_size(*numbers, json_array_size(list));
+    for (guint i = 0; i < (*numbers)->len; i++)
+        g_array_index(*numbers, int, i) = (int)json_integer_value(json_array_get(list, i));
+}
+
 static void restore_field(enum field_type type, void *at, const json_t *value, int64_t epoch_ms) {
     switch (type) {
     case FIELD_BOOL:
@@ -72,6 +91,9 @@ static void restore_field(enum field_type type, void *at, const json_t *value, i
         break;
     case FIELD_INT64:
         *(int64_t *)at = json_integer_value(value);
+        break;
+    case FIELD_INTS:
+        restore_ints(at, value);
         break;
     case FIELD_MOMENT:
         *(int64_t *)at = shift(json_integer_value(value), -epoch_ms);

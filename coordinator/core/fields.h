@@ -10,6 +10,7 @@ enum field_type {
     FIELD_BOOL,
     FIELD_INT,    /* Also for an enum, whose values are then part of the format. */
     FIELD_INT64,  /* Also for a uint64_t. */
+    FIELD_INTS,   /* GArray * of int, or NULL */
     FIELD_MOMENT, /* 0 and NEVER stand for themselves. */
     FIELD_TEXT,   /* char *, or NULL */
     FIELD_TEXTS,  /* char **, NULL-terminated */

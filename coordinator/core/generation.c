@@ -250,6 +250,8 @@ static bool waits_for_the_rest(struct core *core, struct job *job, const struct 
 
 static char *reason_to_reset(struct core *core, struct job *job, const struct tally *tally) {
     const struct generation *generation = &job->generation;
+    if (generation->is_wrong_size)
+        return g_strdup("its state is for another size");
     if (tally->stopped_unasked && generation->invitation && waits_for_the_rest(core, job, tally))
         return NULL;
     if (tally->stopped_unasked)

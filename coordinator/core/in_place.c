@@ -23,7 +23,7 @@ void in_place_choose_start(struct job *job) {
 
 bool in_place_may_warm(struct core *core, const struct job *job) {
     const struct generation *generation = &job->generation;
-    if (!job->is_in_place || job->phase != PHASE_RUNNING)
+    if (!job->is_in_place || job->phase != PHASE_RUNNING || !home_ranks_are_settled(job))
         return false;
     FOR_EACH (struct member, member, generation->members)
         for (int i = 0; i < member->size; i++)

@@ -63,6 +63,7 @@ struct member *seat_busy_member(const struct seat *seat);
 int seat_survivors_left(const struct seat *seat);
 /* The host may try again to start the job's processes. */
 void seat_retry(struct seat *seat);
+int seat_slots_to_ask(const struct seat *seat);
 int seat_ready_slots(const struct seat *seat);
 int seat_healthy_gpus(const struct seat *seat);
 /* Of `count` that it is granted, those of its survivors for choice. NULL-terminated. */
@@ -119,6 +120,24 @@ bool in_place_may_warm(struct core *core, const struct job *job);
 /* Asks the ranks to leave of their own accord. Returns whether their time for that is up. */
 bool in_place_invite(struct core *core, struct job *job, const char *reason, bool can_wait);
 void member_invite(struct core *core, struct member *member);
+
+/* home_ranks.c */
+
+/* Gives each seat one for each process that it may need. A replacement gets the one that is free.
+ */
+void home_ranks_grant(struct job *job);
+void home_ranks_take_report(struct seat *seat, const struct job_report *report);
+/* Whether all that are in use are known, and will stay so. Until then, no process is begun. */
+bool home_ranks_are_settled(const struct job *job);
+/* Whether the next generation is to be in their order. With no process left, it need not be. */
+bool home_ranks_set_the_order(const struct job *job);
+/* Each process of the new generation has its rank for its home rank. */
+void home_ranks_start_over(struct job *job);
+
+/* kept_size.c */
+
+bool policy_allows_size(const struct job_policy *policy, int units);
+void kept_size_take_report(struct core *core, struct job *job, const struct job_report *report);
 
 /* watchdog.c */
 

@@ -2,6 +2,7 @@
 #include <errno.h>
 
 #include "common/process.h"
+#include "common/text.h"
 #include "coordinator/core/blame.h"
 #include "coordinator/core/internal.h"
 
@@ -76,6 +77,11 @@ struct job *core_find_job(const struct core *core, uint64_t key) {
     return g_hash_table_lookup(core->jobs, &key);
 }
 
+bool job_is_stopping(const struct job *job) {
+    return job->phase == PHASE_STOPPING ||
+           (job->phase == PHASE_RUNNING && job->generation.first_error_ms < NEVER);
+}
+
 void job_conclude(struct core *core, struct job *job, enum job_outcome outcome, int exit_code,
                   const char *format, ...) {
     if (job->outcome)
@@ -115,6 +121,11 @@ int core_scale(struct core *core, struct job *job, int min, int max, struct must
     int r = job_policy_check(&policy, err);
     if (r < 0)
         return r;
+    if (job->kept_units && !policy_allows_size(&policy, job->kept_units))
+        return muster_error_set(err, -EINVAL,
+                                "job %u keeps a size of %d rank%s, since its state cannot be "
+                                "shared out anew; its output says which part, and how to allow it",
+                                job->id, job->kept_ranks, plural(job->kept_ranks));
     if (policy.max > job->policy.max && job_units(job, seat_ready_slots) >= job_ceiling(job))
         job->generation.unbound_ms = core->now_ms;
     job->policy = policy;

@@ -209,6 +209,10 @@ struct seat {
     int granted;  /* Slots, by the allocator. */
     GArray *gpus; /* For those slots: indices into the host's. */
     int kept;     /* Of its earlier grant, during one allocation. */
+    /* Home ranks, in order: those that it is granted, and those that its processes have. */
+    GArray *homes, *homes_in_use;
+    bool has_taken_home; /* One of those is another's by now, so its processes must go. */
+    bool may_be_warming; /* It may have begun a process that it has not reported. */
 
     bool has_served; /* In some generation. */
     bool is_engaged; /* The agent knows of the job, so it must be told to release it. */
@@ -276,6 +280,8 @@ struct generation {
     int world_size;
     uint16_t store_port;
     bool is_announced;
+    bool is_in_home_order;
+    bool is_wrong_size; /* For its ranks' state. They are all to be started again. */
     enum write_watch_state write_watch;
     int64_t started_ms, spoke_ms;
     int64_t announced_ms;   /* 0 before that. */
@@ -318,8 +324,10 @@ struct job {
     struct stopwatch starved; /* Against --elastic-timeout. */
     int64_t settling_since_ms;
     bool has_run;
-    bool is_in_place; /* Its ranks use muster_join. */
-    bool starts_cold; /* Even so, the next generation will have new processes. */
+    bool is_in_place;           /* Its ranks use muster_join. */
+    bool starts_cold;           /* Even so, the next generation will have new processes. */
+    bool keeps_home_ranks;      /* Its ranks are to be in that order, and rank 0 may be new. */
+    int kept_ranks, kept_units; /* The one size that its state allows, or 0. */
 
     /* The reset under way. */
     char *reset_reason;

@@ -60,6 +60,21 @@ static int compare_fixed_ranks(const void *a, const void *b) {
            node_fixed_rank((*(struct seat *const *)b)->host);
 }
 
+static int compare_homes(const void *a, const void *b) {
+    return g_array_index((*(struct seat *const *)a)->homes, int, 0) -
+           g_array_index((*(struct seat *const *)b)->homes, int, 0);
+}
+
+static GPtrArray *order_seats_by_home(const struct job *job) {
+    GPtrArray *order = g_ptr_array_new();
+    FOR_EACH (struct seat, seat, job->seats)
+        if (seat_ready_slots(seat) > 0)
+            g_ptr_array_add(order, seat);
+    bool is_fixed = node_fixed_rank(((struct seat *)order->pdata[0])->host) >= 0;
+    g_ptr_array_sort(order, is_fixed ? compare_fixed_ranks : compare_homes);
+    return order;
+}
+
 /* Survivors stay where they were, newcomers fill the gaps, and rank 0 goes to a survivor. */
 static GPtrArray *order_seats(const struct job *job) {
     g_autoptr(GPtrArray) newcomers = g_ptr_array_new();
@@ -137,8 +152,10 @@ static void retire_generation(struct core *core, struct job *job) {
 }
 
 void generation_form(struct core *core, struct job *job) {
-    g_autoptr(GPtrArray) order = order_seats(job);
     struct generation next = generation_new(MAX(job->generation.number + 1, job->least_generation));
+    next.is_in_home_order = home_ranks_set_the_order(job);
+    g_autoptr(GPtrArray) order =
+        next.is_in_home_order ? order_seats_by_home(job) : order_seats(job);
     int units_left = job_units(job, seat_ready_slots);
     FOR_EACH (struct seat, seat, order) {
         if (units_left == 0)
@@ -154,6 +171,8 @@ void generation_form(struct core *core, struct job *job) {
         g_ptr_array_add(next.members, member);
     }
     choose_addresses(next.members);
+    if (!next.is_in_home_order)
+        home_ranks_start_over(job);
     retire_generation(core, job);
     job->generation = next;
     FOR_EACH (struct member, member, next.members)
@@ -186,6 +205,7 @@ void member_start(struct core *core, struct member *member) {
         .store_port = member == leader ? 0 : generation->store_port,
         .store_clients = member == leader ? store_clients(generation) : NULL,
         .gpus = g_memdup2(member->gpus, (g_strv_length(member->gpus) + 1) * sizeof(char *)),
+        .is_in_home_order = generation->is_in_home_order,
     };
     if (generation->invitation)
         member_invite(core, member);

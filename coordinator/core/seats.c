@@ -22,6 +22,8 @@ struct seat *seat_obtain(struct job *job, struct host *host) {
     seat->job = job;
     seat->host = host;
     seat->gpus = g_array_new(FALSE, FALSE, sizeof(guint));
+    seat->homes = g_array_new(FALSE, FALSE, sizeof(int));
+    seat->homes_in_use = g_array_new(FALSE, FALSE, sizeof(int));
     g_ptr_array_add(job->seats, seat);
     g_ptr_array_add(host->seats, seat);
     return seat;
@@ -35,6 +37,8 @@ void seat_free(struct seat *seat) {
         seat->member->seat = NULL;
     g_ptr_array_remove_fast(seat->host->seats, seat);
     g_array_unref(seat->gpus);
+    g_array_unref(seat->homes);
+    g_array_unref(seat->homes_in_use);
     g_free(seat->unfit.message);
     g_free(seat);
 }
@@ -59,6 +63,10 @@ int seat_survivors_left(const struct seat *seat) {
 void seat_retry(struct seat *seat) {
     seat->must_ask |= seat->unfit.message && seat->is_engaged;
     g_clear_pointer(&seat->unfit.message, g_free);
+}
+
+int seat_slots_to_ask(const struct seat *seat) {
+    return seat->has_taken_home ? 0 : seat->granted;
 }
 
 int seat_ready_slots(const struct seat *seat) {
@@ -181,8 +189,9 @@ void seat_take_gpus(struct seat *seat) {
 }
 
 void seat_disengage(struct seat *seat) {
-    seat->is_engaged = seat->must_ask = seat->has_served = false;
+    seat->is_engaged = seat->must_ask = seat->has_served = seat->may_be_warming = false;
     seat->asked = seat->ready = seat->warm = 0;
+    g_array_set_size(seat->homes_in_use, 0);
     if (seat->member)
         seat->member->is_survivor = false;
 }
@@ -201,7 +210,7 @@ char **seat_gpu_ids(const struct seat *seat, guint count) {
     return ids;
 }
 
-static void ask(struct core *core, struct seat *seat, int slots, bool warms) {
+static void ask(struct core *core, struct seat *seat, int slots, bool warms, int job_slots) {
     if ((slots == seat->asked && warms == seat->warms && !seat->must_ask) ||
         seat->host->link != LINK_UP)
         return;
@@ -216,7 +225,11 @@ static void ask(struct core *core, struct seat *seat, int slots, bool warms) {
     action->slots = slots;
     action->in_place = seat->job->is_in_place;
     action->warms = seat->warms = warms;
+    seat->may_be_warming |= warms;
+    action->placement.is_in_home_order = seat->job->keeps_home_ranks;
     action->placement.first_rank = seat->job->generation.world_size;
+    action->placement.world_size = job_slots;
+    action->placement.home_ranks = seat->homes->len > 0 ? g_array_copy(seat->homes) : NULL;
     action->placement.gpus = seat_gpu_ids(seat, seat->gpus->len);
 }
 
@@ -257,12 +270,19 @@ static void engage_spares(struct core *core, struct job *job) {
 void seats_prepare(struct core *core, struct job *job) {
     if (job->policy.preloads && job->shortage == SHORTAGE_NONE && !core->allocation_is_stale)
         engage_spares(core, job);
-    bool probes = is_probing(job), may_warm = in_place_may_warm(core, job);
+    bool probes = is_probing(job);
     if (probes) {
         FOR_EACH_HOST (host, core)
             if (job_could_use(job, host))
                 seat_obtain(job, host);
     }
+    int job_slots = 0;
+    if (job->is_in_place) {
+        home_ranks_grant(job);
+        FOR_EACH (struct seat, seat, job->seats)
+            job_slots += seat->granted;
+    }
+    bool may_warm = in_place_may_warm(core, job);
     FOR_EACH (struct seat, seat, job->seats) {
         if (seat->unfit.message && core_due(core, seat->unfit_until_ms)) {
             seat_retry(seat);
@@ -270,7 +290,7 @@ void seats_prepare(struct core *core, struct job *job) {
         }
         bool is_probed = probes && !seat->unfit.message && job_could_use(job, seat->host);
         bool warms = may_warm && seat->granted > (seat->member ? seat->member->size : 0);
-        ask(core, seat, is_probed ? 1 : seat->granted, warms);
+        ask(core, seat, is_probed ? 1 : seat_slots_to_ask(seat), warms, job_slots);
     }
 }
 
@@ -311,6 +331,8 @@ void seat_take_report(struct core *core, struct seat *seat, const struct job_rep
     if (seat->job->shortage && seat->granted > 0 && report->warm < seat->warm)
         core_reallocate(core);
     seat->warm = report->warm;
+    home_ranks_take_report(seat, report);
+    kept_size_take_report(core, seat->job, report);
     if (report->is_in_place && !seat->job->is_in_place) {
         seat->job->is_in_place = true;
         FOR_EACH (struct seat, other, seat->job->seats)

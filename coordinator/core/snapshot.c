@@ -39,6 +39,9 @@ static const struct field job_fields[] = {
     FIELD("phase", INT, job, phase),
     FIELD("has_run", BOOL, job, has_run),
     FIELD("is_in_place", BOOL, job, is_in_place),
+    FIELD("keeps_home_ranks", BOOL, job, keeps_home_ranks),
+    FIELD("kept_ranks", INT, job, kept_ranks),
+    FIELD("kept_units", INT, job, kept_units),
     FIELD("reset_reason", TEXT, job, reset_reason),
     FIELD("reset_began", MOMENT, job, reset_began_ms),
     FIELD("previous_size", INT, job, previous_size),
@@ -70,12 +73,14 @@ static const struct field failure_fields[] = {
     FIELD("blames_host", BOOL, failure, blames_host),
     FIELD("summary", TEXT, failure, summary),
     FIELD("message", TEXT, failure, message),
+    FIELD("victims", INTS, failure, victims),
     {0},
 };
 
 static const struct field seat_fields[] = {
     FIELD("is_engaged", BOOL, seat, is_engaged),
     FIELD("warm", INT, seat, warm),
+    FIELD("home_ranks", INTS, seat, homes),
     FIELD("blames", INT, seat, blames),
     FIELD("cooldowns", INT, seat, cooldowns),
     FIELD("cooldown_until", MOMENT, seat, cooldown_until_ms),
@@ -88,6 +93,8 @@ static const struct field seat_fields[] = {
 static const struct field generation_fields[] = {
     FIELD("number", INT, generation, number),
     FIELD("is_announced", BOOL, generation, is_announced),
+    FIELD("is_in_home_order", BOOL, generation, is_in_home_order),
+    FIELD("is_wrong_size", BOOL, generation, is_wrong_size),
     FIELD("started", MOMENT, generation, started_ms),
     FIELD("stop_began", MOMENT, generation, stop_began_ms),
     FIELD("kill", MOMENT, generation, kill_ms),
@@ -187,15 +194,6 @@ static void save_generation(GString *out, const struct generation *generation, i
     put_close(out, '}');
 }
 
-static void save_failure(GString *out, const struct failure *failure, int64_t epoch_ms) {
-    open_object(out, "last_failure", failure_fields, failure, epoch_ms);
-    put_open(out, "victims", '[');
-    for (guint i = 0; failure->victims && i < failure->victims->len; i++)
-        put_number(out, NULL, g_array_index(failure->victims, int, i));
-    put_close(out, ']');
-    put_close(out, '}');
-}
-
 void job_save(GString *out, const struct job *job, int64_t epoch_ms) {
     fields_save(out, job_fields, job, epoch_ms);
     put_open(out, "seats", '{');
@@ -203,7 +201,7 @@ void job_save(GString *out, const struct job *job, int64_t epoch_ms) {
         save_object(out, seat->host->key, seat_fields, seat, epoch_ms);
     put_close(out, '}');
     save_generation(out, &job->generation, epoch_ms);
-    save_failure(out, &job->last_failure, epoch_ms);
+    save_object(out, "last_failure", failure_fields, &job->last_failure, epoch_ms);
 }
 
 /* Whether it is still there is not known, so it gets the time to dial again, and a whole lease. */
@@ -323,20 +321,11 @@ static bool restore_member(struct core *core, struct job *job, const json_t *sav
     return true;
 }
 
-static void restore_failure(struct failure *failure, const json_t *saved, int64_t epoch_ms) {
-    const json_t *victims = json_object_get(saved, "victims");
-    fields_restore(failure_fields, failure, saved, epoch_ms);
-    failure->victims = g_array_new(FALSE, FALSE, sizeof(int));
-    for (size_t i = 0; i < json_array_size(victims); i++) {
-        int rank = (int)json_integer_value(json_array_get(victims, i));
-        g_array_append_val(failure->victims, rank);
-    }
-}
-
 static bool makes_sense(const struct job *job) {
     struct muster_error err;
     bool needs_members = job->phase == PHASE_RUNNING || job->phase == PHASE_STOPPING;
     return job_policy_check(&job->policy, &err) == 0 && (unsigned)job->phase <= PHASE_DONE &&
+           (!job->kept_units || policy_allows_size(&job->policy, job->kept_units)) &&
            (unsigned)job->outcome <= OUTCOME_CANCELLED &&
            (unsigned)job->last_failure.kind <= FAILURE_SPAWN &&
            (job->outcome || job->phase < PHASE_RELEASING) &&
@@ -349,7 +338,8 @@ static int compare_ends(const void *a, const void *b, void *unused) {
 
 bool core_restore_job(struct core *core, struct job *job, const json_t *saved, int64_t epoch_ms) {
     fields_restore(job_fields, job, saved, epoch_ms);
-    restore_failure(&job->last_failure, json_object_get(saved, "last_failure"), epoch_ms);
+    fields_restore(failure_fields, &job->last_failure, json_object_get(saved, "last_failure"),
+                   epoch_ms);
     const char *key;
     const json_t *item;
     json_object_foreach (json_object_get(saved, "seats"), key, item) {

@@ -25,7 +25,8 @@ void member_stop(struct core *core, struct member *member) {
     action->text = g_strdup(generation->stop_reason);
     action->hung_rank = member->hang ? member->hung_rank : -1;
     int64_t left_ms = host_deadline(member->seat->host) - core->now_ms;
-    action->in_place = job->is_in_place && !job->outcome && !member->loss && left_ms > 0;
+    action->in_place = job->is_in_place && !job->outcome && !member->loss && left_ms > 0 &&
+                       !generation->is_wrong_size;
     action->rejoin_ms = MIN(MAX(job->policy.grace_ms, FAILURE_GRACE_MS), left_ms);
 }
 

@@ -107,7 +107,8 @@ void waiting_advance(struct core *core, struct job *job) {
     /* Hosts tend to come in groups. A reset that had enough all along does not wait for more. */
     bool must_settle = job->generation.number < 0 || job->shortage_is_told;
     if ((must_settle && !job_has_settled(core, job)) ||
-        job_units(job, seat_ready_slots) < job_floor(job) || waits_for_a_host(core, job))
+        job_units(job, seat_ready_slots) < job_floor(job) || waits_for_a_host(core, job) ||
+        !home_ranks_are_settled(job))
         return;
     start_generation(core, job);
 }

@@ -78,6 +78,14 @@ static int do_join(struct command *command) {
     return 0;
 }
 
+static int do_keep_home_ranks(struct command *command) {
+    return muster_keep_home_ranks(muster);
+}
+
+static int do_keep_size(struct command *command) {
+    return muster_keep_size(muster, (int)number(command, 1));
+}
+
 static int do_poll(struct command *command) {
     return muster_poll(muster);
 }
@@ -284,12 +292,15 @@ static const struct {
     const char *name;
     int (*run)(struct command *command);
 } verbs[] = {
-    VERB(open),    VERB(free),    VERB(exit),    VERB(join),   VERB(poll),    VERB(readable),
-    VERB(fail),    VERB(hook),    VERB(unhook),  VERB(set),    VERB(get),     VERB(add),
-    VERB(wait),    VERB(barrier), VERB(beat),    VERB(pause),  VERB(resume),  VERB(progress),
-    VERB(report),  VERB(json),    VERB(dataset), VERB(result), VERB(begin),   VERB(end),
-    VERB(connect), VERB(listen),  VERB(accept),  VERB(read),   VERB(replace), VERB(fork),
-    VERB(allow),
+    VERB(open),      VERB(free),     VERB(exit),   VERB(join),
+    VERB(poll),      VERB(readable), VERB(fail),   VERB(hook),
+    VERB(unhook),    VERB(set),      VERB(get),    VERB(add),
+    VERB(wait),      VERB(barrier),  VERB(beat),   VERB(pause),
+    VERB(resume),    VERB(progress), VERB(report), VERB(json),
+    VERB(dataset),   VERB(result),   VERB(begin),  VERB(end),
+    VERB(connect),   VERB(listen),   VERB(accept), VERB(read),
+    VERB(replace),   VERB(fork),     VERB(allow),  VERB(keep_home_ranks),
+    VERB(keep_size),
 };
 
 static void *obey(void *line) {

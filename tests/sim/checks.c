@@ -267,9 +267,22 @@ static bool had_place(const struct group *group, const struct process *process) 
     return false;
 }
 
+static void check_home_ranks(const struct group *group) {
+    for (int rank = 1; rank < group->size; rank++) {
+        for (int lower = 0; lower < rank; lower++)
+            REQUIRE(group->ranks[lower]->home_rank != group->ranks[rank]->home_rank,
+                    "ranks %d and %d of job %u both began as rank %d", lower, rank,
+                    group->workload->id, group->ranks[rank]->home_rank);
+    }
+}
+
 /* A survivor is one that had a place in the last generation, so that one must have got going. And
  * it may die before it takes the place that it is given. */
 void check_first_step(const struct group *group) {
+    if (group->workload->keeps_home_ranks) {
+        check_home_ranks(group);
+        return;
+    }
     const struct group *last = group_find(group->workload, group->generation - 1);
     if (!last || !last->is_connected || group->machines[0]->struck_ms >= last->started_ms ||
         group->machines[0]->troubled_until_ms > group->started_ms)

@@ -39,7 +39,7 @@ static char *job_text(const struct job *job) {
 static void write_job(const struct workload *workload) {
     struct row *row = &journal.jobs[workload->id - 1];
     const struct job *job = workload_job(workload);
-    bool is_in_motion = job->phase == PHASE_STOPPING || job->phase != row->phase ||
+    bool is_in_motion = job_is_stopping(job) || job->phase != row->phase ||
                         job->generation.number != row->generation;
     if (!row->is_noted && (!is_in_motion || job->phase == PHASE_DONE))
         return;

@@ -29,6 +29,8 @@ static void begin(struct process *process) {
     REQUIRE(wanted < 0 || count == wanted, "%s begins with %d GPUs, not %d", process->name, count,
             wanted);
     process->placed_ms = engine.now_ms;
+    process->home_rank = process->resident->home_rank;
+    TRACE(process->name, "has home rank %d", process->home_rank);
     process_tell(process, with_place(process, WORD_BEGIN));
 }
 
@@ -109,6 +111,7 @@ void occupant_take(void *self, struct message *news) {
         tenancy_spawn_failed(tenancy, resident, news->text, news->code);
         break;
     case NEWS_JOIN:
+        tenancy_keep(tenancy, resident, process->workload->keeps_home_ranks, 0);
         tenancy_joined(tenancy, resident);
         break;
     case NEWS_LEAVE:

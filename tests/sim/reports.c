@@ -100,6 +100,7 @@ static struct job_report describe_job(const struct tenant *tenant, struct messag
         if (tenant->survey_answered && resident->local_rank >= 0 &&
             resident->state == RESIDENT_RUNNING)
             ranks[resident->local_rank].vitals = describe_vitals(resident->process, message);
+    int *homes = scrap(message, tenancy->residents->len, sizeof *homes);
     return (struct job_report){
         .job = tenant->workload->id,
         .prepare_serial = tenancy->prepare_serial,
@@ -113,6 +114,9 @@ static struct job_report describe_job(const struct tenant *tenant, struct messag
         .awaits_rejoin = tenancy_awaits_rejoin(tenancy),
         .is_quiet = tenant->is_quiet,
         .warm = tenancy_warm(tenancy),
+        .keeps_home_ranks = tenancy->keeps_home_ranks,
+        .home_ranks = homes,
+        .home_rank_count = tenancy_home_ranks(tenancy, homes),
         .survey_serial = tenant->survey_answered,
         .store_port = tenant->has_store ? tenant->group->store_port : 0,
         .ranks = ranks,

@@ -163,10 +163,23 @@ static void preload(struct tenant *tenant) {
     }
 }
 
+static void take_prepare(struct tenant *tenant, const struct action *prepare) {
+    const GArray *homes = prepare->placement.home_ranks;
+    tenancy_prepare(&tenant->tenancy,
+                    &(struct prepare_order){
+                        prepare->serial, prepare->slots, prepare->placement.gpus, prepare->in_place,
+                        prepare->warms, homes ? &g_array_index(homes, int, 0) : NULL,
+                        homes ? homes->len : 0, prepare->placement.first_rank,
+                        prepare->placement.is_in_home_order});
+    if (tenant->workload->policy.preloads)
+        preload(tenant);
+}
+
 static void take_start(struct tenant *tenant, const struct action *start) {
     const struct placement *placement = &start->placement;
-    struct start_order order = {start->generation, start->slots, placement->gpus,
-                                placement->store_port == 0};
+    struct start_order order = {start->generation,     start->slots,
+                                placement->gpus,       placement->store_port == 0,
+                                placement->first_rank, placement->is_in_home_order};
     if (!tenancy_start(&tenant->tenancy, engine.now_ms, &order))
         return;
     close_store(tenant);
@@ -205,11 +218,7 @@ static void obey(struct tenant *tenant, const struct action *order) {
     bool is_current = order->generation == tenancy->generation;
     switch (order->kind) {
     case ACTION_PREPARE:
-        tenancy_prepare(tenancy,
-                        &(struct prepare_order){order->serial, order->slots, order->placement.gpus,
-                                                order->in_place, order->warms});
-        if (tenant->workload->policy.preloads)
-            preload(tenant);
+        take_prepare(tenant, order);
         break;
     case ACTION_START:
         take_start(tenant, order);

@@ -64,6 +64,7 @@ void workload_submit(void) {
     workload->id = world.workloads->len;
     workload->groups = list_new();
     workload->is_in_place = chance(60);
+    workload->keeps_home_ranks = workload->is_in_place && chance(50);
     workload->sees_peers_go = chance(60);
     workload->habit = roll(NOTICE_KILLS, NOTICE_IS_IGNORED);
     workload->import_ms = roll(20, 4000);

@@ -234,7 +234,7 @@ struct process {
     enum hang hang;
     bool is_invited, has_stepped, has_finished, has_raised, is_killed;
     struct group *group;
-    int rank;
+    int rank, home_rank;
     unsigned gpus;  /* A bit for each. */
     bool has_cause; /* To be ended, of its own making. */
     int64_t spawned_ms, stepped_ms;
@@ -289,7 +289,7 @@ enum notice_habit { NOTICE_KILLS, NOTICE_SAVES, NOTICE_IS_IGNORED };
 struct workload {
     unsigned id;
     struct job_policy submitted, policy;
-    bool is_in_place, sees_peers_go;
+    bool is_in_place, keeps_home_ranks, sees_peers_go;
     enum notice_habit habit;
     int64_t import_ms, step_ms;
     unsigned missing_on; /* A bit for each machine that lacks the program. */

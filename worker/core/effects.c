@@ -123,7 +123,7 @@ static struct effect next_admission(struct tenancy *tenancy) {
 
 static struct effect spawn_resident(struct tenancy *tenancy, int64_t now_ms) {
     struct resident *resident = g_new0(struct resident, 1);
-    resident->local_rank = resident->former_rank = -1;
+    resident->local_rank = resident->former_rank = resident->home_rank = -1;
     resident->deadline_ms = now_ms + READY_MS;
     g_ptr_array_add(tenancy->residents, resident);
     return effect_on(resident, EFFECT_SPAWN);
@@ -189,8 +189,8 @@ bool resident_has_granted_gpus(const struct tenancy *tenancy, const struct resid
     return true;
 }
 
-static struct effect turn_away(const struct tenancy *tenancy, struct resident *resident,
-                               int64_t now_ms) {
+static struct effect turn_away(struct tenancy *tenancy, struct resident *resident, int64_t now_ms) {
+    tenancy->has_news |= tenancy->keeps_home_ranks && resident->has_begun;
     if (resident->membership != MEMBERSHIP_WAITING || tenancy->is_released)
         return kill_resident(resident, now_ms);
     resident->membership = MEMBERSHIP_ENDED;
@@ -202,6 +202,12 @@ static struct effect turn_away(const struct tenancy *tenancy, struct resident *r
 static int worth(const struct resident *resident) {
     return resident->has_begun + (resident->membership == MEMBERSHIP_WAITING) +
            (resident->former_rank >= 0);
+}
+
+/* The lowest home ranks stay, so that fewer ranks are renumbered. */
+static bool is_worth_no_more(const struct resident *one, const struct resident *other) {
+    return worth(one) == worth(other) ? one->home_rank >= other->home_rank
+                                      : worth(one) < worth(other);
 }
 
 /* Ranks that stay in place need no successors. */
@@ -225,7 +231,7 @@ static struct effect next_preparation(struct tenancy *tenancy, int64_t now_ms) {
             return turn_away(tenancy, resident, now_ms);
         available++;
         proven += resident->state >= RESIDENT_HELD;
-        if (!least || worth(resident) <= worth(least))
+        if (!least || is_worth_no_more(resident, least))
             least = resident;
     }
     /* Ranks that are yet to leave their places may be the ones that have to go. */
@@ -247,8 +253,11 @@ static struct effect next_preparation(struct tenancy *tenancy, int64_t now_ms) {
         tenancy->has_news = true;
     }
     struct resident *newcomer = warms ? unbegun_resident(tenancy) : NULL;
-    if (newcomer && begin_resident(tenancy, newcomer, now_ms))
+    if (newcomer && begin_resident(tenancy, newcomer, now_ms)) {
+        newcomer->home_rank = free_home_rank(tenancy, -1);
+        tenancy->has_news |= tenancy->keeps_home_ranks;
         return effect_on(newcomer, EFFECT_BEGIN);
+    }
     if (!tenancy->has_news && available < forks_wanted(tenancy) && now_ms >= tenancy->fork_after_ms)
         return spawn_resident(tenancy, now_ms);
     return (struct effect){0};

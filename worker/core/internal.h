@@ -24,6 +24,8 @@ struct place *place_of(const struct tenancy *tenancy, const struct resident *res
 struct place *open_place(const struct tenancy *tenancy);
 int count_placed(const struct tenancy *tenancy);
 void take_place(struct tenancy *tenancy, struct resident *resident, struct place *place);
+/* Whether it is neither gone nor on its way out. */
+bool resident_is_wanted(const struct resident *resident);
 /* Whether it has no place, and could have one. */
 bool resident_is_available(const struct resident *resident);
 /* One that keeps dying before it has a place is started again ever more slowly. */
@@ -33,10 +35,17 @@ void lose_newcomer(struct tenancy *tenancy, int64_t now_ms);
 
 bool resident_has_granted_gpus(const struct tenancy *tenancy, const struct resident *resident);
 
+/* home_ranks.c */
+
+/* The first that is granted, is above `above`, and is no process's. */
+int free_home_rank(const struct tenancy *tenancy, int above);
+/* Gives the places to those residents, and to processes that are yet to begin, in that order. */
+void place_by_home_rank(struct tenancy *tenancy, const GPtrArray *residents);
+
 /* survival.c */
 
 /* Gives processes that have begun their places in a new generation. */
-void seat_survivors(struct tenancy *tenancy, bool has_rank_zero);
+void seat_survivors(struct tenancy *tenancy, const struct start_order *order);
 /* The generation cannot start here after all. Takes back the places that nobody has entered. */
 void unseat_survivors(struct tenancy *tenancy);
 /* Whether a stop is left to the resident's library rather than to signals. */

@@ -65,6 +65,17 @@ void tenancy_left(struct tenancy *tenancy, struct resident *resident, const char
     resident->deadline_ms = rejoin_by_ms;
 }
 
+void tenancy_keep(struct tenancy *tenancy, struct resident *resident, bool home_ranks, int size) {
+    if (!is_heard(resident))
+        return;
+    tenancy->keeps_home_ranks |= home_ranks;
+    /* A newcomer only guesses at the job's size. */
+    if (size > 0 && resident->local_rank >= 0 && size != tenancy->kept_size) {
+        tenancy->kept_size = size;
+        tenancy->has_news = true;
+    }
+}
+
 void tenancy_exiting(struct resident *resident) {
     if (!is_heard(resident) || resident->membership != MEMBERSHIP_ADMITTED)
         return;
@@ -129,14 +140,10 @@ static int compare_claims(const void *a, const void *b) {
 }
 
 /* Survivors keep their local ranks where all of them can, and newcomers fill the gaps. */
-void seat_survivors(struct tenancy *tenancy, bool has_rank_zero) {
-    g_autoptr(GPtrArray) begun = g_ptr_array_new();
-    FOR_EACH (struct resident, resident, tenancy->residents)
-        if (resident->has_begun && resident_is_available(resident) &&
-            resident_has_granted_gpus(tenancy, resident))
-            g_ptr_array_add(begun, resident);
-    g_ptr_array_sort(begun, compare_claims);
-    g_ptr_array_set_size(begun, MIN((int)begun->len, tenancy->size));
+static void place_as_before(struct tenancy *tenancy, const GPtrArray *begun,
+                            const struct start_order *order) {
+    for (int i = 0; i < tenancy->size; i++)
+        tenancy->places[i].home_rank = order->first_rank + i;
     bool can_keep = true;
     int last = -1;
     FOR_EACH (struct resident, resident, begun) {
@@ -146,10 +153,24 @@ void seat_survivors(struct tenancy *tenancy, bool has_rank_zero) {
     }
     FOR_EACH (struct resident, resident, begun) {
         bool keeps = can_keep && resident->former_rank >= 0 &&
-                     !(has_rank_zero && resident == begun->pdata[0]);
+                     !(order->serves_store && resident == begun->pdata[0]);
         take_place(tenancy, resident,
                    keeps ? &tenancy->places[resident->former_rank] : open_place(tenancy));
     }
+}
+
+void seat_survivors(struct tenancy *tenancy, const struct start_order *order) {
+    g_autoptr(GPtrArray) begun = g_ptr_array_new();
+    FOR_EACH (struct resident, resident, tenancy->residents)
+        if (resident->has_begun && resident_is_available(resident) &&
+            resident_has_granted_gpus(tenancy, resident))
+            g_ptr_array_add(begun, resident);
+    g_ptr_array_sort(begun, compare_claims);
+    g_ptr_array_set_size(begun, MIN((int)begun->len, tenancy->size));
+    if (order->is_in_home_order)
+        place_by_home_rank(tenancy, begun);
+    else
+        place_as_before(tenancy, begun, order);
     tenancy->has_news |= begun->len > 0;
 }
 

@@ -22,6 +22,7 @@ static void enter_generation(struct tenancy *tenancy, int generation, int size) 
     g_free(tenancy->places);
     tenancy->generation = generation;
     tenancy->size = size;
+    tenancy->kept_size = 0;
     tenancy->places = g_new0(struct place, size);
     tenancy->is_invited = tenancy->is_stopping = tenancy->keeps_ranks = false;
     tenancy->wants_store = false;
@@ -29,7 +30,8 @@ static void enter_generation(struct tenancy *tenancy, int generation, int size) 
 }
 
 void tenancy_init(struct tenancy *tenancy, GHashTable *taken_gpus) {
-    *tenancy = (struct tenancy){taken_gpus, .residents = g_ptr_array_new()};
+    *tenancy = (struct tenancy){taken_gpus, .residents = g_ptr_array_new(),
+                                .granted_homes = g_array_new(FALSE, FALSE, sizeof(int))};
     replace_list(&tenancy->granted_gpus, NULL);
     replace_list(&tenancy->gpus, NULL);
     enter_generation(tenancy, -1, 0);
@@ -38,6 +40,7 @@ void tenancy_init(struct tenancy *tenancy, GHashTable *taken_gpus) {
 void tenancy_clear(struct tenancy *tenancy) {
     enter_generation(tenancy, -1, 0);
     g_ptr_array_unref(tenancy->residents);
+    g_array_unref(tenancy->granted_homes);
     g_strfreev(tenancy->granted_gpus);
     g_strfreev(tenancy->gpus);
     g_free(tenancy->spawn_error);
@@ -56,6 +59,10 @@ void tenancy_prepare(struct tenancy *tenancy, const struct prepare_order *order)
     tenancy->ready = MIN(tenancy->ready, order->slots);
     tenancy->is_in_place |= order->is_in_place;
     tenancy->warms = order->warms;
+    g_array_set_size(tenancy->granted_homes, 0);
+    g_array_append_vals(tenancy->granted_homes, order->home_ranks, order->home_rank_count);
+    tenancy->spare_home = order->spare_home;
+    tenancy->keeps_home_ranks |= order->keeps_home_ranks;
     replace_list(&tenancy->granted_gpus, order->gpus);
     g_clear_pointer(&tenancy->spawn_error, g_free);
     tenancy->has_news = true;
@@ -94,6 +101,7 @@ struct place *open_place(const struct tenancy *tenancy) {
 
 void take_place(struct tenancy *tenancy, struct resident *resident, struct place *place) {
     resident->local_rank = (int)(place - tenancy->places);
+    resident->home_rank = place->home_rank;
     resident->is_invited = resident->is_aborted = false;
     place->gpus = g_strdupv(resident->gpus);
     place->pid = resident->pid;
@@ -101,9 +109,13 @@ void take_place(struct tenancy *tenancy, struct resident *resident, struct place
         place->state = PLACE_RUNNING;
 }
 
+bool resident_is_wanted(const struct resident *resident) {
+    return resident->state <= RESIDENT_RUNNING && !resident->is_killed && !resident->is_told &&
+           resident->membership != MEMBERSHIP_ENDED;
+}
+
 bool resident_is_available(const struct resident *resident) {
-    return resident->local_rank < 0 && resident->state <= RESIDENT_RUNNING &&
-           !resident->is_killed && !resident->is_told && resident->membership != MEMBERSHIP_ENDED;
+    return resident->local_rank < 0 && resident_is_wanted(resident);
 }
 
 int count_placed(const struct tenancy *tenancy) {
@@ -127,7 +139,7 @@ bool tenancy_start(struct tenancy *tenancy, int64_t now_ms, const struct start_o
     tenancy->fork_after_ms = now_ms + FORK_PAUSE_MS;
     tenancy->wants_store = order->serves_store;
     tenancy->has_store = false;
-    seat_survivors(tenancy, order->serves_store);
+    seat_survivors(tenancy, order);
     return true;
 }
 
@@ -163,7 +175,7 @@ void tenancy_release(struct tenancy *tenancy) {
 
 void tenancy_discard_held(struct tenancy *tenancy) {
     FOR_EACH (struct resident, resident, tenancy->residents)
-        resident->is_discarded = !resident->has_begun;
+        resident->is_discarded |= !resident->has_begun;
 }
 
 void tenancy_spawn_failed(struct tenancy *tenancy, struct resident *resident, const char *message,

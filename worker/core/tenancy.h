@@ -31,6 +31,7 @@ struct resident {
     enum membership membership;
     int local_rank;  /* -1 while it has no place. */
     int former_rank; /* In the last generation that admitted it, or -1. */
+    int home_rank;   /* The RANK that it began with, or -1. */
     int pid;
     bool has_begun;    /* It has been let go to its exec. */
     char **gpus;       /* Its own, from then on. */
@@ -50,7 +51,8 @@ enum place_state { PLACE_STARTING, PLACE_RUNNING, PLACE_EXITED, PLACE_NOT_SPAWNE
 /* What became of one local rank of the generation. */
 struct place {
     enum place_state state;
-    char **gpus; /* NULL until a resident has taken it. */
+    char **gpus;   /* NULL until a resident has taken it. */
+    int home_rank; /* Of that resident. */
     int pid, exit_code, signo;
     bool after_notice, by_our_signal, had_raised, out_of_memory;
     bool is_alive, lost_peer; /* It left the generation rather than exited. */
@@ -66,8 +68,11 @@ struct tenancy {
     char *spawn_error;
     int spawn_exit_code; /* 0 if trying again may help. */
 
-    bool is_in_place; /* The job's ranks use muster_join. */
-    bool warms;       /* Missing ones are to be started before they have a place. */
+    bool is_in_place;      /* The job's ranks use muster_join. */
+    bool warms;            /* Missing ones are to be started before they have a place. */
+    bool keeps_home_ranks; /* A rank has asked for that. */
+    GArray *granted_homes;
+    int spare_home; /* Where to count from if those run out. */
     int warm_failures;
     int64_t warm_after_ms;
     int64_t startup_timeout_ms; /* The job's, or 0. The shell sets it. */
@@ -82,6 +87,7 @@ struct tenancy {
     int generation; /* -1 before the first. */
     struct place *places;
     int size;
+    int kept_size; /* The world size that one of its ranks has asked for, or 0. */
     char **gpus;
     int64_t placed_by_ms;
     bool wants_store, has_store;
@@ -126,12 +132,18 @@ struct prepare_order {
     int slots;
     char *const *gpus; /* NULL-terminated, like the next. */
     bool is_in_place, warms;
+    const int *home_ranks;
+    size_t home_rank_count;
+    int spare_home;
+    bool keeps_home_ranks;
 };
 
 struct start_order {
     int generation, size;
     char *const *gpus;
     bool serves_store;
+    int first_rank;
+    bool is_in_home_order;
 };
 
 struct stop_order {
@@ -177,6 +189,7 @@ void tenancy_joined(struct tenancy *tenancy, struct resident *resident);
 void tenancy_left(struct tenancy *tenancy, struct resident *resident, const char *error,
                   bool lost_peer, int64_t rejoin_by_ms);
 void tenancy_stepped(struct tenancy *tenancy, struct resident *resident, int64_t deadline_ms);
+void tenancy_keep(struct tenancy *tenancy, struct resident *resident, bool home_ranks, int size);
 void tenancy_exiting(struct resident *resident);
 void tenancy_resumed(struct tenancy *tenancy, struct resident *resident);
 void tenancy_closed(struct tenancy *tenancy, struct resident *resident, int64_t now_ms);
@@ -185,6 +198,9 @@ void tenancy_closed(struct tenancy *tenancy, struct resident *resident, int64_t 
 bool tenancy_is_busy(const struct tenancy *tenancy);
 /* How many processes could take a place without starting afresh. */
 int tenancy_warm(const struct tenancy *tenancy);
+/* Fills `ret`, which has room for every resident, with the home ranks to report. Returns how many.
+ */
+size_t tenancy_home_ranks(const struct tenancy *tenancy, int *ret);
 /* Whether it is busy with a reset sequence that is within its time. */
 bool tenancy_awaits_rejoin(const struct tenancy *tenancy);
 /* A place's GPUs if they are not those that its start named, or else NULL. */

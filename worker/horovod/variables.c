@@ -101,10 +101,10 @@ void variables_add_own(char ***variables, struct horovod_worker *worker) {
 char *variables_describe_place(const struct occupant *occupant) {
     const struct tenant *tenant = occupant->tenant;
     const Wire__Start *start = tenant->start;
-    int local = occupant->resident->local_rank;
+    int local = occupant->resident->local_rank, home = occupant->resident->home_rank;
     if (local < 0)
-        return g_strdup_printf("%d,%d,%d,%d,0,1", tenant->newcomer_rank, tenant->newcomer_rank + 1,
-                               expected_local_rank(occupant), tenant->tenancy.wanted);
+        return g_strdup_printf("%d,%d,%d,%d,0,1", home, home + 1, expected_local_rank(occupant),
+                               tenant->tenancy.wanted);
     /* A coordinator that sends none is taken to have hosts of one size. */
     bool is_told = (size_t)local < MIN(start->n_cross_ranks, start->n_cross_sizes);
     return g_strdup_printf("%d,%d,%d,%d,%d,%d", start->first_rank + local, start->world_size, local,

@@ -61,8 +61,8 @@ void warm_start_prepare(struct tenant *tenant) {
     if (is_first)
         tenant->preloader =
             preloader_new(tenant->agent->base, tenant->agent->supervisor, &spec, &observer, tenant);
-    g_auto(GStrv) guess =
-        environment_for_newcomer(&(struct rank_setting){job, tenant->env}, 0, likely_slots(tenant));
+    g_auto(GStrv) guess = environment_for_newcomer(&(struct rank_setting){job, tenant->env}, 0, 1,
+                                                   likely_slots(tenant));
     if ((is_first || tenant->tenancy.wanted > 0) &&
         preloader_start(tenant->preloader, g_environ_getenv(guess, "OMP_NUM_THREADS")))
         tenancy_discard_held(&tenant->tenancy);

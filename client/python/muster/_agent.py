@@ -66,6 +66,12 @@ class Agent:
     def exiting(self) -> None:
         self._library.muster_exiting(self._handle)
 
+    def keep_home_ranks(self) -> None:
+        self._check(self._library.muster_keep_home_ranks(self._handle))
+
+    def keep_size(self, world_size: int) -> None:
+        self._check(self._library.muster_keep_size(self._handle, world_size))
+
     def barrier(self) -> None:
         self._check(self._library.muster_barrier(self._handle, -1))
 

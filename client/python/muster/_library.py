@@ -75,6 +75,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "poll": (c_int, c_void_p),
     "fail": (c_int, c_void_p, c_char_p, c_int),
     "exiting": (None, c_void_p),
+    "keep_home_ranks": (c_int, c_void_p),
+    "keep_size": (c_int, c_void_p, c_int),
     "add_hook": (c_int, c_void_p, c_int, RawHook, c_void_p, c_int64),
     "remove_hook": (None, c_void_p, RawHook, c_void_p),
     "set_return_timeout": (None, c_void_p, c_int64),
@@ -122,7 +124,8 @@ def load() -> ctypes.CDLL:
             problem = error
             continue
         for name, (result, *arguments) in _SIGNATURES.items():
-            function = getattr(library, f"muster_{name}")
+            if not (function := getattr(library, f"muster_{name}", None)):
+                raise OSError(f"{candidate} is older than this Python package; upgrade muster")
             function.restype, function.argtypes = result, arguments
         return library
     raise OSError(f"cannot load libmuster ({problem}); install it, or set MUSTER_LIBRARY to it")
