@@ -25,8 +25,8 @@ exec sleep 600
 
 def gpu_agent(pool, name, gpus, *flags, visible=None, slots=8, env=None):
     env = {
-        **(env or {}),
         "LD_LIBRARY_PATH": str(STANDINS),
+        **(env or {}),
         "NVML_STANDIN_GPUS": gpus,
         "NVML_STANDIN_FIFO": str(pool.dir / f"{name}.nvml"),
     }
@@ -175,6 +175,32 @@ def test_a_hardware_xid_takes_out_that_gpu_until_undrain(pool):
 
     pool.do("undrain", "a")
     assert devices(job, world=2) == ["GPU-b,GPU-c 0", "GPU-b,GPU-c 1"]
+
+
+def test_a_new_agent_does_not_offer_a_gpu_that_awaits_a_reset(pool):
+    gpu_agent(pool, "a", "GPU-a:action=1,GPU-b:action=0")
+
+    assert devices(pool.submit("--min 1 --max all --settle 0", SHOWS_DEVICES)) == ["GPU-b 0"]
+    assert "GPU-a is out: the driver asks for a reset" in pool.host("a")["reason"]
+
+
+def test_a_reset_that_can_wait_is_logged_once_and_stops_no_job(pool):
+    agent = gpu_agent(pool, "a", "GPU-a:action=0,GPU-b:action=0")
+    job = pool.submit("--min 1 --max 1")
+    job.running()
+    tell_nvml(pool, "a", "action GPU-a 4\nwake\naction GPU-b 1")
+
+    until(lambda: "GPU-b is out" in (pool.host("a")["reason"] or ""))
+    assert agent.output().count("GPU-a stays in use, but the driver asks for a reset") == 1
+    assert job.running(generation=0)["last_failure"] is None
+
+
+def test_a_driver_without_field_values_still_serves(pool):
+    gpu_agent(pool, "a", "GPU-a,GPU-b", env={"LD_LIBRARY_PATH": str(STANDINS / "without_fields")})
+    tell_nvml(pool, "a", "free GPU-b 500")
+
+    until(lambda: pool.host("a")["gpus"][1]["memory_free"] == 500 * MIB)
+    assert pool.host("a")["slots"] == 2
 
 
 def test_a_host_whose_last_gpu_is_out_is_unhealthy(pool):

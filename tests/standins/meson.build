@@ -4,6 +4,7 @@ nvml_standin = shared_library('nvidia-ml', 'nvml.c',
   c_args: '-Wno-missing-prototypes',
   override_options: ['b_sanitize=none'])
 standins_dir = meson.current_build_dir()
+subdir('without_fields')
 
 if has_nccl
   subdir('nccl')

@@ -7,6 +7,8 @@
  *                              :mig=N        in MIG mode with N instances: GPU-a has MIG-a-0 and
  *                                            so on, also known as MIG-GPU-a/1/0, MIG-GPU-a/2/0...
  *                              :error=N      asking for its handle fails with this NVML status
+ *                              :action=N     its recovery action; without it, as on an older
+ *                                            driver, that field is not supported
  *                              :no-events    it cannot be subscribed to
  *                            For example "GPU-a,GPU-b:model=H100:mib=1024,GPU-c:error=15".
  *   NVML_STANDIN_INIT_ERROR  nvmlInit_v2 fails with this status (9 no driver, 18 mismatch).
@@ -14,11 +16,14 @@
  *                            it take effect in order, while the agent waits for events:
  *                              xid UUID N    raises XID N
  *                              ecc UUID      raises a double-bit ECC error
+ *                              action UUID N sets the recovery action
  *                              free UUID N   sets the free memory to N MiB
  *                              lost UUID     queries of it fail, and so does every idle wait
  *                              back UUID     undoes that
  *                              hang          the wait does not return until the next line
  *                              wake          the wait times out early
+ *
+ * The copy in without_fields/ lacks nvmlDeviceGetFieldValues.
  *
  * A mistake in any of these aborts the process. The types are declared afresh, not shared with
  * the code under test, so that a slip in either shows. */
@@ -47,9 +52,9 @@ struct device {
     char uuid[96], model[96];
     unsigned long long total, free, subscribed;
     struct device *parent; /* Of a MIG instance. */
-    unsigned instance_id, instance_count;
+    unsigned instance_id, instance_count, action;
     int handle_error;
-    bool is_split, lacks_events, is_lost;
+    bool is_split, lacks_events, is_lost, has_action;
 };
 
 struct memory {
@@ -87,6 +92,9 @@ static void set_option(struct device *gpu, char *value) {
         snprintf(gpu->model, sizeof gpu->model, "%s", value);
     } else if (value && strcmp(name, "mib") == 0) {
         gpu->total = (unsigned long long)number(value) * MIB;
+    } else if (value && strcmp(name, "action") == 0) {
+        gpu->has_action = true;
+        gpu->action = number(value);
     } else if (value && strcmp(name, "error") == 0) {
         gpu->handle_error = (int)number(value);
     } else if (value && strcmp(name, "mig") == 0 && number(value) <= MAX_INSTANCES) {
@@ -181,6 +189,29 @@ int nvmlDeviceGetMemoryInfo(struct device *device, struct memory *memory) {
     return OK;
 }
 
+#ifndef WITHOUT_FIELDS
+enum { RECOVERY_ACTION = 230, TYPE_UNSIGNED = 1 };
+
+struct field {
+    unsigned id, scope;
+    long long timestamp, latency;
+    int type, status;
+    unsigned value, rest_of_value;
+};
+
+int nvmlDeviceGetFieldValues(struct device *device, int count, struct field *fields) {
+    for (struct field *field = fields; field < fields + count; field++) {
+        bool is_known = field->id == RECOVERY_ACTION && device->has_action;
+        field->type = TYPE_UNSIGNED;
+        field->status = is_known ? OK : UNSUPPORTED;
+        /* What NVML leaves undefined is made to look like a fault. */
+        field->value = is_known ? device->action : 1;
+        field->rest_of_value = 1;
+    }
+    return OK;
+}
+#endif
+
 int nvmlDeviceGetMigMode(struct device *device, unsigned *current, unsigned *pending) {
     if (!device->is_split)
         return UNSUPPORTED;
@@ -266,6 +297,8 @@ static int obey(char *line, struct event *event) {
         return raise_event(find_gpu(uuid), EVENT_DOUBLE_BIT, 0, event);
     if (strcmp(verb, "free") == 0)
         find_gpu(uuid)->free = (unsigned long long)number(value) * MIB;
+    else if (strcmp(verb, "action") == 0)
+        find_gpu(uuid)->action = number(value);
     else if (strcmp(verb, "lost") == 0)
         find_gpu(uuid)->is_lost = true;
     else if (strcmp(verb, "back") == 0)

@@ -49,6 +49,7 @@ static int add_board(const struct nvml *nvml, unsigned nvml_index, int board_ind
     if (status != NVML_OK)
         return status;
     board.board = board.handle;
+    board.fault = board.fault ?: nvml_recovery_needed(nvml, board.handle).fault;
     g_strlcpy(board.board_uuid, board.uuid, sizeof board.board_uuid);
     unsigned is_split, will_be_split;
     if (nvml->mig_mode(board.handle, &is_split, &will_be_split) == NVML_OK && is_split)

@@ -32,6 +32,7 @@ struct gpu_monitor {
 
     /* The thread's. One bad kernel can raise the same XID thousands of times. */
     struct log_throttle xid_throttles[XID_THROTTLES];
+    const char **last_recoveries; /* By device. */
 };
 
 static struct gpu_device *device_at(const struct gpu_monitor *monitor, unsigned index) {
@@ -62,6 +63,25 @@ static void post_memory(struct gpu_monitor *monitor, unsigned index,
     g_mutex_unlock(&monitor->lock);
 }
 
+/* The first of our devices on that physical GPU, or NULL. */
+static const struct gpu_device *find_board(const struct gpu_monitor *monitor,
+                                           const struct nvml_device *board) {
+    for (unsigned i = 0; board && i < monitor->devices->len; i++)
+        if (device_at(monitor, i)->board == board)
+            return device_at(monitor, i);
+    return NULL;
+}
+
+static void sample_recovery(struct gpu_monitor *monitor, unsigned index) {
+    const struct gpu_device *device = device_at(monitor, index);
+    struct nvml_recovery recovery = nvml_recovery_needed(monitor->nvml, device->board);
+    if (recovery.fault && !recovery.can_wait)
+        post_fault(monitor, device->board, recovery.fault);
+    else if (recovery.fault && recovery.fault != monitor->last_recoveries[index])
+        log_line("%s stays in use, but %s", device->board_uuid, recovery.fault);
+    monitor->last_recoveries[index] = recovery.fault;
+}
+
 /* This also finds a GPU that was lost without an event, or whose fault was cleared too soon. */
 static void sample(struct gpu_monitor *monitor) {
     for (unsigned i = 0; i < monitor->devices->len; i++) {
@@ -74,16 +94,9 @@ static void sample(struct gpu_monitor *monitor) {
             post_memory(monitor, i, &memory);
         else if (nvml_status_fault(status))
             post_fault(monitor, device->board, nvml_status_fault(status));
+        if (find_board(monitor, device->board) == device)
+            sample_recovery(monitor, i);
     }
-}
-
-/* The first of our devices on that physical GPU, or NULL. */
-static const struct gpu_device *find_board(const struct gpu_monitor *monitor,
-                                           const struct nvml_device *board) {
-    for (unsigned i = 0; board && i < monitor->devices->len; i++)
-        if (device_at(monitor, i)->board == board)
-            return device_at(monitor, i);
-    return NULL;
 }
 
 static void handle_event(struct gpu_monitor *monitor, const struct nvml_event *event) {
@@ -165,6 +178,7 @@ static void monitor_clear(void *self) {
     muster_close(&monitor->news_fd);
     g_mutex_clear(&monitor->lock);
     g_free(monitor->readings);
+    g_free(monitor->last_recoveries);
 }
 
 static void *run_thread(void *self) {
@@ -221,6 +235,9 @@ struct gpu_monitor *gpu_monitor_start(struct event_base *base, struct nvml *nvml
     monitor->news_fd = fd;
     g_mutex_init(&monitor->lock);
     monitor->readings = g_new0(struct gpu_reading, devices->len);
+    monitor->last_recoveries = g_new0(const char *, devices->len);
+    for (unsigned i = 0; i < devices->len; i++)
+        monitor->last_recoveries[i] = device_at(monitor, i)->fault;
     for (unsigned i = 0; i < devices->len; i++)
         monitor->readings[i].memory_free = device_at(monitor, i)->memory.free;
     monitor->news = event_new(base, fd, EV_READ | EV_PERSIST, on_news, monitor);

@@ -7,6 +7,7 @@
 #include "common/process.h"
 
 #define LIBRARY "libnvidia-ml.so.1"
+#define FIELD_RECOVERY_ACTION 230 /* NVML_FI_DEV_GET_GPU_RECOVERY_ACTION */
 
 /* Drivers have had all of these since release 450, the first with MIG. */
 static const struct {
@@ -54,6 +55,7 @@ int nvml_open(struct nvml **ret, struct muster_error *err) {
                                     symbols[i].name);
         memcpy((char *)&nvml + symbols[i].offset, &function, sizeof function);
     }
+    nvml.fields = dlsym(library, "nvmlDeviceGetFieldValues");
     int status = init_without_signals(&nvml);
     if (status == NVML_DRIVER_NOT_LOADED)
         return muster_error_set(err, -ENODEV, "the NVIDIA driver is installed but not loaded");
@@ -85,4 +87,24 @@ const char *nvml_status_fault(int status) {
     if (status == NVML_GPU_LOST)
         return "the GPU has fallen off the bus";
     return status == NVML_RESET_REQUIRED ? "the GPU needs a reset" : NULL;
+}
+
+struct nvml_recovery nvml_recovery_needed(const struct nvml *nvml, struct nvml_device *board) {
+    /* By nvmlDeviceGpuRecoveryAction_t. 5 is about the IMEX service, not about this GPU. */
+    static const struct nvml_recovery actions[] = {
+        [1] = {"the driver asks for a reset of the GPU (nvidia-smi -r)"},
+        [2] = {"the driver asks for a reboot"},
+        [3] = {"the driver asks that the GPU's peer-to-peer traffic be stopped"},
+        [4] = {"the driver asks for a reset of the GPU once it is idle (nvidia-smi -r)", true},
+        [6] = {"the driver asks for a reset of the GPU's PCIe bus"},
+        [7] = {"the driver asks for a reboot of the whole system"},
+    };
+    if (!nvml->fields)
+        return (struct nvml_recovery){0};
+    struct nvml_field field = {.id = FIELD_RECOVERY_ACTION};
+    int status = nvml->fields(board, 1, &field) ?: field.status;
+    if (status != NVML_OK)
+        return (struct nvml_recovery){nvml_status_fault(status)};
+    unsigned action = field.value.narrow;
+    return action < G_N_ELEMENTS(actions) ? actions[action] : (struct nvml_recovery){0};
 }

@@ -33,6 +33,16 @@ struct nvml_event {
     unsigned gpu_instance, compute_instance;
 };
 
+struct nvml_field {
+    unsigned id, scope;
+    long long timestamp, latency;
+    int type, status;
+    union {
+        unsigned narrow;
+        unsigned long long wide;
+    } value;
+};
+
 /* Each call returns an nvml_status. */
 struct nvml {
     int (*init)(void);
@@ -54,6 +64,7 @@ struct nvml {
     int (*event_set_new)(struct nvml_event_set **ret);
     int (*event_set_wait)(struct nvml_event_set *set, struct nvml_event *ret, unsigned timeout_ms);
     int (*event_set_free)(struct nvml_event_set *set);
+    int (*fields)(struct nvml_device *device, int count, struct nvml_field *fields); /* Or NULL. */
 };
 
 /* Returns -ENOENT if the library is not installed, and another error if it does not work. */
@@ -64,3 +75,12 @@ void nvml_unref(struct nvml *nvml);
 
 /* What is wrong with a GPU for which a call returned `status`; NULL if the GPU is not to blame. */
 const char *nvml_status_fault(int status);
+
+struct nvml_recovery {
+    const char *fault; /* Static text, or NULL if the GPU needs nothing. */
+    bool can_wait;     /* Work that is running may go on. */
+};
+
+/* What the driver says must be done to a physical GPU. Unlike an XID, this lasts until it is done.
+ * An older driver says nothing. */
+struct nvml_recovery nvml_recovery_needed(const struct nvml *nvml, struct nvml_device *board);

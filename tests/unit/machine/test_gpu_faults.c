@@ -83,7 +83,8 @@ static int tear_down(void **state) {
 }
 
 static void test_each_hardware_xid_takes_out_its_gpu_alone(void **state) {
-    static const unsigned xids[] = {48, 62, 64, 74, 79, 95, 119, 120, 140, 143};
+    static const unsigned xids[] = {46,  48,  62,  64,  74,  79,  95,  109, 110,
+                                    119, 120, 136, 140, 143, 155, 156, 158};
     watch("GPU-a,GPU-b", NULL, "1,0");
     for (size_t i = 0; i < G_N_ELEMENTS(xids); i++) {
         g_autofree char *line = g_strdup_printf("xid GPU-b %u", xids[i]);
@@ -97,7 +98,7 @@ static void test_each_hardware_xid_takes_out_its_gpu_alone(void **state) {
 }
 
 static void test_other_xids_take_out_nothing(void **state) {
-    static const unsigned xids[] = {13, 31, 43, 45, 68, 109, 63, 92, 94, 154, 0, 8, 999};
+    static const unsigned xids[] = {13, 31, 43, 45, 68, 63, 92, 94, 154, 0, 8, 999};
     watch("GPU-a,GPU-b", NULL, NULL);
     for (size_t i = 0; i < G_N_ELEMENTS(xids); i++) {
         g_autofree char *line = g_strdup_printf("xid GPU-a %u", xids[i]);
@@ -143,6 +144,29 @@ static void test_lost_gpu_stays_out_and_hides_no_other(void **state) {
     assert_contains(await_fault(1), "XID 64");
 }
 
+static void test_recovery_actions_at_the_probe_and_later(void **state) {
+    watch("GPU-a:action=0,GPU-b:action=1,GPU-c:action=2,GPU-d:action=3,GPU-e:action=4,"
+          "GPU-f:action=5,GPU-g:action=6,GPU-h:action=7,GPU-i:action=99,GPU-j,GPU-k:action=0",
+          NULL, NULL);
+    static const char at_the_probe[] = "-xxxx-xx--", later[] = "-xxx--xx--";
+    for (size_t i = 0; at_the_probe[i]; i++)
+        assert_int_equal(gpus_at(gpus, i)->fault ? 'x' : '-', at_the_probe[i]);
+    gpus_clear_faults(gpus);
+    tell_driver("action GPU-k 2");
+    assert_contains(await_fault(10), "reboot");
+    for (size_t i = 0; later[i]; i++)
+        assert_int_equal(gpus_at(gpus, i)->fault ? 'x' : '-', later[i]);
+}
+
+static void test_recovery_action_takes_out_all_instances(void **state) {
+    watch("GPU-a:mig=2:action=1,GPU-b:mig=2:action=0", NULL, NULL);
+    assert_contains(gpus_at(gpus, 1)->fault, "reset");
+    assert_null(gpus_at(gpus, 3)->fault);
+    tell_driver("action GPU-b 1");
+    assert_contains(await_fault(3), "reset");
+    assert_non_null(gpus_at(gpus, 2)->fault);
+}
+
 static void test_only_large_moves_of_memory_are_news(void **state) {
     watch("GPU-a:mib=1000,GPU-b:mib=1000", NULL, NULL);
     tell_driver("free GPU-a 990\nfree GPU-b 400");
@@ -185,6 +209,8 @@ int main(void) {
         TEST(test_fault_takes_out_all_instances),
         TEST(test_only_our_gpus_count),
         TEST(test_lost_gpu_stays_out_and_hides_no_other),
+        TEST(test_recovery_actions_at_the_probe_and_later),
+        TEST(test_recovery_action_takes_out_all_instances),
         TEST(test_only_large_moves_of_memory_are_news),
         TEST(test_free_does_not_wait_for_a_hung_driver),
         TEST(test_thread_takes_no_signals),
