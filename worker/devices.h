@@ -5,6 +5,10 @@
 
 #include "proto/message.h"
 
-/* `own` is a part of `all`, the job's GPUs on this host. */
+/* Whether any of these is a MIG instance. A process can count on CUDA to use only the first. */
+bool devices_include_mig(char *const *ids);
+/* Whether each rank sees only its own of `all`, the job's GPUs on this host. */
+bool devices_are_private(const Wire__JobSpec *spec, char *const *all);
+/* `own` is a part of `all`. */
 void devices_add_variables(char ***env, const Wire__JobSpec *spec, char **all, char **own,
                            bool is_in_place);

@@ -7,6 +7,7 @@
 #include "cli/torchrun/command_line.h"
 #include "common/process.h"
 #include "coordinator/job_spec.h"
+#include "worker/devices.h"
 #include "worker/machine/gpus.h"
 
 static int refuse_unsupported(const struct words *words, struct muster_error *err) {
@@ -34,12 +35,14 @@ static int refuse_unsupported(const struct words *words, struct muster_error *er
     return seconds_parse(words->monitor_interval, "--monitor-interval", &unused, err);
 }
 
-static int count_gpus(void) {
+static char **list_gpus(void) {
     struct muster_error unused;
     struct gpus *gpus = gpus_probe(NULL, g_getenv("CUDA_VISIBLE_DEVICES"), &unused);
-    int count = gpus ? (int)gpus_count(gpus) : 0;
-    g_clear_pointer(&gpus, gpus_free);
-    return count;
+    g_autoptr(GStrvBuilder) ids = g_strv_builder_new();
+    for (size_t i = 0; gpus && i < gpus_count(gpus); i++)
+        g_strv_builder_add(ids, gpus_at(gpus, i)->id);
+    gpus_free(gpus);
+    return g_strv_builder_end(ids);
 }
 
 /* As torchrun counts them: a cgroup's quota does not lower it. */
@@ -50,7 +53,8 @@ static int count_cpus(void) {
 }
 
 static int read_nproc(const char *text, struct settings *settings, struct muster_error *err) {
-    settings->gpus = count_gpus();
+    g_auto(GStrv) gpus = list_gpus();
+    settings->gpus = (int)g_strv_length(gpus);
     bool is_auto = g_str_equal(text, "auto");
     bool has_other_gpus = g_file_test("/dev/kfd", G_FILE_TEST_EXISTS);
     if (g_str_equal(text, "gpu") || (is_auto && (settings->gpus > 0 || has_other_gpus)))
@@ -67,6 +71,8 @@ static int read_nproc(const char *text, struct settings *settings, struct muster
                                 "--nproc-per-node %s: no NVIDIA GPU is visible; check "
                                 "CUDA_VISIBLE_DEVICES, or give a number",
                                 text);
+    if (devices_include_mig(gpus) && settings->gpus >= settings->nproc)
+        settings->virtual_devices = g_steal_pointer(&gpus);
     return 0;
 }
 
@@ -163,7 +169,8 @@ int settings_read(const struct words *words, struct settings *ret, struct muster
     const char *barrier = words->exit_barrier ?: g_getenv("TORCH_ELASTIC_EXIT_BARRIER_TIMEOUT");
     if (refuse_unsupported(words, err) < 0 || rendezvous_read(words, &ret->rendezvous, err) < 0 ||
         read_nproc(words->nproc, ret, err) < 0 ||
-        (words->virtual_local_rank && read_virtual_devices(ret, err) < 0) ||
+        (words->virtual_local_rank && !ret->virtual_devices &&
+         read_virtual_devices(ret, err) < 0) ||
         read_signals(words->signals, &ret->stop_signals, err) < 0 ||
         (barrier &&
          seconds_parse(barrier, "--exit-barrier-timeout", &ret->exit_barrier_ms, err) < 0) ||

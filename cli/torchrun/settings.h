@@ -11,7 +11,7 @@ struct settings {
     Wire__JobSpec *spec;
     char **argv;
     int nproc, gpus;
-    char **virtual_devices; /* By local rank; NULL without --virtual-local-rank. */
+    char **virtual_devices; /* By local rank; NULL without --virtual-local-rank or MIG. */
     bool has_hip_devices;
     sigset_t stop_signals;
     int64_t exit_barrier_ms;

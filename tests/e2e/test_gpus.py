@@ -129,6 +129,36 @@ def test_indices_and_mig_instances_become_uuids(pool):
     assert devices(job) == ["GPU-c 0", "GPU-a 0", "MIG-m-0 0", "MIG-m-1 0"]
 
 
+SHOWS_LOCAL_RANK = SHOWS_DEVICES.replace("$MUSTER_DEVICE", "$MUSTER_DEVICE $LOCAL_RANK")
+
+
+@pytest.mark.parametrize(
+    ("gpus", "flags", "expected"),
+    [
+        ("GPU-m:mig=2", "", ["MIG-m-0 0 0", "MIG-m-1 0 0"]),
+        ("GPU-m:mig=2", "--horovod", ["MIG-m-0 0 0", "MIG-m-1 0 0"]),
+        ("GPU-m:mig=2", "--gpu-visibility rank", ["MIG-m-0 0 0", "MIG-m-1 0 1"]),
+        ("GPU-m:mig=4", "--gpus-per-rank 2", ["MIG-m-0,MIG-m-1 0 0", "MIG-m-2,MIG-m-3 0 0"]),
+        ("GPU-a,GPU-m:mig=1", "", ["GPU-a 0 0", "MIG-m-0 0 0"]),
+        ("GPU-a,GPU-b,GPU-m:mig=1", "", ["GPU-a,GPU-b 0 0", "GPU-a,GPU-b 1 1"]),
+    ],
+)
+def test_ranks_beside_a_mig_instance_see_only_their_own_devices(pool, gpus, flags, expected):
+    gpu_agent(pool, "a", gpus)
+
+    assert devices(pool.submit(f"--min 2 {flags}", SHOWS_LOCAL_RANK)) == expected
+
+
+@pytest.mark.parametrize("flags", [[], ["--virtual-local-rank"]])
+def test_muster_torchrun_gives_each_rank_its_mig_instance(pool, flags):
+    del pool.env["CUDA_VISIBLE_DEVICES"]
+    env = {"LD_LIBRARY_PATH": str(STANDINS), "NVML_STANDIN_GPUS": "GPU-m:mig=2"}
+    program = "sh", "-c", "echo $RANK $CUDA_VISIBLE_DEVICES $MUSTER_DEVICE $LOCAL_RANK"
+    output = pool.do("torchrun", "--nproc-per-node=gpu", *flags, "--no-python", *program, env=env)
+
+    assert sorted(output.splitlines()) == ["0 MIG-m-0 0 0", "1 MIG-m-1 0 0"]
+
+
 def test_jobs_side_by_side_never_share_a_gpu(pool):
     gpu_agent(pool, "a", "GPU-a,GPU-b,GPU-c")
     first = pool.submit("--min 1", SHOWS_DEVICES)

@@ -1,4 +1,5 @@
 /* What a Horovod worker finds in its environment. */
+#include "worker/devices.h"
 #include "worker/horovod/internal.h"
 
 /* In the order in which Horovod reads them from an answer. */
@@ -73,10 +74,11 @@ static int expected_local_rank(const struct occupant *occupant) {
 static void arrange_gpus(char ***variables, struct horovod_worker *worker) {
     const struct occupant *occupant = worker->occupant;
     char **own = occupant->resident->gpus;
-    if (!*own || occupant->tenant->job->spec->gpus_are_private)
+    char **all = tenancy_gpus(&occupant->tenant->tenancy);
+    if (!*own || devices_are_private(occupant->tenant->job->spec, all))
         return;
     g_autoptr(GPtrArray) list = g_ptr_array_new();
-    for (char **gpu = tenancy_gpus(&occupant->tenant->tenancy); *gpu; gpu++)
+    for (char **gpu = all; *gpu; gpu++)
         if (!g_strv_contains((const char *const *)own, *gpu))
             g_ptr_array_add(list, *gpu);
     int each = (int)g_strv_length(own);
