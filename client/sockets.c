@@ -27,11 +27,12 @@ static bool describe(int fd, struct tcp_socket *ret) {
     ino_t inode = socket_inode(fd);
     if (!inode || socket_option(fd, SO_TYPE) != SOCK_STREAM)
         return false;
-    /* IPv6 has its port in the same place. Unlike getpeername, SO_PEERNAME answers during connect.
-     */
+    /* IPv6 has its port in the same place. */
     struct sockaddr_in local = {0}, peer = {0};
     getsockname(fd, (struct sockaddr *)&local, &(socklen_t){sizeof local});
-    getsockopt(fd, SOL_SOCKET, SO_PEERNAME, &peer, &(socklen_t){sizeof peer});
+    /* Only SO_PEERNAME answers during connect, and gVisor has only getpeername. */
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERNAME, &peer, &(socklen_t){sizeof peer}) < 0)
+        getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){sizeof peer});
     *ret = (struct tcp_socket){fd, inode, socket_option(fd, SO_ACCEPTCONN), ntohs(local.sin_port),
                                ntohs(peer.sin_port)};
     return local.sin_family == AF_INET || local.sin_family == AF_INET6;

@@ -24,7 +24,8 @@ void channel_free(struct channel *channel);
 
 /* For MUSTER_SOCKET. */
 const char *channel_name(const struct channel *channel);
-/* Of the process that is connected; 0 and NULL while none is. */
+/* Of the process that is connected; 0 and NULL while none is. The pid is the kernel's word, and
+ * gVisor before November 2025 gives the agent's own. */
 pid_t channel_peer(const struct channel *channel);
 const struct pulse *channel_pulse(const struct channel *channel);
 /* Passes on all that the rank has sent so far. */

@@ -525,7 +525,7 @@ bool process_notice(struct process *process, int signo) {
         status = task_status_of(process->pid);
     if (status.is_exiting)
         return false;
-    bool handles_it = (status.caught_signals >> (signo - 1) & 1) && !task_is_shell(process->pid);
+    bool handles_it = task_may_catch(&status, signo) && !task_is_shell(process->pid);
     order(process, handles_it ? KEEPER_NOTICE_CHILD : KEEPER_NOTICE_GROUP, signo);
     return true;
 }

@@ -1,5 +1,6 @@
 /* Samples ranks' heartbeats, says when one is overdue, and takes everyone's vitals when asked.
  * Who is to blame is for the coordinator to say, which sees all hosts. */
+#include "worker/machine/task.h"
 #include "worker/occupant.h"
 
 #define SAMPLES_PER_TIMEOUT 10
@@ -107,9 +108,10 @@ void watchdog_survey(struct tenant *tenant, uint32_t serial) {
         if (!occupant)
             continue;
         /* Before the probe, which itself makes a process busy. */
-        occupant->pulse.activity = activity_of(watchdog_subject(occupant));
+        occupant->pulse.activity =
+            activity_of(watchdog_subject(occupant), resident->gpus && *resident->gpus);
         occupant->pulse.collectives = -1;
-        occupant->pulse.owes_answer = channel_peer(occupant->channel);
+        occupant->pulse.owes_answer = channel_pulse(occupant->channel);
         channel_send(occupant->channel, &message);
     }
     await_answers(tenant, ANSWER_WAIT_MS);
@@ -124,8 +126,10 @@ void watchdog_take_answer(struct occupant *occupant, const Rank__Progress *progr
     await_answers(occupant->tenant, 0);
 }
 
+/* The subject may be aborted, so it is never a process outside the rank. */
 pid_t watchdog_subject(const struct occupant *occupant) {
-    return channel_peer(occupant->channel) ?: activity_skip_shells(occupant->resident->pid);
+    pid_t peer = channel_peer(occupant->channel), rank = occupant->resident->pid;
+    return task_is_or_descends_from(peer, rank) ? peer : activity_skip_shells(rank);
 }
 
 static void describe(struct occupant *occupant, Wire__Vitals *vitals) {

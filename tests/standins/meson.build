@@ -6,6 +6,8 @@ nvml_standin = shared_library('nvidia-ml', 'nvml.c',
 standins_dir = meson.current_build_dir()
 subdir('without_fields')
 
+shared_library('gvisor', 'gvisor.c', override_options: ['b_sanitize=none'])
+
 if has_nccl
   subdir('nccl')
 endif

@@ -8,12 +8,14 @@
 
 #define WRAPPERS_MAX 8
 
-enum activity activity_of(pid_t pid) {
+enum activity activity_of(pid_t pid, bool has_gpu) {
     char state = task_status_of(pid).state;
     if (g_ascii_toupper(state) == 'T')
         return ACTIVITY_STOPPED;
     if (state == 'R')
         return ACTIVITY_BUSY;
+    if (!task_calls_are_shown())
+        return has_gpu ? ACTIVITY_ASLEEP : ACTIVITY_WAITING;
     return task_system_call(pid) == SYS_futex ? ACTIVITY_WAITING : ACTIVITY_ASLEEP;
 }
 

@@ -2,8 +2,11 @@
 
 #include <glib.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define TASK_IS_EXITING 0x4
+/* Pids that are reused during a walk could lead it in a circle. */
+#define ANCESTORS_MAX 256
 
 /* Of "pid (name) state ppid ...", counted after the name. */
 enum { STATE_FIELD = 0, PARENT_FIELD = 1, FLAGS_FIELD = 6, CAUGHT_FIELD = 31 };
@@ -25,9 +28,25 @@ struct task_status task_status_of(pid_t pid) {
     return (struct task_status){
         .state = *fields[STATE_FIELD],
         .parent = (pid_t)strtol(fields[PARENT_FIELD], NULL, 10),
-        .is_exiting = g_ascii_strtoull(fields[FLAGS_FIELD], NULL, 10) & TASK_IS_EXITING,
+        /* gVisor shows no flags. */
+        .is_exiting = *fields[STATE_FIELD] == 'Z' ||
+                      g_ascii_strtoull(fields[FLAGS_FIELD], NULL, 10) & TASK_IS_EXITING,
         .caught_signals = g_ascii_strtoull(fields[CAUGHT_FIELD], NULL, 10),
     };
+}
+
+bool task_may_catch(const struct task_status *status, int signo) {
+    /* This process catches several, so if it is shown none, then nor is any other. */
+    return (status->caught_signals >> (signo - 1) & 1) || !task_status_of(getpid()).caught_signals;
+}
+
+bool task_is_or_descends_from(pid_t pid, pid_t ancestor) {
+    for (int depth = 0; pid > 0 && depth < ANCESTORS_MAX; depth++) {
+        if (pid == ancestor)
+            return true;
+        pid = task_status_of(pid).parent;
+    }
+    return false;
 }
 
 bool task_is_shell(pid_t pid) {
@@ -39,4 +58,8 @@ bool task_is_shell(pid_t pid) {
 long task_system_call(pid_t pid) {
     g_autofree char *call = NULL;
     return read_task_file(pid, "syscall", &call, NULL) ? strtol(call, NULL, 10) : 0;
+}
+
+bool task_calls_are_shown(void) {
+    return access("/proc/self/syscall", F_OK) == 0;
 }

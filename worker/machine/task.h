@@ -14,6 +14,11 @@ struct task_status {
 };
 
 struct task_status task_status_of(pid_t pid);
+/* True also where /proc does not show which signals are caught, as under gVisor. */
+bool task_may_catch(const struct task_status *status, int signo);
+bool task_is_or_descends_from(pid_t pid, pid_t ancestor);
 bool task_is_shell(pid_t pid);
 /* The number of the system call that it is in, or 0 if that is not to be seen. */
 long task_system_call(pid_t pid);
+/* False under gVisor. */
+bool task_calls_are_shown(void);
