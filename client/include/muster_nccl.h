@@ -13,6 +13,9 @@
  * After any failure the rank has left its generation, and should call muster_join. The codes are
  * -ECONNABORTED for an urgent reset, -ECONNRESET for a lost peer, -ETIMEDOUT, and -EIO for the
  * rank's own error. A negative time-out is none. One thread at a time. It needs NCCL 2.14 or later.
+ *
+ * Launch a CUDA graph that has captured the communicator between begin and end, and destroy it
+ * before muster_join and muster_nccl_free.
  */
 #ifndef MUSTER_NCCL_H
 #define MUSTER_NCCL_H

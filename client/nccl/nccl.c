@@ -16,11 +16,16 @@
 #define SPIN_MS 2
 #define NAP_NS 100000
 
+/* NULL before NCCL 2.28.7. */
+extern ncclResult_t ncclCommRevoke(ncclComm_t comm, int revokeFlags) __attribute__((weak));
+
 struct muster_nccl {
     struct muster *muster;
     /* NCCL allows no other call on a communicator while it is being aborted. */
     pthread_mutex_t lock;
     ncclComm_t comm;
+    bool is_settled;    /* The last call on `comm` was seen to succeed. */
+    ncclComm_t revoked; /* Of an earlier generation, and not yet freed. */
     _Atomic int64_t collectives;
 };
 
@@ -54,26 +59,64 @@ static ncclResult_t state_of(ncclComm_t comm) {
     return result == ncclSuccess ? state : result;
 }
 
+static bool is_error(ncclResult_t result) {
+    return result != ncclSuccess && result != ncclInProgress;
+}
+
 /* This rank's part of a collective can be over while NCCL is still sending the peers theirs. */
-static bool flush(struct muster_nccl *nccl) {
+static bool flush(const struct muster_nccl *nccl, ncclComm_t comm) {
     struct patience patience = patience_for(FLUSH_TIMEOUT_MS);
-    ncclResult_t state = ncclCommFinalize(nccl->comm);
+    ncclResult_t state = ncclCommFinalize(comm);
     if (state == ncclSuccess)
-        state = state_of(nccl->comm);
+        state = state_of(comm);
     while (state == ncclInProgress && !is_urgent(nccl) && is_patient(&patience))
-        state = state_of(nccl->comm);
+        state = state_of(comm);
     return state == ncclSuccess;
 }
 
+/* This waits until every CUDA graph that captured the communicator has been destroyed. */
+static ncclResult_t end_comm(const struct muster_nccl *nccl, ncclComm_t comm) {
+    return !is_urgent(nccl) && flush(nccl, comm) ? ncclCommDestroy(comm) : ncclCommAbort(comm);
+}
+
+/* Stops the kernels, and frees nothing. Any error but a refusal may be an older one, such as a lost
+ * peer. The hook's time-out bounds the wait. */
+static bool revoke_comm(ncclComm_t comm) {
+    if (!ncclCommRevoke || ncclCommRevoke(comm, 0) == ncclInvalidArgument)
+        return false;
+    struct patience patience = patience_for(-1);
+    while (state_of(comm) == ncclInProgress)
+        is_patient(&patience);
+    return true;
+}
+
+static ncclResult_t free_revoked(struct muster_nccl *nccl) {
+    ncclComm_t comm = nccl->revoked;
+    nccl->revoked = NULL;
+    return comm ? ncclCommAbort(comm) : ncclSuccess;
+}
+
+static ncclComm_t take_comm(struct muster_nccl *nccl) {
+    HOLD(&nccl->lock);
+    ncclComm_t comm = nccl->comm;
+    nccl->comm = NULL;
+    return comm;
+}
+
+/* It runs without the lock, so that the program can learn of the reset and destroy its graphs. */
 static const char *release(const struct muster_view *view, void *context) {
     struct muster_nccl *nccl = context;
-    HOLD(&nccl->lock);
-    if (!nccl->comm)
+    ncclComm_t comm = take_comm(nccl);
+    if (!comm)
         return NULL;
-    bool is_quiet = !is_urgent(nccl) && flush(nccl);
-    ncclResult_t result = is_quiet ? ncclCommDestroy(nccl->comm) : ncclCommAbort(nccl->comm);
-    nccl->comm = NULL;
-    return result == ncclSuccess || result == ncclInProgress ? NULL : ncclGetErrorString(result);
+    /* After a start-up or a call that has not succeeded, NCCL's revoke uses memory that it has not
+     * yet allocated or has just freed. */
+    if (is_urgent(nccl) && nccl->is_settled && revoke_comm(comm)) {
+        nccl->revoked = comm;
+        return NULL;
+    }
+    ncclResult_t result = end_comm(nccl, comm);
+    return is_error(result) ? ncclGetErrorString(result) : NULL;
 }
 
 static int64_t count_collectives(void *context) {
@@ -101,7 +144,9 @@ void muster_nccl_free(struct muster_nccl *nccl) {
         return;
     muster_set_progress(nccl->muster, NULL, NULL);
     muster_remove_hook(nccl->muster, release, nccl);
-    release(NULL, nccl);
+    if (nccl->comm)
+        end_comm(nccl, nccl->comm);
+    free_revoked(nccl);
     free(nccl);
 }
 
@@ -148,7 +193,7 @@ static int await(struct muster_nccl *nccl, const char *what, const cudaStream_t 
         if (error != cudaSuccess && error != cudaErrorNotReady)
             return cuda_failed(nccl, what, error);
         ncclResult_t state = state_of(nccl->comm);
-        if (state != ncclSuccess && state != ncclInProgress)
+        if (is_error(state))
             return nccl_failed(nccl, what, state);
         if (error == cudaSuccess && state == ncclSuccess)
             return 0;
@@ -159,9 +204,9 @@ static int await(struct muster_nccl *nccl, const char *what, const cudaStream_t 
 
 static int settle(struct muster_nccl *nccl, const char *what, ncclResult_t result,
                   const struct patience *patience) {
-    if (result != ncclSuccess && result != ncclInProgress)
-        return nccl_failed(nccl, what, result);
-    return await(nccl, what, NULL, patience);
+    int r = is_error(result) ? nccl_failed(nccl, what, result) : await(nccl, what, NULL, patience);
+    nccl->is_settled = r == 0;
+    return r;
 }
 
 static int store_failed(struct muster_nccl *nccl, int code) {
@@ -207,10 +252,14 @@ int muster_nccl_connect(struct muster_nccl *nccl, const struct muster_view *view
     int r = view->rank == 0 ? publish_id(nccl, &id) : fetch_id(nccl, timeout_ms, &id);
     if (r < 0)
         return r;
+    /* As late as it can be without two communicators in memory, since CUDA tells NCCL of a
+     * destroyed graph from a thread of its own, and NCCL no longer waits for that. */
+    ncclResult_t result = free_revoked(nccl);
+    if (is_error(result))
+        return nccl_failed(nccl, "freeing the last communicator", result);
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
-    ncclResult_t result =
-        ncclCommInitRankConfig(&nccl->comm, view->world_size, id, view->rank, &config);
+    result = ncclCommInitRankConfig(&nccl->comm, view->world_size, id, view->rank, &config);
     return settle(nccl, "NCCL's start-up", result, &patience);
 }
 

@@ -9,19 +9,21 @@ from pool import until
 from puppets import BUILD
 
 PROGRAM = EXAMPLES / "nccl_allreduce"
+WITH_GRAPH = BUILD / "tests/ranks/nccl_graph"
 STANDINS = BUILD / "tests/standins/nccl"
+OLD_NCCL = f"{STANDINS}/without_revoke:{STANDINS}"
 pytestmark = pytest.mark.skipif(not PROGRAM.exists(), reason="built without -Dnccl")
 
 
-def submit(pool, flags):
-    flags += f" --blacklist-after 99 --max-failures 99 --env LD_LIBRARY_PATH={STANDINS}"
-    return pool.submit(flags, [PROGRAM, 0, 5])
+def submit(pool, flags, program=PROGRAM, libraries=STANDINS):
+    flags += f" --blacklist-after 99 --max-failures 99 --env LD_LIBRARY_PATH={libraries}"
+    return pool.submit(flags, [program, 0, 5])
 
 
-def start(pool, flags=""):
+def start(pool, **options):
     """Two ranks on one host, so that one has a device other than 0."""
     pool.agent("a", "--gpus", "GPU-x,GPU-y", slots=2)
-    job = submit(pool, f"--min 2 {flags}")
+    job = submit(pool, "--min 2", **options)
     training(job, 2)
     return job, job.pids()
 
@@ -31,21 +33,58 @@ def inject(pool, pid, fault):
 
 
 def endings(pool, pid):
-    return (pool.dir / f"nccl-{pid}.log").read_text().split()
+    log = pool.dir / f"nccl-{pid}.log"
+    return log.read_text().split() if log.exists() else []
 
 
-def test_a_dead_peer_aborts_the_communicator(pool):
-    job, (killed, survivor) = start(pool)
-    os.kill(killed, signal.SIGKILL)
+def kill_while_awaited(pool, pid):
+    """Kills rank 0 once rank 1 waits for it on a stream, rather than in a call to NCCL."""
+
+    def rounds(rank):
+        return {path.stem for path in pool.dir.glob(f"nccl-*/[0-9]*.{rank}")}
+
+    os.kill(pid, signal.SIGSTOP)
+    until(lambda: max(map(int, rounds(1))) > max(map(int, rounds(0))))
+    os.kill(pid, signal.SIGKILL)
+
+
+@pytest.mark.parametrize(
+    ("libraries", "expected"),
+    [(STANDINS, ["revoked", "aborted"]), (OLD_NCCL, ["aborted"])],
+    ids=["with revoke", "without"],
+)
+def test_a_dead_peer_ends_the_communicator(pool, libraries, expected):
+    job, (killed, survivor) = start(pool, libraries=libraries)
+    kill_while_awaited(pool, killed)
     training(job, 2, after=0)
     assert survivor in job.pids()
     finish(job)
-    assert endings(pool, survivor) == ["aborted", "destroyed"]
+    assert endings(pool, survivor) == [*expected, "destroyed"]
 
 
-def test_growth_flushes_the_communicator(pool):
+@pytest.mark.parametrize(
+    ("libraries", "meanwhile"),
+    [(STANDINS, "revoked"), (OLD_NCCL, "waiting")],
+    ids=["with revoke", "without"],
+)
+def test_a_communicator_in_a_graph_is_freed_after_the_graph(pool, libraries, meanwhile):
+    job, (killed, survivor) = start(pool, program=WITH_GRAPH, libraries=libraries)
+    (pool.dir / "keep-graph").touch()
+    kill_while_awaited(pool, killed)
+    until((pool.dir / f"left-{survivor}").exists, job.logs)
+    assert until(lambda: endings(pool, survivor)) == [meanwhile]
+
+    (pool.dir / "keep-graph").unlink()
+    training(job, 2, after=0)
+    assert survivor in job.pids()
+    finish(job)
+    assert endings(pool, survivor) == [meanwhile, "aborted", "destroyed"]
+
+
+@pytest.mark.parametrize("program", [PROGRAM, WITH_GRAPH], ids=["plain", "graph"])
+def test_growth_flushes_the_communicator(pool, program):
     pool.agent("a", "--gpus", "GPU-x")
-    job = submit(pool, "--min 1 --max 2 --settle 0")
+    job = submit(pool, "--min 1 --max 2 --settle 0", program)
     _, before = training(job, 1)
     pool.agent("b", "--gpus", "GPU-y")
     assert training(job, 2)[1]["a"] == before["a"]
@@ -85,10 +124,19 @@ def test_a_remote_error_spoils_no_weights_and_blacklists_nobody(pool):
     finish(job)
 
 
+def test_a_revoked_communicator_that_cannot_be_freed_fails_one_generation(pool):
+    job, pids = start(pool)
+    inject(pool, pids[1], "abort")
+    inject(pool, pids[1], "remote")
+    training(job, 2, after=1)
+    assert "freeing the last communicator failed" in job.status()["last_failure"]["message"]
+    finish(job)
+
+
 def test_a_rank_whose_abort_fails_is_replaced(pool):
     job, pids = start(pool)
     inject(pool, pids[1], "abort")
-    inject(pool, pids[0], "call")
+    inject(pool, pids[1], "call")
     training(job, 2, after=0)
     assert [pid in pids for pid in job.pids()] == [True, False]
     job.says("its abort failed: unhandled system error")

@@ -23,3 +23,4 @@ shared_library('nccl', 'nccl.c',
   dependencies: headers,
   link_with: driver_standin,
   override_options: plain)
+subdir('without_revoke')

@@ -7,7 +7,10 @@
  *   remote                  a collective ends with ncclRemoteError and a spoilt buffer
  *   cuda                    a collective ends with a CUDA error
  *   corrupt                 a collective succeeds with a wrong sum
- * Each communicator's end is added to nccl-PID.log. A call that breaks NCCL's rules aborts. */
+ * Each communicator's end is added to nccl-PID.log. A call that breaks NCCL's rules aborts.
+ *
+ * As in NCCL 2.28, finalize and abort wait for the CUDA graphs that captured the communicator,
+ * except after a revoke. The copy in without_revoke/ lacks ncclCommRevoke. */
 #include <nccl.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -25,7 +28,11 @@ struct ncclComm {
     ncclUniqueId id; /* The name of a folder. */
     int rank, size, device;
     atomic_bool is_in_use;
-    bool is_live, is_finalized;
+    bool is_live, is_finalized, is_revoked;
+    bool is_settled; /* The last call has been reported as a success. */
+    bool has_posted; /* Work begins only when its stream is first queried. */
+    int polls_to_revoke;
+    atomic_int graphs;
     ncclResult_t state;
     int round; /* Start-up is round 0, and each collective is another. */
     int64_t *buffer;
@@ -41,6 +48,15 @@ static bool fault(const char *name) {
     char path[64];
     snprintf(path, sizeof path, "fault-%d-%s", getpid(), name);
     return unlink(path) == 0;
+}
+
+static void note(const char *event) {
+    char path[32];
+    snprintf(path, sizeof path, "nccl-%d.log", getpid());
+    FILE *log = fopen(path, "ae");
+    REQUIRE(log);
+    fprintf(log, "%s\n", event);
+    fclose(log);
 }
 
 static void enter(ncclComm_t comm) {
@@ -105,6 +121,9 @@ static void end_work(ncclComm_t comm, bool is_spoilt) {
 
 static cudaError_t query_work(void *work) {
     ncclComm_t comm = work;
+    if (comm->is_live && !comm->has_posted)
+        post_share(comm);
+    comm->has_posted = true;
     if (!comm->is_live || !has_all_shares(comm))
         return cudaErrorNotReady;
     if (fault("cuda"))
@@ -148,10 +167,35 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks, ncclUniqueId c
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError) {
     enter(comm);
+    if (comm->polls_to_revoke > 0) {
+        *asyncError = ncclInProgress;
+        if (--comm->polls_to_revoke == 0) {
+            end_work(comm, true);
+            note("revoked");
+        }
+        return leave(comm, ncclSuccess);
+    }
     *asyncError = comm->state;
-    if (comm->state == ncclInProgress && (comm->round > 0 || has_all_shares(comm)))
+    comm->is_settled |= comm->state == ncclSuccess;
+    bool awaits_graphs = comm->is_finalized && comm->graphs > 0;
+    if (comm->state == ncclInProgress && !awaits_graphs &&
+        (comm->round > 0 || has_all_shares(comm)))
         comm->state = ncclSuccess;
     return leave(comm, ncclSuccess);
+}
+
+static void launch(void *work, cudaStream_t stream) {
+    ncclComm_t comm = work;
+    REQUIRE(comm->is_live && !comm->is_revoked && !stream->query);
+    comm->round++;
+    comm->stream = stream;
+    comm->has_posted = false;
+    stream->work = comm;
+    stream->query = query_work;
+}
+
+static void forget_graph(void *work) {
+    ((ncclComm_t)work)->graphs--;
 }
 
 ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count,
@@ -160,38 +204,53 @@ ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count,
     enter(comm);
     REQUIRE(comm->state == ncclSuccess && !comm->is_finalized && !stream->query);
     REQUIRE(sendbuff == recvbuff && datatype == ncclInt64 && op == ncclSum);
+    comm->is_settled = false;
     if (fault("call"))
         return leave(comm, ncclSystemError);
-    comm->round++;
     comm->buffer = recvbuff;
     comm->count = count;
-    comm->stream = stream;
-    post_share(comm);
-    stream->work = comm;
-    stream->query = query_work;
+    if (stream->capture) {
+        *stream->capture = (struct CUgraph_st){launch, forget_graph, comm};
+        comm->graphs++;
+    } else {
+        launch(comm, stream);
+    }
     comm->state = ncclInProgress;
     return leave(comm, ncclInProgress);
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
     enter(comm);
-    REQUIRE(comm->state == ncclSuccess);
+    REQUIRE(comm->state == ncclSuccess && !comm->is_revoked);
     comm->is_finalized = true;
     comm->state = ncclInProgress;
     return leave(comm, ncclInProgress);
 }
 
+#ifndef WITHOUT_REVOKE
+#pragma GCC diagnostic ignored "-Wmissing-prototypes" /* An older nccl.h has none. */
+ncclResult_t ncclCommRevoke(ncclComm_t comm, int revokeFlags) {
+    enter(comm);
+    if (revokeFlags != 0 || comm->is_finalized || comm->is_revoked)
+        return leave(comm, ncclInvalidArgument);
+    REQUIRE(comm->is_settled && standin_device == comm->device);
+    comm->is_revoked = true;
+    comm->polls_to_revoke = 3;
+    return leave(comm, ncclInProgress);
+}
+#endif
+
 static ncclResult_t end(ncclComm_t comm, const char *how, ncclResult_t result) {
     enter(comm);
     REQUIRE(standin_device == comm->device);
     end_work(comm, true);
+    REQUIRE(!comm->is_revoked || comm->graphs == 0);
+    if (comm->graphs > 0)
+        note("waiting");
+    while (comm->graphs > 0)
+        usleep(1000);
     comm->is_live = false;
-    char path[32];
-    snprintf(path, sizeof path, "nccl-%d.log", getpid());
-    FILE *log = fopen(path, "ae");
-    REQUIRE(log);
-    fprintf(log, "%s\n", how);
-    fclose(log);
+    note(how);
     return leave(comm, result);
 }
 

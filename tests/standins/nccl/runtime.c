@@ -49,3 +49,40 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaM
     memcpy(dst, src, count);
     return error;
 }
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode) {
+    stream->capture = calloc(1, sizeof *stream->capture);
+    return stream->capture ? cudaSuccess : cudaErrorMemoryAllocation;
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *pGraph) {
+    *pGraph = stream->capture;
+    (*pGraph)->references = 1;
+    stream->capture = NULL;
+    return cudaSuccess;
+}
+
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *pGraphExec, cudaGraph_t graph,
+                                          unsigned long long flags) {
+    graph->references++;
+    *pGraphExec = (cudaGraphExec_t)graph;
+    return cudaSuccess;
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream) {
+    cudaGraph_t graph = (cudaGraph_t)graphExec;
+    graph->launch(graph->work, stream);
+    return cudaSuccess;
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+    if (--graph->references > 0)
+        return cudaSuccess;
+    if (graph->forget)
+        graph->forget(graph->work);
+    return cudaFree(graph);
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graphExec) {
+    return cudaGraphDestroy((cudaGraph_t)graphExec);
+}
