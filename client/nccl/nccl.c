@@ -16,7 +16,8 @@
 #define SPIN_MS 2
 #define NAP_NS 100000
 
-/* NULL before NCCL 2.28.7. */
+/* NULL before NCCL 2.28.7, whose header lacks it too. */
+/* NOLINTNEXTLINE(readability-redundant-declaration) */
 extern ncclResult_t ncclCommRevoke(ncclComm_t comm, int revokeFlags) __attribute__((weak));
 
 struct muster_nccl {

@@ -29,16 +29,17 @@ def test_an_abort_shuts_down_a_guarded_connection(gvisor, theatre):
 
 def test_on_linux_an_abort_also_ends_a_connect_that_gets_no_answer(theatre):
     _, a, b = theatre.stage(2)
-    with socket.create_server(("127.0.0.1", 0), backlog=0) as listener:
-        # This fills the backlog.
-        with socket.create_connection(listener.getsockname(), PATIENCE):
-            a.do("begin")
-            a.start("connect", listener.getsockname()[1])
-            rank = psutil.Process(a.pid)
-            until(lambda: psutil.CONN_SYN_SENT in [each.status for each in rank.net_connections()])
-            b.do("fail", "oops", 0)
+    with (
+        socket.create_server(("127.0.0.1", 0), backlog=0) as listener,
+        socket.create_connection(listener.getsockname(), PATIENCE),  # This fills the backlog.
+    ):
+        a.do("begin")
+        a.start("connect", listener.getsockname()[1])
+        rank = psutil.Process(a.pid)
+        until(lambda: psutil.CONN_SYN_SENT in [each.status for each in rank.net_connections()])
+        b.do("fail", "oops", 0)
 
-            assert a.reply("connect").code == -errno.ECONNRESET
+        assert a.reply("connect").code == -errno.ECONNRESET
 
 
 @pytest.mark.parametrize("script", ["exec {}", "{}; exit $?"], ids=["alone", "under a shell"])
