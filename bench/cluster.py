@@ -89,6 +89,8 @@ class Cluster:
             "XDG_CONFIG_HOME": str(folder / "config"),
             "XDG_STATE_HOME": str(folder / "state"),
         }
+        if "MUSTER_LIBRARY" in os.environ:
+            self.env["MUSTER_LIBRARY"] = os.environ["MUSTER_LIBRARY"]
         self.processes: list[Process] = []
         self.agents: dict[str, Process] = {}
 

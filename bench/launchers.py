@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cluster import MUSTER, Cluster, Process, Word, empty_cluster, until
+from isolation import is_isolated
 
 MARKS = "marks"
 SHELL_RANK = (
@@ -74,6 +75,10 @@ class Launcher(ABC):
                 "NCCL_IB_DISABLE": "1",
             }
 
+    def has_failed(self) -> bool:
+        """Whether it is known that no more ranks will come."""
+        return False
+
     def remove_host(self) -> None:
         raise TypeError("only a launcher with a list of hosts can give one up")
 
@@ -96,11 +101,14 @@ class Launcher(ABC):
                 is_new = mark.rank not in by_rank or by_rank[mark.rank].life != mark.life
                 if mark.world == world and mark.life not in old_lives and is_new:
                     by_rank[mark.rank] = mark
+            if len(by_rank) < world and self.has_failed():
+                raise RuntimeError("the job has failed")
             return [by_rank[rank] for rank in range(world)] if len(by_rank) == world else None
 
         try:
             return until(first_marks, f"{world} new ranks", pause=0.05)
-        except TimeoutError as error:
+        except (TimeoutError, RuntimeError, KeyboardInterrupt) as error:
+            error.add_note(f"in a job under {type(self).__name__}: {self.program[1]}")
             for process in self.cluster.processes:
                 error.add_note(f"--- {process.log.name}\n{process.output()[-2000:]}")
             raise
@@ -132,6 +140,9 @@ class Muster(Launcher):
         self.equip(len(self.agents))
         self.agents.append(self.cluster.add_agent(f"host{len(self.agents)}"))
 
+    def has_failed(self) -> bool:
+        return "job 1: failed" in self.cluster.processes[0].output()
+
 
 class Torchrun(Launcher):
     """Tuned to notice changes and to regroup as soon as it can."""
@@ -139,12 +150,14 @@ class Torchrun(Launcher):
     def __init__(self, cluster: Cluster, program: Sequence[Word]) -> None:
         super().__init__(cluster, program)
         cluster.env["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
+        # As a flag, PyTorch 2.11 would refuse it.
+        cluster.env["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"] = "1"
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
 
     def spawn(self, *flags: Word) -> None:
         command = sys.executable, "-m", "torch.distributed.run", "--local-addr=127.0.0.1"
-        tuning = "--monitor-interval=0.01", "--shutdown-timeout=1", "--max-restarts=100"
+        tuning = "--monitor-interval=0.01", "--max-restarts=100"
         argv = *command, *tuning, *flags, "--no-python", *self.program
         self.equip(len(self.agents))
         self.agents.append(self.cluster.spawn("torchrun", *argv))
@@ -175,6 +188,8 @@ class Horovodrun(Launcher):
     def __init__(self, cluster: Cluster, program: Sequence[Word], command: Sequence[Word]) -> None:
         super().__init__(cluster, program)
         self.command, self.hosts = command, 0
+        if not is_isolated():
+            sys.exit("the hvd cases add addresses to loopback, so they need a network namespace")
         # horovodrun goes by ssh to an address that no interface had at its start.
         for address in self.ADDRESSES[1:]:
             subprocess.run(["ip", "address", "replace", f"{address}/8", "dev", "lo"], check=True)
@@ -225,6 +240,9 @@ class Bare(Launcher):
 
     def add_host(self) -> None:
         raise TypeError("bare ranks cannot take in another")
+
+    def has_failed(self) -> bool:
+        return any(process.popen.poll() for process in self.cluster.processes)
 
 
 LauncherKind = Callable[[Cluster, Sequence[Word]], Launcher]
