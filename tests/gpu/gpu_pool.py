@@ -1,13 +1,17 @@
-"""A pool whose hosts each have a real GPU."""
+"""A pool whose hosts each have a real GPU, or in a rehearsal none."""
 
 import contextlib
-import json
 import os
+import subprocess
 
+import pytest
 from pool import Pool
 
 # Given by tests/gpu/run, as the CUDA driver has them.
 GPUS = os.environ.get("MUSTER_TEST_GPUS", "").split()
+IS_REHEARSAL = "MUSTER_TEST_REHEARSAL" in os.environ
+
+needs_gpu = pytest.mark.skipif(IS_REHEARSAL, reason="it means nothing without a GPU")
 
 
 class GpuPool(Pool):
@@ -25,7 +29,7 @@ class GpuPool(Pool):
     def agent(self, name, *flags, slots=1):
         """Each slot becomes a host, since no two ranks of one host may share a GPU."""
         for host in [name] if slots == 1 else [f"{name}{slot}" for slot in range(slots)]:
-            gpu = GPUS[len(self.agents) % len(GPUS)]
+            gpu = GPUS[len(self.agents) % len(GPUS)] if GPUS else ""
             env = {"CUDA_VISIBLE_DEVICES": gpu, "NCCL_HOSTID": host}
             agent = super().agent(host, *flags, env=env)
         return agent
@@ -42,10 +46,11 @@ class GpuPool(Pool):
         """GPU time is scarce, so a failure must be understood from one run."""
         for job in self.jobs:
             with contextlib.suppress(Exception):
-                print(job.logs(), self.do("events", job.id), json.dumps(job.status()), sep="\n")
+                for command in "logs", "events", "status":
+                    print(self.muster(command, job.id, stderr=subprocess.STDOUT, timeout=3).stdout)
         super().close()
 
 
 def assert_on_nccl(job):
     """The scripts would as gladly train on the CPU."""
-    assert "NCCL version" in job.logs(), "PyTorch did not use NCCL"
+    assert IS_REHEARSAL or "NCCL version" in job.logs(), "PyTorch did not use NCCL"

@@ -2,8 +2,10 @@
 
 import sys
 
-from gpu_pool import GPUS
+from gpu_pool import GPUS, needs_gpu
 from pool import until
+
+pytestmark = needs_gpu
 
 
 def python(script):
@@ -15,6 +17,7 @@ def test_the_probe_finds_the_gpus_that_cuda_finds(pool):
     host = pool.host("machine")
     assert sorted(gpu["id"] for gpu in host["gpus"]) == sorted(GPUS)
     assert all(0 < gpu["memory_free"] <= gpu["memory_total"] for gpu in host["gpus"])
+    assert (host["state"], host["slots"]) == ("ready", len(GPUS)), host["reason"]
 
 
 NAMES_ITS_GPU = """

@@ -2,18 +2,17 @@
 
 import json
 import os
+import re
 import signal
 import sys
 
 import pytest
 import test_python_faults as on_gloo
 import test_python_soak
-from gpu_pool import assert_on_nccl
+from gpu_pool import assert_on_nccl, needs_gpu
 from pool import ROOT, until
 from python_support import Training, pids_of
 from test_python_faults import replaces
-
-pytestmark = pytest.mark.timeout(600)
 
 
 @pytest.mark.parametrize(
@@ -51,6 +50,7 @@ def test_the_example(pool):
     assert_on_nccl(job)
 
 
+@needs_gpu
 def test_a_rank_whose_cuda_context_is_spoilt_is_named_and_replaced(pool):
     pool.add("abc")
     training = Training(pool, "--min 1 --max 3")
@@ -63,6 +63,7 @@ def test_a_rank_whose_cuda_context_is_spoilt_is_named_and_replaced(pool):
     training.finish()
 
 
+@needs_gpu
 @pytest.mark.parametrize("rank", [0, 2])
 def test_survivors_outlive_a_death_while_nccl_starts(pool, rank):
     pool.add("abc")
@@ -80,7 +81,7 @@ import datetime, os, time, torch, torch.distributed as dist, muster.torch
 
 @muster.torch.elastic(timeout=datetime.timedelta(seconds=8))
 def train(state):
-    ones = torch.ones(1, device="cuda")
+    ones = torch.ones(1, device=muster.torch.device())
     dist.all_reduce(ones)
     while dist.get_rank() == 1 and os.environ["MUSTER_GENERATION"] == "0":
         if muster._agent.connect().poll():
@@ -100,5 +101,5 @@ def test_a_collective_that_times_out_resets_the_job_in_place(pool):
     job = pool.submit("--min 2 --max-failures 1", [sys.executable, "-c", WAITS_ALONE])
     status = json.loads(pool.do("wait", job.id, "--json"))
     assert status["results"] == [4, 4]
-    assert "TIMEOUT" in status["last_failure"]["message"]
+    assert re.search("timeout|timed out", status["last_failure"]["message"], re.IGNORECASE)
     assert job.logs().count("began") == 2

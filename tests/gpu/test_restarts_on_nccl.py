@@ -6,7 +6,7 @@ import signal
 import sys
 
 import pytest
-from gpu_pool import assert_on_nccl
+from gpu_pool import IS_REHEARSAL, assert_on_nccl, needs_gpu
 from pool import ROOT
 
 SCRIPT = [sys.executable, ROOT / "examples/ddp_train.py"]
@@ -38,21 +38,23 @@ def test_a_killed_rank_is_named_and_the_job_learns_the_same(pool, start):
 
 FAILS_WHILE_PEERS_WAIT = """
 import os, time, torch, torch.distributed as dist
-dist.init_process_group("nccl", device_id=torch.device("cuda", 0))
-ones = torch.ones(1, device="cuda")
+dist.init_process_group({backend})
+ones = torch.ones(1, device="{device}")
 for step in range(9):
     dist.all_reduce(ones)
     print(ones.item())
     if step == 3 and dist.get_rank() == 1:
         {fault}
 """
+ON_NCCL = {"backend": "'nccl', device_id=torch.device('cuda', 0)", "device": "cuda"}
+ON_GLOO = {"backend": "'gloo'", "device": "cpu"}
 
 
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
         ("raise ValueError('a bad batch')", "a bad batch"),
-        ("torch.empty(1 << 42, device='cuda')", "out of memory"),
+        pytest.param("torch.empty(1 << 42, device='cuda')", "out of memory", marks=needs_gpu),
         ("time.sleep(600)", "line 9"),
     ],
     ids=["error", "out of memory", "hang"],
@@ -60,13 +62,15 @@ for step in range(9):
 def test_the_rank_at_fault_is_named_and_not_those_that_wait_for_it(pool, fault, words):
     pool.add("abc")
     flags = "--min 3 --max-failures 0 --preload torch --silence-timeout 10s"
-    job = pool.submit(flags, [sys.executable, "-c", FAILS_WHILE_PEERS_WAIT.format(fault=fault)])
+    script = FAILS_WHILE_PEERS_WAIT.format(fault=fault, **(ON_GLOO if IS_REHEARSAL else ON_NCCL))
+    job = pool.submit(flags, [sys.executable, "-c", script])
     assert job.wait() != 0
     failure = job.status()["last_failure"]
     assert failure["rank"] == 1
     assert words in failure["message"]
 
 
+@needs_gpu
 @pytest.mark.parametrize(
     ("call", "is_cold"), [("is_available()", False), ("device_count()", False), ("init()", True)]
 )
@@ -81,6 +85,7 @@ def test_ranks_start_cold_only_if_an_import_initialises_cuda(pool, call, is_cold
     assert len(set(re.findall("drew .*", job.logs()))) == 2
 
 
+@needs_gpu
 def test_muster_torchrun_counts_the_gpus(pool):
     flags = "--standalone", "--nproc-per-node=gpu"
     output = pool.do("torchrun", *flags, SCRIPT[1], "--steps=10")
