@@ -103,7 +103,7 @@ static void take_invitation(struct tenant *tenant, const Wire__Invite *invite) {
 void tenant_stop_unasked(struct tenant *tenant, int signo, int64_t deadline_ms,
                          const char *reason) {
     int64_t kill_ms = MIN(deadline_ms, clock_now_ms() + tenant->job->spec->grace);
-    if (tenancy_is_busy(&tenant->tenancy))
+    if (tenancy_is_busy(&tenant->tenancy) || tenancy_warm(&tenant->tenancy) > 0)
         stop(tenant, &(struct stop_order){tenant->tenancy.generation, signo, kill_ms, true},
              reason);
 }

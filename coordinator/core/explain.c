@@ -236,6 +236,8 @@ char *explain_job(const struct core *core, const struct job *job) {
     }
     if (job->phase == PHASE_STOPPING)
         return g_strdup_printf("stopping its ranks: %s", generation->stop_reason);
+    if (job->outcome)
+        return g_strdup_printf("stopping its ranks: %s", job->outcome_detail);
     if (job->phase == PHASE_RUNNING && generation->invitation)
         return g_strdup_printf("will reset at its next commit: %s", generation->invitation);
     if (job->phase == PHASE_RUNNING)

@@ -95,7 +95,7 @@ void home_ranks_grant(struct job *job) {
 }
 
 void home_ranks_take_report(struct seat *seat, const struct job_report *report) {
-    if (report->keeps_home_ranks && !seat->job->keeps_home_ranks) {
+    if (report->is_in_place && report->keeps_home_ranks && !seat->job->keeps_home_ranks) {
         seat->job->keeps_home_ranks = true;
         FOR_EACH (struct seat, other, seat->job->seats)
             other->must_ask = other->is_engaged;

@@ -56,3 +56,22 @@ bool in_place_invite(struct core *core, struct job *job, const char *reason, boo
     }
     return core_due(core, generation->invitation_ends_ms);
 }
+
+/* They hold the job's state, and may want to save it. */
+bool in_place_stop_survivors(struct core *core, struct job *job) {
+    struct generation *generation = &job->generation;
+    bool is_first = !generation->stops_survivors, has_some = false;
+    if (is_first)
+        generation->kill_ms = core->now_ms + job->policy.grace_ms;
+    generation->stops_survivors = true;
+    FOR_EACH (struct member, member, generation->members) {
+        const struct seat *seat = member->seat;
+        if (!seat || seat->warm == 0 || seat->host->link != LINK_UP ||
+            !member_has_living_rank(member))
+            continue;
+        has_some = true;
+        if (is_first)
+            member_stop(core, member);
+    }
+    return !has_some || core_due(core, generation->kill_ms);
+}

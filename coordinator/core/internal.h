@@ -99,6 +99,7 @@ struct generation generation_new(int number);
 void generation_clear(struct generation *generation);
 /* Replaces the members by those of the next generation. */
 void generation_form(struct core *core, struct job *job);
+bool member_has_living_rank(const struct member *member);
 void member_start(struct core *core, struct member *member);
 
 /* generation.c */
@@ -119,6 +120,8 @@ void in_place_choose_start(struct job *job);
 bool in_place_may_warm(struct core *core, const struct job *job);
 /* Asks the ranks to leave of their own accord. Returns whether their time for that is up. */
 bool in_place_invite(struct core *core, struct job *job, const char *reason, bool can_wait);
+/* For a job that ends between generations. Returns whether they are gone, or out of time. */
+bool in_place_stop_survivors(struct core *core, struct job *job);
 void member_invite(struct core *core, struct member *member);
 
 /* home_ranks.c */

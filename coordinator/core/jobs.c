@@ -109,6 +109,10 @@ void core_cancel(struct core *core, struct job *job, bool at_once) {
     job_conclude(core, job, OUTCOME_CANCELLED, 1, "it was cancelled");
     if (at_once && job->phase == PHASE_STOPPING)
         stop_hasten(core, job, core->now_ms);
+    if (at_once && job->phase <= PHASE_STOPPING) {
+        job->generation.stops_survivors = true;
+        job->generation.kill_ms = core->now_ms;
+    }
     core_reconsider(core);
 }
 
@@ -211,10 +215,10 @@ void job_advance(struct core *core, struct job *job) {
         return;
     switch (job->phase) {
     case PHASE_WAITING:
-        if (job->outcome)
-            begin_release(core, job);
-        else
+        if (!job->outcome)
             waiting_advance(core, job);
+        else if (!job->is_in_place || in_place_stop_survivors(core, job))
+            begin_release(core, job);
         break;
     case PHASE_RUNNING:
         generation_advance(core, job);

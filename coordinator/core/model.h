@@ -299,6 +299,7 @@ struct generation {
     int64_t unbound_ms;    /* When `muster scale` raised the --max that it had reached, or 0. */
 
     int64_t stop_began_ms, kill_ms;
+    bool stops_survivors; /* The job has ended while they waited. They have until `kill_ms`. */
     bool stop_is_planned;
     bool stop_is_free; /* It is for another job's sake, so --reset-limit does not count it. */
     char *stop_reason; /* Once it has been judged, the root cause. */

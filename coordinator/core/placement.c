@@ -37,7 +37,7 @@ void generation_clear(struct generation *generation) {
     g_free(generation->invitation);
 }
 
-static bool has_living_rank(const struct member *member) {
+bool member_has_living_rank(const struct member *member) {
     for (int i = 0; i < member->size; i++)
         if (member->ranks[i].state < RANK_EXITED || member->ranks[i].is_alive)
             return true;
@@ -46,7 +46,7 @@ static bool has_living_rank(const struct member *member) {
 
 static bool is_survivor(const struct seat *seat) {
     return seat && seat->member && seat_ready_slots(seat) > 0 &&
-           (seat->job->is_in_place ? seat->warm > 0 && has_living_rank(seat->member) &&
+           (seat->job->is_in_place ? seat->warm > 0 && member_has_living_rank(seat->member) &&
                                          seat->member->incarnation == seat->host->incarnation
                                    : seat->member->is_survivor);
 }

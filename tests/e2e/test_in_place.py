@@ -4,6 +4,7 @@ import os
 import signal
 
 import psutil
+import pytest
 from pool import is_alive, until
 from puppets import PLANNED, URGENT, join
 
@@ -43,6 +44,25 @@ def test_survivors_outwait_a_shortage_of_hosts_and_a_restart_of_the_coordinator(
 
     newcomer = theatre.next_rank()
     assert (join(newcomer)[0].rank, b.joined().rank) == (1, 0)
+
+
+@pytest.mark.parametrize("flags", [(), ("--now",)], ids=["gently", "at once"])
+def test_survivors_that_wait_for_hosts_are_stopped_like_any_rank(theatre, pool, flags):
+    command = ["sh", "-c", 'trap "touch told; sleep 600" TERM; "$@" & wait', "sh", *theatre.command]
+    theatre.command = command
+    job, a, b = theatre.stage(2, "--min 2 --grace 1h")
+    pool.agents[a.host].kill()
+    b.await_reset()
+    b.start("join")
+    job.says("waiting: needs 2")
+    if not flags:
+        pool.do("cancel", job.id)
+        until((pool.dir / "told").exists)
+        assert job.status()["detail"] == "stopping its ranks: it was cancelled"
+
+    pool.do("cancel", "--now", job.id)
+    job.wait()
+    assert (job.status()["state"], (pool.dir / "told").exists()) == ("cancelled", not flags)
 
 
 def test_a_newcomer_that_dies_costs_the_job_nothing(theatre, pool):

@@ -206,7 +206,7 @@ static void take_stop(struct tenant *tenant, const struct action *stop) {
 
 void tenant_stop_unasked(struct tenant *tenant, int signo, int64_t deadline_ms) {
     int64_t kill_ms = MIN(deadline_ms, engine.now_ms + tenant->workload->policy.grace_ms);
-    if (!tenancy_is_busy(&tenant->tenancy))
+    if (!tenancy_is_busy(&tenant->tenancy) && tenancy_warm(&tenant->tenancy) == 0)
         return;
     tenancy_stop(&tenant->tenancy, engine.now_ms,
                  &(struct stop_order){tenant->tenancy.generation, signo, kill_ms, true});

@@ -64,7 +64,7 @@ static struct effect stop_resident(struct tenancy *tenancy, struct resident *res
     }
     if (resident->is_told)
         return (struct effect){0};
-    if (!resident_stays(tenancy, resident)) {
+    if (resident->is_stopped || !resident_stays(tenancy, resident)) {
         resident->is_told = true;
         return effect_on(resident, EFFECT_NOTICE);
     }
@@ -93,8 +93,8 @@ static struct effect next_ending(struct tenancy *tenancy, int64_t now_ms) {
                 lose_newcomer(tenancy, now_ms);
             return kill_resident(resident, now_ms);
         }
-        if (!tenancy->is_stopping || resident->local_rank < 0 || resident->is_killed ||
-            resident->state >= RESIDENT_EXITED)
+        bool is_stopping = resident->local_rank < 0 ? resident->is_stopped : tenancy->is_stopping;
+        if (!is_stopping || resident->is_killed || resident->state >= RESIDENT_EXITED)
             continue;
         struct effect effect = stop_resident(tenancy, resident, now_ms);
         if (effect.kind)

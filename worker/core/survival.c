@@ -8,6 +8,9 @@ bool resident_stays(const struct tenancy *tenancy, const struct resident *reside
 }
 
 static bool is_warm(const struct resident *resident) {
+    /* The coordinator waits for one that is stopped, and so for the program behind a wrapper. */
+    if (resident->is_stopped)
+        return resident->state != RESIDENT_GONE && !resident->is_killed;
     return resident->state == RESIDENT_RUNNING && !resident->is_killed && !resident->is_hung &&
            resident->membership != MEMBERSHIP_NONE && resident->membership != MEMBERSHIP_ENDED;
 }

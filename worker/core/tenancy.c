@@ -111,7 +111,7 @@ void take_place(struct tenancy *tenancy, struct resident *resident, struct place
 
 bool resident_is_wanted(const struct resident *resident) {
     return resident->state <= RESIDENT_RUNNING && !resident->is_killed && !resident->is_told &&
-           resident->membership != MEMBERSHIP_ENDED;
+           !resident->is_stopped && resident->membership != MEMBERSHIP_ENDED;
 }
 
 bool resident_is_available(const struct resident *resident) {
@@ -143,6 +143,17 @@ bool tenancy_start(struct tenancy *tenancy, int64_t now_ms, const struct start_o
     return true;
 }
 
+static void stop_waiting_residents(struct tenancy *tenancy, const struct stop_order *order) {
+    if (count_placed(tenancy) == 0)
+        tenancy->notice_signal = order->signo;
+    FOR_EACH (struct resident, resident, tenancy->residents) {
+        if (resident->local_rank < 0 && resident->membership == MEMBERSHIP_WAITING) {
+            resident->is_stopped = true;
+            resident->deadline_ms = MIN(resident->deadline_ms, order->kill_ms);
+        }
+    }
+}
+
 bool tenancy_stop(struct tenancy *tenancy, int64_t now_ms, const struct stop_order *order) {
     if (order->generation < tenancy->generation ||
         (order->generation > tenancy->generation && tenancy_is_busy(tenancy)))
@@ -162,6 +173,8 @@ bool tenancy_stop(struct tenancy *tenancy, int64_t now_ms, const struct stop_ord
     tenancy->kill_ms = MIN(tenancy->kill_ms, order->kill_ms);
     tenancy->rejoin_by_ms = MIN(tenancy->rejoin_by_ms, order->rejoin_by_ms);
     tenancy->wants_store &= order->keeps_store;
+    if (!order->keeps_ranks)
+        stop_waiting_residents(tenancy, order);
     FOR_EACH (struct resident, resident, tenancy->residents)
         resident->is_hung |= order->has_hung_rank && resident->local_rank == order->hung_rank;
     return is_new;
@@ -241,7 +254,9 @@ void tenancy_exited(struct tenancy *tenancy, struct resident *resident, int64_t 
     resident->state = RESIDENT_EXITED;
     bool is_clean = !news->exit_code && !news->signo;
     /* After a notice the wrapper may go first, while the program behind it is still saving. */
-    resident->deadline_ms = resident->heard_notice ? NEVER : now_ms + (is_clean ? LINGER_MS : 0);
+    if (!resident->is_stopped)
+        resident->deadline_ms =
+            resident->heard_notice ? NEVER : now_ms + (is_clean ? LINGER_MS : 0);
     struct place *place = place_of(tenancy, resident);
     if (!place || place->is_alive)
         return;
@@ -266,5 +281,6 @@ void tenancy_exited(struct tenancy *tenancy, struct resident *resident, int64_t 
 
 void tenancy_gone(struct tenancy *tenancy, struct resident *resident) {
     resident->state = RESIDENT_GONE;
-    tenancy->has_news |= resident->local_rank >= 0 && !tenancy_is_busy(tenancy);
+    tenancy->has_news |=
+        resident->is_stopped || (resident->local_rank >= 0 && !tenancy_is_busy(tenancy));
 }

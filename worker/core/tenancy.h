@@ -39,6 +39,7 @@ struct resident {
     bool heard_notice; /* And it was still there to get it. */
     bool is_invited, is_aborted, is_hung, is_autopsied, is_killed;
     bool is_discarded;
+    bool is_stopped;    /* A stop for good found it waiting for a place. */
     bool is_overdue;    /* It was killed for not joining by `join_by_ms`. */
     int64_t join_by_ms; /* Once it has begun, and for as long as it has no place. */
     int64_t killed_ms;
