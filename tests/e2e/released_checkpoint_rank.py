@@ -26,7 +26,7 @@ def plain_values():
     return {
         "step": 0,
         "best": Best(0),
-        "losses": collections.deque(maxlen=4),
+        "losses": [],
         "counts": np.zeros(3),
         "marks": {"tensor": torch.zeros(2), "set": set(), "bytes": b"", "scalar": np.float32(0)},
         "generator": torch.Generator().manual_seed(1),
@@ -87,7 +87,7 @@ def main(kind, checkpoint, steps, trust=None):
     if kind != "sharded":
         items |= python_rank.make_training("cpu")
     if kind == "pickled":
-        items["key"] = operator.neg
+        items |= {"key": operator.neg, "recent": collections.deque([1, 2], maxlen=2)}
     if trust:
         items["trust_checkpoint"] = True
     train(muster.torch.State(checkpoint=checkpoint, **items), int(steps))
