@@ -34,7 +34,8 @@ def test_crashes_and_errors(pool):
     kill(first)
     training.stepped_at(second, world=2, after=status["generation"])
     status = replaces(training, status, first)
-    assert pids_of(status)[0] in (second, third)
+    assert pids_of(status)[1:] == [second, third]
+    assert "began as rank 1, and is now rank 0" in training.job.logs()
     stages = ["first", "second", "check"]
     hooks = [note for note in training.notes(third) if note["kind"] in stages]
     assert [note["kind"] for note in hooks[:3]] == stages
@@ -102,7 +103,7 @@ def test_a_drain_and_its_end_lose_no_step(pool):
     now = training.steady(2, after=status["generation"])
 
     survivor = pids_of(status)[1]
-    assert pids_of(now)[0] == survivor
+    assert pids_of(now)[1] == survivor
     assert now["failures"] == 0
     left_at = [note["step"] for note in training.notes(survivor, "left")]
     assert [note["step"] for note in training.notes(survivor, "entered")] == [0, *left_at]
@@ -133,7 +134,7 @@ def test_a_sharded_job_of_fixed_size_recovers_onto_a_spare(pool):
     pool.agents[lost["host"]].kill()
     status = replaces(training, status, lost["pid"])
 
-    assert training.job.hosts() == [survivor["host"], spare]
+    assert training.job.hosts() == [spare, survivor["host"]]
     resumed_at = training.notes(survivor["pid"], "entered")[-1]["step"]
     assert resumed_at > 0
     assert resumed_at % 5 == 0

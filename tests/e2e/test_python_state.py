@@ -72,7 +72,7 @@ def test_rolling_back_twice_repeats_the_same_steps():
         assert_same(picture(state), expected)
 
 
-def test_commits_allocate_no_tensors():
+def test_commits_allocate_no_tensor_but_the_generators_state():
     state = make_state()
     step(state)
     state.commit()
@@ -80,7 +80,8 @@ def test_commits_allocate_no_tensors():
     with torch.profiler.profile(profile_memory=True) as profile:
         state.commit()
     assert any(event.name == "aten::copy_" for event in profile.events())
-    assert not any(event.cpu_memory_usage > 0 for event in profile.events())
+    sizes = [event.self_cpu_memory_usage for event in profile.events()]
+    assert [size for size in sizes if size > 0] == [torch.get_rng_state().nbytes]
 
 
 def test_plain_values_may_hold_tensors_and_change_shape():
@@ -186,6 +187,121 @@ def test_the_sampler_uses_each_sample_once_across_resizes(size, monkeypatch):
     monkeypatch.undo()
     assert [sorted(used) for used in epochs] == [list(range(50))] * 3
     assert epochs[0] != epochs[1]
+
+
+def shares_of(world, monkeypatch, saved=None, length=14, **options):
+    """For each batch that is left of the epoch, each rank's share and whether it is padded."""
+    monkeypatch.setattr(dist, "is_initialized", lambda: True)
+    monkeypatch.setattr(dist, "get_world_size", lambda: world)
+    by_rank = []
+    for rank in range(world):
+        monkeypatch.setattr(dist, "get_rank", lambda rank=rank: rank)
+        sampler = mt.ElasticSampler(length, **options)
+        sampler.load_state_dict({**sampler.state_dict(), **(saved or {})})
+        by_rank.append([])
+        count = len(sampler)
+        for share in sampler:
+            by_rank[-1].append((share, sampler.is_padded))
+            sampler.advance()
+        assert (len(by_rank[-1]), sampler.epoch, sampler.position) == (count, 1, 0)
+    monkeypatch.undo()
+    return list(zip(*by_rank, strict=True))
+
+
+@pytest.mark.parametrize("world", [1, 3, 5, 16])
+@pytest.mark.parametrize("size", [{"batch_size": 2}, {"global_batch_size": 4}])
+def test_a_padded_share_is_never_empty_and_says_what_to_leave_out(monkeypatch, world, size):
+    batches = shares_of(world, monkeypatch, pad=True, **size)
+    assert all(share for batch in batches for share, _ in batch)
+    assert len({len(share) for share, _ in batches[-1]}) == 1
+    real = [i for batch in batches for share, pads in batch for i in share[: len(share) - pads]]
+    assert sorted(real) == list(range(14))
+
+
+def test_drop_last_leaves_out_only_a_short_batch(monkeypatch):
+    batches = shares_of(3, monkeypatch, batch_size=2, drop_last=True)
+    assert [[len(share) for share, _ in batch] for batch in batches] == [[2, 2, 2]] * 2
+    assert shares_of(3, monkeypatch, {"position": 10}, batch_size=2, drop_last=True) == []
+    for world, size in (8, {"batch_size": 2}), (3, {"global_batch_size": 2}):
+        with pytest.raises(ValueError, match="use pad=True"):
+            shares_of(world, monkeypatch, drop_last=True, **size)
+        monkeypatch.undo()
+
+
+def test_a_plain_data_loader_over_the_sampler_resumes_with_the_same_numbers(tmp_path):
+    @mt.elastic(backend="gloo")
+    def train(state, steps):
+        for _ in torch.utils.data.DataLoader(range(9), batch_sampler=state.sampler):
+            state.drawn.append(torch.rand(()).item())
+            state.sampler.advance()
+            state.commit()
+            if len(state.drawn) == steps:
+                return state.drawn
+
+    def run(name, steps):
+        torch.manual_seed(0)
+        state = mt.State(sampler=mt.ElasticSampler(9, 1), drawn=[], checkpoint=tmp_path / name)
+        return train(state, steps)
+
+    run("resumed", 2)
+    assert run("resumed", 4) == run("steady", 4)
+
+
+def test_a_rollback_draws_the_same_numbers_from_every_generator():
+    import random
+
+    import numpy as np
+
+    own = torch.Generator(), random.Random(), np.random.default_rng(), np.random.RandomState()
+    state = mt.State(first=own[0], second=own[1], third=own[2], fourth=own[3])
+
+    def draw():
+        of_torch = [torch.randn(3, generator=each).tolist() for each in (None, own[0])]
+        of_numpy = [each.normal() for each in (np.random, *own[2:])]
+        return of_torch, of_numpy, random.gauss(), own[1].gauss()
+
+    draw()
+    state.commit()
+    expected = draw()
+    assert draw() != expected
+    state.rollback()
+    assert draw() == expected
+
+
+def test_a_rollback_needs_no_third_copy_of_the_weights():
+    model = nn.Linear(64, 64)
+    state = mt.State(model=model, optimizer=torch.optim.AdamW(model.parameters()))
+    model(torch.ones(64)).sum().backward()
+    state.optimizer.step()
+    state.commit()
+    with torch.profiler.profile(profile_memory=True) as profile:
+        state.rollback()
+    assert any(event.name == "aten::copy_" for event in profile.events())
+    assert max(event.cpu_memory_usage for event in profile.events()) < model.weight.nbytes
+
+
+def test_gradients_that_no_step_has_used_are_part_of_a_commit():
+    state = make_state()
+    backward(state)
+    state.commit()
+    accumulated = state.model[0].weight.grad.clone()
+    step(state)
+    state.rollback()
+    assert_same(state.model[0].weight.grad, accumulated)
+
+    state.optimizer.step()
+    state.commit()
+    state.rollback()
+    assert state.model[0].weight.grad is None
+
+
+def test_what_cannot_be_a_rank_s_own_is_refused():
+    with pytest.raises(TypeError, match="cannot say where it is"):
+        mt.State(loader=torch.utils.data.DataLoader(range(2)))
+    with pytest.raises(TypeError, match="a keyword of its own"):
+        mt.State(counts={"a": mt.PerRank(0)})
+    with pytest.raises(TypeError, match=r"a new rank would have no state\.late"):
+        mt.elastic(lambda state: setattr(state, "late", mt.PerRank(0)))(mt.State())
 
 
 def test_the_sampler_notices_a_missing_advance():

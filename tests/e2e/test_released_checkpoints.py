@@ -9,7 +9,12 @@ import pytest
 from pool import ROOT
 from python_support import WARM
 
-pytestmark = [pytest.mark.torch, pytest.mark.in_place, pytest.mark.timeout(300)]
+pytestmark = [
+    pytest.mark.torch,
+    pytest.mark.in_place,
+    pytest.mark.in_place,
+    pytest.mark.timeout(300),
+]
 
 FIXTURES = sorted((ROOT / "tests/fixtures").glob("checkpoints-*"))
 RANK = Path(__file__).with_name("released_checkpoint_rank.py")
@@ -34,7 +39,7 @@ def test_a_job_goes_on_from_each_kind(pool, fixture):
     pool.agent("a", slots=2)
     (steady,) = run(pool, 1, "whole", "new.pt", STEPS)
 
-    for size, kind, *trust in (2, "whole"), (1, "sharded"), (1, "pickled"):
+    for size, kind, *trust in (2, "whole"), (1, "sharded"), (1, "pickled", "trust"):
         for result in run(pool, size, kind, f"{kind}.pt", STEPS, *trust):
             assert result["began_at"] == SAVED_AT
             assert result["values"] == steady["values"]

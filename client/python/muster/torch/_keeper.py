@@ -1,56 +1,52 @@
-"""Decides which copy of the state a generation starts from: a survivor's, or the checkpoint."""
+"""Takes a State through a call of an elastic function: its starts, commits and resets."""
 
 from __future__ import annotations
 
 import contextlib
-import uuid
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+import functools
+import os
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
-import torch.distributed as dist
+import torch
 
-from muster._agent import warn
-from muster._watch import pause_watch
-from muster.torch import _checkpoint, _contents, _transfer
-from muster.torch._checkpoint import Shards
-from muster.torch._group import Group, device
+from muster._agent import connect, warn
+from muster.torch import _sampler
+from muster.torch._accelerate import Follower
+from muster.torch._commit import INITIAL, LastCommit
+from muster.torch._group import Group, Leave
+from muster.torch._ledger import Ledger
 from muster.torch._locals import Locals
-from muster.torch._packing import pack, unpack
-from muster.torch._snapshot import Snapshot
+from muster.torch._own import listed, this_process
+from muster.torch._packing import Packed, pack
+from muster.torch._saver import Saver
+from muster.torch._survey import checksum
+from muster.torch._sync import StateLostError, Sync
 
-# What a rank has to offer, short of a commit.
-SPOILT, INITIAL = -2, -1
-DISK_PATIENCE = 3600
+__all__ = ["Keeper", "StateLostError"]
+
+_follower = functools.cache(Follower)
 
 
-class StateLostError(RuntimeError):
-    """There is no whole state to go on from."""
+class Vote(NamedTuple):
+    is_leaving: bool
+    is_stopping: bool
+    awaits_step: bool
+    gradients: tuple[int, ...]
+    gradients_checksum: int
 
 
 class Keeper:
-    def __init__(
-        self, items: dict[str, Any], checkpoint: Path | None, checkpoint_every: int, copy: bool
-    ) -> None:
-        self.items = items
-        self.checkpoint, self.checkpoint_every = checkpoint, checkpoint_every
-        self.snapshot = Snapshot(copy)
-        self.commits = 0
+    def __init__(self, last: LastCommit, saver: Saver | None) -> None:
+        self.last, self.saver = last, saver
         self.has_synced = False
-        self.shards: Shards | None = None
-        self._shard_name: str | None = None
-        self._saved_commits: int | None = None
-        self._offer = INITIAL
+        self._ledger = Ledger(last.items, last.own, None)
+        self._awaits_step = False
+        self._rank: int | None = None
 
-    def _read(self) -> dict[str, Any]:
-        return {**_contents.read(self.items), "commits": self.commits, "shards": self._shard_name}
-
-    def _write(self, contents: dict[str, Any]) -> None:
-        _contents.write(self.items, contents)
-        self.commits, self._shard_name = contents["commits"], contents["shards"]
-
-    def _capture(self) -> None:
-        self.snapshot.take(self._read(), self.items.values())
+    @property
+    def is_sharded(self) -> bool:
+        return bool(self.saver and self.saver.shards)
 
     @contextlib.contextmanager
     def kept(self) -> Iterator[None]:
@@ -58,133 +54,140 @@ class Keeper:
 
         A commit before the first generation is no progress: a new process would have it too.
         """
-        self.shards = None
-        self._capture()
+        last, saver = self.last, self.saver
+        if saver:
+            saver.detach()
+        last.begin()
         if not self.has_synced:
-            self._offer = INITIAL
-        yield
-
-    def commit(self) -> None:
-        if self._shard_name and not self.shards:
-            raise RuntimeError("the checkpoint has shards; call state.shard() before committing")
-        self.commits += 1
-        if not self.shards:
-            self._capture()
-            self._offer = self.commits
-        if self.commits % self.checkpoint_every == 0:
-            self.save_if_new()
-
-    def roll_back(self) -> None:
-        self._write(self.snapshot.contents())
-        # Loading counts as a change to weights that were not copied.
-        if not self.snapshot.copies_weights:
-            self._capture()
-
-    def leave(self, is_at_commit: bool) -> None:
-        """Returns to the last commit, if this rank still can, once its generation has ended."""
-        was_sharded, self.shards = self.shards is not None, None
-        if self._offer == SPOILT:
-            return
-        if not self.snapshot.is_intact():
-            self._offer = SPOILT
-            warn(
-                f"this rank's weights changed after commit {self.commits}, which has no copy of "
-                "them, so its state is void; with copy=False, commit right after optimizer.step()"
-            )
-        elif was_sharded or not is_at_commit:
-            self.roll_back()
-        _contents.drop_gradients(self.items)
+            last.offer = INITIAL
+            if saver:
+                saver.allow_own_classes()
+        _follower()
+        if agent := connect():
+            agent.keep_home_ranks()
+            if last.own.fixed():
+                agent.keep_size(int(os.environ["WORLD_SIZE"]))
+        try:
+            with saver.saving_at_stop() if saver else contextlib.nullcontext():
+                yield
+        finally:
+            self._ledger = Ledger(last.items, last.own, None)
+            _sampler.resuming.clear()
 
     def sync(self, group: Group, call: int, variables: Locals) -> None:
         """`call` counts this process's calls of elastic functions."""
-        # The highest offer wins, and then the lowest rank.
-        bid = self._offer * group.size + group.size - 1 - group.rank
-        best, latest, earliest = group.highest_of_each([bid, call, -call])
-        if latest != -earliest:
-            raise StateLostError(
-                f"some ranks are in the script's elastic call {latest} and others in call "
-                f"{-earliest}, so all must start again; a new process can only join the first "
-                "call, so put every phase in one elastic function, and the phase in the State"
+        last = self.last
+        self._ledger = Ledger(last.items, last.own, group)
+        _follower().follow(group)
+        Sync(last, self.saver, group, self._ledger).run(call, variables)
+        self._tell_of_place(group)
+        self.has_synced, self._awaits_step = True, False
+        self._ledger.compares_weights = group.size > 1
+        last.gradients.note_commit()
+        if self.saver:
+            self.saver.note_start(group.generation)
+        _sampler.resuming.clear()
+        for item in last.items.values():
+            if isinstance(item, _sampler.ElasticSampler) and item.position > 0:
+                _sampler.resuming[item] = functools.partial(last.own.restore_streams, last.record)
+
+    def _tell_of_place(self, group: Group) -> None:
+        home = this_process().home_rank
+        if group.rank != (home if self._rank is None else self._rank):
+            advice = "; what it opened or seeded by RANK stays as it was" * (group.rank != home)
+            warn(f"this process began as rank {home}, and is now rank {group.rank}{advice}")
+        self._rank = group.rank
+        fixed = self.last.own.fixed()
+        if fixed and not self.has_synced and group.rank == 0 and connect():
+            warn(
+                f"{listed(fixed)} cannot be shared out anew, so the job keeps its size of "
+                f"{group.size}; to let it resize, say how with "
+                "muster.torch.PerRank(value, merge=...)"
             )
-        offer, rest = divmod(best, group.size)
-        source = group.size - 1 - rest
-        if group.rank == source:
-            is_whole = offer >= 0 or self._start_afresh(group)
-            if group.size > 1:
-                header = is_whole, variables.for_peers()
-                _transfer.send(group, header, self.snapshot.packed() if is_whole else pack(None))
+
+    def leave(self, is_at_commit: bool) -> None:
+        """Returns to the last commit, if this rank still can, once its generation has ended."""
+        self._ledger = Ledger(self.last.items, self.last.own, None)
+        was_sharded = bool(self.saver and self.saver.detach())
+        self.last.return_to(is_there=is_at_commit and not was_sharded)
+
+    def commit(self, group: Group | None) -> list[Vote] | None:
+        """Returns the ranks' votes, or None if the commit waits for an optimizer's step."""
+        last, saver = self.last, self.saver
+        if last.shard_name and not self.is_sharded:
+            raise RuntimeError("the checkpoint has shards; call state.shard() before committing")
+        _sampler.resuming.clear()
+        if saver:
+            saver.check_rest()
+        last.count += 1
+        votes: list[Vote] | None = []
+        if group:
+            votes = self._commit_together(group)
         else:
-            (is_whole, numbers), packed = _transfer.receive(group, source)
-            variables.adopt(numbers)
-            if is_whole:
-                self._adopt(unpack(packed))
-        if not is_whole:
-            raise StateLostError(
-                "every rank's weights changed after its last commit, and there is no checkpoint; "
-                "commit right after optimizer.step(), or give State copy=True or a checkpoint"
-            )
-        self._offer, self.has_synced = self.commits, True
-        # The rank that was to write the last checkpoint may have died at it.
-        self._saved_commits = None
+            last.keep_alone(self._shared(last.gradients.unused()), is_late=False)
+        if saver and votes is not None:
+            saver.note_commit()
+        return votes
 
-    def _adopt(self, contents: dict[str, Any]) -> None:
-        self._offer = SPOILT
-        self._write(contents)
-        self._capture()
-        self._offer = self.commits
+    def _commit_together(self, group: Group) -> list[Vote] | None:
+        last, is_sharded = self.last, self.is_sharded
+        # Without a copy the last commit is gone already; the optimizer's step made this check.
+        if last.snapshot.copies_weights:
+            group.confirm_results()
+        unused = last.gradients.unused()
+        # The vote fails on a broken group, so a step whose error the script caught is not kept.
+        # But weights that were not copied and have changed have no earlier commit to go back to.
+        can_go_back = is_sharded or last.snapshot.is_intact()
+        if not can_go_back:
+            last.keep_alone(self._shared(unused), is_late=True)
+        awaits_step = can_go_back and last.gradients.awaits_step(unused)
+        gives_all = not (awaits_step or is_sharded)
+        to_keep = unused if gives_all else {}
+        is_stopping = bool(self.saver and is_sharded and self.saver.stop.is_asked)
+        wishes = group.is_asked_to_leave(), is_stopping, awaits_step
+        vote = Vote(*wishes, tuple(to_keep), checksum(to_keep.values()))
+        votes, records = self._ledger.enter(vote, gives_all)
+        self._awaits_step = any(each.awaits_step for each in votes)
+        if self._awaits_step:
+            return None
+        last.gradients.note_commit()
+        if not records:
+            return votes
+        if differ := len({(each.gradients, each.gradients_checksum) for each in votes}) > 1:
+            unused = last.gradients.averaged(sorted({n for each in votes for n in each.gradients}))
+            group.confirm_results()
+        last.keep(self._shared(unused) if can_go_back or differ else None, records, group.rank)
+        return votes
 
-    def _start_afresh(self, group: Group) -> bool:
-        """Returns whether there is anything to start from."""
-        lost = "NO SURVIVING RANK HOLDS THE TRAINING STATE; " if group.generation > 0 else ""
-        if self.checkpoint and self.checkpoint.exists():
-            with pause_watch(DISK_PATIENCE):
-                contents = _checkpoint.read(self.checkpoint, device())
-                contents["values"] = {**_contents.read(self.items)["values"], **contents["values"]}
-                self._adopt(contents)
-            why = "the state is sharded; " if self._shard_name else lost
-            warn(f"{why}resuming from commit {self.commits} in {self.checkpoint}")
-            return True
-        if self._offer == SPOILT:
-            return False
-        if lost and self.checkpoint:
-            warn(f"{lost}starting from the beginning, since {self.checkpoint} does not exist")
-        elif lost:
-            warn(f"{lost}starting from the beginning; give State a checkpoint to avoid that")
-        return True
+    def _shared(self, gradients: Mapping[int, torch.Tensor]) -> Packed:
+        packed = pack(self.last.read(gradients))
+        if self.saver:
+            self.saver.check_shared(packed)
+        return packed
 
-    def attach(self, shards: Shards) -> None:
-        assert self.checkpoint
-        # The rest of the state is only of use together with the shards of the same commit.
-        self.shards, self._offer = shards, INITIAL
-        if self._shard_name:
-            with pause_watch(DISK_PATIENCE):
-                shards.load(_checkpoint.shard_folder(self.checkpoint, self._shard_name))
-        self._saved_commits = self.commits
+    def act_on(self, votes: list[Vote], group: Group | None) -> None:
+        """After a commit: saves, stops or leaves."""
+        saver = self.saver
+        is_leaving = any(vote.is_leaving for vote in votes)
+        is_stopping = any(vote.is_stopping for vote in votes)
+        if saver and (is_leaving or is_stopping or saver.is_due):
+            saver.save_if_new(self._ledger)
+        if saver and is_stopping:
+            saver.obey_stop()
+        if group and is_leaving:
+            if saver:
+                # The first rank to leave would start the clock on rank 0's writing.
+                group.highest(0)
+            raise Leave(is_at_commit=True)
 
     def save_if_new(self) -> None:
-        if self.checkpoint and self._saved_commits != self.commits:
-            self.save()
+        if self.saver:
+            self.saver.save_if_new(self._ledger)
 
     def save(self) -> None:
-        assert self.checkpoint
-        group = Group.current
-        if self.shards and group:
-            with pause_watch(DISK_PATIENCE):
-                self._save_sharded(self.checkpoint, self.shards, group)
-        elif (not group or group.rank == 0) and self.snapshot.is_intact():
-            with pause_watch(DISK_PATIENCE):
-                _checkpoint.write(self.checkpoint, unpack(self.snapshot.packed()))
-        self._saved_commits = self.commits
-
-    def _save_sharded(self, path: Path, shards: Shards, group: Group) -> None:
-        # Always a new folder, so that the one that the checkpoint names stays whole.
-        serial = group.highest(uuid.uuid4().int >> 96)
-        name = f"{self.commits}-{serial:08x}"
-        folder = _checkpoint.shard_folder(path, name)
-        shards.save(folder)
-        group.confirm_results()
-        self._shard_name = name
-        if group.rank == 0:
-            _checkpoint.write(path, self._read())
-            _checkpoint.remove_shards_before(folder, self.commits)
-        dist.barrier(group.control)
+        assert self.saver
+        # Shards are saved as they are now, and without their gradients.
+        if self.is_sharded and self._awaits_step:
+            self.saver.is_due = True
+        else:
+            self.saver.save(self._ledger)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
+import inspect
 import io
 import pickle
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +18,8 @@ _SHARDED_TENSORS = {"DTensor", "ShardedTensor", "FlatParameter"}
 class Packed(NamedTuple):
     skeleton: bytes
     tensors: Sequence[torch.Tensor]
+    kinds: Set[Any] = frozenset()
+    """The classes and functions that the skeleton names."""
 
 
 def class_names(value: object) -> set[str]:
@@ -41,10 +45,15 @@ class _Pickler(pickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, protocol=4)
         self.tensors: list[torch.Tensor] = []
+        self.kinds: set[Any] = set()
         self._indices: dict[tuple[object, ...], int] = {}
 
     def reducer_override(self, value: object) -> Any:
         if not isinstance(value, torch.Tensor):
+            if isinstance(value, type) or (
+                inspect.isroutine(value) and not inspect.ismethod(value)
+            ):
+                self.kinds.add(value)
             return NotImplemented
         if type(value) is not torch.Tensor and class_names(value) & _SHARDED_TENSORS:
             raise TypeError(f"a sharded tensor cannot be copied from a peer; {SHARDED_ADVICE}")
@@ -72,8 +81,36 @@ def pack(value: object) -> Packed:
     file = io.BytesIO()
     pickler = _Pickler(file)
     pickler.dump(value)
-    return Packed(file.getvalue(), pickler.tensors)
+    return Packed(file.getvalue(), pickler.tensors, pickler.kinds - {_tensor_at})
 
 
 def unpack(packed: Packed) -> Any:
     return _Unpickler(packed).load()
+
+
+def copy_of(value: object) -> Any:
+    packed = pack(value)
+    return unpack(packed._replace(tensors=[tensor.clone() for tensor in packed.tensors]))
+
+
+def bytes_of(tensor: torch.Tensor) -> bytes:
+    dense = tensor.cpu().resolve_conj().contiguous()
+    return ctypes.string_at(dense.data_ptr(), dense.nbytes)
+
+
+def encode(value: object) -> bytes:
+    """Equal for equal tensors, which their pickles are not."""
+    skeleton, tensors, _ = pack(value)
+    raw = [(bytes_of(t), t.dtype, tuple(t.shape), t.is_cuda) for t in tensors]
+    return pickle.dumps((skeleton, raw), protocol=4)
+
+
+def decode(data: bytes, gpu: torch.device) -> Any:
+    """Tensors that were on a GPU come to that one."""
+    skeleton, raw = pickle.loads(data)
+    tensors = []
+    for content, dtype, shape, is_cuda in raw:
+        tensor = torch.empty(shape, dtype=dtype, device="cpu")
+        ctypes.memmove(tensor.data_ptr(), content, len(content))
+        tensors.append(tensor.to(gpu) if is_cuda else tensor)
+    return unpack(Packed(skeleton, tensors))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
 
 import torch
 from torch.optim import Optimizer
@@ -11,7 +11,7 @@ from torch.utils.hooks import RemovableHandle
 
 from muster.torch._group import Group
 from muster.torch._internals import version_of
-from muster.torch._packing import Packed, fits, pack, unpack
+from muster.torch._packing import Packed, fits
 
 SAMPLES_PER_TENSOR = 8
 
@@ -31,7 +31,7 @@ def _weights(objects: Collection[object]) -> Iterator[torch.Tensor]:
                 yield from (value for value in values if isinstance(value, torch.Tensor))
 
 
-def _sample(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+def sample(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     """A few values of each, since a write through `.data` leaves the version as it was."""
     kinds: dict[object, list[torch.Tensor]] = {}
     for tensor in tensors:
@@ -45,10 +45,15 @@ def _sample(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
 class _Loan:
     """Weights that a commit refers to without copying them. It is good until they change."""
 
-    def __init__(self, tensors: Sequence[torch.Tensor], objects: Collection[object]) -> None:
-        self._tensors = tensors
+    def __init__(
+        self,
+        tensors: Sequence[torch.Tensor],
+        objects: Collection[object],
+        lock: threading.Condition,
+    ) -> None:
+        self._tensors, self._lock = tensors, lock
         self._versions = [version_of(tensor) for tensor in tensors]
-        self._samples = _sample(tensors)
+        self._samples = sample(tensors)
         self._has_stepped = False
         self._hooks: list[RemovableHandle] = [
             item.register_step_pre_hook(self._before_step)
@@ -59,13 +64,14 @@ class _Loan:
     def _before_step(self, *_: object) -> None:
         if Group.current and not self._has_stepped:
             Group.current.confirm_results()
-        self._has_stepped = True
+        with self._lock:
+            self._has_stepped = True
 
     def is_intact(self) -> bool:
         return (
             not self._has_stepped
             and self._versions == [version_of(tensor) for tensor in self._tensors]
-            and all(map(torch.equal, self._samples, _sample(self._tensors)))
+            and all(map(torch.equal, self._samples, sample(self._tensors)))
         )
 
     def end(self) -> None:
@@ -76,14 +82,16 @@ class _Loan:
 class Snapshot:
     def __init__(self, copies_weights: bool) -> None:
         self.copies_weights = copies_weights
+        self.lock = threading.Condition()
+        """Another thread may be saving it. Hold this to change it, and notify afterwards."""
         self._packed: Packed | None = None
         self._buffers: dict[int, torch.Tensor] = {}
         self._loan: _Loan | None = None
 
     @torch.no_grad()
-    def take(self, contents: object, objects: Collection[object]) -> None:
+    def take(self, packed: Packed, objects: Collection[object]) -> None:
         """`objects` are those whose state_dicts are among the contents."""
-        skeleton, tensors = pack(contents)
+        tensors = packed.tensors
         lent = set() if self.copies_weights else {weight.data_ptr() for weight in _weights(objects)}
         # If the copying fails half-way, there is no snapshot.
         self._packed = None
@@ -95,8 +103,18 @@ class Snapshot:
             self._loan.end()
         if not self.copies_weights:
             uncopied = [tensor for i, tensor in enumerate(tensors) if i not in self._buffers]
-            self._loan = _Loan(uncopied, objects)
-        self._packed = Packed(skeleton, [self._buffers.get(i, t) for i, t in enumerate(tensors)])
+            self._loan = _Loan(uncopied, objects, self.lock)
+        kept = [self._buffers.get(i, t) for i, t in enumerate(tensors)]
+        self._packed = packed._replace(tensors=kept)
+
+    def give_up(self) -> dict[int, torch.Tensor]:
+        """Returns its buffers, so that the next contents need no memory of their own."""
+        buffers, self._buffers, self._packed = self._buffers, {}, None
+        return buffers
+
+    def adopt(self, packed: Packed) -> None:
+        """Takes the tensors for its buffers, which the next take() then uses again."""
+        self._buffers = dict(enumerate(packed.tensors))
 
     def is_intact(self) -> bool:
         return self._packed is not None and (self._loan is None or self._loan.is_intact())
@@ -105,9 +123,3 @@ class Snapshot:
         """To be read, and not kept."""
         assert self._packed
         return self._packed
-
-    def contents(self) -> Any:
-        """Shares no buffer with the snapshot, since an optimizer keeps the tensors it is given."""
-        skeleton, tensors = self.packed()
-        own = [t.clone() if i in self._buffers else t for i, t in enumerate(tensors)]
-        return unpack(Packed(skeleton, own))

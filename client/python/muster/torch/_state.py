@@ -13,15 +13,22 @@ from torch.optim import Optimizer
 from muster._watch import heartbeat
 from muster.torch import _contents
 from muster.torch._checkpoint import Shards
-from muster.torch._group import Group, Leave
-from muster.torch._keeper import Keeper, StateLostError
+from muster.torch._commit import LastCommit
+from muster.torch._contents import PerRank
+from muster.torch._group import Group
+from muster.torch._keeper import Keeper
+from muster.torch._saver import Saver
+from muster.torch._sync import StateLostError
 
 
 class State:
     """Holds its keywords as attributes: anything with a state_dict, or any value that pickles.
 
+    Generators, data loaders and PerRank items are each rank's own. The rest is shared.
+
     checkpoint: a file that every host sees, for when no survivor holds the state. It is written
-        every `checkpoint_every` commits, at a planned reset, and at the end.
+        every `checkpoint_every` commits, at a planned reset, at SIGTERM, and at the end.
+    trust_checkpoint: load any pickle from it, though that can run code.
     copy: with False, a commit copies no weights and no optimizer state. It is then good only
         until they next change, so commit right after each optimizer step.
     """
@@ -35,6 +42,7 @@ class State:
         checkpoint: str | os.PathLike[str] | None = None,
         checkpoint_every: int = 100,
         copy: bool = True,
+        trust_checkpoint: bool = False,
         **items: Any,
     ) -> None:
         if checkpoint_every < 1:
@@ -42,7 +50,9 @@ class State:
         path = None if checkpoint is None else Path(checkpoint).absolute()
         if path and path.is_dir():
             raise ValueError(f"the checkpoint {path} is a folder; name a file in it")
-        object.__setattr__(self, "_keeper", Keeper(vars(self), path, checkpoint_every, copy))
+        last = LastCommit(vars(self), copy)
+        saver = Saver(last, path, checkpoint_every, trust_checkpoint) if path else None
+        object.__setattr__(self, "_keeper", Keeper(last, saver))
         for name, value in items.items():
             setattr(self, name, value)
 
@@ -52,60 +62,61 @@ class State:
     def __setattr__(self, name: str, value: Any) -> None:
         if hasattr(State, name):
             raise AttributeError(f"State.{name} is taken; choose another name")
-        if _contents.is_stateful(value):
-            _contents.check(name, value)
-            if self._keeper.has_synced and not _contents.is_stateful(vars(self).get(name)):
-                raise TypeError(f"a new rank would have no state.{name}; pass it to State(...)")
-        else:
-            _contents.check_plain(name, value)
+        keeper, mark = self._keeper, value if isinstance(value, PerRank) else None
+        value = mark.value if mark else value
+        is_stateful = _contents.is_stateful(value)
+        (_contents.check if is_stateful else _contents.check_plain)(name, value)
+        if keeper.has_synced and (
+            (is_stateful and not _contents.is_stateful(vars(self).get(name)))
+            or (mark and name not in keeper.last.own.merges)
+        ):
+            raise TypeError(f"a new rank would have no state.{name}; pass it to State(...)")
+        if mark:
+            keeper.last.own.merges[name] = mark.merge
+        elif _contents.is_loader(value):
+            keeper.last.own.merges.setdefault(name, None)
         vars(self)[name] = value
 
+    def __delattr__(self, name: str) -> None:
+        object.__delattr__(self, name)
+        self._keeper.last.own.merges.pop(name, None)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        keeper = self._keeper
-        options = keeper.checkpoint, keeper.checkpoint_every, keeper.snapshot.copies_weights
-        return _rebuild, (vars(self), *options)
+        last, saver = self._keeper.last, self._keeper.saver
+        marked = {name: PerRank(last.items[name], merge) for name, merge in last.own.merges.items()}
+        options: dict[str, Any] = {"copy": last.snapshot.copies_weights}
+        if saver:
+            options |= {"checkpoint": saver.path, "checkpoint_every": saver.every}
+            options["trust_checkpoint"] = saver.loader.is_trusting
+        return _rebuild, ({**vars(self), **marked, **options},)
 
     def commit(self) -> None:
         """Makes this the point to roll back to, and sends a heartbeat.
 
         Every rank must call it at the same points. A planned reset leaves the elastic function
-        from here.
+        from here. Between micro-batches, both wait for the commit after the optimizer's step.
         """
         keeper, group = self._keeper, Group.current
-        # Without a copy the last commit is gone already; the optimizer's step made this check.
-        if group and keeper.snapshot.copies_weights:
-            group.confirm_results()
-        # The vote fails on a broken group, so a step whose error the script caught is not kept.
-        # But weights that were not copied and have changed have no earlier commit to go back to.
-        votes_first = bool(keeper.shards) or keeper.snapshot.is_intact()
-        if not votes_first:
-            keeper.commit()
-        is_leaving = group and group.highest(group.is_asked_to_leave())
-        if votes_first:
-            keeper.commit()
+        votes = keeper.commit(group)
         step = vars(self).get("step")
-        heartbeat(step if isinstance(step, int) else keeper.commits)
-        if group and is_leaving:
-            if keeper.checkpoint:
-                keeper.save_if_new()
-                # The first rank to leave would start the clock on rank 0's writing.
-                group.highest(0)
-            raise Leave(is_at_commit=True)
+        heartbeat(step if isinstance(step, int) else keeper.last.count)
+        if votes is not None:
+            keeper.act_on(votes, group)
 
     def rollback(self) -> None:
-        """Returns this rank to its last commit, and drops its gradients."""
-        if self._keeper.shards:
+        """Returns this rank to its last commit."""
+        if self._keeper.is_sharded:
             raise StateLostError("sharded state has no commit in memory to roll back to")
-        if not self._keeper.snapshot.is_intact():
+        if not self._keeper.last.snapshot.is_intact():
             raise StateLostError(
                 "nothing to roll back to: there has been no commit, or, with copy=False, the "
                 "weights have changed since"
             )
-        self._keeper.roll_back()
+        self._keeper.last.roll_back(with_loaders=True)
 
     def save(self) -> None:
         """Writes the last commit to the checkpoint now. Call it in every rank; rank 0 writes."""
-        if not self._keeper.checkpoint:
+        if not self._keeper.saver:
             raise ValueError("there is nowhere to save; give State a checkpoint")
         self._keeper.save()
 
@@ -117,13 +128,13 @@ class State:
         Call it in the elastic function, after building the objects and before the first commit.
         `others` are schedulers and the like. Any reset then goes back to the checkpoint.
         """
-        if not self._keeper.checkpoint:
+        if not self._keeper.saver:
             raise ValueError("sharded state can only recover from disk; give State a checkpoint")
         if not Group.current:
             raise RuntimeError("call state.shard() inside the elastic function")
         optimizers = [optimizer] if isinstance(optimizer, Optimizer) else list(optimizer)
-        self._keeper.attach(Shards(model, optimizers, others))
+        self._keeper.saver.attach(Shards(model, optimizers, others))
 
 
-def _rebuild(items: dict[str, Any], checkpoint: Path | None, every: int, copy: bool) -> State:
-    return State(checkpoint=checkpoint, checkpoint_every=every, copy=copy, **items)
+def _rebuild(keywords: dict[str, Any]) -> State:
+    return State(**keywords)

@@ -1,4 +1,4 @@
-"""Sends one rank's state to all the others."""
+"""Sends one rank's state to the ranks that lack it."""
 
 from __future__ import annotations
 
@@ -20,6 +20,10 @@ class _Layout(NamedTuple):
     stride: tuple[int, ...]
     dtype: torch.dtype
     is_cuda: bool
+
+
+def _layout_of(tensor: torch.Tensor) -> _Layout:
+    return _Layout(tensor.shape, tensor.stride(), tensor.dtype, tensor.is_cuda)
 
 
 def _buckets(layouts: Sequence[_Layout]) -> Iterator[list[int]]:
@@ -44,7 +48,7 @@ def _broadcast(group: Group, flat: torch.Tensor, source: int) -> torch.Tensor:
 
 
 def send(group: Group, header: object, packed: Packed) -> None:
-    layouts = [_Layout(t.shape, t.stride(), t.dtype, t.is_cuda) for t in packed.tensors]
+    layouts = [_layout_of(tensor) for tensor in packed.tensors]
     message = bytearray(pickle.dumps((header, packed.skeleton, layouts)))
     _broadcast(group, torch.tensor([len(message)], device="cpu"), group.rank)
     _broadcast(group, torch.frombuffer(message, dtype=torch.uint8), group.rank)
@@ -52,19 +56,31 @@ def send(group: Group, header: object, packed: Packed) -> None:
         _broadcast(group, torch.cat([packed.tensors[i].reshape(-1) for i in bucket]), group.rank)
 
 
-def receive(group: Group, source: int) -> tuple[Any, Packed]:
-    """Into new tensors, so that this rank's own state is whole if the source dies half-way."""
+def _allocate(group: Group, layout: _Layout, spare: torch.Tensor | None) -> torch.Tensor:
+    if spare is not None and layout == _layout_of(spare):
+        return spare
+    shape, stride, dtype, is_cuda = layout
+    return torch.empty_strided(
+        shape, stride, dtype=dtype, device=group.device if is_cuda else "cpu"
+    )
+
+
+def receive(
+    group: Group, source: int, spares: dict[int, torch.Tensor] | None
+) -> tuple[Any, Packed]:
+    """Into `spares` where they fit. Without any, this rank only helps to pass the state on."""
     message = bytearray(int(_broadcast(group, torch.tensor([0], device="cpu"), source)))
     _broadcast(group, torch.frombuffer(message, dtype=torch.uint8), source)
     header, skeleton, layouts = pickle.loads(message)
-    tensors = [
-        torch.empty_strided(shape, stride, dtype=dtype, device=group.device if is_cuda else "cpu")
-        for shape, stride, dtype, is_cuda in layouts
-    ]
+    tensors = []
+    if spares is not None:
+        tensors = [_allocate(group, each, spares.pop(i, None)) for i, each in enumerate(layouts)]
+        spares.clear()
     for bucket in _buckets(layouts):
-        sizes = [tensors[index].numel() for index in bucket]
-        flat = _broadcast(group, tensors[bucket[0]].new_empty(sum(sizes)), source)
-        for index, part in zip(bucket, flat.split(sizes)):
+        sizes, kind = [layouts[index].shape.numel() for index in bucket], layouts[bucket[0]]
+        flat = _allocate(group, kind._replace(shape=torch.Size([sum(sizes)]), stride=(1,)), None)
+        _broadcast(group, flat, source)
+        for index, part in zip(bucket if tensors else (), flat.split(sizes)):
             tensors[index].copy_(part.view(tensors[index].shape))
     group.confirm_results()
     return header, Packed(skeleton, tensors)

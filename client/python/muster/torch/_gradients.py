@@ -1,0 +1,121 @@
+"""Tells the gradients that are still being accumulated from those that a step has used."""
+
+from __future__ import annotations
+
+import functools
+import time
+import weakref
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.optim import Optimizer
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from muster.torch._contents import parameters
+from muster.torch._internals import version_of
+
+# A commit waits no longer than this for an optimizer's step.
+PATIENCE = 600
+
+_trackers: weakref.WeakSet[Gradients] = weakref.WeakSet()
+
+
+@functools.cache
+def _hear_of_steps() -> None:
+    """Of every optimizer, since one that has no state need not be in the State."""
+
+    def after_step(optimizer: Optimizer, *_: object) -> None:
+        for tracker in _trackers:
+            tracker.note_step(optimizer)
+
+    register_optimizer_step_post_hook(after_step)
+
+
+def _is_zero(gradient: Any) -> bool:
+    local = gradient.to_local() if hasattr(gradient, "to_local") else gradient
+    return local.layout == torch.strided and not local.any()
+
+
+class Gradients:
+    def __init__(self, items: Mapping[str, Any]) -> None:
+        self._items = items
+        self._sharded: list[object] = []
+        self._stepped: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+        self._used: dict[int, tuple[weakref.ref[torch.Tensor], int]] = {}
+        self._has_run_sharded = False
+        self.note_commit()
+        _trackers.add(self)
+        _hear_of_steps()
+
+    def note_commit(self) -> None:
+        self._has_stepped, self._committed_at = False, time.monotonic()
+
+    def include(self, model: torch.nn.Module, optimizers: Iterable[Optimizer]) -> None:
+        """Sharded objects, until the generation ends."""
+        self._sharded = [model, *optimizers]
+        # Without a reduction, FSDP keeps what it accumulates out of sight.
+        model.register_forward_hook(self._note_forward)
+
+    def exclude_sharded(self) -> None:
+        self._sharded, self._has_run_sharded = [], False
+
+    def _note_forward(self, model: torch.nn.Module, *_: object) -> None:
+        self._has_run_sharded |= model.training and torch.is_grad_enabled()
+
+    def _objects(self) -> list[object]:
+        return [*(self._items[name] for name in sorted(self._items)), *self._sharded]
+
+    def _optimizers(self) -> set[Optimizer]:
+        return {*self._stepped, *(o for o in self._objects() if isinstance(o, Optimizer))}
+
+    def _parameters(self) -> list[torch.Tensor]:
+        """In the same order in every rank."""
+        return list({id(p): p for item in self._objects() for p in parameters(item)}.values())
+
+    def note_step(self, optimizer: Optimizer) -> None:
+        self._stepped.add(optimizer)
+        self._has_stepped, self._has_run_sharded = True, False
+        waiting = {id(p) for other in self._optimizers() - {optimizer} for p in parameters(other)}
+        waiting -= set(map(id, parameters(optimizer))) if waiting else set()
+        for parameter in self._parameters():
+            if id(parameter) not in waiting and (gradient := parameter.grad) is not None:
+                self._used[id(parameter)] = weakref.ref(gradient), version_of(gradient)
+
+    def _is_used(self, parameter: torch.Tensor, gradient: torch.Tensor) -> bool:
+        reference, version = self._used.get(id(parameter), (None, 0))
+        return reference is not None and reference() is gradient and version == version_of(gradient)
+
+    def unused(self) -> dict[int, torch.Tensor]:
+        """By the parameter's number."""
+        found = {
+            number: parameter.grad
+            for number, parameter in enumerate(self._parameters())
+            if parameter.grad is not None and not self._is_used(parameter, parameter.grad)
+        }
+        return {} if all(map(_is_zero, found.values())) else found
+
+    def awaits_step(self, unused: Collection[int]) -> bool:
+        """Whether a commit now falls between micro-batches, and one after a step is to come."""
+        if not (unused or self._has_run_sharded) or not self._optimizers():
+            return False
+        # Commits that pass over a step may do so for ever. Only sharded state has no other way.
+        is_in_step = not self._has_stepped or bool(self._sharded)
+        return is_in_step and time.monotonic() - self._committed_at < PATIENCE
+
+    def averaged(self, numbers: Iterable[int]) -> dict[int, torch.Tensor]:
+        """A collective. DDP will average them anyway, so any rank can go on from these."""
+        every, found = self._parameters(), {}
+        for number in numbers:
+            own = every[number].grad
+            found[number] = torch.zeros_like(every[number]) if own is None else own.clone()
+            dist.all_reduce(found[number].div_(dist.get_world_size()))
+        return found
+
+    def restore(self, saved: Mapping[int, torch.Tensor]) -> None:
+        for number, parameter in enumerate(self._parameters()):
+            parameter.grad = None
+            if number in saved:
+                parameter.grad = saved[number].to(parameter.device, copy=True)
+        self.note_commit()

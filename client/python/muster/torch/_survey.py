@@ -1,0 +1,90 @@
+"""Looks through an item of a State for its generators, and for a checksum of the rest."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+from muster.torch._generators import is_generator
+from muster.torch._packing import bytes_of
+
+# Of a larger tensor or array, only so many elements count.
+SAMPLE_SIZE = 1024
+
+
+class Survey(NamedTuple):
+    checksum: int
+    """Equal for equal values. Of large arrays it sees a sample, and of generators nothing."""
+    nbytes: int
+    generators: list[Any]
+
+
+def checksum(tensors: Iterable[torch.Tensor], crc: int = 0) -> int:
+    """With one copy from the GPU for each type."""
+    kinds: dict[object, list[torch.Tensor]] = {}
+    for tensor in tensors:
+        is_opaque = tensor.is_quantized or tensor.is_meta or torch.nn.parameter.is_lazy(tensor)
+        if tensor.layout == torch.strided and not is_opaque:
+            part = tensor.detach().reshape(-1)[:: tensor.numel() // SAMPLE_SIZE + 1]
+            kinds.setdefault((tensor.device, tensor.dtype), []).append(part)
+    for parts in kinds.values():
+        crc = zlib.crc32(bytes_of(torch.cat(parts)), crc)
+    return crc
+
+
+class _Sum:
+    def __init__(self) -> None:
+        self.crc = self.nbytes = 0
+
+    def write(self, data: bytes) -> None:
+        self.crc = zlib.crc32(data, self.crc)
+        self.nbytes += len(data)
+
+
+class _Surveyor(pickle.Pickler):
+    def __init__(self, ignores_identity: bool) -> None:
+        self.sum = _Sum()
+        super().__init__(self.sum, protocol=4)
+        self.fast = ignores_identity
+        self.tensors: list[torch.Tensor] = []
+        self.generators: list[Any] = []
+
+    def reducer_override(self, value: Any) -> Any:
+        numpy = sys.modules.get("numpy")
+        if isinstance(value, torch.Tensor):
+            self.tensors.append(value)
+            self.sum.nbytes += value.numel() * value.element_size()
+            return tuple, (tuple(value.shape),)
+        if numpy and type(value) is numpy.ndarray and value.size > SAMPLE_SIZE:
+            self.sum.nbytes += value.nbytes
+            return list, ([value.shape, value.flat[:: value.size // SAMPLE_SIZE + 1]],)
+        if is_generator(value):
+            self.generators.append(value)
+            return tuple, ()
+        return NotImplemented
+
+
+def survey(value: object) -> Survey:
+    # Which equal strings are one object depends on the process's history.
+    surveyor = _Surveyor(ignores_identity=True)
+    try:
+        surveyor.dump(value)
+    except (ValueError, RecursionError):  # It contains itself.
+        surveyor = _Surveyor(ignores_identity=False)
+        surveyor.dump(value)
+    total = surveyor.sum
+    return Survey(checksum(surveyor.tensors, total.crc), total.nbytes, surveyor.generators)
+
+
+def generators_in_attributes(item: object) -> Iterator[tuple[str, Any]]:
+    """A state_dict seldom has these."""
+    parts = item.named_modules() if isinstance(item, torch.nn.Module) else [("", item)]
+    for path, part in parts:
+        for name, value in getattr(part, "__dict__", {}).items():
+            if is_generator(value):
+                yield f"{path}.{name}", value

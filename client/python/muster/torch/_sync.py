@@ -1,0 +1,194 @@
+"""Starts a generation: finds the newest commit, and gives each rank its part of it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from muster._agent import connect, warn
+from muster.torch import _transfer
+from muster.torch._commit import INITIAL, SPOILT, LastCommit
+from muster.torch._group import Group
+from muster.torch._ledger import Ledger
+from muster.torch._locals import Locals
+from muster.torch._own import listed, reseed_globals, this_process
+from muster.torch._packing import pack
+from muster.torch._records import CHECKSUM, STREAM, VALUE, Owner, Record, Table, differing, names_in
+from muster.torch._saver import Saver
+
+# The coordinator stops a job of the wrong size at once, unless it is out of reach or too old.
+RESTART_PATIENCE = 60
+
+
+class StateLostError(RuntimeError):
+    """There is no whole state to go on from."""
+
+
+class Card(NamedTuple):
+    """What a rank shows the others."""
+
+    offer: int
+    has_table: bool
+    is_late: bool
+    call: int
+    owner: Owner
+    checksums: Record
+
+    def worth(self) -> tuple[int, bool, bool]:
+        """Taking a step again is better than guessing at a record."""
+        return self.offer - self.is_late, self.has_table, not self.is_late
+
+
+class Sync:
+    def __init__(self, last: LastCommit, saver: Saver | None, group: Group, ledger: Ledger) -> None:
+        self._last, self._saver, self._group, self._ledger = last, saver, group, ledger
+        self._has_loaded = False
+
+    def run(self, call: int, variables: Locals) -> None:
+        last, group = self._last, self._group
+        last.own.note_initial_values()
+        cards = self._show_cards(call)
+        self._share(cards, variables)
+        if not last.table:
+            self._make_first_records()
+            return
+        index = self._choose_record(last.table, cards)
+        record = last.own.take_up(last.table, index, group.rank, group.size, last.count)
+        with last.changing():
+            last.record, last.index = record, index
+
+    def _show_cards(self, call: int) -> list[Card]:
+        last = self._last
+        if last.offer < 0:
+            last.table = None
+        table = last.table
+        checksums = {k: part for k, part in last.record.items() if k[0] == CHECKSUM and not table}
+        facts = last.offer, bool(table), bool(table and table.is_late)
+        cards = self._ledger.exchange(Card(*facts, call, this_process(), checksums))
+        calls = [card.call for card in cards]
+        if min(calls) != max(calls):
+            raise StateLostError(
+                f"some ranks are in the script's elastic call {max(calls)} and others in call "
+                f"{min(calls)}, so all must start again; a new process can only join the first "
+                "call, so put every phase in one elastic function, and the phase in the State"
+            )
+        return cards
+
+    def _share(self, cards: Sequence[Card], variables: Locals) -> None:
+        last, group = self._last, self._group
+        source = max(range(group.size), key=lambda rank: cards[rank].worth())
+        best = cards[source]
+        # Ranks that have made the same commit keep their own copies.
+        lacking = {r for r, c in enumerate(cards) if not c.has_table or c.worth() != best.worth()}
+        lacking.discard(source)
+        is_whole = True
+        if group.rank == source:
+            is_whole = best.offer >= 0 or self._start_afresh()
+            if is_whole and not last.table and not self._has_loaded:
+                _tell_of_overwriting(cards, source)
+            if lacking:
+                header = is_whole, self._has_loaded, last.table, variables.for_peers()
+                _transfer.send(group, header, last.snapshot.packed() if is_whole else pack(None))
+        elif group.rank in lacking:
+            is_whole = self._receive(source, best.offer, variables)
+        elif lacking:
+            _transfer.receive(group, source, None)
+        if not is_whole:
+            raise StateLostError(
+                "every rank's weights changed after its last commit, and there is no checkpoint; "
+                "commit right after optimizer.step(), or give State copy=True or a checkpoint"
+            )
+
+    def _receive(self, source: int, offer: int, variables: Locals) -> bool:
+        last = self._last
+        with last.changing():
+            spares = last.snapshot.give_up()
+        try:
+            header, packed = _transfer.receive(self._group, source, spares)
+        except BaseException:
+            # The source may have died, and the State itself is still at this rank's last commit.
+            last.capture()
+            raise
+        is_whole, self._has_loaded, table, numbers = header
+        variables.adopt(numbers)
+        if is_whole:
+            last.adopt(packed, table, max(offer, INITIAL))
+        return bool(is_whole)
+
+    def _start_afresh(self) -> bool:
+        """Returns whether there is anything to start from."""
+        last, saver = self._last, self._saver
+        lost = "NO SURVIVING RANK HOLDS THE TRAINING STATE; " if self._group.generation > 0 else ""
+        if saver and saver.path.exists():
+            saver.load()
+            why = "the state is sharded; " if last.shard_name else lost
+            warn(f"{why}resuming from commit {last.count} in {saver.path}")
+            self._has_loaded = True
+        elif last.offer == SPOILT:
+            return False
+        elif lost and saver:
+            warn(f"{lost}starting from the beginning, since {saver.path} does not exist")
+        elif lost:
+            warn(f"{lost}starting from the beginning; give State a checkpoint to avoid that")
+        return True
+
+    def _make_first_records(self) -> None:
+        last = self._last
+        if self._has_loaded:
+            reseed_globals(last.count)
+        else:
+            last.own.restore(last.record, with_loaders=True)
+        records = self._ledger.enter(None).records
+        assert records
+        last.keep(None, records, self._group.rank)
+
+    def _restart_at(self, size: int, names: Sequence[str]) -> None:
+        """In new processes, since the top of the script has built its loaders for this size."""
+        if agent := connect():
+            agent.keep_size(size)
+            ends_at = time.monotonic() + RESTART_PATIENCE
+            while time.monotonic() < ends_at:
+                self._group.is_asked_to_leave()
+                time.sleep(0.05)
+        raise StateLostError(
+            f"{listed(names)} is from {size} ranks, and there are {self._group.size}; run it at "
+            "that size, or say how to share it out with muster.torch.PerRank(value, merge=...)"
+        )
+
+    def _choose_record(self, table: Table, cards: Sequence[Card]) -> int | None:
+        """Also says, or refuses, whatever does not carry over."""
+        own, group = self._last.own, self._group
+        saved, is_resize = set(names_in(table.records[0], VALUE)), group.size != len(table.records)
+        fixed = [name for name in own.fixed() if name in saved]
+        if is_resize and fixed:
+            self._restart_at(len(table.records), fixed)
+        if is_resize and group.rank == 0 and (unmarked := saved - set(own.merges)):
+            warn(
+                f"{listed(list(unmarked))} differs between ranks; at a resize those that leave "
+                "take theirs along, and new ones get a copy; to merge it instead, wrap it in "
+                "muster.torch.PerRank(value, merge=...)"
+            )
+        index = table.assign([card.owner for card in cards])[group.rank]
+        if index is None:
+            return None
+        home, theirs = this_process().home_rank, table.owner(index).home_rank
+        if home != theirs and (loaders := [name for name in fixed if name in own.loaders()]):
+            raise StateLostError(
+                f"this process began as rank {home}, and would go on with {listed(loaders)} of "
+                f"rank {theirs}; upgrade the coordinator and the agents if they are older"
+            )
+        if table.is_late and saved and not names_in(table.records[index], STREAM):
+            warn(
+                f"a rank was lost within a commit that has no copy, so {listed(list(saved))} is "
+                "one commit old here; copy=True avoids that"
+            )
+        return index
+
+
+def _tell_of_overwriting(cards: Sequence[Card], source: int) -> None:
+    if names := differing([card.checksums for card in cards], CHECKSUM):
+        warn(
+            f"{listed(list(names))} began differently in different ranks, and all get rank "
+            f"{source}'s; if each is to have its own, wrap it in muster.torch.PerRank"
+        )
