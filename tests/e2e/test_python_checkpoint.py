@@ -126,6 +126,11 @@ def test_code_among_the_shards_does_not_run(place):
     assert not Path("ran").exists()
 
 
+def test_plain_torch_load_opens_a_checkpoint_of_plain_values():
+    enter(step=3, model=torch.nn.Linear(1, 1), own=mt.PerRank(1))
+    assert torch.load("state.pt", weights_only=True)["values"] == {"step": 3}
+
+
 def test_a_value_that_would_not_load_is_refused_by_name_at_its_first_commit():
     with pytest.raises(ValueError, match=r"with state\.key cannot be loaded.*neg.*trust_checkp"):
         enter(key=operator.neg)

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import types
 
 import pytest
 
@@ -266,6 +267,33 @@ def test_a_rollback_draws_the_same_numbers_from_every_generator():
     assert draw() != expected
     state.rollback()
     assert draw() == expected
+
+
+def test_a_stateful_loader_s_workers_do_not_draw_their_numbers_again():
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    def draw(samples):
+        return samples[0], torch.rand(()).item()
+
+    state = mt.State(loader=StatefulDataLoader(range(8), num_workers=2, collate_fn=draw))
+    batches = iter(state.loader)
+    read = [next(batches) for _ in range(4)]
+    state.commit()
+    next(batches)
+    state.rollback()
+    samples, numbers = zip(*read, *state.loader, strict=True)
+    assert (samples, len(set(numbers))) == (tuple(range(8)), 8)
+
+
+def test_a_value_that_contains_itself_is_kept():
+    family = types.SimpleNamespace(chance=torch.Generator())
+    family.children = [types.SimpleNamespace(parent=family) for _ in range(100)]
+    state = mt.State(family=family)
+    state.commit()
+    drawn = torch.rand((), generator=family.chance)
+    state.rollback()
+    assert state.family.children[0].parent is state.family
+    assert torch.rand((), generator=state.family.chance) == drawn
 
 
 def test_a_rollback_needs_no_third_copy_of_the_weights():

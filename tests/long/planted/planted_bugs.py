@@ -48,6 +48,13 @@ BUGS = [
         "beyond --reset-limit",
     ),
     Bug(
+        "a host that comes back keeps a home rank that has been given away",
+        "coordinator/core/home_ranks.c",
+        "seat->has_taken_home = true;",
+        "seat->has_taken_home = false;",
+        "both began as rank",
+    ),
+    Bug(
         "a newcomer has for ever to join",
         "worker/core/effects.c",
         "resident->join_by_ms = now_ms + time_to_join(tenancy);",

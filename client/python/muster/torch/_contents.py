@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
@@ -39,7 +40,7 @@ def is_stateful(value: object) -> bool:
 
 def is_loader(value: object) -> bool:
     """Whether it keeps a position in data that its rank alone may be reading."""
-    if not is_stateful(value) or isinstance(value, (torch.nn.Module, ElasticSampler)):
+    if not is_stateful(value) or isinstance(value, (torch.nn.Module, ElasticSampler, Mapping)):
         return False
     follows_size = isinstance(getattr(value, "batch_sampler", None), ElasticSampler)
     return not follows_size and (isinstance(value, Iterable) or hasattr(value, "__next__"))
@@ -143,7 +144,17 @@ def _assign(items: dict[str, Any], name: str, value: Any) -> None:
         items[name] = value
 
 
+def _give_workers_new_seeds(saved: Any) -> None:
+    """A StatefulDataLoader's workers would draw their epoch's numbers over again."""
+    with contextlib.suppress(KeyError, TypeError):
+        snapshot = saved["_snapshot"]
+        main, batches = snapshot["_main_snapshot"], snapshot["_snapshot_step"]
+        main["_base_seed"] = (main["_base_seed"] + (batches << 16)) % (1 << 62)
+
+
 def write_item(items: dict[str, Any], name: str, saved: Any) -> None:
+    if isinstance(items.get(name), DataLoader):
+        _give_workers_new_seeds(saved)
     if is_stateful(items.get(name)):
         _load(items[name], saved)
     else:

@@ -40,14 +40,21 @@ def global_generators() -> dict[str, Any]:
     return found
 
 
+def _without_arrays(state: Any) -> Any:
+    """So that a plain torch.load still opens a checkpoint."""
+    if isinstance(state, dict):
+        return {key: _without_arrays(part) for key, part in state.items()}
+    return state.tolist() if hasattr(state, "tolist") else state
+
+
 def get_state(generator: Any) -> Any:
     if isinstance(generator, torch.Generator):
         return generator.get_state()
     if hasattr(generator, "getstate"):
         return generator.getstate()
     if hasattr(generator, "get_state"):
-        return generator.get_state(legacy=False)
-    return generator.bit_generator.state
+        return _without_arrays(generator.get_state(legacy=False))
+    return _without_arrays(generator.bit_generator.state)
 
 
 def set_state(generator: Any, state: Any) -> None:

@@ -13,6 +13,7 @@ import torch.distributed as dist
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from muster._agent import warn
 from muster.torch._contents import parameters
 from muster.torch._internals import version_of
 
@@ -98,11 +99,17 @@ class Gradients:
 
     def awaits_step(self, unused: Collection[int]) -> bool:
         """Whether a commit now falls between micro-batches, and one after a step is to come."""
-        if not (unused or self._has_run_sharded) or not self._optimizers():
-            return False
         # Commits that pass over a step may do so for ever. Only sharded state has no other way.
-        is_in_step = not self._has_stepped or bool(self._sharded)
-        return is_in_step and time.monotonic() - self._committed_at < PATIENCE
+        is_in_step = self._has_run_sharded or (bool(unused) and not self._has_stepped)
+        if not is_in_step or not self._optimizers():
+            return False
+        is_overdue = time.monotonic() - self._committed_at >= PATIENCE
+        if is_overdue and self._sharded:
+            warn(
+                "no commit has followed an optimizer's step for ten minutes, and shards are saved "
+                "without their gradients; commit right after optimizer.step()"
+            )
+        return not is_overdue
 
     def averaged(self, numbers: Iterable[int]) -> dict[int, torch.Tensor]:
         """A collective. DDP will average them anyway, so any rank can go on from these."""

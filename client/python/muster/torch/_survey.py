@@ -53,6 +53,7 @@ class _Surveyor(pickle.Pickler):
         self.fast = ignores_identity
         self.tensors: list[torch.Tensor] = []
         self.generators: list[Any] = []
+        self._seen: dict[int, object] = {}
 
     def reducer_override(self, value: Any) -> Any:
         numpy = sys.modules.get("numpy")
@@ -66,6 +67,10 @@ class _Surveyor(pickle.Pickler):
         if is_generator(value):
             self.generators.append(value)
             return tuple, ()
+        if self.fast and not isinstance(value, type):
+            if id(value) in self._seen:
+                raise ValueError
+            self._seen[id(value)] = value
         return NotImplemented
 
 
@@ -74,7 +79,7 @@ def survey(value: object) -> Survey:
     surveyor = _Surveyor(ignores_identity=True)
     try:
         surveyor.dump(value)
-    except (ValueError, RecursionError):  # It contains itself.
+    except (ValueError, RecursionError):  # It may contain itself.
         surveyor = _Surveyor(ignores_identity=False)
         surveyor.dump(value)
     total = surveyor.sum
