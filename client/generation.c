@@ -26,6 +26,7 @@ static void leave(struct muster *muster, Rank__Leave *notice, enum muster_reset 
     raise_reset(muster, reset, cause);
     store_abort(muster->store);
     guard_abort(muster->guard);
+    gloo_waits_end();
     muster->phase = PHASE_ABORTING;
     pthread_cond_broadcast(&muster->changed);
 }
@@ -93,6 +94,7 @@ void generation_enter(struct muster *muster, Rank__ToRank *message) {
 
     store_enter(muster->store, &muster->view);
     guard_enter(muster->guard);
+    gloo_waits_allow();
     eventfd_read(muster->reset_fd, &(eventfd_t){0});
     muster->reset = MUSTER_RESET_NONE;
     muster->owes_resumed = true;

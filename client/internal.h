@@ -7,6 +7,7 @@
 #include <stdbool.h>
 
 #include "client/base.h"
+#include "client/gloo_waits.h"
 #include "client/guard.h"
 #include "client/include/muster.h"
 #include "client/store.h"

@@ -107,6 +107,8 @@ void muster_free(struct muster *muster) {
     if (muster->pulse)
         munmap(muster->pulse, PULSE_BYTES);
     guard_free(muster->guard);
+    if (muster->place)
+        gloo_waits_allow();
     store_free(muster->store);
     hooks_free(muster);
     rank__to_rank__free_unpacked(muster->place, NULL);

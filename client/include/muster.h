@@ -113,6 +113,12 @@ void muster_set_return_timeout(struct muster *muster, int64_t timeout_ms);
  * SIGPIPE as usual. Both return -ECONNABORTED after the abort; a failed begin needs no end. */
 int muster_guard_begin(struct muster *muster);
 int muster_guard_end(struct muster *muster);
+/* Gloo overlooks a message that is partly sent or received when its connection is shut down. After
+ * this call, every wait of that Gloo in this process throws Gloo's time-out error from an abort
+ * until the next generation. `path` names a loaded shared library that holds Gloo or links to it.
+ * This changes two entries in Gloo's table of virtual functions, for good. -ENOTSUP if Gloo's
+ * symbols are hidden. A context from muster_gloo::connect does not need it. */
+int muster_guard_gloo(const char *path);
 
 /* The generation's store. It starts empty. An urgent reset makes these return -ECONNABORTED. A
  * negative time-out is none. */
