@@ -158,27 +158,6 @@ def test_growth_and_a_death_after_the_last_step_keep_the_result(pool):
     assert job.status()["generation"] >= 2
 
 
-STUCK_IN_NCCL = """
-@elastic
-def train(state):
-    if os.environ["MUSTER_GENERATION"] == "0":
-        die_once(1)
-        torch.cuda.set_device = lambda device: None
-        member = muster.torch._elastic._member(muster._agent.connect())
-        member._connector._start_nccl(lambda: time.sleep(600))
-    return os.getpid()
-
-print("began as", os.getpid())
-train(State())
-"""
-
-
-def test_a_rank_walks_away_from_a_communicator_that_never_starts(pool):
-    job = submit(pool, STUCK_IN_NCCL)
-    results_of(job)
-    assert job.logs().count("began as") == 3
-
-
 WAITS_ALONE = """
 import datetime
 
@@ -186,7 +165,8 @@ import datetime
 def train(state):
     if dist.get_rank() == 1:
         dist.recv(torch.ones(1), 0)
-    dist.group.WORLD.set_timeout(datetime.timedelta(seconds=0.1))
+    c10d = dist.distributed_c10d
+    (getattr(c10d, "set_timeout", None) or c10d._set_pg_timeout)(datetime.timedelta(seconds=0.1))
     total()
 
 train(State())
@@ -199,20 +179,27 @@ def test_a_time_out_shows_where_the_rank_waited(pool):
     assert ", in total" in job.logs()
 
 
-NCCL_SETTINGS = """
-@elastic
-def train(state):
-    names = "ASYNC_ERROR_HANDLING", "DUMP_ON_TIMEOUT", "WAIT_TIMEOUT_DUMP_MILSEC"
-    return [os.environ.get("TORCH_NCCL_" + name) for name in names]
-
-train(State())
+EXITS_DURING_A_COLLECTIVE = """
+elastic(lambda state: None)(State())
+if dist.get_rank() == 0:
+    # Gloo's thread is left with the last reference to the tensor, and needs the GIL to drop it.
+    dist.all_reduce(torch.ones(3), async_op=True)
+    dist.destroy_process_group = lambda destroy=dist.destroy_process_group: (
+        open("exiting", "w").close(), destroy()
+    )
+else:
+    while not os.path.exists("exiting"):
+        time.sleep(0.01)
+    dist.all_reduce(torch.ones(3))
 """
 
 
-@pytest.mark.parametrize(
-    ("flags", "settings"),
-    [("", ["0", "0", "0"]), ("--env TORCH_NCCL_DUMP_ON_TIMEOUT=1", ["0", "1", None])],
-    ids=["by default", "asked for"],
-)
-def test_pytorch_is_told_to_pause_for_nccl_dumps_only_if_they_are_asked_for(pool, flags, settings):
-    assert results_of(submit(pool, NCCL_SETTINGS, f"--min 2 {flags}")) == [settings] * 2
+def test_a_rank_exits_though_a_gloo_thread_needs_the_gil(pool):
+    job = submit(pool, EXITS_DURING_A_COLLECTIVE, "--min 2 --max-failures 0")
+    assert job.wait() == 0, job.logs()
+
+
+def test_the_rehearsal_leaves_no_rank_in_the_flight_recorder(pool):
+    job = submit(pool, "elastic(lambda state: total())(State())")
+    assert results_of(job) == [2, 2]
+    assert "global rank changed" not in job.logs()

@@ -11,19 +11,27 @@ from typing import Any, TypeVar, overload
 
 import torch.distributed as dist
 
-from muster._agent import Hook, connect
+from muster._agent import Agent, Hook, connect
 from muster._reports import ReturnValues
 from muster._watch import end_watch
 from muster.torch._group import Group, initialize_without_muster
 from muster.torch._keeper import Keeper
 from muster.torch._locals import Locals
 from muster.torch._member import Member, Options
+from muster.torch._restarts import Restarter, must_restart
 from muster.torch._state import State
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_member = functools.cache(Member)
+_runners: dict[Agent, Member | Restarter] = {}
 _calls = itertools.count(1)
+
+
+def _runner(agent: Agent, options: Options) -> Member | Restarter:
+    """The first call chooses, since later ones go on in its process group."""
+    if agent not in _runners:
+        _runners[agent] = Restarter(agent) if must_restart(options.backend) else Member(agent)
+    return _runners[agent]
 
 
 def _hooks(name: str, given: Hook | Iterable[Hook] | None) -> Sequence[Hook]:
@@ -60,7 +68,7 @@ def _run_kept(
             Group.current = None
 
     if agent := connect():
-        value = _member(agent).run(keeper, options, enter)
+        value = _runner(agent, options).run(keeper, options, enter)
         ReturnValues.record(value)
         return value
     if os.environ.get("MUSTER_SOCKET"):

@@ -5,15 +5,17 @@ from __future__ import annotations
 import atexit
 import os
 import sys
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, ClassVar
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import HashStore
+from torch.distributed import HashStore  # type: ignore[attr-defined]
 
 from muster._agent import Agent
 from muster._library import Reset
+from muster.torch import _leftovers
 
 
 class Leave(BaseException):
@@ -32,11 +34,19 @@ def device() -> torch.device:
     return torch.device("cuda", int(os.environ.get(name, "0")))
 
 
-def initialize(backend: str | None, timeout: timedelta | None, **options: Any) -> None:
-    own = device()
-    if own.type == "cuda":
+def select_device() -> None:
+    """For the calling thread."""
+    if (own := device()).type == "cuda":
         torch.cuda.set_device(own)
-    backend = backend or ("nccl" if own.type == "cuda" else "gloo")
+
+
+def backend_for(given: str | None) -> str:
+    return given or ("nccl" if device().type == "cuda" else "gloo")
+
+
+def initialize(backend: str | None, timeout: timedelta | None, **options: Any) -> None:
+    select_device()
+    own, backend = device(), backend_for(backend)
     if "nccl" in backend and own.type == "cuda":
         # PyTorch would otherwise choose by LOCAL_RANK, whatever the current device.
         options["device_id"] = own
@@ -53,7 +63,7 @@ def initialize_without_muster(backend: str | None, timeout: timedelta | None) ->
         initialize(backend, timeout)
     else:
         initialize(backend, timeout, store=HashStore(), rank=0, world_size=1)
-    atexit.register(lambda: dist.destroy_process_group() if dist.is_initialized() else None)
+    atexit.register(_leftovers.destroy_groups)
 
 
 class Group:
@@ -62,8 +72,16 @@ class Group:
     current: ClassVar[Group | None] = None
     """While an elastic function runs."""
 
-    def __init__(self, generation: int, agent: Agent | None, timeout: timedelta | None) -> None:
-        self.generation, self._agent = generation, agent
+    def __init__(
+        self,
+        generation: int,
+        agent: Agent | None,
+        timeout: timedelta | None,
+        has_notice: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """`agent` is for a rank that has joined through it. Any other leaves if `has_notice()`."""
+        self.generation, self._agent, self._has_notice = generation, agent, has_notice
+        self.is_in_place = agent is not None
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
         self.device = device()
         self._uses_nccl = "nccl" in dist.get_backend()
@@ -86,13 +104,16 @@ class Group:
     def confirm_results(self) -> None:
         """Leaves unless the collectives so far are good: an aborted one on NCCL raises nothing."""
         if self._agent and self._uses_nccl:
-            torch.cuda.current_stream().synchronize()
+            if self.device.type == "cuda":
+                torch.cuda.current_stream().synchronize()
             if self._agent.poll() == Reset.URGENT:
                 raise Leave(is_at_commit=False)
 
     def is_asked_to_leave(self) -> bool:
         """At a convenient step. If the reset is urgent, this leaves at once."""
-        reset = self._agent.poll() if self._agent else Reset.NONE
+        if not self._agent:
+            return self._has_notice()
+        reset = self._agent.poll()
         if reset == Reset.URGENT:
             raise Leave(is_at_commit=False)
         return reset == Reset.PLANNED

@@ -9,29 +9,32 @@ import gc
 import os
 import re
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import HashStore, PrefixStore, TCPStore
+from torch.distributed import HashStore, PrefixStore, TCPStore  # type: ignore[attr-defined]
 
 from muster._agent import Agent, Hook
 from muster._library import Reset, Stage, View
 from muster._watch import restart_watch
-from muster.torch import _leftovers, _nccl
-from muster.torch._group import Group, Leave, initialize
+from muster.torch import _internals, _leftovers, _nccl
+from muster.torch._group import Group, Leave, device, initialize
 from muster.torch._keeper import Keeper, StateLostError
-from muster.torch._release import Connector
-from muster.torch._stuck_sends import Sweeper
+from muster.torch._release import Connector, guard_gloo_waits
+from muster.torch._stuck import StuckWatch
 
 T = TypeVar("T")
 
 ABORT_TIMEOUT = 60
 ROLLBACK_TIMEOUT = 120
+# They end at once, unless one is in a wait that the abort could not end.
+GLOO_THREADS_TIMEOUT = 10
 STORE_CONNECT_TIMEOUT = timedelta(seconds=30)
 # Gloo's errors are plain RuntimeErrors.
 _LOST_PEER = re.compile(
@@ -59,14 +62,6 @@ def _is_about_a_peer(error: BaseException) -> bool:
     return error.__cause__ is not None and _is_about_a_peer(error.__cause__)
 
 
-def _count_collectives() -> int:
-    try:
-        group: Any = dist.distributed_c10d._get_default_group()
-        return int(group._get_sequence_number_for_group())
-    except (ValueError, RuntimeError, AttributeError):
-        return -1
-
-
 @contextlib.contextmanager
 def _cheap_collections() -> Iterator[None]:
     """A reset collects garbage. Passing over all that the imports made would take most of it."""
@@ -82,7 +77,8 @@ def _rehearse() -> None:
     """A first step imports and sets up much. A newcomer does that before it holds anyone up."""
     # A rehearsal that fails only costs time later, and the real thing then says why.
     with contextlib.suppress(Exception), torch.random.fork_rng(devices=[]):
-        initialize("gloo", None, store=HashStore(), rank=0, world_size=1)
+        with _internals.without_flight_recorder():
+            initialize("gloo", None, store=HashStore(), rank=0, world_size=1)
         model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8, device="cpu"))
         model(torch.ones(8, 8, device="cpu")).sum().backward()
         torch.optim.SGD(model.parameters(), lr=1).step()
@@ -95,14 +91,18 @@ class Member:
             raise RuntimeError("@elastic makes the process group; remove init_process_group")
         _leftovers.track_wrappers()
         _rehearse()
+        guard_gloo_waits()
         self._agent = agent
         self._connector = Connector(agent)
         self._group: Group | None = None
-        self._sweeper: Sweeper | None = None
+        self._aborter = _nccl.Aborter()
+        self._stuck_watch: StuckWatch | None = None
+        self._old_backends: list[object] = []
+        self._thread_id = threading.get_ident()
         self._is_at_commit = False
         self._is_exiting = False
         self._pid = os.getpid()
-        agent.set_progress(_count_collectives)
+        agent.set_progress(_internals.count_collectives)
         atexit.register(self._close)
 
     def _close(self) -> None:
@@ -114,7 +114,9 @@ class Member:
         """Calls `enter` in each generation until it returns."""
         if self._is_exiting:
             raise RuntimeError("an elastic function has ended this rank; let the process exit")
+        self._thread_id = threading.get_ident()
         with contextlib.ExitStack() as stack:
+            stack.callback(self._stop_stuck_watch)
             self._add_hooks(stack, keeper, options)
             stack.enter_context(_cheap_collections())
             try:
@@ -144,7 +146,7 @@ class Member:
             except Exception as error:
                 self._confess(error)
             self._group = None
-            _leftovers.clear_mesh_caches()
+            _internals.clear_mesh_caches()
 
     def _add_hooks(self, stack: contextlib.ExitStack, keeper: Keeper, options: Options) -> None:
         def add(stage: Stage, hooks: Sequence[Hook], timeout: float) -> None:
@@ -153,7 +155,9 @@ class Member:
 
         self._agent.set_return_timeout(options.unwind_timeout or 0)
         add(Stage.ABORT, [self._abort], ABORT_TIMEOUT)
-        add(Stage.FINALIZE, [functools.partial(self._clear_up, keeper)], ROLLBACK_TIMEOUT)
+        add(Stage.FINALIZE, [self._destroy_groups], ROLLBACK_TIMEOUT)
+        add(Stage.FINALIZE, [self._end_gloo_threads], GLOO_THREADS_TIMEOUT)
+        add(Stage.FINALIZE, [functools.partial(self._roll_back, keeper)], ROLLBACK_TIMEOUT)
         add(Stage.FINALIZE, options.finalizers, options.finalize_timeout)
         add(Stage.HEALTH_CHECK, options.health_checks, options.health_check_timeout)
 
@@ -161,7 +165,7 @@ class Member:
         view = self._agent.join()
         if not view:
             sys.exit(0)
-        _nccl.take_over_errors()
+        _nccl.configure()
         # PyTorch would connect lazily, past the guard.
         os.environ.pop("TORCH_GLOO_LAZY_INIT", None)
         return view
@@ -201,13 +205,26 @@ class Member:
 
     def _abort(self, _view: View) -> None:
         self._connector.abort()
-        self._sweeper = Sweeper()
-        _nccl.abort()
+        self._aborter.abort()
+        # PyTorch may yet register a group that had just connected, and so was not aborted.
+        self._stuck_watch = StuckWatch(self._thread_id, self._aborter.abort)
 
-    def _clear_up(self, keeper: Keeper, _view: View) -> None:
-        _nccl.forget()
-        _leftovers.destroy_groups()
-        keeper.leave(self._is_at_commit)
+    def _stop_stuck_watch(self) -> None:
+        if self._stuck_watch:
+            self._stuck_watch.stop()
+            self._stuck_watch = None
+
+    def _destroy_groups(self, _view: View) -> None:
+        self._stop_stuck_watch()
+        self._aborter.finish()
+        self._old_backends = _leftovers.destroy_groups()
         gc.collect()
-        if self._sweeper:
-            self._sweeper.stop()
+
+    def _end_gloo_threads(self, _view: View) -> None:
+        self._old_backends.clear()
+
+    def _roll_back(self, keeper: Keeper, _view: View) -> None:
+        # Work that is queued on any stream could write to the state after the rollback.
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize(device())
+        keeper.leave(self._is_at_commit)

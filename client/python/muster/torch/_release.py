@@ -9,84 +9,107 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import functools
-import queue
+import os
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
 from typing import Any, TypeVar
 
-import torch
-import torch.distributed as dist
-
-from muster._agent import Agent
+from muster import _library
+from muster._agent import Agent, warn
 from muster._library import Reset
-from muster.torch._group import device
+from muster.torch import _internals
+from muster.torch._group import device, select_device
 
 T = TypeVar("T")
+
+
+def guard_gloo_waits() -> None:
+    """Gloo overlooks a message that is partly sent or received when its socket is shut down."""
+    library = _library.load()
+    if not hasattr(library, "muster_guard_gloo"):
+        problem = "libmuster is older than the Python package"
+    elif library.muster_guard_gloo(os.fsencode(_internals.gloo_library())) < 0:
+        problem = library.muster_last_error().decode(errors="replace")
+    else:
+        return
+    warn(
+        f"{problem}, so a failure may replace the ranks that are in the middle of a Gloo message; "
+        "give State a checkpoint"
+    )
 
 
 class Connector:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
-        self._waiting: set[queue.SimpleQueue[Any]] = set()
-        # Every Gloo group passes through one of these: new_group's and a device mesh's too.
-        self._intercept(dist.distributed_c10d.ProcessGroupGloo, "__init__", self.connect)
-        self._intercept(dist.ProcessGroup, "split_group", self._guarded)
+        self._waiting: set[Future[Any]] = set()
+        _internals.intercept_gloo_starts(lambda start, _backend: self.connect(start))
+        _internals.intercept_splits(self._split)
         if device().type == "cuda":
-            # A communicator is made in one of these, before there is a group to abort.
-            c10d = torch._C._distributed_c10d
-            if backend := getattr(c10d, "ProcessGroupNCCL2", None):
-                self._intercept(backend, "__init__", self._start_nccl)
-            self._intercept(dist.ProcessGroup, "_register_backend", self._start_nccl)
-            self._intercept(c10d.Backend, "eager_connect_single_device", self._start_nccl)
+            _internals.intercept_nccl_starts(self._start_nccl)
+            _internals.make_new_groups_without_splitting()
 
-    def _intercept(self, owner: type, name: str, through: Callable[..., Any]) -> None:
-        if original := getattr(owner, name, None):
+    def _split(self, split: Callable[[], T], parent: Any) -> T:
+        backend = _internals.groups().get(parent, "gloo")
+        if "nccl" in backend:
+            return self._start_nccl(split, None, is_guarded="gloo" in backend)
+        return self.connect(split)
 
-            def intercepted(*args: Any, **kwargs: Any) -> Any:
-                return through(functools.partial(original, *args, **kwargs))
+    def _start_nccl(self, start: Callable[[], T], owner: Any, is_guarded: bool = False) -> T:
+        """Unguarded, because some of the sockets that NCCL opens must outlast a reset."""
 
-            setattr(owner, name, intercepted)
-
-    def _guarded(self, function: Callable[[], T]) -> T:
-        with self._agent.guard():
-            return function()
-
-    def _start_nccl(self, function: Callable[[], T]) -> T:
         def on_own_device() -> T:
-            torch.cuda.set_device(device())
-            return function()
+            select_device()
+            return start()
 
-        # Some of the sockets that NCCL opens serve the whole process, and must outlast a reset.
-        return self.connect(on_own_device, is_guarded=False)
+        def discard(made: T) -> None:
+            # No group holds this communicator, so nothing else would abort it.
+            with contextlib.suppress(Exception):
+                _internals.abort(owner if made is None else made)
 
-    def connect(self, function: Callable[[], T], is_guarded: bool = True) -> T:
-        """Calls a function that connects to peers. A reset raises ConnectionAbortedError."""
-        outcomes: queue.SimpleQueue[Callable[[], T] | BaseException] = queue.SimpleQueue()
+        return self.connect(on_own_device, is_guarded, discard)
+
+    def connect(
+        self,
+        function: Callable[[], T],
+        is_guarded: bool = True,
+        discard: Callable[[T], None] = lambda _made: None,
+    ) -> T:
+        """Calls a function that connects to peers. A reset raises ConnectionAbortedError.
+
+        `discard` gets the function's value if that comes after the reset.
+        """
+        outcome: Future[T] = Future()
 
         def attempt() -> None:
             try:
-                value = function()
-                outcomes.put(lambda: value)
+                made = function()
             except BaseException as error:
-                outcomes.put(error)
+                _fail(outcome, error)
+                return
+            try:
+                outcome.set_result(made)
+            except InvalidStateError:
+                discard(made)
 
-        self._waiting.add(outcomes)
+        self._waiting.add(outcome)
         try:
             if self._agent.poll() == Reset.URGENT:
                 raise _aborted()
             with self._agent.guard() if is_guarded else contextlib.nullcontext():
                 threading.Thread(target=attempt, name="muster-connect", daemon=True).start()
-                outcome = outcomes.get()
+                return outcome.result()
         finally:
-            self._waiting.discard(outcomes)
-        if isinstance(outcome, BaseException):
-            raise outcome
-        return outcome()
+            self._waiting.discard(outcome)
 
     def abort(self) -> None:
-        for outcomes in self._waiting.copy():
-            outcomes.put(_aborted())
+        for outcome in self._waiting.copy():
+            _fail(outcome, _aborted())
+
+
+def _fail(outcome: Future[Any], error: BaseException) -> None:
+    with contextlib.suppress(InvalidStateError):
+        outcome.set_exception(error)
 
 
 def _aborted() -> OSError:

@@ -1,0 +1,95 @@
+"""For a PyTorch that cannot recover in place: each reset ends the process, and starts another."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import torch
+
+from muster._agent import Agent, warn
+from muster._watch import end_watch, restart_watch
+from muster.torch import _internals
+from muster.torch._group import Group, Leave, backend_for, initialize_without_muster
+from muster.torch._keeper import Keeper
+from muster.torch._member import Options
+
+T = TypeVar("T")
+
+_TESTED = "{}.{} to {}.{}".format(*_internals.OLDEST, *_internals.NEWEST)
+
+
+def must_restart(backend: str | None) -> bool:
+    """Says so too, and why."""
+    name, version = f"PyTorch {torch.__version__}", _internals.version()
+    remedy = f"use PyTorch {_TESTED}"
+    if version < _internals.OLDEST:
+        problem = f"{name} is too old"
+    elif lacking := _internals.missing(uses_nccl=False):
+        problem = f"{name} has no {', '.join(lacking)}"
+    elif "nccl" in backend_for(backend) and (lacking := _internals.missing(uses_nccl=True)):
+        problem = f"{name} cannot abort NCCL (it has no {', '.join(lacking)})"
+        remedy = "use PyTorch 2.7 to {}.{}".format(*_internals.NEWEST)
+    else:
+        if version > _internals.NEWEST:
+            warn(f"recovery in place is tested on PyTorch {_TESTED}, and this is {name}")
+        return False
+    warn(
+        f"{problem}, so each reset will restart the ranks, from State's checkpoint if it has one; "
+        f"to recover in place, {remedy}"
+    )
+    return True
+
+
+def _has_notice() -> bool:
+    return os.path.exists(os.environ.get("MUSTER_NOTICE_FILE", ""))
+
+
+class Restarter:
+    """Takes the place of Member. It never joins, so the agent treats this as any other rank."""
+
+    def __init__(self, agent: Agent) -> None:
+        if "MASTER_ADDR" not in os.environ:
+            raise RuntimeError("the other ranks recover in place; give every host their PyTorch")
+        self._has_sigterm = False
+        agent.set_progress(_internals.count_collectives)
+
+    def run(self, _keeper: Keeper, options: Options, enter: Callable[[Group], T]) -> T:
+        """Calls `enter` once. After a notice, the ranks save at their next commit and exit."""
+        initialize_without_muster(options.backend, options.timeout)
+        generation = int(os.environ["MUSTER_GENERATION"])
+        group = Group(generation, None, options.timeout, self._is_stopping)
+        restart_watch()
+        with self._deferring_sigterm():
+            with contextlib.suppress(Leave):
+                return enter(group)
+            end_watch()
+            # An exit ahead of this rank's own notice would count as the job's end.
+            while not self._is_stopping():
+                time.sleep(0.01)
+            raise SystemExit(0 if _has_notice() else 128 + signal.SIGTERM)
+
+    def _is_stopping(self) -> bool:
+        return self._has_sigterm or _has_notice()
+
+    def _note_sigterm(self, _signo: int, _frame: object) -> None:
+        self._has_sigterm = True
+
+    @contextlib.contextmanager
+    def _deferring_sigterm(self) -> Iterator[None]:
+        is_main = threading.current_thread() is threading.main_thread()
+        if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+            yield
+            return
+        signal.signal(signal.SIGTERM, self._note_sigterm)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if self._has_sigterm:
+            signal.raise_signal(signal.SIGTERM)

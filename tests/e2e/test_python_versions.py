@@ -1,0 +1,124 @@
+"""A PyTorch that lacks what recovery in place needs: the ranks are restarted instead."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+from python_support import WARM
+from test_python_edges import PRELUDE, results_of, submit
+
+pytestmark = [pytest.mark.torch, pytest.mark.in_place, pytest.mark.timeout(300)]
+
+COUNTS = """
+del torch.nn.parallel.DistributedDataParallel._remove_autograd_hooks
+
+@elastic
+def train(state):
+    print(f"generation {os.environ['MUSTER_GENERATION']} from step {state.step}.")
+    while state.step < int(os.environ["STEPS"]) and not has_shrunk():
+        if state.step == int(os.environ["DIES_AT"]):
+            die_once(1)
+        total()
+        state.step += 1
+        state.commit()
+        if dist.get_rank() == 0:
+            print(f"committed {state.step}.")
+        time.sleep(0.01)
+    return [state.step, muster.torch._group.Group.current.is_in_place]
+
+def has_shrunk():
+    return dist.get_world_size() == 1
+
+print("began")
+train(State(step=0, checkpoint="state.pt", checkpoint_every=int(os.environ["EVERY"])))
+"""
+
+
+def test_after_a_failure_every_rank_restarts_from_the_checkpoint(pool):
+    job = submit(pool, COUNTS, "--min 2 --env STEPS=10 --env DIES_AT=7 --env EVERY=5")
+    assert results_of(job) == [[10, False]] * 2
+    logs = job.logs()
+    assert logs.count("began") == 4
+    assert logs.count("generation 1 from step 5.") == 2
+    said = "has no DistributedDataParallel._remove_autograd_hooks, so each reset will restart"
+    assert logs.count(said) == 4
+    assert logs.index(said) < logs.index("generation 0 from step 0.")
+    assert job.status()["failures"] == 1
+
+
+def endless(pool, flags):
+    pool.add("ab")
+    settings = "--env STEPS=1000000 --env DIES_AT=-1 --env EVERY=1000000"
+    job = pool.submit(f"{WARM} {settings} {flags}", [sys.executable, "-c", PRELUDE + COUNTS])
+    job.says(r"committed 3\.")
+    return job
+
+
+def test_at_a_drain_the_ranks_save_and_restart(pool):
+    job = endless(pool, "--min 1 --max 2 --settle 0")
+    job.running(world=2)
+    pool.do("drain", "b")
+    ((resumed_at, _),) = results_of(job)
+    # The commit at which they leave does not return.
+    assert resumed_at == int(re.findall(r"committed (\d+)", job.logs())[-1]) + 1
+    assert job.status()["failures"] == 0
+    assert "Traceback" not in job.logs()
+
+
+def test_a_sigterm_from_elsewhere_saves_too_and_is_a_failure(pool):
+    job = endless(pool, "--min 2 --max-failures 0")
+    os.kill(job.pids()[1], signal.SIGTERM)
+    assert job.wait() != 0
+    assert job.status()["last_failure"]["rank"] == 1
+    assert (pool.dir / "state.pt").exists()
+
+
+PRETENDS = """
+torch.__version__ = type(torch.__version__)(os.environ["VERSION"])
+elastic(lambda state: muster.torch._group.Group.current.is_in_place)(State())
+"""
+
+
+@pytest.mark.parametrize(
+    ("version", "is_in_place", "said"),
+    [
+        ("2.5.1", False, "PyTorch 2.5.1 is too old, so each reset will restart the ranks"),
+        ("2.17.0a0+git1", True, "is tested on PyTorch 2.6 to 2.16, and this is PyTorch 2.17.0a0"),
+    ],
+)
+def test_a_version_outside_the_tested_range_is_named(pool, version, is_in_place, said):
+    job = submit(pool, PRETENDS, f"--min 2 --env VERSION={version}")
+    assert results_of(job) == [is_in_place] * 2
+    assert job.logs().count(said) == 2
+
+
+def test_a_tested_version_has_all_that_is_needed(pool):
+    job = submit(
+        pool, "elastic(lambda state: muster.torch._group.Group.current.is_in_place)(State())"
+    )
+    assert results_of(job) == [True, True]
+    assert not re.search("PyTorch|libmuster|Gloo's", job.logs())
+
+
+WITHOUT_PRIVATE_NAMES = """
+import sys, torch, torch.distributed as dist
+
+sys.modules["torch._C._distributed_c10d"] = sys.modules["torch.utils._pytree"] = None
+del dist.distributed_c10d._world, dist.distributed_c10d.ProcessGroupGloo
+
+import muster.torch
+from muster.torch import _internals
+
+print(*_internals.missing(uses_nccl=False))
+print(_internals.tree_map_only(int, str, {"a": [1, (2, None)]}))
+"""
+
+
+def test_the_package_is_imported_without_them():
+    output = subprocess.check_output([sys.executable, "-c", WITHOUT_PRIVATE_NAMES], text=True)
+    missing, mapped = output.splitlines()
+    assert {"_world.pg_map", "ProcessGroupGloo", "ProcessGroup._get_backend"} <= {*missing.split()}
+    assert mapped == "{'a': ['1', ('2', None)]}"
