@@ -202,6 +202,10 @@ def train_sharded(state, dataset):
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
 
+    # PyTorch 2.6's stream for the CPU lacks two methods that FSDP calls. Later they do nothing.
+    for name in "record_event", "wait_event":
+        if not hasattr(torch.cpu.Stream, name):
+            setattr(torch.cpu.Stream, name, lambda *_: None)
     device = muster.torch.device()
     mesh = init_device_mesh(device.type, (dist.get_world_size(),))
     training = make_training(device, lambda model: fully_shard(model, mesh=mesh))

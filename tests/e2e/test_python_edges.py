@@ -18,9 +18,9 @@ def die_once(rank):
         open("died", "w").close()
         os.kill(os.getpid(), 9)
 
-def total():
+def total(group=None):
     ones = torch.ones(())
-    dist.all_reduce(ones)
+    dist.all_reduce(ones, group=group)
     return ones
 """
 
@@ -163,11 +163,11 @@ import datetime
 
 @elastic
 def train(state):
+    dist.barrier()
+    impatient = dist.new_group(timeout=datetime.timedelta(seconds=3))
     if dist.get_rank() == 1:
         dist.recv(torch.ones(1), 0)
-    c10d = dist.distributed_c10d
-    (getattr(c10d, "set_timeout", None) or c10d._set_pg_timeout)(datetime.timedelta(seconds=0.1))
-    total()
+    total(impatient)
 
 train(State())
 """
@@ -184,9 +184,10 @@ elastic(lambda state: None)(State())
 if dist.get_rank() == 0:
     # Gloo's thread is left with the last reference to the tensor, and needs the GIL to drop it.
     dist.all_reduce(torch.ones(3), async_op=True)
-    dist.destroy_process_group = lambda destroy=dist.destroy_process_group: (
-        open("exiting", "w").close(), destroy()
-    )
+    destroy = dist.destroy_process_group
+    dist.destroy_process_group = lambda: (open("exiting", "w").close(), destroy())
+    if os.environ["DESTROYER"] == "script":
+        dist.destroy_process_group()
 else:
     while not os.path.exists("exiting"):
         time.sleep(0.01)
@@ -194,8 +195,10 @@ else:
 """
 
 
-def test_a_rank_exits_though_a_gloo_thread_needs_the_gil(pool):
-    job = submit(pool, EXITS_DURING_A_COLLECTIVE, "--min 2 --max-failures 0")
+@pytest.mark.parametrize("destroyer", ["muster", "script"])
+def test_a_rank_exits_though_a_gloo_thread_needs_the_gil(pool, destroyer):
+    flags = f"--min 2 --max-failures 0 --env DESTROYER={destroyer}"
+    job = submit(pool, EXITS_DURING_A_COLLECTIVE, flags)
     assert job.wait() == 0, job.logs()
 
 

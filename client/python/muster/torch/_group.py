@@ -89,6 +89,8 @@ class Group:
         """The group for tensors on the CPU; None is the default group."""
         if "gloo" not in dist.get_backend():
             self.control = dist.new_group(backend="gloo", timeout=timeout)
+        # The script may destroy the groups itself.
+        _leftovers.make_backends_outlive_groups()
 
     def highest(self, number: int) -> int:
         """Of the numbers that the ranks give."""

@@ -121,11 +121,12 @@ def groups() -> dict[Any, str]:
     return {group: backend for group, (backend, _) in list(known.items())}
 
 
-def cpu_backends() -> list[Any]:
-    found = []
+def cpu_backends() -> dict[Any, object]:
+    """By group."""
+    found = {}
     for group in groups():
         with contextlib.suppress(RuntimeError, AttributeError):
-            found.append(group._get_backend(_CPU))
+            found[group] = group._get_backend(_CPU)
     return found
 
 

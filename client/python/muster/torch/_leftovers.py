@@ -22,13 +22,21 @@ def track_wrappers() -> None:
     torch.nn.modules.module.register_module_module_registration_hook(_note_wrapper)
 
 
-def destroy_groups() -> list[object]:
-    """Returns the Gloo backends. Dropping one waits for its threads, which may need the GIL.
+def make_backends_outlive_groups() -> None:
+    """Dropping a Gloo backend waits for its threads, which may need the GIL.
 
     On PyTorch 2.6 a group that is the last to hold its backend keeps the GIL for that wait, which
-    then never ends. So keep the list until the groups have been collected.
+    then never ends. The backend's own Python object lets go of it.
     """
-    backends = _internals.cpu_backends()
+    if _internals.version() < (2, 7):
+        for group, backend in _internals.cpu_backends().items():
+            weakref.finalize(group, lambda _backend: None, backend).atexit = False
+
+
+def destroy_groups() -> list[object]:
+    """Returns the Gloo backends, whose threads end when they and their groups are dropped."""
+    make_backends_outlive_groups()
+    backends = list(_internals.cpu_backends().values())
     # One that the script still refers to would go on reducing its model's gradients.
     for wrapper in list(_wrappers):
         _internals.detach_from_model(wrapper)
