@@ -68,6 +68,12 @@ _NCCL_STARTS = (
     ("ProcessGroupNCCLLazy", "perform_nocolor_split"),
 )
 
+SHARD_INDEX_NAMES = {
+    "torch.distributed.checkpoint.filesystem._StorageInfo",
+    "torch.serialization._get_layout",
+}
+"""What the index of a folder of shards is pickled with, besides public names."""
+
 _CPU, _CUDA = torch.device("cpu"), torch.device("cuda")
 
 

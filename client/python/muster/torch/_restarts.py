@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import os
-import signal
-import threading
+import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TypeVar
 
 import torch
@@ -56,40 +55,18 @@ class Restarter:
     def __init__(self, agent: Agent) -> None:
         if "MASTER_ADDR" not in os.environ:
             raise RuntimeError("the other ranks recover in place; give every host their PyTorch")
-        self._has_sigterm = False
         agent.set_progress(_internals.count_collectives)
 
     def run(self, _keeper: Keeper, options: Options, enter: Callable[[Group], T]) -> T:
         """Calls `enter` once. After a notice, the ranks save at their next commit and exit."""
         initialize_without_muster(options.backend, options.timeout)
         generation = int(os.environ["MUSTER_GENERATION"])
-        group = Group(generation, None, options.timeout, self._is_stopping)
+        group = Group(generation, None, options.timeout, _has_notice)
         restart_watch()
-        with self._deferring_sigterm():
-            with contextlib.suppress(Leave):
-                return enter(group)
-            end_watch()
-            # An exit ahead of this rank's own notice would count as the job's end.
-            while not self._is_stopping():
-                time.sleep(0.01)
-            raise SystemExit(0 if _has_notice() else 128 + signal.SIGTERM)
-
-    def _is_stopping(self) -> bool:
-        return self._has_sigterm or _has_notice()
-
-    def _note_sigterm(self, _signo: int, _frame: object) -> None:
-        self._has_sigterm = True
-
-    @contextlib.contextmanager
-    def _deferring_sigterm(self) -> Iterator[None]:
-        is_main = threading.current_thread() is threading.main_thread()
-        if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-            yield
-            return
-        signal.signal(signal.SIGTERM, self._note_sigterm)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        if self._has_sigterm:
-            signal.raise_signal(signal.SIGTERM)
+        with contextlib.suppress(Leave):
+            return enter(group)
+        end_watch()
+        # An exit ahead of this rank's own notice would count as the job's end.
+        while not _has_notice():
+            time.sleep(0.01)
+        sys.exit(0)

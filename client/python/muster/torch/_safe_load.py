@@ -22,14 +22,11 @@ from typing import IO, Any
 
 import torch
 
+from muster.torch._internals import SHARD_INDEX_NAMES
 from muster.torch._packing import pack, unpack
 
 TRUST_ADVICE = "give State trust_checkpoint=True if nobody else can write the file"
 
-SHARD_INDEX_NAMES = {
-    "torch.distributed.checkpoint.filesystem._StorageInfo",
-    "torch.serialization._get_layout",
-}
 _HARMLESS = (
     *(bytes, dict, float, frozenset, int, list, range, slice, str, tuple),
     *(collections.defaultdict, collections.deque, argparse.Namespace, types.SimpleNamespace),
