@@ -89,7 +89,7 @@ def test_a_replacement_is_not_mixed_into_a_later_call(pool):
 
 DIES_WRITING = """
 save = torch.save
-torch.save = lambda contents, file: (state.step == 4 and die_once(0), save(contents, file))
+torch.save = lambda *args, **more: (state.step == 4 and die_once(0), save(*args, **more))
 
 @elastic
 def train(state):
