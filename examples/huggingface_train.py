@@ -3,7 +3,7 @@
     muster run --min 1 --max 8 -- python examples/huggingface_train.py --text README.md \
         --output_dir tuned --max_steps 100 --save_steps 20
 
-It takes all of TrainingArguments' flags, and knows nothing of muster without --muster_callback.
+It takes all of TrainingArguments' flags. With --muster_callback, a planned reset loses no step.
 """
 
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import transformers
+from muster.huggingface import MusterCallback, last_checkpoint
 
 
 @dataclass
@@ -35,13 +36,6 @@ def read_blocks(options: Options) -> list[dict[str, list[int]]]:
     return [{"input_ids": block, "labels": block} for block in blocks]
 
 
-def last_whole_checkpoint(folder: str) -> str | None:
-    """A reset can cut a save short. The Trainer writes its state last."""
-    states = Path(folder).glob("checkpoint-*/trainer_state.json")
-    whole = [str(state.parent) for state in states if state.stat().st_size]
-    return max(whole, key=lambda path: int(path.rpartition("-")[2]), default=None)
-
-
 def main() -> None:
     kinds: Any = (Options, transformers.TrainingArguments)
     options, arguments = transformers.HfArgumentParser(kinds).parse_args_into_dataclasses()
@@ -52,10 +46,8 @@ def main() -> None:
         callbacks=[Progress()],
     )
     if options.muster_callback:
-        from muster.huggingface import MusterCallback
-
         trainer.add_callback(MusterCallback())
-    trainer.train(resume_from_checkpoint=last_whole_checkpoint(arguments.output_dir))
+    trainer.train(resume_from_checkpoint=last_checkpoint(arguments.output_dir))
     print(f"finished at step {trainer.state.global_step}")
 
 

@@ -2,7 +2,7 @@
 
     muster run --hosts 1:4 -- python examples/lightning_train.py --checkpoints curve
 
-It knows nothing of muster without --muster-callback.
+With --muster-callback, a planned reset loses no step.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import os
 
 import lightning.pytorch as pl
 import torch
+from muster.lightning import MusterCallback, last_checkpoint
 from torch.utils.data import DataLoader, TensorDataset
 
 
@@ -51,8 +52,6 @@ def main() -> None:
         )
     ]
     if arguments.muster_callback:
-        from muster.lightning import MusterCallback
-
         callbacks.append(MusterCallback())
     trainer = pl.Trainer(
         strategy="ddp",
@@ -67,7 +66,7 @@ def main() -> None:
     )
     x = torch.linspace(-3, 3, 4096).unsqueeze(1)
     data = DataLoader(TensorDataset(x, x.sin()), batch_size=32, shuffle=True)
-    trainer.fit(Curve(), data, ckpt_path="last")
+    trainer.fit(Curve(), data, ckpt_path=last_checkpoint(arguments.checkpoints))
     print(f"finished at step {trainer.global_step}")
 
 

@@ -8,10 +8,8 @@ import threading
 import time
 from typing import Any, NoReturn
 
-import torch
-import torch.distributed as dist
-
 from muster._agent import warn
+from muster._peers import Peers
 from muster._watch import end_watch, restart_watch
 
 
@@ -22,7 +20,8 @@ def is_rank() -> bool:
 class Notice:
     """Hears SIGTERM and the job's notice signal until it is closed. Every rank makes one."""
 
-    def __init__(self, notice_signal: int) -> None:
+    def __init__(self, notice_signal: int, peers: Peers) -> None:
+        self._peers = peers
         self._heard = 0
         self._displaced: dict[int, Any] = {}
         if threading.current_thread() is threading.main_thread():
@@ -30,9 +29,6 @@ class Notice:
                 self._displaced[signo] = signal.signal(signo, self._hear)
         else:
             warn("nothing is saved at a notice unless training runs on the main thread")
-        # On Gloo whatever the job trains on, so that no step waits for its GPU.
-        has_peers = dist.is_initialized() and dist.get_world_size() > 1
-        self._group: Any = dist.new_group(backend="gloo") if has_peers else None
         restart_watch()
 
     def _hear(self, signo: int, _frame: object) -> None:
@@ -40,16 +36,12 @@ class Notice:
 
     def has_reached_any_rank(self) -> bool:
         """A collective, so that all ranks get the same answer."""
-        heard = torch.tensor(self._heard, device="cpu")
-        if self._group is not None:
-            dist.all_reduce(heard, dist.ReduceOp.MAX, self._group)
-        return bool(heard)
+        return self._peers.any(bool(self._heard))
 
     def leave(self) -> NoReturn:
         """Ends the process once every rank has saved, without finishing the job."""
         end_watch()
-        if self._group is not None:
-            dist.barrier(self._group)
+        self._peers.barrier()
         # An exit ahead of this rank's own notice would count as the job's end, or as a failure.
         while not self._heard:
             time.sleep(0.01)
@@ -60,6 +52,4 @@ class Notice:
         end_watch()
         for signo, handler in self._displaced.items():
             signal.signal(signo, handler or signal.SIG_DFL)
-        if self._group is not None and dist.is_initialized():
-            dist.destroy_process_group(self._group)
-        self._displaced, self._group = {}, None
+        self._displaced = {}

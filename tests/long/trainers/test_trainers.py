@@ -2,16 +2,16 @@
 
 import json
 import os
-import pickletools
 import re
 import signal
 import subprocess
 import sys
 import time
-import zipfile
 from pathlib import Path
 
 import pytest
+import torch
+from forked_job import Job as Rows
 from pool import ROOT, until
 
 pytestmark = [pytest.mark.torch, pytest.mark.timeout(1200)]
@@ -119,6 +119,32 @@ def test_with_the_callback_a_planned_resize_loses_no_step(pool, script, report_e
     assert steps_of(rest.logs()) == [(last + 1, 1)]
 
 
+@pytest.mark.parametrize("script", ["huggingface", "lightning"])
+def test_a_job_that_grows_moves_and_shrinks_uses_each_sample_once_and_ends(pool, script):
+    pool.agent("a", slots=2)
+    # The third notice comes at the job's last step.
+    command = [sys.executable, Path(__file__).with_name("tiny_rank.py"), script, 3, 5, 10]
+    job = pool.submit("--min 1 --max-failures 0 --settle 0 --grace 10m", command)
+
+    def waits(generation):
+        path = pool.dir / f"waiting-{generation}"
+        until(lambda: path.exists() or job.status()["ended_at"], job.logs, PATIENCE)
+        assert path.exists(), job.logs()
+
+    waits(0)
+    pool.do("scale", job.id, "--min", 2, "--max", 2)
+    waits(1)
+    pool.agent("b", slots=2)
+    pool.do("drain", "a")
+    waits(2)
+    pool.do("scale", job.id, "--min", 1, "--max", 1)
+
+    assert ends(job)["state"] == "succeeded", job.logs()
+    rows = Rows(pool.dir, script=None)
+    rows.assert_each_sample_once(64, 1)
+    assert [(row["start"], row["step"]) for row in rows.rows("weights")] == [(3, 10)]
+
+
 def test_a_stranger_s_signal_to_one_rank_saves_all_and_does_not_finish_the_job(pool):
     pool.add("ab")
     job = pool.submit("--min 2 --max-failures 1", lightning(callback=True))
@@ -155,12 +181,7 @@ def test_outside_muster_the_callback_does_nothing(pool, script):
 
 
 def step_in(checkpoint):
-    """Read without PyTorch, which is slow to import."""
-    with zipfile.ZipFile(checkpoint) as archive:
-        name = next(name for name in archive.namelist() if name.endswith("data.pkl"))
-        words = [word for _, word, _ in pickletools.genops(archive.read(name))]
-    # The key, its number in the pickle's memo, and the value.
-    return words[words.index("global_step") + 2]
+    return torch.load(checkpoint)["global_step"]
 
 
 def test_a_notice_by_another_signal_saves_without_harm_to_a_linked_checkpoint(pool):
