@@ -51,7 +51,10 @@ class Launcher(ABC):
         self._marks: list[Mark] = []
         self._read_to = 0
         (cluster.dir / MARKS).touch()
-        cluster.env |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+        cluster.env["OMP_NUM_THREADS"] = "1"
+        # gVisor, which lacks this file, would give some ranks loopback's IPv6 address.
+        if Path("/proc/self/syscall").exists():
+            cluster.env["GLOO_SOCKET_IFNAME"] = "lo"
         cluster.env["TMPDIR"] = str(cluster.dir)
 
     @abstractmethod
@@ -72,6 +75,7 @@ class Launcher(ABC):
                 "CUDA_VISIBLE_DEVICES": self.gpus[host % len(self.gpus)],
                 "NCCL_HOSTID": f"host{host}",
                 "NCCL_SOCKET_IFNAME": "lo",
+                "NCCL_SOCKET_FAMILY": "AF_INET",
                 "NCCL_IB_DISABLE": "1",
             }
 

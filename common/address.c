@@ -158,6 +158,21 @@ char *address_interface(const char *address) {
     return name;
 }
 
+bool interface_has_both_families(const char *name) {
+    struct ifaddrs *interfaces = NULL;
+    if (getifaddrs(&interfaces) < 0)
+        return false;
+    bool has_v4 = false, has_v6 = false;
+    for (const struct ifaddrs *i = interfaces; i; i = i->ifa_next) {
+        if (i->ifa_addr && g_str_equal(i->ifa_name, name)) {
+            has_v4 |= i->ifa_addr->sa_family == AF_INET;
+            has_v6 |= i->ifa_addr->sa_family == AF_INET6;
+        }
+    }
+    freeifaddrs(interfaces);
+    return has_v4 && has_v6;
+}
+
 int host_name_check(const char *name, struct muster_error *err) {
     size_t length = strlen(name);
     if (length > 0 && length <= 253 && *name != '-' &&

@@ -41,3 +41,4 @@ struct address_text socket_peer_address(int fd);
 bool address_is_loopback(const char *address);
 /* The name of this machine's interface that has the address, or NULL. Release with g_free. */
 char *address_interface(const char *address);
+bool interface_has_both_families(const char *name);

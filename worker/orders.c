@@ -4,9 +4,19 @@
 #include "common/text.h"
 #include "store/service.h"
 #include "worker/machine/limits.h"
+#include "worker/machine/task.h"
 #include "worker/machine/write_watch.h"
 #include "worker/occupant.h"
 #include "worker/warm/warm_start.h"
+
+/* Gloo takes an interface's first address, and ranks must agree on its family. gVisor lists the
+ * addresses in random order, so there PyTorch is left to go by the host's name. Horovod cannot. */
+static char *interface_for_gloo(const Wire__JobSpec *spec, const char *address) {
+    g_autofree char *name = address_interface(address);
+    if (name && !spec->horovod && task_is_under_gvisor() && interface_has_both_families(name))
+        return NULL;
+    return g_steal_pointer(&name);
+}
 
 static void take_prepare(struct tenant *tenant, const Wire__Prepare *prepare) {
     g_auto(GStrv) gpus = message_strings(prepare->gpus, prepare->n_gpus);
@@ -27,7 +37,7 @@ static void take_start(struct tenant *tenant, const Wire__Start *start) {
         return;
     if (!tenant->start || !g_str_equal(tenant->start->address, start->address)) {
         g_free(tenant->interface);
-        tenant->interface = address_interface(start->address);
+        tenant->interface = interface_for_gloo(tenant->job->spec, start->address);
     }
     g_clear_pointer(&tenant->start, message_free);
     g_clear_pointer(&tenant->store, store_service_stop);

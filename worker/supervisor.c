@@ -186,23 +186,35 @@ static void read_control(struct process *process) {
     }
 }
 
-static void on_channel(evutil_socket_t fd, short what, void *self) {
-    struct process *process = self;
-    const struct event *running = event_base_get_running_event(process->supervisor->base);
-    if (running == process->channels[KEEPER_CONTROL])
-        read_control(process);
-    else if (running == process->channels[KEEPER_GATE])
-        read_gate(process);
-    else
-        read_output(process,
-                    running == process->channels[KEEPER_STDERR] ? KEEPER_STDERR : KEEPER_STDOUT);
-}
-
 static void report_gone(struct process *process) {
     g_ptr_array_remove(process->supervisor->processes, process);
     process_read_output(process);
     close_channels(process);
     process->observer->on_gone(process->context);
+}
+
+/* Under gVisor a keeper from a fork server falls to init rather than to us, so no SIGCHLD tells of
+ * its end. */
+static void follow_keeper(struct process *process) {
+    read_control(process);
+    if (process->channels[KEEPER_CONTROL] || process->keeper <= 0 ||
+        waitid(P_PID, process->keeper, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT) == 0)
+        return;
+    report_exit(process, SIGKILL);
+    process->keeper = 0;
+    report_gone(process);
+}
+
+static void on_channel(evutil_socket_t fd, short what, void *self) {
+    struct process *process = self;
+    const struct event *running = event_base_get_running_event(process->supervisor->base);
+    if (running == process->channels[KEEPER_CONTROL])
+        follow_keeper(process);
+    else if (running == process->channels[KEEPER_GATE])
+        read_gate(process);
+    else
+        read_output(process,
+                    running == process->channels[KEEPER_STDERR] ? KEEPER_STDERR : KEEPER_STDOUT);
 }
 
 static struct process *kept_by(const struct supervisor *supervisor, pid_t keeper) {

@@ -98,3 +98,23 @@ def test_a_notice_reaches_a_ranks_helpers_only_after_the_rank_has_gone(gvisor, p
     pool.host_becomes("a", "drained")
     assert not is_alive(helper)
     assert ("saved with its helper" in job.logs()) == (manner == "handles")
+
+
+def test_a_preloaded_rank_is_seen_to_have_gone(gvisor, pool):
+    pool.add("a")
+    script = "import os; os.environ['MUSTER_GENERATION'] == '0' and os.kill(os.getpid(), 9)"
+    job = pool.submit("--min 1 --preload json", [sys.executable, "-c", script])
+
+    assert job.wait() == 0
+    assert job.status()["generation"] == 1
+    assert "cold" not in job.logs()
+
+
+def test_gloo_is_not_named_an_interface_whose_first_address_may_be_of_either_family(gvisor, pool):
+    if socket.AF_INET6 not in [address.family for address in psutil.net_if_addrs()["lo"]]:
+        pytest.skip("loopback has no IPv6 address")
+    pool.env.pop("GLOO_SOCKET_IFNAME", None)
+    pool.add("a")
+    job = pool.submit("--min 1", "echo interface=$GLOO_SOCKET_IFNAME.")
+
+    assert job.says(r"interface=(.*)\.")[1] == ""

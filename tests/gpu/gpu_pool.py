@@ -23,6 +23,8 @@ class GpuPool(Pool):
         if "CUDA_VISIBLE_DEVICES" in os.environ:
             self.env["CUDA_VISIBLE_DEVICES"] = os.environ["CUDA_VISIBLE_DEVICES"]
         self.env.update(NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1", NCCL_DEBUG="WARN")
+        # gVisor lists an interface's addresses in random order.
+        self.env["NCCL_SOCKET_FAMILY"] = "AF_INET"
         self.env["OMP_NUM_THREADS"] = "1"
         self.jobs = []
 

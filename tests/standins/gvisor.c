@@ -1,14 +1,16 @@
 /* Preload this to see Linux as an older gVisor shows it: there is no SO_PEERNAME, SO_PEERCRED gives
  * the caller's own credentials, and /proc has no `syscall` files, and no flags or caught signals in
- * `stat`. */
+ * `stat`. An orphan that its keeper does not take in falls to init. */
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -28,6 +30,29 @@ int getsockopt(int fd, int level, int optname, void *optval, socklen_t *optlen) 
     if (r == 0 && level == SOL_SOCKET && optname == SO_PEERCRED)
         *(struct ucred *)optval = (struct ucred){getpid(), geteuid(), getegid()};
     return r;
+}
+
+static bool has_forked;
+
+static void note_fork(void) {
+    has_forked = true;
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, note_fork);
+}
+
+/* The agent is no subreaper, though its keepers are. */
+int prctl(int option, ...) {
+    unsigned long words[4];
+    va_list arguments;
+    va_start(arguments, option);
+    for (int i = 0; i < 4; i++)
+        words[i] = va_arg(arguments, unsigned long);
+    va_end(arguments);
+    if (option == PR_SET_CHILD_SUBREAPER && !has_forked)
+        return 0;
+    return (int)syscall(SYS_prctl, option, words[0], words[1], words[2], words[3]);
 }
 
 static bool is_missing(const char *path) {

@@ -14,7 +14,7 @@ enum activity activity_of(pid_t pid, bool has_gpu) {
         return ACTIVITY_STOPPED;
     if (state == 'R')
         return ACTIVITY_BUSY;
-    if (!task_calls_are_shown())
+    if (task_is_under_gvisor())
         return has_gpu ? ACTIVITY_ASLEEP : ACTIVITY_WAITING;
     return task_system_call(pid) == SYS_futex ? ACTIVITY_WAITING : ACTIVITY_ASLEEP;
 }

@@ -60,6 +60,6 @@ long task_system_call(pid_t pid) {
     return read_task_file(pid, "syscall", &call, NULL) ? strtol(call, NULL, 10) : 0;
 }
 
-bool task_calls_are_shown(void) {
-    return access("/proc/self/syscall", F_OK) == 0;
+bool task_is_under_gvisor(void) {
+    return access("/proc/self/syscall", F_OK) < 0;
 }

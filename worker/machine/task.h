@@ -20,5 +20,5 @@ bool task_is_or_descends_from(pid_t pid, pid_t ancestor);
 bool task_is_shell(pid_t pid);
 /* The number of the system call that it is in, or 0 if that is not to be seen. */
 long task_system_call(pid_t pid);
-/* False under gVisor. */
-bool task_calls_are_shown(void);
+/* Known by the want of that number, for this process too. */
+bool task_is_under_gvisor(void);
