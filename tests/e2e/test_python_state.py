@@ -248,6 +248,21 @@ def test_a_plain_data_loader_over_the_sampler_resumes_with_the_same_numbers(tmp_
     assert run("resumed", 4) == run("steady", 4)
 
 
+def test_a_seed_inside_the_function_does_not_repeat_the_run(tmp_path, capfd):
+    @mt.elastic(backend="gloo")
+    def train(state, steps):
+        torch.manual_seed(0)
+        while len(state.drawn) < steps:
+            state.drawn.append(torch.rand(()).item())
+            state.commit()
+        return state.drawn
+
+    for steps in 4, 8, 12:
+        drawn = train(mt.State(drawn=[], checkpoint=tmp_path / "state.pt"), steps)
+    assert len(set(drawn)) == 10
+    assert capfd.readouterr().err.count("seeds <torch> again") == 2
+
+
 def test_a_rollback_draws_the_same_numbers_from_every_generator():
     import random
 

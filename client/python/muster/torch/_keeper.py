@@ -41,7 +41,7 @@ class Keeper:
         self.last, self.saver = last, saver
         self.has_synced = False
         self._ledger = Ledger(last.items, last.own, None)
-        self._awaits_step = False
+        self._awaits_step = self._is_first_commit = False
         self._rank: int | None = None
 
     @property
@@ -81,7 +81,7 @@ class Keeper:
         _follower().follow(group)
         Sync(last, self.saver, group, self._ledger).run(call, variables)
         self._tell_of_place(group)
-        self.has_synced, self._awaits_step = True, False
+        self.has_synced, self._awaits_step, self._is_first_commit = True, False, True
         self._ledger.compares_weights = group.size > 1
         last.gradients.note_commit()
         if self.saver:
@@ -138,10 +138,12 @@ class Keeper:
         # The vote fails on a broken group, so a step whose error the script caught is not kept.
         # But weights that were not copied and have changed have no earlier commit to go back to.
         can_go_back = is_sharded or last.snapshot.is_intact()
-        if not can_go_back:
-            last.keep_alone(self._shared(unused), is_late=True)
         awaits_step = can_go_back and last.gradients.awaits_step(unused)
         gives_all = not (awaits_step or is_sharded)
+        if gives_all and self._is_first_commit:
+            self._undo_seeding(group)
+        if not can_go_back:
+            last.keep_alone(self._shared(unused), is_late=True)
         to_keep = unused if gives_all else {}
         is_stopping = bool(self.saver and is_sharded and self.saver.stop.is_asked)
         wishes = group.is_asked_to_leave(), is_stopping, awaits_step
@@ -158,6 +160,15 @@ class Keeper:
             group.confirm_results()
         last.keep(self._shared(unused) if can_go_back or differ else None, records, group.rank)
         return votes
+
+    def _undo_seeding(self, group: Group) -> None:
+        last, self._is_first_commit = self.last, False
+        assert last.table
+        if (names := last.own.undo_seeding(last.table, last.record)) and group.rank == 0:
+            warn(
+                f"the elastic function seeds {' and '.join(names)} again at each reset, so this "
+                "step drew numbers that an earlier one had, though the next will not; seed above it"
+            )
 
     def _shared(self, gradients: Mapping[int, torch.Tensor]) -> Packed:
         packed = pack(self.last.read(gradients))

@@ -18,6 +18,7 @@ from muster.torch._group import device
 from muster.torch._packing import decode, encode
 from muster.torch._records import (
     CHECKSUM,
+    FIRST,
     ORIGIN,
     OWNER,
     STREAM,
@@ -51,6 +52,7 @@ class OwnState:
         """For each item that is marked as a rank's own, or is a loader."""
         self._attributes: dict[str, Any] = {}
         self._origins: Record = {}
+        self._firsts: Record = {}
         self._initial: dict[str, bytes] = {}
 
     def names(self) -> list[str]:
@@ -78,6 +80,7 @@ class OwnState:
             if _contents.is_stateful(item)
             for path, generator in generators_in_attributes(item)
         }
+        self._firsts = {}
         record = self.capture(with_loaders=False)
         if not self._origins:
             streams = names_in(record, STREAM)
@@ -118,7 +121,7 @@ class OwnState:
             record[CHECKSUM, name] = found.checksum, found.nbytes
         for name, generator in self._streams(surveys).items():
             record[STREAM, name] = encode(_generators.get_state(generator))
-        return {**record, **self._origins, OWNER: tuple(this_process())}
+        return {**record, **self._origins, **self._firsts, OWNER: tuple(this_process())}
 
     def restore(self, record: Record, with_loaders: bool) -> None:
         left_out = () if with_loaders else self.loaders()
@@ -131,6 +134,22 @@ class OwnState:
         for name, generator in self._streams(self._surveys()).items():
             if state := record.get((STREAM, name)):
                 _generators.set_state(generator, decode(state, device()))
+
+    def undo_seeding(self, table: Table, began_with: Record) -> list[str]:
+        """At a generation's first commit. Returns the streams that the function started over.
+
+        They are where an earlier generation had them at its first commit, and go back to where this
+        one began, since no step has used those numbers.
+        """
+        self._firsts, repeated = {}, []
+        for name, generator in self._streams(self._surveys()).items():
+            state, before = encode(_generators.get_state(generator)), began_with.get((STREAM, name))
+            first = self._firsts[FIRST, name] = zlib.crc32(state)
+            earlier = table.records[0] if table.is_shared.get(name, True) else began_with
+            if before and before != state and earlier.get((FIRST, name)) == first:
+                _generators.set_state(generator, decode(before, device()))
+                repeated.append(name)
+        return repeated
 
     def _merged(self, name: str, table: Table, rank: int, size: int) -> bytes:
         merge = self.merges[name]

@@ -12,6 +12,7 @@ from muster.torch._packing import decode, encode
 # A record's keys are one of these, and a name. They are part of the checkpoint's format.
 STREAM = "stream"  # A generator's state, encoded.
 ORIGIN = "origin"  # A checksum of the state that the generator had above the elastic function.
+FIRST = "first"  # A checksum of its state at the generation's first commit.
 VALUE = "value"  # An item, encoded.
 CHECKSUM = "checksum"  # Of an item that should be the same in all ranks, with its size.
 OWNER = "owner", ""
