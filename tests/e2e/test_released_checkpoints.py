@@ -1,5 +1,6 @@
 """A job goes on from a release's checkpoint as if it had never stopped."""
 
+import importlib.metadata
 import json
 import shutil
 import sys
@@ -19,6 +20,7 @@ pytestmark = [
 FIXTURES = sorted((ROOT / "tests/fixtures").glob("checkpoints-*"))
 RANK = Path(__file__).with_name("released_checkpoint_rank.py")
 SAVED_AT, STEPS = 8, 11
+TORCH = tuple(map(int, importlib.metadata.version("torch").split(".")[:2]))
 
 
 def run(pool, size, *arguments):
@@ -39,7 +41,9 @@ def test_a_job_goes_on_from_each_kind(pool, fixture):
     pool.agent("a", slots=2)
     (steady,) = run(pool, 1, "whole", "new.pt", STEPS)
 
-    for size, kind, *trust in (2, "whole"), (1, "sharded"), (1, "pickled", "trust"):
+    for size, kind, *trust in (2, "whole"), (1, "pickled", "trust"), (1, "sharded"):
+        if kind == "sharded" and TORCH < (2, 16):
+            pytest.skip("the other kinds load, but this PyTorch cannot read shards that 2.16 wrote")
         for result in run(pool, size, kind, f"{kind}.pt", STEPS, *trust):
             assert result["began_at"] == SAVED_AT
             assert result["values"] == steady["values"]
