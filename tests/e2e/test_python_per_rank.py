@@ -22,7 +22,7 @@ class Model(torch.nn.Sequential):
         self.chance = random.Random(RANK)
 
 torch.manual_seed(0)
-model = Model()
+model = Model().to(muster.torch.device())
 torch.manual_seed(RANK), random.seed(RANK), np.random.seed(RANK)
 state = State(
     model=model,
@@ -57,7 +57,7 @@ def train(state):
             scale = random.random() + np.random.rand() + model.chance.random()
             scale += torch.rand((), generator=generator) + state.nested["rng"].random()
             with ddp.no_sync() if number % 3 else contextlib.nullcontext():
-                loss = ddp(batch).square().sum() * scale
+                loss = ddp(batch.to(muster.torch.device())).square().sum() * scale
                 loss.backward()
             if number % 3 == 0:
                 state.optimizer.step()

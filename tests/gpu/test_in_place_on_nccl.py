@@ -8,6 +8,7 @@ import sys
 
 import pytest
 import test_python_faults as on_gloo
+import test_python_per_rank
 import test_python_soak
 from gpu_pool import assert_on_nccl, needs_gpu
 from pool import ROOT, until
@@ -24,12 +25,28 @@ from test_python_faults import replaces
         on_gloo.test_a_drain_and_its_end_lose_no_step,
         on_gloo.test_with_no_survivor_it_says_so_and_resumes_from_the_checkpoint,
         on_gloo.test_a_sharded_job_of_fixed_size_recovers_onto_a_spare,
+        test_python_per_rank.test_a_replacement_a_rollback_and_a_checkpoint_change_no_bit,
         test_python_soak.test_resets_leak_nothing,
     ],
     ids=lambda scenario: scenario.__name__.removeprefix("test_"),
 )
 def test_as_on_gloo(pool, scenario):
     scenario(pool)
+    assert_on_nccl(pool.jobs[0])
+
+
+def test_a_real_fine_tune_changes_no_bit(pool, monkeypatch):
+    pytest.importorskip("transformers")
+    hub = pytest.importorskip("huggingface_hub")
+    if not isinstance(
+        hub.try_to_load_from_cache("distilbert/distilgpt2", "model.safetensors"), str
+    ):
+        pytest.skip("distilbert/distilgpt2 is not in this machine's Hugging Face cache")
+    monkeypatch.syspath_prepend(ROOT / "tests/long/finetune")
+    import test_finetune
+
+    pool.env["HF_HUB_OFFLINE"] = "1"
+    test_finetune.test_at_a_fixed_size_faults_change_no_bit(pool)
     assert_on_nccl(pool.jobs[0])
 
 

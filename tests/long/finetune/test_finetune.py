@@ -20,7 +20,8 @@ SAMPLES, STEPS = 49, 9
 def submit(pool, flags, samples=SAMPLES):
     arguments = f"--block 32 --batch 3 --accumulate 2 --samples {samples}".split()
     script = ROOT / "examples/elastic_finetune.py"
-    return pool.submit(flags, [sys.executable, script, ROOT / "docs/jobs.md", *arguments])
+    texts = sorted((ROOT / "docs").glob("*.md"))
+    return pool.submit(flags, [sys.executable, script, *texts, *arguments])
 
 
 def steps_of(job):
