@@ -94,6 +94,7 @@ static void on_message(const Rank__FromRank *message, void *self) {
 
 static void on_closed(void *self) {
     struct occupant *occupant = self;
+    process_trainer_ended(occupant->process);
     tenancy_closed(&occupant->tenant->tenancy, occupant->resident, clock_now_ms());
     tenant_wake(occupant->tenant);
 }

@@ -9,6 +9,7 @@
 #include "worker/environment.h"
 #include "worker/horovod/horovod.h"
 #include "worker/machine/limits.h"
+#include "worker/machine/task.h"
 #include "worker/node.h"
 #include "worker/warm/warm_start.h"
 
@@ -244,7 +245,10 @@ void occupant_notice(struct occupant *occupant) {
     struct tenancy *tenancy = &occupant->tenant->tenancy;
     tenancy->notice_signal =
         departure_notice_signal(occupant->tenant->agent->departure, tenancy->notice_signal);
-    occupant->resident->heard_notice = process_notice(occupant->process, tenancy->notice_signal);
+    pid_t peer = channel_peer(occupant->channel), rank = occupant->resident->pid;
+    pid_t trainer = peer != rank && task_is_or_descends_from(peer, rank) ? peer : 0;
+    occupant->resident->heard_notice =
+        process_notice(occupant->process, tenancy->notice_signal, trainer);
 }
 
 /* Python's fault handler prints every thread's stack on SIGABRT, and needs no GIL for it. */

@@ -48,6 +48,7 @@ struct process {
     bool has_failed, has_exited;
     struct event *channels[KEEPER_CONTROL + 1]; /* By keeper_fd; each owns its descriptor. */
     struct fallback *fallback; /* Until a process that a fork server was asked for is held. */
+    int signal_for_group;      /* Once the trainer has ended; or 0. */
 };
 
 /* What it takes to start a process cold after all, with what it has been told meanwhile. */
@@ -531,13 +532,28 @@ static void fall_back(struct process *process) {
 
 /* A program that handles the signal gets it alone: were its data loaders to die of it, PyTorch
  * would raise in the middle of the save. Otherwise the whole group gets it, as under torchrun. */
-bool process_notice(struct process *process, int signo) {
+bool process_notice(struct process *process, int signo, pid_t trainer) {
     struct task_status status = {0};
     if (process->pid)
         status = task_status_of(process->pid);
     if (status.is_exiting)
         return false;
     bool handles_it = task_may_catch(&status, signo) && !task_is_shell(process->pid);
-    order(process, handles_it ? KEEPER_NOTICE_CHILD : KEEPER_NOTICE_GROUP, signo);
+    struct task_status behind = trainer ? task_status_of(trainer) : (struct task_status){0};
+    if (!handles_it && trainer && !behind.is_exiting && task_may_catch(&behind, signo)) {
+        /* The wrapper too, so that it does not go on to its next command. */
+        order(process, KEEPER_SIGNAL_CHILD, signo);
+        kill(trainer, signo);
+        kill(trainer, SIGCONT);
+        process->signal_for_group = signo;
+    } else {
+        order(process, handles_it ? KEEPER_NOTICE_CHILD : KEEPER_NOTICE_GROUP, signo);
+    }
     return true;
+}
+
+void process_trainer_ended(struct process *process) {
+    if (process->signal_for_group)
+        order(process, KEEPER_NOTICE_GROUP, process->signal_for_group);
+    process->signal_for_group = 0;
 }

@@ -59,8 +59,11 @@ void process_release(struct process *process, char *const *variables);
 /* Passes on what it has written so far, even while output is paused. */
 void process_read_output(struct process *process);
 void process_signal(struct process *process, int signo);
-/* Asks it to stop. False if it was on its way out already. */
-bool process_notice(struct process *process, int signo);
+/* Asks it to stop. False if it was on its way out already. `trainer` is the descendant that uses
+ * libmuster, or 0. */
+bool process_notice(struct process *process, int signo, pid_t trainer);
+/* The rest of its group gets the notice that was held back for the trainer's sake, if any. */
+void process_trainer_ended(struct process *process);
 void process_kill(struct process *process);
 /* From on_let_go, its orphans fall to the agent and outlive it, unless it had left some before. */
 void process_let_go(struct process *process);

@@ -2,7 +2,8 @@ stand_ins = []
 foreach name : ['address_interface', 'agent_kill_time', 'clock_gettime', 'departure_notice_signal',
                 'departure_reconsider', 'limits_oom_kills', 'outbox_add', 'process_free',
                 'process_kill', 'process_notice', 'process_read_output', 'process_release',
-                'process_spawn', 'supervisor_check_room', 'supervisor_pause_output', 'uplink_send']
+                'process_spawn', 'process_trainer_ended', 'supervisor_check_room',
+                'supervisor_pause_output', 'uplink_send']
   stand_ins += '-Wl,--wrap=' + name
 endforeach
 rank_host = declare_dependency(sources: 'rank_host.c', link_args: stand_ins, dependencies: worker)

@@ -47,7 +47,10 @@ STAND_IN(void, process_release, struct process *process, char *const *variables)
 STAND_IN(void, process_read_output, struct process *process) {
 }
 
-STAND_IN(bool, process_notice, struct process *process, int signo) {
+STAND_IN(void, process_trainer_ended, struct process *process) {
+}
+
+STAND_IN(bool, process_notice, struct process *process, int signo, pid_t trainer) {
     return !process->is_ending;
 }
 
