@@ -38,10 +38,10 @@ def wait_for(name):
 """
 
 
-def submit(pool, flags, script, *arguments):
+def submit(pool, flags, script, *arguments, wrapper=()):
     (pool.dir / "script.py").write_text(PRELUDE + script)
     flags = f"{WARM} --blacklist-after 0 --settle 0 {flags}"
-    return pool.submit(flags, [sys.executable, "script.py", *arguments])
+    return pool.submit(flags, [*wrapper, sys.executable, "script.py", *arguments])
 
 
 def results_of(job):

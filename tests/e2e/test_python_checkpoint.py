@@ -39,6 +39,10 @@ class Phase(enum.Enum):
     MAIN = 2
 
 
+class Meters(dict):
+    pass
+
+
 class RunsCode:
     def __reduce__(self):
         return os.mkdir, ("ran",)
@@ -53,6 +57,7 @@ def enter(function=lambda state: state.commit(), **items):
 def everyday_values(n):
     return {
         "best": Best(n),
+        "meters": Meters(loss=n) if n > 1 else Meters(),
         "phase": Phase(n),
         "recent": collections.deque([n], maxlen=3),
         "by_name": collections.defaultdict(list, a=[n]),
@@ -134,6 +139,8 @@ def test_plain_torch_load_opens_a_checkpoint_of_plain_values():
 def test_a_value_that_would_not_load_is_refused_by_name_at_its_first_commit():
     with pytest.raises(ValueError, match=r"with state\.key cannot be loaded.*neg.*trust_checkp"):
         enter(key=operator.neg)
+    with pytest.raises(ValueError, match=r"with state\.ids cannot be loaded"):
+        enter(losses=np.zeros(1), ids=np.array([None]))
 
     def improves(state):
         state.commit()

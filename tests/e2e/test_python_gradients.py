@@ -14,10 +14,10 @@ from torch.distributed.device_mesh import init_device_mesh
 class Model(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.uses = torch.nn.Parameter(torch.zeros(48))
+        self.uses = torch.nn.Parameter(torch.zeros(48, 50))
 
     def forward(self, share):
-        return -self.uses[share].sum() * dist.get_world_size()
+        return -self.uses[share, 1].sum() * dist.get_world_size()
 
 habit, sampler = sys.argv[1], ElasticSampler(48, global_batch_size=2)
 
@@ -53,7 +53,7 @@ def train(state):
             if habit != "never after a step" or sampler.position % 16 == 4:
                 state.commit()
     uses = next(model.parameters())
-    return getattr(uses, "full_tensor", uses.detach)().tolist()
+    return getattr(uses, "full_tensor", uses.detach)()[:, 1].tolist()
 
 items = {} if habit == "sharded" else build(Model())
 train(State(sampler=sampler, checkpoint="state.pt", checkpoint_every=1, **items))

@@ -32,6 +32,7 @@ state = State(
     nested={"rng": np.random.default_rng(RANK)},
     marked=PerRank([RANK], merge=max),
     unmarked=0.0,
+    mask=torch.zeros(50_000),
     checkpoint=sys.argv[1],
     checkpoint_every=4,
 )
@@ -64,9 +65,13 @@ def train(state):
                 state.optimizer.zero_grad()
             state.marked.append(loss.item())
             state.unmarked += loss.item()
+            state.mask[1 + RANK] += 1
+            if RANK == 0:
+                state.only_in_0 = getattr(state, "only_in_0", 0) + 1
             state.sampler.advance()
             state.commit()
-    return [state.marked, state.unmarked, [p.tolist() for p in model.parameters()]]
+    unmarked = [state.unmarked, state.mask[:4], state.only_in_0 if RANK == 0 else 0]
+    return [state.marked, unmarked, [p.tolist() for p in model.parameters()]]
 
 train(state)
 """
@@ -225,7 +230,8 @@ def test_rank_0_s_replacement_logs_though_the_job_went_on_without_it(pool):
     until(lambda: log.exists() and len(set(log.read_text().splitlines())) == 2, job.logs)
     (pool.dir / "stop").touch()
     results_of(job)
-    assert {line.split()[0] for line in log.read_text().splitlines()} == {"0"}
+    rows = [line.split() for line in log.read_text().splitlines()]
+    assert {rank for rank, _ in rows} == {"0"}
     assert "began as rank 1, and is now rank 0" in job.logs()
     assert "began as rank 1, and is now rank 1" in job.logs()
 
@@ -268,6 +274,10 @@ def train(state):
     loader = accelerator.prepare(torch.utils.data.DataLoader(range(4)))
     read = sorted(sum(gathered([batch.item() for batch in loader]), []))
     print("at", dist.get_world_size(), "it counts", accelerator.num_processes, "and reads", read)
+    try:
+        list(accelerator.prepare(ElasticSampler(4, 1).loader(range(4))))
+    except RuntimeError as error:
+        print(error)
     while True:
         time.sleep(0.02)
         state.commit()
@@ -280,5 +290,6 @@ def test_accelerate_follows_a_resize(pool):
     pool.agent("a", slots=2)
     job = submit(pool, "--min 2 --max-failures 0", ACCELERATES)
     job.says(r"at 2 it counts 2 and reads \[0, 1, 2, 3\]")
+    job.says("accelerate would share out this rank's batches again")
     pool.do("scale", job.id, "--min", 1, "--max", 1)
     job.says(r"at 1 it counts 1 and reads \[0, 1, 2, 3\]")

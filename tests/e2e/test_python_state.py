@@ -338,7 +338,22 @@ def test_gradients_that_no_step_has_used_are_part_of_a_commit():
     assert state.model[0].weight.grad is None
 
 
+def test_a_scaler_that_is_rolled_back_within_a_step_takes_the_next():
+    state = make_state(scaler=torch.GradScaler("cpu", init_scale=2))
+    state.commit()
+    for _ in range(2):
+        state.rollback()
+        state.scaler.scale(state.model[0].bias.sum()).backward()
+        state.scaler.unscale_(state.optimizer)
+        assert_same(state.model[0].bias.grad, torch.ones(3))
+
+
 def test_what_cannot_be_a_rank_s_own_is_refused():
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    ahead = StatefulDataLoader(range(2), batch_sampler=mt.ElasticSampler(2, 1), num_workers=1)
+    with pytest.raises(TypeError, match="reads ahead of its ElasticSampler"):
+        mt.State(loader=ahead)
     with pytest.raises(TypeError, match="cannot say where it is"):
         mt.State(loader=torch.utils.data.DataLoader(range(2)))
     with pytest.raises(TypeError, match="a keyword of its own"):

@@ -100,7 +100,7 @@ def train(state):
     model = fully_shard(torch.nn.Linear(2, 2), mesh=mesh)
     state.shard(model)
     print("from", state.step, "with", torch.rand(()).item() == state.next)
-    while True:
+    for _ in torch.utils.data.DataLoader(range(10**9), num_workers=1, generator=torch.Generator()):
         state.step += 1
         with torch.random.fork_rng(devices=[]):
             state.next = torch.rand(()).item()
@@ -112,14 +112,49 @@ train(State(step=0, next=None, checkpoint="state.pt", checkpoint_every=10**6))
 """
 
 
-def test_sharded_state_is_saved_at_the_next_commit(pool):
+def test_sharded_state_is_saved_at_the_next_commit_though_a_shell_wraps_it(pool):
     pool.add("ab")
-    job = submit(pool, "--min 2 --grace 1h", SHARDED)
+    job = submit(pool, "--min 2 --grace 1h", SHARDED, wrapper=["sh", "-c", '"$@"; echo on', "sh"])
     job.says("step 3")
     pool.do("cancel", job.id)
     job.wait()
+    assert "] on" not in job.logs()
     last = max(int(line.split()[-1]) for line in job.logs().splitlines() if "] step" in line)
     submit(pool, "--min 2", SHARDED).says(f"(?s)(from {last} with True.*){{2}}")
+
+
+STEPS_WITHOUT_A_COPY = """
+model = torch.nn.Linear(1, 1)
+optimizer = torch.optim.SGD(model.parameters(), lr=1)
+
+@elastic
+def train(state):
+    while True:
+        optimizer.step()
+        state.step += 1
+        state.own = state.step * 10 + RANK
+        if state.step == 3:
+            print("stepped")
+            wait_for(f"go-{RANK}")
+            open(f"committing-{RANK}", "w").close()
+        state.commit()
+
+options = {"checkpoint": "state.pt", "copy": False}
+train(State(model=model, optimizer=optimizer, step=0, own=PerRank(0), **options))
+"""
+
+
+def test_without_a_copy_it_waits_for_every_rank_s_part_of_the_commit(pool):
+    pool.agent("a", slots=2)
+    job = submit(pool, "--min 2 --grace 1h", STEPS_WITHOUT_A_COPY)
+    job.says("(?s)(stepped.*){2}")
+    pool.do("cancel", job.id)
+    pool.agents["a"].says("stopping its ranks")
+    for rank in range(2):
+        (pool.dir / f"go-{rank}").touch()
+        until((pool.dir / f"committing-{rank}").exists)
+    job.wait()
+    assert_saved(pool)
 
 
 HAS_ITS_OWN = """

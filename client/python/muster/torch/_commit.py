@@ -34,6 +34,9 @@ class LastCommit:
         self.record: Record = {}
         self.index: int | None = None
         """Of the record in the table that this rank goes on from."""
+        self.awaits_records = False
+        self.earlier = 0
+        """While the table is late, the commit that its other records are from."""
 
     @contextlib.contextmanager
     def changing(self) -> Iterator[None]:
@@ -79,6 +82,8 @@ class LastCommit:
                 self.table = self.table.with_record(self.index, record, is_late)
             else:
                 self.table, self.index = Table([record]), 0
+            self.awaits_records = self.table.is_late
+            self.earlier = self.offer
             self.record, self.offer = record, self.count
 
     def keep(self, shared: Packed | None, records: list[Record], rank: int) -> None:
@@ -88,6 +93,7 @@ class LastCommit:
                 self._take(shared)
             self.table = (self.table or Table([])).followed_by(records)
             self.record, self.index, self.offer = records[rank], rank, self.count
+            self.awaits_records = False
 
     def adopt(self, packed: Packed, table: Table | None, offer: int) -> None:
         """Takes a commit from elsewhere. Without a table, it is worth only its source's `offer`."""
@@ -108,6 +114,8 @@ class LastCommit:
 
     def return_to(self, is_there: bool) -> None:
         """If this rank still can. Loaders follow once there is a process group again."""
+        with self.changing():
+            self.awaits_records = False
         if self.offer == SPOILT:
             return
         if not self.snapshot.is_intact():

@@ -10,7 +10,7 @@ import torch
 from torch.optim import Optimizer
 from torch.utils.data import DataLoader
 
-from muster.torch import _generators
+from muster.torch import _generators, _internals
 from muster.torch._packing import SHARDED_ADVICE, class_names, copy_of, fits
 from muster.torch._sampler import ElasticSampler
 
@@ -38,12 +38,15 @@ def is_stateful(value: object) -> bool:
     return hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
 
 
+def _follows_size(loader: object) -> bool:
+    return isinstance(getattr(loader, "batch_sampler", None), ElasticSampler)
+
+
 def is_loader(value: object) -> bool:
     """Whether it keeps a position in data that its rank alone may be reading."""
     if not is_stateful(value) or isinstance(value, (torch.nn.Module, ElasticSampler, Mapping)):
         return False
-    follows_size = isinstance(getattr(value, "batch_sampler", None), ElasticSampler)
-    return not follows_size and (isinstance(value, Iterable) or hasattr(value, "__next__"))
+    return not _follows_size(value) and (isinstance(value, Iterable) or hasattr(value, "__next__"))
 
 
 def has_weights(value: object) -> bool:
@@ -85,7 +88,12 @@ def check_plain(name: str, value: object) -> None:
 
 
 def check(name: str, value: object) -> None:
-    """Refuses what is tied to one generation's process group."""
+    """Refuses what is tied to one generation's process group, or would be restored wrongly."""
+    if isinstance(value, DataLoader) and _follows_size(value) and value.num_workers:
+        raise TypeError(
+            f"state.{name} reads ahead of its ElasticSampler, and would set it back; keep only "
+            "the sampler in the State, and use its loader()"
+        )
     for part in value.modules() if isinstance(value, torch.nn.Module) else [value]:
         if "DistributedDataParallel" in class_names(part):
             raise TypeError(f"state.{name} is wrapped in DDP; keep the plain module in the State")
@@ -131,6 +139,7 @@ def _fill(live: Any, saved: Any) -> Any:
 
 def _load(item: Any, saved: Any) -> None:
     item.load_state_dict(_fill(item.state_dict(), saved) if has_weights(item) else copy_of(saved))
+    _internals.forget_unscaling(item)
 
 
 def _assign(items: dict[str, Any], name: str, value: Any) -> None:

@@ -118,6 +118,12 @@ def tree_map_only(kind: type, function: Callable[[Any], Any], tree: Any) -> Any:
     return function(tree) if isinstance(tree, kind) else tree
 
 
+def forget_unscaling(item: object) -> None:
+    """A GradScaler that was left in the middle of a step would refuse the next."""
+    if isinstance(item, getattr(torch, "GradScaler", ())):
+        getattr(item, "_per_optimizer_states", {}).clear()
+
+
 # Process groups
 
 

@@ -20,7 +20,7 @@ from muster.torch._locals import Locals
 from muster.torch._own import listed, this_process
 from muster.torch._packing import Packed, pack
 from muster.torch._saver import Saver
-from muster.torch._survey import checksum
+from muster.torch._survey import folded_checksum
 from muster.torch._sync import StateLostError, Sync
 
 __all__ = ["Keeper", "StateLostError"]
@@ -142,12 +142,13 @@ class Keeper:
         gives_all = not (awaits_step or is_sharded)
         if gives_all and self._is_first_commit:
             self._undo_seeding(group)
-        if not can_go_back:
+        # A loader that is a batch behind its peers would hang them at the end of the epoch.
+        if keeps_first := not can_go_back and not (group.size > 1 and last.own.loaders()):
             last.keep_alone(self._shared(unused), is_late=True)
         to_keep = unused if gives_all else {}
         is_stopping = bool(self.saver and is_sharded and self.saver.stop.is_asked)
         wishes = group.is_asked_to_leave(), is_stopping, awaits_step
-        vote = Vote(*wishes, tuple(to_keep), checksum(to_keep.values()))
+        vote = Vote(*wishes, tuple(to_keep), folded_checksum(to_keep.values()))
         votes, records = self._ledger.enter(vote, gives_all)
         self._awaits_step = any(each.awaits_step for each in votes)
         if self._awaits_step:
@@ -158,7 +159,7 @@ class Keeper:
         if differ := len({(each.gradients, each.gradients_checksum) for each in votes}) > 1:
             unused = last.gradients.averaged(sorted({n for each in votes for n in each.gradients}))
             group.confirm_results()
-        last.keep(self._shared(unused) if can_go_back or differ else None, records, group.rank)
+        last.keep(self._shared(unused) if differ or not keeps_first else None, records, group.rank)
         return votes
 
     def _undo_seeding(self, group: Group) -> None:

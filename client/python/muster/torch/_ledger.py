@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 
@@ -12,12 +12,10 @@ from muster.torch._exchange import Exchange
 from muster.torch._group import Group
 from muster.torch._own import OwnState
 from muster.torch._records import CHECKSUM, Changes, Record, differing
-from muster.torch._survey import checksum
-
-T = TypeVar("T")
+from muster.torch._survey import WHOLE_BYTES, sampled_checksum
 
 # Every rank gets a copy at each commit, so a larger item has to ask for that.
-UNMARKED_BYTES = 1 << 20
+UNMARKED_BYTES = WHOLE_BYTES
 
 
 class Entries(NamedTuple):
@@ -41,7 +39,7 @@ class Ledger:
         record = self._own.capture(self._unmarked)
         for name, item in self._items.items() if self.compares_weights else ():
             if isinstance(item, torch.nn.Module) and name not in self._own.merges:
-                record[CHECKSUM, name] = checksum(item.parameters()), UNMARKED_BYTES + 1
+                record[CHECKSUM, name] = sampled_checksum(item.parameters()), UNMARKED_BYTES + 1
         return record
 
     def enter(self, vote: object, gives_record: bool = True) -> Entries:

@@ -126,7 +126,7 @@ class OwnState:
     def restore(self, record: Record, with_loaders: bool) -> None:
         left_out = () if with_loaders else self.loaders()
         for name in names_in(record, VALUE):
-            if name in self._items and name not in left_out:
+            if name not in left_out:
                 _contents.write_item(self._items, name, decode(record[VALUE, name], device()))
         self.restore_streams(record)
 

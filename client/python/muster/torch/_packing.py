@@ -15,11 +15,16 @@ SHARDED_ADVICE = "build it inside the elastic function, and pass it to state.sha
 _SHARDED_TENSORS = {"DTensor", "ShardedTensor", "FlatParameter"}
 
 
+class Instance(NamedTuple):
+    kind: type
+    is_empty: bool
+
+
 class Packed(NamedTuple):
     skeleton: bytes
     tensors: Sequence[torch.Tensor]
     kinds: Set[Any] = frozenset()
-    """The classes and functions that the skeleton names."""
+    """The classes and functions that the skeleton names, and the Instances that it has."""
 
 
 def class_names(value: object) -> set[str]:
@@ -54,6 +59,8 @@ class _Pickler(pickle.Pickler):
                 inspect.isroutine(value) and not inspect.ismethod(value)
             ):
                 self.kinds.add(value)
+            else:
+                self.kinds.add(Instance(type(value), isinstance(value, (list, dict)) and not value))
             return NotImplemented
         if type(value) is not torch.Tensor and class_names(value) & _SHARDED_TENSORS:
             raise TypeError(f"a sharded tensor cannot be copied from a peer; {SHARDED_ADVICE}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import collections
+import copyreg
 import datetime
 import decimal
 import enum
@@ -23,7 +24,7 @@ from typing import IO, Any
 import torch
 
 from muster.torch._internals import SHARD_INDEX_NAMES
-from muster.torch._packing import pack, unpack
+from muster.torch._packing import Instance, pack, unpack
 
 TRUST_ADVICE = "give State trust_checkpoint=True if nobody else can write the file"
 
@@ -33,6 +34,7 @@ _HARMLESS = (
     *(datetime.date, datetime.datetime, datetime.time, datetime.timedelta, datetime.timezone),
     *(decimal.Decimal, fractions.Fraction, pathlib.PosixPath, uuid.UUID),
     *(random.Random, torch.Generator),
+    vars(copyreg)["_reconstructor"],
 )
 
 
@@ -47,7 +49,8 @@ def _numpy_kinds(numpy: Any) -> set[Any]:
     generators = [numpy.random.Generator(kind(0)) for kind in kinds]
     samples = numpy.zeros(1), numpy.float32(0), numpy.random.RandomState(0), generators
     dtypes = {type(numpy.dtype(code)) for code in numpy.typecodes["All"] if code != "O"}
-    return {*pack(samples).kinds, *dtypes, numpy.random.Generator, numpy.random.RandomState, *kinds}
+    named = {kind for kind in pack(samples).kinds if not isinstance(kind, Instance)}
+    return {*named, *dtypes, numpy.random.Generator, numpy.random.RandomState, *kinds}
 
 
 class _Pickler(pickle.Pickler):
@@ -58,6 +61,12 @@ class _Pickler(pickle.Pickler):
             return collections.deque, (list(value), value.maxlen)
         if type(value) is collections.defaultdict:
             return collections.defaultdict, (value.default_factory, dict(value))
+        kind: Any = type(value)
+        is_plain = (
+            kind.__reduce__ is object.__reduce__ and kind.__reduce_ex__ is object.__reduce_ex__
+        )
+        if isinstance(value, (list, dict)) and is_plain:
+            return value.__reduce_ex__(1)
         return NotImplemented
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sized
 from typing import Any
@@ -132,6 +133,11 @@ class ElasticSampler:
         return len(self._starts())
 
     def __iter__(self) -> Iterator[list[int]]:
+        if sys._getframe(1).f_globals.get("__name__") == "accelerate.data_loader":
+            raise RuntimeError(
+                "accelerate would share out this rank's batches again, and so drop most of them; "
+                "prepare the model and the optimizer, but not a loader over an ElasticSampler"
+            )
         # The function's set-up has run again since the commit, and may have drawn or seeded.
         if rewind := resuming.get(self):
             rewind()

@@ -158,18 +158,25 @@ class Saver:
 
         def is_decided() -> bool:
             can_act = not self.shards and (last.offer < 0 or last.is_whole())
+            can_act &= not last.awaits_records
             return can_act or self._is_returning or not self.stop.is_asked
 
         def is_newer() -> bool:
-            # A rank that was cut off finds that the job has gone on without it.
-            return last.is_whole() and _checkpoint.commits_in(self.path, self.loader) < last.offer
+            # A rank that was cut off finds that the job has gone on without it. A peer's save of
+            # the commit before is better than a late table.
+            own = last.earlier if last.table and last.table.is_late else last.offer
+            return last.is_whole() and _checkpoint.commits_in(self.path, self.loader) < own
 
         with last.snapshot.lock:
             last.snapshot.lock.wait_for(is_decided)
             if last.offer > 0 and last.is_whole():
                 job = os.environ.get("TORCHELASTIC_RUN_ID") or os.getpid()
                 occasion = f"{job} {self._generation} {last.offer}"
-                if _checkpoint.write_once(self.path, self._contents(), occasion, is_newer):
+                with last.snapshot.reading_aside():
+                    has_written = _checkpoint.write_once(
+                        self.path, self._contents(), occasion, is_newer
+                    )
+                if has_written:
                     warn(f"saved commit {last.offer} in {self.path}")
             self.stop.end()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Collection, Iterator, Sequence
 
@@ -9,7 +10,7 @@ import torch
 from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
-from muster.torch._group import Group
+from muster.torch._group import Group, device
 from muster.torch._internals import version_of
 from muster.torch._packing import Packed, fits
 
@@ -87,6 +88,7 @@ class Snapshot:
         self._packed: Packed | None = None
         self._buffers: dict[int, torch.Tensor] = {}
         self._loan: _Loan | None = None
+        self._copied: torch.cuda.Event | None = None
 
     @torch.no_grad()
     def take(self, packed: Packed, objects: Collection[object]) -> None:
@@ -106,6 +108,18 @@ class Snapshot:
             self._loan = _Loan(uncopied, objects, self.lock)
         kept = [self._buffers.get(i, t) for i, t in enumerate(tensors)]
         self._packed = packed._replace(tensors=kept)
+        if any(tensor.is_cuda for tensor in kept):
+            self._copied = torch.cuda.current_stream(device()).record_event()
+
+    @contextlib.contextmanager
+    def reading_aside(self) -> Iterator[None]:
+        """For another thread. The stream that trains may be waiting for a peer that has gone."""
+        stream = None
+        if self._copied:
+            stream = torch.cuda.Stream(device())
+            stream.wait_event(self._copied)
+        with torch.cuda.stream(stream) if stream else contextlib.nullcontext():
+            yield
 
     def give_up(self) -> dict[int, torch.Tensor]:
         """Returns its buffers, so that the next contents need no memory of their own."""

@@ -13,28 +13,47 @@ import torch
 from muster.torch._generators import is_generator
 from muster.torch._packing import bytes_of
 
-# Of a larger tensor or array, only so many elements count.
+WHOLE_BYTES = 1 << 20
+# Of a value that is larger than that, only so many elements of each tensor or array count.
 SAMPLE_SIZE = 1024
 
 
 class Survey(NamedTuple):
     checksum: int
-    """Equal for equal values. Of large arrays it sees a sample, and of generators nothing."""
+    """Equal for equal values. Of a large one it sees a sample, and of generators nothing."""
     nbytes: int
     generators: list[Any]
 
 
-def checksum(tensors: Iterable[torch.Tensor], crc: int = 0) -> int:
-    """With one copy from the GPU for each type."""
-    kinds: dict[object, list[torch.Tensor]] = {}
+def _flattened(tensors: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
     for tensor in tensors:
         is_opaque = tensor.is_quantized or tensor.is_meta or torch.nn.parameter.is_lazy(tensor)
         if tensor.layout == torch.strided and not is_opaque:
-            part = tensor.detach().reshape(-1)[:: tensor.numel() // SAMPLE_SIZE + 1]
-            kinds.setdefault((tensor.device, tensor.dtype), []).append(part)
-    for parts in kinds.values():
-        crc = zlib.crc32(bytes_of(torch.cat(parts)), crc)
+            yield tensor.detach().reshape(-1)
+
+
+def _checksum(parts: Iterable[torch.Tensor], crc: int = 0) -> int:
+    """With one copy from the GPU for each type."""
+    kinds: dict[object, list[torch.Tensor]] = {}
+    for part in parts:
+        kinds.setdefault((part.device, part.dtype), []).append(part)
+    for alike in kinds.values():
+        crc = zlib.crc32(bytes_of(torch.cat(alike)), crc)
     return crc
+
+
+def sampled_checksum(tensors: Iterable[torch.Tensor], crc: int = 0) -> int:
+    return _checksum((flat[:: len(flat) // SAMPLE_SIZE + 1] for flat in _flattened(tensors)), crc)
+
+
+def folded_checksum(tensors: Iterable[torch.Tensor]) -> int:
+    """Of sums over every element, since ranks' gradients may differ only in a few rows."""
+    parts: list[torch.Tensor] = []
+    for flat in _flattened(t.coalesce().values() if t.is_sparse else t for t in tensors):
+        whole = len(flat) // SAMPLE_SIZE * SAMPLE_SIZE
+        grid = flat[:whole].view(-1, SAMPLE_SIZE)
+        parts += grid.sum(0), grid.sum(1), flat[whole:]
+    return _checksum(parts)
 
 
 class _Sum:
@@ -61,7 +80,7 @@ class _Surveyor(pickle.Pickler):
             self.tensors.append(value)
             self.sum.nbytes += value.numel() * value.element_size()
             return tuple, (tuple(value.shape),)
-        if numpy and type(value) is numpy.ndarray and value.size > SAMPLE_SIZE:
+        if numpy and type(value) is numpy.ndarray and value.nbytes > WHOLE_BYTES:
             self.sum.nbytes += value.nbytes
             return list, ([value.shape, value.flat[:: value.size // SAMPLE_SIZE + 1]],)
         if is_generator(value):
@@ -83,7 +102,11 @@ def survey(value: object) -> Survey:
         surveyor = _Surveyor(ignores_identity=False)
         surveyor.dump(value)
     total = surveyor.sum
-    return Survey(checksum(surveyor.tensors, total.crc), total.nbytes, surveyor.generators)
+    if total.nbytes > WHOLE_BYTES:
+        crc = sampled_checksum(surveyor.tensors, total.crc)
+    else:
+        crc = _checksum(_flattened(surveyor.tensors), total.crc)
+    return Survey(crc, total.nbytes, surveyor.generators)
 
 
 def generators_in_attributes(item: object) -> Iterator[tuple[str, Any]]:

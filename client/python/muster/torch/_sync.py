@@ -159,7 +159,8 @@ class Sync:
     def _choose_record(self, table: Table, cards: Sequence[Card]) -> int | None:
         """Also says, or refuses, whatever does not carry over."""
         own, group = self._last.own, self._group
-        saved, is_resize = set(names_in(table.records[0], VALUE)), group.size != len(table.records)
+        saved = {name for record in table.records for name in names_in(record, VALUE)}
+        is_resize = group.size != len(table.records)
         fixed = [name for name in own.fixed() if name in saved]
         if is_resize and fixed:
             self._restart_at(len(table.records), fixed)
