@@ -247,7 +247,7 @@ if hasattr(dist.ProcessGroup, "abort"):
 
 @elastic(backend=slow_nccl.NAME)
 def train(state):
-    return [sum_of_ones().item(), muster.torch._group.Group.current.is_in_place]
+    return [sum_of_ones().item(), bool(muster.torch._group.Group.current._agent)]
 
 train(State())
 """

@@ -25,7 +25,7 @@ def train(state):
         if dist.get_rank() == 0:
             print(f"committed {state.step}.")
         time.sleep(0.01)
-    return [state.step, muster.torch._group.Group.current.is_in_place]
+    return [state.step, bool(muster.torch._group.Group.current._agent)]
 
 def has_shrunk():
     return dist.get_world_size() == 1
@@ -64,7 +64,7 @@ def test_at_a_drain_the_ranks_save_and_restart(pool, notice):
 
 PRETENDS = """
 torch.__version__ = type(torch.__version__)(os.environ["VERSION"])
-elastic(lambda state: muster.torch._group.Group.current.is_in_place)(State())
+elastic(lambda state: bool(muster.torch._group.Group.current._agent))(State())
 """
 
 
@@ -83,7 +83,7 @@ def test_a_version_outside_the_tested_range_is_named(pool, version, is_in_place,
 
 def test_a_tested_version_has_all_that_is_needed(pool):
     job = submit(
-        pool, "elastic(lambda state: muster.torch._group.Group.current.is_in_place)(State())"
+        pool, "elastic(lambda state: bool(muster.torch._group.Group.current._agent))(State())"
     )
     assert results_of(job) == [True, True]
     assert not re.search("PyTorch|libmuster|Gloo's", job.logs())

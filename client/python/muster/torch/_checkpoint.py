@@ -153,6 +153,10 @@ class Shards:
         state = self._state_dict()
         with _ordinary_errors():
             load(state, checkpoint_id=folder, planner=Planner())
+        # Older versions of PyTorch want an entry even for a parameter that needs no state.
+        for group in state["optimizer"].get("param_groups", ()):
+            for name in group["params"]:
+                state["optimizer"]["state"].setdefault(name, {})
         set_state_dict(
             self.model,
             self.optimizers,

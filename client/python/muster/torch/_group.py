@@ -81,7 +81,6 @@ class Group:
     ) -> None:
         """`agent` is for a rank that has joined through it. Any other leaves if `has_notice()`."""
         self.generation, self._agent, self._has_notice = generation, agent, has_notice
-        self.is_in_place = agent is not None
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
         self.device = device()
         self._uses_nccl = "nccl" in dist.get_backend()
@@ -94,14 +93,11 @@ class Group:
 
     def highest(self, number: int) -> int:
         """Of the numbers that the ranks give."""
-        return self.highest_of_each([number])[0]
-
-    def highest_of_each(self, numbers: list[int]) -> list[int]:
         if self.size == 1:
-            return numbers
-        tensor = torch.tensor(numbers, dtype=torch.int64, device="cpu")
+            return number
+        tensor = torch.tensor([number], dtype=torch.int64, device="cpu")
         dist.all_reduce(tensor, dist.ReduceOp.MAX, self.control)
-        return tensor.tolist()
+        return int(tensor)
 
     def confirm_results(self) -> None:
         """Leaves unless the collectives so far are good: an aborted one on NCCL raises nothing."""
