@@ -71,9 +71,14 @@ def test_survivors_of_a_large_all_reduce_keep_their_processes(pool):
 
 
 HALF_A_MESSAGE = """
-import signal
+import pathlib, signal
 if os.environ["HIDES_GLOO"] == "True":
     muster.torch._internals.gloo_library = lambda: "libc.so.6"
+
+def has_busy_thread():
+    threads = pathlib.Path("/proc/self/task").iterdir()
+    stats = [(path / "stat").read_text() for path in threads if path.name != str(os.getpid())]
+    return any(stat.rpartition(")")[2].split()[0] != "S" for stat in stats)
 
 @elastic
 def train(state):
@@ -83,6 +88,9 @@ def train(state):
     if dist.get_rank() == 1:
         work = dist.broadcast(large, 0, None, True) if way == "forgotten" else dist.irecv(large, 0)
         dist.barrier(other)
+        # Nothing is sent until one of Gloo's threads has said that it is ready to receive.
+        while has_busy_thread():
+            time.sleep(0.01)
         os.kill(os.getpid(), signal.SIGSTOP)
         work.wait()
         print("received")
