@@ -129,7 +129,7 @@ optimizer = torch.optim.SGD(model.parameters(), lr=1)
 
 @elastic
 def train(state):
-    while True:
+    while state.step < 3:
         optimizer.step()
         state.step += 1
         state.own = state.step * 10 + RANK
@@ -138,6 +138,7 @@ def train(state):
             wait_for(f"go-{RANK}")
             open(f"committing-{RANK}", "w").close()
         state.commit()
+    time.sleep(600)
 
 options = {"checkpoint": "state.pt", "copy": False}
 train(State(model=model, optimizer=optimizer, step=0, own=PerRank(0), **options))
