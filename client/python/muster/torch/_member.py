@@ -221,7 +221,11 @@ class Member:
         gc.collect()
 
     def _end_gloo_threads(self, _view: View) -> None:
-        self._old_backends.clear()
+        if not self._is_at_commit:
+            self._old_backends.clear()
+            return
+        # Gloo takes 10 ms over it, and at a commit none of its threads is still at work.
+        threading.Thread(target=self._old_backends.clear, name="muster-gloo-end").start()
 
     def _roll_back(self, keeper: Keeper, _view: View) -> None:
         # Work that is queued on any stream could write to the state after the rollback.
