@@ -128,7 +128,7 @@ def test_a_job_that_keeps_its_size_neither_shrinks_nor_grows(theatre, pool):
 def test_a_job_of_another_size_than_it_keeps_starts_again_at_no_cost(theatre, pool, size):
     job, a, b = theatre.stage(2, "--min 1 --max 3 --grow never --max-failures 0")
     pool.add("c")
-    a.do("keep_size", size)
+    a.start("keep_size", size)  # It may be stopped before it answers.
 
     ranks = [theatre.next_rank() for _ in range(size)]
     assert sorted(map(began_as, ranks)) == [(rank, size) for rank in range(size)]
@@ -138,6 +138,6 @@ def test_a_job_of_another_size_than_it_keeps_starts_again_at_no_cost(theatre, po
 
 def test_a_size_that_the_job_may_not_have_ends_it(theatre):
     job, a = theatre.stage(1, "--min 1 --max 2")
-    a.do("keep_size", 3)
+    a.start("keep_size", 3)
     assert job.wait() == 1
     assert "only go on at 3 ranks, and it was asked to have 1 to 2" in job.status()["detail"]
