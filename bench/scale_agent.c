@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "common/clock.h"
+#include "os/clock.h"
 
 #define STORE_PORT 29500
 #define GPU_MEMORY (80ULL << 30)

@@ -14,8 +14,9 @@
 
 #include "bench/scale_agent.h"
 #include "common/each.h"
-#include "common/log.h"
-#include "common/process.h"
+#include "os/log.h"
+#include "os/process.h"
+#include "os/random.h"
 #include "proto/token.h"
 
 #define HOSTS_MAX 65536

@@ -180,7 +180,7 @@ class LoadedPool:
         return cost
 
     def await_journal(self) -> Cost:
-        """Outlasts the delay with which coordinator/journal.c writes what is not urgent."""
+        """Outlasts the delay with which coordinator/journal/journal.c writes what is not urgent."""
         return self.idle(0.6 + self.hosts / 3000)
 
     def status(self, *words: Word) -> Cost:

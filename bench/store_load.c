@@ -9,7 +9,7 @@
 #include <time.h>
 
 #include "bench/store_patterns.h"
-#include "common/process.h"
+#include "os/process.h"
 
 #define PATIENCE_S 60
 #define EVENTS_PER_TURN 1024

@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "cli/command.h"
-#include "common/log.h"
-#include "worker/keeper.h"
+#include "launch/command.h"
+#include "os/log.h"
+#include "worker/exec/keeper.h"
 
 static const struct command *const commands[] = {
     &run_command,   &submit_command,  &status_command,      &wait_command,

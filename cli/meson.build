@@ -1,5 +1,3 @@
-subdir('horovodrun')
-
 # jemalloc keeps things of one size together, which takes a tenth off a large reset. As a shared
 # library it would bring the C++ runtime into every agent.
 jemalloc = cc.find_library('jemalloc_pic', static: true, required: get_option('jemalloc')
@@ -10,16 +8,12 @@ allocator = not jemalloc.found() ? [] : declare_dependency(
   link_args: ['-Wl,--undefined=malloc', '-static-libgcc'],
   dependencies: [jemalloc, cc.find_library('m'), dl, threads])
 
-muster_program = executable('muster', horovodrun_sources,
-  'argparse.c',
-  'client.c', 'console.c', 'daemon.c', 'embedded.c', 'env_file.c', 'flags.c', 'job_flags.c',
-  'grid.c', 'main.c', 'status_view.c', 'timeline.c', 'watch.c', 'cmd_events.c', 'cmd_retry.c',
-  'cmd_agent.c', 'cmd_cancel.c', 'cmd_coordinator.c', 'cmd_drain.c', 'cmd_forget.c', 'cmd_logs.c',
-  'cmd_run.c', 'cmd_scale.c', 'cmd_signal.c', 'cmd_status.c', 'cmd_store.c', 'cmd_submit.c',
-  'cmd_undrain.c', 'cmd_wait.c',
-  'cmd_torchrun.c', 'torchrun/command_line.c', 'torchrun/launcher.c', 'torchrun/log_plan.c',
-  'torchrun/logs.c', 'torchrun/meeting.c', 'torchrun/rendezvous.c', 'torchrun/settings.c',
-  'torchrun/voice.c', 'torchrun/words.c', 'torchrun/writer.c',
-  'cmd_chaos.c', 'cmd_doctor.c', 'diagnosis.c', 'probe.c',
-  dependencies: [allocator, coordinator, http, store, worker],
+muster_program = executable('muster',
+    'main.c', 'probe.c', 'commands/agent.c', 'commands/cancel.c', 'commands/chaos.c',
+    'commands/coordinator.c', 'commands/doctor.c', 'commands/drain.c', 'commands/events.c',
+    'commands/forget.c', 'commands/logs.c', 'commands/retry.c', 'commands/run.c',
+    'commands/scale.c', 'commands/signal.c', 'commands/status.c', 'commands/store.c',
+    'commands/submit.c', 'commands/torchrun.c', 'commands/undrain.c', 'commands/wait.c',
+    'views/diagnosis.c', 'views/grid.c', 'views/status_view.c',
+  dependencies: [allocator, horovodrun, http, launch, store, torchrun],
   install: true, install_dir: program_dir, install_tag: 'runtime')

@@ -3,14 +3,15 @@
 #include <event2/buffer.h>
 #include <glib.h>
 
-#include "common/door.h"
+#include "os/http_limiter.h"
+#include "os/socket.h"
 
 #define HEADERS_MAX_BYTES (8 << 10)
 #define IDLE_SECONDS 10
 
 struct probe {
     struct evhttp *server;
-    struct door *door;
+    struct http_limiter *limiter;
     bool is_ready;
 };
 
@@ -24,7 +25,7 @@ static void reply(struct evhttp_request *request, int status, const char *line) 
 static void on_request(struct evhttp_request *request, void *self) {
     struct probe *probe = self;
     const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request)) ?: "";
-    door_note_use(probe->door, evhttp_request_get_connection(request));
+    http_limiter_note_use(probe->limiter, evhttp_request_get_connection(request));
     if (g_str_equal(path, "/readyz") && !probe->is_ready)
         reply(request, HTTP_SERVUNAVAIL, "dialling the coordinator");
     else if (g_str_equal(path, "/readyz") || g_str_equal(path, "/healthz"))
@@ -45,7 +46,7 @@ struct probe *probe_new(struct event_base *base, struct endpoint *endpoint,
     evhttp_set_max_body_size(probe->server, 0);
     evhttp_set_timeout(probe->server, IDLE_SECONDS);
     evhttp_set_gencb(probe->server, on_request, probe);
-    probe->door = door_new(base, probe->server, fd, DOOR_FOR_PAGES);
+    probe->limiter = http_limiter_new(base, probe->server, fd, HTTP_LIMITS_FOR_PAGES);
     return probe;
 }
 
@@ -58,6 +59,6 @@ void probe_free(struct probe *probe) {
     if (!probe)
         return;
     evhttp_free(probe->server);
-    door_free(probe->door);
+    http_limiter_free(probe->limiter);
     g_free(probe);
 }

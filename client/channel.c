@@ -7,7 +7,7 @@
 #include <sys/un.h>
 
 #include "client/internal.h"
-#include "common/cleanup.h"
+#include "os/cleanup.h"
 #include "proto/frame.h"
 
 #define INCOMING_MAX_BYTES (16 << 20)

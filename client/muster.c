@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 
 #include "client/internal.h"
-#include "common/cleanup.h"
+#include "os/cleanup.h"
 
 /* The agent talks to one at a time. */
 static struct muster *_Atomic opened;

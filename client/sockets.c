@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 
 #include "client/base.h"
-#include "common/cleanup.h"
+#include "os/cleanup.h"
 
 static ino_t socket_inode(int fd) {
     struct stat status;

@@ -1,14 +1,6 @@
-common_needs = [glib, libevent, threads]
+common_needs = [glib, declare_dependency(include_directories: root_include)]
 common = declare_dependency(
-  include_directories: root_include,
   dependencies: common_needs,
   link_with: static_library('common',
-    'address.c', 'background.c', 'duration.c', 'error.c', 'json_text.c', 'listener.c', 'log.c',
-    'process.c', 'secrets.c', 'text.c',
-    include_directories: root_include,
+    'address.c', 'duration.c', 'error.c', 'json_text.c', 'secrets.c', 'signal_name.c', 'text.c',
     dependencies: common_needs))
-
-door_needs = [common, libevent_extra]
-door = declare_dependency(
-  dependencies: door_needs,
-  link_with: static_library('door', 'door.c', dependencies: door_needs))

@@ -10,10 +10,6 @@ char *text_one_line(const char *text);
 /* A copy of the last line that is not blank, or of "". */
 char *text_last_line(const char *text);
 
-/* The contents of a text file that a person wrote, as UTF-8 without a byte order mark.
- * "-" is standard input. */
-int text_read_file(const char *path, char **ret_text, struct muster_error *err);
-
 /* Frees *field, and stores a copy of `value` (which may be NULL) there. */
 void text_replace(char **field, const char *value);
 

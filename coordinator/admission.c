@@ -31,7 +31,7 @@ static void admit(struct session *session, const Wire__Hello *hello) {
     session->recalls_gpus = hello->recalls_gpus;
     session->host = reports_take_hello(session, hello);
     session->host->session = session;
-    census_note_change(coordinator->census);
+    discovery_sync_note_change(coordinator->discovery_sync);
     if (options->on_host_joined)
         options->on_host_joined(session->host, options->context);
 }
@@ -78,7 +78,7 @@ void admission_take_hello(struct session *session, const Wire__Hello *hello) {
         admission_confirm(incumbent);
         session_free(incumbent);
     }
-    (hello->own_job ? admit_node : admit)(session, hello);
+    (hello->dedicated_job ? admit_node : admit)(session, hello);
 }
 
 /* Returns its hello. */

@@ -1,11 +1,11 @@
 #include "coordinator/alerts.h"
 
-#include "common/clock.h"
-#include "common/log.h"
-#include "common/process.h"
 #include "common/text.h"
-#include "coordinator/event_json.h"
+#include "coordinator/api/event_json.h"
 #include "discovery/command.h"
+#include "os/clock.h"
+#include "os/log.h"
+#include "os/process.h"
 
 #define WAITING_MAX 1000
 /* A large pool that comes up must not crowd out the news of a failure. */

@@ -1,8 +1,8 @@
 /* How many callers, connections and hosts the coordinator takes. Room is always kept for short
  * commands and for agents that have ranks, so a full coordinator can still be run and heal. */
-#include "common/listener.h"
-#include "common/process.h"
 #include "coordinator/internal.h"
+#include "os/listener.h"
+#include "os/process.h"
 
 /* The addresses of this many fit in the one message that a job's store gets. */
 #define HOSTS_MAX 50000
@@ -107,7 +107,7 @@ static bool admits_agent(struct session *session, const Wire__Hello *hello) {
     const struct core *core = session->coordinator->core;
     const struct host *host = core_find_host(core, hello->name);
     if (host || g_tree_nnodes(core->hosts) < HOSTS_MAX)
-        return keep(session, host && (host->seats->len > 0 || host->link == LINK_UP));
+        return keep(session, host && (host->allocations->len > 0 || host->link == LINK_UP));
     static const char reason[] = "the coordinator has its limit of " G_STRINGIFY(
         HOSTS_MAX) " hosts; 'muster forget HOST' removes one that is gone";
     log_throttled(&session->coordinator->capacity->newcomers, "refused %s: %s",

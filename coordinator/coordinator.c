@@ -1,12 +1,13 @@
 /* Puts the coordinator's parts together, and has the core decide after each burst of events. */
 #include <errno.h>
 
-#include "common/cleanup.h"
-#include "common/listener.h"
-#include "common/process.h"
-#include "coordinator/journal.h"
-#include "coordinator/stream.h"
-#include "proto/token.h"
+#include "coordinator/journal/journal.h"
+#include "coordinator/logs/stream.h"
+#include "os/cleanup.h"
+#include "os/files.h"
+#include "os/listener.h"
+#include "os/random.h"
+#include "os/socket.h"
 
 /* However many connect, logs must still be written and discovery run. */
 #define RESERVED_DESCRIPTORS 12
@@ -34,12 +35,6 @@ void coordinator_wake(struct coordinator *coordinator) {
     event_active(coordinator->round, EV_TIMEOUT, 0);
 }
 
-static int64_t cpu_time_us(void) {
-    struct timespec used;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-    return used.tv_sec * G_USEC_PER_SEC + used.tv_nsec / 1000;
-}
-
 /* The cheaper of two rounds sets the pace, so that a single large step of a reset delays nothing.
  * A small pool's rest rounds down to none. */
 static void rest(struct coordinator *coordinator, int64_t cost_us) {
@@ -54,9 +49,9 @@ void coordinator_decide(struct coordinator *coordinator) {
     struct core *core = coordinator->core;
     core_set_time(core, clock_now_ms());
     bool walks_jobs = core->jobs_are_stale;
-    int64_t before_us = walks_jobs ? cpu_time_us() : 0;
+    int64_t before_us = walks_jobs ? clock_cpu_us() : 0;
     int64_t wake_ms = core_advance(core);
-    int64_t cost_us = walks_jobs ? cpu_time_us() - before_us : 0;
+    int64_t cost_us = walks_jobs ? clock_cpu_us() - before_us : 0;
     /* Setting a timer would take back an activation, so this precedes whatever may make one. */
     evtimer_del(coordinator->round);
     coordinator->awaits_end_of_rest = false;
@@ -82,7 +77,8 @@ static int open_parts(struct coordinator *coordinator, struct coordinator_option
         records_open(coordinator, &was_used, err) < 0 ||
         !(coordinator->journal = journal_open(coordinator, err)))
         return -EIO;
-    if (options->discovery && !(coordinator->census = census_new(coordinator, was_used, err)))
+    if (options->discovery &&
+        !(coordinator->discovery_sync = discovery_sync_new(coordinator, was_used, err)))
         return -EINVAL;
     coordinator->listener =
         listener_new(coordinator->base, g_steal_fd(&fd),
@@ -132,7 +128,7 @@ void coordinator_free(struct coordinator *coordinator) {
     while (coordinator->sessions.head)
         session_free(coordinator->sessions.head->data);
     capacity_free(coordinator->capacity);
-    census_free(coordinator->census);
+    discovery_sync_free(coordinator->discovery_sync);
     journal_close(coordinator->journal);
     g_clear_pointer(&coordinator->records, g_hash_table_unref);
     stream_free(coordinator->timeline);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/address.h"
-#include "coordinator/core/model.h"
+#include "coordinator/core/core.h"
 #include "proto/message.h"
 
 struct coordinator_options {

@@ -3,12 +3,11 @@
 
 #include <jansson.h>
 
-#include "common/clock.h"
-#include "common/log.h"
 #include "coordinator/coordinator.h"
 #include "coordinator/core/core.h"
-#include "coordinator/core/explain.h"
-#include "coordinator/job_log.h"
+#include "coordinator/logs/job_log.h"
+#include "os/clock.h"
+#include "os/log.h"
 #include "proto/link.h"
 #include "proto/version.h"
 
@@ -28,7 +27,7 @@ struct coordinator {
     GQueue sessions;
     struct capacity *capacity;
     struct log_throttle strangers, namesakes;
-    GSList *examinations;
+    GSList *running_diagnostics;
 
     char *jobs_dir;
     GHashTable *records; /* By job key. */
@@ -36,7 +35,7 @@ struct coordinator {
     struct journal *journal;
     struct stream *timeline; /* Of the whole pool. */
 
-    struct census *census; /* NULL without discovery. */
+    struct discovery_sync *discovery_sync; /* NULL without discovery. */
 };
 
 /* One link, to an agent or to a command. */
@@ -55,10 +54,10 @@ struct session {
     struct event *receipt;       /* Tells it what output has been taken. */
     struct session *incumbent;   /* Who has that name. */
     GSList *challengers;
-    uint64_t own_job; /* The key of the job that it brought along, or 0. */
+    uint64_t dedicated_job; /* The key of the job that it brought along, or 0. */
 
     struct follower *follower;
-    struct examination *examination;
+    struct diagnostics *diagnostics;
 };
 
 #define STREAM_COUNT (WIRE__FOLLOW__STREAM__RESULTS + 1)
@@ -154,11 +153,11 @@ void rendezvous_count_role(const struct record *record, Wire__Start *start);
 /* In place of session_accept, for a transient coordinator. Relays end with the process. */
 void store_relay_accept(int fd, const struct sockaddr *peer, void *self);
 
-/* examination.c */
+/* diagnostics.c */
 
-void examination_start(struct session *asker, const Wire__Examine *request);
-void examination_take_findings(struct session *agent, const Wire__Findings *findings);
-void examination_cancel(struct session *asker);
+void diagnostics_start(struct session *asker, const Wire__Examine *request);
+void diagnostics_take_findings(struct session *agent, const Wire__Findings *findings);
+void diagnostics_cancel(struct session *asker);
 
 /* record.c */
 
@@ -201,12 +200,13 @@ json_t *status_moment(int64_t moment_ms);
 double status_goodput(const struct job *job);
 double status_waited_seconds(const struct job *job);
 
-/* census.c */
+/* discovery_sync.c */
 
-struct census *census_new(struct coordinator *coordinator, bool agents_may_survive,
-                          struct muster_error *err);
-void census_free(struct census *census);
+struct discovery_sync *discovery_sync_new(struct coordinator *coordinator, bool agents_may_survive,
+                                          struct muster_error *err);
+void discovery_sync_free(struct discovery_sync *discovery_sync);
 /* These accept NULL. */
-void census_note_change(struct census *census);
-const char *census_failure(const struct census *census);
-const char *census_launch_failure(const struct census *census, const char *host);
+void discovery_sync_note_change(struct discovery_sync *discovery_sync);
+const char *discovery_sync_failure(const struct discovery_sync *discovery_sync);
+const char *discovery_sync_launch_failure(const struct discovery_sync *discovery_sync,
+                                          const char *host);

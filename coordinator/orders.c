@@ -3,8 +3,8 @@
 
 #include "common/each.h"
 #include "common/prefetch.h"
-#include "coordinator/journal.h"
-#include "coordinator/stream.h"
+#include "coordinator/journal/journal.h"
+#include "coordinator/logs/stream.h"
 
 static void send_prepare(struct link *link, const struct action *action,
                          const struct record *record) {
@@ -115,7 +115,7 @@ static void send_stop(struct link *link, const struct action *action) {
 /* Rank 0's host gets a stop for its store even when its ranks are gone, and need not answer it. */
 static bool will_answer_stop(const struct host *host, const struct job *job) {
     const struct member *leader = job->generation.members->pdata[0];
-    bool is_leader = leader->seat && leader->seat->host == host;
+    bool is_leader = leader->allocation && leader->allocation->host == host;
     return job->phase == PHASE_STOPPING && !(is_leader && leader->state == MEMBER_STOPPED);
 }
 
@@ -212,7 +212,7 @@ static void carry_out(struct coordinator *coordinator, struct action *action) {
     struct session *session = action->host ? action->host->session : NULL;
     keep_journal(coordinator->journal, action, record);
     if (action->kind == ACTION_DISCONNECT)
-        census_note_change(coordinator->census);
+        discovery_sync_note_change(coordinator->discovery_sync);
     if (session)
         order_agent(session, action, record);
     else if (action->kind == ACTION_EVENT)

@@ -1,11 +1,10 @@
 /* The shell's side of each job: its id, its spec, its log and who follows that. */
 #include <errno.h>
-#include <sys/stat.h>
 
-#include "common/process.h"
-#include "coordinator/job_spec.h"
-#include "coordinator/journal.h"
-#include "coordinator/stream.h"
+#include "coordinator/api/job_spec.h"
+#include "coordinator/journal/journal.h"
+#include "coordinator/logs/stream.h"
+#include "os/files.h"
 
 #define DATASETS_MAX 100
 #define ACTIVE_JOBS_MAX 10000
@@ -25,17 +24,17 @@ static void record_free(void *self) {
 int records_open(struct coordinator *coordinator, bool *ret_was_used, struct muster_error *err) {
     coordinator->records = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, record_free);
     coordinator->jobs_dir = g_build_filename(coordinator->options->state_dir, "jobs", NULL);
-    *ret_was_used = mkdir(coordinator->jobs_dir, 0700) < 0;
-    g_autoptr(GError) error = NULL;
-    g_autoptr(GDir) dir = g_dir_open(coordinator->jobs_dir, 0, &error);
-    if (!dir)
-        return muster_error_set(err, -EIO, "cannot use the --state-dir: %s", error->message);
+    *ret_was_used = file_size(coordinator->jobs_dir) >= 0;
+    g_auto(GStrv) names = NULL;
+    int r = folder_make(coordinator->jobs_dir) ?: folder_list(coordinator->jobs_dir, &names);
+    if (r < 0)
+        return muster_error_errno(err, -r, "cannot use the --state-dir: %s", coordinator->jobs_dir);
     coordinator->timeline =
         stream_new(coordinator->base, coordinator->options->state_dir, "events", NULL);
     job_log_recover(coordinator->timeline->log, NULL, NULL);
     guint64 id = 0;
-    for (const char *name; (name = g_dir_read_name(dir));)
-        if (g_ascii_string_to_unsigned(name, 10, 1, G_MAXINT, &id, NULL))
+    for (char **name = names; *name; name++)
+        if (g_ascii_string_to_unsigned(*name, 10, 1, G_MAXINT, &id, NULL))
             coordinator->last_job_id = MAX(coordinator->last_job_id, id);
     return 0;
 }
@@ -69,9 +68,9 @@ struct record *record_new(struct coordinator *coordinator, uint64_t key, const W
                                 ACTIVE_JOBS_MAX);
     struct record *record = record_add(coordinator, key, coordinator->last_job_id + 1, spec);
     journal_note_job(coordinator->journal, record);
-    int r = g_mkdir_with_parents(record->dir, 0700) < 0
-                ? muster_error_errno(err, errno, "the coordinator cannot make %s", record->dir)
-                : journal_commit(coordinator->journal, err);
+    int r = folder_make(record->dir);
+    r = r < 0 ? muster_error_errno(err, -r, "the coordinator cannot make %s", record->dir)
+              : journal_commit(coordinator->journal, err);
     if (r == 0)
         return record;
     core_withdraw(coordinator->core, record->job);
@@ -101,7 +100,7 @@ static void note_logged(const Wire__Message *entry, void *self) {
 void record_recover(struct record *record) {
     if (record->job->phase == PHASE_DONE)
         return;
-    g_mkdir_with_parents(record->dir, 0700);
+    folder_make(record->dir);
     record->logged = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     for (int i = 0; i < STREAM_COUNT; i++)
         job_log_recover(record->streams[i]->log,

@@ -3,10 +3,10 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#include "coordinator/core/nodes.h"
-#include "coordinator/job_spec.h"
-#include "coordinator/stream.h"
-#include "proto/token.h"
+#include "coordinator/api/job_spec.h"
+#include "coordinator/core/core.h"
+#include "coordinator/logs/stream.h"
+#include "os/random.h"
 
 /* While no more nodes than this are waiting, all of them hear of each arrival. */
 #define SMALL_GATHERING 16
@@ -72,13 +72,13 @@ static int check_rank_is_free(const struct record *record, const Wire__Hello *he
 
 static struct record *find_or_open(struct coordinator *coordinator, const Wire__Hello *hello,
                                    struct muster_error *err) {
-    const Wire__JobSpec *brought = hello->own_job;
+    const Wire__JobSpec *brought = hello->dedicated_job;
     if (job_spec_check(brought, err) < 0)
         return NULL;
     if (!*brought->rendezvous || !g_utf8_validate(hello->role, -1, NULL) ||
         (brought->ranks_are_fixed && (hello->node_rank < 0 || hello->node_rank >= brought->max)))
         return muster_error_set(err, NULL, "the node's id, role or rank is not valid");
-    struct record *record = record_find(coordinator, hello->own_job_key);
+    struct record *record = record_find(coordinator, hello->dedicated_job_key);
     if (!record || !g_str_equal(record->spec->rendezvous, brought->rendezvous))
         record = find_open(coordinator, brought->rendezvous);
     if (!record)
@@ -93,7 +93,7 @@ char **rendezvous_enrol(struct session *session, const Wire__Hello *hello,
     struct record *record = find_or_open(session->coordinator, hello, err);
     if (!record)
         return NULL;
-    session->own_job = record->key;
+    session->dedicated_job = record->key;
     record->has_roles |= !g_str_equal(hello->role, "default");
     Wire__Enrolment enrolment = WIRE__ENROLMENT__INIT;
     enrolment.job = record->key;
@@ -112,7 +112,7 @@ char **rendezvous_enrol(struct session *session, const Wire__Hello *hello,
 static void tell_nodes(const struct record *record, const ProtobufCMessage *body) {
     for (GList *node = record->coordinator->sessions.head; node; node = node->next) {
         const struct session *session = node->data;
-        if (session->own_job == record->key)
+        if (session->dedicated_job == record->key)
             link_send(session->link, body);
     }
 }
@@ -140,13 +140,13 @@ static void tell_event(const struct record *record, struct session *only, const 
 
 void rendezvous_greet(struct session *session) {
     struct coordinator *coordinator = session->coordinator;
-    const struct record *record = record_find(coordinator, session->own_job);
+    const struct record *record = record_find(coordinator, session->dedicated_job);
     const struct job *job = record->job;
     if (job->phase == PHASE_DONE) {
         tell_end(record, session);
         return;
     }
-    if (job->phase == PHASE_RUNNING && session->host->seats->len == 0 &&
+    if (job->phase == PHASE_RUNNING && session->host->allocations->len == 0 &&
         (int)job->generation.members->len >= (job->kept_units ?: job->policy.max))
         tell_event(record, session, "spare", "the job has all its nodes, so this one is a spare");
     /* The core says only once what a job waits for. */
@@ -209,7 +209,8 @@ void rendezvous_follow(struct coordinator *coordinator, const struct action *act
 }
 
 static const char *role_of(const struct member *member) {
-    return member->seat ? g_environ_getenv(member->seat->host->labels, NODE_ROLE_LABEL) : NULL;
+    return member->allocation ? g_environ_getenv(member->allocation->host->labels, NODE_ROLE_LABEL)
+                              : NULL;
 }
 
 void rendezvous_count_role(const struct record *record, Wire__Start *start) {

@@ -1,9 +1,9 @@
 /* What agents say, put into the core's terms. A report borrows its strings from the message. */
-#include "common/scraps.h"
+#include "common/arena.h"
 #include "coordinator/internal.h"
 
-static struct host_report read_host(const Wire__HostState *state, GPtrArray *scraps) {
-    struct host_gpu *gpus = scrap(scraps, state->n_gpus, sizeof *gpus);
+static struct host_report read_host(const Wire__HostState *state, GPtrArray *arena) {
+    struct host_gpu *gpus = arena_alloc(arena, state->n_gpus, sizeof *gpus);
     for (size_t i = 0; i < state->n_gpus; i++) {
         const Wire__Gpu *gpu = state->gpus[i];
         gpus[i] = (struct host_gpu){gpu->id, gpu->model, gpu->memory_total, gpu->memory_free,
@@ -20,14 +20,14 @@ static struct host_report read_host(const Wire__HostState *state, GPtrArray *scr
     };
 }
 
-static struct vitals *read_vitals(const Wire__Vitals *vitals, GPtrArray *scraps) {
+static struct vitals *read_vitals(const Wire__Vitals *vitals, GPtrArray *arena) {
     static const enum rank_activity activities[] = {
         [WIRE__VITALS__ACTIVITY__ASLEEP] = RANK_IS_ASLEEP,
         [WIRE__VITALS__ACTIVITY__WAITING] = RANK_IS_WAITING,
         [WIRE__VITALS__ACTIVITY__BUSY] = RANK_IS_BUSY,
         [WIRE__VITALS__ACTIVITY__STOPPED] = RANK_IS_STOPPED,
     };
-    struct vitals *told = scrap(scraps, 1, sizeof *told);
+    struct vitals *told = arena_alloc(arena, 1, sizeof *told);
     *told = (struct vitals){
         .activity =
             activities[(size_t)vitals->activity < G_N_ELEMENTS(activities) ? vitals->activity : 0],
@@ -42,7 +42,7 @@ static struct vitals *read_vitals(const Wire__Vitals *vitals, GPtrArray *scraps)
     return told;
 }
 
-static struct rank read_rank(const Wire__RankReport *rank, GPtrArray *scraps) {
+static struct rank read_rank(const Wire__RankReport *rank, GPtrArray *arena) {
     static const enum rank_state states[] = {
         [WIRE__RANK_REPORT__STATE__STARTING] = RANK_STARTING,
         [WIRE__RANK_REPORT__STATE__RUNNING] = RANK_RUNNING,
@@ -61,23 +61,23 @@ static struct rank read_rank(const Wire__RankReport *rank, GPtrArray *scraps) {
         .is_alive = rank->is_alive,
         .lost_peer = rank->lost_peer,
         .has_resumed = rank->has_resumed,
-        .vitals = rank->vitals ? read_vitals(rank->vitals, scraps) : NULL,
+        .vitals = rank->vitals ? read_vitals(rank->vitals, arena) : NULL,
         .gpus = rank->gpus,
         .gpu_count = rank->n_gpus,
         .message = null_if_empty(rank->message),
     };
 }
 
-static struct rank *read_ranks(const Wire__JobReport *report, GPtrArray *scraps) {
-    struct rank *ranks = scrap(scraps, report->n_ranks, sizeof *ranks);
+static struct rank *read_ranks(const Wire__JobReport *report, GPtrArray *arena) {
+    struct rank *ranks = arena_alloc(arena, report->n_ranks, sizeof *ranks);
     for (size_t i = 0; i < report->n_ranks; i++)
-        ranks[i] = read_rank(report->ranks[i], scraps);
+        ranks[i] = read_rank(report->ranks[i], arena);
     return ranks;
 }
 
-static struct rank *unfold_ranks(const Wire__JobReport *report, size_t count, GPtrArray *scraps) {
-    struct rank model = read_rank(report->ranks[0], scraps);
-    struct rank *ranks = scrap(scraps, count, sizeof *ranks);
+static struct rank *unfold_ranks(const Wire__JobReport *report, size_t count, GPtrArray *arena) {
+    struct rank model = read_rank(report->ranks[0], arena);
+    struct rank *ranks = arena_alloc(arena, count, sizeof *ranks);
     for (size_t i = 0; i < count; i++) {
         ranks[i] = model;
         ranks[i].pid = report->folded_pids[i];
@@ -85,7 +85,7 @@ static struct rank *unfold_ranks(const Wire__JobReport *report, size_t count, GP
     return ranks;
 }
 
-static struct job_report read_job(const Wire__JobReport *report, GPtrArray *scraps) {
+static struct job_report read_job(const Wire__JobReport *report, GPtrArray *arena) {
     size_t folded = report->n_ranks == 1 ? MIN(report->n_folded_pids, FOLDED_RANKS_MAX) : 0;
     return (struct job_report){
         .job = report->job,
@@ -106,17 +106,17 @@ static struct job_report read_job(const Wire__JobReport *report, GPtrArray *scra
         .kept_size = MAX(report->kept_size, 0),
         .survey_serial = report->survey_serial,
         .store_port = (uint16_t)report->store_port,
-        .ranks = folded ? unfold_ranks(report, folded, scraps) : read_ranks(report, scraps),
+        .ranks = folded ? unfold_ranks(report, folded, arena) : read_ranks(report, arena),
         .rank_count = folded ?: report->n_ranks,
     };
 }
 
 struct host *reports_take_hello(struct session *session, const Wire__Hello *hello) {
-    g_autoptr(GPtrArray) scraps = scraps_new();
+    g_autoptr(GPtrArray) arena = arena_new();
     g_auto(GStrv) labels = message_strings(hello->labels, hello->n_labels);
-    struct job_report *jobs = scrap(scraps, hello->n_jobs, sizeof *jobs);
+    struct job_report *jobs = arena_alloc(arena, hello->n_jobs, sizeof *jobs);
     for (size_t i = 0; i < hello->n_jobs; i++)
-        jobs[i] = read_job(hello->jobs[i], scraps);
+        jobs[i] = read_job(hello->jobs[i], arena);
     struct address_text peer = link_peer_address(session->link);
     struct address_text local = link_local_address(session->link);
     struct host_hello told = {
@@ -127,7 +127,7 @@ struct host *reports_take_hello(struct session *session, const Wire__Hello *hell
         .coordinator_address = local.text,
         .cpus = hello->cpus,
         .labels = labels,
-        .state = read_host(hello->state, scraps),
+        .state = read_host(hello->state, arena),
         .jobs = jobs,
         .job_count = hello->n_jobs,
     };
@@ -162,7 +162,7 @@ static void take_output(struct session *session, const Wire__Output *output) {
 void reports_take(struct session *session, const Wire__Message *message) {
     struct host *host = session->host;
     struct core *core = coordinator_core(session->coordinator);
-    g_autoptr(GPtrArray) scraps = scraps_new();
+    g_autoptr(GPtrArray) arena = arena_new();
     core_host_heard(core, host);
     if (message->body_case == WIRE__MESSAGE__BODY_HEARTBEAT) {
         if (!message->heartbeat->needs_no_echo)
@@ -171,16 +171,16 @@ void reports_take(struct session *session, const Wire__Message *message) {
     } else if (message->body_case == WIRE__MESSAGE__BODY_OUTPUT) {
         take_output(session, message->output);
     } else if (message->body_case == WIRE__MESSAGE__BODY_JOB_REPORT) {
-        struct job_report report = read_job(message->job_report, scraps);
+        struct job_report report = read_job(message->job_report, arena);
         core_job_report(core, host, &report);
         session_expect_report(session, false);
     } else if (message->body_case == WIRE__MESSAGE__BODY_HOST_STATE) {
-        struct host_report report = read_host(message->host_state, scraps);
+        struct host_report report = read_host(message->host_state, arena);
         core_host_report(core, host, &report);
     } else if (message->body_case == WIRE__MESSAGE__BODY_RELEASED) {
         core_job_released(core, host, message->released->job);
     } else if (message->body_case == WIRE__MESSAGE__BODY_FINDINGS) {
-        examination_take_findings(session, message->findings);
+        diagnostics_take_findings(session, message->findings);
     }
 }
 

@@ -2,9 +2,9 @@
 #include <errno.h>
 #include <signal.h>
 
-#include "coordinator/job_spec.h"
-#include "coordinator/journal.h"
-#include "coordinator/stream.h"
+#include "coordinator/api/job_spec.h"
+#include "coordinator/journal/journal.h"
+#include "coordinator/logs/stream.h"
 
 static void name_job(Wire__Reply *reply, const struct record *record) {
     reply->job = record->key;

@@ -2,7 +2,7 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include "coordinator/stream.h"
+#include "coordinator/logs/stream.h"
 
 void session_expect_report(struct session *session, bool is_expected) {
     struct coordinator *coordinator = session->coordinator;
@@ -17,7 +17,7 @@ void session_free(struct session *session) {
     session_expect_report(session, false);
     capacity_release(session);
     admission_withdraw(session);
-    examination_cancel(session);
+    diagnostics_cancel(session);
     follower_free(session->follower);
     g_clear_pointer(&session->receipt, event_free);
     g_queue_unlink(&session->coordinator->sessions, &session->node);
@@ -49,7 +49,7 @@ static bool may_ask(struct session *session, const Wire__Message *message) {
 
 static bool is_from_node(const struct session *session, const Wire__Message *message) {
     return session->host || message->body_case == WIRE__MESSAGE__BODY_FAREWELL ||
-           (message->body_case == WIRE__MESSAGE__BODY_HELLO && message->hello->own_job);
+           (message->body_case == WIRE__MESSAGE__BODY_HELLO && message->hello->dedicated_job);
 }
 
 static void on_message(const Wire__Message *message, void *self) {
@@ -66,7 +66,7 @@ static void on_message(const Wire__Message *message, void *self) {
     else if (message->body_case == WIRE__MESSAGE__BODY_HELLO)
         admission_take_hello(session, message->hello);
     else if (message->body_case == WIRE__MESSAGE__BODY_EXAMINE)
-        examination_start(session, message->examine);
+        diagnostics_start(session, message->examine);
     else if (!requests_answer(session, message))
         session_refuse(session, "the coordinator, muster " MUSTER_VERSION
                                 ", does not know that request; upgrade it");

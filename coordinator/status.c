@@ -4,8 +4,8 @@
 
 #include "common/json_text.h"
 #include "common/secrets.h"
-#include "coordinator/event_json.h"
-#include "coordinator/journal.h"
+#include "coordinator/api/event_json.h"
+#include "coordinator/journal/journal.h"
 
 static json_t *text(const char *bytes) {
     return json_of_bytes(bytes, -1);
@@ -81,7 +81,7 @@ void status_put_host(GString *out, const struct host *host) {
 }
 
 json_t *status_describe_absent_host(const struct coordinator *coordinator, const char *name) {
-    const char *failure = census_launch_failure(coordinator->census, name);
+    const char *failure = discovery_sync_launch_failure(coordinator->discovery_sync, name);
     const char *reason = failure ?: "discovery lists it, but no agent has joined";
     return json_pack("{s:o, s:s, s:s, s:o, s:i, s:i, s:i, s:[], s:[], s:o*}", "name", text(name),
                      "address", "", "state", "absent", "reason", text(reason), "slots", 0,
@@ -194,12 +194,12 @@ static json_t *describe_resources(const struct job_policy *policy) {
 
 static json_t *describe_blacklist(const struct job *job) {
     json_t *blacklist = json_array();
-    FOR_EACH (struct seat, seat, job->seats)
-        if (seat->cooldown_until_ms)
+    FOR_EACH (struct allocation, allocation, job->allocations)
+        if (allocation->cooldown_until_ms)
             json_array_append_new(blacklist,
-                                  json_pack("{s:s, s:o, s:i}", "host", seat->host->name, "until",
-                                            status_moment(seat->cooldown_until_ms), "blames",
-                                            seat->blames));
+                                  json_pack("{s:s, s:o, s:i}", "host", allocation->host->name,
+                                            "until", status_moment(allocation->cooldown_until_ms),
+                                            "blames", allocation->blames));
     return blacklist;
 }
 
@@ -297,7 +297,7 @@ char *status_describe(const struct coordinator *coordinator, const struct record
     GString *out = g_string_new("{");
     put_text(out, "version", MUSTER_VERSION);
     put_text(out, "journal_failure", journal_failure(coordinator->journal));
-    put_text(out, "discovery_failure", census_failure(coordinator->census));
+    put_text(out, "discovery_failure", discovery_sync_failure(coordinator->discovery_sync));
     put_hosts(out, coordinator);
     put_jobs(out, coordinator, only);
     put_close(out, '}');

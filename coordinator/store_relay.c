@@ -5,6 +5,7 @@
 #include <netinet/tcp.h>
 
 #include "coordinator/internal.h"
+#include "os/socket.h"
 
 #define TLS_HANDSHAKE_BYTE 0x16
 #define FIRST_BYTE_SECONDS 10
@@ -19,7 +20,7 @@ static const struct generation *generation_for(const struct coordinator *coordin
             continue;
         FOR_EACH (struct member, member, job->generation.members)
             if (g_str_equal(peer, member->address) ||
-                (member->seat && g_str_equal(peer, member->seat->host->peer_address)))
+                (member->allocation && g_str_equal(peer, member->allocation->host->peer_address)))
                 return &job->generation;
     }
     return NULL;

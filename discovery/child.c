@@ -5,8 +5,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/process.h"
+#include "common/signal_name.h"
 #include "common/text.h"
+#include "os/process.h"
 
 /* Between fork and exec. */
 static void leave_our_settings(void *unused) {

@@ -6,9 +6,9 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
-#include "common/cleanup.h"
-#include "common/clock.h"
 #include "discovery/child.h"
+#include "os/cleanup.h"
+#include "os/clock.h"
 
 #define OUTPUT_MAX_BYTES (4 << 20)
 /* An exit is looked for this often, since a child of the command may hold the pipes open. */

@@ -2,11 +2,11 @@
 
 #include <errno.h>
 
-#include "common/background.h"
-#include "common/clock.h"
 #include "common/text.h"
 #include "discovery/command.h"
 #include "discovery/source.h"
+#include "os/background.h"
+#include "os/clock.h"
 
 #define UNSETTLED_RETRY_MS 100
 /* A source that can enforce the time-out itself knows more about the cause, so it speaks first. */

@@ -3,10 +3,11 @@
 #include <errno.h>
 #include <sys/stat.h>
 
-#include "common/clock.h"
 #include "common/text.h"
 #include "discovery/host_text.h"
 #include "discovery/source.h"
+#include "os/clock.h"
+#include "os/files.h"
 
 #define SETTLE_MS 500
 /* `slow-command > hosts` leaves the file without hosts for as long as the command takes. */

@@ -4,7 +4,8 @@
 #include <event2/buffer.h>
 #include <event2/http.h>
 
-#include "common/clock.h"
+#include "os/clock.h"
+#include "os/socket.h"
 
 #define BODY_MAX_BYTES (64 << 20)
 #define HEADERS_MAX_BYTES (64 << 10)

@@ -5,9 +5,9 @@
 #include <glib.h>
 #include <sys/stat.h>
 
-#include "common/background.h"
-#include "common/cleanup.h"
 #include "discovery/child.h"
+#include "os/background.h"
+#include "os/cleanup.h"
 
 struct launch {
     char **argv;

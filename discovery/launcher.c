@@ -1,10 +1,10 @@
 #include "discovery/launcher.h"
 
-#include "common/clock.h"
-#include "common/log.h"
 #include "common/text.h"
 #include "discovery/host_list.h"
 #include "discovery/launch.h"
+#include "os/clock.h"
+#include "os/log.h"
 
 #define HOST_MARK "{host}"
 #define MAX_STARTING 32

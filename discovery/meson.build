@@ -1,4 +1,4 @@
-discovery_needs = [common, jansson, libevent_extra]
+discovery_needs = [os, jansson, libevent_extra]
 discovery = declare_dependency(
   dependencies: discovery_needs,
   link_with: static_library('discovery',

@@ -1,10 +1,10 @@
 /* script:CMD. A Horovod discovery script: a shell command that prints a host list. */
 #include <fcntl.h>
 
-#include "common/cleanup.h"
 #include "discovery/command.h"
 #include "discovery/host_text.h"
 #include "discovery/source.h"
+#include "os/cleanup.h"
 
 /* Of such a script a shell says only that it was "not found". */
 static bool is_saved_with_crlf(const char *line) {

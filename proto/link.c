@@ -4,9 +4,10 @@
 #include <netinet/tcp.h>
 #include <openssl/err.h>
 
-#include "common/background.h"
-#include "common/cleanup.h"
-#include "common/clock.h"
+#include "os/background.h"
+#include "os/cleanup.h"
+#include "os/clock.h"
+#include "os/socket.h"
 
 #define CONNECT_MS (5 * SECOND_MS)
 #define HANDSHAKE_MS (10 * SECOND_MS)

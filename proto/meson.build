@@ -20,7 +20,7 @@ rank_wire = declare_dependency(
     dependencies: protobuf_c,
     gnu_symbol_visibility: 'hidden'))
 
-proto_needs = [common, rank_wire, openssl, protobuf_c]
+proto_needs = [os, rank_wire, openssl, protobuf_c]
 proto = declare_dependency(
   sources: schema[1],
   dependencies: proto_needs,

@@ -4,7 +4,7 @@
 #include <glib.h>
 #include <sys/socket.h>
 
-#include "common/cleanup.h"
+#include "os/cleanup.h"
 
 #define FETCH_BYTES 4096
 

@@ -7,16 +7,10 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-#include "common/log.h"
 #include "common/text.h"
-
-uint64_t random_id(void) {
-    uint64_t id = 0;
-    while (id == 0)
-        if (getentropy(&id, sizeof id) < 0)
-            g_error("the kernel gives no random bytes: %s", g_strerror(errno));
-    return id;
-}
+#include "os/files.h"
+#include "os/log.h"
+#include "os/random.h"
 
 char *token_generate(void) {
     return g_strdup_printf("%016" PRIx64 "%016" PRIx64 "%016" PRIx64 "%016" PRIx64, random_id(),

@@ -12,6 +12,3 @@ int token_read_or_make(const char *path, char **ret_token, struct muster_error *
 char *token_generate(void);
 /* A copy of `given`, or the default if that is NULL. */
 char *token_path(const char *given);
-
-/* Unpredictable and never 0: for job keys and incarnations. */
-uint64_t random_id(void);

@@ -5,8 +5,9 @@
 #include <sys/sendfile.h>
 #include <sys/uio.h>
 
-#include "common/cleanup.h"
-#include "common/process.h"
+#include "os/cleanup.h"
+#include "os/files.h"
+#include "os/process.h"
 
 /* Gloo asks for 128 at a time. */
 #define KEYS_MAX 512

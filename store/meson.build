@@ -5,7 +5,7 @@ c10d = declare_dependency(
     include_directories: root_include,
     gnu_symbol_visibility: 'hidden'))
 
-store_needs = [c10d, common]
+store_needs = [c10d, os]
 store = declare_dependency(
   dependencies: store_needs,
   link_with: static_library('store',

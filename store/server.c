@@ -4,9 +4,9 @@
 #include <netinet/in.h>
 
 #include "common/address.h"
-#include "common/listener.h"
-#include "common/log.h"
-#include "common/process.h"
+#include "os/listener.h"
+#include "os/log.h"
+#include "os/process.h"
 #include "store/conversation.h"
 
 #define CONNECTIONS_MAX 131072

@@ -5,8 +5,8 @@
 #include <pthread.h>
 #include <sys/eventfd.h>
 
-#include "common/cleanup.h"
-#include "common/process.h"
+#include "os/cleanup.h"
+#include "os/process.h"
 #include "store/server.h"
 
 #define LOOP_DESCRIPTORS 8

@@ -2,14 +2,14 @@
 #include <errno.h>
 #include <signal.h>
 
-#include "common/cleanup.h"
-#include "common/process.h"
-#include "proto/token.h"
+#include "os/cleanup.h"
+#include "os/files.h"
+#include "os/random.h"
+#include "worker/dedicated_agent.h"
+#include "worker/exec/exit_notifier.h"
 #include "worker/internal.h"
 #include "worker/machine/gpus.h"
-#include "worker/node.h"
 #include "worker/warm/libraries.h"
-#include "worker/witness.h"
 
 static void on_ready(void *self) {
     report_hello(self);
@@ -64,7 +64,7 @@ static void on_message(const Wire__Message *message, void *self) {
         report_host(agent);
         break;
     case WIRE__MESSAGE__BODY_EXAMINE:
-        examination_obey(agent, message->examine);
+        diagnostics_obey(agent, message->examine);
         break;
     default:
         tenants_obey(agent, message);
@@ -109,11 +109,11 @@ static int open_host(struct agent *agent, struct muster_error *err) {
     if ((agent->lock_fd = state_dir_lock(options->state_dir, "agent", err)) < 0)
         return agent->lock_fd;
     if (!options->is_embedded &&
-        !(agent->witness = witness_start(options, agent->incarnation, err)))
+        !(agent->exit_notifier = exit_notifier_start(options, agent->incarnation, err)))
         return -ECHILD;
     if (!(agent->gpus = gpus_probe(options->gpus, g_getenv("CUDA_VISIBLE_DEVICES"), err)))
         return -EINVAL;
-    int presence_fd = agent->witness ? agent->witness->presence_fd : -1;
+    int presence_fd = agent->exit_notifier ? agent->exit_notifier->presence_fd : -1;
     agent->supervisor = supervisor_new(agent->base, options->state_dir, presence_fd, err);
     return agent->supervisor ? 0 : -EIO;
 }
@@ -165,7 +165,7 @@ void agent_free(struct agent *agent) {
     if (!agent)
         return;
     g_ptr_array_unref(agent->tenants);
-    g_slist_free_full(agent->examinations, examination_free);
+    g_slist_free_full(agent->running_diagnostics, diagnostics_free);
     g_hash_table_unref(agent->taken_gpus);
     preemption_free(agent->preemption);
     health_free(agent->health);
@@ -173,7 +173,7 @@ void agent_free(struct agent *agent) {
     departure_free(agent->departure);
     outbox_free(agent->outbox);
     uplink_free(agent->uplink);
-    witness_dismiss(agent->witness);
+    exit_notifier_dismiss(agent->exit_notifier);
     supervisor_free(agent->supervisor);
     g_clear_pointer(&agent->gpus, gpus_free);
     event_free(agent->lease_end);

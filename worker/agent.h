@@ -13,8 +13,8 @@ struct agent_options {
     const char *health_check, *preemption_check;
     int64_t health_timeout_ms, health_interval_ms, preemption_interval_ms;
     int drain_signal;
-    const struct own_job *own_job; /* Or NULL to run what the coordinator sends. */
-    bool is_embedded;              /* It shares its process, and its fate, with the coordinator. */
+    const struct dedicated_job *dedicated_job; /* Or NULL to run what the coordinator sends. */
+    bool is_embedded; /* It shares its process, and its fate, with the coordinator. */
     /* If set, it hears of each welcome from the coordinator, and of each link that ends. */
     void (*on_link)(bool has_joined, void *context);
     void *context;

@@ -1,10 +1,10 @@
 #include "worker/check.h"
 
-#include "common/clock.h"
-#include "common/process.h"
+#include "common/signal_name.h"
 #include "common/text.h"
+#include "os/clock.h"
 #include "worker/core/transcript.h"
-#include "worker/environment.h"
+#include "worker/rank/environment.h"
 
 #define QUOTE_MAX_CHARACTERS 300
 
@@ -16,7 +16,7 @@ struct check {
     void *context;
 
     struct event *next_run, *deadline;
-    struct process *process;
+    struct subprocess *process;
     struct transcript transcript;
     bool is_unanswered, is_overdue;
 };
@@ -27,7 +27,7 @@ static void conclude(struct check *check, struct check_result result) {
     check->is_unanswered = false;
     evtimer_del(check->deadline);
     if (check->process)
-        process_kill(check->process);
+        subprocess_kill(check->process);
     transcript_flush(&check->transcript, 0);
     g_autofree char *words = transcript_last_words(&check->transcript);
     g_autofree char *line = text_last_line(words);
@@ -72,14 +72,14 @@ static void on_exited(void *self, int exit_code, int signo) {
 
 static void on_gone(void *self) {
     struct check *check = self;
-    g_clear_pointer(&check->process, process_free);
+    g_clear_pointer(&check->process, subprocess_free);
     if (check->is_overdue)
         check_run_after(check, 0);
 }
 
 static void on_run_due(evutil_socket_t fd, short what, void *self) {
-    static const struct process_observer observer = {on_held,   on_running, on_spawn_error,
-                                                     on_output, on_exited,  on_gone};
+    static const struct subprocess_observer observer = {on_held,   on_running, on_spawn_error,
+                                                        on_output, on_exited,  on_gone};
     struct check *check = self;
     check->is_overdue = check->process;
     if (check->is_overdue)
@@ -92,11 +92,11 @@ static void on_run_due(evutil_socket_t fd, short what, void *self) {
     timer_after(check->deadline, check->timeout_ms);
     g_auto(GStrv) env = environment_inherit();
     transcript_hide(&check->transcript, env);
-    struct process_spec spec = {(char *[]){"/bin/sh", "-c", (char *)check->command, NULL}, env};
+    struct subprocess_spec spec = {(char *[]){"/bin/sh", "-c", (char *)check->command, NULL}, env};
     struct muster_error err;
-    check->process = process_spawn(check->supervisor, &spec, &observer, check, &err);
+    check->process = subprocess_spawn(check->supervisor, &spec, &observer, check, &err);
     if (check->process)
-        process_release(check->process, (char *[]){NULL});
+        subprocess_release(check->process, (char *[]){NULL});
     else
         on_spawn_error(check, err.message, 0);
 }
@@ -116,7 +116,7 @@ struct check *check_new(struct event_base *base, struct supervisor *supervisor, 
 }
 
 void check_free(struct check *check) {
-    process_free(check->process);
+    subprocess_free(check->process);
     transcript_clear(&check->transcript);
     event_free(check->next_run);
     event_free(check->deadline);

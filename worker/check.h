@@ -1,7 +1,7 @@
 /* An operator's shell command, run under a keeper and a time-out, one run at a time. */
 #pragma once
 
-#include "worker/supervisor.h"
+#include "worker/exec/supervisor.h"
 
 struct check;
 

@@ -1,11 +1,11 @@
 /* Signals to the agent, and its way out: announce, let the ranks save, say farewell, exit. */
 #include <signal.h>
 
-#include "common/process.h"
+#include "common/signal_name.h"
 #include "common/text.h"
+#include "worker/dedicated_job.h"
+#include "worker/exec/exit_notifier.h"
 #include "worker/internal.h"
-#include "worker/own_job.h"
-#include "worker/witness.h"
 
 /* The coordinator stops all of a job's ranks together. If it does not, we stop our own. */
 #define STOP_WAIT_MS SECOND_MS
@@ -102,7 +102,7 @@ static void on_step(evutil_socket_t fd, short what, void *self) {
     }
     if ((!has_ranks && !uplink_link(agent->uplink)) || clock_now_ms() >= departure->exit_by_ms) {
         if (!departure->has_said_farewell && agent->tenants->len > 0 && !agent->node)
-            witness_leave_behind(g_steal_pointer(&agent->witness));
+            exit_notifier_leave_behind(g_steal_pointer(&agent->exit_notifier));
         event_base_loopbreak(agent->base);
         return;
     }
@@ -176,7 +176,7 @@ static void on_signal(evutil_socket_t signo, short what, void *self) {
     struct departure *departure = self;
     const struct agent_options *options = departure->agent->options;
     if ((signo != SIGUSR1 && signo != SIGUSR2) || signo == options->drain_signal ||
-        (options->own_job && sigismember(&options->own_job->stop_signals, signo))) {
+        (options->dedicated_job && sigismember(&options->dedicated_job->stop_signals, signo))) {
         leave(departure, signo);
         return;
     }
@@ -189,8 +189,8 @@ static bool is_heeded(const struct agent_options *options, int signo) {
     sigaction(signo, NULL, &inherited);
     if (signo == SIGUSR1 || signo == SIGUSR2)
         return true;
-    if (options->own_job)
-        return sigismember(&options->own_job->stop_signals, signo) == 1 &&
+    if (options->dedicated_job)
+        return sigismember(&options->dedicated_job->stop_signals, signo) == 1 &&
                (signo != SIGHUP || inherited.sa_handler != SIG_IGN);
     return !options->is_embedded &&
            (signo == options->drain_signal || signo == SIGTERM || signo == SIGINT ||

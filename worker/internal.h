@@ -1,13 +1,13 @@
 /* What the files of the agent's shell share, by the file that defines it. */
 #pragma once
 
-#include "common/clock.h"
 #include "common/each.h"
-#include "common/log.h"
+#include "os/clock.h"
+#include "os/log.h"
 #include "worker/agent.h"
 #include "worker/core/tenancy.h"
-#include "worker/outbox.h"
-#include "worker/supervisor.h"
+#include "worker/exec/supervisor.h"
+#include "worker/rank/outbox.h"
 #include "worker/uplink.h"
 
 struct agent {
@@ -19,18 +19,18 @@ struct agent {
     char *failure;
 
     struct gpus *gpus;
-    struct witness *witness;
+    struct exit_notifier *exit_notifier;
     struct supervisor *supervisor;
     struct outbox *outbox;
     struct uplink *uplink;
     struct health *health;         /* NULL without --health-check. */
     struct preemption *preemption; /* NULL without --preemption-check. */
     struct departure *departure;
-    struct node *node; /* NULL without an own_job. */
+    struct node *node; /* NULL without an dedicated_job. */
     struct event *lease_end;
     int64_t lease_end_ms;
     GPtrArray *tenants;
-    GSList *examinations;
+    GSList *running_diagnostics;
     GHashTable *taken_gpus; /* By processes of any job. */
 };
 
@@ -113,10 +113,10 @@ void departure_describe(const struct departure *departure, Wire__HostState *stat
 /* Something has happened that an agent on its way out may be waiting for. */
 void departure_reconsider(struct departure *departure);
 
-/* examination.c */
+/* diagnostics.c */
 
-void examination_obey(struct agent *agent, const Wire__Examine *order);
-void examination_free(void *self);
+void diagnostics_obey(struct agent *agent, const Wire__Examine *order);
+void diagnostics_free(void *self);
 
 /* health.c */
 

@@ -1,7 +1,7 @@
 /* A rank's conversation through libmuster: joining, leaving, and what it reports. */
 #include "common/text.h"
-#include "worker/masked_note.h"
 #include "worker/occupant.h"
+#include "worker/rank/masked_note.h"
 
 #define STEP_MAX_MS DAY_MS
 
@@ -94,7 +94,7 @@ static void on_message(const Rank__FromRank *message, void *self) {
 
 static void on_closed(void *self) {
     struct occupant *occupant = self;
-    process_trainer_ended(occupant->process);
+    subprocess_trainer_ended(occupant->process);
     tenancy_closed(&occupant->tenant->tenancy, occupant->resident, clock_now_ms());
     tenant_wake(occupant->tenant);
 }
@@ -105,7 +105,7 @@ void member_admit(struct occupant *occupant) {
     const struct tenant *tenant = occupant->tenant;
     const Wire__Start *start = tenant->start;
     /* What it has printed so far belongs to its former place. */
-    process_read_output(occupant->process);
+    subprocess_read_output(occupant->process);
     occupant->generation = start->generation;
     occupant->rank = start->first_rank + occupant->resident->local_rank;
     g_auto(GStrv) variables = occupant_variables(occupant);

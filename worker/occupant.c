@@ -1,16 +1,16 @@
 /* Joins a resident of a tenancy to a real process, and gathers the evidence of how it ended. */
 #include <jansson.h>
 #include <signal.h>
-#include <sys/resource.h>
 
-#include "common/process.h"
+#include "common/signal_name.h"
 #include "common/text.h"
-#include "worker/devices.h"
-#include "worker/environment.h"
+#include "os/files.h"
+#include "worker/dedicated_agent.h"
 #include "worker/horovod/horovod.h"
 #include "worker/machine/limits.h"
 #include "worker/machine/task.h"
-#include "worker/node.h"
+#include "worker/rank/devices.h"
+#include "worker/rank/environment.h"
 #include "worker/warm/warm_start.h"
 
 /* How long a process may take from its traceback to its exit. */
@@ -178,8 +178,8 @@ static void on_gone(void *self) {
 }
 
 void occupant_spawn(struct tenant *tenant, struct resident *resident) {
-    static const struct process_observer observer = {on_held,   on_running, on_spawn_error,
-                                                     on_output, on_exited,  on_gone};
+    static const struct subprocess_observer observer = {on_held,   on_running, on_spawn_error,
+                                                        on_output, on_exited,  on_gone};
     struct occupant *occupant = resident->process = g_new0(struct occupant, 1);
     occupant->tenant = tenant;
     occupant->resident = resident;
@@ -188,11 +188,11 @@ void occupant_spawn(struct tenant *tenant, struct resident *resident) {
         g_strdup_printf("%s/error-%u.json", tenant->dir, tenant->occupants_made++);
     transcript_init(&occupant->transcript, on_lines, occupant);
     transcript_hide(&occupant->transcript, tenant->env);
-    struct process_spec spec = warm_start_claim(tenant);
+    struct subprocess_spec spec = warm_start_claim(tenant);
     struct muster_error err;
     struct supervisor *supervisor = tenant->agent->supervisor;
     if (supervisor_check_room(supervisor, &err) == 0)
-        occupant->process = process_spawn(supervisor, &spec, &observer, occupant, &err);
+        occupant->process = subprocess_spawn(supervisor, &spec, &observer, occupant, &err);
     if (!occupant->process) {
         on_spawn_error(occupant, err.message, 0);
         on_gone(occupant);
@@ -232,36 +232,32 @@ void occupant_begin(struct occupant *occupant) {
     if (tenant->job->spec->horovod)
         horovod_begin(occupant, variables);
     else
-        process_release(occupant->process, variables);
+        subprocess_release(occupant->process, variables);
 }
 
 /* The evidence is taken first, so that nothing that the notice causes is mistaken for a cause. */
 void occupant_notice(struct occupant *occupant) {
-    process_read_output(occupant->process);
+    subprocess_read_output(occupant->process);
     /* An older traceback is one that it got over, even if it has been quiet since. */
     bool is_fresh = clock_now_ms() - occupant->transcript.traceback_ms <= DYING_MS;
     occupant->had_raised = (is_fresh && transcript_ends_in_traceback(&occupant->transcript)) ||
-                           g_file_test(occupant->error_file, G_FILE_TEST_EXISTS);
+                           file_size(occupant->error_file) >= 0;
     struct tenancy *tenancy = &occupant->tenant->tenancy;
     tenancy->notice_signal =
         departure_notice_signal(occupant->tenant->agent->departure, tenancy->notice_signal);
     pid_t peer = channel_peer(occupant->channel), rank = occupant->resident->pid;
     pid_t trainer = peer != rank && task_is_or_descends_from(peer, rank) ? peer : 0;
     occupant->resident->heard_notice =
-        process_notice(occupant->process, tenancy->notice_signal, trainer);
+        subprocess_notice(occupant->process, tenancy->notice_signal, trainer);
 }
 
 /* Python's fault handler prints every thread's stack on SIGABRT, and needs no GIL for it. */
 void occupant_autopsy(struct occupant *occupant) {
-    process_read_output(occupant->process);
+    subprocess_read_output(occupant->process);
     occupant->autopsy = g_string_new(NULL);
     pid_t subject = occupant->resident->pid ? watchdog_subject(occupant) : 0;
-    if (subject <= 0)
-        return;
-    prlimit(subject, RLIMIT_CORE, &(struct rlimit){0, 0}, NULL);
-    /* To the main thread, which a process that is continued would otherwise let run on. */
-    tgkill(subject, subject, SIGABRT);
-    kill(subject, SIGCONT);
+    if (subject > 0)
+        task_abort(subject);
 }
 
 void occupant_kill(struct occupant *occupant) {
@@ -273,15 +269,15 @@ void occupant_kill(struct occupant *occupant) {
              !occupant->tenant->tenancy.is_released)
         occupant_remark(occupant, "this process is killed and replaced, because %s",
                         occupant->step);
-    process_kill(occupant->process);
+    subprocess_kill(occupant->process);
 }
 
 void occupant_free(struct occupant *occupant) {
-    process_free(occupant->process);
+    subprocess_free(occupant->process);
     channel_free(occupant->channel);
     horovod_worker_free(occupant->horovod);
     if (!occupant->own || !occupant->own->error_file)
-        unlink(occupant->error_file);
+        file_remove(occupant->error_file);
     node_rank_is_gone(occupant);
     g_free(occupant->error_file);
     g_free(occupant->step);

@@ -1,11 +1,11 @@
 /* The process behind a resident of a tenancy. */
 #pragma once
 
-#include "worker/channel.h"
 #include "worker/core/transcript.h"
+#include "worker/dedicated_job.h"
 #include "worker/internal.h"
 #include "worker/machine/activity.h"
-#include "worker/own_job.h"
+#include "worker/rank/channel.h"
 
 /* What the watchdog has seen of one rank in its present generation. */
 struct pulse_record {
@@ -20,7 +20,7 @@ struct pulse_record {
 struct occupant {
     struct tenant *tenant;
     struct resident *resident;
-    struct process *process;
+    struct subprocess *process;
     struct channel *channel;
     struct horovod_worker *horovod; /* Of a --horovod job, once the process has begun. */
     int generation,
@@ -33,7 +33,7 @@ struct occupant {
     bool had_raised, is_dismissed;
     char *step; /* Of the reset sequence: what to say if it is killed now. */
     struct pulse_record pulse;
-    struct own_rank *own; /* Once it has begun, if the job is the agent's own. */
+    struct dedicated_rank *own; /* Once it has begun, if the job is the agent's own. */
 };
 
 /* occupant.c */

@@ -2,6 +2,8 @@
 #include <jansson.h>
 
 #include "common/text.h"
+#include "os/files.h"
+#include "os/socket.h"
 #include "store/service.h"
 #include "worker/machine/limits.h"
 #include "worker/machine/task.h"
@@ -46,7 +48,7 @@ static void take_start(struct tenant *tenant, const Wire__Start *start) {
     tenant->store_port = (uint16_t)start->store_port;
     tenant->saw_write = false;
     tenant->oom_kills_before = limits_oom_kills("/");
-    unlink(tenant->notice_file);
+    file_remove(tenant->notice_file);
     watchdog_begin(tenant);
     log_line("job %u: starting %d rank%s of %d, from rank %d, in generation %d",
              tenant->job->job_id, start->slots, plural(start->slots), start->world_size,
@@ -60,10 +62,7 @@ static void write_notice(const struct tenant *tenant, const char *reason, int64_
         "{s:s, s:s, s:f, s:i}", "reason", valid, "deadline", timestamp_format(deadline_ms).text,
         "deadline_unix", (double)deadline_ms / 1000, "generation", tenant->tenancy.generation);
     g_autofree char *text = json_dumps(notice, JSON_REAL_PRECISION(13));
-    /* Replaced whole, but not synced: a stop waits for no disk. */
-    g_autofree char *draft = g_strconcat(tenant->notice_file, ".new", NULL);
-    if (g_file_set_contents_full(draft, text, -1, G_FILE_SET_CONTENTS_NONE, 0600, NULL))
-        rename(draft, tenant->notice_file);
+    file_replace(tenant->notice_file, text);
 }
 
 static bool has_living_rank(const struct tenancy *tenancy) {
@@ -121,7 +120,7 @@ void tenant_stop_unasked(struct tenant *tenant, int signo, int64_t deadline_ms,
 void tenant_signal(struct tenant *tenant, int signo) {
     FOR_EACH (struct resident, resident, tenant->tenancy.residents)
         if (resident->state == RESIDENT_RUNNING && resident->local_rank >= 0)
-            process_signal(((struct occupant *)resident->process)->process, signo);
+            subprocess_signal(((struct occupant *)resident->process)->process, signo);
 }
 
 static void on_written(void *self) {

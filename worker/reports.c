@@ -1,20 +1,20 @@
 /* What the agent tells the coordinator about its host and its jobs. Messages borrow strings. */
-#include "common/scraps.h"
+#include "common/arena.h"
 #include "proto/version.h"
+#include "worker/dedicated_agent.h"
 #include "worker/machine/gpus.h"
 #include "worker/machine/limits.h"
-#include "worker/node.h"
 
-static Wire__HostState *describe_host(const struct agent *agent, GPtrArray *scraps) {
-    Wire__HostState *state = scrap(scraps, 1, sizeof *state);
+static Wire__HostState *describe_host(const struct agent *agent, GPtrArray *arena) {
+    Wire__HostState *state = arena_alloc(arena, 1, sizeof *state);
     wire__host_state__init(state);
     state->n_gpus = gpus_count(agent->gpus);
     if (agent->options->slots >= 0)
         state->n_gpus = MIN(state->n_gpus, (size_t)agent->options->slots);
-    state->gpus = scrap(scraps, state->n_gpus, sizeof(void *));
+    state->gpus = arena_alloc(arena, state->n_gpus, sizeof(void *));
     for (size_t i = 0; i < state->n_gpus; i++) {
         const struct gpu *gpu = gpus_at(agent->gpus, i);
-        Wire__Gpu *told = state->gpus[i] = scrap(scraps, 1, sizeof *told);
+        Wire__Gpu *told = state->gpus[i] = arena_alloc(arena, 1, sizeof *told);
         wire__gpu__init(told);
         told->id = gpu->id;
         told->model = gpu->model;
@@ -32,14 +32,14 @@ static Wire__HostState *describe_host(const struct agent *agent, GPtrArray *scra
 }
 
 static Wire__RankReport *describe_rank(const struct tenancy *tenancy, const struct place *place,
-                                       GPtrArray *scraps) {
+                                       GPtrArray *arena) {
     static const Wire__RankReport__State states[] = {
         [PLACE_STARTING] = WIRE__RANK_REPORT__STATE__STARTING,
         [PLACE_RUNNING] = WIRE__RANK_REPORT__STATE__RUNNING,
         [PLACE_EXITED] = WIRE__RANK_REPORT__STATE__EXITED,
         [PLACE_NOT_SPAWNED] = WIRE__RANK_REPORT__STATE__NOT_SPAWNED,
     };
-    Wire__RankReport *rank = scrap(scraps, 1, sizeof *rank);
+    Wire__RankReport *rank = arena_alloc(arena, 1, sizeof *rank);
     wire__rank_report__init(rank);
     rank->state = states[place->state];
     rank->pid = place->pid;
@@ -59,8 +59,8 @@ static Wire__RankReport *describe_rank(const struct tenancy *tenancy, const stru
 }
 
 static Wire__Vitals *describe_vitals(const struct tenant *tenant, int local_rank,
-                                     GPtrArray *scraps) {
-    Wire__Vitals *vitals = scrap(scraps, 1, sizeof *vitals);
+                                     GPtrArray *arena) {
+    Wire__Vitals *vitals = arena_alloc(arena, 1, sizeof *vitals);
     wire__vitals__init(vitals);
     return tenant->watchdog.answered && watchdog_describe(tenant, local_rank, vitals) ? vitals
                                                                                       : NULL;
@@ -76,9 +76,9 @@ static char *fitting_end(const struct agent *agent, char *words) {
     return words + length - MIN(length, MESSAGE_MAX_BYTES / 4 / MAX(ranks, 1));
 }
 
-static Wire__JobReport *describe_job(const struct tenant *tenant, GPtrArray *scraps) {
+static Wire__JobReport *describe_job(const struct tenant *tenant, GPtrArray *arena) {
     const struct tenancy *tenancy = &tenant->tenancy;
-    Wire__JobReport *report = scrap(scraps, 1, sizeof *report);
+    Wire__JobReport *report = arena_alloc(arena, 1, sizeof *report);
     wire__job_report__init(report);
     report->job = tenant->job->job;
     report->prepare_serial = tenancy->prepare_serial;
@@ -93,25 +93,25 @@ static Wire__JobReport *describe_job(const struct tenant *tenant, GPtrArray *scr
     report->is_in_place = tenancy->is_in_place;
     report->warm = tenancy_warm(tenancy);
     report->keeps_home_ranks = tenancy->keeps_home_ranks;
-    report->home_ranks = scrap(scraps, tenancy->residents->len, sizeof(int));
+    report->home_ranks = arena_alloc(arena, tenancy->residents->len, sizeof(int));
     report->n_home_ranks = tenancy_home_ranks(tenancy, report->home_ranks);
     report->kept_size = tenancy->kept_size;
     report->awaits_rejoin = tenancy_awaits_rejoin(tenancy);
     report->is_quiet = tenant->watchdog.is_quiet;
     report->survey_serial = tenant->watchdog.answered;
     report->n_ranks = tenancy->size;
-    report->ranks = scrap(scraps, report->n_ranks, sizeof(void *));
+    report->ranks = arena_alloc(arena, report->n_ranks, sizeof(void *));
     for (int i = 0; i < tenancy->size; i++) {
-        report->ranks[i] = describe_rank(tenancy, &tenancy->places[i], scraps);
+        report->ranks[i] = describe_rank(tenancy, &tenancy->places[i], arena);
         report->ranks[i]->message = fitting_end(tenant->agent, report->ranks[i]->message);
-        report->ranks[i]->vitals = describe_vitals(tenant, i, scraps);
+        report->ranks[i]->vitals = describe_vitals(tenant, i, arena);
     }
     return report;
 }
 
 void report_hello(struct agent *agent) {
     const struct agent_options *options = agent->options;
-    g_autoptr(GPtrArray) scraps = scraps_new();
+    g_autoptr(GPtrArray) arena = arena_new();
     struct address_text local = link_local_address(uplink_link(agent->uplink));
     Wire__Hello hello = WIRE__HELLO__INIT;
     hello.protocol = PROTOCOL_VERSION;
@@ -122,28 +122,28 @@ void report_hello(struct agent *agent) {
     hello.cpus = options->slots >= 0 ? options->slots : limits_cpu_count("/");
     hello.labels = options->labels;
     hello.n_labels = options->labels ? g_strv_length(options->labels) : 0;
-    hello.state = describe_host(agent, scraps);
-    hello.jobs = scrap(scraps, agent->tenants->len, sizeof(void *));
+    hello.state = describe_host(agent, arena);
+    hello.jobs = arena_alloc(arena, agent->tenants->len, sizeof(void *));
     FOR_EACH (struct tenant, tenant, agent->tenants)
-        hello.jobs[hello.n_jobs++] = describe_job(tenant, scraps);
+        hello.jobs[hello.n_jobs++] = describe_job(tenant, arena);
     struct known_settings known = version_own_settings();
-    g_ptr_array_add(scraps, known.numbers);
+    g_ptr_array_add(arena, known.numbers);
     hello.known_settings = known.numbers;
     hello.n_known_settings = known.count;
     hello.stamp = clock_now_ms();
-    Wire__JobSpec own_job;
-    node_introduce(agent->node, &hello, &own_job);
+    Wire__JobSpec dedicated_job;
+    node_introduce(agent->node, &hello, &dedicated_job);
     uplink_send(agent->uplink, &hello.base);
 }
 
 void report_host(struct agent *agent) {
-    g_autoptr(GPtrArray) scraps = scraps_new();
-    uplink_send(agent->uplink, &describe_host(agent, scraps)->base);
+    g_autoptr(GPtrArray) arena = arena_new();
+    uplink_send(agent->uplink, &describe_host(agent, arena)->base);
 }
 
 void report_job(const struct tenant *tenant) {
-    g_autoptr(GPtrArray) scraps = scraps_new();
-    uplink_send(tenant->agent->uplink, &describe_job(tenant, scraps)->base);
+    g_autoptr(GPtrArray) arena = arena_new();
+    uplink_send(tenant->agent->uplink, &describe_job(tenant, arena)->base);
 }
 
 void report_released(struct agent *agent, uint64_t job) {

@@ -2,12 +2,13 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#include "common/process.h"
+#include "os/files.h"
+#include "os/socket.h"
 #include "store/service.h"
-#include "worker/environment.h"
 #include "worker/horovod/horovod.h"
 #include "worker/machine/write_watch.h"
 #include "worker/occupant.h"
+#include "worker/rank/environment.h"
 #include "worker/warm/preloader.h"
 #include "worker/warm/warm_start.h"
 
@@ -20,7 +21,7 @@ struct tenant *tenant_find(const struct agent *agent, uint64_t job) {
 
 static int start_store(struct tenant *tenant, struct muster_error *err) {
     const Wire__Start *start = tenant->start;
-    const struct own_job *own = tenant->agent->options->own_job;
+    const struct dedicated_job *own = tenant->agent->options->dedicated_job;
     struct endpoint endpoint = {.port = own ? own->store_port : 0};
     g_strlcpy(endpoint.host, start->address, sizeof endpoint.host);
     int fd = endpoint.port ? endpoint_listen(&endpoint, err)
@@ -144,9 +145,10 @@ struct tenant *tenant_new(struct agent *agent, const Wire__Prepare *prepare) {
     tenant->step = evtimer_new(agent->base, on_step, tenant);
     tenancy_init(&tenant->tenancy, agent->taken_gpus);
     tenant->tenancy.startup_timeout_ms = prepare->spec->startup_timeout;
-    if (g_mkdir_with_parents(tenant->dir, 0700) < 0)
-        log_line("cannot make %s: %m; job %u gets no notice or error files", tenant->dir,
-                 prepare->job_id);
+    int r = folder_make(tenant->dir);
+    if (r < 0)
+        log_line("cannot make %s: %s; job %u gets no notice or error files", tenant->dir,
+                 g_strerror(-r), prepare->job_id);
     if (prepare->spec->horovod)
         horovod_prepare(tenant);
     g_ptr_array_add(agent->tenants, tenant);

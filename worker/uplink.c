@@ -1,7 +1,7 @@
 #include "worker/uplink.h"
 
-#include "common/clock.h"
-#include "common/log.h"
+#include "os/clock.h"
+#include "os/log.h"
 
 #define FIRST_RETRY_MS 20
 #define LONGEST_RETRY_MS (5 * SECOND_MS)

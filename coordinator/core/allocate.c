@@ -11,7 +11,7 @@ enum others {
     OTHERS_HELD, /* Granted, or still in use by ranks that are stopping. */
 };
 
-/* One job's view of the pool during an allocation. */
+/* One job's view of the pool while slots are granted. */
 struct claim {
     struct job *job;
     GPtrArray *hosts; /* That it may use, the preferred first. */
@@ -43,17 +43,18 @@ static char *group_of(const struct job *job, const struct host *host) {
 
 static int room_on(const struct job *job, const struct host *host, enum others others) {
     int cpus = host->cpus, gpus = host_healthy_gpus(host), ranks = host->slot_cap;
-    FOR_EACH (struct seat, other, host->seats) {
+    FOR_EACH (struct allocation, other, host->allocations) {
         if (other->job == job || others == OTHERS_IGNORED)
             continue;
         const struct job_policy *policy = &other->job->policy;
-        const struct member *member = others == OTHERS_HELD ? seat_busy_member(other) : NULL;
+        const struct member *member = others == OTHERS_HELD ? allocation_busy_member(other) : NULL;
         int slots = MAX(other->granted, member ? member->size : 0);
         if (slots > 0 && (policy->whole_hosts || job->policy.whole_hosts))
             return 0;
         ranks -= slots;
         cpus -= slots * policy->cpus_per_rank;
-        gpus -= MAX(other->granted * policy->gpus_per_rank, member ? seat_healthy_gpus(other) : 0);
+        gpus -= MAX(other->granted * policy->gpus_per_rank,
+                    member ? allocation_healthy_gpus(other) : 0);
     }
     ranks = MIN(ranks, cpus / job->policy.cpus_per_rank);
     if (job->policy.gpus_per_rank > 0)
@@ -78,10 +79,10 @@ static int round_down(const struct job *job, int units) {
     return units - units % job->policy.multiple_of;
 }
 
-int job_units(const struct job *job, int (*slots)(const struct seat *)) {
+int job_units(const struct job *job, int (*slots)(const struct allocation *)) {
     int units = 0;
-    FOR_EACH (struct seat, seat, job->seats)
-        units += units_of(job, slots(seat));
+    FOR_EACH (struct allocation, allocation, job->allocations)
+        units += units_of(job, slots(allocation));
     return round_down(job, units);
 }
 
@@ -93,50 +94,53 @@ int job_ceiling(const struct job *job) {
     return job->kept_units ?: round_down(job, job->policy.max);
 }
 
-static int former_size(const struct seat *seat) {
-    return seat->member ? seat->member->size : 0;
+static int former_size(const struct allocation *allocation) {
+    return allocation->member ? allocation->member->size : 0;
 }
 
 /* A host that is merely out of reach keeps its place for as long as it may yet come back. */
-static bool may_keep(const struct seat *seat) {
-    const struct host *host = seat->host;
-    const struct job *job = seat->job;
-    if (seat->granted == 0 || job->outcome || seat->cooldown_until_ms || !host_keeps_work(host) ||
-        host->is_stuck || host_is_evicting(host, job->key))
+static bool may_keep(const struct allocation *allocation) {
+    const struct host *host = allocation->host;
+    const struct job *job = allocation->job;
+    if (allocation->granted == 0 || job->outcome || allocation->cooldown_until_ms ||
+        !host_keeps_work(host) || host->is_stuck || host_is_evicting(host, job->key))
         return false;
-    if (job->phase == PHASE_RUNNING && seat->member)
-        return seat_busy_member(seat) || host_is_connected(host);
-    return host_is_connected(host) && (host->drain == DRAIN_NONE || seat->member);
+    if (job->phase == PHASE_RUNNING && allocation->member)
+        return allocation_busy_member(allocation) || host_is_connected(host);
+    return host_is_connected(host) && (host->drain == DRAIN_NONE || allocation->member);
 }
 
 /* A host that cannot start processes keeps those that it has. */
-static int room_to_keep(const struct seat *seat) {
-    if (!may_keep(seat))
+static int room_to_keep(const struct allocation *allocation) {
+    if (!may_keep(allocation))
         return 0;
     /* A restored claim for survivors may be older than another job's ranks there. */
-    bool may_be_stale = seat->host->is_awaited && !seat_busy_member(seat);
-    int room = room_on(seat->job, seat->host, may_be_stale ? OTHERS_HELD : OTHERS_GRANTED);
-    if (!seat->unfit.message)
+    bool may_be_stale = allocation->host->is_awaited && !allocation_busy_member(allocation);
+    int room =
+        room_on(allocation->job, allocation->host, may_be_stale ? OTHERS_HELD : OTHERS_GRANTED);
+    if (!allocation->unfit.message)
         return room;
-    bool is_running = seat->job->phase == PHASE_RUNNING && seat_busy_member(seat);
-    return MIN(room, is_running ? former_size(seat) : seat_survivors_left(seat));
+    bool is_running = allocation->job->phase == PHASE_RUNNING && allocation_busy_member(allocation);
+    return MIN(room, is_running ? former_size(allocation) : allocation_survivors_left(allocation));
 }
 
 /* Surplus that a job is not using yet goes back, so that other jobs' minimums come first. */
 static void revise_grants(struct job *job) {
     bool keeps_surplus = job->generation.number >= 0 && job->phase != PHASE_RUNNING;
-    FOR_EACH (struct seat, seat, job->seats) {
-        int room = room_to_keep(seat);
-        seat->granted = MIN(seat->granted, keeps_surplus ? room : MIN(room, former_size(seat)));
-        seat->kept = seat->granted;
+    FOR_EACH (struct allocation, allocation, job->allocations) {
+        int room = room_to_keep(allocation);
+        allocation->granted =
+            MIN(allocation->granted, keeps_surplus ? room : MIN(room, former_size(allocation)));
+        allocation->kept = allocation->granted;
     }
 }
 
 static void consider(struct claim *claim, struct host *host, bool despite_cooldown) {
-    const struct seat *seat = seat_find(claim->job, host);
-    bool sits_out = seat && (seat->unfit.message || seat->cooldown_until_ms >= NEVER ||
-                             (seat->cooldown_until_ms && !despite_cooldown));
-    if ((seat && seat->granted > 0) || (!sits_out && job_could_use(claim->job, host)))
+    const struct allocation *allocation = allocation_find(claim->job, host);
+    bool sits_out =
+        allocation && (allocation->unfit.message || allocation->cooldown_until_ms >= NEVER ||
+                       (allocation->cooldown_until_ms && !despite_cooldown));
+    if ((allocation && allocation->granted > 0) || (!sits_out && job_could_use(claim->job, host)))
         g_ptr_array_add(claim->hosts, host);
 }
 
@@ -145,29 +149,29 @@ static void list_hosts(struct core *core, struct claim *claim, bool despite_cool
     struct job *job = claim->job;
     g_ptr_array_set_size(claim->hosts, 0);
     FOR_EACH (struct member, member, job->generation.members)
-        if (member->seat)
-            consider(claim, member->seat->host, despite_cooldown);
-    FOR_EACH (struct seat, seat, job->seats)
-        if (!seat->member && seat->asked > 0)
-            consider(claim, seat->host, despite_cooldown);
+        if (member->allocation)
+            consider(claim, member->allocation->host, despite_cooldown);
+    FOR_EACH (struct allocation, allocation, job->allocations)
+        if (!allocation->member && allocation->asked > 0)
+            consider(claim, allocation->host, despite_cooldown);
     FOR_EACH_HOST (host, core) {
-        const struct seat *seat = seat_find(job, host);
-        if (!seat || (!seat->member && seat->asked == 0))
+        const struct allocation *allocation = allocation_find(job, host);
+        if (!allocation || (!allocation->member && allocation->asked == 0))
             consider(claim, host, despite_cooldown);
     }
 }
 
 static int granted_on(const struct job *job, const struct host *host) {
-    const struct seat *seat = seat_find(job, host);
-    return seat ? seat->granted : 0;
+    const struct allocation *allocation = allocation_find(job, host);
+    return allocation ? allocation->granted : 0;
 }
 
 /* The slots that the job could have on the host now, its own included. */
 static int offer_of(const struct job *job, const struct host *host, enum others others) {
-    const struct seat *seat = seat_find(job, host);
-    int granted = seat ? seat->granted : 0;
+    const struct allocation *allocation = allocation_find(job, host);
+    int granted = allocation ? allocation->granted : 0;
     if (!host_takes_work(host) || (others == OTHERS_HELD && host->is_reserved) ||
-        (seat && seat->unfit.message))
+        (allocation && allocation->unfit.message))
         return granted;
     return MAX(granted, room_on(job, host, others));
 }
@@ -200,7 +204,7 @@ static int choose_group(struct claim *claim, enum others others) {
         if (g_strcmp0(group, stays ? own : best) == 0)
             claim->hosts->pdata[kept++] = host;
         else if (granted_on(job, host) > 0)
-            seat_find(job, host)->granted = 0;
+            allocation_find(job, host)->granted = 0;
     }
     g_ptr_array_set_size(claim->hosts, (int)kept);
     return stays ? own_offer : best_offer;
@@ -222,7 +226,7 @@ static void set_grant(struct claim *claim, struct host *host, int slots) {
     if (slots == before)
         return;
     claim->units += units_of(claim->job, slots) - units_of(claim->job, before);
-    seat_obtain(claim->job, host)->granted = slots;
+    allocation_obtain(claim->job, host)->granted = slots;
 }
 
 static void take_from(struct claim *claim, struct host *host, int up_to) {
@@ -239,24 +243,26 @@ static void take_from(struct claim *claim, struct host *host, int up_to) {
 static void trim_to(struct claim *claim, int units) {
     for (int pass = 0; pass < 2; pass++) {
         for (guint i = claim->hosts->len; i-- > 0 && claim->units > units;) {
-            const struct seat *seat = seat_find(claim->job, claim->hosts->pdata[i]);
-            int kept = seat && pass == 0 ? former_size(seat) : 0;
-            if (!seat || seat->granted <= kept)
+            const struct allocation *allocation =
+                allocation_find(claim->job, claim->hosts->pdata[i]);
+            int kept = allocation && pass == 0 ? former_size(allocation) : 0;
+            if (!allocation || allocation->granted <= kept)
                 continue;
             if (!claim->job->policy.whole_hosts)
-                set_grant(claim, seat->host, MAX(kept, seat->granted - (claim->units - units)));
+                set_grant(claim, allocation->host,
+                          MAX(kept, allocation->granted - (claim->units - units)));
             else if (kept == 0)
-                set_grant(claim, seat->host, 0);
+                set_grant(claim, allocation->host, 0);
         }
     }
 }
 
 /* A member keeps all its slots while more of its ranks may join, and if they are on GPUs, since it
  * is not known here which the survivors have. */
-static int slots_of_survivors(const struct seat *seat) {
-    bool is_on_gpus = seat->warm > 0 && seat->job->policy.gpus_per_rank > 0;
-    bool may_join = seat->job->is_in_place && seat_busy_member(seat);
-    return MAX(seat->warm, is_on_gpus || may_join ? former_size(seat) : 0);
+static int slots_of_survivors(const struct allocation *allocation) {
+    bool is_on_gpus = allocation->warm > 0 && allocation->job->policy.gpus_per_rank > 0;
+    bool may_join = allocation->job->is_in_place && allocation_busy_member(allocation);
+    return MAX(allocation->warm, is_on_gpus || may_join ? former_size(allocation) : 0);
 }
 
 /* A job that waits for other jobs to end reserves its hosts, so that later jobs cannot starve
@@ -266,8 +272,10 @@ static void explain_shortage(struct core *core, struct claim *claim) {
     job->pool_offers = survey(core, claim, OTHERS_IGNORED, false);
     bool is_queued = job->pool_offers >= job_floor(job);
     /* Survivors hold the job's state, but give way to a queued job that is ahead of it. */
-    FOR_EACH (struct seat, seat, job->seats)
-        seat->granted = seat->host->is_reserved ? 0 : MIN(seat->granted, slots_of_survivors(seat));
+    FOR_EACH (struct allocation, allocation, job->allocations)
+        allocation->granted = allocation->host->is_reserved
+                                  ? 0
+                                  : MIN(allocation->granted, slots_of_survivors(allocation));
     if (is_queued) {
         job->shortage = SHORTAGE_QUEUED;
         FOR_EACH (struct host, host, claim->hosts)
@@ -281,8 +289,8 @@ static void explain_shortage(struct core *core, struct claim *claim) {
 
 static void count_units(struct claim *claim) {
     claim->units = 0;
-    FOR_EACH (struct seat, seat, claim->job->seats)
-        claim->units += units_of(claim->job, seat->granted);
+    FOR_EACH (struct allocation, allocation, claim->job->allocations)
+        claim->units += units_of(claim->job, allocation->granted);
 }
 
 static bool grant_minimum(struct core *core, struct claim *claim) {
@@ -301,7 +309,7 @@ static bool grant_minimum(struct core *core, struct claim *claim) {
 
 /* Nothing but its policy then says what the pool offers it. */
 static bool is_unattached(const struct job *job) {
-    return job->seats->len == 0 && !*job->policy.same_labels;
+    return job->allocations->len == 0 && !*job->policy.same_labels;
 }
 
 static bool wants_the_same_hosts(const struct job_policy *a, const struct job_policy *b) {
@@ -340,10 +348,11 @@ static void take_warm_slots(struct claim *claim) {
     if (!job->is_in_place)
         return;
     FOR_EACH (struct host, host, claim->hosts) {
-        const struct seat *seat = seat_find(job, host);
-        if (!seat || seat->warm <= seat->granted)
+        const struct allocation *allocation = allocation_find(job, host);
+        if (!allocation || allocation->warm <= allocation->granted)
             continue;
-        int more = units_of(job, MAX(seat->warm, seat->asked)) - units_of(job, seat->granted);
+        int more = units_of(job, MAX(allocation->warm, allocation->asked)) -
+                   units_of(job, allocation->granted);
         take_from(claim, host, MIN(claim->units + more, claim->wanted));
     }
 }
@@ -431,8 +440,8 @@ static void grant_slots(struct core *core) {
 
 static bool has_freed_slots(const struct core *core) {
     FOR_EACH (struct job, job, core->active)
-        FOR_EACH (struct seat, seat, job->seats)
-            if (seat->granted < seat->kept)
+        FOR_EACH (struct allocation, allocation, job->allocations)
+            if (allocation->granted < allocation->kept)
                 return true;
     return false;
 }
@@ -443,9 +452,9 @@ void allocate(struct core *core) {
     for (guint turns = core->active->len; turns > 1 && has_freed_slots(core); turns--)
         grant_slots(core);
     FOR_EACH_HOST (host, core) {
-        FOR_EACH (struct seat, seat, host->seats)
-            seat_drop_gpus(seat);
-        FOR_EACH (struct seat, seat, host->seats)
-            seat_take_gpus(seat);
+        FOR_EACH (struct allocation, allocation, host->allocations)
+            allocation_drop_gpus(allocation);
+        FOR_EACH (struct allocation, allocation, host->allocations)
+            allocation_take_gpus(allocation);
     }
 }

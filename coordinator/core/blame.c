@@ -2,7 +2,7 @@
 
 #include <signal.h>
 
-#include "common/process.h"
+#include "common/signal_name.h"
 #include "common/text.h"
 
 #define QUOTE_MAX_CHARACTERS 200
@@ -271,7 +271,7 @@ struct failure blame_generation(const struct generation *generation, int fatal_e
     if (!member || (generation->stop_is_planned && culprit.evidence <= EVIDENCE_INTERRUPTED))
         return (struct failure){0};
     if (culprit.evidence == EVIDENCE_SPAWN)
-        return blame_spawn(member->host, member->seat ? &member->seat->unfit : NULL);
+        return blame_spawn(member->host, member->allocation ? &member->allocation->unfit : NULL);
     int hosts_alike = count_hosts_alike(generation, culprit.evidence);
     bool is_jobs_bug =
         is_fatal || hosts_alike > 1 || (culprit.rank && says_kernel_has_bug(culprit.rank->message));

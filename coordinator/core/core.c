@@ -60,7 +60,7 @@ void core_reconsider(struct core *core) {
 }
 
 void core_reallocate(struct core *core) {
-    core->jobs_are_stale = core->allocation_is_stale = true;
+    core->jobs_are_stale = core->grants_are_stale = true;
 }
 
 static void retire_done_jobs(struct core *core) {
@@ -85,9 +85,9 @@ int64_t core_advance(struct core *core) {
     while (core->jobs_are_stale) {
         core->jobs_are_stale = false;
         core->jobs_wake_ms = NEVER;
-        if (core->allocation_is_stale)
+        if (core->grants_are_stale)
             allocate(core);
-        core->allocation_is_stale = false;
+        core->grants_are_stale = false;
         FOR_EACH (struct job, job, core->active)
             job_advance(core, job);
         retire_done_jobs(core);

@@ -115,3 +115,7 @@ void core_cancel(struct core *core, struct job *job, bool at_once);
 /* 0 keeps a bound as it is. */
 int core_scale(struct core *core, struct job *job, int min, int max, struct muster_error *err);
 int core_signal(struct core *core, struct job *job, int signo, struct muster_error *err);
+
+#include "coordinator/core/explain.h"
+#include "coordinator/core/nodes.h"
+#include "coordinator/core/snapshot.h"

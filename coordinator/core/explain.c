@@ -19,8 +19,8 @@ int host_slots(const struct host *host) {
 
 int host_slots_used(const struct host *host) {
     int used = 0;
-    FOR_EACH (struct seat, seat, host->seats)
-        used += seat_busy_member(seat) ? seat->member->size : 0;
+    FOR_EACH (struct allocation, allocation, host->allocations)
+        used += allocation_busy_member(allocation) ? allocation->member->size : 0;
     return used;
 }
 
@@ -132,17 +132,17 @@ char *explain_range(const struct job_policy *policy) {
 
 /* Completes "b ...". NULL if the job can use the host. */
 static char *why_unused(const struct core *core, const struct job *job, const struct host *host) {
-    const struct seat *seat = seat_find(job, host);
+    const struct allocation *allocation = allocation_find(job, host);
     char *idle = why_idle(host);
     if (idle)
         return idle;
-    if (seat && seat->unfit.message)
-        return g_strdup_printf("sits out: %s", seat->unfit.message);
-    if (seat && seat->cooldown_until_ms >= NEVER)
+    if (allocation && allocation->unfit.message)
+        return g_strdup_printf("sits out: %s", allocation->unfit.message);
+    if (allocation && allocation->cooldown_until_ms >= NEVER)
         return g_strdup("is blacklisted");
-    if (seat && seat->cooldown_until_ms)
+    if (allocation && allocation->cooldown_until_ms)
         return g_strdup_printf("is blacklisted for another %s",
-                               duration_format(seat->cooldown_until_ms - core->now_ms).text);
+                               duration_format(allocation->cooldown_until_ms - core->now_ms).text);
     if (host->link == LINK_CLOSED)
         return g_strdup("is reconnecting");
     if (job_could_use(job, host))
@@ -188,8 +188,9 @@ static char *explain_lack(const struct core *core, const struct job *job) {
 }
 
 static bool holds_slots_that_suit(const struct job *holder, const struct job *job) {
-    FOR_EACH (struct seat, seat, holder->seats)
-        if ((seat->granted > 0 || seat_busy_member(seat)) && job_could_use(job, seat->host))
+    FOR_EACH (struct allocation, allocation, holder->allocations)
+        if ((allocation->granted > 0 || allocation_busy_member(allocation)) &&
+            job_could_use(job, allocation->host))
             return true;
     return false;
 }
@@ -215,7 +216,7 @@ int64_t generation_lease_end(const struct core *core, const struct generation *g
     FOR_EACH (struct member, member, generation->members) {
         if (member->state == MEMBER_STOPPED)
             continue;
-        const struct host *host = member->seat->host;
+        const struct host *host = member->allocation->host;
         int64_t own_ms = host->heard_ms + MAX(host->lease_ms, core->settings.lease_ms);
         /* An agent that has announced a deadline ends its own lease then. */
         end_ms = MAX(end_ms, host->departure ? MIN(own_ms, host->departure_ms) : own_ms);
@@ -252,9 +253,9 @@ char *explain_job(const struct core *core, const struct job *job) {
 }
 
 char *explain_withdrawal(const struct member *member) {
-    if (!member->seat)
+    if (!member->allocation)
         return NULL;
-    const struct host *host = member->seat->host;
+    const struct host *host = member->allocation->host;
     g_autofree char *why = host_keeps_work(host) ? NULL : why_idle(host);
     if (why)
         return g_strdup_printf("host %s %s", host->name, why);
@@ -267,10 +268,11 @@ char *explain_withdrawal(const struct member *member) {
 char *explain_growth(const struct job *job) {
     g_autoptr(GPtrArray) names = g_ptr_array_new();
     int64_t unbound_ms = job->generation.unbound_ms;
-    FOR_EACH (struct seat, seat, job->seats) {
-        bool is_new = !seat->member && !(job->is_in_place && seat->has_served);
-        if (is_new && seat_ready_slots(seat) > 0 && seat->host->joined_ms >= unbound_ms)
-            g_ptr_array_add(names, seat->host->name);
+    FOR_EACH (struct allocation, allocation, job->allocations) {
+        bool is_new = !allocation->member && !(job->is_in_place && allocation->has_served);
+        if (is_new && allocation_ready_slots(allocation) > 0 &&
+            allocation->host->joined_ms >= unbound_ms)
+            g_ptr_array_add(names, allocation->host->name);
     }
     if (job->is_owed_growth)
         return g_strdup("the slots that it gave up are free");

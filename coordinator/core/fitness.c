@@ -30,15 +30,16 @@ int64_t host_deadline(const struct host *host) {
 static void take_gpu_fault(struct core *core, struct host *host, struct host_gpu *gpu) {
     core_tell(core, NULL, "gpu_fault", "GPU %s of host %s is out: %s", gpu->id, host->name,
               gpu->fault);
-    struct seat *seat = gpu->owner;
-    if (!seat)
+    struct allocation *allocation = gpu->owner;
+    if (!allocation)
         return;
-    struct member *member = seat_busy_member(seat);
+    struct member *member = allocation_busy_member(allocation);
     if (member && !member->hardware_fault &&
         g_strv_contains((const char *const *)member->gpus, gpu->id))
         member->hardware_fault = g_strdup_printf("GPU %s: %s", gpu->id, gpu->fault);
     /* The job that had this GPU is the one to go short, not another on the host. */
-    seat->granted = MIN(seat->granted, seat_healthy_gpus(seat) / seat->job->policy.gpus_per_rank);
+    allocation->granted = MIN(allocation->granted, allocation_healthy_gpus(allocation) /
+                                                       allocation->job->policy.gpus_per_rank);
 }
 
 static void take_gpus(struct core *core, struct host *host, const struct host_report *report) {
@@ -89,8 +90,8 @@ void core_host_report(struct core *core, struct host *host, const struct host_re
 }
 
 static void rehearse_loss(struct core *core, struct host *host) {
-    FOR_EACH (struct seat, seat, host->seats) {
-        struct member *member = seat_busy_member(seat);
+    FOR_EACH (struct allocation, allocation, host->allocations) {
+        struct member *member = allocation_busy_member(allocation);
         if (!member || member->loss)
             continue;
         member->loss = g_strdup("was lost: removed by muster chaos");
@@ -118,8 +119,8 @@ static void lift_drain(struct core *core, struct host *host) {
 }
 
 void core_undrain(struct core *core, struct host *host) {
-    FOR_EACH (struct seat, seat, host->seats)
-        seat_retry(seat);
+    FOR_EACH (struct allocation, allocation, host->allocations)
+        allocation_retry(allocation);
     core_act(core, ACTION_CLEAR_FAULTS, host, NULL);
     if (host->health_fault)
         host_check_health(core, host);

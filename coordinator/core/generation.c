@@ -27,19 +27,19 @@ static void take_rank(struct core *core, struct rank *rank, const struct rank *n
 /* A process that stays keeps its GPUs, whichever place it is given. */
 static void take_gpus(struct core *core, struct member *member, size_t local_rank,
                       const struct rank *news) {
-    size_t each = member->seat->job->policy.gpus_per_rank;
+    size_t each = member->allocation->job->policy.gpus_per_rank;
     char **own = member->gpus + local_rank * each;
     for (size_t i = 0; i < each && news->gpu_count == each; i++) {
         if (g_str_equal(own[i], news->gpus[i]))
             continue;
         own[i] = (char *)g_intern_string(news->gpus[i]);
-        if (!seat_is_granted_gpu(member->seat, own[i]))
+        if (!allocation_is_granted_gpu(member->allocation, own[i]))
             core_reallocate(core);
     }
 }
 
 void member_take_report(struct core *core, struct member *member, const struct job_report *report) {
-    struct job *job = member->seat->job;
+    struct job *job = member->allocation->job;
     if (member->node_rank == 0 && report->store_port)
         job->generation.store_port = report->store_port;
     if (report->saw_write)
@@ -61,19 +61,19 @@ void member_take_report(struct core *core, struct member *member, const struct j
     if (report->has_processes)
         return;
     member->state = MEMBER_STOPPED;
-    if (member->size > member->seat->granted)
+    if (member->size > member->allocation->granted)
         core_reallocate(core);
 }
 
 static void watch_writes(struct core *core, struct job *job) {
     const struct member *leader = job->generation.members->pdata[0];
     job->generation.write_watch = WRITE_WATCHED;
-    if (leader->seat)
-        core_act(core, ACTION_WATCH_WRITES, leader->seat->host, job);
+    if (leader->allocation)
+        core_act(core, ACTION_WATCH_WRITES, leader->allocation->host, job);
 }
 
 void member_resume(struct core *core, struct member *member, const struct job_report *report) {
-    struct job *job = member->seat->job;
+    struct job *job = member->allocation->job;
     if (member->state != MEMBER_RUNNING)
         return;
     if (job->phase == PHASE_STOPPING && !report) {
@@ -114,7 +114,7 @@ static struct tally take_tally(const struct core *core, const struct generation 
     FOR_EACH (struct member, member, generation->members) {
         tally.evidence = MAX(tally.evidence, member_evidence(member));
         tally.silent += member_is_silent(member);
-        tally.in_touch += member->seat && host_is_in_touch(core, member->seat->host);
+        tally.in_touch += member->allocation && host_is_in_touch(core, member->allocation->host);
         const struct rank_summary *ranks = &member->summary;
         tally.starting += ranks->starting;
         tally.running += ranks->running;
@@ -204,10 +204,11 @@ static bool has_failed(struct core *core, struct job *job, const struct tally *t
 static char *reason_to_shrink(const struct job *job, bool is_finishing) {
     const struct member *shrunk = NULL;
     FOR_EACH (struct member, member, job->generation.members) {
-        const struct seat *seat = member->seat;
-        if (member->state == MEMBER_STOPPED || seat->granted >= member->size)
+        const struct allocation *allocation = member->allocation;
+        if (member->state == MEMBER_STOPPED || allocation->granted >= member->size)
             continue;
-        if (is_finishing && !seat->host->departure && host_deadline(seat->host) == NEVER)
+        if (is_finishing && !allocation->host->departure &&
+            host_deadline(allocation->host) == NEVER)
             continue;
         char *reason = explain_withdrawal(member);
         if (reason)
@@ -224,11 +225,12 @@ static char *reason_to_grow(struct core *core, struct job *job) {
     if (job->policy.needs_survivor && !job->is_in_place)
         return NULL;
     int ranks = 0;
-    FOR_EACH (struct seat, seat, job->seats)
-        ranks += seat_ready_slots(seat);
+    FOR_EACH (struct allocation, allocation, job->allocations)
+        ranks += allocation_ready_slots(allocation);
     if (!job->policy.whole_hosts)
-        ranks = job_units(job, seat_ready_slots);
-    if (ranks <= job->generation.world_size || job_units(job, seat_ready_slots) < job_floor(job)) {
+        ranks = job_units(job, allocation_ready_slots);
+    if (ranks <= job->generation.world_size ||
+        job_units(job, allocation_ready_slots) < job_floor(job)) {
         job->settling_since_ms = NEVER;
         return NULL;
     }

@@ -2,21 +2,22 @@
  * script, and so seeds its generators and opens its logs. No two processes have the same one. */
 #include "coordinator/core/internal.h"
 
-/* What one seat is being given. */
+/* What one allocation is being given. */
 struct grant {
-    struct seat *seat;
+    struct allocation *allocation;
     GArray *homes;
 };
 
 /* Unless the job keeps them, a process's home rank is its rank, and only newcomers need one. */
-static guint wanted_by(const struct seat *seat) {
-    if (!seat->job->keeps_home_ranks)
-        return MAX(seat->granted - (seat->member ? seat->member->size : 0), 0);
-    return MAX(seat->granted, seat_busy_member(seat) ? seat->member->size : 0);
+static guint wanted_by(const struct allocation *allocation) {
+    if (!allocation->job->keeps_home_ranks)
+        return MAX(allocation->granted - (allocation->member ? allocation->member->size : 0), 0);
+    return MAX(allocation->granted,
+               allocation_busy_member(allocation) ? allocation->member->size : 0);
 }
 
 static bool take(struct grant *grant, GHashTable *taken, int rank) {
-    const struct job *job = grant->seat->job;
+    const struct job *job = grant->allocation->job;
     if ((!job->keeps_home_ranks && rank < job->generation.world_size) ||
         !g_hash_table_add(taken, GINT_TO_POINTER(rank)))
         return false;
@@ -25,27 +26,28 @@ static bool take(struct grant *grant, GHashTable *taken, int rank) {
 }
 
 static bool lacks_some(const struct grant *grant) {
-    return grant->homes->len < wanted_by(grant->seat);
+    return grant->homes->len < wanted_by(grant->allocation);
 }
 
 /* Even beyond its slots, since its agent chooses which processes stay. */
 static void take_own(struct grant *grant, GHashTable *taken) {
-    struct seat *seat = grant->seat;
-    for (guint i = 0; i < seat->homes_in_use->len; i++)
-        if (!take(grant, taken, g_array_index(seat->homes_in_use, int, i)) && !seat->member)
-            seat->has_taken_home = true;
+    struct allocation *allocation = grant->allocation;
+    for (guint i = 0; i < allocation->homes_in_use->len; i++)
+        if (!take(grant, taken, g_array_index(allocation->homes_in_use, int, i)) &&
+            !allocation->member)
+            allocation->has_taken_home = true;
 }
 
 /* Only where a process may have begun with one. Otherwise a lower one may have come free. */
 static void take_former(struct grant *grant, GHashTable *taken) {
-    const struct seat *seat = grant->seat;
-    if (seat->member || seat->may_be_warming || !seat->job->keeps_home_ranks)
-        for (guint i = 0; i < seat->homes->len && lacks_some(grant); i++)
-            take(grant, taken, g_array_index(seat->homes, int, i));
+    const struct allocation *allocation = grant->allocation;
+    if (allocation->member || allocation->may_be_warming || !allocation->job->keeps_home_ranks)
+        for (guint i = 0; i < allocation->homes->len && lacks_some(grant); i++)
+            take(grant, taken, g_array_index(allocation->homes, int, i));
 }
 
 static void take_members_ranks(struct grant *grant, GHashTable *taken) {
-    const struct member *member = grant->seat->member;
+    const struct member *member = grant->allocation->member;
     for (int i = 0; member && i < member->size && lacks_some(grant); i++)
         take(grant, taken, member->first_rank + i);
 }
@@ -55,33 +57,34 @@ static int compare_ranks(const void *a, const void *b) {
 }
 
 static void give(struct grant *grant) {
-    struct seat *seat = grant->seat;
+    struct allocation *allocation = grant->allocation;
     const GArray *homes = grant->homes;
     g_array_sort(grant->homes, compare_ranks);
-    seat->must_ask |= homes->len != seat->homes->len ||
-                      memcmp(homes->data, seat->homes->data, homes->len * sizeof(int)) != 0;
-    g_array_unref(seat->homes);
-    seat->homes = grant->homes;
+    allocation->must_ask |=
+        homes->len != allocation->homes->len ||
+        memcmp(homes->data, allocation->homes->data, homes->len * sizeof(int)) != 0;
+    g_array_unref(allocation->homes);
+    allocation->homes = grant->homes;
 }
 
 /* Members come first: their processes hold the job's state. */
 void home_ranks_grant(struct job *job) {
-    g_autofree struct grant *grants = g_new(struct grant, job->seats->len);
+    g_autofree struct grant *grants = g_new(struct grant, job->allocations->len);
     size_t count = 0;
-    FOR_EACH (struct seat, seat, job->seats) {
-        seat->has_taken_home = false;
-        if (wanted_by(seat) > 0)
-            grants[count++] = (struct grant){seat, g_array_new(FALSE, FALSE, sizeof(int))};
+    FOR_EACH (struct allocation, allocation, job->allocations) {
+        allocation->has_taken_home = false;
+        if (wanted_by(allocation) > 0)
+            grants[count++] = (struct grant){allocation, g_array_new(FALSE, FALSE, sizeof(int))};
         else
-            g_array_set_size(seat->homes, 0);
+            g_array_set_size(allocation->homes, 0);
     }
     g_autoptr(GHashTable) taken = g_hash_table_new(NULL, NULL);
     for (int is_member = 1; is_member >= 0; is_member--) {
         for (size_t i = 0; i < count; i++)
-            if ((grants[i].seat->member != NULL) == is_member)
+            if ((grants[i].allocation->member != NULL) == is_member)
                 take_own(&grants[i], taken);
         for (size_t i = 0; i < count; i++)
-            if ((grants[i].seat->member != NULL) == is_member)
+            if ((grants[i].allocation->member != NULL) == is_member)
                 take_former(&grants[i], taken);
     }
     for (size_t i = 0; i < count; i++)
@@ -94,26 +97,27 @@ void home_ranks_grant(struct job *job) {
     }
 }
 
-void home_ranks_take_report(struct seat *seat, const struct job_report *report) {
-    if (report->is_in_place && report->keeps_home_ranks && !seat->job->keeps_home_ranks) {
-        seat->job->keeps_home_ranks = true;
-        FOR_EACH (struct seat, other, seat->job->seats)
+void home_ranks_take_report(struct allocation *allocation, const struct job_report *report) {
+    if (report->is_in_place && report->keeps_home_ranks && !allocation->job->keeps_home_ranks) {
+        allocation->job->keeps_home_ranks = true;
+        FOR_EACH (struct allocation, other, allocation->job->allocations)
             other->must_ask = other->is_engaged;
     }
-    g_array_set_size(seat->homes_in_use, 0);
-    g_array_append_vals(seat->homes_in_use, report->home_ranks, report->home_rank_count);
-    if (report->prepare_serial == seat->serial)
-        seat->may_be_warming = seat->warms;
+    g_array_set_size(allocation->homes_in_use, 0);
+    g_array_append_vals(allocation->homes_in_use, report->home_ranks, report->home_rank_count);
+    if (report->prepare_serial == allocation->serial)
+        allocation->may_be_warming = allocation->warms;
 }
 
 bool home_ranks_are_settled(const struct job *job) {
     if (!job->keeps_home_ranks)
         return true;
-    FOR_EACH (struct seat, seat, job->seats) {
-        const struct host *host = seat->host;
-        bool is_unheard = seat->member && host->is_awaited && host_is_connected(host);
+    FOR_EACH (struct allocation, allocation, job->allocations) {
+        const struct host *host = allocation->host;
+        bool is_unheard = allocation->member && host->is_awaited && host_is_connected(host);
         if ((is_unheard && job->phase == PHASE_RUNNING) ||
-            (host->link == LINK_UP && (int)seat->homes_in_use->len > seat_slots_to_ask(seat)))
+            (host->link == LINK_UP &&
+             (int)allocation->homes_in_use->len > allocation_slots_to_ask(allocation)))
             return false;
     }
     return true;
@@ -121,17 +125,18 @@ bool home_ranks_are_settled(const struct job *job) {
 
 bool home_ranks_set_the_order(const struct job *job) {
     if (job->keeps_home_ranks)
-        FOR_EACH (struct seat, seat, job->seats)
-            if ((seat->homes_in_use->len > 0 || seat->may_be_warming) && seat_ready_slots(seat) > 0)
+        FOR_EACH (struct allocation, allocation, job->allocations)
+            if ((allocation->homes_in_use->len > 0 || allocation->may_be_warming) &&
+                allocation_ready_slots(allocation) > 0)
                 return true;
     return false;
 }
 
 void home_ranks_start_over(struct job *job) {
     if (job->keeps_home_ranks) {
-        FOR_EACH (struct seat, seat, job->seats) {
-            g_array_set_size(seat->homes, 0);
-            seat->must_ask = seat->is_engaged;
+        FOR_EACH (struct allocation, allocation, job->allocations) {
+            g_array_set_size(allocation->homes, 0);
+            allocation->must_ask = allocation->is_engaged;
         }
     }
 }

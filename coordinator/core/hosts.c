@@ -26,7 +26,7 @@ static void host_clear(void *self) {
     g_free(host->health_fault);
     g_free(host->departure);
     g_strfreev(host->labels);
-    g_ptr_array_unref(host->seats);
+    g_ptr_array_unref(host->allocations);
     g_array_unref(host->strays);
 }
 
@@ -67,9 +67,9 @@ bool host_is_in_touch(const struct core *core, const struct host *host) {
 void core_prefetch_host(const struct host *host) {
     prefetch(host->link_node.prev, 1);
     prefetch(host->link_node.next, 1);
-    FOR_EACH (struct seat, seat, host->seats) {
-        prefetch(seat, 2);
-        const struct member *member = seat->member;
+    FOR_EACH (struct allocation, allocation, host->allocations) {
+        prefetch(allocation, 2);
+        const struct member *member = allocation->member;
         prefetch(member, 3);
         if (member)
             prefetch(member->ranks, MIN(member->size, 8));
@@ -87,16 +87,16 @@ static void lose_member(struct member *member, const char *loss) {
     if (member->state == MEMBER_STOPPED)
         return;
     member->state = MEMBER_STOPPED;
-    member->is_excused |= member->seat->host->departure != NULL;
+    member->is_excused |= member->allocation->host->departure != NULL;
     if (!member->loss)
         member->loss = g_strdup(loss);
 }
 
 void host_lose_members(struct core *core, struct host *host, const char *loss) {
-    FOR_EACH (struct seat, seat, host->seats) {
-        if (seat->member)
-            lose_member(seat->member, loss);
-        seat_disengage(seat);
+    FOR_EACH (struct allocation, allocation, host->allocations) {
+        if (allocation->member)
+            lose_member(allocation->member, loss);
+        allocation_disengage(allocation);
     }
     core_reallocate(core);
 }
@@ -104,7 +104,7 @@ void host_lose_members(struct core *core, struct host *host, const char *loss) {
 struct host *host_add(struct core *core, const char *name) {
     struct host *host = g_rc_box_new0(struct host);
     host->key = g_ascii_strdown(name, -1);
-    host->seats = g_ptr_array_new();
+    host->allocations = g_ptr_array_new();
     host->strays = g_array_new(FALSE, FALSE, sizeof(uint64_t));
     host->drain_deadline_ms = NEVER;
     host->slot_cap = UNLIMITED;
@@ -118,10 +118,10 @@ struct host *host_add(struct core *core, const char *name) {
 /* Drains and blacklists are about the host, so they outlast its agent. */
 static void replace_agent(struct core *core, struct host *host, const struct host_hello *hello) {
     host_lose_members(core, host, "had its agent restarted");
-    FOR_EACH (struct seat, seat, host->seats) {
-        seat->granted = 0;
-        seat_drop_gpus(seat);
-        g_clear_pointer(&seat->unfit.message, g_free);
+    FOR_EACH (struct allocation, allocation, host->allocations) {
+        allocation->granted = 0;
+        allocation_drop_gpus(allocation);
+        g_clear_pointer(&allocation->unfit.message, g_free);
     }
     text_replace(&host->name, hello->name);
     host->incarnation = hello->incarnation;
@@ -159,20 +159,21 @@ static const struct job_report *find_report(const struct host_hello *hello, uint
     return NULL;
 }
 
-static bool is_stray(const struct seat *seat, const struct job_report *report) {
-    if (!seat || !seat->is_engaged || report->generation > seat->job->generation.number)
+static bool is_stray(const struct allocation *allocation, const struct job_report *report) {
+    if (!allocation || !allocation->is_engaged ||
+        report->generation > allocation->job->generation.number)
         return true;
-    return report->has_processes &&
-           !(seat_busy_member(seat) && report->generation == seat->job->generation.number);
+    return report->has_processes && !(allocation_busy_member(allocation) &&
+                                      report->generation == allocation->job->generation.number);
 }
 
 /* The agent is ahead of the journal, through no fault of its host. */
-static void write_off(struct seat *seat, const char *loss) {
-    if (seat_busy_member(seat)) {
-        lose_member(seat->member, loss);
-        seat->member->is_excused = true;
+static void write_off(struct allocation *allocation, const char *loss) {
+    if (allocation_busy_member(allocation)) {
+        lose_member(allocation->member, loss);
+        allocation->member->is_excused = true;
     }
-    seat_disengage(seat);
+    allocation_disengage(allocation);
 }
 
 /* Squares what the agent has with what it should have. Anything may have been lost either way. */
@@ -183,27 +184,27 @@ static void adopt_jobs(struct core *core, struct host *host, const struct host_h
         /* It is ahead of us only if the journal could not be written. */
         if (job)
             job->least_generation = MAX(job->least_generation, hello->jobs[i].generation + 1);
-        struct seat *seat = job ? seat_find(job, host) : NULL;
-        if (!is_stray(seat, &hello->jobs[i]))
+        struct allocation *allocation = job ? allocation_find(job, host) : NULL;
+        if (!is_stray(allocation, &hello->jobs[i]))
             continue;
         host_evict(core, host, hello->jobs[i].job);
-        if (seat)
-            write_off(seat, "ran ranks that the journal did not record");
+        if (allocation)
+            write_off(allocation, "ran ranks that the journal did not record");
     }
     host->is_stuck &= host->strays->len > 0;
-    FOR_EACH (struct seat, seat, host->seats) {
-        const struct job_report *report = find_report(hello, seat->job->key);
-        if (!seat->is_engaged)
+    FOR_EACH (struct allocation, allocation, host->allocations) {
+        const struct job_report *report = find_report(hello, allocation->job->key);
+        if (!allocation->is_engaged)
             continue;
-        if (seat->job->phase == PHASE_RELEASING) {
-            core_act(core, ACTION_RELEASE, host, seat->job);
+        if (allocation->job->phase == PHASE_RELEASING) {
+            core_act(core, ACTION_RELEASE, host, allocation->job);
             continue;
         }
-        seat->must_ask = true;
+        allocation->must_ask = true;
         if (report)
-            seat_take_report(core, seat, report);
-        if (seat->member)
-            member_resume(core, seat->member, report);
+            allocation_take_report(core, allocation, report);
+        if (allocation->member)
+            member_resume(core, allocation->member, report);
     }
 }
 
@@ -241,9 +242,9 @@ struct host *core_host_hello(struct core *core, const struct host_hello *hello) 
 
 void core_job_report(struct core *core, struct host *host, const struct job_report *report) {
     const struct job *job = core_find_job(core, report->job);
-    struct seat *seat = job ? seat_find(job, host) : NULL;
-    if (seat && seat->is_engaged)
-        seat_take_report(core, seat, report);
+    struct allocation *allocation = job ? allocation_find(job, host) : NULL;
+    if (allocation && allocation->is_engaged)
+        allocation_take_report(core, allocation, report);
 }
 
 void core_job_released(struct core *core, struct host *host, uint64_t key) {
@@ -255,13 +256,13 @@ void core_job_released(struct core *core, struct host *host, uint64_t key) {
     }
     host->is_stuck &= host->strays->len > 0;
     const struct job *job = core_find_job(core, key);
-    struct seat *seat = job ? seat_find(job, host) : NULL;
-    if (seat && job->phase == PHASE_RELEASING) {
-        seat_disengage(seat);
-    } else if (seat && seat->is_engaged) {
+    struct allocation *allocation = job ? allocation_find(job, host) : NULL;
+    if (allocation && job->phase == PHASE_RELEASING) {
+        allocation_disengage(allocation);
+    } else if (allocation && allocation->is_engaged) {
         /* An earlier coordinator asked for it. Our own orders since may or may not have counted. */
         host_evict(core, host, key);
-        write_off(seat, "dropped the job on an order that the journal did not record");
+        write_off(allocation, "dropped the job on an order that the journal did not record");
     }
     core_reconsider(core);
 }
@@ -287,9 +288,9 @@ void core_host_farewell(struct core *core, struct host *host, bool was_planned) 
 
 static void remove_host(struct core *core, struct host *host) {
     host_lose_members(core, host, host->loss);
-    while (host->seats->len > 0) {
-        struct seat *seat = host->seats->pdata[0];
-        g_ptr_array_remove(seat->job->seats, seat);
+    while (host->allocations->len > 0) {
+        struct allocation *allocation = host->allocations->pdata[0];
+        g_ptr_array_remove(allocation->job->allocations, allocation);
     }
     core_act(core, ACTION_HOST_CHANGED, host, NULL);
     g_queue_unlink(queue_for(core, host->link), &host->link_node);
@@ -303,9 +304,9 @@ int core_forget(struct core *core, struct host *host, struct muster_error *err) 
                                 host->name);
     core_tell(core, NULL, "host_forgotten", "host %s was forgotten", host->name);
     /* The event has the job journaled, or a restart would bring the blames back. */
-    FOR_EACH (struct seat, seat, host->seats)
-        if (seat->blames > 0 || seat->cooldown_until_ms)
-            core_tell(core, seat->job, "host_forgotten",
+    FOR_EACH (struct allocation, allocation, host->allocations)
+        if (allocation->blames > 0 || allocation->cooldown_until_ms)
+            core_tell(core, allocation->job, "host_forgotten",
                       "host %s was forgotten, and nothing is held against it", host->name);
     remove_host(core, host);
     return 0;

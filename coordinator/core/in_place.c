@@ -18,7 +18,7 @@ bool job_counts_warm_only(const struct job *job) {
 void in_place_choose_start(struct job *job) {
     job->starts_cold = false;
     job->starts_cold =
-        !job_may_grow_later(job) || job_units(job, seat_ready_slots) < job_floor(job);
+        !job_may_grow_later(job) || job_units(job, allocation_ready_slots) < job_floor(job);
 }
 
 bool in_place_may_warm(struct core *core, const struct job *job) {
@@ -33,9 +33,9 @@ bool in_place_may_warm(struct core *core, const struct job *job) {
 }
 
 void member_invite(struct core *core, struct member *member) {
-    const struct job *job = member->seat->job;
+    const struct job *job = member->allocation->job;
     const struct generation *generation = &job->generation;
-    struct action *action = core_act(core, ACTION_INVITE, member->seat->host, job);
+    struct action *action = core_act(core, ACTION_INVITE, member->allocation->host, job);
     action->text = g_strdup(generation->invitation);
     action->grace_ms = generation->invitation_ends_ms < NEVER
                            ? MAX(generation->invitation_ends_ms - core->now_ms, 0)
@@ -65,8 +65,8 @@ bool in_place_stop_survivors(struct core *core, struct job *job) {
         generation->kill_ms = core->now_ms + job->policy.grace_ms;
     generation->stops_survivors = true;
     FOR_EACH (struct member, member, generation->members) {
-        const struct seat *seat = member->seat;
-        if (!seat || seat->warm == 0 || seat->host->link != LINK_UP ||
+        const struct allocation *allocation = member->allocation;
+        if (!allocation || allocation->warm == 0 || allocation->host->link != LINK_UP ||
             !member_has_living_rank(member))
             continue;
         has_some = true;

@@ -52,38 +52,40 @@ int64_t host_deadline(const struct host *host);
 
 void host_match_listing(struct core *core, struct host *host);
 
-/* seats.c */
+/* allocations.c */
 
-struct seat *seat_find(const struct job *job, const struct host *host);
-struct seat *seat_obtain(struct job *job, struct host *host);
-void seat_free(struct seat *seat);
+struct allocation *allocation_find(const struct job *job, const struct host *host);
+struct allocation *allocation_obtain(struct job *job, struct host *host);
+void allocation_free(struct allocation *allocation);
 /* The member, if it has processes or is about to. */
-struct member *seat_busy_member(const struct seat *seat);
+struct member *allocation_busy_member(const struct allocation *allocation);
 /* The slots that the next generation could fill there without starting a process. */
-int seat_survivors_left(const struct seat *seat);
+int allocation_survivors_left(const struct allocation *allocation);
 /* The host may try again to start the job's processes. */
-void seat_retry(struct seat *seat);
-int seat_slots_to_ask(const struct seat *seat);
-int seat_ready_slots(const struct seat *seat);
-int seat_healthy_gpus(const struct seat *seat);
+void allocation_retry(struct allocation *allocation);
+int allocation_slots_to_ask(const struct allocation *allocation);
+int allocation_ready_slots(const struct allocation *allocation);
+int allocation_healthy_gpus(const struct allocation *allocation);
 /* Of `count` that it is granted, those of its survivors for choice. NULL-terminated. */
-char **seat_gpu_ids(const struct seat *seat, guint count);
-bool seat_is_granted_gpu(const struct seat *seat, const char *id);
-void seat_drop_gpus(struct seat *seat);
-void seat_take_gpus(struct seat *seat);
+char **allocation_gpu_ids(const struct allocation *allocation, guint count);
+bool allocation_is_granted_gpu(const struct allocation *allocation, const char *id);
+void allocation_drop_gpus(struct allocation *allocation);
+void allocation_take_gpus(struct allocation *allocation);
 /* The agent has lost all that it knew of the job. */
-void seat_disengage(struct seat *seat);
+void allocation_disengage(struct allocation *allocation);
 /* Brings every agent's ready ranks in line with the job's grants. */
-void seats_prepare(struct core *core, struct job *job);
-void seat_take_report(struct core *core, struct seat *seat, const struct job_report *report);
+void allocations_prepare(struct core *core, struct job *job);
+void allocation_take_report(struct core *core, struct allocation *allocation,
+                            const struct job_report *report);
 
 /* allocate.c */
 
 void allocate(struct core *core);
 /* Whether the job could use the host if it were free. */
 bool job_could_use(const struct job *job, const struct host *host);
-/* The size of the job's next generation, in its own unit, if each seat gave `slots(seat)`. */
-int job_units(const struct job *job, int (*slots)(const struct seat *));
+/* The size of the job's next generation, in its own unit, if each allocation gave
+ * `slots(allocation)`. */
+int job_units(const struct job *job, int (*slots)(const struct allocation *));
 int job_floor(const struct job *job);
 int job_ceiling(const struct job *job);
 /* The slots that it could have on the host, once other jobs use no more than they are granted. */
@@ -126,10 +128,11 @@ void member_invite(struct core *core, struct member *member);
 
 /* home_ranks.c */
 
-/* Gives each seat one for each process that it may need. A replacement gets the one that is free.
+/* Gives each allocation one for each process that it may need. A replacement gets the one that is
+ * free.
  */
 void home_ranks_grant(struct job *job);
-void home_ranks_take_report(struct seat *seat, const struct job_report *report);
+void home_ranks_take_report(struct allocation *allocation, const struct job_report *report);
 /* Whether all that are in use are known, and will stay so. Until then, no process is begun. */
 bool home_ranks_are_settled(const struct job *job);
 /* Whether the next generation is to be in their order. With no process left, it need not be. */

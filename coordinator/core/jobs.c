@@ -1,7 +1,7 @@
 /* A job from submission to its end, and what operators ask of it on the way. */
 #include <errno.h>
 
-#include "common/process.h"
+#include "common/signal_name.h"
 #include "common/text.h"
 #include "coordinator/core/blame.h"
 #include "coordinator/core/internal.h"
@@ -42,7 +42,7 @@ struct job *core_submit(struct core *core, uint64_t key, unsigned id,
     job->policy = *policy;
     job->policy.required_labels = copy_list(policy->required_labels);
     job->policy.same_labels = copy_list(policy->same_labels);
-    job->seats = g_ptr_array_new_with_free_func((GDestroyNotify)seat_free);
+    job->allocations = g_ptr_array_new_with_free_func((GDestroyNotify)allocation_free);
     job->generation = generation_new(-1);
     job->submitted_ms = core->now_ms;
     job->started_ms = job->ended_ms = job->settling_since_ms = NEVER;
@@ -63,7 +63,7 @@ void core_withdraw(struct core *core, struct job *job) {
 
 void job_free(void *self) {
     struct job *job = self;
-    g_ptr_array_unref(job->seats);
+    g_ptr_array_unref(job->allocations);
     generation_clear(&job->generation);
     failure_clear(&job->last_failure);
     g_strfreev(job->policy.required_labels);
@@ -130,7 +130,7 @@ int core_scale(struct core *core, struct job *job, int min, int max, struct must
                                 "job %u keeps a size of %d rank%s, since its state cannot be "
                                 "shared out anew; its output says which part, and how to allow it",
                                 job->id, job->kept_ranks, plural(job->kept_ranks));
-    if (policy.max > job->policy.max && job_units(job, seat_ready_slots) >= job_ceiling(job))
+    if (policy.max > job->policy.max && job_units(job, allocation_ready_slots) >= job_ceiling(job))
         job->generation.unbound_ms = core->now_ms;
     job->policy = policy;
     g_autofree char *range = explain_range(&policy);
@@ -145,32 +145,32 @@ int core_signal(struct core *core, struct job *job, int signo, struct muster_err
                                 signal_format(signo).text);
     /* A signal to save that reached only some ranks would leave them stuck in a collective. */
     FOR_EACH (struct member, member, job->generation.members)
-        if (member->state != MEMBER_STOPPED && member->seat->host->link != LINK_UP)
+        if (member->state != MEMBER_STOPPED && member->allocation->host->link != LINK_UP)
             return muster_error_set(
                 err, -EAGAIN, "no rank was sent %s, because host %s is out of touch; try again",
                 signal_format(signo).text, member->host);
     job->generation.signals_sent |= UINT64_C(1) << (signo - 1);
     FOR_EACH (struct member, member, job->generation.members)
         if (member->state == MEMBER_RUNNING)
-            core_act(core, ACTION_SIGNAL, member->seat->host, job)->signo = signo;
+            core_act(core, ACTION_SIGNAL, member->allocation->host, job)->signo = signo;
     return 0;
 }
 
 static void begin_release(struct core *core, struct job *job) {
     job->phase = PHASE_RELEASING;
     job->ended_ms = core->now_ms;
-    FOR_EACH (struct seat, seat, job->seats)
-        if (seat->is_engaged)
-            core_act(core, ACTION_RELEASE, seat->host, job);
+    FOR_EACH (struct allocation, allocation, job->allocations)
+        if (allocation->is_engaged)
+            core_act(core, ACTION_RELEASE, allocation->host, job);
     core_reconsider(core);
 }
 
 static void finish_release(struct core *core, struct job *job) {
-    FOR_EACH (struct seat, seat, job->seats)
-        if (seat->is_engaged && host_is_connected(seat->host) &&
+    FOR_EACH (struct allocation, allocation, job->allocations)
+        if (allocation->is_engaged && host_is_connected(allocation->host) &&
             !core_due(core, MAX(job->ended_ms + RELEASE_WAIT_MS, core->patient_until_ms)))
             return;
-    g_ptr_array_set_size(job->seats, 0);
+    g_ptr_array_set_size(job->allocations, 0);
     job->phase = PHASE_DONE;
     if (job->outcome == OUTCOME_CANCELLED && !job->end_is_told)
         core_tell(core, job, "cancelled", "cancelled");
@@ -191,7 +191,7 @@ static void keep_time(struct core *core, struct job *job) {
 /* In time, while we were away. */
 static bool may_have_finished(const struct core *core, const struct job *job) {
     FOR_EACH (struct member, member, job->generation.members)
-        if (member->state == MEMBER_RUNNING && member->seat->host->link == LINK_CLOSED)
+        if (member->state == MEMBER_RUNNING && member->allocation->host->link == LINK_CLOSED)
             return core_is_regrouping(core);
     return false;
 }
@@ -208,10 +208,10 @@ void job_advance(struct core *core, struct job *job) {
     keep_time(core, job);
     if (!job->outcome) {
         penalties_advance(core, job);
-        seats_prepare(core, job);
+        allocations_prepare(core, job);
     }
     /* Nothing is decided on grants that are about to change. */
-    if (core->allocation_is_stale)
+    if (core->grants_are_stale)
         return;
     switch (job->phase) {
     case PHASE_WAITING:

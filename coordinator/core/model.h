@@ -34,13 +34,13 @@ struct host_gpu {
     const char *id, *model; /* Interned, so that a reset copies and compares no text. */
     uint64_t memory_total, memory_free;
     char *fault;
-    struct seat *owner;
+    struct allocation *owner;
 };
 
 /* Counted, since an action may outlast its place in the pool. */
 struct host {
     struct session *session; /* The shell's: the link to its agent, or NULL. */
-    GPtrArray *seats;
+    GPtrArray *allocations;
     enum link_state link;
     int64_t heard_ms, link_changed_ms;
     GList link_node; /* In the queue for its link state. */
@@ -76,7 +76,7 @@ struct host {
 
     GArray *strays;   /* Keys of jobs that have processes here which no generation wants. */
     bool is_stuck;    /* They outlived SIGKILL. */
-    bool is_reserved; /* For a queued job, during one allocation. */
+    bool is_reserved; /* For a queued job, while slots are granted. */
 };
 
 /* One line of the list that discovery gave. */
@@ -147,7 +147,7 @@ enum member_state {
 
 /* One host's part in a generation. */
 struct member {
-    struct seat *seat; /* NULL once the host or the job's claim on it is gone. */
+    struct allocation *allocation; /* NULL once the host or the job's claim on it is gone. */
     char *host, *address;
     uint64_t incarnation;
     int node_rank, first_rank, size;
@@ -201,14 +201,14 @@ struct spawn_error {
 };
 
 /* What one job has, and has been through, on one host. */
-struct seat {
+struct allocation {
     struct job *job;
     struct host *host;
     struct member *member; /* In the latest generation, or NULL. */
 
     int granted;  /* Slots, by the allocator. */
     GArray *gpus; /* For those slots: indices into the host's. */
-    int kept;     /* Of its earlier grant, during one allocation. */
+    int kept;     /* Of its earlier grant, while slots are granted. */
     /* Home ranks, in order: those that it is granted, and those that its processes have. */
     GArray *homes, *homes_in_use;
     bool has_taken_home; /* One of those is another's by now, so its processes must go. */
@@ -316,7 +316,7 @@ struct job {
     unsigned id;  /* Names it for people. */
     struct job_policy policy;
     enum job_phase phase;
-    GPtrArray *seats;
+    GPtrArray *allocations;
     struct generation generation;
 
     enum shortage shortage;
@@ -365,7 +365,7 @@ struct core {
 
     int64_t now_ms, wake_ms, jobs_wake_ms;
     int64_t patient_until_ms; /* After a stall of our own, nobody is given up before this. */
-    bool jobs_are_stale, allocation_is_stale;
+    bool jobs_are_stale, grants_are_stale;
 
     GTree *hosts;                    /* By key, in natural order. */
     GQueue up, closed, disconnected; /* Hosts, the longest silent first. */

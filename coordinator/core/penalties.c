@@ -6,42 +6,43 @@
 #define STEADY_MS HOUR_MS
 
 /* Horovod's formula: it doubles each time, with jitter, within the job's bounds. */
-static int64_t next_cooldown(struct core *core, struct seat *seat) {
-    const struct job_policy *policy = &seat->job->policy;
-    seat->cooldowns++;
-    double factor = (double)(INT64_C(1) << MIN(seat->cooldowns, 40)) + g_rand_double(core->random);
+static int64_t next_cooldown(struct core *core, struct allocation *allocation) {
+    const struct job_policy *policy = &allocation->job->policy;
+    allocation->cooldowns++;
+    double factor =
+        (double)(INT64_C(1) << MIN(allocation->cooldowns, 40)) + g_rand_double(core->random);
     return (int64_t)MIN((double)policy->cooldown_min_ms * factor, (double)policy->cooldown_max_ms);
 }
 
-static void blame_seat(struct core *core, struct seat *seat) {
-    int threshold = seat->job->policy.blacklist_after;
-    if (++seat->blames < threshold || threshold == 0)
+static void blame_allocation(struct core *core, struct allocation *allocation) {
+    int threshold = allocation->job->policy.blacklist_after;
+    if (++allocation->blames < threshold || threshold == 0)
         return;
-    if (seat->job->policy.cooldown_min_ms >= NEVER) {
-        seat->cooldown_until_ms = NEVER;
-        core_tell(core, seat->job, "blacklisted", "host %s sits out for the rest of the job",
-                  seat->host->name);
+    if (allocation->job->policy.cooldown_min_ms >= NEVER) {
+        allocation->cooldown_until_ms = NEVER;
+        core_tell(core, allocation->job, "blacklisted", "host %s sits out for the rest of the job",
+                  allocation->host->name);
         return;
     }
-    int64_t cooldown_ms = next_cooldown(core, seat);
-    seat->cooldown_until_ms = core->now_ms + cooldown_ms;
-    seat->is_refundable = true;
-    core_tell(core, seat->job, "blacklisted",
-              "host %s sits out for %s, having been blamed %d time%s", seat->host->name,
-              duration_format(cooldown_ms).text, seat->blames, plural(seat->blames));
+    int64_t cooldown_ms = next_cooldown(core, allocation);
+    allocation->cooldown_until_ms = core->now_ms + cooldown_ms;
+    allocation->is_refundable = true;
+    core_tell(core, allocation->job, "blacklisted",
+              "host %s sits out for %s, having been blamed %d time%s", allocation->host->name,
+              duration_format(cooldown_ms).text, allocation->blames, plural(allocation->blames));
 }
 
-static void count_failure(struct core *core, struct job *job, struct seat *blamed) {
+static void count_failure(struct core *core, struct job *job, struct allocation *blamed) {
     const struct failure *failure = &job->last_failure;
     const struct job_policy *policy = &job->policy;
     job->failures++;
     job->steady = (struct stopwatch){0};
     /* Otherwise a bug that strikes one rank would be put down to each host in turn, for ever. */
-    FOR_EACH (struct seat, seat, job->seats) {
-        seat->is_refundable = false;
-        if (seat != blamed) {
-            job->failures += seat->refunded;
-            seat->refunded = 0;
+    FOR_EACH (struct allocation, allocation, job->allocations) {
+        allocation->is_refundable = false;
+        if (allocation != blamed) {
+            job->failures += allocation->refunded;
+            allocation->refunded = 0;
         }
     }
     if (blamed)
@@ -63,29 +64,29 @@ void penalties_apply(struct core *core, struct job *job, struct failure *failure
     failure->generation = MAX(job->generation.number, 0);
     failure->at_ms = core->now_ms;
     struct host *host = failure->blames_host ? core_find_host(core, failure->host) : NULL;
-    struct seat *seat = host ? seat_find(job, host) : NULL;
+    struct allocation *allocation = host ? allocation_find(job, host) : NULL;
     if (failure->rank >= 0)
-        count_failure(core, job, seat);
+        count_failure(core, job, allocation);
     if (host)
         host_check_health(core, host);
-    if (seat && !job->outcome)
-        blame_seat(core, seat);
+    if (allocation && !job->outcome)
+        blame_allocation(core, allocation);
 }
 
-static void end_cooldown(struct core *core, struct seat *seat) {
-    struct job *job = seat->job;
-    int refund = seat->is_refundable ? seat->failures : 0;
+static void end_cooldown(struct core *core, struct allocation *allocation) {
+    struct job *job = allocation->job;
+    int refund = allocation->is_refundable ? allocation->failures : 0;
     job->failures -= refund;
-    seat->failures -= refund;
-    seat->refunded = refund;
-    seat->cooldown_until_ms = 0;
+    allocation->failures -= refund;
+    allocation->refunded = refund;
+    allocation->cooldown_until_ms = 0;
     if (refund > 0)
         core_tell(core, job, "cooldown_ended",
                   "host %s may work again; the job ran well without it, so %d failure%s no longer "
                   "count%s",
-                  seat->host->name, refund, plural(refund), refund == 1 ? "s" : "");
+                  allocation->host->name, refund, plural(refund), refund == 1 ? "s" : "");
     else
-        core_tell(core, job, "cooldown_ended", "host %s may work again", seat->host->name);
+        core_tell(core, job, "cooldown_ended", "host %s may work again", allocation->host->name);
     core_reallocate(core);
 }
 
@@ -96,15 +97,15 @@ void penalties_advance(struct core *core, struct job *job) {
         job->failures = 0;
         job->steady.elapsed_ms = 0;
     }
-    FOR_EACH (struct seat, seat, job->seats) {
+    FOR_EACH (struct allocation, allocation, job->allocations) {
         if (is_steady) {
-            seat->failures = seat->refunded = 0;
+            allocation->failures = allocation->refunded = 0;
             /* Only a host that was there for it has shown that it is well. */
-            if (seat->member)
-                seat->blames = 0;
+            if (allocation->member)
+                allocation->blames = 0;
         }
-        seat->is_refundable &= job->shortage == SHORTAGE_NONE;
-        if (seat->cooldown_until_ms && core_due(core, seat->cooldown_until_ms))
-            end_cooldown(core, seat);
+        allocation->is_refundable &= job->shortage == SHORTAGE_NONE;
+        if (allocation->cooldown_until_ms && core_due(core, allocation->cooldown_until_ms))
+            end_cooldown(core, allocation);
     }
 }

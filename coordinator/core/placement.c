@@ -1,12 +1,12 @@
-/* Forms a generation from the ready seats: who has which ranks, and at what address. */
+/* Forms a generation from the ready allocations: who has which ranks, and at what address. */
 #include "common/address.h"
 #include "coordinator/core/internal.h"
 #include "coordinator/core/nodes.h"
 
 static void member_free(void *self) {
     struct member *member = self;
-    if (member->seat && member->seat->member == member)
-        member->seat->member = NULL;
+    if (member->allocation && member->allocation->member == member)
+        member->allocation->member = NULL;
     for (int i = 0; i < member->size; i++) {
         g_free(member->ranks[i].vitals);
         g_free(member->ranks[i].message);
@@ -44,81 +44,83 @@ bool member_has_living_rank(const struct member *member) {
     return false;
 }
 
-static bool is_survivor(const struct seat *seat) {
-    return seat && seat->member && seat_ready_slots(seat) > 0 &&
-           (seat->job->is_in_place ? seat->warm > 0 && member_has_living_rank(seat->member) &&
-                                         seat->member->incarnation == seat->host->incarnation
-                                   : seat->member->is_survivor);
+static bool is_survivor(const struct allocation *allocation) {
+    return allocation && allocation->member && allocation_ready_slots(allocation) > 0 &&
+           (allocation->job->is_in_place
+                ? allocation->warm > 0 && member_has_living_rank(allocation->member) &&
+                      allocation->member->incarnation == allocation->host->incarnation
+                : allocation->member->is_survivor);
 }
 
 static int compare_hosts(const void *a, const void *b) {
-    return strverscmp((*(struct seat *const *)a)->host->key, (*(struct seat *const *)b)->host->key);
+    return strverscmp((*(struct allocation *const *)a)->host->key,
+                      (*(struct allocation *const *)b)->host->key);
 }
 
 static int compare_fixed_ranks(const void *a, const void *b) {
-    return node_fixed_rank((*(struct seat *const *)a)->host) -
-           node_fixed_rank((*(struct seat *const *)b)->host);
+    return node_fixed_rank((*(struct allocation *const *)a)->host) -
+           node_fixed_rank((*(struct allocation *const *)b)->host);
 }
 
 static int compare_homes(const void *a, const void *b) {
-    return g_array_index((*(struct seat *const *)a)->homes, int, 0) -
-           g_array_index((*(struct seat *const *)b)->homes, int, 0);
+    return g_array_index((*(struct allocation *const *)a)->homes, int, 0) -
+           g_array_index((*(struct allocation *const *)b)->homes, int, 0);
 }
 
-static GPtrArray *order_seats_by_home(const struct job *job) {
+static GPtrArray *order_allocations_by_home(const struct job *job) {
     GPtrArray *order = g_ptr_array_new();
-    FOR_EACH (struct seat, seat, job->seats)
-        if (seat_ready_slots(seat) > 0)
-            g_ptr_array_add(order, seat);
-    bool is_fixed = node_fixed_rank(((struct seat *)order->pdata[0])->host) >= 0;
+    FOR_EACH (struct allocation, allocation, job->allocations)
+        if (allocation_ready_slots(allocation) > 0)
+            g_ptr_array_add(order, allocation);
+    bool is_fixed = node_fixed_rank(((struct allocation *)order->pdata[0])->host) >= 0;
     g_ptr_array_sort(order, is_fixed ? compare_fixed_ranks : compare_homes);
     return order;
 }
 
 /* Survivors stay where they were, newcomers fill the gaps, and rank 0 goes to a survivor. */
-static GPtrArray *order_seats(const struct job *job) {
+static GPtrArray *order_allocations(const struct job *job) {
     g_autoptr(GPtrArray) newcomers = g_ptr_array_new();
-    FOR_EACH (struct seat, seat, job->seats)
-        if (!is_survivor(seat) && seat_ready_slots(seat) > 0)
-            g_ptr_array_add(newcomers, seat);
+    FOR_EACH (struct allocation, allocation, job->allocations)
+        if (!is_survivor(allocation) && allocation_ready_slots(allocation) > 0)
+            g_ptr_array_add(newcomers, allocation);
     g_ptr_array_sort(newcomers, compare_hosts);
     GPtrArray *order = g_ptr_array_new();
     guint placed = 0;
     FOR_EACH (struct member, member, job->generation.members) {
-        if (is_survivor(member->seat))
-            g_ptr_array_add(order, member->seat);
+        if (is_survivor(member->allocation))
+            g_ptr_array_add(order, member->allocation);
         else if (placed < newcomers->len && !job->policy.ranks_by_age)
             g_ptr_array_add(order, newcomers->pdata[placed++]);
     }
     while (placed < newcomers->len)
         g_ptr_array_add(order, newcomers->pdata[placed++]);
-    if (order->len > 0 && node_fixed_rank(((struct seat *)order->pdata[0])->host) >= 0) {
+    if (order->len > 0 && node_fixed_rank(((struct allocation *)order->pdata[0])->host) >= 0) {
         g_ptr_array_sort(order, compare_fixed_ranks);
         if (!job->is_in_place) /* Otherwise rank 0 must have the state to hand on. */
             return order;
     }
     for (guint i = 0; i < order->len; i++) {
-        struct seat *seat = order->pdata[i];
-        if (is_survivor(seat)) {
+        struct allocation *allocation = order->pdata[i];
+        if (is_survivor(allocation)) {
             order->pdata[i] = order->pdata[0];
-            order->pdata[0] = seat;
+            order->pdata[0] = allocation;
             break;
         }
     }
     return order;
 }
 
-static struct member *member_new(struct seat *seat, int size) {
+static struct member *member_new(struct allocation *allocation, int size) {
     struct member *member = g_new0(struct member, 1);
-    member->seat = seat;
-    seat->has_served = true;
-    member->host = g_strdup(seat->host->name);
-    member->incarnation = seat->host->incarnation;
+    member->allocation = allocation;
+    allocation->has_served = true;
+    member->host = g_strdup(allocation->host->name);
+    member->incarnation = allocation->host->incarnation;
     member->size = size;
     member->ranks = g_new0(struct rank, size);
     member->summary.starting = size;
     member->is_survivor = true;
-    member->gpus = seat_gpu_ids(seat, size * seat->job->policy.gpus_per_rank);
+    member->gpus = allocation_gpu_ids(allocation, size * allocation->job->policy.gpus_per_rank);
     return member;
 }
 
@@ -133,16 +135,16 @@ const char *host_reachable_address(const struct host *host, const char *head) {
 static void choose_addresses(GPtrArray *members) {
     const char *head = NULL;
     FOR_EACH (struct member, member, members)
-        head = head ?: host_head_address(member->seat->host);
+        head = head ?: host_head_address(member->allocation->host);
     FOR_EACH (struct member, member, members)
-        member->address = g_strdup(host_reachable_address(member->seat->host, head));
+        member->address = g_strdup(host_reachable_address(member->allocation->host, head));
 }
 
 static void retire_generation(struct core *core, struct job *job) {
     FOR_EACH (struct member, member, job->generation.members) {
-        if (member->seat)
-            member->seat->member = NULL;
-        member->seat = NULL;
+        if (member->allocation)
+            member->allocation->member = NULL;
+        member->allocation = NULL;
     }
     if (job->generation.number < 0)
         generation_clear(&job->generation);
@@ -155,16 +157,16 @@ void generation_form(struct core *core, struct job *job) {
     struct generation next = generation_new(MAX(job->generation.number + 1, job->least_generation));
     next.is_in_home_order = home_ranks_set_the_order(job);
     g_autoptr(GPtrArray) order =
-        next.is_in_home_order ? order_seats_by_home(job) : order_seats(job);
-    int units_left = job_units(job, seat_ready_slots);
-    FOR_EACH (struct seat, seat, order) {
+        next.is_in_home_order ? order_allocations_by_home(job) : order_allocations(job);
+    int units_left = job_units(job, allocation_ready_slots);
+    FOR_EACH (struct allocation, allocation, order) {
         if (units_left == 0)
             break;
-        int size = seat_ready_slots(seat);
+        int size = allocation_ready_slots(allocation);
         if (!job->policy.whole_hosts)
             size = MIN(size, units_left);
         units_left -= job->policy.whole_hosts ? 1 : size;
-        struct member *member = member_new(seat, size);
+        struct member *member = member_new(allocation, size);
         member->node_rank = (int)next.members->len;
         member->first_rank = next.world_size;
         next.world_size += size;
@@ -176,24 +178,26 @@ void generation_form(struct core *core, struct job *job) {
     retire_generation(core, job);
     job->generation = next;
     FOR_EACH (struct member, member, next.members)
-        member->seat->member = member;
+        member->allocation->member = member;
 }
 
 static char **store_clients(const struct generation *generation) {
     g_autoptr(GStrvBuilder) addresses = g_strv_builder_new();
     FOR_EACH (struct member, member, generation->members) {
         g_strv_builder_add(addresses, member->address);
-        if (member->seat && !g_str_equal(member->seat->host->peer_address, member->address))
-            g_strv_builder_add(addresses, member->seat->host->peer_address);
+        if (member->allocation &&
+            !g_str_equal(member->allocation->host->peer_address, member->address))
+            g_strv_builder_add(addresses, member->allocation->host->peer_address);
     }
     return g_strv_builder_end(addresses);
 }
 
 void member_start(struct core *core, struct member *member) {
-    const struct generation *generation = &member->seat->job->generation;
+    const struct generation *generation = &member->allocation->job->generation;
     const struct member *leader = generation->members->pdata[0];
     member->state = MEMBER_RUNNING;
-    struct action *action = core_act(core, ACTION_START, member->seat->host, member->seat->job);
+    struct action *action =
+        core_act(core, ACTION_START, member->allocation->host, member->allocation->job);
     action->slots = member->size;
     action->placement = (struct placement){
         .first_rank = member->first_rank,

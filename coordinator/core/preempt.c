@@ -2,7 +2,7 @@
 #include "coordinator/core/internal.h"
 
 struct cut {
-    struct seat *seat;
+    struct allocation *allocation;
     int granted; /* Before it. */
 };
 
@@ -13,8 +13,8 @@ struct attempt {
     GArray *cuts;
 };
 
-static int granted_slots(const struct seat *seat) {
-    return seat->granted;
+static int granted_slots(const struct allocation *allocation) {
+    return allocation->granted;
 }
 
 static int offer_on(const struct job *job, const struct host *host) {
@@ -22,14 +22,14 @@ static int offer_on(const struct job *job, const struct host *host) {
     return job->policy.whole_hosts ? room > 0 : room;
 }
 
-/* Takes one unit of the seat's job. */
-static void cut_seat(struct attempt *attempt, struct seat *seat) {
-    struct cut cut = {seat, seat->granted};
+/* Takes one unit of the allocation's job. */
+static void cut_allocation(struct attempt *attempt, struct allocation *allocation) {
+    struct cut cut = {allocation, allocation->granted};
     g_array_append_val(attempt->cuts, cut);
-    int before = offer_on(attempt->queued, seat->host);
-    seat->granted = seat->job->policy.whole_hosts ? 0 : seat->granted - 1;
-    if (g_hash_table_contains(attempt->hosts, seat->host))
-        attempt->lacking -= offer_on(attempt->queued, seat->host) - before;
+    int before = offer_on(attempt->queued, allocation->host);
+    allocation->granted = allocation->job->policy.whole_hosts ? 0 : allocation->granted - 1;
+    if (g_hash_table_contains(attempt->hosts, allocation->host))
+        attempt->lacking -= offer_on(attempt->queued, allocation->host) - before;
 }
 
 /* From its last rank backwards, so that few ranks move. */
@@ -37,11 +37,11 @@ static void cut_job(struct attempt *attempt, const struct job *job) {
     const GPtrArray *members = job->generation.members;
     int surplus = job_units(job, granted_slots) - job_floor(job);
     for (guint i = members->len; i-- > 0;) {
-        struct seat *seat = ((struct member *)members->pdata[i])->seat;
-        if (!seat || !g_hash_table_contains(attempt->hosts, seat->host))
+        struct allocation *allocation = ((struct member *)members->pdata[i])->allocation;
+        if (!allocation || !g_hash_table_contains(attempt->hosts, allocation->host))
             continue;
-        for (; seat->granted > 0 && surplus > 0 && attempt->lacking > 0; surplus--)
-            cut_seat(attempt, seat);
+        for (; allocation->granted > 0 && surplus > 0 && attempt->lacking > 0; surplus--)
+            cut_allocation(attempt, allocation);
     }
 }
 
@@ -62,8 +62,8 @@ void preempt_for(struct core *core, const struct job *queued, const GPtrArray *h
     for (guint i = cuts->len; i-- > 0;) {
         const struct cut *cut = &g_array_index(cuts, struct cut, i);
         if (attempt.lacking > 0)
-            cut->seat->granted = cut->granted;
-        else if (cut->seat->job->phase == PHASE_RUNNING)
-            cut->seat->job->generation.yields_to = queued->id;
+            cut->allocation->granted = cut->granted;
+        else if (cut->allocation->job->phase == PHASE_RUNNING)
+            cut->allocation->job->generation.yields_to = queued->id;
     }
 }

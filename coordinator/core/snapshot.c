@@ -77,16 +77,16 @@ static const struct field failure_fields[] = {
     {0},
 };
 
-static const struct field seat_fields[] = {
-    FIELD("is_engaged", BOOL, seat, is_engaged),
-    FIELD("warm", INT, seat, warm),
-    FIELD("home_ranks", INTS, seat, homes),
-    FIELD("blames", INT, seat, blames),
-    FIELD("cooldowns", INT, seat, cooldowns),
-    FIELD("cooldown_until", MOMENT, seat, cooldown_until_ms),
-    FIELD("failures", INT, seat, failures),
-    FIELD("refunded", INT, seat, refunded),
-    FIELD("is_refundable", BOOL, seat, is_refundable),
+static const struct field allocation_fields[] = {
+    FIELD("is_engaged", BOOL, allocation, is_engaged),
+    FIELD("warm", INT, allocation, warm),
+    FIELD("home_ranks", INTS, allocation, homes),
+    FIELD("blames", INT, allocation, blames),
+    FIELD("cooldowns", INT, allocation, cooldowns),
+    FIELD("cooldown_until", MOMENT, allocation, cooldown_until_ms),
+    FIELD("failures", INT, allocation, failures),
+    FIELD("refunded", INT, allocation, refunded),
+    FIELD("is_refundable", BOOL, allocation, is_refundable),
     {0},
 };
 
@@ -164,7 +164,7 @@ char *host_save(const struct host *host, int64_t epoch_ms) {
 }
 
 static bool has_first_gpus(const struct member *member) {
-    const struct host *host = member->seat->host;
+    const struct host *host = member->allocation->host;
     for (size_t i = 0; member->gpus[i]; i++)
         if (i == host->gpu_count || member->gpus[i] != host->gpus[i].id)
             return false;
@@ -175,7 +175,8 @@ static bool has_first_gpus(const struct member *member) {
 static void save_member(GString *out, const struct member *member, int64_t epoch_ms) {
     bool has_news = member->summary.starting < member->size;
     struct member saved = *member;
-    if (!has_news && member->state != MEMBER_STOPPED && member->seat && has_first_gpus(member))
+    if (!has_news && member->state != MEMBER_STOPPED && member->allocation &&
+        has_first_gpus(member))
         saved.gpus = NULL;
     open_object(out, NULL, member_fields, &saved, epoch_ms);
     put_open(out, "ranks", '[');
@@ -197,8 +198,8 @@ static void save_generation(GString *out, const struct generation *generation, i
 void job_save(GString *out, const struct job *job, int64_t epoch_ms) {
     fields_save(out, job_fields, job, epoch_ms);
     put_open(out, "seats", '{');
-    FOR_EACH (struct seat, seat, job->seats)
-        save_object(out, seat->host->key, seat_fields, seat, epoch_ms);
+    FOR_EACH (struct allocation, allocation, job->allocations)
+        save_object(out, allocation->host->key, allocation_fields, allocation, epoch_ms);
     put_close(out, '}');
     save_generation(out, &job->generation, epoch_ms);
     save_object(out, "last_failure", failure_fields, &job->last_failure, epoch_ms);
@@ -231,48 +232,49 @@ bool core_restore_host(struct core *core, const json_t *saved, int64_t epoch_ms)
 }
 
 /* The snapshot of a job that only kept survivors there may be older than their dismissal. */
-static void give_up_gpu(struct seat *seat, guint index) {
-    for (guint i = seat->gpus->len; i-- > 0;)
-        if (g_array_index(seat->gpus, guint, i) == index)
-            g_array_remove_index(seat->gpus, i);
-    seat->host->gpus[index].owner = NULL;
-    seat->granted = (int)seat->gpus->len / seat->job->policy.gpus_per_rank;
+static void give_up_gpu(struct allocation *allocation, guint index) {
+    for (guint i = allocation->gpus->len; i-- > 0;)
+        if (g_array_index(allocation->gpus, guint, i) == index)
+            g_array_remove_index(allocation->gpus, i);
+    allocation->host->gpus[index].owner = NULL;
+    allocation->granted = (int)allocation->gpus->len / allocation->job->policy.gpus_per_rank;
 }
 
 /* The allocator finds everything else anew, but ranks that may be running must keep their room. */
-static void reclaim(struct seat *seat) {
-    const struct member *member = seat->member;
-    int each = seat->job->policy.gpus_per_rank;
-    if (!seat_busy_member(seat) && seat->warm == 0 && seat->job->phase != PHASE_RUNNING)
+static void reclaim(struct allocation *allocation) {
+    const struct member *member = allocation->member;
+    int each = allocation->job->policy.gpus_per_rank;
+    if (!allocation_busy_member(allocation) && allocation->warm == 0 &&
+        allocation->job->phase != PHASE_RUNNING)
         return;
-    for (guint i = 0; i < seat->host->gpu_count; i++) {
-        struct host_gpu *gpu = &seat->host->gpus[i];
+    for (guint i = 0; i < allocation->host->gpu_count; i++) {
+        struct host_gpu *gpu = &allocation->host->gpus[i];
         if (!g_strv_contains((const char *const *)member->gpus, gpu->id))
             continue;
-        if (gpu->owner && seat_busy_member(seat) && !seat_busy_member(gpu->owner))
+        if (gpu->owner && allocation_busy_member(allocation) && !allocation_busy_member(gpu->owner))
             give_up_gpu(gpu->owner, i);
         if (!gpu->owner) {
-            gpu->owner = seat;
-            g_array_append_val(seat->gpus, i);
+            gpu->owner = allocation;
+            g_array_append_val(allocation->gpus, i);
         }
     }
-    seat->granted = each > 0 ? (int)seat->gpus->len / each : member->size;
-    seat->asked = seat->ready = seat->is_engaged ? seat->granted : 0;
+    allocation->granted = each > 0 ? (int)allocation->gpus->len / each : member->size;
+    allocation->asked = allocation->ready = allocation->is_engaged ? allocation->granted : 0;
     /* Its ranks may have joined in place since the snapshot. The hello will tell. */
-    if (seat_busy_member(seat))
-        seat->warm = MAX(seat->warm, seat->asked);
+    if (allocation_busy_member(allocation))
+        allocation->warm = MAX(allocation->warm, allocation->asked);
 }
 
-static void reseat(struct core *core, struct job *job, struct member *member) {
+static void restore_allocation(struct core *core, struct job *job, struct member *member) {
     struct host *host = core_find_host(core, member->host);
-    member->seat = host ? seat_find(job, host) : NULL;
-    if (member->seat)
-        member->seat->member = member;
+    member->allocation = host ? allocation_find(job, host) : NULL;
+    if (member->allocation)
+        member->allocation->member = member;
     /* Its start may have gone out after the snapshot was taken. */
     if (member->state == MEMBER_PLACED)
         member->state = MEMBER_RUNNING;
-    if (member->seat && host->incarnation == member->incarnation && host->link <= LINK_LOST) {
-        reclaim(member->seat);
+    if (member->allocation && host->incarnation == member->incarnation && host->link <= LINK_LOST) {
+        reclaim(member->allocation);
         return;
     }
     if (member->state != MEMBER_STOPPED && !member->loss)
@@ -317,7 +319,7 @@ static bool restore_member(struct core *core, struct job *job, const json_t *sav
     }
     member_sum_up(member);
     if (job->phase != PHASE_DONE)
-        reseat(core, job, member);
+        restore_allocation(core, job, member);
     return true;
 }
 
@@ -346,10 +348,10 @@ bool core_restore_job(struct core *core, struct job *job, const json_t *saved, i
         struct host *host = core_find_host(core, key);
         if (!host)
             continue;
-        struct seat *seat = seat_obtain(job, host);
-        fields_restore(seat_fields, seat, item, epoch_ms);
+        struct allocation *allocation = allocation_obtain(job, host);
+        fields_restore(allocation_fields, allocation, item, epoch_ms);
         if (host->link > LINK_LOST)
-            seat_disengage(seat);
+            allocation_disengage(allocation);
     }
     const json_t *generation = json_object_get(saved, "generation");
     fields_restore(generation_fields, &job->generation, generation, epoch_ms);

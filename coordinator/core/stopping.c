@@ -11,20 +11,20 @@
 #define CONFIRM_AFTER_MS SECOND_MS
 
 bool member_is_silent(const struct member *member) {
-    return member->state != MEMBER_STOPPED && member->seat->host->link == LINK_LOST;
+    return member->state != MEMBER_STOPPED && member->allocation->host->link == LINK_LOST;
 }
 
 void member_stop(struct core *core, struct member *member) {
-    struct job *job = member->seat->job;
+    struct job *job = member->allocation->job;
     const struct generation *generation = &job->generation;
-    struct action *action = core_act(core, ACTION_STOP, member->seat->host, job);
+    struct action *action = core_act(core, ACTION_STOP, member->allocation->host, job);
     action->grace_ms = member->loss ? 0 : MAX(generation->kill_ms - core->now_ms, 0);
     action->signo =
         generation->stop_is_planned && !job->outcome ? job->policy.notice_signal : SIGTERM;
     action->keeps_store = job->phase == PHASE_STOPPING && generation->stop_is_planned;
     action->text = g_strdup(generation->stop_reason);
     action->hung_rank = member->hang ? member->hung_rank : -1;
-    int64_t left_ms = host_deadline(member->seat->host) - core->now_ms;
+    int64_t left_ms = host_deadline(member->allocation->host) - core->now_ms;
     action->in_place = job->is_in_place && !job->outcome && !member->loss && left_ms > 0 &&
                        !generation->is_wrong_size;
     action->rejoin_ms = MIN(MAX(job->policy.grace_ms, FAILURE_GRACE_MS), left_ms);
@@ -34,7 +34,7 @@ void member_stop(struct core *core, struct member *member) {
 static void tell_members(struct core *core, struct job *job) {
     FOR_EACH (struct member, member, job->generation.members)
         if (member->state == MEMBER_RUNNING ||
-            (member->node_rank == 0 && member->is_survivor && member->seat))
+            (member->node_rank == 0 && member->is_survivor && member->allocation))
             member_stop(core, member);
 }
 
@@ -42,7 +42,7 @@ int64_t generation_deadline(const struct generation *generation) {
     int64_t deadline_ms = NEVER;
     FOR_EACH (struct member, member, generation->members)
         if (member->state == MEMBER_RUNNING)
-            deadline_ms = MIN(deadline_ms, host_deadline(member->seat->host));
+            deadline_ms = MIN(deadline_ms, host_deadline(member->allocation->host));
     return deadline_ms;
 }
 
@@ -67,7 +67,7 @@ void stop_begin(struct core *core, struct job *job, bool is_planned, const char 
     generation->stop_is_planned = is_planned;
     FOR_EACH (struct member, member, generation->members) {
         if (member_is_silent(member) && !member->loss)
-            member->loss = g_strdup(member->seat->host->loss);
+            member->loss = g_strdup(member->allocation->host->loss);
         if (member->state == MEMBER_PLACED)
             member->state = MEMBER_STOPPED;
     }
@@ -86,27 +86,27 @@ void stop_hasten(struct core *core, struct job *job, int64_t kill_ms) {
 }
 
 static void abandon_stuck_member(struct core *core, struct member *member) {
-    struct host *host = member->seat->host;
-    core_tell(core, member->seat->job, "host_unhealthy",
+    struct host *host = member->allocation->host;
+    core_tell(core, member->allocation->job, "host_unhealthy",
               "host %s is unhealthy: a process has outlived SIGKILL by %s", host->name,
               duration_format(KILL_WAIT_MS).text);
     member->state = MEMBER_STOPPED;
     host->is_stuck = true;
-    host_evict(core, host, member->seat->job->key);
-    seat_disengage(member->seat);
+    host_evict(core, host, member->allocation->job->key);
+    allocation_disengage(member->allocation);
 }
 
 /* The wait counts only once the agent has answered a survey that was sent behind the order to kill.
  * One that was frozen or out of reach may not have had the order, and its ranks may be training. */
 static bool is_stuck(struct core *core, struct member *member) {
-    struct job *job = member->seat->job;
+    struct job *job = member->allocation->job;
     if (!core_due(core, job->generation.kill_ms + CONFIRM_AFTER_MS))
         return false;
     if (!member->kill_serial) {
         member->kill_serial = ++core->serial;
         member->kill_confirmed_ms = NEVER;
         member_stop(core, member);
-        core_act(core, ACTION_SURVEY, member->seat->host, job)->serial = member->kill_serial;
+        core_act(core, ACTION_SURVEY, member->allocation->host, job)->serial = member->kill_serial;
     }
     if (member->survey_serial != member->kill_serial)
         return false;
@@ -115,7 +115,7 @@ static bool is_stuck(struct core *core, struct member *member) {
     member->kill_confirmed_ms = MIN(member->kill_confirmed_ms, core->now_ms);
     int64_t due_ms =
         MAX(member->kill_confirmed_ms - CONFIRM_AFTER_MS, member->rejoining_ms) + KILL_WAIT_MS;
-    return host_is_in_touch(core, member->seat->host) &&
+    return host_is_in_touch(core, member->allocation->host) &&
            core_due(core, MAX(due_ms, core->patient_until_ms));
 }
 
@@ -142,8 +142,8 @@ static void write_off_silent_members(struct generation *generation) {
         if (!member_is_silent(member))
             continue;
         /* A host that said it was going may vanish before its ranks have stopped. */
-        if (!member->loss && !member->seat->host->departure)
-            member->loss = g_strdup(member->seat->host->loss);
+        if (!member->loss && !member->allocation->host->departure)
+            member->loss = g_strdup(member->allocation->host->loss);
         member->state = MEMBER_STOPPED;
         member->is_survivor = false;
     }
@@ -162,7 +162,7 @@ static void credit_departure(struct generation *generation) {
     FOR_EACH (struct member, member, generation->members) {
         if (member_evidence(member) > EVIDENCE_VICTIM)
             return;
-        if (member->seat && member->seat->host->departure)
+        if (member->allocation && member->allocation->host->departure)
             leaver = member;
     }
     if (!leaver || generation->stop_is_planned)
@@ -170,13 +170,14 @@ static void credit_departure(struct generation *generation) {
     generation->stop_is_planned = true;
     g_free(generation->stop_reason);
     generation->stop_reason =
-        g_strdup_printf("host %s %s", leaver->host, leaver->seat->host->departure);
+        g_strdup_printf("host %s %s", leaver->host, leaver->allocation->host->departure);
 }
 
 static bool has_survivor(const struct generation *generation) {
     FOR_EACH (struct member, member, generation->members) {
-        const struct seat *seat = member->seat;
-        if (!seat || !member->is_survivor || seat->cooldown_until_ms || !seat->host->is_listed)
+        const struct allocation *allocation = member->allocation;
+        if (!allocation || !member->is_survivor || allocation->cooldown_until_ms ||
+            !allocation->host->is_listed)
             continue;
         for (int i = 0; i < member->size; i++)
             if (member->ranks[i].is_alive)

@@ -7,33 +7,35 @@
  * takes longer than this joins later. */
 #define READY_WAIT_MS SECOND_MS
 
-static int expected_slots(const struct seat *seat) {
-    return job_counts_warm_only(seat->job) ? MIN(seat->granted, seat->warm) : seat->granted;
+static int expected_slots(const struct allocation *allocation) {
+    return job_counts_warm_only(allocation->job) ? MIN(allocation->granted, allocation->warm)
+                                                 : allocation->granted;
 }
 
 bool job_has_settled(struct core *core, struct job *job) {
     job->settling_since_ms = MIN(job->settling_since_ms, core->now_ms);
-    return job_units(job, seat_ready_slots) >= job_ceiling(job) ||
+    return job_units(job, allocation_ready_slots) >= job_ceiling(job) ||
            core_due(core, job->settling_since_ms + job->policy.settle_ms);
 }
 
 /* Without this member the job would lose its state, or stay small for good. A health check and a
  * closed link both have time-outs of their own. */
-static bool is_worth_waiting_for(const struct seat *seat) {
-    const struct job *job = seat->job;
-    return seat->member && (host_is_being_checked(seat->host) || seat->host->link == LINK_CLOSED) &&
-           (!job_may_grow_later(job) || (seat->warm > 0 && job->starts_cold));
+static bool is_worth_waiting_for(const struct allocation *allocation) {
+    const struct job *job = allocation->job;
+    return allocation->member &&
+           (host_is_being_checked(allocation->host) || allocation->host->link == LINK_CLOSED) &&
+           (!job_may_grow_later(job) || (allocation->warm > 0 && job->starts_cold));
 }
 
 static bool waits_for_a_host(struct core *core, const struct job *job) {
-    if (job_units(job, seat_ready_slots) == job_units(job, expected_slots))
+    if (job_units(job, allocation_ready_slots) == job_units(job, expected_slots))
         return false;
-    FOR_EACH (struct seat, seat, job->seats) {
-        int64_t since_ms = MAX(seat->asked_ms, seat->host->health_asked_ms);
-        if (seat->host->link == LINK_CLOSED)
-            since_ms = seat->host->link_changed_ms;
-        if (seat_ready_slots(seat) < expected_slots(seat) &&
-            (is_worth_waiting_for(seat) || !core_due(core, since_ms + READY_WAIT_MS)))
+    FOR_EACH (struct allocation, allocation, job->allocations) {
+        int64_t since_ms = MAX(allocation->asked_ms, allocation->host->health_asked_ms);
+        if (allocation->host->link == LINK_CLOSED)
+            since_ms = allocation->host->link_changed_ms;
+        if (allocation_ready_slots(allocation) < expected_slots(allocation) &&
+            (is_worth_waiting_for(allocation) || !core_due(core, since_ms + READY_WAIT_MS)))
             return true;
     }
     return false;
@@ -54,23 +56,23 @@ static void start_generation(struct core *core, struct job *job) {
     core_reconsider(core);
 }
 
-/* A seat whose error speaks for all, if no host that the job could use can start it. */
-static const struct seat *unfit_everywhere(struct core *core, const struct job *job) {
-    const struct seat *example = NULL;
+/* An allocation whose error speaks for all, if no host that the job could use can start it. */
+static const struct allocation *unfit_everywhere(struct core *core, const struct job *job) {
+    const struct allocation *example = NULL;
     FOR_EACH_HOST (host, core) {
         if (!job_could_use(job, host))
             continue;
-        const struct seat *seat = seat_find(job, host);
-        if (!seat || !seat->unfit.message || seat->unfit.is_transient)
+        const struct allocation *allocation = allocation_find(job, host);
+        if (!allocation || !allocation->unfit.message || allocation->unfit.is_transient)
             return NULL;
-        example = example ?: seat;
+        example = example ?: allocation;
     }
     return example;
 }
 
 static void wait_for_slots(struct core *core, struct job *job) {
-    const struct seat *unfit =
-        job->has_run || job->seats->len == 0 ? NULL : unfit_everywhere(core, job);
+    const struct allocation *unfit =
+        job->has_run || job->allocations->len == 0 ? NULL : unfit_everywhere(core, job);
     if (unfit) {
         struct failure failure = blame_spawn(unfit->host->name, &unfit->unfit);
         penalties_apply(core, job, &failure);
@@ -107,7 +109,7 @@ void waiting_advance(struct core *core, struct job *job) {
     /* Hosts tend to come in groups. A reset that had enough all along does not wait for more. */
     bool must_settle = job->generation.number < 0 || job->shortage_is_told;
     if ((must_settle && !job_has_settled(core, job)) ||
-        job_units(job, seat_ready_slots) < job_floor(job) || waits_for_a_host(core, job) ||
+        job_units(job, allocation_ready_slots) < job_floor(job) || waits_for_a_host(core, job) ||
         !home_ranks_are_settled(job))
         return;
     start_generation(core, job);

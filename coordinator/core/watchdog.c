@@ -1,7 +1,7 @@
 /* Finds out whether a generation that has gone quiet is hung, and which rank the rest wait for. */
 #include "coordinator/core/internal.h"
 
-struct patient {
+struct target {
     struct member *member;
     int local_rank;
     const struct vitals *vitals;
@@ -23,21 +23,21 @@ static int64_t silence_deadline(const struct core *core, const struct job *job) 
     return MAX(due_ms, core->patient_until_ms);
 }
 
-static GArray *list_patients(const struct generation *generation) {
-    GArray *patients = g_array_new(FALSE, FALSE, sizeof(struct patient));
+static GArray *list_targets(const struct generation *generation) {
+    GArray *targets = g_array_new(FALSE, FALSE, sizeof(struct target));
     FOR_EACH (struct member, member, generation->members) {
         for (int i = 0; i < member->size; i++) {
-            struct patient patient = {member, i, member->ranks[i].vitals};
-            if (member->ranks[i].state == RANK_RUNNING && patient.vitals)
-                g_array_append_val(patients, patient);
+            struct target target = {member, i, member->ranks[i].vitals};
+            if (member->ranks[i].state == RANK_RUNNING && target.vitals)
+                g_array_append_val(targets, target);
         }
     }
-    return patients;
+    return targets;
 }
 
-#define FOR_EACH_PATIENT(item, patients)                                                           \
-    for (const struct patient *(item) = (const struct patient *)(void *)(patients)->data;          \
-         (item) != (const struct patient *)(void *)(patients)->data + (patients)->len; (item)++)
+#define FOR_EACH_PATIENT(item, targets)                                                            \
+    for (const struct target *(item) = (const struct target *)(void *)(targets)->data;             \
+         (item) != (const struct target *)(void *)(targets)->data + (targets)->len; (item)++)
 
 /* The rest may be waiting for it with good reason, or have only just stopped doing so. */
 static bool excuses_all(const struct vitals *vitals, const struct job_policy *policy,
@@ -83,17 +83,17 @@ static const char *const sign_words[] = {
 };
 
 /* Keeps those that show the sign most. Returns whether that set any apart. */
-static bool narrow(GArray *patients, enum sign sign, const struct job_policy *policy) {
+static bool narrow(GArray *targets, enum sign sign, const struct job_policy *policy) {
     int64_t least = INT64_MAX;
-    FOR_EACH_PATIENT (patient, patients)
-        least = MIN(least, score(patient->vitals, sign, policy));
+    FOR_EACH_PATIENT (target, targets)
+        least = MIN(least, score(target->vitals, sign, policy));
     if (sign == OUTSIDE && least < 0)
         return false;
-    guint kept = 0, before = patients->len;
-    FOR_EACH_PATIENT (patient, patients)
-        if (score(patient->vitals, sign, policy) == least)
-            g_array_index(patients, struct patient, kept++) = *patient;
-    g_array_set_size(patients, kept);
+    guint kept = 0, before = targets->len;
+    FOR_EACH_PATIENT (target, targets)
+        if (score(target->vitals, sign, policy) == least)
+            g_array_index(targets, struct target, kept++) = *target;
+    g_array_set_size(targets, kept);
     return kept < before;
 }
 
@@ -110,25 +110,24 @@ static void append_symptom(GString *text, const struct job *job, const struct vi
                                duration_format(vitals->quiet_for_ms).text);
 }
 
-static void name_culprit(struct job *job, GArray *patients, bool is_silent) {
+static void name_culprit(struct job *job, GArray *targets, bool is_silent) {
     const char *reason = NULL;
     for (enum sign sign = 0; sign < SIGN_COUNT; sign++)
-        if (narrow(patients, sign, &job->policy) && !reason)
+        if (narrow(targets, sign, &job->policy) && !reason)
             reason = sign_words[sign];
-    const struct patient *culprit = &g_array_index(patients, struct patient, 0);
+    const struct target *culprit = &g_array_index(targets, struct target, 0);
     bool is_guess = false;
-    FOR_EACH_PATIENT (patient, patients) {
-        is_guess |= patient->member != culprit->member;
-        if (patient->vitals->quiet_for_ms > culprit->vitals->quiet_for_ms)
-            culprit = patient;
+    FOR_EACH_PATIENT (target, targets) {
+        is_guess |= target->member != culprit->member;
+        if (target->vitals->quiet_for_ms > culprit->vitals->quiet_for_ms)
+            culprit = target;
     }
     GString *text = g_string_new(NULL);
     append_symptom(text, job, culprit->vitals, is_silent);
     if (reason)
         g_string_append_printf(text, ", and %s", reason);
-    if (patients->len > 1)
-        g_string_append_printf(text, "; %u ranks look alike, so this one is a guess",
-                               patients->len);
+    if (targets->len > 1)
+        g_string_append_printf(text, "; %u ranks look alike, so this one is a guess", targets->len);
     culprit->member->hang = g_string_free(text, FALSE);
     culprit->member->hung_rank = culprit->local_rank;
     culprit->member->is_excused |= is_guess;
@@ -136,15 +135,15 @@ static void name_culprit(struct job *job, GArray *patients, bool is_silent) {
 
 static void conclude_survey(struct core *core, struct job *job, bool is_quiet, bool is_silent) {
     const struct job_policy *policy = &job->policy;
-    g_autoptr(GArray) patients = list_patients(&job->generation);
+    g_autoptr(GArray) targets = list_targets(&job->generation);
     bool excuses_quiet = !is_quiet, excuses_silence = !is_silent;
-    FOR_EACH_PATIENT (patient, patients) {
-        excuses_quiet |= excuses_all(patient->vitals, policy, false);
-        excuses_silence |= excuses_all(patient->vitals, policy, true);
+    FOR_EACH_PATIENT (target, targets) {
+        excuses_quiet |= excuses_all(target->vitals, policy, false);
+        excuses_silence |= excuses_all(target->vitals, policy, true);
     }
     /* No rank that is stopped is doing what it asked for time to do. */
-    FOR_EACH_PATIENT (patient, patients) {
-        if (patient->vitals->activity == RANK_IS_STOPPED) {
+    FOR_EACH_PATIENT (target, targets) {
+        if (target->vitals->activity == RANK_IS_STOPPED) {
             excuses_quiet = !is_quiet;
             excuses_silence = !is_silent;
         }
@@ -152,14 +151,15 @@ static void conclude_survey(struct core *core, struct job *job, bool is_quiet, b
     job->generation.survey_serial = 0;
     job->generation.next_survey_ms =
         core->now_ms + (is_quiet ? policy->hang_timeout_ms : policy->silence_timeout_ms) / 4 + 1;
-    if (patients->len > 0 && !(excuses_quiet && excuses_silence))
-        name_culprit(job, patients, excuses_quiet);
+    if (targets->len > 0 && !(excuses_quiet && excuses_silence))
+        name_culprit(job, targets, excuses_quiet);
     core_reconsider(core);
 }
 
 void member_survey(struct core *core, struct member *member) {
-    const struct job *job = member->seat->job;
-    core_act(core, ACTION_SURVEY, member->seat->host, job)->serial = job->generation.survey_serial;
+    const struct job *job = member->allocation->job;
+    core_act(core, ACTION_SURVEY, member->allocation->host, job)->serial =
+        job->generation.survey_serial;
 }
 
 /* A host that does not answer is about to be lost, which is the better explanation. */

@@ -4,6 +4,7 @@
 
 #include "common/text.h"
 #include "coordinator/http/internal.h"
+#include "os/files.h"
 #include "proto/token.h"
 
 #define CREDENTIAL_MIN_BYTES 16

@@ -1,7 +1,7 @@
 /* The JSON API. Whatever grows with the pool comes by pages, and only those are described. */
 #include "coordinator/http/internal.h"
-#include "coordinator/journal.h"
-#include "coordinator/stream.h"
+#include "coordinator/journal/journal.h"
+#include "coordinator/logs/stream.h"
 
 #define PAGE_ITEMS 50
 #define PAGE_ITEMS_MAX 500
@@ -71,7 +71,7 @@ static json_t *describe_pool(const struct coordinator *coordinator) {
     json_t *pool = json_pack(
         "{s:s, s:s, s:o, s:o, s:o, s:o, s:I, s:I, s:I, s:I, s:I, s:I}", "version", MUSTER_VERSION,
         "time", timestamp_format(clock_read_ms(CLOCK_REALTIME)).text, "discovery_failure",
-        json_of_bytes(census_failure(coordinator->census), -1), "journal_failure",
+        json_of_bytes(discovery_sync_failure(coordinator->discovery_sync), -1), "journal_failure",
         json_of_bytes(journal_failure(coordinator->journal), -1), "hosts",
         describe_counts(tally.hosts), "jobs", describe_counts(tally.jobs), "slots",
         (json_int_t)tally.slots, "slots_used", (json_int_t)tally.slots_used, "gpus",
@@ -85,11 +85,11 @@ static json_t *describe_host(const struct host *host) {
     g_autoptr(GString) text = g_string_new(NULL);
     status_put_host(text, host);
     json_t *described = json_loads(text->str, 0, NULL), *cooldowns = json_array();
-    FOR_EACH (struct seat, seat, host->seats)
-        if (seat->cooldown_until_ms)
-            json_array_append_new(cooldowns,
-                                  json_pack("{s:o, s:o}", "job", json_of_job_id(seat->job->id),
-                                            "until", status_moment(seat->cooldown_until_ms)));
+    FOR_EACH (struct allocation, allocation, host->allocations)
+        if (allocation->cooldown_until_ms)
+            json_array_append_new(
+                cooldowns, json_pack("{s:o, s:o}", "job", json_of_job_id(allocation->job->id),
+                                     "until", status_moment(allocation->cooldown_until_ms)));
     json_object_set_new(described, "cooldowns", cooldowns);
     return described;
 }

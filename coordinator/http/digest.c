@@ -1,6 +1,6 @@
 /* Follows a job's timeline while someone looks at it, a bounded piece with each request. */
 #include "coordinator/http/internal.h"
-#include "coordinator/stream.h"
+#include "coordinator/logs/stream.h"
 
 #define DIGESTS_KEPT 16
 #define SERIES_MAX 32

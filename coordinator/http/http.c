@@ -1,5 +1,6 @@
 /* Takes requests, checks the credential, and hands each to whatever answers it. */
 #include "coordinator/http/internal.h"
+#include "os/socket.h"
 
 #define HEADERS_MAX_BYTES (16 << 10)
 #define IDLE_SECONDS 30
@@ -105,7 +106,7 @@ static void on_request(struct evhttp_request *request, void *self) {
     struct http *http = self;
     const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(request);
     struct evkeyvalq parameters;
-    door_note_use(http->door, evhttp_request_get_connection(request));
+    http_limiter_note_use(http->limiter, evhttp_request_get_connection(request));
     if (evhttp_parse_query_str(evhttp_uri_get_query(uri) ?: "", &parameters) < 0)
         refuse(request, HTTP_BADREQUEST, "the query must be name=value pairs, joined by &");
     else
@@ -125,7 +126,7 @@ struct http *http_new(struct coordinator *coordinator, struct endpoint *endpoint
     evhttp_set_max_body_size(http->server, 0);
     evhttp_set_timeout(http->server, IDLE_SECONDS);
     evhttp_set_gencb(http->server, on_request, http);
-    http->door = door_new(coordinator->base, http->server, fd, DOOR_FOR_PAGES);
+    http->limiter = http_limiter_new(coordinator->base, http->server, fd, HTTP_LIMITS_FOR_PAGES);
     if (access_open(http, endpoint, err) == 0)
         return http;
     http_free(http);
@@ -136,7 +137,7 @@ void http_free(struct http *http) {
     if (!http)
         return;
     evhttp_free(http->server);
-    door_free(http->door);
+    http_limiter_free(http->limiter);
     g_queue_clear_full(&http->digests, digest_free);
     g_tree_unref(http->event_counts);
     g_free(http->credential);

@@ -4,15 +4,15 @@
 #include <event2/http.h>
 #include <event2/keyvalq_struct.h>
 
-#include "common/door.h"
-#include "coordinator/event_json.h"
+#include "coordinator/api/event_json.h"
 #include "coordinator/http/http.h"
 #include "coordinator/internal.h"
+#include "os/http_limiter.h"
 
 struct http {
     struct coordinator *coordinator;
     struct evhttp *server;
-    struct door *door;
+    struct http_limiter *limiter;
     char *credential, *cookie_name;
     GQueue digests;      /* The latest used first. */
     GTree *event_counts; /* By kind. */

@@ -3,7 +3,7 @@ page = files('page/index.html', 'page/style.css', 'page/icon.svg', 'page/main.js
 assets = custom_target('assets', input: page, output: 'assets.inc', capture: true,
   command: ['sh', files('embed.sh'), '@INPUT@'])
 
-http_needs = [coordinator, door, openssl]
+http_needs = [coordinator, limiter, openssl]
 http = declare_dependency(
   dependencies: http_needs,
   link_with: static_library('http',

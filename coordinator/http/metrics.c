@@ -4,7 +4,7 @@
 
 #include "common/text.h"
 #include "coordinator/http/internal.h"
-#include "coordinator/journal.h"
+#include "coordinator/journal/journal.h"
 
 #define JOBS_MAX 500
 #define HOSTS_MAX 1000
@@ -48,7 +48,7 @@ static void write_pool(const struct coordinator *coordinator, struct evbuffer *o
     write_value(out, "gpu_memory_bytes", "Memory of all GPUs", tally.gpu_memory_total);
     write_value(out, "gpu_memory_free_bytes", "Free memory of all GPUs", tally.gpu_memory_free);
     write_value(out, "discovery_failing", "1 while discovery fails",
-                census_failure(coordinator->census) != NULL);
+                discovery_sync_failure(coordinator->discovery_sync) != NULL);
     write_value(out, "journal_failing", "1 while the journal cannot be written",
                 journal_failure(coordinator->journal) != NULL);
     tally_clear(&tally);
@@ -81,8 +81,8 @@ static double failures(const struct job *job) {
 
 static double blacklisted_hosts(const struct job *job) {
     int count = 0;
-    FOR_EACH (struct seat, seat, job->seats)
-        count += seat->cooldown_until_ms != 0;
+    FOR_EACH (struct allocation, allocation, job->allocations)
+        count += allocation->cooldown_until_ms != 0;
     return count;
 }
 

@@ -1,8 +1,8 @@
 stand_ins = []
 foreach name : ['address_interface', 'agent_kill_time', 'clock_gettime', 'departure_notice_signal',
-                'departure_reconsider', 'limits_oom_kills', 'outbox_add', 'process_free',
-                'process_kill', 'process_notice', 'process_read_output', 'process_release',
-                'process_spawn', 'process_trainer_ended', 'supervisor_check_room',
+                'departure_reconsider', 'limits_oom_kills', 'outbox_add', 'subprocess_free',
+                'subprocess_kill', 'subprocess_notice', 'subprocess_read_output', 'subprocess_release',
+                'subprocess_spawn', 'subprocess_trainer_ended', 'supervisor_check_room',
                 'supervisor_pause_output', 'uplink_send']
   stand_ins += '-Wl,--wrap=' + name
 endforeach
@@ -10,10 +10,10 @@ rank_host = declare_dependency(sources: 'rank_host.c', link_args: stand_ins, dep
 
 fuzz_targets = {
   'c10d': store,
-  'duration': common,
+  'duration': os,
   'framing': proto,
   'horovod_registration': declare_dependency(
-    sources: horovod_registration, dependencies: common),
+    sources: horovod_registration, dependencies: os),
   'host_list': discovery,
   'rank_socket': rank_host,
 }
@@ -24,7 +24,7 @@ if has_libfuzzer
   driver = declare_dependency(link_args: '-fsanitize=fuzzer')
 else
   driver = declare_dependency(
-    link_with: static_library('replay', 'replay.c', dependencies: common))
+    link_with: static_library('replay', 'replay.c', dependencies: os))
 endif
 
 foreach name, needs : fuzz_targets

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdlib.h>
 
+#include "os/socket.h"
 #include "worker/machine/limits.h"
 
 /* Declares and begins the stand-in for a function, with that function's type. */
@@ -10,8 +11,8 @@
     __typeof__(name) __wrap_##name;                                                                \
     result __wrap_##name(__VA_ARGS__)
 
-struct process {
-    const struct process_observer *observer;
+struct subprocess {
+    const struct subprocess_observer *observer;
     void *context;
     char *socket; /* Once it is released. */
     bool is_held, is_running, is_ending, is_gone;
@@ -31,35 +32,35 @@ STAND_IN(int, clock_gettime, clockid_t clock, struct timespec *ret) {
     return 0;
 }
 
-STAND_IN(struct process *, process_spawn, struct supervisor *supervisor,
-         const struct process_spec *spec, const struct process_observer *observer, void *context,
-         struct muster_error *err) {
-    struct process *process = g_new(struct process, 1);
-    *process = (struct process){observer, context};
+STAND_IN(struct subprocess *, subprocess_spawn, struct supervisor *supervisor,
+         const struct subprocess_spec *spec, const struct subprocess_observer *observer,
+         void *context, struct muster_error *err) {
+    struct subprocess *process = g_new(struct subprocess, 1);
+    *process = (struct subprocess){observer, context};
     g_ptr_array_add(processes, process);
     return process;
 }
 
-STAND_IN(void, process_release, struct process *process, char *const *variables) {
+STAND_IN(void, subprocess_release, struct subprocess *process, char *const *variables) {
     process->socket = g_strdup(g_environ_getenv((char **)variables, "MUSTER_SOCKET"));
 }
 
-STAND_IN(void, process_read_output, struct process *process) {
+STAND_IN(void, subprocess_read_output, struct subprocess *process) {
 }
 
-STAND_IN(void, process_trainer_ended, struct process *process) {
+STAND_IN(void, subprocess_trainer_ended, struct subprocess *process) {
 }
 
-STAND_IN(bool, process_notice, struct process *process, int signo, pid_t trainer) {
+STAND_IN(bool, subprocess_notice, struct subprocess *process, int signo, pid_t trainer) {
     return !process->is_ending;
 }
 
-STAND_IN(void, process_kill, struct process *process) {
+STAND_IN(void, subprocess_kill, struct subprocess *process) {
     process->is_ending = true;
     process->signo = SIGKILL;
 }
 
-STAND_IN(void, process_free, struct process *process) {
+STAND_IN(void, subprocess_free, struct subprocess *process) {
     g_ptr_array_remove(processes, process);
     g_free(process->socket);
     g_free(process);
@@ -119,7 +120,7 @@ void rank_host_init(struct agent *agent, void (*on_told)(const ProtobufCMessage 
 }
 
 /* False if the process has no news. */
-static bool bring_news(struct process *process) {
+static bool bring_news(struct subprocess *process) {
     if (process->is_gone)
         return false;
     if (process->is_ending) {
@@ -143,7 +144,7 @@ void rank_host_settle(struct agent *agent) {
     for (bool has_news = true; has_news;) {
         event_base_loop(agent->base, EVLOOP_NONBLOCK);
         has_news = false;
-        FOR_EACH (struct process, process, processes)
+        FOR_EACH (struct subprocess, process, processes)
             has_news |= bring_news(process);
     }
 }
@@ -154,8 +155,8 @@ void rank_host_wait(struct agent *agent, int64_t ms) {
         tenant_wake(tenant);
 }
 
-static struct process *oldest_running(void) {
-    FOR_EACH (struct process, process, processes)
+static struct subprocess *oldest_running(void) {
+    FOR_EACH (struct subprocess, process, processes)
         if (process->is_running && !process->is_ending)
             return process;
     return NULL;
@@ -166,7 +167,7 @@ const char *rank_host_socket(void) {
 }
 
 void rank_host_exit(int exit_code) {
-    struct process *process = oldest_running();
+    struct subprocess *process = oldest_running();
     if (!process)
         return;
     process->is_ending = true;

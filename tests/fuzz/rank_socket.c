@@ -8,7 +8,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "common/cleanup.h"
+#include "os/cleanup.h"
 #include "proto/frame.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/rank_host.h"

@@ -22,8 +22,8 @@ static bool fits(const struct workload *workload) {
 
 /* It keeps their slots from the jobs behind it until its --elastic-timeout, which may be never. */
 static bool keeps_survivors(const struct workload *workload) {
-    FOR_EACH (struct seat, seat, workload_job(workload)->seats)
-        if (seat->granted > 0 && seat->warm > 0)
+    FOR_EACH (struct allocation, allocation, workload_job(workload)->allocations)
+        if (allocation->granted > 0 && allocation->warm > 0)
             return true;
     return false;
 }
@@ -97,7 +97,7 @@ static const char *find_leftovers(void) {
         const struct host *host = core_find_host(world.coordinator.core, machine->name);
         if (agent && (!host || host->link != LINK_UP || host->strays->len > 0 || host->is_stuck))
             return machine->name;
-        if (host && host->seats->len > 0)
+        if (host && host->allocations->len > 0)
             return machine->name;
     }
     return NULL;

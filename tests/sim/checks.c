@@ -45,10 +45,10 @@ void check_world(void) {
 static void check_grants(const struct host *host) {
     int cpus = 0;
     unsigned gpus = 0;
-    FOR_EACH (struct seat, seat, host->seats) {
-        cpus += seat->granted * seat->job->policy.cpus_per_rank;
-        for (guint i = 0; i < seat->gpus->len; i++) {
-            unsigned gpu = 1U << g_array_index(seat->gpus, guint, i);
+    FOR_EACH (struct allocation, allocation, host->allocations) {
+        cpus += allocation->granted * allocation->job->policy.cpus_per_rank;
+        for (guint i = 0; i < allocation->gpus->len; i++) {
+            unsigned gpu = 1U << g_array_index(allocation->gpus, guint, i);
             REQUIRE(!(gpus & gpu), "a GPU of %s is granted twice", host->name);
             gpus |= gpu;
         }
@@ -57,19 +57,19 @@ static void check_grants(const struct host *host) {
 }
 
 static void note_cooldowns(struct workload *workload, const struct job *job) {
-    FOR_EACH (struct seat, seat, job->seats) {
+    FOR_EACH (struct allocation, allocation, job->allocations) {
         int64_t *until_ms =
-            &workload->banned_until_ms[machine_index(machine_named(seat->host->key))];
-        if (seat->cooldown_until_ms <= *until_ms)
+            &workload->banned_until_ms[machine_index(machine_named(allocation->host->key))];
+        if (allocation->cooldown_until_ms <= *until_ms)
             continue;
-        int64_t length_ms = seat->cooldown_until_ms - engine.now_ms;
+        int64_t length_ms = allocation->cooldown_until_ms - engine.now_ms;
         REQUIRE(length_ms >= workload->policy.cooldown_min_ms &&
                     length_ms <= workload->policy.cooldown_max_ms,
                 "job %u has a cooldown outside its bounds", job->id);
         REQUIRE(workload->policy.blacklist_after > 0 &&
-                    seat->blames >= workload->policy.blacklist_after,
-                "job %u blacklists %s too soon", job->id, seat->host->name);
-        *until_ms = seat->cooldown_until_ms;
+                    allocation->blames >= workload->policy.blacklist_after,
+                "job %u blacklists %s too soon", job->id, allocation->host->name);
+        *until_ms = allocation->cooldown_until_ms;
     }
 }
 
@@ -83,7 +83,7 @@ static int64_t time_limit_end(const struct workload *workload) {
 /* Whose ranks may have finished while the coordinator was away. */
 static bool awaits_a_host(const struct job *job) {
     FOR_EACH (struct member, member, job->generation.members)
-        if (member->state == MEMBER_RUNNING && member->seat->host->link == LINK_CLOSED)
+        if (member->state == MEMBER_RUNNING && member->allocation->host->link == LINK_CLOSED)
             return true;
     return false;
 }
@@ -99,8 +99,8 @@ static const struct workload *queued_ahead(const struct workload *workload,
     FOR_EACH (struct workload, other, world.workloads) {
         const struct job *job = workload_job(other);
         if (job->shortage == SHORTAGE_QUEUED && !job->outcome && other->groups->len == 0 &&
-            !*other->policy.same_labels && !seat_find(job, host) && job_could_use(job, host) &&
-            is_ahead(other, workload))
+            !*other->policy.same_labels && !allocation_find(job, host) &&
+            job_could_use(job, host) && is_ahead(other, workload))
             return other;
     }
     return NULL;
@@ -113,10 +113,11 @@ static void check_survivors(const struct workload *workload, const struct job *j
     bool is_regrouping = core->closed.length > 0 && is_before(core->patient_until_ms + SECOND_MS);
     if (!job->shortage || job->outcome || is_regrouping)
         return;
-    FOR_EACH (struct seat, seat, job->seats) {
-        const struct workload *queued = seat->granted ? queued_ahead(workload, seat->host) : NULL;
+    FOR_EACH (struct allocation, allocation, job->allocations) {
+        const struct workload *queued =
+            allocation->granted ? queued_ahead(workload, allocation->host) : NULL;
         REQUIRE(!queued, "job %u is short, yet keeps slots on %s from job %u", job->id,
-                seat->host->name, queued->id);
+                allocation->host->name, queued->id);
     }
 }
 
@@ -167,7 +168,7 @@ static void check_member(const struct workload *workload, const struct member *m
             "job %u starts on %s against --require", workload->id, machine->name);
     REQUIRE(!*policy->same_labels || g_str_equal(*leader->labels, *machine->labels),
             "job %u starts on %s against --same", workload->id, machine->name);
-    const struct host *host = member->seat->host;
+    const struct host *host = member->allocation->host;
     REQUIRE(host->is_listed && member->size <= host->slot_cap && machine->drain < DRAIN_NOW &&
                 !host->departure && !host->health_fault,
             "job %u starts on %s, which should have no such work", workload->id, machine->name);
@@ -191,7 +192,7 @@ static struct group *check_generation(struct workload *workload, const struct jo
             group->machines[ranks++] = machine_named(member->host);
         check_member(workload, member, group->machines[0]);
         if (generation->number == 0)
-            check_queue(workload, member->seat->host);
+            check_queue(workload, member->allocation->host);
     }
     int units = policy->whole_hosts ? (int)generation->members->len : ranks;
     REQUIRE(ranks == generation->world_size, "job %u has a gap at its end", job->id);
@@ -244,8 +245,8 @@ void check_stop(const struct action *stop) {
     if (group->coordinator_life != world.coordinator.life && job->outcome == OUTCOME_SUCCEEDED)
         tally("adopted");
     int granted = 0;
-    FOR_EACH (struct seat, seat, job->seats)
-        granted += seat->granted;
+    FOR_EACH (struct allocation, allocation, job->allocations)
+        granted += allocation->granted;
     if (job->generation.yields_to) {
         const struct workload *queued = workload_of(job->generation.yields_to);
         tally("yielded");

@@ -123,7 +123,7 @@ static void take_hello(struct link *link, struct message *message) {
     if (incumbent && incumbent->host->incarnation != message->hello->incarnation) {
         link->hello = *message;
         if (message != &link->hello)
-            message->scraps = NULL;
+            message->arena = NULL;
         machine->challenger = link;
         link_send_down(incumbent, (struct message){MESSAGE_HEARTBEAT});
         return;

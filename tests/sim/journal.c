@@ -1,4 +1,4 @@
-/* Stands in for coordinator/journal.c: the real snapshots, taken at the same moments. */
+/* Stands in for coordinator/journal/journal.c: the real snapshots, taken at the same moments. */
 #include "coordinator/core/snapshot.h"
 #include "tests/sim/world.h"
 

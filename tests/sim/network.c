@@ -3,8 +3,8 @@
 
 void message_clear(struct message *message) {
     g_clear_pointer(&message->action, action_free);
-    for (struct scrap *scrap; (scrap = message->scraps); g_free(scrap))
-        message->scraps = scrap->next;
+    for (struct scrap *scrap; (scrap = message->arena); g_free(scrap))
+        message->arena = scrap->next;
     message->hello = NULL;
 }
 

@@ -1,27 +1,27 @@
 /* Stands in for worker/reports.c and coordinator/reports.c: from an agent to the core's terms. */
 #include "tests/sim/world.h"
 
-static void *scrap(struct message *message, size_t count, size_t size) {
+static void *arena_alloc(struct message *message, size_t count, size_t size) {
     struct scrap *scrap = g_malloc0(sizeof *scrap + count * size);
-    scrap->next = message->scraps;
-    message->scraps = scrap;
+    scrap->next = message->arena;
+    message->arena = scrap;
     return scrap->memory;
 }
 
 static char *keep(struct message *message, const char *text) {
     size_t size = text ? strlen(text) + 1 : 0;
-    return text ? memcpy(scrap(message, 1, size), text, size) : NULL;
+    return text ? memcpy(arena_alloc(message, 1, size), text, size) : NULL;
 }
 
 static struct message report_new(enum message_kind kind) {
     struct message message = {kind};
-    message.hello = scrap(&message, 1, sizeof *message.hello);
+    message.hello = arena_alloc(&message, 1, sizeof *message.hello);
     return message;
 }
 
 static struct host_report describe_host(const struct agent *agent, struct message *message) {
     struct machine *machine = agent->machine;
-    struct host_gpu *gpus = scrap(message, machine->gpu_count, sizeof *gpus);
+    struct host_gpu *gpus = arena_alloc(message, machine->gpu_count, sizeof *gpus);
     for (int i = 0; i < machine->gpu_count; i++)
         gpus[i] = (struct host_gpu){machine->gpu_ids[i], "",
                                     .fault = machine->gpu_is_faulty[i] ? "XID 79" : NULL};
@@ -44,7 +44,7 @@ static struct host_report describe_host(const struct agent *agent, struct messag
 static struct vitals *describe_vitals(const struct process *process, struct message *message) {
     bool has_beaten = process->last_beat_ms < NEVER;
     int steps = process->group ? process->group->steps : 0;
-    struct vitals *vitals = scrap(message, 1, sizeof *vitals);
+    struct vitals *vitals = arena_alloc(message, 1, sizeof *vitals);
     *vitals = (struct vitals){
         .activity = process->hang == HANG_STOPPED ? RANK_IS_STOPPED
                     : process->hang               ? RANK_IS_ASLEEP
@@ -70,7 +70,7 @@ static struct rank describe_rank(const struct tenancy *tenancy, const struct pla
     };
     char **other = tenancy_other_gpus(tenancy, place);
     size_t gpu_count = other ? g_strv_length(other) : 0;
-    char **gpus = scrap(message, gpu_count, sizeof *gpus);
+    char **gpus = arena_alloc(message, gpu_count, sizeof *gpus);
     for (size_t i = 0; i < gpu_count; i++)
         gpus[i] = keep(message, other[i]);
     return (struct rank){
@@ -93,14 +93,14 @@ static struct rank describe_rank(const struct tenancy *tenancy, const struct pla
 
 static struct job_report describe_job(const struct tenant *tenant, struct message *message) {
     const struct tenancy *tenancy = &tenant->tenancy;
-    struct rank *ranks = scrap(message, tenancy->size, sizeof *ranks);
+    struct rank *ranks = arena_alloc(message, tenancy->size, sizeof *ranks);
     for (int i = 0; i < tenancy->size; i++)
         ranks[i] = describe_rank(tenancy, &tenancy->places[i], message);
     FOR_EACH (struct resident, resident, tenancy->residents)
         if (tenant->survey_answered && resident->local_rank >= 0 &&
             resident->state == RESIDENT_RUNNING)
             ranks[resident->local_rank].vitals = describe_vitals(resident->process, message);
-    int *homes = scrap(message, tenancy->residents->len, sizeof *homes);
+    int *homes = arena_alloc(message, tenancy->residents->len, sizeof *homes);
     return (struct job_report){
         .job = tenant->workload->id,
         .prepare_serial = tenancy->prepare_serial,
@@ -127,7 +127,7 @@ static struct job_report describe_job(const struct tenant *tenant, struct messag
 void report_hello(struct agent *agent) {
     struct machine *machine = agent->machine;
     struct message message = report_new(MESSAGE_HELLO);
-    struct job_report *jobs = scrap(&message, agent->tenants->len, sizeof *jobs);
+    struct job_report *jobs = arena_alloc(&message, agent->tenants->len, sizeof *jobs);
     for (guint i = 0; i < agent->tenants->len; i++)
         jobs[i] = describe_job(agent->tenants->pdata[i], &message);
     *message.hello = (struct host_hello){
@@ -154,7 +154,7 @@ void report_host(struct agent *agent) {
 
 void report_job(struct tenant *tenant) {
     struct message message = report_new(MESSAGE_JOB_REPORT);
-    struct job_report *report = scrap(&message, 1, sizeof *report);
+    struct job_report *report = arena_alloc(&message, 1, sizeof *report);
     *report = describe_job(tenant, &message);
     message.hello->jobs = report;
     agent_send(tenant->agent, message);

@@ -65,7 +65,7 @@ struct message {
     struct group *group;
     struct action *action;
     struct host_hello *hello; /* Reports use the part of it that they need. */
-    struct scrap *scraps;     /* What `hello` points to. */
+    struct scrap *arena;      /* What `hello` points to. */
     struct message *next;
 };
 

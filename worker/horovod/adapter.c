@@ -59,7 +59,7 @@ static void release(struct horovod_worker *worker) {
     if (occupant->resident->local_rank >= 0)
         worker->first_generation = occupant->tenant->tenancy.generation;
     worker->stage = STAGE_IMPORTING;
-    process_release(occupant->process, variables);
+    subprocess_release(occupant->process, variables);
 }
 
 static void review_gated(struct review *review) {
@@ -259,7 +259,7 @@ static void review_worker(struct review *review) {
     struct horovod_worker *worker = review->worker;
     /* To tell a worker that it has been removed is to have it abort. */
     if (worker->occupant->is_dismissed)
-        process_kill(worker->occupant->process);
+        subprocess_kill(worker->occupant->process);
     else if (worker->stage == STAGE_GATED)
         review_gated(review);
     else if (worker->stage == STAGE_AT_DOOR)

@@ -8,7 +8,7 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
-#include "common/cleanup.h"
+#include "os/cleanup.h"
 
 /* A socket address, and a sequence number. */
 #define GLOO_ADDRESS_BYTES (sizeof(struct sockaddr_storage) + sizeof(ssize_t))

@@ -3,7 +3,7 @@
 
 #include <event2/http.h>
 
-#include "common/door.h"
+#include "os/http_limiter.h"
 #include "worker/horovod/gloo_sockets.h"
 #include "worker/horovod/horovod.h"
 #include "worker/horovod/notifier.h"
@@ -32,7 +32,7 @@ struct horovod_worker {
     struct notifier *notifier;
 
     struct evhttp *http;
-    struct door *door;
+    struct http_limiter *limiter;
     uint16_t port;
     struct evhttp_request *request; /* That awaits its answer, or NULL. */
     int64_t request_ms;             /* When the last one came. */

@@ -4,7 +4,7 @@
 #include <glib.h>
 #include <netinet/in.h>
 
-#include "common/clock.h"
+#include "os/clock.h"
 
 #define FIRST_PAUSE_MS 100
 #define LONGEST_PAUSE_MS SECOND_MS

@@ -1,6 +1,7 @@
 /* Horovod's HTTP rendezvous, for one worker. Its keys live in the generation's store. */
 #include <event2/buffer.h>
 
+#include "os/socket.h"
 #include "worker/horovod/internal.h"
 
 /* A worker makes one at a time. */
@@ -120,7 +121,7 @@ static int take_registration(struct horovod_worker *worker, struct evbuffer *bod
 static void hold(struct horovod_worker *worker, struct evhttp_request *request) {
     answer(worker, HTTP_SERVUNAVAIL, NULL, 0);
     worker->request = request;
-    door_spare(worker->door, evhttp_request_get_connection(request));
+    http_limiter_spare(worker->limiter, evhttp_request_get_connection(request));
     worker->request_ms = clock_now_ms();
     if (asks_for_place(request) && !worker->may_ask_again) {
         worker->is_in_step = is_about(request, EVHTTP_REQ_GET, "/muster/variables-in-step");
@@ -169,14 +170,14 @@ int rendezvous_open(struct horovod_worker *worker, struct muster_error *err) {
     evhttp_set_max_headers_size(worker->http, HEADERS_MAX_BYTES);
     evhttp_set_default_content_type(worker->http, NULL);
     evhttp_set_gencb(worker->http, on_request, worker);
-    worker->door =
-        door_new(base, worker->http, fd,
-                 (struct door_limits){CONNECTIONS_MAX, BODY_MAX_BYTES + HEADERS_MAX_BYTES});
+    worker->limiter =
+        http_limiter_new(base, worker->http, fd,
+                         (struct http_limits){CONNECTIONS_MAX, BODY_MAX_BYTES + HEADERS_MAX_BYTES});
     return 0;
 }
 
 void rendezvous_close(struct horovod_worker *worker) {
     answer(worker, HTTP_SERVUNAVAIL, NULL, 0);
     g_clear_pointer(&worker->http, evhttp_free);
-    g_clear_pointer(&worker->door, door_free);
+    g_clear_pointer(&worker->limiter, http_limiter_free);
 }

@@ -5,8 +5,9 @@
 #include <netinet/tcp.h>
 
 #include "common/address.h"
-#include "common/clock.h"
 #include "common/text.h"
+#include "os/clock.h"
+#include "os/socket.h"
 #include "store/c10d.h"
 
 #define GATHERING_KEY "/horovod/gathered"

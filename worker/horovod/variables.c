@@ -1,6 +1,7 @@
 /* What a Horovod worker finds in its environment. */
-#include "worker/devices.h"
+#include "os/files.h"
 #include "worker/horovod/internal.h"
+#include "worker/rank/devices.h"
 
 /* In the order in which Horovod reads them from an answer. */
 static const char *const place_names[] = {
@@ -33,9 +34,8 @@ static void prepend(char ***env, const char *name, const char *entry, const char
 static void install_hook(struct tenant *tenant) {
     g_autofree char *folder = g_build_filename(tenant->dir, "horovod", NULL);
     g_autofree char *path = g_build_filename(folder, "sitecustomize.py", NULL);
-    tenant->horovod_lacks_hook = strchr(folder, ':') || g_mkdir_with_parents(folder, 0700) < 0 ||
-                                 !g_file_set_contents_full(path, (const char *)hook->text, -1,
-                                                           G_FILE_SET_CONTENTS_NONE, 0600, NULL);
+    tenant->horovod_lacks_hook = strchr(folder, ':') || folder_make(folder) < 0 ||
+                                 file_replace(path, (const char *)hook->text) < 0;
     if (!tenant->horovod_lacks_hook)
         prepend(&tenant->env, "PYTHONPATH", folder, ":");
 }

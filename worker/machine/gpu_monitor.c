@@ -4,10 +4,10 @@
 #include <stdatomic.h>
 #include <sys/eventfd.h>
 
-#include "common/cleanup.h"
-#include "common/clock.h"
-#include "common/log.h"
-#include "common/process.h"
+#include "os/cleanup.h"
+#include "os/clock.h"
+#include "os/log.h"
+#include "os/process.h"
 #include "worker/machine/xid.h"
 
 #define SAMPLE_EVERY_MS (5 * SECOND_MS)

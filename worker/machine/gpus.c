@@ -2,8 +2,8 @@
 
 #include <errno.h>
 
-#include "common/log.h"
 #include "common/text.h"
+#include "os/log.h"
 #include "worker/machine/gpu_list.h"
 #include "worker/machine/gpu_monitor.h"
 

@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <glib.h>
 
-#include "common/process.h"
+#include "os/process.h"
 
 #define LIBRARY "libnvidia-ml.so.1"
 #define FIELD_RECOVERY_ACTION 230 /* NVML_FI_DEV_GET_GPU_RECOVERY_ACTION */

@@ -1,7 +1,9 @@
 #include "worker/machine/task.h"
 
 #include <glib.h>
+#include <signal.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #define TASK_IS_EXITING 0x4
@@ -62,4 +64,11 @@ long task_system_call(pid_t pid) {
 
 bool task_is_under_gvisor(void) {
     return access("/proc/self/syscall", F_OK) < 0;
+}
+
+void task_abort(pid_t pid) {
+    prlimit(pid, RLIMIT_CORE, &(struct rlimit){0, 0}, NULL);
+    /* To the main thread, which a process that is continued would otherwise let run on. */
+    tgkill(pid, pid, SIGABRT);
+    kill(pid, SIGCONT);
 }

@@ -22,3 +22,5 @@ bool task_is_shell(pid_t pid);
 long task_system_call(pid_t pid);
 /* Known by the want of that number, for this process too. */
 bool task_is_under_gvisor(void);
+/* Sends SIGABRT to its main thread, and keeps it from dumping core. */
+void task_abort(pid_t pid);

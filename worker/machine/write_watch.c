@@ -8,9 +8,9 @@
 #include <glib.h>
 #include <sys/stat.h>
 
-#include "common/background.h"
-#include "common/clock.h"
-#include "common/log.h"
+#include "os/background.h"
+#include "os/clock.h"
+#include "os/log.h"
 
 #define MIN_PAUSE_MS 10
 #define MAX_PAUSE_MS 500

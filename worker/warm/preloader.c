@@ -3,11 +3,11 @@
 #include <errno.h>
 #include <sys/socket.h>
 
-#include "common/cleanup.h"
-#include "common/clock.h"
-#include "common/log.h"
-#include "common/process.h"
+#include "common/signal_name.h"
 #include "common/text.h"
+#include "os/cleanup.h"
+#include "os/clock.h"
+#include "os/log.h"
 #include "worker/core/transcript.h"
 #include "worker/warm/libraries.h"
 
@@ -39,7 +39,7 @@ struct preloader {
 
     enum preloader_state state;
     char *threads;
-    struct process *process;
+    struct subprocess *process;
     struct event *line; /* Owns its descriptor. */
     struct event *deadline;
     struct transcript transcript;
@@ -55,7 +55,7 @@ static void hang_up(struct preloader *preloader) {
     evtimer_del(preloader->deadline);
     preloader->forks_owed = 0;
     if (preloader->process)
-        process_kill(preloader->process);
+        subprocess_kill(preloader->process);
     if (!preloader->line)
         return;
     int fd = event_get_fd(preloader->line);
@@ -104,7 +104,7 @@ static void read_line(struct preloader *preloader) {
         if (length <= 0)
             return;
         if (g_str_equal(said, "ready"))
-            process_let_go(preloader->process);
+            subprocess_let_go(preloader->process);
         else if (!g_str_equal(said, "forked"))
             fail(preloader, "%s", said);
         else if (--preloader->forks_owed > 0)
@@ -163,7 +163,7 @@ static void launch(struct preloader *preloader);
 
 static void on_gone(void *self) {
     struct preloader *preloader = self;
-    g_clear_pointer(&preloader->process, process_free);
+    g_clear_pointer(&preloader->process, subprocess_free);
     if (preloader->state == PRELOADER_REPLACING)
         launch(preloader);
     preloader->observer->on_change(preloader->context);
@@ -200,9 +200,9 @@ static int open_line(struct preloader *preloader, struct muster_error *err) {
 }
 
 static int spawn_server(struct preloader *preloader, struct muster_error *err) {
-    static const struct process_observer observer = {
+    static const struct subprocess_observer observer = {
         on_held, on_running, on_spawn_error, on_output, on_exited, on_gone, on_let_go};
-    struct process_spec spec = preloader->spec.rank;
+    struct subprocess_spec spec = preloader->spec.rank;
     if (!command_is_python(spec.argv[0]))
         return muster_error_set(err, -EINVAL,
                                 "'%s' is not Python; begin the command with the interpreter, as in "
@@ -220,13 +220,14 @@ static int spawn_server(struct preloader *preloader, struct muster_error *err) {
     spec.argv = argv;
     spec.is_leased = false;
     spec.line_fd = line_fd;
-    preloader->process = process_spawn(preloader->supervisor, &spec, &observer, preloader, err);
+    preloader->process = subprocess_spawn(preloader->supervisor, &spec, &observer, preloader, err);
     if (!preloader->process)
         return -ECHILD;
     g_autofree char *threads =
         preloader->threads ? g_strconcat("OMP_NUM_THREADS=", preloader->threads, NULL) : NULL;
     /* Without `threads` the list is empty. */
-    process_release(preloader->process, (char *[]){threads, "MUSTER_THREADS_ARE_GUESSED=1", NULL});
+    subprocess_release(preloader->process,
+                       (char *[]){threads, "MUSTER_THREADS_ARE_GUESSED=1", NULL});
     return 0;
 }
 
@@ -292,7 +293,7 @@ void preloader_free(struct preloader *preloader) {
     if (!preloader)
         return;
     hang_up(preloader);
-    process_free(preloader->process);
+    subprocess_free(preloader->process);
     event_free(preloader->deadline);
     transcript_clear(&preloader->transcript);
     g_free(preloader->threads);

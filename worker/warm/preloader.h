@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "worker/supervisor.h"
+#include "worker/exec/supervisor.h"
 
 struct preloader;
 
@@ -13,9 +13,9 @@ struct preloader_observer {
 
 struct preloader_spec {
     unsigned job_id;
-    const char *modules;      /* Parted by commas. */
-    const char *scratch_dir;  /* For the server's source files. */
-    struct process_spec rank; /* How a rank starts cold. All is borrowed. */
+    const char *modules;         /* Parted by commas. */
+    const char *scratch_dir;     /* For the server's source files. */
+    struct subprocess_spec rank; /* How a rank starts cold. All is borrowed. */
 };
 
 /* Whether the command's first word names a Python interpreter. */

@@ -1,18 +1,18 @@
 #include "worker/warm/warm_start.h"
 
 #include "common/text.h"
-#include "worker/environment.h"
 #include "worker/machine/gpus.h"
 #include "worker/machine/limits.h"
+#include "worker/rank/environment.h"
 #include "worker/warm/preloader.h"
 
 /* A spare can only guess, and forks no more than this many processes on a guess. */
 #define SPARE_FORKS 8
 
-static struct process_spec cold_spec(const struct tenant *tenant) {
+static struct subprocess_spec cold_spec(const struct tenant *tenant) {
     const Wire__JobSpec *job = tenant->job->spec;
-    return (struct process_spec){tenant->argv, tenant->env, null_if_empty(job->dir),
-                                 job->dir_is_optional, .is_leased = true};
+    return (struct subprocess_spec){tenant->argv, tenant->env, null_if_empty(job->dir),
+                                    job->dir_is_optional, .is_leased = true};
 }
 
 static int likely_slots(const struct tenant *tenant) {
@@ -69,8 +69,8 @@ void warm_start_prepare(struct tenant *tenant) {
     on_change(tenant);
 }
 
-struct process_spec warm_start_claim(struct tenant *tenant) {
-    struct process_spec spec = cold_spec(tenant);
+struct subprocess_spec warm_start_claim(struct tenant *tenant) {
+    struct subprocess_spec spec = cold_spec(tenant);
     if (tenant->preloader)
         spec.fork_server_fd = preloader_claim_fork(tenant->preloader);
     return spec;

@@ -36,7 +36,7 @@ BUGS = [
     Bug(
         "a restart lifts cooldowns",
         "coordinator/core/snapshot.c",
-        'FIELD("cooldown_until", MOMENT, seat, cooldown_until_ms),',
+        'FIELD("cooldown_until", MOMENT, allocation, cooldown_until_ms),',
         "",
         "during its cooldown",
     ),
@@ -64,7 +64,7 @@ BUGS = [
     Bug(
         "a newcomer's failed fork takes the host from its job",
         "coordinator/core/allocate.c",
-        "is_running ? former_size(seat) : seat_survivors_left(seat)",
+        "is_running ? former_size(allocation) : allocation_survivors_left(allocation)",
         "0",
         "without cause",
     ),

@@ -6,8 +6,8 @@
 #include <cmocka.h>
 #include <glib.h>
 
-#include "common/process.h"
-#include "coordinator/database.h"
+#include "coordinator/journal/database.h"
+#include "os/files.h"
 
 #define FIRST "CREATE TABLE t (a); INSERT INTO t VALUES (1);"
 

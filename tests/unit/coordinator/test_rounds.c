@@ -2,8 +2,8 @@
 #include <signal.h>
 
 #include "bench/scale_agent.h"
-#include "common/process.h"
 #include "coordinator/internal.h"
+#include "os/files.h"
 #include "tests/unit/unit.h"
 
 #define JOB 1

@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
-#include "common/process.h"
 #include "common/text.h"
+#include "os/files.h"
 
 char *hosts_format(const struct discovered_host *hosts, size_t count) {
     GString *text = g_string_new(NULL);

@@ -4,8 +4,8 @@
 #include <glib.h>
 #include <stdbool.h>
 
-#include "common/clock.h"
 #include "discovery/discovery.h"
+#include "os/clock.h"
 #include "tests/unit/unit.h"
 
 #define PATIENCE_MS (60 * SECOND_MS)

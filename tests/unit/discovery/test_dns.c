@@ -8,7 +8,7 @@
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 
-#include "common/cleanup.h"
+#include "os/cleanup.h"
 #include "tests/unit/discovery/fixture.h"
 
 static bool is_isolated;

@@ -1,8 +1,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/log.h"
 #include "discovery/launcher.h"
+#include "os/log.h"
 #include "tests/unit/discovery/fixture.h"
 
 #define TOKEN "s3cret-token"

@@ -4,7 +4,8 @@
 #include <unistd.h>
 
 #include "common/address.h"
-#include "common/cleanup.h"
+#include "os/cleanup.h"
+#include "os/socket.h"
 #include "tests/unit/discovery/fixture.h"
 
 #define NODE(address, state, resources)                                                            \

@@ -1,8 +1,8 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
-#include "common/cleanup.h"
-#include "common/process.h"
+#include "os/cleanup.h"
+#include "os/process.h"
 #include "tests/unit/discovery/fixture.h"
 
 static void test_output_is_a_host_list(void **state) {

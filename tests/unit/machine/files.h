@@ -3,7 +3,7 @@
 
 #include <glib.h>
 
-#include "common/process.h"
+#include "os/files.h"
 #include "tests/unit/unit.h"
 
 static inline char *scratch_new(void) {

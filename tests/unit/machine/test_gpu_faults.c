@@ -6,8 +6,8 @@
 #include <stdio.h>
 #include <sys/ioctl.h>
 
-#include "common/cleanup.h"
-#include "common/process.h"
+#include "os/cleanup.h"
+#include "os/files.h"
 #include "tests/unit/unit.h"
 #include "worker/machine/gpus.h"
 

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "common/clock.h"
+#include "os/clock.h"
 #include "tests/unit/machine/files.h"
 #include "worker/machine/write_watch.h"
 

@@ -3,7 +3,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "common/clock.h"
+#include "os/clock.h"
+#include "os/socket.h"
 #include "proto/link_internal.h"
 #include "tests/unit/unit.h"
 

@@ -3,7 +3,8 @@
 #include <errno.h>
 
 #include "common/address.h"
-#include "common/cleanup.h"
+#include "os/cleanup.h"
+#include "os/socket.h"
 
 struct c10d_bytes bytes_of(const char *text) {
     return (struct c10d_bytes){(const uint8_t *)text, strlen(text)};

@@ -2,8 +2,8 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "common/cleanup.h"
-#include "common/clock.h"
+#include "os/cleanup.h"
+#include "os/clock.h"
 #include "store/server.h"
 #include "tests/unit/store/fixture.h"
 

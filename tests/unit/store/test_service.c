@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include "common/cleanup.h"
+#include "os/cleanup.h"
 #include "store/service.h"
 #include "tests/unit/store/fixture.h"
 

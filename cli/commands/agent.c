@@ -1,0 +1,181 @@
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+
+#include "cli/probe.h"
+#include "common/duration.h"
+#include "launch/daemon.h"
+#include "launch/flags.h"
+#include "os/log.h"
+#include "os/socket.h"
+#include "proto/message.h"
+#include "proto/token.h"
+#include "store/service.h"
+#include "worker/agent.h"
+
+#define CHECK_INTERVAL_MIN_MS 10
+#define DEFAULT_PROBE_PORT 29381
+
+/* A name is looked up once, here, so that ranks are only ever given numbers. */
+static int resolve_own_address(const char *given, struct address_text *ret,
+                               struct muster_error *err) {
+    struct endpoint endpoint;
+    struct addrinfo *found = NULL;
+    if (endpoint_parse(given, 0, &endpoint, err) < 0 ||
+        endpoint_resolve(&endpoint, &found, err) < 0)
+        return -EINVAL;
+    *ret = address_format(found->ai_addr);
+    freeaddrinfo(found);
+    if (endpoint.port || g_str_equal(ret->text, "0.0.0.0") || g_str_equal(ret->text, "::"))
+        return muster_error_set(err, -EINVAL,
+                                "give one address by which other hosts reach this one, and no "
+                                "port, rather than '%s'",
+                                given);
+    return 0;
+}
+
+static int check_options(const struct agent_options *options, struct muster_error *err) {
+    if (host_name_check(options->name, err) < 0)
+        return muster_error_prefix(err, -EINVAL, "--name");
+    if (labels_check(options->labels, err) < 0)
+        return muster_error_prefix(err, -EINVAL, "--label");
+    for (char **entry = options->store_allow; entry && *entry; entry++)
+        if (store_check_allowed(*entry, err) < 0)
+            return muster_error_prefix(err, -EINVAL, "--store-allow");
+    if (options->drain_signal == SIGKILL || options->drain_signal == SIGSTOP ||
+        options->drain_signal == SIGCHLD)
+        return muster_error_set(err, -EINVAL,
+                                "--drain-signal cannot be KILL, STOP or CHLD; try TERM or USR1");
+    if (MIN(options->health_timeout_ms,
+            MIN(options->health_interval_ms, options->preemption_interval_ms)) <
+        CHECK_INTERVAL_MIN_MS)
+        return muster_error_set(err, -EINVAL,
+                                "the intervals and time-outs of checks must be at least %dms",
+                                CHECK_INTERVAL_MIN_MS);
+    return 0;
+}
+
+/* Those who want to know whether the agent has joined. */
+struct onlookers {
+    const struct agent_options *options;
+    struct probe *probe;
+    bool has_joined;
+};
+
+static void on_link(bool has_joined, void *self) {
+    struct onlookers *onlookers = self;
+    if (has_joined == onlookers->has_joined)
+        return;
+    onlookers->has_joined = has_joined;
+    probe_set_ready(onlookers->probe, has_joined);
+    daemon_notify("STATUS=%s %s", has_joined ? "joined" : "dialling",
+                  endpoint_format(&onlookers->options->coordinator).text);
+}
+
+static int work(struct event_base *base, const struct agent_options *options,
+                struct muster_error *err) {
+    struct agent *agent = agent_new(base, options, err);
+    if (!agent)
+        return -EIO;
+    log_set_style(LOG_DAEMON);
+    /* Before it has joined, so that a host can boot while the coordinator is down. */
+    daemon_notify("READY=1\nSTATUS=dialling %s", endpoint_format(&options->coordinator).text);
+    event_base_dispatch(base);
+    int r = agent_failure(agent) ? muster_error_set(err, -EIO, "%s", agent_failure(agent)) : 0;
+    agent_free(agent);
+    return r;
+}
+
+static int serve(struct agent_options options, struct endpoint *probe_at) {
+    struct muster_error err;
+    struct onlookers onlookers = {&options};
+    options.on_link = on_link;
+    options.context = &onlookers;
+    daemon_notify_open();
+    struct event_base *base = daemon_loop_new();
+    int r = probe_at && !(onlookers.probe = probe_new(base, probe_at, &err))
+                ? muster_error_prefix(&err, -EIO, "--probe-listen")
+                : work(base, &options, &err);
+    probe_free(onlookers.probe);
+    event_base_free(base);
+    return r < 0 ? command_fail(&err) : EXIT_SUCCESS;
+}
+
+static int run(const struct command *command, char **argv) {
+    const char *coordinator = "127.0.0.1", *token_file = NULL, *advertised = NULL, *probe_at = NULL;
+    struct agent_options options = {
+        .name = g_get_host_name(),
+        .slots = -1,
+        .health_timeout_ms = MINUTE_MS,
+        .health_interval_ms = 30 * SECOND_MS,
+        .preemption_interval_ms = 5 * SECOND_MS,
+        .drain_signal = SIGTERM,
+    };
+    const struct flag flags[] = {
+        {"coordinator", FLAG_TEXT, &coordinator, "HOST:PORT", "Whom to dial (127.0.0.1:29300)"},
+        {"token-file", FLAG_TEXT, &token_file, "FILE",
+         "A copy of the coordinator's, or - for stdin (~/.config/muster/token)"},
+        {"name", FLAG_TEXT, &options.name, "NAME", "Unique in the pool (the host name)"},
+        {"state-dir", FLAG_TEXT, &options.state_dir, "DIR",
+         "For locks and ranks' files (~/.local/state/muster/agent-NAME)"},
+        {"slots", FLAG_COUNT, &options.slots, "N",
+         "Stands in for the CPU count, and caps the GPU count (counted)"},
+        {"gpus", FLAG_TEXT, &options.gpus, "LIST", "Indices or UUIDs, taken on trust (probed)"},
+        {"advertise-addr", FLAG_TEXT, &advertised, "ADDR",
+         "How other hosts reach this one (as the coordinator is dialled from)"},
+        {"label", FLAG_LIST, &options.labels, "K=V", "For --require and --same; may be repeated"},
+        {"store-allow", FLAG_LIST, &options.store_allow, "CIDR",
+         "Also let these addresses use a job's store; may be repeated"},
+        {"health-check", FLAG_TEXT, &options.health_check, "CMD",
+         "Must exit 0 before the first rank, and after this host is blamed"},
+        {"health-timeout", FLAG_DURATION, &options.health_timeout_ms, "DURATION",
+         "After which that check has failed (60s)"},
+        {"health-interval", FLAG_DURATION, &options.health_interval_ms, "DURATION",
+         "Between checks while it fails (30s)"},
+        {"preemption-check", FLAG_TEXT, &options.preemption_check, "CMD",
+         "Exits 0, and may print the time left, when the host is about to go"},
+        {"preemption-interval", FLAG_DURATION, &options.preemption_interval_ms, "DURATION",
+         "Between those checks (5s)"},
+        {"drain-signal", FLAG_SIGNAL, &options.drain_signal, "SIG",
+         "Makes the agent leave gracefully, as TERM and INT do"},
+        {"probe-listen", FLAG_TEXT, &probe_at, "ADDR:PORT",
+         "Where to serve /healthz and /readyz (off)"},
+        {0},
+    };
+    flags_parse(command, flags, argv);
+
+    struct muster_error err;
+    struct address_text address;
+    if (check_options(&options, &err) < 0)
+        return command_misused(command, &err);
+    if (endpoint_parse(coordinator, DEFAULT_PORT, &options.coordinator, &err) < 0)
+        return command_misused(command, muster_error_prefix(&err, &err, "--coordinator"));
+    if (advertised && resolve_own_address(advertised, &address, &err) < 0)
+        return command_misused(command, muster_error_prefix(&err, &err, "--advertise-addr"));
+    struct endpoint probe_endpoint;
+    if (probe_at && endpoint_parse(probe_at, DEFAULT_PROBE_PORT, &probe_endpoint, &err) < 0)
+        return command_misused(command, muster_error_prefix(&err, &err, "--probe-listen"));
+    options.address = advertised ? address.text : NULL;
+    g_autofree char *own_name = g_strconcat("agent-", options.name, NULL);
+    g_autofree char *state_dir = daemon_state_dir(own_name);
+    options.state_dir = options.state_dir ?: state_dir;
+    g_autofree char *token = NULL;
+    if (token_read(token_file, &token, &err) < 0)
+        return command_fail(&err);
+    options.token = token;
+    return serve(options, probe_at ? &probe_endpoint : NULL);
+}
+
+const struct command agent_command = {
+    .name = "agent",
+    .arguments = "[FLAGS]",
+    .summary = "Offer this host to a coordinator, and run the ranks that it sends",
+    .details = "Ranks run as this user, in this environment. SIGUSR1 and SIGUSR2 are passed on to\n"
+               "them. SIGTERM lets them save and then leaves; a second one kills them.\n\n"
+               "Examples:\n"
+               "  muster agent --coordinator head\n"
+               "  muster agent --coordinator head --gpus 0,1 --label zone=a \\\n"
+               "      --health-check 'nvidia-smi -L'\n",
+    .is_daemon = true,
+    .run = run,
+};

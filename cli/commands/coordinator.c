@@ -1,0 +1,159 @@
+#include <errno.h>
+#include <stdlib.h>
+
+#include "coordinator/alerts.h"
+#include "coordinator/coordinator.h"
+#include "coordinator/http/http.h"
+#include "launch/daemon.h"
+#include "launch/flags.h"
+#include "os/log.h"
+#include "proto/message.h"
+#include "proto/token.h"
+
+#define DEFAULT_HTTP_PORT 29380
+#define HOST_TIMEOUT_MIN_MS 100
+#define DISCOVERY_INTERVAL_MIN_MS 10
+
+/* Those who look on, and decide nothing. */
+struct onlookers {
+    const char *on_event;
+    int64_t on_event_timeout_ms;
+    struct alerts *alerts;
+    const char *http_at;
+    struct endpoint http_endpoint;
+    struct http *http;
+};
+
+static void on_event(const Wire__Event *event, void *self) {
+    struct onlookers *onlookers = self;
+    alerts_post(onlookers->alerts, event);
+    http_count_event(onlookers->http, event);
+}
+
+static int check_onlookers(struct onlookers *onlookers, struct muster_error *err) {
+    if (onlookers->on_event_timeout_ms <= 0)
+        return muster_error_set(err, -EINVAL, "--on-event-timeout must be more than 0");
+    if (onlookers->http_at &&
+        endpoint_parse(onlookers->http_at, DEFAULT_HTTP_PORT, &onlookers->http_endpoint, err) < 0)
+        return muster_error_prefix(err, -EINVAL, "--http");
+    return 0;
+}
+
+static int check_options(struct coordinator_options *options, const char *listen_at,
+                         struct muster_error *err) {
+    if (endpoint_parse(listen_at, DEFAULT_PORT, &options->listen, err) < 0)
+        return muster_error_prefix(err, -EINVAL, "--listen");
+    if (options->host_timeout_ms < HOST_TIMEOUT_MIN_MS)
+        return muster_error_set(err, -EINVAL, "--host-timeout must be at least %dms",
+                                HOST_TIMEOUT_MIN_MS);
+    if (options->lease_ms < options->host_timeout_ms)
+        return muster_error_set(err, -EINVAL,
+                                "--lease, %s, must be no shorter than --host-timeout, %s",
+                                duration_format(options->lease_ms).text,
+                                duration_format(options->host_timeout_ms).text);
+    if (MIN(options->discovery_interval_ms, options->discovery_timeout_ms) <
+        DISCOVERY_INTERVAL_MIN_MS)
+        return muster_error_set(
+            err, -EINVAL, "--discovery-interval and --discovery-timeout must be at least %dms",
+            DISCOVERY_INTERVAL_MIN_MS);
+    if (options->launch_agent && !options->discovery)
+        return muster_error_set(err, -EINVAL, "--launch-agent needs --discovery to name the hosts");
+    return 0;
+}
+
+static int serve(const struct command *command, struct coordinator_options *options,
+                 struct onlookers *onlookers) {
+    struct muster_error err;
+    daemon_notify_open();
+    if (onlookers->on_event)
+        onlookers->alerts = alerts_new(onlookers->on_event, onlookers->on_event_timeout_ms);
+    struct event_base *base = daemon_loop_new();
+    struct coordinator *coordinator = NULL;
+    int r = coordinator_new(base, options, &coordinator, &err);
+    if (r == 0 && onlookers->http_at &&
+        !(onlookers->http = http_new(coordinator, &onlookers->http_endpoint, &err)))
+        r = -EIO;
+    if (r == 0) {
+        log_set_style(LOG_DAEMON);
+        log_line("coordinator listening on %s", endpoint_format(&options->listen).text);
+        daemon_notify("READY=1\nSTATUS=listening on %s", endpoint_format(&options->listen).text);
+        daemon_run_until_stopped(base);
+        if (coordinator_failure(coordinator))
+            r = muster_error_set(&err, -EIO, "%s", coordinator_failure(coordinator));
+    }
+    g_clear_pointer(&onlookers->http, http_free);
+    coordinator_free(coordinator);
+    alerts_free(onlookers->alerts);
+    event_base_free(base);
+    return r == 0         ? EXIT_SUCCESS
+           : r == -EINVAL ? command_misused(command, &err)
+                          : command_fail(&err);
+}
+
+static int run(const struct command *command, char **argv) {
+    g_autofree char *state_dir = daemon_state_dir("coordinator");
+    const char *listen_at = "127.0.0.1", *token_file = NULL;
+    struct onlookers onlookers = {.on_event_timeout_ms = 30 * SECOND_MS};
+    struct coordinator_options options = {
+        .state_dir = state_dir,
+        .host_timeout_ms = DEFAULT_HOST_TIMEOUT_MS,
+        .lease_ms = NEVER,
+        .discovery_interval_ms = SECOND_MS,
+        .discovery_timeout_ms = 30 * SECOND_MS,
+        .on_event = on_event,
+        .context = &onlookers,
+    };
+    const struct flag flags[] = {
+        {"listen", FLAG_TEXT, &listen_at, "ADDR:PORT",
+         "Where to listen; port 0 takes a free one (127.0.0.1:29300)"},
+        {"state-dir", FLAG_TEXT, &options.state_dir, "DIR",
+         "For jobs and their logs (~/.local/state/muster/coordinator)"},
+        {"token-file", FLAG_TEXT, &token_file, "FILE",
+         "The shared secret; made if missing (~/.config/muster/token)"},
+        {"host-timeout", FLAG_DURATION, &options.host_timeout_ms, "DURATION",
+         "Silence after which a host is lost (10s)"},
+        {"lease", FLAG_DURATION, &options.lease_ms, "DURATION",
+         "How long ranks run on without the coordinator (15m)"},
+        {"discovery", FLAG_TEXT, &options.discovery, "SOURCE",
+         "script:CMD, file:PATH, dns:NAME, ray:URL or slurm:[JOB_NAME]"},
+        {"discovery-interval", FLAG_DURATION, &options.discovery_interval_ms, "DURATION",
+         "Between polls (1s)"},
+        {"discovery-timeout", FLAG_DURATION, &options.discovery_timeout_ms, "DURATION",
+         "After which a poll has failed (30s)"},
+        {"launch-agent", FLAG_TEXT, &options.launch_agent, "TEMPLATE",
+         "Starts an agent on a discovered {host}"},
+        {"http", FLAG_TEXT, &onlookers.http_at, "ADDR:PORT",
+         "Where to serve the dashboard, the JSON API and /metrics (off)"},
+        {"on-event", FLAG_TEXT, &onlookers.on_event, "CMD",
+         "Run by sh for each event, which it gets as JSON on stdin"},
+        {"on-event-timeout", FLAG_DURATION, &onlookers.on_event_timeout_ms, "DURATION",
+         "After which that command is killed (30s)"},
+        {0},
+    };
+    flags_parse(command, flags, argv);
+    if (options.lease_ms == NEVER)
+        options.lease_ms = MAX(DEFAULT_LEASE_MS, options.host_timeout_ms);
+
+    struct muster_error err;
+    if (check_options(&options, listen_at, &err) < 0 || check_onlookers(&onlookers, &err) < 0)
+        return command_misused(command, &err);
+    g_autofree char *token = NULL;
+    if (token_read_or_make(token_file, &token, &err) < 0)
+        return command_fail(&err);
+    options.token = token;
+    return serve(command, &options, &onlookers);
+}
+
+const struct command coordinator_command = {
+    .name = "coordinator",
+    .arguments = "[FLAGS]",
+    .summary = "Decide who trains; run one on the head node",
+    .details =
+        "Whoever has the token can run commands on every host.\n\n"
+        "Examples:\n"
+        "  muster coordinator --listen 0.0.0.0:29300\n"
+        "  muster coordinator --listen 0.0.0.0:29300 --discovery file:hosts --launch-agent \\\n"
+        "      'ssh {host} muster agent --coordinator head --name {host} --token-file -'\n",
+    .is_daemon = true,
+    .run = run,
+};

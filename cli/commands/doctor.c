@@ -1,0 +1,110 @@
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "cli/views/diagnosis.h"
+#include "common/duration.h"
+#include "common/text.h"
+#include "launch/client.h"
+#include "proto/token.h"
+
+/* Two steps of this length end before a command gives up on the coordinator. */
+#define LONGEST_TIMEOUT_MS (12 * SECOND_MS)
+
+/* The systemd units share the token through a group, and could not read it at mode 600. */
+static void note_shared_token(struct diagnosis *diagnosis, const char *path, mode_t mode) {
+    bool is_public = mode & S_IRWXO;
+    diagnosis_note(diagnosis, is_public ? VERDICT_PROBLEM : VERDICT_WARNING, "token",
+                   "%s has mode %03o, so %s can run commands on every host; 'chmod 600' it%s", path,
+                   mode, is_public ? "every user here" : "every member of its group",
+                   is_public ? "" : ", unless the group is how users or daemons are given it");
+}
+
+/* Returns the token, or NULL. */
+static char *check_token(struct diagnosis *diagnosis, const struct client_flags *given) {
+    struct muster_error err;
+    char *token = NULL;
+    int r = token_read(given->token_file, &token, &err);
+    g_autofree char *path = token_path(given->token_file);
+    struct stat info;
+    if (r == -ENOENT && !given->coordinator && !given->token_file)
+        diagnosis_note(diagnosis, VERDICT_WARNING, "token",
+                       "there is none at %s; 'muster run' on this machine alone needs none, but a "
+                       "pool needs a copy of its coordinator's",
+                       path);
+    else if (r < 0)
+        diagnosis_note(diagnosis, VERDICT_PROBLEM, "token", "%s", err.message);
+    else if (stat(path, &info) == 0 && (info.st_mode & (S_IRWXG | S_IRWXO)))
+        note_shared_token(diagnosis, path, info.st_mode & ACCESSPERMS);
+    else
+        diagnosis_note(diagnosis, VERDICT_OK, "token", "%s is private",
+                       g_str_equal(path, "-") ? "standard input" : path);
+    return token;
+}
+
+/* NULL, with a note, if there is no answer. */
+static json_t *ask(struct diagnosis *diagnosis, struct client *client,
+                   const ProtobufCMessage *request) {
+    struct muster_error err;
+    g_autoptr(Wire__Reply) reply = NULL;
+    if (client_ask(client, request, &reply, &err) == 0)
+        return json_loads(reply->json, 0, NULL);
+    diagnosis_note(diagnosis, VERDICT_PROBLEM, "coordinator", "%s", err.message);
+    return NULL;
+}
+
+static bool examine_pool(struct diagnosis *diagnosis, const struct endpoint *coordinator,
+                         const char *token, const Wire__Examine *request) {
+    g_autoptr(Client) client = client_new(coordinator, token);
+    Wire__StatusRequest status_request = WIRE__STATUS_REQUEST__INIT;
+    json_auto_t *status = ask(diagnosis, client, &status_request.base);
+    if (!status)
+        return false;
+    diagnosis_note(diagnosis, VERDICT_OK, "coordinator", "%s answers and accepts the token",
+                   endpoint_format(coordinator).text);
+    json_auto_t *facts = ask(diagnosis, client, &request->base);
+    if (facts)
+        diagnose_pool(diagnosis, status, facts);
+    return facts != NULL;
+}
+
+static int run(const struct command *command, char **argv) {
+    struct client_flags pool = {0};
+    Wire__Examine request = WIRE__EXAMINE__INIT;
+    request.timeout = 5 * SECOND_MS;
+    const struct flag flags[] = {
+        CLIENT_FLAGS(pool),
+        {"timeout", FLAG_DURATION, &request.timeout, "DURATION",
+         "For an agent to answer, and to reach another (5s)"},
+        {0},
+    };
+    flags_parse(command, flags, argv);
+    struct muster_error err;
+    struct endpoint coordinator;
+    if (endpoint_parse(pool.coordinator ?: "127.0.0.1", DEFAULT_PORT, &coordinator, &err) < 0)
+        return command_misused(command, muster_error_prefix(&err, &err, "--coordinator"));
+    if (request.timeout <= 0 || request.timeout > LONGEST_TIMEOUT_MS)
+        return command_misused(command,
+                               muster_error_set(&err, &err, "--timeout must be from 1ms to %s",
+                                                duration_format(LONGEST_TIMEOUT_MS).text));
+    struct diagnosis diagnosis = {0};
+    g_autofree char *token = check_token(&diagnosis, &pool);
+    if (!token || !examine_pool(&diagnosis, &coordinator, token, &request))
+        diagnose_this_machine(&diagnosis);
+    int problems = diagnosis.counts[VERDICT_PROBLEM], warnings = diagnosis.counts[VERDICT_WARNING];
+    printf("\n%d problem%s, %d warning%s\n", problems, plural(problems), warnings,
+           plural(warnings));
+    return problems ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+const struct command doctor_command = {
+    .name = "doctor",
+    .arguments = "[FLAGS]",
+    .summary = "Check the token, network, GPUs and limits, and say what to change",
+    .details =
+        "Running jobs are not disturbed. If no coordinator answers, it checks this machine.\n"
+        "The exit status is 1 if there is a problem; warnings alone give 0.\n\n"
+        "Example:\n  muster doctor --coordinator head\n",
+    .run = run,
+};

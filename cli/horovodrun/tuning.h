@@ -1,9 +1,0 @@
-/* The flags of horovodrun's that do nothing but set a variable. */
-#pragma once
-
-#include "cli/flags.h"
-
-/* For a FLAG_GROUP. */
-const struct flag *tuning_flags(void);
-/* Sets the variables of those that were given. */
-int tuning_apply(char ***env, struct muster_error *err);

@@ -1,0 +1,177 @@
+#include "cli/views/status_view.h"
+
+#include <stdio.h>
+
+#include "cli/views/grid.h"
+#include "cli/views/json_read.h"
+#include "common/text.h"
+#include "os/clock.h"
+
+#define ENDED_JOBS_SHOWN 10
+
+static bool has(const json_t *object, const char *key) {
+    const json_t *value = json_object_get(object, key);
+    return value && !json_is_null(value);
+}
+
+/* Unix milliseconds; now if there is no such time. */
+static int64_t time_of(const json_t *object, const char *key) {
+    g_autoptr(GDateTime) moment = g_date_time_new_from_iso8601(text_at(object, key), NULL);
+    if (!moment)
+        return clock_read_ms(CLOCK_REALTIME);
+    return g_date_time_to_unix(moment) * SECOND_MS + g_date_time_get_microsecond(moment) / 1000;
+}
+
+static char *join(const json_t *object, const char *key, const char *separator) {
+    GString *joined = g_string_new(NULL);
+    FOR_EACH_IN (item, object, key) {
+        g_string_append(joined, item_at ? separator : "");
+        if (json_is_string(item))
+            g_string_append(joined, json_string_value(item));
+        else
+            g_string_append_printf(joined, "%lld", (long long)json_integer_value(item));
+    }
+    return g_string_free(joined, FALSE);
+}
+
+static char *size_range(const json_t *job) {
+    const char *unit = !g_str_equal(text_at(job, "unit"), "hosts") ? ""
+                       : number_at(job, "max") == 1                ? " host"
+                                                                   : " hosts";
+    if (!has(job, "max"))
+        return g_strdup_printf("%lld or more%s", number_at(job, "min"), unit);
+    if (number_at(job, "min") == number_at(job, "max"))
+        return g_strdup_printf("%lld%s", number_at(job, "min"), unit);
+    return g_strdup_printf("%lld to %lld%s", number_at(job, "min"), number_at(job, "max"), unit);
+}
+
+static void print_hosts(const json_t *status) {
+    g_autoptr(GPtrArray) grid = grid_new("HOST\tSTATE\tSLOTS\tGPUS\tADDRESS\tREASON");
+    FOR_EACH_IN (host, status, "hosts") {
+        grid_add(grid, "%s", text_at(host, "name"));
+        grid_add(grid, "%s", text_at(host, "state"));
+        grid_add(grid, "%lld/%lld", number_at(host, "slots_used"), number_at(host, "slots"));
+        grid_add(grid, "%zu", json_array_size(json_object_get(host, "gpus")));
+        grid_add(grid, "%s", text_at(host, "address"));
+        grid_add(grid, "%s", text_at(host, "reason"));
+    }
+    if (grid->len > 1)
+        grid_print(grid);
+    else
+        puts("No hosts. Start 'muster agent' on each.");
+}
+
+static void print_jobs(const json_t *status) {
+    g_autoptr(GPtrArray) grid =
+        grid_new("JOB\tNAME\tSTATE\tRANKS\tWANTS\tRESETS\tFAILURES\tTIME\tDETAIL");
+    int ended = 0;
+    FOR_EACH_IN (job, status, "jobs")
+        ended += has(job, "ended_at");
+    int hidden = MAX(ended - ENDED_JOBS_SHOWN, 0), to_hide = hidden;
+    FOR_EACH_IN (job, status, "jobs") {
+        if (has(job, "ended_at") && to_hide-- > 0)
+            continue;
+        g_autofree char *range = size_range(job);
+        int64_t since_ms = time_of(job, has(job, "started_at") ? "started_at" : "submitted_at");
+        grid_add(grid, "%s", text_at(job, "id"));
+        grid_add(grid, "%s", text_at(job, "name"));
+        if (has(job, "queue_position"))
+            grid_add(grid, "queued #%lld", number_at(job, "queue_position"));
+        else
+            grid_add(grid, "%s", text_at(job, "state"));
+        grid_add(grid, "%lld", number_at(job, "world_size"));
+        grid_add(grid, "%s", range);
+        grid_add(grid, "%lld", number_at(job, "resets"));
+        grid_add(grid, "%lld", number_at(job, "failures"));
+        grid_add(grid, "%s", duration_format(MAX(time_of(job, "ended_at") - since_ms, 0)).text);
+        grid_add(grid, "%s", text_at(job, "detail"));
+    }
+    if (grid->len > 1)
+        grid_print(grid);
+    else
+        puts("No jobs.");
+    if (hidden > 0)
+        printf("--json also lists %d older job%s.\n", hidden, plural(hidden));
+}
+
+G_GNUC_PRINTF(2, 3) static void print_fact(const char *label, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    g_autofree char *raw = g_strdup_vprintf(format, args);
+    va_end(args);
+    g_autofree char *line = text_one_line(raw);
+    if (*line)
+        printf("%-14s%s\n", label, line);
+}
+
+void status_print_pool(const json_t *status) {
+    print_hosts(status);
+    print_fact("Discovery is failing: ", "%s", text_at(status, "discovery_failure"));
+    print_fact("The journal is failing: ", "%s", text_at(status, "journal_failure"));
+    putchar('\n');
+    print_jobs(status);
+}
+
+static void print_failure(const json_t *failure) {
+    g_autofree char *victims = join(failure, "victims", ", ");
+    print_fact("Last failure", "%s", text_at(failure, "summary"));
+    print_fact("", "at %s, in generation %lld", text_at(failure, "at"),
+               number_at(failure, "generation"));
+    g_auto(GStrv) lines =
+        g_strsplit(has(failure, "rank") ? text_at(failure, "message") : "", "\n", -1);
+    for (char **line = lines; *line; line++)
+        print_fact("", "| %s", *line);
+    if (*victims)
+        print_fact("Victims", "rank%s %s", strchr(victims, ',') ? "s" : "", victims);
+}
+
+static void print_ranks(const json_t *job) {
+    g_autoptr(GPtrArray) grid = grid_new("RANK\tHOST\tLOCAL\tPID\tSTATE\tGPUS");
+    FOR_EACH_IN (rank, job, "ranks") {
+        g_autofree char *gpus = join(rank, "gpus", ",");
+        grid_add(grid, "%lld", number_at(rank, "rank"));
+        grid_add(grid, "%s", text_at(rank, "host"));
+        grid_add(grid, "%lld", number_at(rank, "local_rank"));
+        grid_add(grid, "%.0lld", number_at(rank, "pid"));
+        if (has(rank, "signal"))
+            grid_add(grid, "signal %lld", number_at(rank, "signal"));
+        else if (has(rank, "exit_code"))
+            grid_add(grid, "exited %lld", number_at(rank, "exit_code"));
+        else
+            grid_add(grid, "%s", text_at(rank, "state"));
+        grid_add(grid, "%s", gpus);
+    }
+    if (grid->len > 1) {
+        putchar('\n');
+        grid_print(grid);
+    }
+}
+
+void status_print_job(const json_t *job) {
+    g_autofree char *command = join(job, "command", " ");
+    g_autofree char *range = size_range(job);
+    const char *detail = text_at(job, "detail");
+    print_fact("Job", "%s", text_at(job, "id"));
+    print_fact("Name", "%s", text_at(job, "name"));
+    print_fact("Owner", "%s", text_at(job, "owner"));
+    print_fact("Command", "%s", command);
+    print_fact("State", "%s%s%s", text_at(job, "state"), *detail ? ": " : "", detail);
+    print_fact("Ranks", "%lld (wants %s), in generation %lld", number_at(job, "world_size"), range,
+               number_at(job, "generation"));
+    print_fact("Resets", "%lld", number_at(job, "resets"));
+    print_fact("Failures", "%lld", number_at(job, "failures"));
+    if (has(job, "goodput"))
+        print_fact("Goodput", "%.1f%%", 100 * json_number_value(json_object_get(job, "goodput")));
+    if (has(job, "queue_position"))
+        print_fact("In the queue", "number %lld", number_at(job, "queue_position"));
+    double waited = json_number_value(json_object_get(job, "waited_seconds"));
+    print_fact("Waited", "%s", duration_format((int64_t)(waited * SECOND_MS)).text);
+    print_fact("Submitted", "%s", text_at(job, "submitted_at"));
+    print_fact("Started", "%s", text_at(job, "started_at"));
+    print_fact("Ended", "%s", text_at(job, "ended_at"));
+    FOR_EACH_IN (entry, job, "blacklist")
+        print_fact("Blacklisted", "%s, until %s", text_at(entry, "host"), text_at(entry, "until"));
+    if (has(job, "last_failure"))
+        print_failure(json_object_get(job, "last_failure"));
+    print_ranks(job);
+}

@@ -1,0 +1,86 @@
+#include "compat/horovod/host_list.h"
+
+#include <errno.h>
+
+#include "common/text.h"
+#include "compat/horovod/remote_agent.h"
+#include "discovery/host_text.h"
+#include "os/files.h"
+
+static int compare_lines(const void *a, const void *b, void *list) {
+    const struct listed_host *first = g_hash_table_lookup(list, a);
+    const struct listed_host *second = g_hash_table_lookup(list, b);
+    return (int)first->line - (int)second->line;
+}
+
+/* A file's complaints would speak of lines. */
+static int check_entries(const char *hosts, struct muster_error *err) {
+    g_autoptr(GHashTable) seen = host_list_new();
+    g_auto(GStrv) entries = g_strsplit(hosts, "\n", -1);
+    for (char **entry = entries; *entry; entry++) {
+        int r = host_text_parse(*entry, "-H", HOST_REPEATS_REFUSED, seen, err);
+        if (r < 0)
+            return muster_error_set(err, r, "-H: '%.100s' %s", *entry,
+                                    r == -EEXIST
+                                        ? "repeats a host; list it once, with all its slots"
+                                        : "is not HOST:SLOTS; write a list as a:4,b:4");
+    }
+    return 0;
+}
+
+static int parse(const struct invocation *invocation, GHashTable *list, struct muster_error *err) {
+    g_autofree char *text = NULL;
+    if (invocation->hostfile && text_read_file(invocation->hostfile, &text, err) < 0)
+        return muster_error_prefix(err, -EINVAL, "--hostfile");
+    if (invocation->hosts)
+        text = g_strdelimit(g_utf8_make_valid(invocation->hosts, -1), ",", '\n');
+    if (invocation->hosts && check_entries(text, err) < 0)
+        return -EINVAL;
+    if (!text)
+        text = g_strdup_printf("localhost:%d", invocation->num_proc);
+    return host_text_parse(text, invocation->hostfile ?: "-H", HOST_REPEATS_REFUSED, list, err);
+}
+
+static bool is_in_name_order(const GList *names) {
+    for (; names && names->next; names = names->next)
+        if (strverscmp(names->data, names->next->data) > 0)
+            return false;
+    return true;
+}
+
+int roster_read(const struct invocation *invocation, struct roster *ret, struct muster_error *err) {
+    *ret = (struct roster){0};
+    if (invocation->discovery_script)
+        return 0;
+    g_autoptr(GHashTable) list = host_list_new();
+    if (parse(invocation, list, err) < 0)
+        return -EINVAL;
+    g_autoptr(GList) names =
+        g_list_sort_with_data(g_hash_table_get_keys(list), compare_lines, list);
+    g_autoptr(GString) text = g_string_new(NULL);
+    ret->is_numbered = !is_in_name_order(names);
+    ret->is_all_local = true;
+    int64_t total = 0;
+    int position = 0;
+    for (GList *name = names; name; name = name->next) {
+        /* A job of fixed size never has a use for the rest. */
+        if (!invocation->is_elastic && total >= invocation->num_proc)
+            break;
+        int slots = ((struct listed_host *)g_hash_table_lookup(list, name->data))->slots;
+        slots = slots == DISCOVERY_NO_CAP ? invocation->slots_per_host : slots;
+        total += slots;
+        ret->is_all_local &= outpost_is_local(name->data);
+        if (ret->is_numbered)
+            g_string_append_printf(text, "%d_", position++);
+        g_string_append_printf(text, "%s slots=%d\n", (char *)name->data, slots);
+    }
+    int needed = MAX(invocation->num_proc, invocation->min_proc);
+    if (total < needed)
+        return muster_error_set(err, -EINVAL,
+                                "the job needs %d slot%s, and its hosts have %d; list more, or "
+                                "lower %s",
+                                needed, plural(needed), (int)total,
+                                total < invocation->num_proc ? "-np" : "--min-np");
+    ret->text = g_string_free(g_steal_pointer(&text), FALSE);
+    return 0;
+}

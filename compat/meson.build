@@ -1,0 +1,2 @@
+subdir('horovod')
+subdir('torchrun')

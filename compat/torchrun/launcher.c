@@ -1,0 +1,219 @@
+#include "compat/torchrun/launcher.h"
+
+#include <errno.h>
+#include <sys/un.h>
+
+#include "compat/torchrun/bootstrap.h"
+#include "compat/torchrun/voice.h"
+#include "compat/torchrun/writer.h"
+#include "launch/command.h"
+#include "launch/daemon.h"
+#include "os/cleanup.h"
+#include "os/files.h"
+#include "os/log.h"
+#include "os/socket.h"
+#include "proto/token.h"
+#include "worker/agent.h"
+
+#define NAMESAKES_MAX 10000
+
+struct launcher {
+    const struct words *words;
+    const struct settings *settings;
+    struct event_base *base;
+    struct address_text address; /* To advertise, or "". */
+    struct logs *logs;
+    struct meeting meeting;
+    bool has_run;
+    Wire__JobEnd *end;
+};
+
+static void on_enrolled(const Wire__Enrolment *enrolment, void *self) {
+    struct launcher *launcher = self;
+    meeting_let_go(&launcher->meeting);
+    logs_begin_run(launcher->logs);
+    if (enrolment->max_failures != launcher->settings->spec->max_failures)
+        log_line("the job keeps the --max-restarts of its first node, %d", enrolment->max_failures);
+}
+
+static void on_event(const Wire__Event *event, void *self) {
+    log_line("%s", event->text);
+}
+
+static void on_begin(struct dedicated_rank *rank, char ***variables, void *self) {
+    struct launcher *launcher = self;
+    launcher->has_run = true;
+    logs_open_rank(launcher->logs, rank);
+    settings_place_rank(launcher->settings, rank->slot, variables);
+}
+
+static void on_output(struct dedicated_rank *rank, bool is_stderr, const char *bytes, size_t length,
+                      void *self) {
+    logs_add(rank, is_stderr, bytes, length);
+}
+
+static void on_gone(struct dedicated_rank *rank, void *self) {
+    logs_close_rank(rank);
+}
+
+static bool is_congested(void *self) {
+    return writer_is_behind();
+}
+
+static void on_end(const Wire__JobEnd *end, void *self) {
+    ((struct launcher *)self)->end = message_copy(&end->base);
+}
+
+/* Unique among nodes, even on one machine or on machines of one name, and the same for a node that
+ * is started again, which so replaces its former self at once. It is held while `lock_fd` is. */
+static char *take_name(const struct launcher *launcher, int lock_fd) {
+    struct muster_error unused;
+    const char *host =
+        host_name_check(g_get_host_name(), &unused) == 0 ? g_get_host_name() : "node";
+    const struct meeting *meeting = &launcher->meeting;
+    for (int i = 0;; i++) {
+        g_autofree char *facts =
+            g_strdup_printf("%s %s %d %d", launcher->settings->rendezvous.id,
+                            meeting->own_address.text, meeting->coordinator.port, i);
+        g_autofree char *digest = g_compute_checksum_for_string(G_CHECKSUM_SHA256, facts, -1);
+        struct sockaddr_un lock = {AF_UNIX};
+        g_snprintf(lock.sun_path + 1, sizeof lock.sun_path - 1, "muster-node-%s", digest);
+        if (bind(lock_fd, (struct sockaddr *)&lock, sizeof lock) == 0 || errno != EADDRINUSE ||
+            i == NAMESAKES_MAX)
+            return g_strdup_printf("%s:%.6s", host, digest);
+    }
+}
+
+/* Ctrl-C also ends a `tee` that reads it, which must not cut short the ranks' time to save. */
+static void on_stdout_closed(evutil_socket_t fd, short what, void *agent) {
+    log_line("cannot write to stdout, so this node leaves");
+    agent_leave(agent);
+}
+
+static int run_agent(struct launcher *launcher, const struct agent_options *options,
+                     struct muster_error *err) {
+    struct agent *agent = agent_new(launcher->base, options, err);
+    if (!agent)
+        return -EIO;
+    writer_start(launcher->base, on_stdout_closed, agent);
+    log_set_sink(voice_queue);
+    event_base_dispatch(launcher->base);
+    int r = agent_failure(agent) ? muster_error_set(err, -EIO, "%s", agent_failure(agent)) : 0;
+    agent_free(agent);
+    log_set_sink(voice_say);
+    writer_stop();
+    return r;
+}
+
+static int take_part(struct launcher *launcher, struct muster_error *err) {
+    static const struct dedicated_job_observer observer = {
+        on_enrolled, on_event, on_begin, on_output, on_gone, is_congested, on_end};
+    const struct settings *settings = launcher->settings;
+    g_autofree char *state_dir = g_dir_make_tmp("muster-XXXXXX", NULL);
+    if (!state_dir)
+        return muster_error_set(err, -EIO, "cannot make a folder in %s; set TMPDIR to another",
+                                g_get_tmp_dir());
+    MUSTER_AUTOCLOSE int lock_fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    g_autofree char *name = g_strdup(launcher->words->name) ?: take_name(launcher, lock_fd);
+    struct dedicated_job job = {
+        .spec = settings->spec,
+        .node_rank = settings->rendezvous.node_rank,
+        .role = launcher->words->role,
+        .store_port = settings->rendezvous.store_port,
+        .stop_signals = settings->stop_signals,
+        .exit_barrier_ms = settings->exit_barrier_ms,
+        .outage_ms = settings->rendezvous.lease_ms,
+        .key_is_guessable = launcher->meeting.key_is_guessable,
+        .observer = &observer,
+        .context = launcher,
+    };
+    struct agent_options options = {
+        .coordinator = launcher->meeting.coordinator,
+        .token = launcher->meeting.token,
+        .name = name,
+        .state_dir = state_dir,
+        .address = null_if_empty(launcher->address.text),
+        .slots = settings->nproc,
+        .gpus = "", /* Ranks see what this process sees, so there are none to hand out. */
+        .dedicated_job = &job,
+    };
+    int r = run_agent(launcher, &options, err);
+    remove_tree(state_dir);
+    return r;
+}
+
+static int read_local_address(const char *given, struct address_text *ret,
+                              struct muster_error *err) {
+    struct endpoint endpoint;
+    struct addrinfo *found = NULL;
+    if (endpoint_parse(given, 0, &endpoint, err) < 0 ||
+        endpoint_resolve(&endpoint, &found, err) < 0)
+        return muster_error_prefix(err, -EINVAL, "--local-addr");
+    *ret = address_format(found->ai_addr);
+    freeaddrinfo(found);
+    return 0;
+}
+
+/* A node on its own serves the store just where its flags say, for scripts that count on that. */
+static int check_master(const struct rendezvous *rendezvous, struct address_text *ret,
+                        struct muster_error *err) {
+    struct endpoint store = {"127.0.0.1", rendezvous->store_port};
+    struct address_text own;
+    if (!g_str_equal(rendezvous->endpoint.host, "localhost") &&
+        find_own_address(rendezvous->endpoint.host, &own) && !g_str_equal(own.text, "0.0.0.0"))
+        g_strlcpy(store.host, own.text, sizeof store.host);
+    g_strlcpy(ret->text, store.host, sizeof ret->text);
+    MUSTER_AUTOCLOSE int fd = endpoint_listen(&store, err);
+    return fd < 0 ? muster_error_prefix(err, fd, "--master-port") : 0;
+}
+
+static int choose_address(struct launcher *launcher, struct muster_error *err) {
+    const struct rendezvous *rendezvous = &launcher->settings->rendezvous;
+    const char *given = launcher->words->local_addr;
+    if (rendezvous->store_port)
+        return check_master(rendezvous, &launcher->address, err);
+    return given && *given ? read_local_address(given, &launcher->address, err) : 0;
+}
+
+static void exit_at_once(int signo) {
+    _exit(EXIT_FAILURE);
+}
+
+/* Until the agent takes them over. A container's first process would otherwise ignore them. */
+static void heed_signals(const sigset_t *signals) {
+    for (int signo = 1; signo < NSIG; signo++)
+        if (sigismember(signals, signo) == 1 && signal(signo, exit_at_once) == SIG_IGN &&
+            signo == SIGHUP)
+            signal(signo, SIG_IGN);
+}
+
+static int meet_and_take_part(struct launcher *launcher, struct muster_error *err) {
+    const struct settings *settings = launcher->settings;
+    heed_signals(&settings->stop_signals);
+    if (choose_address(launcher, err) < 0 ||
+        meeting_find(launcher->base, &settings->rendezvous, launcher->words->token_file,
+                     &launcher->meeting, err) < 0 ||
+        !(launcher->logs = logs_new(launcher->base, &settings->logs, settings->rendezvous.id, err)))
+        return -EIO;
+    return take_part(launcher, err);
+}
+
+int launcher_run(const struct words *words, const struct settings *settings) {
+    struct launcher launcher = {words, settings, daemon_loop_new()};
+    struct muster_error err;
+    log_set_sink(voice_say);
+    int status = EXIT_FAILURE;
+    if (meet_and_take_part(&launcher, &err) < 0) {
+        command_fail(&err);
+    } else if (launcher.end) {
+        if (!launcher.has_run && launcher.end->exit_code == 0)
+            log_line("this node was a spare to the end, and ran no rank");
+        voice_tell_end(launcher.end);
+        status = CLAMP(launcher.end->exit_code, 0, 255);
+    }
+    logs_free(launcher.logs);
+    meeting_leave(&launcher.meeting);
+    message_free(launcher.end);
+    event_base_free(launcher.base);
+    return status;
+}

@@ -1,0 +1,229 @@
+#include "compat/torchrun/logs.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+
+#include "compat/torchrun/writer.h"
+#include "os/clock.h"
+#include "os/log.h"
+
+/* A line is kept whole unless its end takes longer than this, as a prompt's does. */
+#define LINE_WAIT_MS 50
+#define TEED_LINE_WAIT_MS 500
+#define LINE_MAX_BYTES (1 << 20)
+
+static const char *const stream_names[] = {"stdout", "stderr"};
+
+struct logs {
+    struct event_base *base;
+    const struct log_plan *plan;
+    const char *id;
+    char *root, *run_dir, *attempt_dir;
+    int attempt;
+    int filtered_fds[2];
+    struct log_throttle complaints;
+};
+
+struct outlet {
+    struct logs *logs;
+    const struct dedicated_rank *rank;
+    bool is_stderr, is_teed, is_shown;
+    int file_fd;
+    GString *unfinished;
+    bool is_after_return;
+    bool is_after_cut; /* So the line has had its end already. */
+    struct event *impatience;
+};
+
+struct logs *logs_new(struct event_base *base, const struct log_plan *plan, const char *id,
+                      struct muster_error *err) {
+    g_autofree char *root = NULL;
+    if (plan->dir && *plan->dir) {
+        root = g_strdup(plan->dir);
+        if (g_mkdir_with_parents(root, 0777) < 0 || access(root, W_OK) < 0) {
+            muster_error_errno(err, errno, "--log-dir: cannot write to %s", root);
+            return NULL;
+        }
+    } else if (plan->dir && !(root = g_dir_make_tmp("torchelastic_XXXXXX", NULL))) {
+        return muster_error_set(err, NULL, "cannot make a folder in %s; give a --log-dir",
+                                g_get_tmp_dir());
+    }
+    struct logs *logs = g_new(struct logs, 1);
+    *logs = (struct logs){base, plan, id, g_steal_pointer(&root), .filtered_fds = {-1, -1}};
+    return logs;
+}
+
+static int remove_if_empty(const char *path, const struct stat *info, int type, struct FTW *walk) {
+    rmdir(path);
+    return 0;
+}
+
+void logs_free(struct logs *logs) {
+    if (!logs)
+        return;
+    if (logs->root && !*logs->plan->dir) {
+        nftw(logs->root, remove_if_empty, 8, FTW_DEPTH | FTW_PHYS);
+        if (g_file_test(logs->root, G_FILE_TEST_EXISTS))
+            log_line("the ranks' files are in %s", logs->root);
+    }
+    g_free(logs->root);
+    g_free(logs->run_dir);
+    g_free(logs->attempt_dir);
+    g_free(logs);
+}
+
+void logs_begin_run(struct logs *logs) {
+    g_clear_pointer(&logs->run_dir, g_free);
+    g_clear_pointer(&logs->attempt_dir, g_free);
+}
+
+static int open_log(struct logs *logs, const char *dir, const char *prefix, bool is_stderr) {
+    g_autofree char *path = g_strdup_printf("%s/%s%s.log", dir, prefix, stream_names[is_stderr]);
+    int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    if (fd < 0)
+        log_throttled(&logs->complaints, "cannot write to %s: %m; check --log-dir", path);
+    return fd;
+}
+
+static void enter_attempt(struct logs *logs, int attempt) {
+    if (logs->attempt_dir && logs->attempt == attempt)
+        return;
+    if (!logs->run_dir) {
+        g_autofree char *id = g_strdelimit(g_strndup(logs->id, 200), "/", '_');
+        logs->run_dir = g_strdup_printf("%s/%s_XXXXXX", logs->root, id);
+        g_mkdtemp(logs->run_dir);
+    }
+    g_free(logs->attempt_dir);
+    logs->attempt = attempt;
+    logs->attempt_dir = g_strdup_printf("%s/attempt_%d", logs->run_dir, attempt);
+    g_mkdir_with_parents(logs->attempt_dir, 0777);
+    for (int i = 0; i < 2; i++) {
+        writer_close(logs->filtered_fds[i]);
+        if (logs->plan->needles[i])
+            logs->filtered_fds[i] = open_log(logs, logs->attempt_dir, "filtered_", i);
+    }
+}
+
+static char *line_prefix(const struct outlet *outlet) {
+    const struct log_plan *plan = outlet->logs->plan;
+    g_autofree char *role = g_strconcat("role_name=", plan->role, NULL);
+    g_autofree char *host = g_strconcat("hostname=", g_get_host_name(), NULL);
+    g_autofree char *local_rank = g_strdup_printf("local_rank=%d", outlet->rank->slot);
+    g_autofree char *rank = g_strdup_printf("rank=%d", outlet->rank->rank);
+    return words_substitute(plan->prefix, (char *[]){role, host, local_rank, rank, NULL});
+}
+
+static bool has_needle(const char *line, size_t length, char **needles) {
+    for (; needles && *needles; needles++)
+        if (memmem(line, length, *needles, strlen(*needles)))
+            return true;
+    return false;
+}
+
+static void show_teed(const struct outlet *outlet, const char *text, size_t length) {
+    const struct logs *logs = outlet->logs;
+    g_autofree char *prefix = line_prefix(outlet);
+    g_autoptr(GString) shown = g_string_sized_new(2 * length);
+    g_autoptr(GString) filtered = g_string_new(NULL);
+    for (const char *end = text + length, *next; text < end; text = next) {
+        next = (const char *)(memchr(text, '\n', end - text) ?: end - 1) + 1;
+        g_string_append_len(g_string_append(shown, prefix), text, next - text);
+        if (has_needle(text, next - text, logs->plan->needles[outlet->is_stderr]))
+            g_string_append_len(g_string_append(filtered, prefix), text, next - text);
+    }
+    writer_write(STDOUT_FILENO + outlet->is_stderr, shown->str, shown->len);
+    writer_write(logs->filtered_fds[outlet->is_stderr], filtered->str, filtered->len);
+}
+
+static void show(struct outlet *outlet, size_t length) {
+    if (outlet->is_teed)
+        show_teed(outlet, outlet->unfinished->str, length);
+    else
+        writer_write(STDOUT_FILENO + outlet->is_stderr, outlet->unfinished->str, length);
+    g_string_erase(outlet->unfinished, 0, (gssize)length);
+}
+
+/* What follows a teed piece gets a prefix again, and so needs a line of its own. */
+static void show_unfinished(struct outlet *outlet) {
+    if (outlet->is_teed && outlet->unfinished->len > 0) {
+        g_string_append_c(outlet->unfinished, '\n');
+        outlet->is_after_cut = true;
+    }
+    show(outlet, outlet->unfinished->len);
+}
+
+static void on_impatience(evutil_socket_t fd, short what, void *outlet) {
+    show_unfinished(outlet);
+}
+
+/* Each state of a progress bar is a line of its own, so that it gets the prefix. */
+static void append_as_lines(struct outlet *outlet, const char *bytes, size_t length) {
+    for (size_t i = 0; i < length; i++) {
+        bool is_end = bytes[i] == '\n' || bytes[i] == '\r';
+        if (!is_end)
+            g_string_append_c(outlet->unfinished, bytes[i]);
+        else if (!outlet->is_after_cut && !(bytes[i] == '\n' && outlet->is_after_return))
+            g_string_append_c(outlet->unfinished, '\n');
+        outlet->is_after_return = bytes[i] == '\r';
+        outlet->is_after_cut = false;
+    }
+}
+
+void logs_add(struct dedicated_rank *rank, bool is_stderr, const char *bytes, size_t length) {
+    struct outlet *outlet = (struct outlet *)rank->data + is_stderr;
+    writer_write(outlet->file_fd, bytes, length);
+    if (!outlet->is_shown)
+        return;
+    GString *held = outlet->unfinished;
+    size_t before = held->len;
+    if (outlet->is_teed)
+        append_as_lines(outlet, bytes, length);
+    else
+        g_string_append_len(held, bytes, (gssize)length);
+    const char *last_end = memrchr(held->str + before, '\n', held->len - before);
+    if (last_end || held->len > LINE_MAX_BYTES) {
+        show(outlet, last_end ? (size_t)(last_end + 1 - held->str) : held->len);
+        evtimer_del(outlet->impatience);
+    }
+    if (held->len > 0 && !evtimer_pending(outlet->impatience, NULL))
+        timer_after(outlet->impatience, outlet->is_teed ? TEED_LINE_WAIT_MS : LINE_WAIT_MS);
+}
+
+void logs_open_rank(struct logs *logs, struct dedicated_rank *rank) {
+    const struct routes *routes = &logs->plan->routes[rank->slot % logs->plan->nproc];
+    g_autofree char *dir = NULL;
+    if (logs->root) {
+        enter_attempt(logs, rank->attempt);
+        dir = g_strdup_printf("%s/%d", logs->attempt_dir, rank->slot);
+        g_mkdir_with_parents(dir, 0777);
+        rank->error_file = g_build_filename(dir, "error.json", NULL);
+        unlink(rank->error_file);
+    }
+    struct outlet *outlets = rank->data = g_new(struct outlet, 2);
+    for (int i = 0; i < 2; i++) {
+        bool is_teed = routes->teed >> i & 1, is_kept = is_teed || (routes->redirected >> i & 1);
+        outlets[i] = (struct outlet){
+            logs,
+            rank,
+            .is_stderr = i,
+            .is_teed = is_teed,
+            .is_shown = !routes->is_hidden && (is_teed || !is_kept),
+            .file_fd = is_kept && dir ? open_log(logs, dir, "", i) : -1,
+            .unfinished = g_string_new(NULL),
+            .impatience = evtimer_new(logs->base, on_impatience, &outlets[i]),
+        };
+    }
+}
+
+void logs_close_rank(struct dedicated_rank *rank) {
+    struct outlet *outlets = rank->data;
+    for (int i = 0; i < 2; i++) {
+        show_unfinished(&outlets[i]);
+        writer_close(outlets[i].file_fd);
+        g_string_free(outlets[i].unfinished, TRUE);
+        event_free(outlets[i].impatience);
+    }
+    g_free(outlets);
+    g_free(rank->error_file);
+}

@@ -1,0 +1,205 @@
+#include "compat/torchrun/settings.h"
+
+#include <errno.h>
+#include <sched.h>
+
+#include "common/signal_name.h"
+#include "compat/torchrun/command_line.h"
+#include "coordinator/api/job_spec.h"
+#include "launch/flags.h"
+#include "worker/machine/gpus.h"
+#include "worker/rank/devices.h"
+
+static int refuse_unsupported(const struct words *words, struct muster_error *err) {
+    const struct {
+        bool is_asked;
+        const char *flag, *remedy;
+    } refusals[] = {
+        {words->numa_binding, "--numa-binding", "drop it, or run numactl under --no-python"},
+        {!g_str_equal(words->logs_specs, "default"), "--logs-specs",
+         "muster loads no plug-ins, so drop it"},
+        {!g_str_equal(words->event_handler, "null"), "--event-log-handler",
+         "drop it, and give a 'muster coordinator' an --on-event"},
+        {words->completion, "--print-completion", "muster's packages install its completion"},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(refusals); i++)
+        if (refusals[i].is_asked)
+            return muster_error_set(err, -EINVAL, "%s is not supported; %s", refusals[i].flag,
+                                    refusals[i].remedy);
+    if (!g_strv_contains((const char *[]){"spawn", "fork", "forkserver", NULL},
+                         words->start_method))
+        return muster_error_set(err, -EINVAL,
+                                "--start-method: '%s' is not spawn, fork or forkserver",
+                                words->start_method);
+    int64_t unused;
+    return seconds_parse(words->monitor_interval, "--monitor-interval", &unused, err);
+}
+
+static char **list_gpus(void) {
+    struct muster_error unused;
+    struct gpus *gpus = gpus_probe(NULL, g_getenv("CUDA_VISIBLE_DEVICES"), &unused);
+    g_autoptr(GStrvBuilder) ids = g_strv_builder_new();
+    for (size_t i = 0; gpus && i < gpus_count(gpus); i++)
+        g_strv_builder_add(ids, gpus_at(gpus, i)->id);
+    gpus_free(gpus);
+    return g_strv_builder_end(ids);
+}
+
+/* As torchrun counts them: a cgroup's quota does not lower it. */
+static int count_cpus(void) {
+    cpu_set_t allowed;
+    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
+                                                               : (int)g_get_num_processors();
+}
+
+static int read_nproc(const char *text, struct settings *settings, struct muster_error *err) {
+    g_auto(GStrv) gpus = list_gpus();
+    settings->gpus = (int)g_strv_length(gpus);
+    bool is_auto = g_str_equal(text, "auto");
+    bool has_other_gpus = g_file_test("/dev/kfd", G_FILE_TEST_EXISTS);
+    if (g_str_equal(text, "gpu") || (is_auto && (settings->gpus > 0 || has_other_gpus)))
+        settings->nproc = settings->gpus;
+    else if (is_auto || g_str_equal(text, "cpu"))
+        settings->nproc = count_cpus();
+    else if (count_parse(text, 1, &settings->nproc, err) < 0)
+        return muster_error_set(err, -EINVAL,
+                                "--nproc-per-node %s is not supported; give auto, cpu, gpu, or a "
+                                "number from 1",
+                                text);
+    if (settings->nproc == 0)
+        return muster_error_set(err, -EINVAL,
+                                "--nproc-per-node %s: no NVIDIA GPU is visible; check "
+                                "CUDA_VISIBLE_DEVICES, or give a number",
+                                text);
+    if (devices_include_mig(gpus) && settings->gpus >= settings->nproc)
+        settings->virtual_devices = g_steal_pointer(&gpus);
+    return 0;
+}
+
+static int read_virtual_devices(struct settings *settings, struct muster_error *err) {
+    settings->has_hip_devices = *(g_getenv("HIP_VISIBLE_DEVICES") ?: "");
+    const char *variable =
+        settings->has_hip_devices ? "HIP_VISIBLE_DEVICES" : "CUDA_VISIBLE_DEVICES";
+    const char *visible = g_getenv(variable);
+    g_auto(GStrv) listed = g_strsplit(visible ?: "", ",", -1);
+    if (visible && MAX((int)g_strv_length(listed), 1) < settings->nproc)
+        return muster_error_set(err, -EINVAL,
+                                "--virtual-local-rank needs %d devices, and %s is '%s'; lower "
+                                "--nproc-per-node",
+                                settings->nproc, variable, visible);
+    settings->virtual_devices = g_new0(char *, settings->nproc + 1);
+    for (int i = 0; i < settings->nproc; i++)
+        settings->virtual_devices[i] =
+            visible ? g_strstrip(g_strdup(listed[i] ?: "")) : g_strdup_printf("%d", i);
+    return 0;
+}
+
+static int read_signals(const char *text, sigset_t *ret, struct muster_error *err) {
+    g_auto(GStrv) names = g_strsplit(text, ",", -1);
+    sigemptyset(ret);
+    for (char **name = names; *name; name++) {
+        int signo;
+        if (signal_parse(g_strstrip(*name), &signo, err) < 0)
+            return muster_error_prefix(err, -EINVAL, "--signals-to-handle");
+        if (signo == SIGKILL || signo == SIGSTOP || signo == SIGCHLD)
+            return muster_error_set(err, -EINVAL, "--signals-to-handle cannot have %s; drop it",
+                                    *name);
+        sigaddset(ret, signo);
+    }
+    return 0;
+}
+
+static int read_limits(const struct words *words, Wire__JobSpec *spec, struct muster_error *err) {
+    const char *grace = words->shutdown_timeout ?: g_getenv("TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
+    guint64 restarts = 0;
+    if (!g_ascii_string_to_unsigned(words->max_restarts, 10, 0, G_MAXUINT64, &restarts, NULL))
+        return muster_error_set(err, -EINVAL, "--max-restarts: '%s' is not a whole number from 0",
+                                words->max_restarts);
+    /* torchrun has no word for "any number", so people give a huge one. */
+    spec->max_failures = (int)MIN(restarts, G_MAXINT);
+    if (words->fatal_exit_code &&
+        count_parse(words->fatal_exit_code, 1, &spec->fatal_exit_code, err) < 0)
+        return muster_error_prefix(err, -EINVAL, "--fatal-exit-code");
+    if (words->hang_timeout && duration_parse(words->hang_timeout, &spec->hang_timeout, err) < 0)
+        return muster_error_prefix(err, -EINVAL, "--hang-timeout");
+    spec->startup_timeout = spec->hang_timeout ? MAX(spec->hang_timeout, 10 * MINUTE_MS) : 0;
+    /* A job that is elastic in neither way must not hold its other nodes when one is gone. */
+    spec->reset_limit = spec->max_failures == 0 && spec->min == spec->max ? 0 : UNLIMITED;
+    return seconds_parse(grace ?: "30", "--shutdown-timeout", &spec->grace, err);
+}
+
+static int make_spec(const struct words *words, struct settings *settings,
+                     struct muster_error *err) {
+    const struct rendezvous *rendezvous = &settings->rendezvous;
+    g_auto(GStrv) env = g_environ_setenv(NULL, "ROLE_NAME", words->role, TRUE);
+    env = g_environ_setenv(env, "TORCHELASTIC_RUN_ID", rendezvous->id, TRUE);
+    env = g_environ_setenv(env, "TORCHELASTIC_SIGNALS_TO_HANDLE", words->signals, TRUE);
+    g_autofree char *owner = g_strconcat(g_get_user_name(), "@", g_get_host_name(), NULL);
+    /* A name of digits alone would be taken for a job's id. */
+    bool is_number = !rendezvous->id[strspn(rendezvous->id, G_CSET_DIGITS)];
+    g_autofree char *whole_name =
+        g_strdup_printf("%s%.190s", is_number ? "rdzv-" : "", rendezvous->id);
+    g_autofree char *name = g_utf8_make_valid(whole_name, -1);
+    Wire__JobSpec spec = WIRE__JOB_SPEC__INIT;
+    spec.argv = settings->argv;
+    spec.n_argv = g_strv_length(settings->argv);
+    spec.env = env;
+    spec.n_env = g_strv_length(env);
+    spec.name = name;
+    spec.owner = owner;
+    spec.rendezvous = rendezvous->id;
+    spec.ranks_are_fixed = rendezvous->is_static;
+    spec.whole_hosts = true;
+    spec.min = rendezvous->min;
+    spec.max = rendezvous->max;
+    spec.multiple_of = spec.cpus_per_rank = 1;
+    spec.elastic_timeout = rendezvous->join_ms;
+    spec.settle = rendezvous->last_call_ms;
+    spec.notice_signal = SIGTERM;
+    spec.cooldown_min = spec.cooldown_max = SECOND_MS;
+    spec.preload = empty_if_null(words->preload);
+    if (read_limits(words, &spec, err) < 0)
+        return -EINVAL;
+    settings->spec = message_copy(&spec.base);
+    return job_spec_check(settings->spec, err);
+}
+
+int settings_read(const struct words *words, struct settings *ret, struct muster_error *err) {
+    *ret = (struct settings){.exit_barrier_ms = NEVER};
+    const char *barrier = words->exit_barrier ?: g_getenv("TORCH_ELASTIC_EXIT_BARRIER_TIMEOUT");
+    if (refuse_unsupported(words, err) < 0 || rendezvous_read(words, &ret->rendezvous, err) < 0 ||
+        read_nproc(words->nproc, ret, err) < 0 ||
+        (words->virtual_local_rank && !ret->virtual_devices &&
+         read_virtual_devices(ret, err) < 0) ||
+        read_signals(words->signals, &ret->stop_signals, err) < 0 ||
+        (barrier &&
+         seconds_parse(barrier, "--exit-barrier-timeout", &ret->exit_barrier_ms, err) < 0) ||
+        log_plan_read(words, ret->nproc, &ret->logs, err) < 0 ||
+        !(ret->argv = command_line_build(words, err)))
+        return -EINVAL;
+    if (words->name && host_name_check(words->name, err) < 0)
+        return muster_error_prefix(err, -EINVAL, "--name");
+    return make_spec(words, ret, err);
+}
+
+void settings_clear(struct settings *settings) {
+    g_free(settings->rendezvous.id);
+    log_plan_clear(&settings->logs);
+    message_free(settings->spec);
+    g_strfreev(settings->argv);
+    g_strfreev(settings->virtual_devices);
+}
+
+void settings_place_rank(const struct settings *settings, int local_rank, char ***variables) {
+    g_autofree char *index = g_strdup_printf("%d", settings->virtual_devices ? 0 : local_rank);
+    *variables = g_environ_setenv(*variables, "LOCAL_RANK", index, TRUE);
+    if (settings->gpus >= settings->nproc)
+        *variables = g_environ_setenv(*variables, "MUSTER_DEVICE", index, TRUE);
+    if (settings->virtual_devices) {
+        const char *device = settings->virtual_devices[local_rank % settings->nproc];
+        *variables = g_environ_setenv(*variables, "CUDA_VISIBLE_DEVICES", device, TRUE);
+        if (settings->has_hip_devices)
+            *variables = g_environ_setenv(*variables, "HIP_VISIBLE_DEVICES", device, TRUE);
+    }
+    command_line_fill_in(settings->argv, local_rank, variables);
+}

@@ -1,0 +1,20 @@
+#include "coordinator/api/event_json.h"
+
+#include "common/duration.h"
+
+json_t *json_of_bytes(const char *bytes, gssize length) {
+    g_autofree char *valid = g_utf8_make_valid(bytes ?: "", length);
+    return json_string(valid);
+}
+
+json_t *json_of_job_id(unsigned id) {
+    return id ? json_sprintf("%u", id) : json_null();
+}
+
+json_t *event_describe(const Wire__Event *event) {
+    return json_pack("{s:s, s:o, s:o, s:o, s:o}", "time", timestamp_format(event->time).text, "job",
+                     json_of_job_id(event->job_id), "kind", json_of_bytes(event->kind, -1),
+                     "generation",
+                     event->job_id ? json_integer(MAX(event->generation, 0)) : json_null(), "text",
+                     json_of_bytes(event->text, -1));
+}

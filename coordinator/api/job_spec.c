@@ -1,0 +1,97 @@
+#include "coordinator/api/job_spec.h"
+
+#include <errno.h>
+#include <signal.h>
+
+#define SPEC_MAX_BYTES (1 << 20)
+#define NAME_MAX_CHARACTERS 200
+#define PER_RANK_MAX 4096
+#define PRELOAD_MAX_BYTES 4096
+
+static struct job_policy policy_without_labels(const Wire__JobSpec *spec) {
+    return (struct job_policy){
+        .min = spec->min,
+        .max = spec->max,
+        .multiple_of = spec->multiple_of,
+        .whole_hosts = spec->whole_hosts,
+        .cpus_per_rank = spec->cpus_per_rank,
+        .gpus_per_rank = spec->gpus_per_rank,
+        .reset_limit = spec->reset_limit,
+        .max_failures = spec->max_failures,
+        .fatal_exit_code = spec->fatal_exit_code,
+        .elastic_timeout_ms = spec->elastic_timeout,
+        .settle_ms = spec->settle,
+        .grace_ms = spec->grace,
+        .notice_signal = spec->notice_signal,
+        .grow = spec->never_grows   ? GROW_NEVER
+                : *spec->grow_after ? GROW_AFTER_WRITE
+                                    : GROW_NOW,
+        .blacklist_after = spec->blacklist_after,
+        .cooldown_min_ms = spec->cooldown_min,
+        .cooldown_max_ms = spec->cooldown_max,
+        .priority = spec->priority,
+        .is_preemptible = spec->is_preemptible,
+        .time_limit_ms = spec->time_limit,
+        .hang_timeout_ms = spec->hang_timeout,
+        .startup_timeout_ms = spec->startup_timeout,
+        .silence_timeout_ms = spec->silence_timeout,
+        .preloads = *spec->preload,
+        .ranks_by_age = spec->horovod,
+        .needs_survivor = spec->needs_survivor,
+    };
+}
+
+static bool durations_are_sane(const Wire__JobSpec *spec) {
+    const int64_t all[] = {spec->elastic_timeout, spec->settle,       spec->grace,
+                           spec->cooldown_max,    spec->hang_timeout, spec->startup_timeout,
+                           spec->silence_timeout, spec->time_limit};
+    for (size_t i = 0; i < G_N_ELEMENTS(all); i++)
+        if (all[i] < 0 || all[i] > NEVER)
+            return false;
+    return true;
+}
+
+static bool names_modules(const char *text) {
+    return strlen(text) <= PRELOAD_MAX_BYTES && g_utf8_validate(text, -1, NULL) &&
+           g_regex_match_simple("^\\w+([.,]\\w+)*\\z", text, 0, 0);
+}
+
+int job_spec_check(const Wire__JobSpec *spec, struct muster_error *err) {
+    if (!spec || spec->n_argv == 0 || !*spec->argv[0])
+        return muster_error_set(err, -EINVAL, "the job has no command; put one after '--'");
+    if (protobuf_c_message_get_packed_size(&spec->base) > SPEC_MAX_BYTES)
+        return muster_error_set(err, -EINVAL,
+                                "the command and its environment exceed the limit of %d MiB; "
+                                "pass large data in a file",
+                                SPEC_MAX_BYTES >> 20);
+    if (!g_utf8_validate(spec->name, -1, NULL) ||
+        g_utf8_strlen(spec->name, -1) > NAME_MAX_CHARACTERS)
+        return muster_error_set(err, -EINVAL, "--name must be UTF-8 text of at most %d characters",
+                                NAME_MAX_CHARACTERS);
+    if (*spec->name && !spec->name[strspn(spec->name, G_CSET_DIGITS)])
+        return muster_error_set(err, -EINVAL, "--name %s could be taken for a job id; add a letter",
+                                spec->name);
+    if (*spec->preload && !names_modules(spec->preload))
+        return muster_error_set(err, -EINVAL,
+                                "--preload takes names of Python modules, parted by commas alone, "
+                                "as in torch,numpy.random");
+    if (spec->fatal_exit_code < 0 || spec->fatal_exit_code > 255)
+        return muster_error_set(err, -EINVAL, "--fatal-exit-code must be from 1 to 255");
+    if (spec->cpus_per_rank > PER_RANK_MAX || spec->gpus_per_rank > PER_RANK_MAX)
+        return muster_error_set(err, -EINVAL, "a rank may have at most %d CPUs and %d GPUs",
+                                PER_RANK_MAX, PER_RANK_MAX);
+    if (spec->notice_signal < 1 || spec->notice_signal >= NSIG || !durations_are_sane(spec))
+        return muster_error_set(err, -EINVAL, "a signal or a duration is out of range");
+    struct job_policy policy = policy_without_labels(spec);
+    return job_policy_check(&policy, err);
+}
+
+struct job *job_spec_submit(struct core *core, uint64_t key, unsigned id,
+                            const Wire__JobSpec *spec) {
+    g_auto(GStrv) required = message_strings(spec->required_labels, spec->n_required_labels);
+    g_auto(GStrv) same = message_strings(spec->same_labels, spec->n_same_labels);
+    struct job_policy policy = policy_without_labels(spec);
+    policy.required_labels = required;
+    policy.same_labels = same;
+    return core_submit(core, key, id, &policy);
+}

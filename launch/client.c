@@ -1,0 +1,204 @@
+#include "launch/client.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+
+#include "os/clock.h"
+#include "proto/token.h"
+#include "proto/version.h"
+
+#define REPLY_WAIT_MS (30 * SECOND_MS)
+/* The status of a very large pool. */
+#define REPLY_MAX_BYTES (1 << 30)
+
+struct client {
+    struct event_base *base;
+    struct endpoint coordinator;
+    struct link_key *key;
+    struct link *link;
+    bool is_ready;
+    GQueue inbox;
+    int error; /* Why the link has ended, or 0. */
+    struct muster_error why;
+
+    struct event *timer;
+    GPtrArray *signal_watches;
+    GQueue signals;
+};
+
+static void on_ready(void *self) {
+    ((struct client *)self)->is_ready = true;
+}
+
+static void on_message(const Wire__Message *message, void *self) {
+    g_queue_push_tail(&((struct client *)self)->inbox, message_copy(&message->base));
+}
+
+static void on_end(enum link_end end, const char *why, void *self) {
+    struct client *client = self;
+    bool is_final = end == LINK_END_WRONG_TOKEN || end == LINK_END_NONSENSE;
+    int error = is_final ? -EIO : client->is_ready ? -ECONNRESET : -ENOTCONN;
+    client->error = muster_error_set(&client->why, error, "%s", why);
+}
+
+static void on_timer(evutil_socket_t fd, short what, void *self) {
+}
+
+struct client *client_new(const struct endpoint *coordinator, const char *token) {
+    struct client *client = g_new0(struct client, 1);
+    client->base = event_base_new();
+    client->coordinator = *coordinator;
+    client->key = link_key_new(token);
+    client->timer = evtimer_new(client->base, on_timer, client);
+    client->signal_watches = g_ptr_array_new_with_free_func((GDestroyNotify)event_free);
+    return client;
+}
+
+struct client *client_from_flags(const struct command *command, const struct client_flags *given) {
+    struct muster_error err;
+    struct endpoint coordinator;
+    if (endpoint_parse(given->coordinator ?: "127.0.0.1", DEFAULT_PORT, &coordinator, &err) < 0)
+        exit(command_misused(command, muster_error_prefix(&err, &err, "--coordinator")));
+    g_autofree char *token = NULL;
+    if (token_read(given->token_file, &token, &err) < 0)
+        exit(command_fail(&err));
+    return client_new(&coordinator, token);
+}
+
+void client_hang_up(struct client *client) {
+    g_clear_pointer(&client->link, link_free);
+    g_queue_clear_full(&client->inbox, message_free);
+    client->is_ready = false;
+    client->error = 0;
+}
+
+void client_free(struct client *client) {
+    if (!client)
+        return;
+    client_hang_up(client);
+    g_ptr_array_unref(client->signal_watches);
+    g_queue_clear(&client->signals);
+    event_free(client->timer);
+    link_key_free(client->key);
+    event_base_free(client->base);
+    g_free(client);
+}
+
+const struct endpoint *client_coordinator(const struct client *client) {
+    return &client->coordinator;
+}
+
+static int give_up(struct client *client, struct muster_error *err) {
+    int error = client->error;
+    g_assert(error < 0);
+    *err = client->why;
+    client_hang_up(client);
+    return error;
+}
+
+static int take_message(struct client *client, Wire__Message **ret, struct muster_error *err) {
+    g_autoptr(Wire__Message) message = g_queue_pop_head(&client->inbox);
+    if (!message)
+        return give_up(client, err);
+    if (message->body_case == WIRE__MESSAGE__BODY_REFUSAL) {
+        client->error = muster_error_set(&client->why, -EIO, "%s", message->refusal->reason);
+        return give_up(client, err);
+    }
+    if (message->body_case == WIRE__MESSAGE__BODY_BUSY) {
+        client->error = muster_error_set(&client->why, -ECONNRESET, "%s", message->busy->reason);
+        return give_up(client, err);
+    }
+    *ret = g_steal_pointer(&message);
+    return 0;
+}
+
+static int connect_if_need_be(struct client *client, struct muster_error *err) {
+    static const struct link_handlers handlers = {on_ready, on_message, NULL, on_end,
+                                                  REPLY_MAX_BYTES};
+    if (!client->link)
+        client->link =
+            link_dial(client->base, client->key, &client->coordinator, &handlers, client);
+    while (!client->is_ready && !client->error)
+        event_base_loop(client->base, EVLOOP_ONCE);
+    return client->error ? give_up(client, err) : 0;
+}
+
+static int await_reply(struct client *client, Wire__Message **ret, struct muster_error *err) {
+    timer_after(client->timer, REPLY_WAIT_MS);
+    while (!client->inbox.head && !client->error && evtimer_pending(client->timer, NULL))
+        event_base_loop(client->base, EVLOOP_ONCE);
+    evtimer_del(client->timer);
+    if (!client->inbox.head && !client->error)
+        client->error = muster_error_set(
+            &client->why, -ECONNRESET, "the coordinator at %s has not answered for %s",
+            endpoint_format(&client->coordinator).text, duration_format(REPLY_WAIT_MS).text);
+    return take_message(client, ret, err);
+}
+
+int client_ask(struct client *client, const ProtobufCMessage *request, Wire__Reply **ret,
+               struct muster_error *err) {
+    int r = connect_if_need_be(client, err);
+    if (r < 0)
+        return r;
+    version_write_request(link_outgoing(client->link), request);
+    for (;;) {
+        g_autoptr(Wire__Message) message = NULL;
+        if ((r = await_reply(client, &message, err)) < 0)
+            return r;
+        if (message->body_case != WIRE__MESSAGE__BODY_REPLY)
+            continue;
+        const Wire__Reply *reply = message->reply;
+        if (*reply->error)
+            return muster_error_set(err, reply->is_misuse ? -EINVAL : -EIO, "%s", reply->error);
+        if (ret)
+            *ret = g_steal_pointer(&message->reply);
+        return 0;
+    }
+}
+
+int client_receive(struct client *client, Wire__Message **ret, struct muster_error *err) {
+    while (!client->inbox.head && !client->error && !client->signals.head)
+        event_base_loop(client->base, EVLOOP_ONCE);
+    if (client->signals.head)
+        return muster_error_set(err, -EINTR, "interrupted");
+    return take_message(client, ret, err);
+}
+
+static void on_signal(evutil_socket_t signo, short what, void *self) {
+    g_queue_push_tail(&((struct client *)self)->signals, GINT_TO_POINTER(signo));
+}
+
+void client_heed(struct client *client, int signo) {
+    struct sigaction inherited = {0};
+    sigaction(signo, NULL, &inherited);
+    /* A shell starts background commands with SIGINT ignored, yet `kill -INT` is meant. */
+    if (inherited.sa_handler == SIG_IGN && signo != SIGINT)
+        return;
+    struct event *watch = evsignal_new(client->base, signo, on_signal, client);
+    event_add(watch, NULL);
+    g_ptr_array_add(client->signal_watches, watch);
+}
+
+int client_take_signal(struct client *client) {
+    return GPOINTER_TO_INT(g_queue_pop_head(&client->signals));
+}
+
+void client_sleep(struct client *client, int64_t duration_ms) {
+    timer_after(client->timer, duration_ms);
+    while (!client->signals.head && evtimer_pending(client->timer, NULL))
+        event_base_loop(client->base, EVLOOP_ONCE);
+    evtimer_del(client->timer);
+}
+
+int client_fail(const struct command *command, int error, const struct muster_error *err) {
+    return error == -EINVAL ? command_misused(command, err) : command_fail(err);
+}
+
+int client_tell(const struct command *command, const struct client_flags *given,
+                const ProtobufCMessage *request) {
+    struct muster_error err;
+    g_autoptr(Client) client = client_from_flags(command, given);
+    int r = client_ask(client, request, NULL, &err);
+    return r < 0 ? client_fail(command, r, &err) : EXIT_SUCCESS;
+}

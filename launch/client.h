@@ -1,0 +1,50 @@
+/* A command's conversation with the coordinator. Every call blocks. */
+#pragma once
+
+#include "launch/flags.h"
+#include "proto/link.h"
+
+struct client_flags {
+    const char *coordinator, *token_file;
+};
+
+#define CLIENT_FLAGS(given)                                                                        \
+    {"coordinator", FLAG_TEXT, &(given).coordinator, "HOST:PORT",                                  \
+     "Or MUSTER_COORDINATOR (127.0.0.1:29300)"},                                                   \
+    {                                                                                              \
+        "token-file", FLAG_TEXT, &(given).token_file, "FILE",                                      \
+            "Or MUSTER_TOKEN_FILE (~/.config/muster/token)"                                        \
+    }
+
+struct client;
+
+/* It dials when it first needs to, and again after a failure. */
+struct client *client_new(const struct endpoint *coordinator, const char *token);
+/* Exits if the flags or the token file are bad. */
+struct client *client_from_flags(const struct command *command, const struct client_flags *given);
+void client_free(struct client *client);
+typedef struct client Client;
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Client, client_free)
+
+const struct endpoint *client_coordinator(const struct client *client);
+
+/* The errors of these two: -ENOTCONN if the coordinator was not reached, -ECONNRESET if the link
+ * broke or went silent, -EINVAL if it found the request misused, and -EIO if it refused. */
+int client_ask(struct client *client, const ProtobufCMessage *request, Wire__Reply **ret,
+               struct muster_error *err);
+/* Waits for what follows a reply. It returns -EINTR while a heeded signal is waiting. */
+int client_receive(struct client *client, Wire__Message **ret, struct muster_error *err);
+void client_hang_up(struct client *client);
+
+/* Catches the signal from now on, unless the process was started with it ignored. */
+void client_heed(struct client *client, int signo);
+/* The oldest that has come, or 0. */
+int client_take_signal(struct client *client);
+/* Returns early if a heeded signal is waiting. */
+void client_sleep(struct client *client, int64_t duration_ms);
+
+/* Reports a failure of client_ask, and returns the exit status for it. */
+int client_fail(const struct command *command, int error, const struct muster_error *err);
+/* All that a command with one request and nothing to print has to do. */
+int client_tell(const struct command *command, const struct client_flags *given,
+                const ProtobufCMessage *request);

@@ -1,0 +1,159 @@
+#include "launch/console.h"
+
+#include <stdio.h>
+
+#include "common/text.h"
+#include "launch/timeline.h"
+#include "os/clock.h"
+#include "os/log.h"
+
+#define SLOW_RESTART_MS (2 * SECOND_MS)
+
+static bool is_terminal(FILE *out) {
+    static int known[STDERR_FILENO + 1];
+    int fd = fileno(out);
+    if (!known[fd])
+        known[fd] = isatty(fd) ? 1 : -1;
+    return known[fd] > 0;
+}
+
+/* Colours are all that a rank may ask of the terminal. */
+static void append_harmless(GString *out, const char *line, size_t length) {
+    g_autofree char *valid = g_utf8_make_valid(line, (gssize)length);
+    for (const char *at = valid; *at;) {
+        const char *next = g_utf8_next_char(at);
+        if (g_str_has_prefix(at, "\033[")) {
+            next = at + 2 + strspn(at + 2, "0123456789;:?");
+            bool is_colour = *next == 'm';
+            next += g_ascii_isalpha(*next);
+            if (is_colour)
+                g_string_append_len(out, at, next - at);
+        } else if (*at == '\t' || !g_unichar_iscntrl(g_utf8_get_char(at))) {
+            g_string_append_len(out, at, next - at);
+        }
+        at = next;
+    }
+    if (strchr(valid, '\033'))
+        g_string_append(out, "\033[m");
+}
+
+static void leave_line(struct console *console) {
+    if (console->is_mid_line)
+        fputc('\n', is_terminal(stderr) ? stderr : stdout);
+    console->is_mid_line = false;
+}
+
+static char *speaker_mark(const Wire__Output *output) {
+    if (output->rank >= 0)
+        return g_strdup_printf("[%s rank %d] ", output->host, output->rank);
+    return g_strdup_printf("[%s %s] ", output->host,
+                           output->rank == WIRE__OUTPUT__SPEAKER__AGENT ? "agent" : "newcomer");
+}
+
+static void show_output(struct console *console, const Wire__Output *output) {
+    if (console->show_lines) {
+        console->show_lines(output, console->context);
+        return;
+    }
+    FILE *out = output->is_stderr ? stderr : stdout;
+    g_autofree char *mark = speaker_mark(output);
+    g_autoptr(GString) shown = g_string_sized_new(output->lines.len * 2);
+    const char *line = (const char *)output->lines.data, *last = line + output->lines.len;
+    for (const char *end; line < last; line = end + 1) {
+        for (end = line; end < last - 1 && *end != '\n' && *end != '\r';)
+            end++;
+        size_t length = end - line;
+        end += *end == '\r' && end + 1 < last && end[1] == '\n';
+        if (*end == '\r' && length == 0)
+            continue;
+        g_string_append(shown, mark);
+        if (!is_terminal(out)) {
+            g_string_append_c(g_string_append_len(shown, line, (gssize)length), '\n');
+            continue;
+        }
+        append_harmless(shown, line, length);
+        g_string_append(shown, console->is_mid_line ? "\033[K" : "");
+        console->is_mid_line = *end == '\r';
+        g_string_append_c(shown, *end == '\r' ? '\r' : '\n');
+    }
+    if (out == stderr)
+        fflush(stdout);
+    fwrite(shown->str, 1, shown->len, out);
+}
+
+/* Every rank may report, but one is enough to watch. */
+static void show_report(struct console *console, const Wire__Message *entry) {
+    json_auto_t *described = timeline_describe(entry, 0);
+    if (!described || entry->output->rank != MAX(console->only_rank, 0))
+        return;
+    g_autofree char *data = timeline_format_data(described);
+    g_autofree char *line =
+        g_strdup_printf("%s: %s\n", json_string_value(json_object_get(described, "kind")), data);
+    Wire__Output shown = *entry->output;
+    shown.is_stderr = true;
+    shown.lines = (ProtobufCBinaryData){strlen(line), (uint8_t *)line};
+    show_output(console, &shown);
+}
+
+bool console_flush(void) {
+    return fflush(stdout) == 0 && !ferror(stdout);
+}
+
+/* The job's end is shown from its JobEnd, which even a full disk cannot lose. */
+static bool is_ending(const Wire__Event *event) {
+    return g_strv_contains((const char *[]){"succeeded", "failed", "cancelled", NULL}, event->kind);
+}
+
+/* All that can be seen of a restart from here is how long the new ranks stay silent. */
+static void time_restart(struct console *console, const Wire__Message *entry) {
+    if (entry->body_case == WIRE__MESSAGE__BODY_EVENT && g_str_equal(entry->event->kind, "reset") &&
+        entry->event->generation > console->latest_generation)
+        console->reset_ms = clock_now_ms();
+    if (entry->body_case != WIRE__MESSAGE__BODY_OUTPUT ||
+        entry->output->generation <= console->latest_generation)
+        return;
+    int64_t silent_ms = console->reset_ms ? clock_now_ms() - console->reset_ms : 0;
+    console->latest_generation = entry->output->generation;
+    console->reset_ms = 0;
+    if (silent_ms < SLOW_RESTART_MS)
+        return;
+    console->may_suggest_preload = false;
+    console_flush();
+    leave_line(console);
+    log_line("the ranks were silent for %s after that reset; if their imports are slow, --preload "
+             "does them ahead of time, as in --preload torch",
+             duration_format(silent_ms).text);
+}
+
+bool console_show(struct console *console, const Wire__Message *entry) {
+    if (console->may_suggest_preload)
+        time_restart(console, entry);
+    if (entry->body_case == WIRE__MESSAGE__BODY_OUTPUT &&
+        entry->output->kind != WIRE__OUTPUT__KIND__LINES)
+        show_report(console, entry);
+    else if (entry->body_case == WIRE__MESSAGE__BODY_OUTPUT &&
+             (console->only_rank < 0 || console->only_rank == entry->output->rank))
+        show_output(console, entry->output);
+    if (entry->body_case == WIRE__MESSAGE__BODY_EVENT && console->shows_events &&
+        !is_ending(entry->event)) {
+        console_flush();
+        leave_line(console);
+        log_line("%s", entry->event->text);
+    }
+    return !ferror(stdout);
+}
+
+void console_show_end(struct console *console, unsigned id, const Wire__JobEnd *end) {
+    console_flush();
+    leave_line(console);
+    if (strchr(end->last_words, '\n')) {
+        log_line("the last words of the rank at fault:");
+        g_auto(GStrv) lines = g_strsplit(end->last_words, "\n", -1);
+        for (char **line = lines; *line; line++)
+            log_line("  %s", *line);
+    }
+    if (g_str_equal(end->state, "cancelled"))
+        log_line("job %u was cancelled", id);
+    else
+        log_line("job %u %s: %s", id, end->state, end->detail);
+}

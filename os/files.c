@@ -1,0 +1,119 @@
+#include "os/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <glib.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include "os/cleanup.h"
+
+#define FILE_MAX_BYTES (4 << 20)
+
+int state_dir_lock(const char *dir, const char *owner, struct muster_error *err) {
+    g_autofree char *path = g_strdup_printf("%s/%s.lock", dir, owner);
+    MUSTER_AUTOCLOSE int fd =
+        g_mkdir_with_parents(dir, 0700) < 0 ? -1 : open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0)
+        return g_steal_fd(&fd);
+    if (errno == EWOULDBLOCK)
+        return muster_error_set(
+            err, -EBUSY, "another %s is already using %s; stop it or set --state-dir", owner, dir);
+    return muster_error_errno(err, errno, "cannot use %s as the --state-dir", dir);
+}
+
+int folder_make(const char *path) {
+    return g_mkdir_with_parents(path, 0700) < 0 ? -errno : 0;
+}
+
+int folder_list(const char *path, char ***ret_names) {
+    g_autoptr(GDir) folder = g_dir_open(path, 0, NULL);
+    if (!folder)
+        return -errno;
+    g_autoptr(GStrvBuilder) names = g_strv_builder_new();
+    for (const char *name; (name = g_dir_read_name(folder));)
+        g_strv_builder_add(names, name);
+    *ret_names = g_strv_builder_end(names);
+    return 0;
+}
+
+static int remove_entry(const char *path, const struct stat *info, int type, struct FTW *walk) {
+    remove(path);
+    return 0;
+}
+
+void remove_tree(const char *path) {
+    nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+}
+
+int64_t file_size(const char *path) {
+    struct stat info;
+    return stat(path, &info) < 0 ? -errno : info.st_size;
+}
+
+int64_t file_read_at(const char *path, int64_t offset, void *out, size_t room) {
+    MUSTER_AUTOCLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t count = fd < 0 ? -1 : pread(fd, out, room, offset);
+    return count < 0 ? -errno : count;
+}
+
+int file_write_at(const char *path, int64_t offset, struct evbuffer *bytes) {
+    MUSTER_AUTOCLOSE int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    if (fd < 0 || lseek(fd, offset, SEEK_SET) < 0)
+        return -errno;
+    while (evbuffer_get_length(bytes) > 0) {
+        if (evbuffer_write(bytes, fd) < 0) {
+            int cause = errno;
+            return ftruncate(fd, offset) < 0 ? -errno : -cause;
+        }
+    }
+    return 0;
+}
+
+int file_truncate(const char *path, int64_t size) {
+    return truncate(path, size) < 0 ? -errno : 0;
+}
+
+int file_replace(const char *path, const char *text) {
+    g_autofree char *draft = g_strconcat(path, ".new", NULL);
+    if (!g_file_set_contents_full(draft, text, -1, G_FILE_SET_CONTENTS_NONE, 0600, NULL))
+        return -EIO;
+    return rename(draft, path) < 0 ? -errno : 0;
+}
+
+void file_remove(const char *path) {
+    unlink(path);
+}
+
+/* Reads rather than asks for the size, because the path may name a pipe or a device. */
+static int read_bounded(const char *path, GString *bytes, struct muster_error *err) {
+    MUSTER_AUTOCLOSE int fd = g_str_equal(path, "-") ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
+                                                     : open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return muster_error_errno(err, errno, "cannot read %s", path);
+    char chunk[16384];
+    for (ssize_t count; (count = read(fd, chunk, sizeof chunk)) != 0;) {
+        if (count < 0)
+            return muster_error_errno(err, errno, "cannot read %s", path);
+        g_string_append_len(bytes, chunk, count);
+        if (bytes->len > FILE_MAX_BYTES)
+            return muster_error_set(err, -EFBIG, "%s is larger than the limit of %d MiB", path,
+                                    FILE_MAX_BYTES >> 20);
+    }
+    return 0;
+}
+
+int text_read_file(const char *path, char **ret_text, struct muster_error *err) {
+    g_autoptr(GString) bytes = g_string_new(NULL);
+    int r = read_bounded(path, bytes, err);
+    if (r < 0)
+        return r;
+    if (!g_utf8_validate_len(bytes->str, bytes->len, NULL))
+        return muster_error_set(err, -EILSEQ, "%s is not UTF-8 text; save it as UTF-8", path);
+    static const char byte_order_mark[] = "\xEF\xBB\xBF";
+    bool is_marked = g_str_has_prefix(bytes->str, byte_order_mark);
+    *ret_text = g_strdup(bytes->str + (is_marked ? strlen(byte_order_mark) : 0));
+    return 0;
+}

@@ -1,0 +1,12 @@
+os_needs = [common, libevent, threads]
+os = declare_dependency(
+  dependencies: os_needs,
+  link_with: static_library('os',
+    'background.c', 'clock.c', 'files.c', 'listener.c', 'log.c', 'process.c', 'random.c',
+    'socket.c',
+    dependencies: os_needs))
+
+limiter_needs = [os, libevent_extra]
+limiter = declare_dependency(
+  dependencies: limiter_needs,
+  link_with: static_library('limiter', 'http_limiter.c', dependencies: limiter_needs))

@@ -1,0 +1,316 @@
+#include "worker/exec/keeper.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include "os/cleanup.h"
+#include "os/clock.h"
+#include "os/process.h"
+
+/* While killing, look again this often for orphans that came without a SIGCHLD. */
+#define SWEEP_MS 50
+
+static char *arguments_begin, *arguments_end;
+
+void helper_note_arguments(char **argv) {
+    arguments_begin = arguments_end = argv[0];
+    for (; *argv == arguments_end; argv++)
+        arguments_end += strlen(*argv) + 1;
+}
+
+void helper_retitle(const char *title) {
+    prctl(PR_SET_NAME, title);
+    size_t room = arguments_end - arguments_begin;
+    if (room > 0) {
+        memset(arguments_begin, 0, room);
+        memcpy(arguments_begin, title, strnlen(title, room - 1));
+    }
+}
+
+static pid_t parent_of(int proc_fd, const char *pid_text) {
+    char path[NAME_MAX + sizeof "/stat"], stat[256];
+    stpcpy(stpcpy(path, pid_text), "/stat");
+    MUSTER_AUTOCLOSE int fd = openat(proc_fd, path, O_RDONLY | O_CLOEXEC);
+    ssize_t length = fd < 0 ? -1 : read(fd, stat, sizeof stat - 1);
+    if (length <= 0)
+        return 0;
+    stat[length] = '\0';
+    const char *name_end = strrchr(stat, ')'); /* "pid (name) state ppid ..." */
+    return name_end && strlen(name_end) > 4 ? (pid_t)strtol(name_end + 4, NULL, 10) : 0;
+}
+
+/* Only children: their pids cannot be reused before we reap them. Their orphans come to us. */
+int kill_children(bool (*spares)(pid_t pid, void *context), void *context) {
+    MUSTER_AUTOCLOSE int proc_fd = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    _Alignas(struct dirent64) char entries[8192];
+    pid_t self = getpid();
+    int count = 0;
+    for (ssize_t length; (length = getdents64(proc_fd, entries, sizeof entries)) > 0;) {
+        for (ssize_t at = 0; at < length; at += ((struct dirent64 *)(entries + at))->d_reclen) {
+            const char *name = ((struct dirent64 *)(entries + at))->d_name;
+            pid_t pid = (pid_t)strtol(name, NULL, 10);
+            if (pid > 0 && parent_of(proc_fd, name) == self && !(spares && spares(pid, context))) {
+                kill(pid, SIGKILL);
+                count++;
+            }
+        }
+    }
+    return count;
+}
+
+static void say(int fd, enum keeper_word word, int value) {
+    struct keeper_packet packet = {word, value};
+    send(fd, &packet, sizeof packet, MSG_NOSIGNAL);
+}
+
+static _Noreturn void give_up(int fd, enum keeper_word word) {
+    say(fd, word, errno);
+    _exit(127);
+}
+
+static void put_variable(char **env, char *variable) {
+    size_t prefix = strcspn(variable, "=") + 1;
+    while (*env && strncmp(*env, variable, prefix) != 0)
+        env++;
+    *env = variable;
+}
+
+static const char *find_program(char *const *candidates) {
+    int cause = ENOENT;
+    for (; *candidates; candidates++) {
+        struct stat info;
+        if (stat(*candidates, &info) < 0)
+            continue;
+        if (S_ISREG(info.st_mode) && access(*candidates, X_OK) == 0)
+            return *candidates;
+        cause = S_ISDIR(info.st_mode) ? EISDIR : EACCES;
+    }
+    errno = cause;
+    return NULL;
+}
+
+/* Left to exec, this would be found on one host at a time, and only once the job had its size. */
+static bool lacks_interpreter(const char *program) {
+    char head[256] = "";
+    MUSTER_AUTOCLOSE int fd = open(program, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 || read(fd, head, sizeof head - 1) < 2 || strncmp(head, "#!", 2) != 0)
+        return false;
+    char *interpreter = head + 2 + strspn(head + 2, " \t");
+    interpreter[strcspn(interpreter, " \t\n")] = '\0';
+    return *interpreter && access(interpreter, F_OK) < 0;
+}
+
+static void put_argument(char *const *argv, char *variable) {
+    char *value;
+    long from_end = strtol(variable + strlen(KEEPER_LATE_ARGUMENT), &value, 10), count = 0;
+    while (argv[count])
+        count++;
+    if (from_end > 0 && from_end < count && *value == '=')
+        ((char **)argv)[count - from_end] = value + 1;
+}
+
+static void await_place(char *const *argv, char **env) {
+    static char late[KEEPER_LATE_BYTES + 1];
+    ssize_t length = recv(KEEPER_GATE, late, KEEPER_LATE_BYTES, 0);
+    if (length <= 0)
+        _exit(127);
+    for (char *variable = late; variable < late + length; variable += strlen(variable) + 1)
+        if (strncmp(variable, KEEPER_LATE_ARGUMENT, strlen(KEEPER_LATE_ARGUMENT)) == 0)
+            put_argument(argv, variable);
+        else if (*variable)
+            put_variable(env, variable);
+}
+
+/* The user's folders are touched here and not in the agent, which a dead NFS server would hang. */
+static _Noreturn void become_rank(const struct keeper_plan *plan, pid_t keeper) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != keeper)
+        _exit(127);
+    setpgid(0, 0);
+    if (plan->has_line)
+        dup2(KEEPER_EXTRA, KEEPER_LINE_FD);
+    closefrom(KEEPER_LINE_FD + plan->has_line);
+    fcntl(KEEPER_GATE, F_SETFD, FD_CLOEXEC);
+    descriptor_limit_restore();
+    for (int signo = 1; signo < NSIG; signo++)
+        signal(signo, SIG_DFL);
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    if (plan->dir && chdir(plan->dir) == 0)
+        put_variable(plan->env, plan->dir_variable);
+    else if (plan->dir && !plan->dir_is_optional)
+        give_up(KEEPER_GATE, KEEPER_CANNOT_CHDIR);
+    const char *program = find_program(plan->candidates);
+    if (!program)
+        give_up(KEEPER_GATE, KEEPER_CANNOT_EXEC);
+    /* Once it is held, a running generation may be stopped for it. */
+    if (lacks_interpreter(program))
+        give_up(KEEPER_GATE, KEEPER_NO_INTERPRETER);
+    say(KEEPER_GATE, KEEPER_HELD, getpid());
+    await_place(plan->argv, plan->env);
+    execvpe(program, plan->argv, plan->env);
+    give_up(KEEPER_GATE, KEEPER_CANNOT_EXEC);
+}
+
+struct watch {
+    pid_t child;
+    bool child_has_exited, is_killing;
+    int signal_for_group;
+};
+
+static void notify(pid_t target, int signo) {
+    kill(target, signo);
+    kill(target, SIGCONT);
+}
+
+/* Exits when the last descendant has been reaped. */
+static void reap(struct watch *watch) {
+    int status;
+    pid_t pid;
+    while ((pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0) {
+        if (pid != watch->child)
+            continue;
+        watch->child_has_exited = true;
+        say(KEEPER_CONTROL, KEEPER_EXITED, status);
+        if (watch->signal_for_group)
+            notify(-watch->child, watch->signal_for_group);
+    }
+    if (pid < 0)
+        _exit(EXIT_SUCCESS);
+    /* Those that left the group never get a notice, so there is nothing to wait for. */
+    if (watch->child_has_exited && kill(-watch->child, 0) < 0)
+        watch->is_killing = true;
+}
+
+struct census {
+    pid_t child;
+    int strays;
+};
+
+static bool count_stray(pid_t pid, void *self) {
+    struct census *census = self;
+    census->strays += pid != census->child;
+    return true;
+}
+
+static void let_go(pid_t child) {
+    struct census census = {child};
+    kill_children(count_stray, &census);
+    if (census.strays == 0)
+        prctl(PR_SET_CHILD_SUBREAPER, 0);
+    say(KEEPER_CONTROL, KEEPER_LET_GO, census.strays);
+}
+
+static void obey(struct watch *watch, struct keeper_packet order) {
+    if (order.word == KEEPER_KILL_ALL) {
+        if (!watch->is_killing)
+            kill(-watch->child, SIGKILL);
+        watch->is_killing = true;
+    } else if (watch->child_has_exited) {
+        if (order.word != KEEPER_SIGNAL_CHILD && !watch->is_killing)
+            notify(-watch->child, order.value);
+    } else if (order.word == KEEPER_LET_GO) {
+        let_go(watch->child);
+    } else if (order.word == KEEPER_SIGNAL_CHILD) {
+        kill(watch->child, order.value);
+    } else if (order.word == KEEPER_NOTICE_GROUP) {
+        notify(-watch->child, order.value);
+    } else {
+        notify(watch->child, order.value);
+        watch->signal_for_group = order.value;
+    }
+}
+
+static _Noreturn void keep_watch(pid_t child, int exits_fd, const _Atomic int64_t *lease_end_ms) {
+    static const struct keeper_packet kill_all = {KEEPER_KILL_ALL, 0};
+    struct watch watch = {.child = child};
+    struct pollfd fds[] = {{exits_fd, POLLIN, 0}, {KEEPER_CONTROL, POLLIN, 0}};
+    setpgid(child, child);
+    for (int fd = KEEPER_STDOUT; fd <= KEEPER_GATE; fd++)
+        close(fd);
+    close(KEEPER_EXTRA);
+    reap(&watch);
+    for (;;) {
+        int64_t wait_ms = lease_end_ms ? *lease_end_ms - clock_now_ms() : INT_MAX;
+        if (wait_ms <= 0)
+            obey(&watch, kill_all);
+        poll(fds, 2, watch.is_killing ? SWEEP_MS : wait_ms > INT_MAX ? INT_MAX : (int)wait_ms);
+        struct signalfd_siginfo info;
+        while (read(exits_fd, &info, sizeof info) > 0)
+            continue;
+        reap(&watch);
+        if (watch.is_killing)
+            kill_children(NULL, NULL);
+        if (!fds[1].revents)
+            continue;
+        struct keeper_packet order;
+        if (recv(KEEPER_CONTROL, &order, sizeof order, 0) != sizeof order) {
+            order = kill_all;
+            fds[1].fd = -1;
+        }
+        obey(&watch, order);
+        /* Most often the group was all there was, and /proc need not be read. */
+        if (watch.is_killing && watch.child_has_exited)
+            kill_children(NULL, NULL);
+    }
+}
+
+static void arrange_descriptors(const int *given) {
+    int moved[KEEPER_FD_COUNT];
+    for (int i = 0; i < KEEPER_FD_COUNT; i++)
+        if ((moved[i] = fcntl(given[i], F_DUPFD, KEEPER_FD_COUNT)) < 0)
+            give_up(given[KEEPER_CONTROL], KEEPER_CANNOT_FORK);
+    for (int i = 0; i < KEEPER_FD_COUNT; i++)
+        dup2(moved[i], i);
+    closefrom(KEEPER_FD_COUNT);
+}
+
+static int open_exits(void) {
+    sigset_t exits;
+    sigemptyset(&exits);
+    sigaddset(&exits, SIGCHLD);
+    return signalfd(-1, &exits, SFD_NONBLOCK);
+}
+
+_Noreturn void keeper_run(const struct keeper_plan *plan) {
+    setsid();
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    arrange_descriptors(plan->fds);
+    int exits_fd = open_exits();
+    pid_t self = getpid();
+    pid_t child = exits_fd < 0 ? -1 : fork();
+    if (child < 0)
+        give_up(KEEPER_CONTROL, KEEPER_CANNOT_FORK);
+    helper_retitle(child == 0 ? "rank-held" : KEEPER_TITLE);
+    if (child == 0)
+        become_rank(plan, self);
+    keep_watch(child, exits_fd, plan->lease_end_ms);
+}
+
+void keeper_take_over(char **arguments) {
+    int numbers[1 + KEEPER_FD_COUNT];
+    for (int i = 0; i < 1 + KEEPER_FD_COUNT; i++)
+        if (!arguments[i] || (numbers[i] = (int)strtol(arguments[i], NULL, 10)) <= 1)
+            return;
+    arrange_descriptors(numbers + 1);
+    helper_retitle(KEEPER_TITLE);
+    int exits_fd = open_exits();
+    void *lease = mmap(NULL, sizeof(int64_t), PROT_READ, MAP_SHARED, KEEPER_EXTRA, 0);
+    /* Killed and not exited, so that the agent looks for what the rank has left. */
+    if (exits_fd < 0 || lease == MAP_FAILED)
+        raise(SIGKILL);
+    keep_watch(numbers[0], exits_fd, lease);
+}

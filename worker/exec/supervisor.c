@@ -1,0 +1,560 @@
+#include "worker/exec/supervisor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <glib.h>
+#include <signal.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "common/duration.h"
+#include "common/each.h"
+#include "os/cleanup.h"
+#include "os/log.h"
+#include "os/process.h"
+#include "worker/exec/keeper.h"
+#include "worker/machine/task.h"
+
+#define READ_BYTES 65536
+/* A pipe holds at most 1 MiB, and a descendant that goes on writing must not keep us here. */
+#define DRAIN_READS 17
+/* For a store, a check, and the link to the coordinator. */
+#define DESCRIPTORS_SPARED 32
+/* A rank's socket, and its connection to the store. */
+#define DESCRIPTORS_TO_COME 2
+#define KEEPER_UNKNOWN (-1)
+
+struct supervisor {
+    struct event_base *base;
+    struct event *child_exits;
+    GPtrArray *processes;
+    _Atomic int64_t *lease_end_ms;
+    int null_fd, lock_fd, lease_fd, presence_fd;
+    GHashTable *bystanders; /* Children that the process had before any keeper. */
+    unsigned paused_by;     /* Of enum output_reader. */
+    bool shares_stdin;
+};
+
+struct subprocess {
+    struct supervisor *supervisor;
+    const struct subprocess_observer *observer;
+    void *context;
+    char *program, *dir, *path;
+    pid_t keeper; /* 0 once it has been killed, and what it kept has fallen to the agent. */
+    pid_t pid;
+    bool has_failed, has_exited;
+    struct event *channels[KEEPER_CONTROL + 1]; /* By keeper_fd; each owns its descriptor. */
+    struct fallback *fallback; /* Until a process that a fork server was asked for is held. */
+    int signal_for_group;      /* Once the trainer has ended; or 0. */
+};
+
+/* What it takes to start a process cold after all, with what it has been told meanwhile. */
+struct fallback {
+    struct subprocess_spec spec;
+    char **variables;
+    struct keeper_packet order;
+};
+
+static void fallback_free(struct fallback *fallback) {
+    g_strfreev(fallback->variables);
+    g_free(fallback);
+}
+
+static void fall_back(struct subprocess *process);
+
+static void close_channel(struct subprocess *process, enum keeper_fd which) {
+    struct event *channel = g_steal_pointer(&process->channels[which]);
+    if (!channel)
+        return;
+    int fd = event_get_fd(channel);
+    event_free(channel);
+    close(fd);
+}
+
+static void close_channels(struct subprocess *process) {
+    for (enum keeper_fd which = KEEPER_STDOUT; which <= KEEPER_CONTROL; which++)
+        close_channel(process, which);
+}
+
+static bool read_output(struct subprocess *process, enum keeper_fd which) {
+    static char bytes[READ_BYTES];
+    if (!process->channels[which])
+        return false;
+    ssize_t length = read(event_get_fd(process->channels[which]), bytes, sizeof bytes);
+    if (length > 0)
+        process->observer->on_output(process->context, which == KEEPER_STDERR, bytes, length);
+    else if (length == 0)
+        close_channel(process, which);
+    return length > 0;
+}
+
+void subprocess_read_output(struct subprocess *process) {
+    for (enum keeper_fd which = KEEPER_STDOUT; which <= KEEPER_STDERR; which++)
+        for (int i = 0; i < DRAIN_READS && read_output(process, which); i++)
+            continue;
+}
+
+static void report_spawn_error(struct subprocess *process, struct keeper_packet packet) {
+    const char *program = process->program;
+    g_autofree char *message = NULL;
+    int cause = packet.value, exit_code = cause == ENOENT ? 127 : 126;
+    if (packet.word == KEEPER_CANNOT_CHDIR)
+        message =
+            g_strdup_printf("cannot enter %s: %s; check --chdir", process->dir, g_strerror(cause));
+    else if (cause == ENOENT && (process->pid || packet.word == KEEPER_NO_INTERPRETER))
+        message = g_strdup_printf("the interpreter that '%s' names in its first line is missing, "
+                                  "or that line ends in a carriage return",
+                                  program);
+    else if (cause == ENOENT && !strchr(program, '/'))
+        message = g_strdup_printf("'%s' was not found; give its full path, or put its folder on "
+                                  "PATH and, on a pool, give --env PATH (searched: %s)",
+                                  program, process->path);
+    else if (cause == ENOENT)
+        message = g_strdup_printf("'%s' was not found; check the path, and --chdir", program);
+    else
+        message = g_strdup_printf("cannot run '%s': %s", program, g_strerror(cause));
+    if (packet.word == KEEPER_CANNOT_FORK || cause == ENOMEM || cause == EAGAIN ||
+        cause == ETXTBSY || cause == ENFILE || cause == EIO || cause == ESTALE)
+        exit_code = 0;
+    process->has_failed = true;
+    process->observer->on_spawn_error(process->context, message, exit_code);
+}
+
+/* Returns 1 with a packet, 0 if none has come, or -1 when the channel has just closed. */
+static int receive(struct subprocess *process, enum keeper_fd which, struct keeper_packet *packet) {
+    if (!process->channels[which])
+        return 0;
+    int fd = event_get_fd(process->channels[which]);
+    ssize_t length = recv(fd, packet, sizeof *packet, MSG_DONTWAIT);
+    /* A peer that closes with packets unread causes one reset, ahead of the packets it sent. */
+    if (length < 0 && errno == ECONNRESET)
+        length = recv(fd, packet, sizeof *packet, MSG_DONTWAIT);
+    if (length == sizeof *packet)
+        return 1;
+    if (length < 0 && errno == EAGAIN)
+        return 0;
+    close_channel(process, which);
+    return -1;
+}
+
+static void read_gate(struct subprocess *process) {
+    struct keeper_packet packet;
+    for (int r; (r = receive(process, KEEPER_GATE, &packet)) != 0;) {
+        if (r < 0) {
+            if (process->pid && !process->has_failed)
+                process->observer->on_running(process->context);
+        } else if (packet.word == KEEPER_HELD) {
+            process->pid = packet.value;
+            g_clear_pointer(&process->fallback, fallback_free);
+            process->observer->on_held(process->context, process->pid);
+        } else {
+            report_spawn_error(process, packet);
+        }
+    }
+}
+
+static void report_exit(struct subprocess *process, int status) {
+    if (process->has_exited)
+        return;
+    process->has_exited = true;
+    read_gate(process);
+    subprocess_read_output(process);
+    process->observer->on_exit(process->context, WIFEXITED(status) ? WEXITSTATUS(status) : 0,
+                               WIFSIGNALED(status) ? WTERMSIG(status) : 0);
+}
+
+static void read_control(struct subprocess *process) {
+    struct keeper_packet packet;
+    for (int r; (r = receive(process, KEEPER_CONTROL, &packet)) != 0;) {
+        bool has_ended = r < 0 || packet.word == KEEPER_EXITED;
+        if (has_ended && process->fallback)
+            read_gate(process);
+        if (has_ended && process->fallback)
+            fall_back(process);
+        else if (r < 0)
+            return;
+        else if (packet.word == KEEPER_EXITED)
+            report_exit(process, packet.value);
+        else if (packet.word == KEEPER_FORKED)
+            process->keeper = packet.value;
+        else if (packet.word == KEEPER_LET_GO)
+            process->observer->on_let_go(process->context, packet.value > 0);
+        else
+            report_spawn_error(process, packet);
+    }
+}
+
+static void report_gone(struct subprocess *process) {
+    g_ptr_array_remove(process->supervisor->processes, process);
+    subprocess_read_output(process);
+    close_channels(process);
+    process->observer->on_gone(process->context);
+}
+
+/* Under gVisor a keeper from a fork server falls to init rather than to us, so no SIGCHLD tells of
+ * its end. */
+static void follow_keeper(struct subprocess *process) {
+    read_control(process);
+    if (process->channels[KEEPER_CONTROL] || process->keeper <= 0 ||
+        waitid(P_PID, process->keeper, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT) == 0)
+        return;
+    report_exit(process, SIGKILL);
+    process->keeper = 0;
+    report_gone(process);
+}
+
+static void on_channel(evutil_socket_t fd, short what, void *self) {
+    struct subprocess *process = self;
+    const struct event *running = event_base_get_running_event(process->supervisor->base);
+    if (running == process->channels[KEEPER_CONTROL])
+        follow_keeper(process);
+    else if (running == process->channels[KEEPER_GATE])
+        read_gate(process);
+    else
+        read_output(process,
+                    running == process->channels[KEEPER_STDERR] ? KEEPER_STDERR : KEEPER_STDOUT);
+}
+
+static struct subprocess *kept_by(const struct supervisor *supervisor, pid_t keeper) {
+    FOR_EACH (struct subprocess, process, supervisor->processes)
+        if (process->keeper == keeper)
+            return process;
+    return NULL;
+}
+
+/* A keeper from a fork server has said its pid by the time that it is our child. */
+static struct subprocess *identify(const struct supervisor *supervisor, pid_t child) {
+    FOR_EACH (struct subprocess, process, supervisor->processes)
+        if (process->keeper == KEEPER_UNKNOWN)
+            read_control(process);
+    return kept_by(supervisor, child);
+}
+
+static bool is_no_orphan(pid_t pid, void *self) {
+    const struct supervisor *supervisor = self;
+    return g_hash_table_contains(supervisor->bystanders, GINT_TO_POINTER(pid)) ||
+           identify(supervisor, pid);
+}
+
+static void on_child_exits(evutil_socket_t signo, short what, void *self) {
+    struct supervisor *supervisor = self;
+    int status;
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+        g_hash_table_remove(supervisor->bystanders, GINT_TO_POINTER(pid));
+        struct subprocess *process = identify(supervisor, pid);
+        if (process)
+            read_control(process);
+        if (!process || process->keeper != pid)
+            continue;
+        /* If the keeper did not report an exit, it was killed, and that kills the rank. */
+        report_exit(process, SIGKILL);
+        process->keeper = 0;
+        if (WIFEXITED(status))
+            report_gone(process);
+    }
+    if (!kept_by(supervisor, 0) || kill_children(is_no_orphan, supervisor) > 0)
+        return;
+    for (struct subprocess *process; (process = kept_by(supervisor, 0));)
+        report_gone(process);
+}
+
+static int lock_ranks(const char *state_dir, struct muster_error *err) {
+    g_autofree char *path = g_build_filename(state_dir, "ranks.lock", NULL);
+    MUSTER_AUTOCLOSE int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0)
+        return g_steal_fd(&fd);
+    if (errno == EWOULDBLOCK) {
+        log_line("waiting for the ranks of the previous agent to be gone");
+        if (flock(fd, LOCK_EX) == 0)
+            return g_steal_fd(&fd);
+    }
+    return muster_error_errno(err, errno, "cannot lock %s", path);
+}
+
+/* It spares each one, so kill_children only lists them. */
+static bool note_bystander(pid_t pid, void *bystanders) {
+    g_hash_table_add(bystanders, GINT_TO_POINTER(pid));
+    return true;
+}
+
+struct supervisor *supervisor_new(struct event_base *base, const char *state_dir, int presence_fd,
+                                  struct muster_error *err) {
+    MUSTER_AUTOCLOSE int lock_fd = lock_ranks(state_dir, err);
+    if (lock_fd < 0)
+        return NULL;
+    MUSTER_AUTOCLOSE int null_fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    MUSTER_AUTOCLOSE int lease_fd = memfd_create("muster-lease", MFD_CLOEXEC);
+    void *shared =
+        null_fd < 0 || lease_fd < 0 || ftruncate(lease_fd, sizeof(int64_t)) < 0
+            ? MAP_FAILED
+            : mmap(NULL, sizeof(int64_t), PROT_READ | PROT_WRITE, MAP_SHARED, lease_fd, 0);
+    if (shared == MAP_FAILED) {
+        muster_error_errno(err, errno, "cannot set up for ranks");
+        return NULL;
+    }
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    struct supervisor *supervisor = g_new(struct supervisor, 1);
+    *supervisor = (struct supervisor){
+        .base = base,
+        .child_exits = evsignal_new(base, SIGCHLD, on_child_exits, supervisor),
+        .processes = g_ptr_array_new(),
+        .lease_end_ms = shared,
+        .presence_fd = presence_fd >= 0 ? presence_fd : null_fd,
+        .bystanders = g_hash_table_new(NULL, NULL),
+    };
+    kill_children(note_bystander, supervisor->bystanders);
+    supervisor->null_fd = g_steal_fd(&null_fd);
+    supervisor->lock_fd = g_steal_fd(&lock_fd);
+    supervisor->lease_fd = g_steal_fd(&lease_fd);
+    supervisor_set_lease(supervisor, NEVER);
+    event_add(supervisor->child_exits, NULL);
+    return supervisor;
+}
+
+void supervisor_free(struct supervisor *supervisor) {
+    if (!supervisor)
+        return;
+    event_free(supervisor->child_exits);
+    g_ptr_array_unref(supervisor->processes);
+    g_hash_table_unref(supervisor->bystanders);
+    munmap(supervisor->lease_end_ms, sizeof(int64_t));
+    close(supervisor->null_fd);
+    close(supervisor->lock_fd);
+    close(supervisor->lease_fd);
+    g_free(supervisor);
+}
+
+void supervisor_share_stdin(struct supervisor *supervisor) {
+    supervisor->shares_stdin = true;
+}
+
+void supervisor_set_lease(struct supervisor *supervisor, int64_t end_ms) {
+    *supervisor->lease_end_ms = end_ms;
+}
+
+static void apply_pause(struct subprocess *process) {
+    for (enum keeper_fd which = KEEPER_STDOUT; which <= KEEPER_STDERR; which++) {
+        if (process->channels[which] && process->supervisor->paused_by)
+            event_del(process->channels[which]);
+        else if (process->channels[which])
+            event_add(process->channels[which], NULL);
+    }
+}
+
+void supervisor_pause_output(struct supervisor *supervisor, enum output_reader reader,
+                             bool is_paused) {
+    unsigned before = supervisor->paused_by;
+    supervisor->paused_by = is_paused ? before | reader : before & ~reader;
+    if (!before == !supervisor->paused_by)
+        return;
+    FOR_EACH (struct subprocess, process, supervisor->processes)
+        apply_pause(process);
+}
+
+static char **list_candidates(const char *program, const char *path) {
+    if (strchr(program, '/'))
+        return g_strdupv((char *[]){(char *)program, NULL});
+    char **candidates = g_strsplit(path, ":", -1);
+    for (char **candidate = candidates; *candidate; candidate++) {
+        g_autofree char *folder = *candidate;
+        *candidate = g_strdup_printf("%s/%s", *folder ? folder : ".", program);
+    }
+    return candidates;
+}
+
+/* Keeps the agent's ends as the process's channels, and leaves the others in `far_ends`. */
+static int open_channels(struct subprocess *process, int *far_ends) {
+    for (enum keeper_fd which = KEEPER_STDOUT; which <= KEEPER_CONTROL; which++) {
+        int ends[2];
+        if (which <= KEEPER_STDERR ? pipe2(ends, O_CLOEXEC)
+                                   : socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends))
+            return -errno;
+        far_ends[which] = ends[1];
+        evutil_make_socket_nonblocking(ends[0]);
+        process->channels[which] = event_new(process->supervisor->base, ends[0],
+                                             EV_READ | EV_PERSIST, on_channel, process);
+        event_add(process->channels[which], NULL);
+    }
+    apply_pause(process);
+    return 0;
+}
+
+static int fork_keeper(struct subprocess *process, const struct keeper_plan *plan) {
+    sigset_t before = signals_block_all();
+    process->keeper = fork();
+    if (process->keeper == 0)
+        keeper_run(plan);
+    int r = process->keeper < 0 ? -errno : 0;
+    signals_restore(&before);
+    return r;
+}
+
+/* A request that is lost closes the channels, as does a server that dies with it. */
+static void ask_for_keeper(struct subprocess *process, const struct subprocess_spec *spec,
+                           const int *fds) {
+    process->keeper = KEEPER_UNKNOWN;
+    process->fallback = g_memdup2(&(struct fallback){*spec}, sizeof(struct fallback));
+    MUSTER_AUTOCLOSE int program_fd = open("/proc/self/exe", O_PATH | O_CLOEXEC);
+    int sent[KEEPER_FD_COUNT + 1] = {[KEEPER_FD_COUNT] = program_fd};
+    memcpy(sent, fds, KEEPER_FD_COUNT * sizeof *fds);
+    descriptors_send(spec->fork_server_fd, 0, sent, G_N_ELEMENTS(sent));
+}
+
+static int start_keeper(struct subprocess *process, const struct subprocess_spec *spec) {
+    const struct supervisor *supervisor = process->supervisor;
+    g_auto(GStrv) candidates = list_candidates(process->program, process->path);
+    g_autofree char *dir_variable = g_strconcat("PWD=", spec->dir, NULL);
+    guint env_length = g_strv_length((char **)spec->env);
+    g_autofree char **env = g_new0(char *, env_length + KEEPER_LATE_VARIABLES + 2);
+    memcpy(env, spec->env, env_length * sizeof *env);
+    struct keeper_plan plan = {
+        .fds = {supervisor->shares_stdin ? STDIN_FILENO : supervisor->null_fd, -1, -1, -1, -1,
+                supervisor->presence_fd, supervisor->lock_fd,
+                spec->line_fd ?: supervisor->lease_fd},
+        .argv = spec->argv,
+        .candidates = candidates,
+        .env = env,
+        .dir = spec->dir,
+        .dir_variable = dir_variable,
+        .dir_is_optional = spec->dir_is_optional,
+        .has_line = spec->line_fd,
+        .lease_end_ms = spec->is_leased ? supervisor->lease_end_ms : NULL,
+    };
+    int r = open_channels(process, plan.fds);
+    if (r == 0 && spec->fork_server_fd)
+        ask_for_keeper(process, spec, plan.fds);
+    else if (r == 0)
+        r = fork_keeper(process, &plan);
+    for (enum keeper_fd which = KEEPER_STDOUT; which <= KEEPER_CONTROL; which++)
+        muster_close(&plan.fds[which]);
+    return r;
+}
+
+int supervisor_check_room(const struct supervisor *supervisor, struct muster_error *err) {
+    unsigned promised = supervisor->processes->len * DESCRIPTORS_TO_COME;
+    if (descriptors_check(DESCRIPTORS_SPARED + promised, err) < 0)
+        return muster_error_prefix(err, -EMFILE, "the agent cannot start a process");
+    return 0;
+}
+
+struct subprocess *subprocess_spawn(struct supervisor *supervisor,
+                                    const struct subprocess_spec *spec,
+                                    const struct subprocess_observer *observer, void *context,
+                                    struct muster_error *err) {
+    struct subprocess *process = g_new(struct subprocess, 1);
+    *process = (struct subprocess){
+        supervisor,
+        observer,
+        context,
+        .program = g_strdup(spec->argv[0]),
+        .dir = g_strdup(spec->dir),
+        .path = g_strdup(g_environ_getenv((char **)spec->env, "PATH")
+                             ?: "/usr/local/bin:/usr/bin:/bin"),
+    };
+    int r = start_keeper(process, spec);
+    if (r < 0) {
+        muster_error_errno(err, -r, "cannot start a process");
+        subprocess_free(process);
+        return NULL;
+    }
+    g_ptr_array_add(supervisor->processes, process);
+    return process;
+}
+
+void subprocess_free(struct subprocess *process) {
+    if (!process)
+        return;
+    g_ptr_array_remove(process->supervisor->processes, process);
+    close_channels(process);
+    g_clear_pointer(&process->fallback, fallback_free);
+    g_free(process->program);
+    g_free(process->dir);
+    g_free(process->path);
+    g_free(process);
+}
+
+static void transmit(struct subprocess *process, enum keeper_fd which, const void *bytes,
+                     size_t length) {
+    if (process->channels[which])
+        send(event_get_fd(process->channels[which]), bytes, length, MSG_NOSIGNAL);
+}
+
+static void order(struct subprocess *process, enum keeper_word word, int value) {
+    struct keeper_packet packet = {word, value};
+    if (process->fallback && process->fallback->order.word != KEEPER_KILL_ALL)
+        process->fallback->order = packet;
+    transmit(process, KEEPER_CONTROL, &packet, sizeof packet);
+}
+
+void subprocess_release(struct subprocess *process, char *const *variables) {
+    g_autoptr(GString) packed = g_string_new(NULL);
+    g_assert(g_strv_length((char **)variables) <= KEEPER_LATE_VARIABLES);
+    if (process->fallback)
+        process->fallback->variables = g_strdupv((char **)variables);
+    for (; *variables; variables++)
+        g_string_append_len(packed, *variables, (gssize)strlen(*variables) + 1);
+    transmit(process, KEEPER_GATE, packed->str, packed->len + 1);
+}
+
+void subprocess_signal(struct subprocess *process, int signo) {
+    order(process, KEEPER_SIGNAL_CHILD, signo);
+}
+
+void subprocess_kill(struct subprocess *process) {
+    order(process, KEEPER_KILL_ALL, 0);
+}
+
+void subprocess_let_go(struct subprocess *process) {
+    order(process, KEEPER_LET_GO, 0);
+}
+
+/* Whatever the server did make ends by itself, once its channels are closed. */
+static void fall_back(struct subprocess *process) {
+    struct fallback *fallback = g_steal_pointer(&process->fallback);
+    subprocess_read_output(process);
+    close_channels(process);
+    fallback->spec.fork_server_fd = 0;
+    int r = start_keeper(process, &fallback->spec);
+    if (r < 0) {
+        close_channels(process);
+        report_spawn_error(process, (struct keeper_packet){KEEPER_CANNOT_FORK, -r});
+        process->keeper = 0;
+        event_active(process->supervisor->child_exits, EV_SIGNAL, 1);
+    }
+    if (fallback->order.word)
+        order(process, fallback->order.word, fallback->order.value);
+    if (fallback->variables && fallback->order.word != KEEPER_KILL_ALL)
+        subprocess_release(process, fallback->variables);
+    fallback_free(fallback);
+}
+
+/* A program that handles the signal gets it alone: were its data loaders to die of it, PyTorch
+ * would raise in the middle of the save. Otherwise the whole group gets it, as under torchrun. */
+bool subprocess_notice(struct subprocess *process, int signo, pid_t trainer) {
+    struct task_status status = {0};
+    if (process->pid)
+        status = task_status_of(process->pid);
+    if (status.is_exiting)
+        return false;
+    bool handles_it = task_may_catch(&status, signo) && !task_is_shell(process->pid);
+    struct task_status behind = trainer ? task_status_of(trainer) : (struct task_status){0};
+    if (!handles_it && trainer && !behind.is_exiting && task_may_catch(&behind, signo)) {
+        /* The wrapper too, so that it does not go on to its next command. */
+        order(process, KEEPER_SIGNAL_CHILD, signo);
+        kill(trainer, signo);
+        kill(trainer, SIGCONT);
+        process->signal_for_group = signo;
+    } else {
+        order(process, handles_it ? KEEPER_NOTICE_CHILD : KEEPER_NOTICE_GROUP, signo);
+    }
+    return true;
+}
+
+void subprocess_trainer_ended(struct subprocess *process) {
+    if (process->signal_for_group)
+        order(process, KEEPER_NOTICE_GROUP, process->signal_for_group);
+    process->signal_for_group = 0;
+}

@@ -1,0 +1,72 @@
+/* Starts processes under keepers, and brings their news and output to the event loop. */
+#pragma once
+
+#include <event2/event.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "common/error.h"
+
+struct supervisor;
+struct subprocess;
+
+struct subprocess_spec {
+    char *const *argv;
+    char *const *env;
+    const char *dir; /* Or NULL. */
+    bool dir_is_optional;
+    bool is_leased; /* It dies when the lease ends. */
+    int line_fd;    /* Unless it is 0, the process inherits it as KEEPER_LINE_FD. */
+    /* Unless it is 0, the line of a fork server that is asked for the process. Should that fail it
+     * starts cold, so the rest of the spec must outlive it. */
+    int fork_server_fd;
+};
+
+/* Called from the loop, and from subprocess_read_output. Only after on_gone may it be freed. */
+struct subprocess_observer {
+    void (*on_held)(void *context, pid_t pid);
+    void (*on_running)(void *context);
+    /* `exit_code` is a shell's, 126 or 127, or 0 if trying again may help. */
+    void (*on_spawn_error)(void *context, const char *message, int exit_code);
+    void (*on_output)(void *context, bool is_stderr, const char *bytes, size_t length);
+    void (*on_exit)(void *context, int exit_code, int signo); /* After what it wrote. */
+    void (*on_gone)(void *context); /* With every descendant. Always last. */
+    void (*on_let_go)(void *context, bool has_strays);
+};
+
+/* Waits for the ranks of an earlier agent with this folder to be gone. Keepers hold `presence_fd`
+ * open, if it is not -1. The children that this process already has are left alone. */
+struct supervisor *supervisor_new(struct event_base *base, const char *state_dir, int presence_fd,
+                                  struct muster_error *err);
+void supervisor_free(struct supervisor *supervisor);
+/* Fails if one more rank could leave those that there are short of descriptors. */
+int supervisor_check_room(const struct supervisor *supervisor, struct muster_error *err);
+/* Processes then read the agent's standard input, rather than nothing. */
+void supervisor_share_stdin(struct supervisor *supervisor);
+void supervisor_set_lease(struct supervisor *supervisor, int64_t end_ms);
+enum output_reader { READER_COORDINATOR = 1, READER_CONSOLE = 2 };
+/* While any reader has paused it, processes block once their pipes are full. */
+void supervisor_pause_output(struct supervisor *supervisor, enum output_reader reader,
+                             bool is_paused);
+
+/* The process is held just before its exec, until subprocess_release. */
+struct subprocess *subprocess_spawn(struct supervisor *supervisor,
+                                    const struct subprocess_spec *spec,
+                                    const struct subprocess_observer *observer, void *context,
+                                    struct muster_error *err);
+/* `variables` are added to its environment. */
+void subprocess_release(struct subprocess *process, char *const *variables);
+/* Passes on what it has written so far, even while output is paused. */
+void subprocess_read_output(struct subprocess *process);
+void subprocess_signal(struct subprocess *process, int signo);
+/* Asks it to stop. False if it was on its way out already. `trainer` is the descendant that uses
+ * libmuster, or 0. */
+bool subprocess_notice(struct subprocess *process, int signo, pid_t trainer);
+/* The rest of its group gets the notice that was held back for the trainer's sake, if any. */
+void subprocess_trainer_ended(struct subprocess *process);
+void subprocess_kill(struct subprocess *process);
+/* From on_let_go, its orphans fall to the agent and outlive it, unless it had left some before. */
+void subprocess_let_go(struct subprocess *process);
+/* If it is not gone yet, its keeper kills it. */
+void subprocess_free(struct subprocess *process);

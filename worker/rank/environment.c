@@ -1,0 +1,101 @@
+#include "worker/rank/environment.h"
+
+#include <inttypes.h>
+
+#include "common/error.h"
+
+MUSTER_PRINTF(3) static void set(char ***env, const char *name, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    g_autofree char *value = g_strdup_vprintf(format, args);
+    va_end(args);
+    *env = g_environ_setenv(*env, name, value, TRUE);
+}
+
+char **environment_inherit(void) {
+    return g_environ_unsetenv(g_get_environ(), "MUSTER_TOKEN_FILE");
+}
+
+char **environment_for_job(const Wire__Prepare *prepare, const char *host,
+                           const char *notice_file) {
+    char **env = environment_inherit();
+    for (size_t i = 0; i < prepare->spec->n_env; i++) {
+        g_auto(GStrv) parts = g_strsplit(prepare->spec->env[i], "=", 2);
+        if (parts[0] && parts[1])
+            env = g_environ_setenv(env, parts[0], parts[1], TRUE);
+    }
+    env = g_environ_setenv(env, "PYTHONUNBUFFERED", "1", FALSE);
+    env = g_environ_setenv(env, "TORCH_NCCL_ASYNC_ERROR_HANDLING", "1", FALSE);
+    /* Gloo then reads its peers' addresses in batches, at a tenth of the cost to the store. */
+    env = g_environ_setenv(env, "GLOO_ENABLE_STORE_V2_API", "1", FALSE);
+    if (prepare->spec->hang_timeout || prepare->spec->silence_timeout)
+        env = g_environ_setenv(env, "PYTHONFAULTHANDLER", "1", FALSE);
+    set(&env, "TORCHELASTIC_USE_AGENT_STORE", "True");
+    /* A node's own spec has these from its flags. */
+    if (!*prepare->spec->rendezvous) {
+        set(&env, "ROLE_NAME", "default");
+        set(&env, "TORCHELASTIC_RUN_ID", "%016" PRIx64, prepare->job);
+        set(&env, "TORCHELASTIC_SIGNALS_TO_HANDLE", "SIGTERM,SIGINT,SIGHUP,SIGQUIT");
+    }
+    set(&env, "TORCHELASTIC_MAX_RESTARTS", "%d", prepare->spec->max_failures);
+    set(&env, "MUSTER_JOB", "%u", prepare->job_id);
+    set(&env, "MUSTER_HOST", "%s", host);
+    set(&env, "MUSTER_NOTICE_FILE", "%s", notice_file);
+    return env;
+}
+
+static void set_threads(char ***env, const struct rank_setting *setting, int local_size) {
+    bool shares_host = local_size > 1 || setting->spec->cpus_per_rank > 1;
+    if (shares_host && !g_environ_getenv(setting->job_environment, "OMP_NUM_THREADS"))
+        set(env, "OMP_NUM_THREADS", "%d", setting->spec->cpus_per_rank);
+}
+
+char **environment_for_newcomer(const struct rank_setting *setting, int rank, int world_size,
+                                int local_size) {
+    char **env = NULL;
+    set(&env, "RANK", "%d", rank);
+    set(&env, "WORLD_SIZE", "%d", MAX(world_size, rank + 1));
+    set(&env, "LOCAL_RANK", "0");
+    set(&env, "LOCAL_WORLD_SIZE", "%d", local_size);
+    set_threads(&env, setting, local_size);
+    return env;
+}
+
+char **environment_for_rank(const struct rank_setting *setting) {
+    const Wire__Start *start = setting->start;
+    int rank = start->first_rank + setting->local_rank;
+    const struct {
+        const char *name;
+        int value;
+    } numbers[] = {
+        {"RANK", rank},
+        {"ROLE_RANK", start->role_world_size ? start->role_first_rank + setting->local_rank : rank},
+        {"WORLD_SIZE", start->world_size},
+        {"ROLE_WORLD_SIZE", start->role_world_size ?: start->world_size},
+        {"LOCAL_RANK", setting->local_rank},
+        {"LOCAL_WORLD_SIZE", start->slots},
+        {"GROUP_RANK", start->node_rank},
+        {"NODE_RANK", start->node_rank},
+        {"GROUP_WORLD_SIZE", start->node_count},
+        {"MASTER_PORT", setting->store_port},
+        {"MUSTER_GENERATION", start->generation},
+        {"TORCHELASTIC_RESTART_COUNT", start->generation},
+    };
+    char **env = NULL;
+    for (size_t i = 0; i < G_N_ELEMENTS(numbers); i++)
+        set(&env, numbers[i].name, "%d", numbers[i].value);
+    set(&env, "MASTER_ADDR", "%s", start->store_address);
+    if (setting->interface && !g_environ_getenv(setting->job_environment, "GLOO_SOCKET_IFNAME"))
+        set(&env, "GLOO_SOCKET_IFNAME", "%s", setting->interface);
+    set_threads(&env, setting, start->slots);
+    return env;
+}
+
+bool environment_is_reserved(const char *name) {
+    static const char *const names[] = {
+        "RANK",        "WORLD_SIZE", "LOCAL_RANK",       "LOCAL_WORLD_SIZE",
+        "GROUP_RANK",  "NODE_RANK",  "GROUP_WORLD_SIZE", "MASTER_ADDR",
+        "MASTER_PORT", "ROLE_RANK",  "ROLE_WORLD_SIZE",  "CUDA_VISIBLE_DEVICES",
+        NULL};
+    return g_strv_contains(names, name);
+}
