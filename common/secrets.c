@@ -3,7 +3,6 @@
 #include <stdint.h>
 
 #include "common/each.h"
-#include "proto/token.h"
 
 /* A shorter value would turn up by chance all over a log. */
 #define VALUE_MIN_BYTES 6

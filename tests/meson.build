@@ -1,5 +1,4 @@
 subdir('standins')
-subdir('sim')
 subdir('ranks')
 subdir('fuzz')
 
