@@ -1,13 +1,18 @@
-/* The round of decisions, the time, and the queue of actions. */
-#include "coordinator/core/internal.h"
+#include "coordinator/core/core.h"
+
+#include "common/duration.h"
+#include "common/each.h"
+#include "coordinator/core/lifecycle/hosts.h"
+#include "coordinator/core/lifecycle/jobs.h"
+#include "coordinator/core/model/action.h"
+#include "coordinator/core/model/host.h"
+#include "coordinator/core/model/job.h"
+#include "coordinator/core/model/state.h"
+#include "coordinator/core/schedule/allocate.h"
 
 #define HISTORY_JOBS 1000
 /* Being this late for our own timer means that we, not the hosts, were away. */
 #define STALL_MS 500
-
-int compare_naturally(const void *a, const void *b, void *unused) {
-    return strverscmp(a, b);
-}
 
 struct core *core_new(const struct core_settings *settings, int64_t now_ms) {
     struct core *core = g_new0(struct core, 1);
@@ -40,27 +45,12 @@ void core_free(struct core *core) {
 
 void core_set_time(struct core *core, int64_t now_ms) {
     if (now_ms > core->wake_ms + STALL_MS) {
-        core->patient_until_ms = now_ms + core->settings.host_timeout_ms;
+        core->timeouts_resume_ms = now_ms + core->settings.host_timeout_ms;
         core->wake_ms = NEVER;
-        if (core_is_regrouping(core))
+        if (core_awaits_reconnects(core))
             core_reallocate(core);
     }
     core->now_ms = now_ms;
-}
-
-bool core_due(struct core *core, int64_t moment_ms) {
-    if (core->now_ms >= moment_ms)
-        return true;
-    core->jobs_wake_ms = MIN(core->jobs_wake_ms, moment_ms);
-    return false;
-}
-
-void core_reconsider(struct core *core) {
-    core->jobs_are_stale = true;
-}
-
-void core_reallocate(struct core *core) {
-    core->jobs_are_stale = core->grants_are_stale = true;
 }
 
 static void retire_done_jobs(struct core *core) {
@@ -73,7 +63,7 @@ static void retire_done_jobs(struct core *core) {
     }
     while (core->history.length > HISTORY_JOBS) {
         struct job *oldest = g_queue_pop_head(&core->history);
-        core_act(core, ACTION_JOB_EXPIRED, NULL, oldest);
+        core_add_action(core, ACTION_JOB_EXPIRED, NULL, oldest);
         g_hash_table_remove(core->jobs, &oldest->key);
     }
 }
@@ -81,7 +71,7 @@ static void retire_done_jobs(struct core *core) {
 int64_t core_advance(struct core *core) {
     int64_t hosts_wake_ms = hosts_expire(core);
     if (core->now_ms >= core->jobs_wake_ms)
-        core_reconsider(core);
+        core_request_round(core);
     while (core->jobs_are_stale) {
         core->jobs_are_stale = false;
         core->jobs_wake_ms = NEVER;
@@ -93,63 +83,4 @@ int64_t core_advance(struct core *core) {
         retire_done_jobs(core);
     }
     return core->wake_ms = MIN(hosts_wake_ms, core->jobs_wake_ms);
-}
-
-struct action *core_act(struct core *core, enum action_kind kind, const struct host *host,
-                        const struct job *job) {
-    struct action *action = g_new0(struct action, 1);
-    action->kind = kind;
-    action->host = host ? g_rc_box_acquire((struct host *)host) : NULL;
-    action->job = job ? job->key : 0;
-    action->generation = job ? job->generation.number : 0;
-    action->node.data = action;
-    g_queue_push_tail_link(&core->actions, &action->node);
-    return action;
-}
-
-void core_tell(struct core *core, const struct job *job, const char *event, const char *format,
-               ...) {
-    struct action *action = core_act(core, ACTION_EVENT, NULL, job);
-    action->event = event;
-    va_list args;
-    va_start(args, format);
-    action->text = g_strdup_vprintf(format, args);
-    va_end(args);
-}
-
-struct action *core_next_action(struct core *core) {
-    const GList *node = g_queue_pop_head_link(&core->actions);
-    return node ? node->data : NULL;
-}
-
-void generation_free(struct generation *past) {
-    generation_clear(past);
-    g_free(past);
-}
-
-void action_free(struct action *action) {
-    g_clear_pointer(&action->past, generation_free);
-    g_clear_pointer(&action->host, host_release);
-    g_free(action->text);
-    g_free(action->placement.address);
-    g_free(action->placement.store_address);
-    g_strfreev(action->placement.store_clients);
-    g_free(action->placement.gpus);
-    g_clear_pointer(&action->placement.home_ranks, g_array_unref);
-    g_free(action);
-}
-
-void stopwatch_run(struct stopwatch *watch, bool is_running, int64_t now_ms) {
-    if (watch->is_running)
-        watch->elapsed_ms += now_ms - watch->since_ms;
-    watch->since_ms = now_ms;
-    watch->is_running = is_running;
-}
-
-int64_t stopwatch_read(const struct stopwatch *watch, int64_t now_ms) {
-    return watch->elapsed_ms + (watch->is_running ? now_ms - watch->since_ms : 0);
-}
-
-int64_t stopwatch_reaches(const struct stopwatch *watch, int64_t elapsed_ms) {
-    return watch->is_running ? watch->since_ms + elapsed_ms - watch->elapsed_ms : NEVER;
 }

@@ -1,9 +1,18 @@
 #include "coordinator/core/snapshot.h"
 
+#include "common/each.h"
+#include "common/error.h"
 #include "common/json_text.h"
-#include "coordinator/core/blame.h"
 #include "coordinator/core/fields.h"
-#include "coordinator/core/internal.h"
+#include "coordinator/core/health/blame.h"
+#include "coordinator/core/model/allocation.h"
+#include "coordinator/core/model/failure.h"
+#include "coordinator/core/model/generation.h"
+#include "coordinator/core/model/host.h"
+#include "coordinator/core/model/job.h"
+#include "coordinator/core/model/rank.h"
+#include "coordinator/core/model/state.h"
+#include "coordinator/core/schedule/listing.h"
 
 // clang-format off
 #define FIELD(name, type, in, member) {name, FIELD_##type, offsetof(struct in, member)}
@@ -20,7 +29,7 @@ static const struct field host_fields[] = {
     FIELD("loss", TEXT, host, loss),
     FIELD("drain", INT, host, drain),
     FIELD("drain_deadline", MOMENT, host, drain_deadline_ms),
-    FIELD("drain_is_rehearsal", BOOL, host, drain_is_rehearsal),
+    FIELD("drain_is_rehearsal", BOOL, host, drain_is_chaos),
     FIELD("is_listed", BOOL, host, is_listed),
     FIELD("slot_cap", INT, host, slot_cap),
     {0},
@@ -48,7 +57,7 @@ static const struct field job_fields[] = {
     FIELD("is_owed_growth", BOOL, job, is_owed_growth),
     FIELD("resets", INT, job, resets),
     FIELD("failures", INT, job, failures),
-    FIELD("starved", INT64, job, starved.elapsed_ms),
+    FIELD("starved", INT64, job, below_minimum.elapsed_ms),
     FIELD("steady", INT64, job, steady.elapsed_ms),
     FIELD("productive", INT64, job, productive.elapsed_ms),
     FIELD("productive_since", MOMENT, job, productive.since_ms),
@@ -56,6 +65,10 @@ static const struct field job_fields[] = {
     FIELD("outcome", INT, job, outcome),
     FIELD("exit_code", INT, job, exit_code),
     FIELD("outcome_detail", TEXT, job, outcome_detail),
+    FIELD("limit_code", INT, job, limit.code),
+    FIELD("limit_allowed", INT64, job, limit.allowed),
+    FIELD("limit_reached", INT64, job, limit.reached),
+    FIELD("limit_cause", TEXT, job, limit.cause),
     FIELD("submitted", MOMENT, job, submitted_ms),
     FIELD("started", MOMENT, job, started_ms),
     FIELD("ended", MOMENT, job, ended_ms),
@@ -78,9 +91,9 @@ static const struct field failure_fields[] = {
 };
 
 static const struct field allocation_fields[] = {
-    FIELD("is_engaged", BOOL, allocation, is_engaged),
+    FIELD("is_engaged", BOOL, allocation, is_known_to_agent),
     FIELD("warm", INT, allocation, warm),
-    FIELD("home_ranks", INTS, allocation, homes),
+    FIELD("home_ranks", INTS, allocation, home_ranks),
     FIELD("blames", INT, allocation, blames),
     FIELD("cooldowns", INT, allocation, cooldowns),
     FIELD("cooldown_until", MOMENT, allocation, cooldown_until_ms),
@@ -115,7 +128,7 @@ static const struct field member_fields[] = {
     FIELD("state", INT, member, state),
     FIELD("is_survivor", BOOL, member, is_survivor),
     FIELD("loss", TEXT, member, loss),
-    FIELD("is_excused", BOOL, member, is_excused),
+    FIELD("is_excused", BOOL, member, is_blameless),
     FIELD("hardware_fault", TEXT, member, hardware_fault),
     FIELD("hang", TEXT, member, hang),
     FIELD("hung_rank", INT, member, hung_rank),
@@ -226,12 +239,12 @@ bool core_restore_host(struct core *core, const json_t *saved, int64_t epoch_ms)
     host->is_awaited = link == LINK_UP;
     host_set_link(core, host, link == LINK_UP ? LINK_CLOSED : (enum link_state)link);
     host_match_listing(core, host);
-    core->patient_until_ms = core->now_ms + core->settings.host_timeout_ms;
+    core->timeouts_resume_ms = core->now_ms + core->settings.host_timeout_ms;
     core->wake_ms = core->now_ms; /* A stall before the first round is one too. */
     return is_whole;
 }
 
-/* The snapshot of a job that only kept survivors there may be older than their dismissal. */
+/* The snapshot of a job that only kept survivors there may be older than their stop. */
 static void give_up_gpu(struct allocation *allocation, guint index) {
     for (guint i = allocation->gpus->len; i-- > 0;)
         if (g_array_index(allocation->gpus, guint, i) == index)
@@ -259,7 +272,7 @@ static void reclaim(struct allocation *allocation) {
         }
     }
     allocation->granted = each > 0 ? (int)allocation->gpus->len / each : member->size;
-    allocation->asked = allocation->ready = allocation->is_engaged ? allocation->granted : 0;
+    allocation->asked = allocation->ready = allocation->is_known_to_agent ? allocation->granted : 0;
     /* Its ranks may have joined in place since the snapshot. The hello will tell. */
     if (allocation_busy_member(allocation))
         allocation->warm = MAX(allocation->warm, allocation->asked);
@@ -329,6 +342,7 @@ static bool makes_sense(const struct job *job) {
     return job_policy_check(&job->policy, &err) == 0 && (unsigned)job->phase <= PHASE_DONE &&
            (!job->kept_units || policy_allows_size(&job->policy, job->kept_units)) &&
            (unsigned)job->outcome <= OUTCOME_CANCELLED &&
+           (unsigned)job->limit.code <= JOB_LIMIT_ELASTIC_TIMEOUT &&
            (unsigned)job->last_failure.kind <= FAILURE_SPAWN &&
            (job->outcome || job->phase < PHASE_RELEASING) &&
            (job->generation.members->len > 0 || !needs_members);
@@ -351,7 +365,7 @@ bool core_restore_job(struct core *core, struct job *job, const json_t *saved, i
         struct allocation *allocation = allocation_obtain(job, host);
         fields_restore(allocation_fields, allocation, item, epoch_ms);
         if (host->link > LINK_LOST)
-            allocation_disengage(allocation);
+            allocation_clear_agent_state(allocation);
     }
     const json_t *generation = json_object_get(saved, "generation");
     fields_restore(generation_fields, &job->generation, generation, epoch_ms);
@@ -359,8 +373,8 @@ bool core_restore_job(struct core *core, struct job *job, const json_t *saved, i
     json_array_foreach (json_object_get(generation, "members"), i, item)
         if (!restore_member(core, job, item, epoch_ms))
             return false;
-    job->generation.spoke_ms = core->now_ms;
-    job->shortage_is_told = job->phase == PHASE_WAITING;
+    job->generation.last_output_ms = core->now_ms;
+    job->shortage_is_reported = job->phase == PHASE_WAITING;
     if (job->phase == PHASE_DONE) {
         g_ptr_array_remove(core->active, job);
         g_queue_insert_sorted(&core->history, job, compare_ends, NULL);

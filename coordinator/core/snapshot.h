@@ -4,9 +4,14 @@
  * `epoch_ms` is the Unix time at which the core's clock read 0. */
 #pragma once
 
+#include <glib.h>
 #include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
 
-#include "coordinator/core/core.h"
+#include "coordinator/core/model/host.h"
+#include "coordinator/core/model/job.h"
+#include "coordinator/core/model/state.h"
 
 /* Returns compact text. */
 char *host_save(const struct host *host, int64_t epoch_ms);

@@ -11,6 +11,7 @@ struct scene {
     struct job *job;
     struct job_report report;
     int orders[ACTION_JOB_EXPIRED + 1]; /* By kind, in the latest round. */
+    int events[EVENT_CODE_COUNT];       /* By code, in all rounds. */
 };
 
 static void decide(struct scene *scene) {
@@ -20,6 +21,8 @@ static void decide(struct scene *scene) {
         scene->orders[action->kind]++;
         if (action->kind == ACTION_PREPARE)
             scene->report.prepare_serial = action->serial;
+        if (action->kind == ACTION_EVENT)
+            scene->events[action->event_code]++;
     }
 }
 
@@ -136,6 +139,89 @@ static void test_a_host_that_lacks_the_program_is_tried_ever_more_rarely(void **
     }
 }
 
+static void assert_limit(const struct job *job, struct job_limit limit) {
+    assert_int_equal(job->limit.code, limit.code);
+    assert_int_equal(job->limit.allowed, limit.allowed);
+    assert_int_equal(job->limit.reached, limit.reached);
+    assert_string_equal(job->limit.cause ?: "", limit.cause);
+}
+
+/* Also after the job has been saved and restored. */
+static void assert_ended_at(const struct scene *scene, struct job_limit limit, const char *detail) {
+    assert_string_equal(scene->job->outcome_detail, detail);
+    assert_limit(scene->job, limit);
+
+    g_autoptr(GString) text = g_string_new("{");
+    job_save(text, scene->job, 0);
+    g_string_append_c(text, '}');
+    json_auto_t *saved = json_loads(text->str, 0, NULL);
+    assert_non_null(saved);
+    struct core *core = core_new(&scene->core->settings, SECOND_MS);
+    struct job *job = core_submit(core, JOB, JOB, &scene->job->policy);
+    assert_true(core_restore_job(core, job, saved, 0));
+    assert_limit(job, limit);
+    core_free(core);
+}
+
+#define RANK_FAILURE "rank 0 on a exited with code 3"
+
+static void fail_rank(struct scene *scene) {
+    static const struct rank failed = {.state = RANK_EXITED, .exit_code = 3};
+    scene->report.has_processes = false;
+    scene->report.warm = 0;
+    scene->report.ranks = &failed;
+    report(scene);
+}
+
+static void test_a_job_records_that_it_failed_at_max_failures(void **state) {
+    struct scene *scene = *state;
+    fail_rank(scene);
+    assert_ended_at(scene, (struct job_limit){JOB_LIMIT_MAX_FAILURES, 0, 1, RANK_FAILURE},
+                    RANK_FAILURE "; that is failure 1, and --max-failures is 0");
+
+    core_job_released(scene->core, scene->host, JOB);
+    decide(scene);
+    assert_int_equal(scene->events[EVENT_FAILED], 1);
+}
+
+static void test_a_job_records_that_it_failed_at_its_reset_limit(void **state) {
+    struct scene *scene = *state;
+    scene->job->policy.max_failures = 1;
+    scene->job->policy.reset_limit = 0;
+    fail_rank(scene);
+    assert_ended_at(scene, (struct job_limit){JOB_LIMIT_RESET_LIMIT, 0, 0, RANK_FAILURE},
+                    RANK_FAILURE "; --reset-limit 0 allows no more resets");
+}
+
+#define LACK "needs 1 slot, has 0, lacks 1; a left"
+
+static void test_a_job_records_that_it_failed_at_its_elastic_timeout(void **state) {
+    struct scene *scene = *state;
+    scene->job->policy.elastic_timeout_ms = 100;
+    core_host_farewell(scene->core, scene->host, true);
+    decide(scene);
+    core_set_time(scene->core, scene->core->now_ms + 120);
+    decide(scene);
+    assert_ended_at(scene, (struct job_limit){JOB_LIMIT_ELASTIC_TIMEOUT, 100, 120, LACK},
+                    "gave up after 100ms (--elastic-timeout): " LACK);
+}
+
+static void test_a_job_that_ends_for_another_reason_records_no_limit(void **state) {
+    struct scene *scene = *state;
+    scene->job->policy.fatal_exit_code = 3;
+    fail_rank(scene);
+    assert_ended_at(scene, (struct job_limit){.cause = ""},
+                    RANK_FAILURE "; that is its --fatal-exit-code");
+}
+
+static void test_each_event_code_has_a_name_of_its_own(void **state) {
+    for (enum event_code code = 0; code < EVENT_CODE_COUNT; code++) {
+        assert_non_null(event_code_name(code));
+        for (enum event_code earlier = 0; earlier < code; earlier++)
+            assert_string_not_equal(event_code_name(earlier), event_code_name(code));
+    }
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
@@ -144,6 +230,11 @@ int main(void) {
         TEST(test_a_job_that_is_short_gives_up_the_slot_of_a_survivor_that_dies),
         TEST(test_a_job_that_an_agent_drops_unasked_starts_again_at_no_cost),
         TEST(test_a_host_that_lacks_the_program_is_tried_ever_more_rarely),
+        TEST(test_a_job_records_that_it_failed_at_max_failures),
+        TEST(test_a_job_records_that_it_failed_at_its_reset_limit),
+        TEST(test_a_job_records_that_it_failed_at_its_elastic_timeout),
+        TEST(test_a_job_that_ends_for_another_reason_records_no_limit),
+        cmocka_unit_test(test_each_event_code_has_a_name_of_its_own),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

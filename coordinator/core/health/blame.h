@@ -1,0 +1,13 @@
+/* Finds the one root cause of a generation's end, by kind of evidence and never by clocks. */
+#pragma once
+
+#include "coordinator/core/model/failure.h"
+#include "coordinator/core/model/generation.h"
+
+/* After any change to its ranks. */
+void member_sum_up(struct member *member);
+enum evidence member_evidence(const struct member *member);
+
+/* The kind is FAILURE_NONE if the generation merely stopped as planned. */
+struct failure blame_generation(const struct generation *generation, int fatal_exit_code);
+struct failure blame_spawn(const char *host, const struct spawn_error *error);

@@ -1,0 +1,268 @@
+#include "coordinator/core/lifecycle/hosts.h"
+
+#include <errno.h>
+
+#include "common/duration.h"
+#include "common/each.h"
+#include "common/error.h"
+#include "common/prefetch.h"
+#include "common/text.h"
+#include "coordinator/core/health/host_health.h"
+#include "coordinator/core/lifecycle/orders.h"
+#include "coordinator/core/lifecycle/reports.h"
+#include "coordinator/core/model/action.h"
+#include "coordinator/core/model/allocation.h"
+#include "coordinator/core/model/event.h"
+#include "coordinator/core/model/generation.h"
+#include "coordinator/core/model/host.h"
+#include "coordinator/core/model/job.h"
+#include "coordinator/core/model/report.h"
+#include "coordinator/core/model/state.h"
+#include "coordinator/core/schedule/gpus.h"
+#include "coordinator/core/schedule/listing.h"
+
+#define RECONNECT_MS SECOND_MS
+
+void core_prefetch_host(const struct host *host) {
+    prefetch(host->link_node.prev, 1);
+    prefetch(host->link_node.next, 1);
+    FOR_EACH (struct allocation, allocation, host->allocations) {
+        prefetch(allocation, 2);
+        const struct member *member = allocation->member;
+        prefetch(member, 3);
+        if (member)
+            prefetch(member->ranks, MIN(member->size, 8));
+    }
+}
+
+void core_host_heard(struct core *core, struct host *host) {
+    if (!host_is_in_touch(core, host))
+        core_request_round(core);
+    host->heard_ms = core->now_ms;
+    host_set_link(core, host, LINK_UP);
+}
+
+/* Drains and blacklists are about the host, so they outlast its agent. */
+static void replace_agent(struct core *core, struct host *host, const struct host_hello *hello) {
+    host_lose_members(core, host, "had its agent restarted");
+    FOR_EACH (struct allocation, allocation, host->allocations) {
+        allocation->granted = 0;
+        allocation_drop_gpus(allocation);
+        g_clear_pointer(&allocation->spawn_error.message, g_free);
+    }
+    text_replace(&host->name, hello->name);
+    host->incarnation = hello->incarnation;
+    host->output_taken = 0;
+    host->cpus = hello->cpus;
+    g_strfreev(host->labels);
+    host->labels = g_strdupv((char **)hello->labels);
+    host->health_asked = MAX(hello->state.health_serial, 1);
+    host_clear_gpus(host);
+    host->gpu_count = hello->state.gpu_count;
+    host->gpus = g_new0(struct host_gpu, host->gpu_count);
+    for (size_t i = 0; i < host->gpu_count; i++) {
+        host->gpus[i].id = g_intern_string(hello->state.gpus[i].id);
+        host->gpus[i].model = g_intern_string(hello->state.gpus[i].model);
+    }
+}
+
+static const struct job_report *find_report(const struct host_hello *hello, uint64_t job) {
+    for (size_t i = 0; i < hello->job_count; i++)
+        if (hello->jobs[i].job == job)
+            return &hello->jobs[i];
+    return NULL;
+}
+
+static bool is_unwanted(const struct allocation *allocation, const struct job_report *report) {
+    if (!allocation || !allocation->is_known_to_agent ||
+        report->generation > allocation->job->generation.number)
+        return true;
+    return report->has_processes && !(allocation_busy_member(allocation) &&
+                                      report->generation == allocation->job->generation.number);
+}
+
+/* The agent is ahead of the journal, through no fault of its host. */
+static void discard_ranks(struct allocation *allocation, const char *loss) {
+    if (allocation_busy_member(allocation)) {
+        member_lose(allocation->member, loss);
+        allocation->member->is_blameless = true;
+    }
+    allocation_clear_agent_state(allocation);
+}
+
+/* Reconciles what the agent has with what it should have. Anything may have been lost either way.
+ */
+static void adopt_jobs(struct core *core, struct host *host, const struct host_hello *hello) {
+    g_array_set_size(host->evictions, 0);
+    for (size_t i = 0; i < hello->job_count; i++) {
+        struct job *job = core_find_job(core, hello->jobs[i].job);
+        /* It is ahead of us only if the journal could not be written. */
+        if (job)
+            job->least_generation = MAX(job->least_generation, hello->jobs[i].generation + 1);
+        struct allocation *allocation = job ? allocation_find(job, host) : NULL;
+        if (!is_unwanted(allocation, &hello->jobs[i]))
+            continue;
+        host_evict(core, host, hello->jobs[i].job);
+        if (allocation)
+            discard_ranks(allocation, "ran ranks that the journal did not record");
+    }
+    host->is_stuck &= host->evictions->len > 0;
+    FOR_EACH (struct allocation, allocation, host->allocations) {
+        const struct job_report *report = find_report(hello, allocation->job->key);
+        if (!allocation->is_known_to_agent)
+            continue;
+        if (allocation->job->phase == PHASE_RELEASING) {
+            core_add_action(core, ACTION_RELEASE, host, allocation->job);
+            continue;
+        }
+        allocation->must_ask = true;
+        if (report)
+            allocation_take_report(core, allocation, report);
+        if (allocation->member)
+            member_resume(core, allocation->member, report);
+    }
+}
+
+struct host *core_host_hello(struct core *core, const struct host_hello *hello) {
+    struct host *host = core_find_host(core, hello->name) ?: host_add(core, hello->name);
+    bool is_new = !host->name || host->incarnation != hello->incarnation;
+    bool was_connected = host_is_connected(host);
+    /* A large pool takes long to dial again. While hosts keep coming back, the rest may too. */
+    if (host->is_awaited && was_connected)
+        core->timeouts_resume_ms = core->now_ms + core->settings.host_timeout_ms;
+    host->is_awaited = false;
+    if (is_new)
+        replace_agent(core, host, hello);
+    text_replace(&host->address, hello->address);
+    text_replace(&host->peer_address, hello->peer_address);
+    text_replace(&host->coordinator_address, hello->coordinator_address);
+    core_host_heard(core, host);
+    host_match_listing(core, host);
+    if (is_new || !was_connected || host->lease_ms != core->settings.lease_ms)
+        core_add_action(core, ACTION_HOST_CHANGED, host, NULL);
+    host->lease_ms = core->settings.lease_ms;
+    if (is_new || !was_connected) {
+        host->joined_ms = core->now_ms;
+        core_add_event(core, NULL, EVENT_HOST_JOINED,
+                       "host %s %s from %s with %d CPU%s and %zu GPU%s", host->name,
+                       is_new ? "joined" : "is back", host->address, host->cpus, plural(host->cpus),
+                       host->gpu_count, plural((long long)host->gpu_count));
+    }
+    core_host_report(core, host, &hello->state);
+    if (host_is_being_checked(host))
+        core_add_action(core, ACTION_CHECK_HEALTH, host, NULL)->serial = host->health_asked;
+    adopt_jobs(core, host, hello);
+    core_reallocate(core);
+    return host;
+}
+
+void core_job_released(struct core *core, struct host *host, uint64_t key) {
+    for (guint i = host->evictions->len; i-- > 0;) {
+        if (g_array_index(host->evictions, uint64_t, i) == key) {
+            g_array_remove_index_fast(host->evictions, i);
+            core_reallocate(core);
+        }
+    }
+    host->is_stuck &= host->evictions->len > 0;
+    const struct job *job = core_find_job(core, key);
+    struct allocation *allocation = job ? allocation_find(job, host) : NULL;
+    if (allocation && job->phase == PHASE_RELEASING) {
+        allocation_clear_agent_state(allocation);
+    } else if (allocation && allocation->is_known_to_agent) {
+        /* An earlier coordinator asked for it. Our own orders since may or may not have counted. */
+        host_evict(core, host, key);
+        discard_ranks(allocation, "dropped the job on an order that the journal did not record");
+    }
+    core_request_round(core);
+}
+
+void core_link_closed(struct core *core, struct host *host) {
+    if (host->link != LINK_UP)
+        return;
+    host_set_link(core, host, LINK_CLOSED);
+    core_reallocate(core);
+}
+
+void core_host_farewell(struct core *core, struct host *host, bool was_planned) {
+    if (host->link == LINK_DIED || host->link == LINK_LEFT)
+        return;
+    text_replace(&host->loss, was_planned ? "left" : "was lost: its agent died");
+    host_set_link(core, host, was_planned ? LINK_LEFT : LINK_DIED);
+    core_add_action(core, ACTION_DISCONNECT, host, NULL);
+    core_add_action(core, ACTION_HOST_CHANGED, host, NULL);
+    core_add_event(core, NULL, was_planned ? EVENT_HOST_LEFT : EVENT_HOST_LOST, "host %s %s",
+                   host->name, host->loss);
+    host_lose_members(core, host, host->loss);
+}
+
+static void drop_host(struct core *core, struct host *host) {
+    host_lose_members(core, host, host->loss);
+    while (host->allocations->len > 0) {
+        struct allocation *allocation = host->allocations->pdata[0];
+        g_ptr_array_remove(allocation->job->allocations, allocation);
+    }
+    core_add_action(core, ACTION_HOST_CHANGED, host, NULL);
+    host_remove(core, host);
+}
+
+int core_forget(struct core *core, struct host *host, struct muster_error *err) {
+    if (host_is_connected(host))
+        return muster_error_set(err, -EBUSY,
+                                "host %s is connected; stop its agent first, or use 'muster drain'",
+                                host->name);
+    core_add_event(core, NULL, EVENT_HOST_FORGOTTEN, "host %s was forgotten", host->name);
+    /* The event has the job journaled, or a restart would bring the blames back. */
+    FOR_EACH (struct allocation, allocation, host->allocations)
+        if (allocation->blames > 0 || allocation->cooldown_until_ms)
+            core_add_event(core, allocation->job, EVENT_HOST_FORGOTTEN,
+                           "host %s was forgotten, and nothing is held against it", host->name);
+    drop_host(core, host);
+    return 0;
+}
+
+static void declare_lost(struct core *core, struct host *host) {
+    g_free(host->loss);
+    host->loss = host->link == LINK_CLOSED
+                     ? g_strdup("was lost: its connection closed")
+                     : g_strdup_printf("was lost: silent for %s",
+                                       duration_format(core->now_ms - host->heard_ms).text);
+    host_set_link(core, host, LINK_LOST);
+    core_add_action(core, ACTION_DISCONNECT, host, NULL);
+    core_add_action(core, ACTION_HOST_CHANGED, host, NULL);
+    core_add_event(core, NULL, EVENT_HOST_LOST, "host %s %s", host->name, host->loss);
+    if (!host->is_listed)
+        host_lose_members(core, host, host->loss);
+    core_reallocate(core);
+}
+
+/* One that was drained and switched off for repair must not take work as soon as it boots. */
+static void retire_host(struct core *core, struct host *host) {
+    if (host->drain && !host->drain_is_chaos)
+        host_set_link(core, host, host->link);
+    else
+        drop_host(core, host);
+}
+
+/* Returns when the next host of the queue would expire. */
+static int64_t expire_queue(struct core *core, GQueue *queue, int64_t allowance_ms,
+                            void (*expire)(struct core *, struct host *)) {
+    for (struct host *host; (host = g_queue_peek_head(queue));) {
+        int64_t deadline_ms = MAX(host->link_changed_ms + allowance_ms, core->timeouts_resume_ms);
+        if (core->now_ms < deadline_ms)
+            return deadline_ms;
+        expire(core, host);
+    }
+    return NEVER;
+}
+
+int64_t hosts_expire(struct core *core) {
+    int64_t timeout_ms = core->settings.host_timeout_ms;
+    int64_t up_ms = expire_queue(core, &core->up, timeout_ms, declare_lost);
+    int64_t closed_ms = expire_queue(core, &core->closed, RECONNECT_MS, declare_lost);
+    int64_t gone_ms =
+        expire_queue(core, &core->disconnected, core->settings.lease_ms + DAY_MS, retire_host);
+    /* Waking well before anyone expires is how a stall of our own gets noticed. */
+    if (core->up.length > 0 || core->closed.length > 0)
+        up_ms = MIN(up_ms, core->now_ms + timeout_ms / 4 + 1);
+    return MIN(MIN(up_ms, closed_ms), gone_ms);
+}

@@ -1,0 +1,179 @@
+#include "coordinator/core/lifecycle/reports.h"
+
+#include "common/duration.h"
+#include "common/each.h"
+#include "coordinator/core/health/blame.h"
+#include "coordinator/core/health/watchdog.h"
+#include "coordinator/core/lifecycle/kept_size.h"
+#include "coordinator/core/lifecycle/orders.h"
+#include "coordinator/core/model/action.h"
+#include "coordinator/core/model/allocation.h"
+#include "coordinator/core/model/event.h"
+#include "coordinator/core/model/failure.h"
+#include "coordinator/core/model/generation.h"
+#include "coordinator/core/model/host.h"
+#include "coordinator/core/model/job.h"
+#include "coordinator/core/model/rank.h"
+#include "coordinator/core/model/report.h"
+#include "coordinator/core/model/state.h"
+#include "coordinator/core/schedule/gpus.h"
+#include "coordinator/core/schedule/home_ranks.h"
+
+#define SPAWN_RETRY_MS (10 * SECOND_MS)
+
+static void take_rank(struct core *core, struct rank *rank, const struct rank *news) {
+    if (rank->state >= RANK_EXITED)
+        return;
+    g_free(rank->vitals);
+    *rank = *news;
+    rank->vitals = g_memdup2(news->vitals, sizeof *news->vitals);
+    rank->message = g_strdup(news->message);
+    rank->gpus = NULL;
+    if (rank->state == RANK_EXITED)
+        rank->exit_order = ++core->exits_heard;
+    if (rank_has_finished(rank))
+        core_reallocate(core); /* Slots held for growth are of no use now. */
+}
+
+/* A process that stays keeps its GPUs, whichever local rank it is given. */
+static void take_gpus(struct core *core, struct member *member, size_t local_rank,
+                      const struct rank *news) {
+    size_t each = member->allocation->job->policy.gpus_per_rank;
+    char **own = member->gpus + local_rank * each;
+    for (size_t i = 0; i < each && news->gpu_count == each; i++) {
+        if (g_str_equal(own[i], news->gpus[i]))
+            continue;
+        own[i] = (char *)g_intern_string(news->gpus[i]);
+        if (!allocation_is_granted_gpu(member->allocation, own[i]))
+            core_reallocate(core);
+    }
+}
+
+static void member_take_report(struct core *core, struct member *member,
+                               const struct job_report *report) {
+    struct job *job = member->allocation->job;
+    if (member->node_rank == 0 && report->store_port)
+        job->generation.store_port = report->store_port;
+    if (report->saw_write)
+        job->generation.write_watch = WRITE_SEEN;
+    if (member->state != MEMBER_RUNNING)
+        return;
+    member->is_quiet = report->is_quiet;
+    member->survey_serial = report->survey_serial;
+    if (report->awaits_rejoin)
+        member->rejoining_ms = core->now_ms;
+    for (size_t i = 0; i < MIN(report->rank_count, (size_t)member->size); i++) {
+        if (member->ranks[i].state == RANK_STARTING)
+            take_gpus(core, member, i, &report->ranks[i]);
+        take_rank(core, &member->ranks[i], &report->ranks[i]);
+        job->has_run |=
+            member->ranks[i].state == RANK_RUNNING || member->ranks[i].state == RANK_EXITED;
+    }
+    member_sum_up(member);
+    if (report->has_processes)
+        return;
+    member->state = MEMBER_STOPPED;
+    if (member->size > member->allocation->granted)
+        core_reallocate(core);
+}
+
+/* Each try may shrink a --preemptible job for nothing, so they grow rarer. */
+static int64_t retry_delay(const struct allocation *allocation) {
+    return SPAWN_RETRY_MS << MIN(allocation->spawn_error_streak,
+                                 allocation->spawn_error.is_transient ? 3 : 6);
+}
+
+static void take_spawn_error(struct core *core, struct allocation *allocation,
+                             const struct spawn_error *error) {
+    allocation->spawn_error = *error;
+    allocation->spawn_error.message = g_strdup(error->message);
+    /* A program that the job has run is more likely being replaced than gone for good. */
+    bool may_recover = error->is_transient || allocation->job->has_run;
+    allocation->spawn_retry_ms = may_recover ? core->now_ms + retry_delay(allocation) : NEVER;
+    allocation->ready = 0;
+    bool has_ranks = allocation->job->has_run && allocation_busy_member(allocation);
+    if (allocation->spawn_error_streak++ == 0)
+        core_add_event(core, allocation->job, EVENT_HOST_UNFIT, "host %s %s: %s",
+                       allocation->host->name, has_ranks ? "can start no more ranks" : "sits out",
+                       error->message);
+    core_reallocate(core);
+}
+
+/* Hosts end their imports at different moments. Rather than start small and reset at once, the job
+ * gives the others as long again as the first one took. */
+static void wait_for_other_imports(struct core *core, const struct allocation *first) {
+    const struct job *job = first->job;
+    FOR_EACH (struct allocation, allocation, job->allocations)
+        if (allocation->ready > 0)
+            return;
+    int64_t until_ms = core->now_ms + MAX(core->now_ms - first->asked_ms, 0);
+    FOR_EACH (struct allocation, allocation, job->allocations)
+        allocation->asked_ms = until_ms;
+}
+
+void allocation_take_report(struct core *core, struct allocation *allocation,
+                            const struct job_report *report) {
+    /* A job that is short has slots only for its survivors. */
+    if (allocation->job->shortage && allocation->granted > 0 && report->warm < allocation->warm)
+        core_reallocate(core);
+    allocation->warm = report->warm;
+    home_ranks_take_report(allocation, report);
+    kept_size_take_report(core, allocation->job, report);
+    if (report->is_in_place && !allocation->job->is_in_place) {
+        allocation->job->is_in_place = true;
+        FOR_EACH (struct allocation, other, allocation->job->allocations)
+            other->must_ask = other->is_known_to_agent;
+    }
+    if (report->prepare_serial == allocation->serial && !allocation->spawn_error.message) {
+        if (allocation->job->policy.preloads && allocation->job->generation.number < 0 &&
+            report->ready > 0)
+            wait_for_other_imports(core, allocation);
+        allocation->ready = MIN(report->ready, allocation->asked);
+        if (allocation->ready > 0)
+            allocation->spawn_error_streak = 0;
+        if (report->spawn_error.message)
+            take_spawn_error(core, allocation, &report->spawn_error);
+    }
+    if (allocation->member && report->generation == allocation->job->generation.number)
+        member_take_report(core, allocation->member, report);
+    if (allocation->spawn_error.message && allocation->job->phase != PHASE_RUNNING &&
+        allocation->granted > allocation_survivors_left(allocation))
+        core_reallocate(core);
+    core_request_round(core);
+}
+
+void core_job_report(struct core *core, struct host *host, const struct job_report *report) {
+    const struct job *job = core_find_job(core, report->job);
+    struct allocation *allocation = job ? allocation_find(job, host) : NULL;
+    if (allocation && allocation->is_known_to_agent)
+        allocation_take_report(core, allocation, report);
+}
+
+void member_resume(struct core *core, struct member *member, const struct job_report *report) {
+    struct job *job = member->allocation->job;
+    if (member->state != MEMBER_RUNNING)
+        return;
+    if (job->phase == PHASE_STOPPING && !report) {
+        member->state =
+            MEMBER_STOPPED; /* Its agent has nothing of the job, and would not answer. */
+        return;
+    }
+    if (job->phase == PHASE_STOPPING) {
+        member->kill_serial = 0;
+        member_stop(core, member);
+        return;
+    }
+    if (member->node_rank == 0 && job->generation.write_watch == WRITE_WATCHED)
+        job->generation.write_watch = WRITE_UNWATCHED; /* So that it is asked for again. */
+    if (!report || report->generation != job->generation.number) {
+        if (member->node_rank == 0 || job->generation.store_port)
+            member_start(core, member);
+        else
+            member->state = MEMBER_PLACED;
+        return;
+    }
+    if (job->generation.invitation)
+        member_invite(core, member);
+    if (job->generation.survey_serial)
+        member_survey(core, member);
+}

@@ -1,0 +1,14 @@
+/* Takes in what an agent reports of a job: its ready slots and its ranks. */
+#pragma once
+
+#include "coordinator/core/model/allocation.h"
+#include "coordinator/core/model/generation.h"
+#include "coordinator/core/model/host.h"
+#include "coordinator/core/model/report.h"
+#include "coordinator/core/model/state.h"
+
+void core_job_report(struct core *core, struct host *host, const struct job_report *report);
+void allocation_take_report(struct core *core, struct allocation *allocation,
+                            const struct job_report *report);
+/* Repeats what the member's agent may have missed. */
+void member_resume(struct core *core, struct member *member, const struct job_report *report);

@@ -1,0 +1,228 @@
+#include "coordinator/core/lifecycle/stopping.h"
+
+#include "common/duration.h"
+#include "common/each.h"
+#include "common/text.h"
+#include "coordinator/core/health/blame.h"
+#include "coordinator/core/health/penalties.h"
+#include "coordinator/core/lifecycle/orders.h"
+#include "coordinator/core/lifecycle/waiting.h"
+#include "coordinator/core/model/action.h"
+#include "coordinator/core/model/allocation.h"
+#include "coordinator/core/model/event.h"
+#include "coordinator/core/model/failure.h"
+#include "coordinator/core/model/generation.h"
+#include "coordinator/core/model/host.h"
+#include "coordinator/core/model/job.h"
+#include "coordinator/core/model/rank.h"
+#include "coordinator/core/model/state.h"
+
+/* Freeing a large process takes seconds. One that needs longer is stuck in a driver. */
+#define KILL_WAIT_MS (10 * SECOND_MS)
+/* This far into that wait, an agent is asked to show that it has had the order. */
+#define CONFIRM_AFTER_MS SECOND_MS
+
+/* Rank 0's host is told even if its own ranks are gone, because it still serves the store. */
+static void stop_members(struct core *core, struct job *job) {
+    FOR_EACH (struct member, member, job->generation.members)
+        if (member->state == MEMBER_RUNNING ||
+            (member->node_rank == 0 && member->is_survivor && member->allocation))
+            member_stop(core, member);
+}
+
+/* For the ranks that are told to stop. The root cause is chosen when they have. */
+static char *provisional_reason(const struct job *job) {
+    struct failure failure = blame_generation(&job->generation, job->policy.fatal_exit_code);
+    char *summary = g_strdup(failure.summary ?: "a rank or a host failed");
+    failure_clear(&failure);
+    return summary;
+}
+
+void stop_begin(struct core *core, struct job *job, bool is_planned, const char *reason) {
+    struct generation *generation = &job->generation;
+    if (job->has_run)
+        generation_announce(core, job);
+    int64_t grace_ms =
+        is_planned ? job->policy.grace_ms : MIN(job->policy.grace_ms, FAILURE_GRACE_MS);
+    job->phase = PHASE_STOPPING;
+    generation->stop_began_ms = MIN(core->now_ms, generation->first_error_ms);
+    generation->kill_ms =
+        MAX(core->now_ms, MIN(core->now_ms + grace_ms, generation_deadline(generation)));
+    generation->stop_is_planned = is_planned;
+    FOR_EACH (struct member, member, generation->members) {
+        if (member_is_silent(member) && !member->loss)
+            member->loss = g_strdup(member->allocation->host->loss);
+        if (member->state == MEMBER_PLACED)
+            member->state = MEMBER_STOPPED;
+    }
+    generation->stop_reason = g_strdup(reason) ?: provisional_reason(job);
+    stop_members(core, job);
+    /* Whether the allocator must look again can wait until the ranks have gone. */
+    core_request_round(core);
+}
+
+void stop_for_outcome(struct core *core, struct job *job) {
+    if (job->outcome && job->phase == PHASE_RUNNING)
+        stop_begin(core, job, true, job->outcome_detail);
+}
+
+void stop_kill_by(struct core *core, struct job *job, int64_t kill_ms) {
+    kill_ms = MAX(kill_ms, core->now_ms);
+    if (kill_ms >= job->generation.kill_ms)
+        return;
+    job->generation.kill_ms = kill_ms;
+    stop_members(core, job);
+}
+
+static void abandon_stuck_member(struct core *core, struct member *member) {
+    struct host *host = member->allocation->host;
+    core_add_event(core, member->allocation->job, EVENT_HOST_UNHEALTHY,
+                   "host %s is unhealthy: a process has outlived SIGKILL by %s", host->name,
+                   duration_format(KILL_WAIT_MS).text);
+    member->state = MEMBER_STOPPED;
+    host->is_stuck = true;
+    host_evict(core, host, member->allocation->job->key);
+    allocation_clear_agent_state(member->allocation);
+}
+
+/* The wait counts only once the agent has answered a survey that was sent behind the order to kill.
+ * One that was frozen or out of reach may not have had the order, and its ranks may be training. */
+static bool is_stuck(struct core *core, struct member *member) {
+    struct job *job = member->allocation->job;
+    if (!core_due(core, job->generation.kill_ms + CONFIRM_AFTER_MS))
+        return false;
+    if (!member->kill_serial) {
+        member->kill_serial = ++core->serial;
+        member->kill_confirmed_ms = NEVER;
+        member_stop(core, member);
+        core_add_action(core, ACTION_SURVEY, member->allocation->host, job)->serial =
+            member->kill_serial;
+    }
+    if (member->survey_serial != member->kill_serial)
+        return false;
+    /* Waking often is how a stall of our own gets noticed, with the agent's news unread. */
+    core_due(core, core->now_ms + SECOND_MS);
+    member->kill_confirmed_ms = MIN(member->kill_confirmed_ms, core->now_ms);
+    int64_t due_ms =
+        MAX(member->kill_confirmed_ms - CONFIRM_AFTER_MS, member->rejoining_ms) + KILL_WAIT_MS;
+    return host_is_in_touch(core, member->allocation->host) &&
+           core_due(core, MAX(due_ms, core->timeouts_resume_ms));
+}
+
+/* One member known to have stopped is enough: without it, no collective can complete. */
+static bool has_stopped(struct core *core, struct job *job) {
+    struct generation *generation = &job->generation;
+    bool is_fenced = false, is_awaited = false;
+    FOR_EACH (struct member, member, generation->members) {
+        if (member_is_silent(member))
+            continue;
+        if (member->state != MEMBER_STOPPED && is_stuck(core, member))
+            abandon_stuck_member(core, member);
+        is_awaited |= member->state != MEMBER_STOPPED;
+        is_fenced = true;
+    }
+    if (is_awaited)
+        return false;
+    generation->is_unreachable = !is_fenced;
+    return is_fenced || job->outcome || core_due(core, generation_lease_end(core, generation));
+}
+
+static void mark_silent_members_stopped(struct generation *generation) {
+    FOR_EACH (struct member, member, generation->members) {
+        if (!member_is_silent(member))
+            continue;
+        /* A host that said it was going may vanish before its ranks have stopped. */
+        if (!member->loss && !member->allocation->host->departure)
+            member->loss = g_strdup(member->allocation->host->loss);
+        member->state = MEMBER_STOPPED;
+        member->is_survivor = false;
+    }
+}
+
+static bool all_ranks_finished(const struct generation *generation) {
+    FOR_EACH (struct member, member, generation->members)
+        if (member->summary.finished < member->size)
+            return false;
+    return true;
+}
+
+/* An agent that is out of reach stops its own ranks when its host must go, and says why later. */
+static void attribute_to_shutdown(struct generation *generation) {
+    const struct member *shutting_down = NULL;
+    FOR_EACH (struct member, member, generation->members) {
+        if (member_evidence(member) > EVIDENCE_VICTIM)
+            return;
+        if (member->allocation && member->allocation->host->departure)
+            shutting_down = member;
+    }
+    if (!shutting_down || generation->stop_is_planned)
+        return;
+    generation->stop_is_planned = true;
+    g_free(generation->stop_reason);
+    generation->stop_reason = g_strdup_printf("host %s %s", shutting_down->host,
+                                              shutting_down->allocation->host->departure);
+}
+
+static bool has_survivor(const struct generation *generation) {
+    FOR_EACH (struct member, member, generation->members) {
+        const struct allocation *allocation = member->allocation;
+        if (!allocation || !member->is_survivor || allocation->cooldown_until_ms ||
+            !allocation->host->is_listed)
+            continue;
+        for (int i = 0; i < member->size; i++)
+            if (member->ranks[i].is_alive)
+                return true;
+    }
+    return false;
+}
+
+static void account_for_stop(struct core *core, struct job *job) {
+    struct generation *generation = &job->generation;
+    if (all_ranks_finished(generation)) {
+        job_succeed(core, job);
+        return;
+    }
+    attribute_to_shutdown(generation);
+    struct failure failure = blame_generation(generation, job->policy.fatal_exit_code);
+    bool is_for_another = failure.kind == FAILURE_NONE && generation->stop_is_free;
+    bool is_free = is_for_another || failure.kind == FAILURE_SPAWN;
+    if (is_for_another)
+        job->is_owed_growth = generation->yields_to != 0;
+    if (failure.summary)
+        text_replace(&generation->stop_reason, failure.summary);
+    if (job->has_run) {
+        job->reset_began_ms = generation->stop_began_ms;
+        job->previous_size = generation->world_size;
+        text_replace(&job->reset_reason, generation->stop_reason);
+    }
+    int exit_code = failure_exit_code(&failure);
+    if (failure.kind != FAILURE_NONE)
+        penalties_apply(core, job, &failure);
+    if (is_free || job->outcome)
+        return;
+    if (job->policy.needs_survivor && !has_survivor(generation))
+        job_conclude(core, job, OUTCOME_FAILED, exit_code, "%s; no rank is left to go on from",
+                     generation->stop_reason);
+    else if (job->resets >= job->policy.reset_limit)
+        job_fail_at_limit(core, job, exit_code,
+                          (struct job_limit){JOB_LIMIT_RESET_LIMIT, job->policy.reset_limit,
+                                             job->resets, generation->stop_reason});
+    else
+        job->resets++;
+}
+
+void stopping_advance(struct core *core, struct job *job) {
+    struct generation *generation = &job->generation;
+    stop_kill_by(core, job, generation_deadline(generation));
+    if (!has_stopped(core, job))
+        return;
+    mark_silent_members_stopped(generation);
+    generation->is_unreachable = false;
+    job->phase = PHASE_WAITING;
+    job->settling_since_ms = NEVER;
+    if (generation->stop_is_planned)
+        stop_members(core, job);
+    if (!job->outcome)
+        account_for_stop(core, job);
+    core_reallocate(core);
+}

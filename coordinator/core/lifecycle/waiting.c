@@ -1,0 +1,151 @@
+#include "coordinator/core/lifecycle/waiting.h"
+
+#include "common/duration.h"
+#include "common/each.h"
+#include "common/text.h"
+#include "coordinator/core/health/blame.h"
+#include "coordinator/core/health/penalties.h"
+#include "coordinator/core/lifecycle/explain.h"
+#include "coordinator/core/lifecycle/in_place.h"
+#include "coordinator/core/lifecycle/orders.h"
+#include "coordinator/core/model/action.h"
+#include "coordinator/core/model/allocation.h"
+#include "coordinator/core/model/event.h"
+#include "coordinator/core/model/failure.h"
+#include "coordinator/core/model/generation.h"
+#include "coordinator/core/model/host.h"
+#include "coordinator/core/model/job.h"
+#include "coordinator/core/model/state.h"
+#include "coordinator/core/model/stopwatch.h"
+#include "coordinator/core/schedule/fit.h"
+#include "coordinator/core/schedule/home_ranks.h"
+#include "coordinator/core/schedule/placement.h"
+#include "coordinator/core/schedule/size.h"
+
+/* Getting ready takes a spare milliseconds. Waiting that out saves a second reset; a host that
+ * takes longer than this joins later. */
+#define READY_WAIT_MS SECOND_MS
+
+static int expected_slots(const struct allocation *allocation) {
+    return job_counts_warm_only(allocation->job) ? MIN(allocation->granted, allocation->warm)
+                                                 : allocation->granted;
+}
+
+/* Without this member the job would lose its state, or stay small for good. A health check and a
+ * closed link both have time-outs of their own. */
+static bool is_worth_waiting_for(const struct allocation *allocation) {
+    const struct job *job = allocation->job;
+    return allocation->member &&
+           (host_is_being_checked(allocation->host) || allocation->host->link == LINK_CLOSED) &&
+           (!job_may_grow_later(job) || (allocation->warm > 0 && job->starts_cold));
+}
+
+static bool waits_for_a_host(struct core *core, const struct job *job) {
+    if (job_units(job, allocation_ready_slots) == job_units(job, expected_slots))
+        return false;
+    FOR_EACH (struct allocation, allocation, job->allocations) {
+        int64_t since_ms = MAX(allocation->asked_ms, allocation->host->health_asked_ms);
+        if (allocation->host->link == LINK_CLOSED)
+            since_ms = allocation->host->link_changed_ms;
+        if (allocation_ready_slots(allocation) < expected_slots(allocation) &&
+            (is_worth_waiting_for(allocation) || !core_due(core, since_ms + READY_WAIT_MS)))
+            return true;
+    }
+    return false;
+}
+
+static void start_generation(struct core *core, struct job *job) {
+    generation_form(core, job);
+    job->phase = PHASE_RUNNING;
+    job->generation.started_ms = core->now_ms;
+    job->starts_cold = false;
+    job->started_ms = MIN(job->started_ms, core->now_ms);
+    job->settling_since_ms = NEVER;
+    job->below_minimum = (struct stopwatch){0};
+    job->shortage_is_reported = false;
+    member_start(core, job->generation.members->pdata[0]);
+    if (!job_may_grow(job))
+        core_reallocate(core);
+    core_request_round(core);
+}
+
+/* An allocation whose error speaks for all, if no host that the job could use can start it. */
+static const struct allocation *spawn_fails_everywhere(struct core *core, const struct job *job) {
+    const struct allocation *example = NULL;
+    FOR_EACH_HOST (host, core) {
+        if (!job_could_use(job, host))
+            continue;
+        const struct allocation *allocation = allocation_find(job, host);
+        if (!allocation || !allocation->spawn_error.message || allocation->spawn_error.is_transient)
+            return NULL;
+        example = example ?: allocation;
+    }
+    return example;
+}
+
+static void wait_for_slots(struct core *core, struct job *job) {
+    const struct allocation *failed =
+        job->has_run || job->allocations->len == 0 ? NULL : spawn_fails_everywhere(core, job);
+    if (failed) {
+        struct failure failure = blame_spawn(failed->host->name, &failed->spawn_error);
+        penalties_apply(core, job, &failure);
+        job_conclude(core, job, OUTCOME_FAILED, failed->spawn_error.exit_code,
+                     "no host can start it: %s", failed->spawn_error.message);
+        return;
+    }
+    job->settling_since_ms = NEVER;
+    stopwatch_run(&job->below_minimum,
+                  job->shortage == SHORTAGE_POOL && core_due(core, core->timeouts_resume_ms),
+                  core->now_ms);
+    bool has_timed_out =
+        core_due(core, stopwatch_reaches(&job->below_minimum, job->policy.elastic_timeout_ms));
+    if (job->shortage_is_reported && !has_timed_out)
+        return;
+    g_autofree char *lack = explain_job(core, job);
+    if (has_timed_out)
+        job_fail_at_limit(
+            core, job, 1,
+            (struct job_limit){JOB_LIMIT_ELASTIC_TIMEOUT, job->policy.elastic_timeout_ms,
+                               stopwatch_read(&job->below_minimum, core->now_ms), lack});
+    else if (job->reset_reason)
+        core_add_event(core, job, EVENT_WAITING, "%s; waiting: %s", job->reset_reason, lack);
+    else
+        core_add_event(core, job, EVENT_WAITING, "waiting: %s", lack);
+    job->shortage_is_reported = true;
+}
+
+void waiting_advance(struct core *core, struct job *job) {
+    if (job->shortage != SHORTAGE_NONE) {
+        wait_for_slots(core, job);
+        return;
+    }
+    stopwatch_run(&job->below_minimum, false, core->now_ms);
+    in_place_choose_start(job);
+    /* Hosts tend to come in groups. A reset that had enough all along does not wait for more. */
+    bool must_settle = job->generation.number < 0 || job->shortage_is_reported;
+    if ((must_settle && !job_has_settled(core, job)) ||
+        job_units(job, allocation_ready_slots) < job_min_units(job) ||
+        waits_for_a_host(core, job) || !home_ranks_are_settled(job))
+        return;
+    start_generation(core, job);
+}
+
+void generation_announce(struct core *core, struct job *job) {
+    struct generation *generation = &job->generation;
+    if (generation->is_announced)
+        return;
+    generation->is_announced = true;
+    generation->announced_ms = core->now_ms;
+    core_request_round(core);
+    g_autofree char *hosts = explain_members(generation);
+    int size = generation->world_size;
+    if (job->reset_reason)
+        core_add_event(core, job, EVENT_RESET, "reset %d: %s; %d -> %d rank%s in %s, on %s",
+                       generation->number, job->reset_reason, job->previous_size, size,
+                       plural(size), duration_format(core->now_ms - job->reset_began_ms).text,
+                       hosts);
+    else
+        core_add_event(core, job, EVENT_STARTED, "started %d rank%s on %s", size, plural(size),
+                       hosts);
+    g_clear_pointer(&job->reset_reason, g_free);
+}

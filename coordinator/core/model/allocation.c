@@ -1,0 +1,114 @@
+#include "coordinator/core/model/allocation.h"
+
+#include "common/each.h"
+#include "coordinator/core/model/generation.h"
+#include "coordinator/core/model/host.h"
+#include "coordinator/core/model/job.h"
+#include "coordinator/core/model/rank.h"
+#include "coordinator/core/model/state.h"
+
+struct allocation *allocation_find(const struct job *job, const struct host *host) {
+    FOR_EACH (struct allocation, allocation, host->allocations)
+        if (allocation->job == job)
+            return allocation;
+    return NULL;
+}
+
+struct allocation *allocation_obtain(struct job *job, struct host *host) {
+    struct allocation *allocation = allocation_find(job, host);
+    if (allocation)
+        return allocation;
+    allocation = g_new0(struct allocation, 1);
+    allocation->job = job;
+    allocation->host = host;
+    allocation->gpus = g_array_new(FALSE, FALSE, sizeof(guint));
+    allocation->home_ranks = g_array_new(FALSE, FALSE, sizeof(int));
+    allocation->home_ranks_in_use = g_array_new(FALSE, FALSE, sizeof(int));
+    g_ptr_array_add(job->allocations, allocation);
+    g_ptr_array_add(host->allocations, allocation);
+    return allocation;
+}
+
+void allocation_free(struct allocation *allocation) {
+    for (size_t i = 0; i < allocation->host->gpu_count; i++)
+        if (allocation->host->gpus[i].owner == allocation)
+            allocation->host->gpus[i].owner = NULL;
+    if (allocation->member)
+        allocation->member->allocation = NULL;
+    g_ptr_array_remove_fast(allocation->host->allocations, allocation);
+    g_array_unref(allocation->gpus);
+    g_array_unref(allocation->home_ranks);
+    g_array_unref(allocation->home_ranks_in_use);
+    g_free(allocation->spawn_error.message);
+    g_free(allocation);
+}
+
+struct member *allocation_busy_member(const struct allocation *allocation) {
+    return allocation->member && allocation->member->state != MEMBER_STOPPED ? allocation->member
+                                                                             : NULL;
+}
+
+int allocation_survivors_left(const struct allocation *allocation) {
+    const struct member *member = allocation->member;
+    int living = 0;
+    for (int i = 0; member && i < member->size; i++)
+        living += rank_lives(&member->ranks[i]);
+    living = MIN(living, allocation->warm);
+    return living > 0 && allocation->job->policy.whole_hosts && living < member->size ? 0 : living;
+}
+
+int allocation_slots_to_ask(const struct allocation *allocation) {
+    return allocation->has_home_rank_conflict ? 0 : allocation->granted;
+}
+
+int allocation_ready_slots(const struct allocation *allocation) {
+    if (allocation->host->link != LINK_UP || host_is_being_checked(allocation->host))
+        return 0;
+    int ready = MIN(allocation->granted, allocation->spawn_error.message
+                                             ? allocation_survivors_left(allocation)
+                                             : allocation->ready);
+    bool is_warming = job_counts_warm_only(allocation->job);
+    if (is_warming)
+        ready = MIN(ready, allocation->warm);
+    /* A host's new processes are ready at about the same time, and should share one reset. */
+    bool is_whole = allocation->job->policy.whole_hosts ||
+                    (is_warming && allocation->job->phase == PHASE_RUNNING && !allocation->member);
+    return is_whole && ready < allocation->granted ? 0 : ready;
+}
+
+int allocation_healthy_gpus(const struct allocation *allocation) {
+    int count = 0;
+    for (size_t i = 0; i < allocation->host->gpu_count; i++)
+        count += allocation->host->gpus[i].owner == allocation && !allocation->host->gpus[i].fault;
+    return count;
+}
+
+int host_slots_used(const struct host *host) {
+    int used = 0;
+    FOR_EACH (struct allocation, allocation, host->allocations)
+        used += allocation_busy_member(allocation) ? allocation->member->size : 0;
+    return used;
+}
+
+void allocation_retry(struct allocation *allocation) {
+    allocation->must_ask |= allocation->spawn_error.message && allocation->is_known_to_agent;
+    g_clear_pointer(&allocation->spawn_error.message, g_free);
+}
+
+void allocation_clear_agent_state(struct allocation *allocation) {
+    allocation->is_known_to_agent = allocation->must_ask = allocation->has_had_ranks =
+        allocation->may_be_warming = false;
+    allocation->asked = allocation->ready = allocation->warm = 0;
+    g_array_set_size(allocation->home_ranks_in_use, 0);
+    if (allocation->member)
+        allocation->member->is_survivor = false;
+}
+
+void host_lose_members(struct core *core, struct host *host, const char *loss) {
+    FOR_EACH (struct allocation, allocation, host->allocations) {
+        if (allocation->member)
+            member_lose(allocation->member, loss);
+        allocation_clear_agent_state(allocation);
+    }
+    core_reallocate(core);
+}

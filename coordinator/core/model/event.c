@@ -1,0 +1,32 @@
+#include "coordinator/core/model/event.h"
+
+static const char *const names[EVENT_CODE_COUNT] = {
+    [EVENT_HOST_JOINED] = "host_joined",
+    [EVENT_HOST_LEFT] = "host_left",
+    [EVENT_HOST_LOST] = "host_lost",
+    [EVENT_HOST_FORGOTTEN] = "host_forgotten",
+    [EVENT_HOST_LISTED] = "host_listed",
+    [EVENT_HOST_UNLISTED] = "host_unlisted",
+    [EVENT_HOST_DRAINING] = "host_draining",
+    [EVENT_HOST_UNDRAINED] = "host_undrained",
+    [EVENT_HOST_UNHEALTHY] = "host_unhealthy",
+    [EVENT_HOST_HEALTHY] = "host_healthy",
+    [EVENT_GPU_FAULT] = "gpu_fault",
+    [EVENT_WAITING] = "waiting",
+    [EVENT_STARTED] = "started",
+    [EVENT_RESET] = "reset",
+    [EVENT_SCALED] = "scaled",
+    [EVENT_SIZE_KEPT] = "size_kept",
+    [EVENT_CUT_OFF] = "cut_off",
+    [EVENT_IN_TOUCH] = "in_touch",
+    [EVENT_HOST_UNFIT] = "host_unfit",
+    [EVENT_BLACKLISTED] = "blacklisted",
+    [EVENT_COOLDOWN_ENDED] = "cooldown_ended",
+    [EVENT_SUCCEEDED] = "succeeded",
+    [EVENT_FAILED] = "failed",
+    [EVENT_CANCELLED] = "cancelled",
+};
+
+const char *event_code_name(enum event_code code) {
+    return names[code];
+}

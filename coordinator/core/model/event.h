@@ -1,0 +1,37 @@
+/* The kinds of event that the core tells people and programs of. */
+#pragma once
+
+enum event_code {
+    /* About a host. */
+    EVENT_HOST_JOINED,
+    EVENT_HOST_LEFT,
+    EVENT_HOST_LOST,
+    EVENT_HOST_FORGOTTEN,
+    EVENT_HOST_LISTED,
+    EVENT_HOST_UNLISTED,
+    EVENT_HOST_DRAINING,
+    EVENT_HOST_UNDRAINED,
+    EVENT_HOST_UNHEALTHY,
+    EVENT_HOST_HEALTHY,
+    EVENT_GPU_FAULT,
+
+    /* About a job. */
+    EVENT_WAITING,
+    EVENT_STARTED,
+    EVENT_RESET,
+    EVENT_SCALED,
+    EVENT_SIZE_KEPT,  /* Its state allows only one size. */
+    EVENT_CUT_OFF,    /* None of its hosts can be reached. */
+    EVENT_IN_TOUCH,   /* They can again. */
+    EVENT_HOST_UNFIT, /* A host cannot start its ranks. */
+    EVENT_BLACKLISTED,
+    EVENT_COOLDOWN_ENDED,
+    EVENT_SUCCEEDED,
+    EVENT_FAILED,
+    EVENT_CANCELLED,
+
+    EVENT_CODE_COUNT,
+};
+
+/* The `kind` that users' scripts see, so it never changes. */
+const char *event_code_name(enum event_code code);

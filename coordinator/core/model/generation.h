@@ -1,0 +1,98 @@
+/* A generation is one run of a job's ranks, from a start to the next reset, with a member for each
+ * of its hosts.
+ * The journal holds the values of these enums, so new ones go at the end. */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "coordinator/core/model/failure.h"
+
+struct core;
+
+/* What a member's ranks show, so that a round of decisions need not read every rank of a job. */
+struct rank_summary {
+    int starting, running, finished;
+    bool had_notice;
+    enum evidence evidence; /* The strongest, */
+    int suspect;            /* and the local rank that gives it. */
+};
+
+enum member_state {
+    MEMBER_PLACED, /* Waits for the store's port. */
+    MEMBER_RUNNING,
+    MEMBER_STOPPED,
+};
+
+/* One host's part in a generation. */
+struct member {
+    struct allocation *allocation; /* NULL once the host or the job's allocation on it is gone. */
+    char *host, *address;
+    uint64_t incarnation;
+    int node_rank, first_rank, size;
+    char **gpus; /* Interned. */
+    struct rank *ranks;
+    struct rank_summary summary;
+    enum member_state state;
+    bool is_survivor;  /* The agent that was given these ranks is still there. */
+    char *loss;        /* How the host was lost in this generation, or NULL. */
+    bool is_blameless; /* Its loss was announced or asked for, or its hang is a guess. */
+    char *hardware_fault;
+    char *hang; /* Why `hung_rank`, a local one, is held to be hung; or NULL. */
+    int hung_rank;
+    bool is_quiet;
+    uint32_t survey_serial; /* That it has answered. */
+    int64_t rejoining_ms;   /* When it last said that its reset sequence was within its time. */
+    uint32_t kill_serial;   /* Of the survey that follows an overdue kill; or 0. */
+    int64_t kill_confirmed_ms;
+};
+
+enum write_watch_state { WRITE_UNWATCHED, WRITE_WATCHED, WRITE_SEEN };
+
+/* Moments are NEVER until they have come. */
+struct generation {
+    int number;         /* -1 before the first. */
+    GPtrArray *members; /* By node rank. */
+    int world_size;
+    uint16_t store_port;
+    bool is_announced;
+    bool is_in_home_order;
+    bool is_wrong_size; /* For its ranks' state. They are all to be started again. */
+    enum write_watch_state write_watch;
+    int64_t started_ms, last_output_ms;
+    int64_t announced_ms;   /* 0 before that. */
+    int64_t first_error_ms; /* Or when the first rank accepted an invitation. */
+    bool is_unreachable;    /* No member is in touch. */
+    int64_t in_touch_ms;    /* When the first came back after that. */
+
+    uint32_t survey_serial; /* 0 unless the watchdog is waiting for answers. */
+    int64_t next_survey_ms;
+    char *invitation; /* Why ranks in place have been asked to leave, or NULL. */
+    int64_t invitation_ends_ms;
+
+    uint64_t signals_sent; /* By `muster signal`: bit signo - 1. */
+    unsigned yields_to;    /* The id of a queued job that needs some of its slots, or 0. */
+    int64_t max_raised_ms; /* When `muster scale` raised the --max that it had reached, or 0. */
+
+    int64_t stop_began_ms, kill_ms;
+    bool stops_survivors; /* The job has ended while they waited. They have until `kill_ms`. */
+    bool stop_is_planned;
+    bool stop_is_free; /* It is for another job's sake, so --reset-limit does not count it. */
+    char *stop_reason; /* Once its ranks have stopped, the root cause. */
+};
+
+struct generation generation_new(int number);
+void generation_clear(struct generation *generation);
+/* For a `past` that has been taken out of its action. */
+void generation_free(struct generation *past);
+/* By when the first of its hosts must be empty, or NEVER. */
+int64_t generation_deadline(const struct generation *generation);
+/* By when every silent member must have stopped its ranks of its own accord. */
+int64_t generation_lease_end(const struct core *core, const struct generation *generation);
+
+bool member_has_living_rank(const struct member *member);
+/* Its host is lost, and its ranks may be running still. */
+bool member_is_silent(const struct member *member);
+/* Its ranks are known to have ended, in the way that `loss` says. */
+void member_lose(struct member *member, const char *loss);

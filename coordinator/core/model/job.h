@@ -1,0 +1,124 @@
+/* A job: its settings, its progress and its outcome.
+ * The journal holds the values of these enums, so new ones go at the end. */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "common/error.h"
+#include "coordinator/core/model/failure.h"
+#include "coordinator/core/model/generation.h"
+#include "coordinator/core/model/stopwatch.h"
+
+struct core;
+
+#define UNLIMITED INT32_MAX
+
+enum grow_mode { GROW_NOW, GROW_NEVER, GROW_AFTER_WRITE };
+
+struct job_policy {
+    int min, max, multiple_of; /* In ranks, or in hosts with `whole_hosts`. */
+    bool whole_hosts;
+    int cpus_per_rank;
+    int gpus_per_rank; /* Negative until the pool has a host to tell by. */
+    char **required_labels, **same_labels;
+    int reset_limit, max_failures;
+    int fatal_exit_code; /* 0 for none. */
+    int64_t elastic_timeout_ms, settle_ms, grace_ms;
+    int notice_signal;
+    enum grow_mode grow;
+    int blacklist_after; /* 0 for never. */
+    int64_t cooldown_min_ms, cooldown_max_ms;
+    int priority;
+    bool is_preemptible;
+    int64_t time_limit_ms;                                           /* 0 for none. */
+    int64_t hang_timeout_ms, startup_timeout_ms, silence_timeout_ms; /* 0 for none. */
+    bool preloads; /* A host does the job's imports before its slots are ready. */
+    /* Newcomers go last, because ranks copy their state from rank 0, whether it has any or not. */
+    bool ranks_by_age;
+    bool needs_survivor; /* It fails rather than start again from nothing. */
+};
+
+enum job_phase {
+    PHASE_WAITING, /* For slots, or for ranks to be ready. */
+    PHASE_RUNNING,
+    PHASE_STOPPING,
+    PHASE_RELEASING, /* It has ended; its last output is on the way. */
+    PHASE_DONE,
+};
+
+enum job_outcome { OUTCOME_NONE, OUTCOME_SUCCEEDED, OUTCOME_FAILED, OUTCOME_CANCELLED };
+
+/* Why a job has fewer slots than its minimum. */
+enum shortage { SHORTAGE_NONE, SHORTAGE_QUEUED, SHORTAGE_COOLDOWN, SHORTAGE_POOL };
+
+enum job_limit_code {
+    JOB_LIMIT_NONE,
+    JOB_LIMIT_MAX_FAILURES,
+    JOB_LIMIT_RESET_LIMIT,
+    JOB_LIMIT_ELASTIC_TIMEOUT,
+};
+
+/* The limit at which a job failed, for front ends that have their own names for the flags. */
+struct job_limit {
+    enum job_limit_code code;
+    int64_t allowed, reached; /* Failures, resets, or milliseconds of waiting. */
+    char *cause;              /* The last failure, or what the job lacked. */
+};
+
+struct job {
+    uint64_t key; /* Names it on the wire, and is never used again. */
+    unsigned id;  /* Names it for people. */
+    struct job_policy policy;
+    enum job_phase phase;
+    GPtrArray *allocations;
+    struct generation generation;
+
+    enum shortage shortage;
+    int pool_offers; /* What it could have, in its own unit, while it is short. */
+    bool shortage_is_reported;
+    struct stopwatch below_minimum; /* Against --elastic-timeout. */
+    int64_t settling_since_ms;
+    bool has_run;
+    bool is_in_place;           /* Its ranks use muster_join. */
+    bool starts_cold;           /* Even so, the next generation will have new processes. */
+    bool keeps_home_ranks;      /* Its ranks are to be in that order, and rank 0 may be new. */
+    int kept_ranks, kept_units; /* The one size that its state allows, or 0. */
+
+    /* The reset under way. */
+    char *reset_reason;
+    int64_t reset_began_ms;
+    int previous_size;
+    int least_generation; /* Agents have seen those below it. */
+    bool is_owed_growth;  /* It has shrunk for another job. */
+
+    int resets, failures;
+    struct stopwatch steady;     /* Running time since the last failure. */
+    struct stopwatch productive; /* All of its running time. */
+    struct failure last_failure;
+
+    enum job_outcome outcome;
+    int exit_code;
+    char *outcome_detail;
+    struct job_limit limit;
+    bool end_is_told; /* By a coordinator that died before it could record that. */
+    int64_t submitted_ms, started_ms, ended_ms;
+};
+
+int job_policy_check(const struct job_policy *policy, struct muster_error *err);
+bool policy_allows_size(const struct job_policy *policy, int units);
+
+void job_free(void *self);
+/* Also while it is still deciding why some of its ranks have ended. */
+bool job_is_stopping(const struct job *job);
+/* Whether only slots that have a process already count as ready. */
+bool job_counts_warm_only(const struct job *job);
+
+/* The first outcome stands. The job ends once its ranks have stopped, so if it may be in
+ * PHASE_RUNNING, call stop_for_outcome next. */
+void job_conclude(struct core *core, struct job *job, enum job_outcome outcome, int exit_code,
+                  const char *format, ...) MUSTER_PRINTF(5);
+/* The same, with the text for that limit. The cause is copied. */
+void job_fail_at_limit(struct core *core, struct job *job, int exit_code, struct job_limit limit);
+void job_succeed(struct core *core, struct job *job);

@@ -1,0 +1,52 @@
+/* What agents tell the core. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "coordinator/core/model/failure.h"
+
+/* What an agent says of its host: with its hello, and whenever it changes. */
+struct host_report {
+    const struct host_gpu *gpus; /* The same GPUs for as long as the agent lives. */
+    size_t gpu_count;
+    bool checks_health;
+    uint32_t health_serial; /* Of the latest check that has ended; 0 before the first. */
+    const char *health_fault;
+    const char *departure; /* Why it is about to go, or NULL. */
+    int64_t departs_in_ms; /* Or NEVER. */
+};
+
+/* All that an agent knows of one job. Each report replaces the last, so none needs an answer. */
+struct job_report {
+    uint64_t job;
+    uint32_t prepare_serial; /* `ready` and `spawn_error` answer this ACTION_PREPARE. */
+    int ready;
+    struct spawn_error spawn_error;
+    int generation; /* The latest that it has heard of, or -1. */
+    bool has_processes;
+    bool saw_write;
+    bool is_in_place, awaits_rejoin, is_quiet;
+    int warm;
+    bool keeps_home_ranks;
+    const int *home_ranks; /* Of its processes, if it keeps them. */
+    size_t home_rank_count;
+    int kept_size; /* That a rank of this generation has asked for, or 0. */
+    uint32_t survey_serial;
+    uint16_t store_port;
+    const struct rank *ranks;
+    size_t rank_count;
+};
+
+struct host_hello {
+    const char *name;
+    uint64_t incarnation;                           /* New each time the agent starts. */
+    const char *address;                            /* The one that it advertises. */
+    const char *peer_address, *coordinator_address; /* The two ends of its link, as seen here. */
+    int cpus;
+    char *const *labels; /* K=V, NULL-terminated. */
+    struct host_report state;
+    const struct job_report *jobs;
+    size_t job_count;
+};

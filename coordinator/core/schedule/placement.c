@@ -1,0 +1,143 @@
+#include "coordinator/core/schedule/placement.h"
+
+#include "common/each.h"
+#include "coordinator/core/model/action.h"
+#include "coordinator/core/model/allocation.h"
+#include "coordinator/core/model/dedicated.h"
+#include "coordinator/core/model/generation.h"
+#include "coordinator/core/model/host.h"
+#include "coordinator/core/model/job.h"
+#include "coordinator/core/model/rank.h"
+#include "coordinator/core/model/state.h"
+#include "coordinator/core/schedule/gpus.h"
+#include "coordinator/core/schedule/home_ranks.h"
+#include "coordinator/core/schedule/size.h"
+
+static bool is_survivor(const struct allocation *allocation) {
+    return allocation && allocation->member && allocation_ready_slots(allocation) > 0 &&
+           (allocation->job->is_in_place
+                ? allocation->warm > 0 && member_has_living_rank(allocation->member) &&
+                      allocation->member->incarnation == allocation->host->incarnation
+                : allocation->member->is_survivor);
+}
+
+static int compare_hosts(const void *a, const void *b) {
+    return strverscmp((*(struct allocation *const *)a)->host->key,
+                      (*(struct allocation *const *)b)->host->key);
+}
+
+static int compare_fixed_ranks(const void *a, const void *b) {
+    return node_fixed_rank((*(struct allocation *const *)a)->host) -
+           node_fixed_rank((*(struct allocation *const *)b)->host);
+}
+
+static int compare_home_ranks(const void *a, const void *b) {
+    return g_array_index((*(struct allocation *const *)a)->home_ranks, int, 0) -
+           g_array_index((*(struct allocation *const *)b)->home_ranks, int, 0);
+}
+
+static GPtrArray *order_allocations_by_home(const struct job *job) {
+    GPtrArray *order = g_ptr_array_new();
+    FOR_EACH (struct allocation, allocation, job->allocations)
+        if (allocation_ready_slots(allocation) > 0)
+            g_ptr_array_add(order, allocation);
+    bool is_fixed = node_fixed_rank(((struct allocation *)order->pdata[0])->host) >= 0;
+    g_ptr_array_sort(order, is_fixed ? compare_fixed_ranks : compare_home_ranks);
+    return order;
+}
+
+/* Survivors stay where they were, newcomers fill the gaps, and rank 0 goes to a survivor. */
+static GPtrArray *order_allocations(const struct job *job) {
+    g_autoptr(GPtrArray) newcomers = g_ptr_array_new();
+    FOR_EACH (struct allocation, allocation, job->allocations)
+        if (!is_survivor(allocation) && allocation_ready_slots(allocation) > 0)
+            g_ptr_array_add(newcomers, allocation);
+    g_ptr_array_sort(newcomers, compare_hosts);
+    GPtrArray *order = g_ptr_array_new();
+    guint placed = 0;
+    FOR_EACH (struct member, member, job->generation.members) {
+        if (is_survivor(member->allocation))
+            g_ptr_array_add(order, member->allocation);
+        else if (placed < newcomers->len && !job->policy.ranks_by_age)
+            g_ptr_array_add(order, newcomers->pdata[placed++]);
+    }
+    while (placed < newcomers->len)
+        g_ptr_array_add(order, newcomers->pdata[placed++]);
+    if (order->len > 0 && node_fixed_rank(((struct allocation *)order->pdata[0])->host) >= 0) {
+        g_ptr_array_sort(order, compare_fixed_ranks);
+        if (!job->is_in_place) /* Otherwise rank 0 must have the state to hand on. */
+            return order;
+    }
+    for (guint i = 0; i < order->len; i++) {
+        struct allocation *allocation = order->pdata[i];
+        if (is_survivor(allocation)) {
+            order->pdata[i] = order->pdata[0];
+            order->pdata[0] = allocation;
+            break;
+        }
+    }
+    return order;
+}
+
+static struct member *member_new(struct allocation *allocation, int size) {
+    struct member *member = g_new0(struct member, 1);
+    member->allocation = allocation;
+    allocation->has_had_ranks = true;
+    member->host = g_strdup(allocation->host->name);
+    member->incarnation = allocation->host->incarnation;
+    member->size = size;
+    member->ranks = g_new0(struct rank, size);
+    member->summary.starting = size;
+    member->is_survivor = true;
+    member->gpus = allocation_gpu_ids(allocation, size * allocation->job->policy.gpus_per_rank);
+    return member;
+}
+
+static void choose_addresses(GPtrArray *members) {
+    const char *head = NULL;
+    FOR_EACH (struct member, member, members)
+        head = head ?: host_head_address(member->allocation->host);
+    FOR_EACH (struct member, member, members)
+        member->address = g_strdup(host_reachable_address(member->allocation->host, head));
+}
+
+static void retire_generation(struct core *core, struct job *job) {
+    FOR_EACH (struct member, member, job->generation.members) {
+        if (member->allocation)
+            member->allocation->member = NULL;
+        member->allocation = NULL;
+    }
+    if (job->generation.number < 0)
+        generation_clear(&job->generation);
+    else
+        core_add_action(core, ACTION_GENERATION_OVER, NULL, job)->past =
+            g_memdup2(&job->generation, sizeof job->generation);
+}
+
+void generation_form(struct core *core, struct job *job) {
+    struct generation next = generation_new(MAX(job->generation.number + 1, job->least_generation));
+    next.is_in_home_order = home_ranks_set_the_order(job);
+    g_autoptr(GPtrArray) order =
+        next.is_in_home_order ? order_allocations_by_home(job) : order_allocations(job);
+    int units_left = job_units(job, allocation_ready_slots);
+    FOR_EACH (struct allocation, allocation, order) {
+        if (units_left == 0)
+            break;
+        int size = allocation_ready_slots(allocation);
+        if (!job->policy.whole_hosts)
+            size = MIN(size, units_left);
+        units_left -= job->policy.whole_hosts ? 1 : size;
+        struct member *member = member_new(allocation, size);
+        member->node_rank = (int)next.members->len;
+        member->first_rank = next.world_size;
+        next.world_size += size;
+        g_ptr_array_add(next.members, member);
+    }
+    choose_addresses(next.members);
+    if (!next.is_in_home_order)
+        home_ranks_start_over(job);
+    retire_generation(core, job);
+    job->generation = next;
+    FOR_EACH (struct member, member, next.members)
+        member->allocation->member = member;
+}

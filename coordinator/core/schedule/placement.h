@@ -1,0 +1,8 @@
+/* Forms a generation from the ready allocations: who has which ranks, and at what address. */
+#pragma once
+
+#include "coordinator/core/model/job.h"
+#include "coordinator/core/model/state.h"
+
+/* Replaces the members by those of the next generation. */
+void generation_form(struct core *core, struct job *job);

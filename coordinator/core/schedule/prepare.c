@@ -1,0 +1,123 @@
+#include "coordinator/core/schedule/prepare.h"
+
+#include "common/duration.h"
+#include "common/each.h"
+#include "coordinator/core/model/action.h"
+#include "coordinator/core/model/allocation.h"
+#include "coordinator/core/model/generation.h"
+#include "coordinator/core/model/host.h"
+#include "coordinator/core/model/job.h"
+#include "coordinator/core/model/rank.h"
+#include "coordinator/core/model/state.h"
+#include "coordinator/core/schedule/fit.h"
+#include "coordinator/core/schedule/gpus.h"
+#include "coordinator/core/schedule/home_ranks.h"
+
+/* With --preload, this many spares do the imports, and one more for so many of the job's hosts. */
+#define HOT_SPARES 2
+#define HOSTS_PER_HOT_SPARE 32
+/* Newcomers wait for the survivors' first step, so as not to slow it, but no longer than this. */
+#define RESUME_WAIT_MS (2 * SECOND_MS)
+
+static void ask(struct core *core, struct allocation *allocation, int slots, bool warms,
+                int job_slots) {
+    if ((slots == allocation->asked && warms == allocation->warms && !allocation->must_ask) ||
+        allocation->host->link != LINK_UP)
+        return;
+    if (slots > allocation->asked)
+        allocation->asked_ms = core->now_ms;
+    allocation->is_known_to_agent = true;
+    allocation->must_ask = false;
+    allocation->asked = slots;
+    allocation->ready = MIN(allocation->ready, slots);
+    struct action *action =
+        core_add_action(core, ACTION_PREPARE, allocation->host, allocation->job);
+    action->serial = allocation->serial = ++core->serial;
+    action->slots = slots;
+    action->in_place = allocation->job->is_in_place;
+    action->warms = allocation->warms = warms;
+    allocation->may_be_warming |= warms;
+    action->placement.is_in_home_order = allocation->job->keeps_home_ranks;
+    action->placement.first_rank = allocation->job->generation.world_size;
+    action->placement.world_size = job_slots;
+    action->placement.home_ranks =
+        allocation->home_ranks->len > 0 ? g_array_copy(allocation->home_ranks) : NULL;
+    action->placement.gpus = allocation_gpu_ids(allocation, allocation->gpus->len);
+}
+
+/* Before a job that has never run is failed for a program that no host has, each host is tried. */
+static bool is_probing(const struct job *job) {
+    if (job->has_run || job->shortage == SHORTAGE_NONE)
+        return false;
+    FOR_EACH (struct allocation, allocation, job->allocations)
+        if (allocation->spawn_error.message)
+            return true;
+    return false;
+}
+
+static bool is_idle(const struct host *host) {
+    FOR_EACH (struct allocation, allocation, host->allocations)
+        if (allocation->granted > 0)
+            return false;
+    return true;
+}
+
+/* A spare is told of the job by a request for no slots. The allocator too goes by name. */
+static void prepare_spares(struct core *core, struct job *job) {
+    int missing = HOT_SPARES + (int)job->generation.members->len / HOSTS_PER_HOT_SPARE;
+    FOR_EACH (struct allocation, allocation, job->allocations)
+        missing -= allocation->is_known_to_agent && allocation->granted == 0 &&
+                   !allocation->spawn_error.message && !allocation->cooldown_until_ms &&
+                   job_could_use(job, allocation->host);
+    FOR_EACH_HOST (host, core) {
+        if (missing <= 0)
+            break;
+        const struct allocation *allocation = allocation_find(job, host);
+        if (is_idle(host) && !(allocation && allocation->is_known_to_agent) &&
+            job_could_use(job, host)) {
+            allocation_obtain(job, host)->must_ask = true;
+            missing--;
+        }
+    }
+}
+
+static bool may_warm_newcomers(struct core *core, const struct job *job) {
+    const struct generation *generation = &job->generation;
+    if (!job->is_in_place || job->phase != PHASE_RUNNING || !home_ranks_are_settled(job))
+        return false;
+    FOR_EACH (struct member, member, generation->members)
+        for (int i = 0; i < member->size; i++)
+            if (!member->ranks[i].has_resumed)
+                return core_due(core, generation->started_ms + RESUME_WAIT_MS);
+    return true;
+}
+
+void allocations_prepare(struct core *core, struct job *job) {
+    if (job->policy.preloads && job->shortage == SHORTAGE_NONE && !core->grants_are_stale)
+        prepare_spares(core, job);
+    bool probes = is_probing(job);
+    if (probes) {
+        FOR_EACH_HOST (host, core)
+            if (job_could_use(job, host))
+                allocation_obtain(job, host);
+    }
+    int job_slots = 0;
+    if (job->is_in_place) {
+        home_ranks_grant(job);
+        FOR_EACH (struct allocation, allocation, job->allocations)
+            job_slots += allocation->granted;
+    }
+    bool may_warm = may_warm_newcomers(core, job);
+    FOR_EACH (struct allocation, allocation, job->allocations) {
+        if (allocation->spawn_error.message && core_due(core, allocation->spawn_retry_ms)) {
+            allocation_retry(allocation);
+            core_reallocate(core);
+        }
+        bool is_probed =
+            probes && !allocation->spawn_error.message && job_could_use(job, allocation->host);
+        bool warms =
+            may_warm && allocation->granted > (allocation->member ? allocation->member->size : 0);
+        ask(core, allocation, is_probed ? 1 : allocation_slots_to_ask(allocation), warms,
+            job_slots);
+    }
+}

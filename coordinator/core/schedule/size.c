@@ -1,0 +1,54 @@
+#include "coordinator/core/schedule/size.h"
+
+#include "common/each.h"
+#include "coordinator/core/model/allocation.h"
+#include "coordinator/core/model/generation.h"
+#include "coordinator/core/model/job.h"
+#include "coordinator/core/model/state.h"
+
+int job_units_of(const struct job *job, int slots) {
+    return job->policy.whole_hosts ? slots > 0 : slots;
+}
+
+int job_round_down(const struct job *job, int units) {
+    return units - units % job->policy.multiple_of;
+}
+
+int job_units(const struct job *job, int (*slots)(const struct allocation *)) {
+    int units = 0;
+    FOR_EACH (struct allocation, allocation, job->allocations)
+        units += job_units_of(job, slots(allocation));
+    return job_round_down(job, units);
+}
+
+int job_min_units(const struct job *job) {
+    return job->kept_units ?: job_round_down(job, job->policy.min + job->policy.multiple_of - 1);
+}
+
+int job_max_units(const struct job *job) {
+    return job->kept_units ?: job_round_down(job, job->policy.max);
+}
+
+static bool has_finished_rank(const struct generation *generation) {
+    FOR_EACH (struct member, member, generation->members)
+        if (member->summary.finished > 0)
+            return true;
+    return false;
+}
+
+bool job_may_grow(const struct job *job) {
+    return job->phase != PHASE_RUNNING ||
+           (job->policy.grow != GROW_NEVER &&
+            (job->resets < job->policy.reset_limit || job->is_owed_growth) &&
+            !has_finished_rank(&job->generation));
+}
+
+bool job_may_grow_later(const struct job *job) {
+    return job->policy.grow != GROW_NEVER && job->resets < job->policy.reset_limit;
+}
+
+bool job_has_settled(struct core *core, struct job *job) {
+    job->settling_since_ms = MIN(job->settling_since_ms, core->now_ms);
+    return job_units(job, allocation_ready_slots) >= job_max_units(job) ||
+           core_due(core, job->settling_since_ms + job->policy.settle_ms);
+}
