@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "client/include/muster.h"
+#include "common/lost_peer.h"
 
 static _Thread_local char last_error[512];
 
@@ -24,6 +25,10 @@ int failure(int code, const char *format, ...) {
 
 int muster_set_last_error(int code, const char *text) {
     return text == last_error ? code : failure(code, "%s", text);
+}
+
+int muster_is_lost_peer(const char *error) {
+    return error_says_lost_peer(error, ERROR_IN_EXCEPTION);
 }
 
 int system_failure(int code, const char *doing) {

@@ -7,7 +7,7 @@ libmuster = shared_library('muster',
   'muster.c', 'report.c', 'sockets.c', 'store.c', 'watch.c',
   # Gloo's exceptions pass through gloo_waits.c, whose cleanups must run.
   c_args: '-fexceptions',
-  dependencies: [c10d, rank_wire, dl, threads],
+  dependencies: [c10d, lost_peer, rank_wire, dl, threads],
   link_args: only_our_symbols,
   link_depends: symbols,
   # A wheel cannot hold links, so there the file itself has the name that programs ask for.

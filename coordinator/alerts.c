@@ -2,8 +2,8 @@
 
 #include "common/text.h"
 #include "coordinator/api/event_json.h"
-#include "discovery/command.h"
 #include "os/clock.h"
+#include "os/command.h"
 #include "os/log.h"
 #include "os/process.h"
 
@@ -51,11 +51,11 @@ static struct log_throttle *throttle_for(struct alerts *alerts, const char *fail
 
 static void deliver(struct alerts *alerts, const char *line) {
     char *argv[] = {"/bin/sh", "-c", alerts->script, NULL};
-    struct command command = {"the --on-event command", argv, .timeout_ms = alerts->timeout_ms,
-                              .stop = &alerts->stop, .input = line};
+    struct command_spec command = {"the --on-event command", argv, .timeout_ms = alerts->timeout_ms,
+                                   .input = line};
     struct muster_error err;
     g_autofree char *output = NULL;
-    if (command_run(&command, &output, &err) < 0)
+    if (command_run(&command, &alerts->stop, &output, &err) < 0)
         log_throttled(throttle_for(alerts, err.message), "%s", err.message);
 }
 

@@ -3,10 +3,10 @@
 #include <errno.h>
 
 #include "common/text.h"
-#include "discovery/command.h"
 #include "discovery/source.h"
 #include "os/background.h"
 #include "os/clock.h"
+#include "os/command.h"
 
 #define UNSETTLED_RETRY_MS 100
 /* A source that can enforce the time-out itself knows more about the cause, so it speaks first. */

@@ -5,8 +5,8 @@
 #include <glib.h>
 #include <sys/stat.h>
 
-#include "discovery/child.h"
 #include "os/background.h"
+#include "os/child.h"
 #include "os/cleanup.h"
 
 struct launch {
@@ -49,7 +49,8 @@ static pid_t spawn_with_token(struct launch *launch) {
     if (stdin_fd < 0)
         return stdin_fd;
     /* Stdout is dropped: a remote terminal would echo the token there. */
-    return child_spawn(launch->argv, NULL, stdin_fd, -1, launch->stderr_fd, &launch->err);
+    struct child_spec spec = {launch->argv, NULL, stdin_fd, -1, launch->stderr_fd};
+    return child_spawn(&spec, &launch->err);
 }
 
 void launch_quote_stderr(const struct launch *launch, struct muster_error *err) {

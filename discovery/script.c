@@ -1,10 +1,10 @@
 /* script:CMD. A Horovod discovery script: a shell command that prints a host list. */
 #include <fcntl.h>
 
-#include "discovery/command.h"
 #include "discovery/host_text.h"
 #include "discovery/source.h"
 #include "os/cleanup.h"
+#include "os/command.h"
 
 /* Of such a script a shell says only that it was "not found". */
 static bool is_saved_with_crlf(const char *line) {
@@ -20,14 +20,13 @@ static bool is_saved_with_crlf(const char *line) {
 
 static int script_poll(struct query *query, GHashTable *list, struct muster_error *err) {
     g_autofree char *name = g_strdup_printf("`%.200s`", query->argument);
-    struct command command = {
+    struct command_spec command = {
         .name = name,
         .argv = (char *[]){"/bin/sh", "-c", query->argument, NULL},
         .timeout_ms = query->timeout_ms,
-        .stop = query->stop,
     };
     g_autofree char *output = NULL;
-    int r = command_run(&command, &output, err);
+    int r = command_run(&command, query->stop, &output, err);
     if (r < 0 && is_saved_with_crlf(query->argument))
         return muster_error_set(err, r,
                                 "%s cannot run, because its lines end in carriage returns; save it "

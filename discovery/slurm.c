@@ -2,8 +2,8 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "discovery/command.h"
 #include "discovery/source.h"
+#include "os/command.h"
 
 #define PATTERN_MAX_BRACKETS 8
 #define RANGE_MAX_DIGITS 18
@@ -92,16 +92,15 @@ static int slurm_poll(struct query *query, GHashTable *list, struct muster_error
     g_autofree char *user = g_strdup_printf("--user=%u", getuid());
     g_autofree char *name = *query->argument ? g_strconcat("--name=", query->argument, NULL) : NULL;
     g_auto(GStrv) environment = environment_without_squeue_defaults();
-    struct command command = {
+    struct command_spec command = {
         .name = "squeue",
         .argv = (char *[]){"squeue", "--noheader", "--all", "--states=RUNNING", "--format=%N", user,
                            name, NULL},
         .environment = environment,
         .timeout_ms = query->timeout_ms,
-        .stop = query->stop,
     };
     g_autofree char *output = NULL;
-    int r = command_run(&command, &output, err);
+    int r = command_run(&command, query->stop, &output, err);
     if (r < 0)
         return r;
     g_auto(GStrv) jobs = g_strsplit(output, "\n", -1);

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "proto/frame.h"
+#include "proto/message.h"
 
 /* For an ordinary message, which saves an allocation for each of its parts. */
 struct room {
@@ -26,19 +27,20 @@ static void keep_room(void *self, void *part) {
 }
 
 /* Returns whether to read on, or a negative errno. */
-static int deliver(const uint8_t *body, size_t length, inbox_reader *reader, void *context) {
+static int deliver(const ProtobufCMessageDescriptor *type, const uint8_t *body, size_t length,
+                   inbox_reader *reader, void *context) {
     struct room room;
     room.used = 0;
     room.overflow = NULL;
-    const Wire__Message *message =
-        message_unpack(&(ProtobufCAllocator){take_room, keep_room, &room}, body, length);
-    int r = message ? reader(message, context) : -EBADMSG;
+    const void *message =
+        message_unpack(type, &(ProtobufCAllocator){take_room, keep_room, &room}, body, length);
+    int r = message ? reader(message, FRAME_HEADER_BYTES + length, context) : -EBADMSG;
     g_slist_free_full(room.overflow, g_free);
     return r;
 }
 
-int inbox_take(struct inbox *inbox, const uint8_t *bytes, size_t size, size_t max_bytes,
-               inbox_reader *reader, void *context) {
+int inbox_take(struct inbox *inbox, const ProtobufCMessageDescriptor *type, const uint8_t *bytes,
+               size_t size, size_t max_bytes, inbox_reader *reader, void *context) {
     g_autoptr(GByteArray) joined = g_steal_pointer(&inbox->incomplete);
     if (joined) {
         g_byte_array_append(joined, bytes, size);
@@ -51,7 +53,7 @@ int inbox_take(struct inbox *inbox, const uint8_t *bytes, size_t size, size_t ma
             return -EMSGSIZE;
         if (length > size - FRAME_HEADER_BYTES)
             break;
-        int r = deliver(bytes + FRAME_HEADER_BYTES, length, reader, context);
+        int r = deliver(type, bytes + FRAME_HEADER_BYTES, length, reader, context);
         if (r <= 0)
             return r;
         bytes += FRAME_HEADER_BYTES + length;

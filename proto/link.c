@@ -104,7 +104,7 @@ void link_free(struct link *link) {
 MUSTER_PRINTF(3) static void end(struct link *link, enum link_end how, const char *format, ...) {
     va_list args;
     va_start(args, format);
-    g_autofree char *why = g_strdup_vprintf(format, args);
+    g_autofree char *cause = g_strdup_vprintf(format, args);
     va_end(args);
     g_clear_pointer(&link->waiting, event_free);
     link->has_ended = true;
@@ -112,7 +112,13 @@ MUSTER_PRINTF(3) static void end(struct link *link, enum link_end how, const cha
         event_del(link->readable);
         event_del(link->writable);
     }
-    link->handlers->on_end(how, why, link->context);
+    if (link->handlers->adds_own_remedy)
+        link->handlers->on_end(how, cause, link->context);
+    else
+        link->handlers->on_end(
+            how == LINK_END_BAD_MESSAGE ? LINK_END_NONSENSE : how,
+            link->is_dialled ? link_end_explain(how, cause, link_end_remedy).message : cause,
+            link->context);
 }
 
 static void wait_for(struct link *link, int fd, short what, event_callback_fn then,
@@ -140,20 +146,20 @@ static bool can_retry(struct link *link, int result) {
     return cause == SSL_ERROR_WANT_READ || cause == SSL_ERROR_WANT_WRITE;
 }
 
-static bool pass_on(const Wire__Message *message, void *self) {
+static bool pass_on(const void *message, size_t frame_bytes, void *self) {
     struct link *link = self;
     link->handlers->on_message(message, link->context);
     return !link->is_freed;
 }
 
 static void dispatch(struct link *link, const uint8_t *bytes, size_t size) {
-    int r =
-        inbox_take(&link->incoming, bytes, size, link->handlers->max_message_bytes, pass_on, link);
+    int r = inbox_take(&link->incoming, &wire__message__descriptor, bytes, size,
+                       link->handlers->max_message_bytes, pass_on, link);
     if (r == -EMSGSIZE)
-        end(link, LINK_END_NONSENSE, "%s sent a message larger than the limit of %zu MiB",
+        end(link, LINK_END_BAD_MESSAGE, "%s sent a message larger than the limit of %zu MiB",
             link->peer.text, link->handlers->max_message_bytes >> 20);
     else if (r < 0)
-        end(link, LINK_END_NONSENSE, "%s sent bytes that are no message", link->peer.text);
+        end(link, LINK_END_BAD_MESSAGE, "%s sent bytes that are no message", link->peer.text);
 }
 
 static bool is_open(const struct link *link) {
@@ -230,20 +236,15 @@ static void end_handshake(struct link *link) {
     }
     const char *peer = link->peer.text;
     if (is_wrong_key && link->is_dialled)
-        end(link, LINK_END_WRONG_TOKEN,
-            "the coordinator at %s refused our token; use a copy of its --token-file", peer);
+        end(link, LINK_END_WRONG_TOKEN, "the coordinator at %s refused our token", peer);
     else if (is_wrong_key)
         end(link, LINK_END_WRONG_TOKEN, "%s has the wrong token", peer);
     else if (is_protocol_error && link->is_dialled)
-        end(link, LINK_END_NONSENSE,
-            "what listens at %s is not a muster coordinator; check --coordinator", peer);
+        end(link, LINK_END_NONSENSE, "what listens at %s is not a muster coordinator", peer);
     else if (is_protocol_error)
         end(link, LINK_END_NONSENSE, "%s does not speak muster's protocol", peer);
     else if (link->is_dialled && BIO_number_read(SSL_get_rbio(link->tls)) == 0)
-        end(link, LINK_END_BROKEN,
-            "%s hung up without a word; if it is a proxy, nothing listens behind it, so start "
-            "'muster coordinator' there",
-            peer);
+        end(link, LINK_END_HUNG_UP, "%s hung up without a word", peer);
     else
         end(link, LINK_END_BROKEN, "%s closed the connection before proving that it has the token",
             peer);
@@ -290,7 +291,7 @@ static void on_handshake_timeout(evutil_socket_t fd, short what, void *self) {
     int64_t waited_ms = patience_of(link);
     if (link->is_dialled)
         link->key->patience_ms = MIN(2 * waited_ms, LONGEST_HANDSHAKE_MS);
-    end(link, LINK_END_UNREACHABLE, "%s connected, but has not answered for %s", link->peer.text,
+    end(link, LINK_END_NO_ANSWER, "%s connected, but has not answered for %s", link->peer.text,
         duration_format(waited_ms).text);
 }
 
@@ -357,14 +358,12 @@ struct link *link_accept(struct event_base *base, struct link_key *key, int fd,
 }
 
 static void note_connect_error(struct link *link, int cause) {
+    link->dial_end = cause == ECONNREFUSED ? LINK_END_NO_LISTENER : LINK_END_UNREACHABLE;
     if (cause == ECONNREFUSED)
-        muster_error_format(&link->dial_error,
-                            "nothing listens at %s; start 'muster coordinator' there, or check "
-                            "--coordinator and its --listen",
-                            link->peer.text);
+        muster_error_format(&link->dial_error, "nothing listens at %s", link->peer.text);
     else
-        muster_error_format(&link->dial_error, "cannot reach %s: %s; check --coordinator",
-                            link->peer.text, g_strerror(cause));
+        muster_error_format(&link->dial_error, "cannot reach %s: %s", link->peer.text,
+                            g_strerror(cause));
 }
 
 static void on_connected(evutil_socket_t fd, short what, void *self);
@@ -385,7 +384,7 @@ static void connect_to_next(evutil_socket_t unused, short what, void *self) {
         }
         note_connect_error(link, errno);
     }
-    end(link, LINK_END_UNREACHABLE, "%s", link->dial_error.message);
+    end(link, link->dial_end, "%s", link->dial_error.message);
 }
 
 static void on_connected(evutil_socket_t fd, short what, void *self) {
@@ -428,6 +427,7 @@ struct link *link_dial(struct event_base *base, struct link_key *key,
     static const struct background_task task = {look_up, on_looked_up, lookup_free};
     struct link *link = link_new(base, key, handlers, context);
     link->is_dialled = true;
+    link->dial_end = LINK_END_NO_ADDRESS;
     link->peer = endpoint_format(endpoint);
     struct address_text numeric;
     if (address_normalize(endpoint->host, &numeric)) {

@@ -5,27 +5,22 @@
 #include <stdbool.h>
 
 #include "common/address.h"
+#include "proto/link_end.h"
 #include "proto/message.h"
 
 struct link_key;
 struct link;
-
-enum link_end {
-    LINK_END_UNREACHABLE,
-    LINK_END_WRONG_TOKEN,
-    LINK_END_NONSENSE, /* The peer does not speak this protocol. */
-    LINK_END_BROKEN,
-};
 
 /* All are called from the loop, or by link_read_batch, and any may free the link. */
 struct link_handlers {
     void (*on_ready)(void *context); /* The token is proven. Optional. */
     void (*on_message)(const Wire__Message *message, void *context);
     void (*on_flushed)(void *context); /* All that was sent has gone to the kernel. Optional. */
-    /* `why` is one line with cause and remedy. Nothing follows; the owner frees the link. */
-    void (*on_end)(enum link_end end, const char *why, void *context);
+    /* `cause` is one line, without a remedy. Nothing follows; the owner frees the link. */
+    void (*on_end)(enum link_end end, const char *cause, void *context);
     size_t max_message_bytes;
     void (*prefetch)(void *context); /* A hint that a message is about to come. Optional. */
+    bool adds_own_remedy;            /* Otherwise on_end gets the text of link_end_explain. */
 };
 
 /* It serves one event_base. Free it after its links, and before that base. */

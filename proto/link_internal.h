@@ -46,6 +46,7 @@ struct link {
     struct background *lookup;
     struct addrinfo *addresses;
     const struct addrinfo *next_address;
+    enum link_end dial_end;
     struct muster_error dial_error;
 };
 

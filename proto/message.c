@@ -123,10 +123,11 @@ static bool has_field_zero(const ProtobufCMessage *message) {
     return false;
 }
 
-Wire__Message *message_unpack(ProtobufCAllocator *allocator, const uint8_t *body, size_t length) {
-    Wire__Message *message = wire__message__unpack(allocator, length, body);
-    if (message && has_field_zero(&message->base))
-        wire__message__free_unpacked(g_steal_pointer(&message), allocator);
+void *message_unpack(const ProtobufCMessageDescriptor *type, ProtobufCAllocator *allocator,
+                     const uint8_t *body, size_t length) {
+    ProtobufCMessage *message = protobuf_c_message_unpack(type, allocator, length, body);
+    if (message && has_field_zero(message))
+        protobuf_c_message_free_unpacked(g_steal_pointer(&message), allocator);
     return message;
 }
 
@@ -139,7 +140,8 @@ int message_read(struct evbuffer *in, size_t max_bytes, Wire__Message **ret) {
         return -EMSGSIZE;
     if (evbuffer_get_length(in) < size)
         return 0;
-    *ret = message_unpack(NULL, evbuffer_pullup(in, (ev_ssize_t)size) + sizeof header, length);
+    *ret = message_unpack(&wire__message__descriptor, NULL,
+                          evbuffer_pullup(in, (ev_ssize_t)size) + sizeof header, length);
     evbuffer_drain(in, size);
     return *ret ? 1 : -EBADMSG;
 }

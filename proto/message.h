@@ -29,7 +29,8 @@ void message_write_taking(struct evbuffer *out, const ProtobufCMessage *body, ch
  * if it is longer than max_bytes or no message. */
 int message_read(struct evbuffer *in, size_t max_bytes, Wire__Message **ret);
 /* Of a frame without its header. NULL if that is no message. */
-Wire__Message *message_unpack(ProtobufCAllocator *allocator, const uint8_t *body, size_t length);
+void *message_unpack(const ProtobufCMessageDescriptor *type, ProtobufCAllocator *allocator,
+                     const uint8_t *body, size_t length);
 
 /* A deep copy of any message. Release it with message_free, which accepts NULL. */
 void *message_copy(const ProtobufCMessage *message);

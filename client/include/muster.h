@@ -73,6 +73,8 @@ int muster_reset_fd(const struct muster *muster);
  * counts as a failure. `lost_peer` says that the error only shows that some peer went away, so that
  * the blame lies elsewhere. Call muster_join next. It does nothing after an urgent reset. */
 int muster_fail(struct muster *muster, const char *error, int lost_peer);
+/* Whether the message of an exception from Gloo or NCCL says only that some peer went away. */
+int muster_is_lost_peer(const char *error);
 
 /* A process's home rank is the RANK that it began with, which no other has. After this call, made
  * before the first muster_join, ranks are in the order of their home ranks, and a replacement has

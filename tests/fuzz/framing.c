@@ -2,6 +2,7 @@
  * is cut up, each survives being sent on, and no part that its readers rely on is NULL. */
 #include "proto/frame.h"
 #include "proto/inbox.h"
+#include "proto/message.h"
 #include "tests/fuzz/fuzz.h"
 
 /* Small enough for an input to exceed. */
@@ -71,7 +72,7 @@ static int read_whole(const void *data, size_t size, size_t limit, GString *out)
     return r;
 }
 
-static bool keep_message(const Wire__Message *message, void *out) {
+static bool keep_message(const void *message, size_t frame_bytes, void *out) {
     append_frame(out, message);
     return true;
 }
@@ -81,7 +82,8 @@ static int read_in_pieces(const uint8_t *data, size_t size, GString *out) {
     int r = 0;
     for (size_t at = 0, piece; at < size && r == 0; at += piece) {
         piece = fuzz_piece_size(data + at, size - at);
-        r = inbox_take(&inbox, data + at, piece, FRAME_LIMIT, keep_message, out);
+        r = inbox_take(&inbox, &wire__message__descriptor, data + at, piece, FRAME_LIMIT,
+                       keep_message, out);
     }
     inbox_clear(&inbox);
     return r;

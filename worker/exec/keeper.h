@@ -8,6 +8,8 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "os/helper.h"
+
 /* The descriptors of a keeper, by number. */
 enum keeper_fd {
     KEEPER_STDIN,
@@ -74,12 +76,3 @@ _Noreturn void keeper_run(const struct keeper_plan *plan);
 /* For a process that has forked its rank already, and then run this program as KEEPER_TITLE. The
  * arguments are the rank's pid and the descriptors. Returns only if they are not. */
 void keeper_take_over(char **arguments);
-
-/* Sends SIGKILL to each child of this process that `spares` (if any) does not vouch for, and
- * returns how many there were. */
-int kill_children(bool (*spares)(pid_t pid, void *context), void *context);
-
-/* Renames this fork of the agent, so that `pkill muster` does not take it along. */
-void helper_retitle(const char *title);
-/* Tells helper_retitle where the command line lies. */
-void helper_note_arguments(char **argv);

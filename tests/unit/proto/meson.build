@@ -1,3 +1,5 @@
-test('link_batches',
-  executable('test_link_batches', 'test_link_batches.c', dependencies: [proto, cmocka]),
-  suite: 'unit')
+foreach name : ['backoff', 'link_batches']
+  test(name,
+    executable('test_' + name, 'test_' + name + '.c', dependencies: [proto, cmocka]),
+    suite: 'unit')
+endforeach

@@ -1,4 +1,4 @@
-#include "discovery/child.h"
+#include "os/child.h"
 
 #include <errno.h>
 #include <glib.h>
@@ -10,7 +10,10 @@
 #include "os/process.h"
 
 /* Between fork and exec. */
-static void leave_our_settings(void *unused) {
+static void leave_our_settings(void *self) {
+    const struct child_spec *spec = self;
+    if (spec->after_fork)
+        spec->after_fork(spec->context);
     setsid();
     descriptor_limit_restore();
     for (int signo = 1; signo < NSIG; signo++)
@@ -20,33 +23,35 @@ static void leave_our_settings(void *unused) {
     sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
-pid_t child_spawn(char **argv, char **environment, int stdin_fd, int stdout_fd, int stderr_fd,
-                  struct muster_error *err) {
+pid_t child_spawn(const struct child_spec *spec, struct muster_error *err) {
     GSpawnFlags flags = G_SPAWN_SEARCH_PATH | G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_CLOEXEC_PIPES |
-                        (stdout_fd < 0 ? G_SPAWN_STDOUT_TO_DEV_NULL : 0) |
-                        (stderr_fd < 0 ? G_SPAWN_STDERR_TO_DEV_NULL : 0);
+                        (spec->stdout_fd < 0 ? G_SPAWN_STDOUT_TO_DEV_NULL : 0) |
+                        (spec->stderr_fd < 0 ? G_SPAWN_STDERR_TO_DEV_NULL : 0);
     /* One of our handlers, run in the child, would signal our event loop. */
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    sigset_t previous = signals_block_all();
     GPid pid = 0;
     g_autoptr(GError) error = NULL;
-    g_spawn_async_with_fds(NULL, argv, environment, flags, leave_our_settings, NULL, &pid, stdin_fd,
-                           stdout_fd, stderr_fd, &error);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    g_spawn_async_with_fds(NULL, spec->argv, spec->environment, flags, leave_our_settings,
+                           (void *)spec, &pid, spec->stdin_fd, spec->stdout_fd, spec->stderr_fd,
+                           &error);
+    signals_restore(&previous);
     return error ? muster_error_set(err, -ENOEXEC, "%s", error->message) : pid;
 }
 
-int child_wait(pid_t pid, const char *name, struct muster_error *err) {
-    int status = 0;
-    if (TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0)
-        return muster_error_errno(err, errno, "cannot learn how %s ended", name);
+int child_check_status(int status, const char *name, struct muster_error *err) {
     if (WIFSIGNALED(status))
         return muster_error_set(err, -EIO, "%s was killed by %s", name,
                                 signal_format(WTERMSIG(status)).text);
     if (WEXITSTATUS(status) != 0)
         return muster_error_set(err, -EIO, "%s exited with status %d", name, WEXITSTATUS(status));
     return 0;
+}
+
+int child_wait(pid_t pid, const char *name, struct muster_error *err) {
+    int status = 0;
+    if (TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0)
+        return muster_error_errno(err, errno, "cannot learn how %s ended", name);
+    return child_check_status(status, name, err);
 }
 
 void child_quote_stderr(const char *stderr_text, struct muster_error *err) {

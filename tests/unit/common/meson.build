@@ -1,0 +1,5 @@
+foreach name : ['lines', 'lost_peer']
+  test(name,
+    executable('test_' + name, 'test_' + name + '.c', dependencies: [common, cmocka]),
+    suite: 'unit')
+endforeach
