@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "launch/command.h"
+#include "cli/commands.h"
 #include "os/log.h"
 #include "worker/exec/keeper.h"
 
@@ -16,16 +16,6 @@ static const struct command *const commands[] = {
     &chaos_command, &store_command,   &torchrun_command,    &horovodrun_command,
     NULL,
 };
-
-int command_fail(const struct muster_error *err) {
-    log_line("%s", err->message);
-    return EXIT_FAILURE;
-}
-
-int command_misused(const struct command *command, const struct muster_error *err) {
-    log_line("%s (see 'muster %s --help')", err->message, command->name);
-    return EXIT_USAGE;
-}
 
 static void print_overview(FILE *out) {
     fputs("Usage: muster COMMAND [FLAGS]\n\n"

@@ -11,9 +11,9 @@ allocator = not jemalloc.found() ? [] : declare_dependency(
 muster_program = executable('muster',
     'main.c', 'probe.c', 'commands/agent.c', 'commands/cancel.c', 'commands/chaos.c',
     'commands/coordinator.c', 'commands/doctor.c', 'commands/drain.c', 'commands/events.c',
-    'commands/forget.c', 'commands/logs.c', 'commands/retry.c', 'commands/run.c',
-    'commands/scale.c', 'commands/signal.c', 'commands/status.c', 'commands/store.c',
-    'commands/submit.c', 'commands/torchrun.c', 'commands/undrain.c', 'commands/wait.c',
-    'views/diagnosis.c', 'views/grid.c', 'views/status_view.c',
+    'commands/forget.c', 'commands/horovodrun.c', 'commands/logs.c', 'commands/retry.c',
+    'commands/run.c', 'commands/scale.c', 'commands/signal.c', 'commands/status.c',
+    'commands/store.c', 'commands/submit.c', 'commands/torchrun.c', 'commands/undrain.c',
+    'commands/wait.c', 'views/diagnosis.c', 'views/grid.c', 'views/status_view.c',
   dependencies: [allocator, horovodrun, http, launch, store, torchrun],
   install: true, install_dir: program_dir, install_tag: 'runtime')

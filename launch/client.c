@@ -5,12 +5,15 @@
 #include <stdlib.h>
 
 #include "os/clock.h"
+#include "os/random.h"
 #include "proto/token.h"
 #include "proto/version.h"
 
 #define REPLY_WAIT_MS (30 * SECOND_MS)
 /* The status of a very large pool. */
 #define REPLY_MAX_BYTES (1 << 30)
+#define RESUBMIT_PAUSE_MS 250
+#define RESUBMIT_TRIES 120
 
 struct client {
     struct event_base *base;
@@ -66,7 +69,7 @@ struct client *client_from_flags(const struct command *command, const struct cli
     return client_new(&coordinator, token);
 }
 
-void client_hang_up(struct client *client) {
+void client_disconnect(struct client *client) {
     g_clear_pointer(&client->link, link_free);
     g_queue_clear_full(&client->inbox, message_free);
     client->is_ready = false;
@@ -76,7 +79,7 @@ void client_hang_up(struct client *client) {
 void client_free(struct client *client) {
     if (!client)
         return;
-    client_hang_up(client);
+    client_disconnect(client);
     g_ptr_array_unref(client->signal_watches);
     g_queue_clear(&client->signals);
     event_free(client->timer);
@@ -89,31 +92,31 @@ const struct endpoint *client_coordinator(const struct client *client) {
     return &client->coordinator;
 }
 
-static int give_up(struct client *client, struct muster_error *err) {
+static int take_error(struct client *client, struct muster_error *err) {
     int error = client->error;
     g_assert(error < 0);
     *err = client->why;
-    client_hang_up(client);
+    client_disconnect(client);
     return error;
 }
 
 static int take_message(struct client *client, Wire__Message **ret, struct muster_error *err) {
     g_autoptr(Wire__Message) message = g_queue_pop_head(&client->inbox);
     if (!message)
-        return give_up(client, err);
+        return take_error(client, err);
     if (message->body_case == WIRE__MESSAGE__BODY_REFUSAL) {
         client->error = muster_error_set(&client->why, -EIO, "%s", message->refusal->reason);
-        return give_up(client, err);
+        return take_error(client, err);
     }
     if (message->body_case == WIRE__MESSAGE__BODY_BUSY) {
         client->error = muster_error_set(&client->why, -ECONNRESET, "%s", message->busy->reason);
-        return give_up(client, err);
+        return take_error(client, err);
     }
     *ret = g_steal_pointer(&message);
     return 0;
 }
 
-static int connect_if_need_be(struct client *client, struct muster_error *err) {
+static int ensure_connected(struct client *client, struct muster_error *err) {
     static const struct link_handlers handlers = {on_ready, on_message, NULL, on_end,
                                                   REPLY_MAX_BYTES};
     if (!client->link)
@@ -121,7 +124,7 @@ static int connect_if_need_be(struct client *client, struct muster_error *err) {
             link_dial(client->base, client->key, &client->coordinator, &handlers, client);
     while (!client->is_ready && !client->error)
         event_base_loop(client->base, EVLOOP_ONCE);
-    return client->error ? give_up(client, err) : 0;
+    return client->error ? take_error(client, err) : 0;
 }
 
 static int await_reply(struct client *client, Wire__Message **ret, struct muster_error *err) {
@@ -138,7 +141,7 @@ static int await_reply(struct client *client, Wire__Message **ret, struct muster
 
 int client_ask(struct client *client, const ProtobufCMessage *request, Wire__Reply **ret,
                struct muster_error *err) {
-    int r = connect_if_need_be(client, err);
+    int r = ensure_connected(client, err);
     if (r < 0)
         return r;
     version_write_request(link_outgoing(client->link), request);
@@ -169,7 +172,7 @@ static void on_signal(evutil_socket_t signo, short what, void *self) {
     g_queue_push_tail(&((struct client *)self)->signals, GINT_TO_POINTER(signo));
 }
 
-void client_heed(struct client *client, int signo) {
+void client_catch_signal(struct client *client, int signo) {
     struct sigaction inherited = {0};
     sigaction(signo, NULL, &inherited);
     /* A shell starts background commands with SIGINT ignored, yet `kill -INT` is meant. */
@@ -189,6 +192,33 @@ void client_sleep(struct client *client, int64_t duration_ms) {
     while (!client->signals.head && evtimer_pending(client->timer, NULL))
         event_base_loop(client->base, EVLOOP_ONCE);
     evtimer_del(client->timer);
+}
+
+int client_submit(struct client *client, Wire__Submit *submit, Wire__Reply **ret,
+                  struct muster_error *err) {
+    submit->job = random_id();
+    int r = client_ask(client, &submit->base, ret, err);
+    if (r != -ECONNRESET)
+        return r;
+    /* It may have arrived. Under the same key, it cannot become two jobs. */
+    for (int i = 0; i < RESUBMIT_TRIES && (r == -ECONNRESET || r == -ENOTCONN); i++) {
+        client_sleep(client, RESUBMIT_PAUSE_MS);
+        r = client_ask(client, &submit->base, ret, err);
+    }
+    if (r < 0)
+        muster_error_prepend(err, "the job may or may not have been submitted");
+    return r;
+}
+
+int client_get_status(struct client *client, const char *job, json_t **ret,
+                      struct muster_error *err) {
+    Wire__StatusRequest request = WIRE__STATUS_REQUEST__INIT;
+    request.job = empty_if_null(job);
+    g_autoptr(Wire__Reply) reply = NULL;
+    int r = client_ask(client, &request.base, &reply, err);
+    if (r == 0)
+        *ret = json_loads(reply->json, 0, NULL);
+    return r;
 }
 
 int client_fail(const struct command *command, int error, const struct muster_error *err) {

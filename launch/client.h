@@ -1,20 +1,26 @@
-/* A command's conversation with the coordinator. Every call blocks. */
+/* A command's connection to the coordinator. Every call blocks. */
 #pragma once
 
-#include "launch/flags.h"
+#include <jansson.h>
+
+#include "launch/flags/flags.h"
 #include "proto/link.h"
 
 struct client_flags {
     const char *coordinator, *token_file;
 };
 
-#define CLIENT_FLAGS(given)                                                                        \
-    {"coordinator", FLAG_TEXT, &(given).coordinator, "HOST:PORT",                                  \
-     "Or MUSTER_COORDINATOR (127.0.0.1:29300)"},                                                   \
+#define COORDINATOR_FLAG(given, fallback_text)                                                     \
+    {                                                                                              \
+        "coordinator", FLAG_TEXT, &(given).coordinator, "HOST:PORT",                               \
+            "Or MUSTER_COORDINATOR (" fallback_text ")", .variable_prefix = OWN_VARIABLES          \
+    }
+#define TOKEN_FILE_FLAG(given)                                                                     \
     {                                                                                              \
         "token-file", FLAG_TEXT, &(given).token_file, "FILE",                                      \
-            "Or MUSTER_TOKEN_FILE (~/.config/muster/token)"                                        \
+            "Or MUSTER_TOKEN_FILE (~/.config/muster/token)", .variable_prefix = OWN_VARIABLES      \
     }
+#define CLIENT_FLAGS(given) COORDINATOR_FLAG(given, "127.0.0.1:29300"), TOKEN_FILE_FLAG(given)
 
 struct client;
 
@@ -32,15 +38,22 @@ const struct endpoint *client_coordinator(const struct client *client);
  * broke or went silent, -EINVAL if it found the request misused, and -EIO if it refused. */
 int client_ask(struct client *client, const ProtobufCMessage *request, Wire__Reply **ret,
                struct muster_error *err);
-/* Waits for what follows a reply. It returns -EINTR while a heeded signal is waiting. */
+/* Waits for what follows a reply. It returns -EINTR while a caught signal is waiting. */
 int client_receive(struct client *client, Wire__Message **ret, struct muster_error *err);
-void client_hang_up(struct client *client);
+void client_disconnect(struct client *client);
+
+/* Gives it a key, and submits once, even if the link breaks on the way. */
+int client_submit(struct client *client, Wire__Submit *submit, Wire__Reply **ret,
+                  struct muster_error *err);
+/* As 'muster status --json' prints it. `job` is an id or a name, or NULL for the whole pool. */
+int client_get_status(struct client *client, const char *job, json_t **ret,
+                      struct muster_error *err);
 
 /* Catches the signal from now on, unless the process was started with it ignored. */
-void client_heed(struct client *client, int signo);
+void client_catch_signal(struct client *client, int signo);
 /* The oldest that has come, or 0. */
 int client_take_signal(struct client *client);
-/* Returns early if a heeded signal is waiting. */
+/* Returns early if a caught signal is waiting. */
 void client_sleep(struct client *client, int64_t duration_ms);
 
 /* Reports a failure of client_ask, and returns the exit status for it. */

@@ -18,7 +18,7 @@ static bool is_terminal(FILE *out) {
 }
 
 /* Colours are all that a rank may ask of the terminal. */
-static void append_harmless(GString *out, const char *line, size_t length) {
+static void append_sanitized(GString *out, const char *line, size_t length) {
     g_autofree char *valid = g_utf8_make_valid(line, (gssize)length);
     for (const char *at = valid; *at;) {
         const char *next = g_utf8_next_char(at);
@@ -37,13 +37,13 @@ static void append_harmless(GString *out, const char *line, size_t length) {
         g_string_append(out, "\033[m");
 }
 
-static void leave_line(struct console *console) {
+static void finish_line(struct console *console) {
     if (console->is_mid_line)
         fputc('\n', is_terminal(stderr) ? stderr : stdout);
     console->is_mid_line = false;
 }
 
-static char *speaker_mark(const Wire__Output *output) {
+static char *line_prefix(const Wire__Output *output) {
     if (output->rank >= 0)
         return g_strdup_printf("[%s rank %d] ", output->host, output->rank);
     return g_strdup_printf("[%s %s] ", output->host,
@@ -56,7 +56,7 @@ static void show_output(struct console *console, const Wire__Output *output) {
         return;
     }
     FILE *out = output->is_stderr ? stderr : stdout;
-    g_autofree char *mark = speaker_mark(output);
+    g_autofree char *prefix = line_prefix(output);
     g_autoptr(GString) shown = g_string_sized_new(output->lines.len * 2);
     const char *line = (const char *)output->lines.data, *last = line + output->lines.len;
     for (const char *end; line < last; line = end + 1) {
@@ -66,12 +66,12 @@ static void show_output(struct console *console, const Wire__Output *output) {
         end += *end == '\r' && end + 1 < last && end[1] == '\n';
         if (*end == '\r' && length == 0)
             continue;
-        g_string_append(shown, mark);
+        g_string_append(shown, prefix);
         if (!is_terminal(out)) {
             g_string_append_c(g_string_append_len(shown, line, (gssize)length), '\n');
             continue;
         }
-        append_harmless(shown, line, length);
+        append_sanitized(shown, line, length);
         g_string_append(shown, console->is_mid_line ? "\033[K" : "");
         console->is_mid_line = *end == '\r';
         g_string_append_c(shown, *end == '\r' ? '\r' : '\n');
@@ -119,7 +119,7 @@ static void time_restart(struct console *console, const Wire__Message *entry) {
         return;
     console->may_suggest_preload = false;
     console_flush();
-    leave_line(console);
+    finish_line(console);
     log_line("the ranks were silent for %s after that reset; if their imports are slow, --preload "
              "does them ahead of time, as in --preload torch",
              duration_format(silent_ms).text);
@@ -137,21 +137,25 @@ bool console_show(struct console *console, const Wire__Message *entry) {
     if (entry->body_case == WIRE__MESSAGE__BODY_EVENT && console->shows_events &&
         !is_ending(entry->event)) {
         console_flush();
-        leave_line(console);
+        finish_line(console);
         log_line("%s", entry->event->text);
     }
     return !ferror(stdout);
 }
 
+void console_show_last_output(const Wire__JobEnd *end) {
+    if (!strchr(end->last_words, '\n'))
+        return;
+    log_line("the last output of the rank at fault:");
+    g_auto(GStrv) lines = g_strsplit(end->last_words, "\n", -1);
+    for (char **line = lines; *line; line++)
+        log_line("  %s", *line);
+}
+
 void console_show_end(struct console *console, unsigned id, const Wire__JobEnd *end) {
     console_flush();
-    leave_line(console);
-    if (strchr(end->last_words, '\n')) {
-        log_line("the last words of the rank at fault:");
-        g_auto(GStrv) lines = g_strsplit(end->last_words, "\n", -1);
-        for (char **line = lines; *line; line++)
-            log_line("  %s", *line);
-    }
+    finish_line(console);
+    console_show_last_output(end);
     if (g_str_equal(end->state, "cancelled"))
         log_line("job %u was cancelled", id);
     else

@@ -21,5 +21,7 @@ struct console {
 /* False once stdout is closed. */
 bool console_show(struct console *console, const Wire__Message *entry);
 bool console_flush(void);
+/* That of the rank at fault, unless it is one line, which the job's detail has already. */
+void console_show_last_output(const Wire__JobEnd *end);
 /* How the job ended, with the root cause. */
 void console_show_end(struct console *console, unsigned id, const Wire__JobEnd *end);

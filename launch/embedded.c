@@ -19,10 +19,10 @@
 
 #define IDLE_POLL_MS 20
 /* For a coordinator that may linger to tell the other hosts how the job ended, and go. */
-#define PARTING_MS 1000
+#define LINGER_WAIT_MS 1000
 
 /* From the child, once: where the pool is and what it has, or why there is none. */
-struct news {
+struct start_report {
     struct endpoint coordinator;
     int cpus, gpus;
     struct muster_error err;
@@ -30,90 +30,92 @@ struct news {
 
 struct child {
     struct coordinator_options coordinator;
-    int news_fd;
+    int report_fd;
 };
 
-static void send_news(struct child *child, const struct news *news) {
-    if (child->news_fd >= 0 && write(child->news_fd, news, sizeof *news) < 0)
+static void send_report(struct child *child, const struct start_report *report) {
+    if (child->report_fd >= 0 && write(child->report_fd, report, sizeof *report) < 0)
         raise(SIGTERM);
-    muster_close(&child->news_fd);
+    muster_close(&child->report_fd);
 }
 
 static void on_host_joined(const struct host *host, void *self) {
     struct child *child = self;
     log_set_style(LOG_SILENT);
-    send_news(child, &(struct news){child->coordinator.listen, host->cpus, (int)host->gpu_count});
+    send_report(
+        child, &(struct start_report){child->coordinator.listen, host->cpus, (int)host->gpu_count});
 }
 
-static struct agent *start_agent(struct event_base *base, const struct embedded_plan *plan,
+static struct agent *start_agent(struct event_base *base, const struct embedded_options *options,
                                  const struct coordinator_options *coordinator,
                                  struct muster_error *err) {
-    static struct agent_options options;
+    static struct agent_options agent;
     struct muster_error unused;
-    options = (struct agent_options){
+    agent = (struct agent_options){
         .coordinator = coordinator->listen,
         .token = coordinator->token,
         .name = host_name_check(g_get_host_name(), &unused) == 0 ? g_get_host_name() : "localhost",
         .state_dir = coordinator->state_dir,
-        .slots = plan->slots,
-        .gpus = plan->gpus,
+        .slots = options->slots,
+        .gpus = options->gpus,
         .is_embedded = true,
     };
-    return agent_new(base, &options, err);
+    return agent_new(base, &agent, err);
 }
 
-struct vigil {
+struct idle_check {
     struct coordinator *coordinator;
     struct event *poll;
 };
 
 static void leave_once_idle(evutil_socket_t fd, short what, void *self) {
-    struct vigil *vigil = self;
-    if (coordinator_has_callers(vigil->coordinator))
-        timer_after(vigil->poll, IDLE_POLL_MS);
+    struct idle_check *idle_check = self;
+    if (coordinator_has_callers(idle_check->coordinator))
+        timer_after(idle_check->poll, IDLE_POLL_MS);
     else
-        event_base_loopbreak(event_get_base(vigil->poll));
+        event_base_loopbreak(event_get_base(idle_check->poll));
 }
 
 static void linger(struct event_base *base, struct coordinator *coordinator) {
-    struct vigil vigil = {coordinator, evtimer_new(base, leave_once_idle, &vigil)};
-    event_base_once(base, STDIN_FILENO, EV_READ, leave_once_idle, &vigil, NULL);
+    struct idle_check idle_check = {coordinator, evtimer_new(base, leave_once_idle, &idle_check)};
+    event_base_once(base, STDIN_FILENO, EV_READ, leave_once_idle, &idle_check, NULL);
     daemon_run_until_stopped(base);
-    event_free(vigil.poll);
+    event_free(idle_check.poll);
 }
 
 /* Returns false if the coordinator gave up. */
-static bool serve(const struct embedded *pool, const struct embedded_plan *plan, int news_fd) {
-    struct child child = {plan->coordinator, news_fd};
+static bool serve(const struct embedded *pool, const struct embedded_options *options,
+                  int report_fd) {
+    struct child child = {options->coordinator, report_fd};
     child.coordinator.token = pool->token;
     child.coordinator.state_dir = pool->dir;
     child.coordinator.is_transient = true;
-    if (plan->has_agent) {
+    if (options->has_agent) {
         child.coordinator.on_host_joined = on_host_joined;
         child.coordinator.context = &child;
     }
-    struct news news = {0};
+    struct start_report report = {0};
     struct event_base *base = daemon_loop_new();
     struct coordinator *coordinator = NULL;
     struct agent *agent = NULL;
-    bool is_open = coordinator_new(base, &child.coordinator, &coordinator, &news.err) == 0;
-    if (is_open && plan->has_agent) {
-        is_open = (agent = start_agent(base, plan, &child.coordinator, &news.err));
+    bool is_open = coordinator_new(base, &child.coordinator, &coordinator, &report.err) == 0;
+    if (is_open && options->has_agent) {
+        is_open = (agent = start_agent(base, options, &child.coordinator, &report.err));
     } else if (is_open) {
         log_set_style(LOG_SILENT);
-        send_news(&child, &(struct news){child.coordinator.listen});
+        send_report(&child, &(struct start_report){child.coordinator.listen});
     }
-    if (is_open && plan->may_linger) {
+    if (is_open && options->may_linger) {
         linger(base, coordinator);
     } else if (is_open) {
         daemon_run_until_stopped(base);
-        muster_error_format(&news.err, "%s",
+        muster_error_format(&report.err, "%s",
                             (agent ? agent_failure(agent) : NULL) ?: "it was stopped");
     }
     signal(SIGTERM, SIG_IGN); /* It is on its way out, and must get to its exit status. */
-    send_news(&child, &news);
+    send_report(&child, &report);
     bool has_failed = is_open && coordinator_failure(coordinator);
-    if (has_failed && !plan->may_linger) {
+    if (has_failed && !options->may_linger) {
         log_set_style(LOG_COMMAND);
         log_line("%s", coordinator_failure(coordinator));
     }
@@ -124,8 +126,8 @@ static bool serve(const struct embedded *pool, const struct embedded_plan *plan,
 }
 
 /* It must hold no pipe open that the command's caller is reading. */
-static _Noreturn void become_lingerer(const struct embedded *pool, const struct embedded_plan *plan,
-                                      int lifeline) {
+static _Noreturn void run_detached(const struct embedded *pool,
+                                   const struct embedded_options *options, int command_fd) {
     setsid();
     if (fork() != 0)
         _exit(EXIT_SUCCESS);
@@ -135,28 +137,29 @@ static _Noreturn void become_lingerer(const struct embedded *pool, const struct 
     signal(SIGUSR2, SIG_IGN);
     signal(SIGHUP, SIG_IGN);
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        dup2(lifeline, fd);
+        dup2(command_fd, fd);
     closefrom(STDERR_FILENO + 1);
     log_set_style(LOG_SILENT);
-    serve(pool, plan, dup(STDIN_FILENO));
+    serve(pool, options, dup(STDIN_FILENO));
     remove_tree(pool->dir);
     _exit(EXIT_SUCCESS);
 }
 
-static _Noreturn void become_pool(const struct embedded *pool, const struct embedded_plan *plan,
-                                  pid_t parent, int news_fd) {
+static _Noreturn void run_as_child(const struct embedded *pool,
+                                   const struct embedded_options *options, pid_t parent,
+                                   int report_fd) {
     /* Out of the way of the terminal's Ctrl-C, which is for the parent to act on. */
     setsid();
     prctl(PR_SET_PDEATHSIG, SIGTERM);
-    bool has_failed = getppid() == parent && !serve(pool, plan, news_fd);
+    bool has_failed = getppid() == parent && !serve(pool, options, report_fd);
     remove_tree(pool->dir);
     _exit(has_failed ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 
-int embedded_open(struct embedded *pool, const struct embedded_plan *plan,
+int embedded_open(struct embedded *pool, const struct embedded_options *options,
                   struct muster_error *err) {
     g_autoptr(GError) error = NULL;
-    *pool = (struct embedded){.token = g_strdup(plan->coordinator.token) ?: token_generate(),
+    *pool = (struct embedded){.token = g_strdup(options->coordinator.token) ?: token_generate(),
                               .dir = g_dir_make_tmp("muster-XXXXXX", &error)};
     if (!pool->dir)
         return muster_error_set(err, -EIO, "%s; set TMPDIR to a folder that you may write to",
@@ -164,35 +167,35 @@ int embedded_open(struct embedded *pool, const struct embedded_plan *plan,
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return muster_error_errno(err, errno, "cannot make a pipe");
-    MUSTER_AUTOCLOSE int news_fd = ends[0];
+    MUSTER_AUTOCLOSE int report_fd = ends[0];
     pid_t parent = getpid();
-    if ((pool->pid = fork()) == 0 && plan->may_linger)
-        become_lingerer(pool, plan, ends[1]);
+    if ((pool->pid = fork()) == 0 && options->may_linger)
+        run_detached(pool, options, ends[1]);
     if (pool->pid == 0)
-        become_pool(pool, plan, parent, ends[1]);
+        run_as_child(pool, options, parent, ends[1]);
     int cause = errno;
     close(ends[1]);
     if (pool->pid < 0)
         return muster_error_errno(err, cause, "cannot start a process");
-    if (plan->may_linger)
+    if (options->may_linger)
         waitpid(g_steal_fd(&pool->pid), NULL, 0);
-    struct news news;
-    if (read(news_fd, &news, sizeof news) != sizeof news)
+    struct start_report report;
+    if (read(report_fd, &report, sizeof report) != sizeof report)
         return muster_error_set(err, -EIO, "the embedded coordinator died as it started");
-    if (*news.err.message)
-        return muster_error_set(err, -EIO, "%s", news.err.message);
-    pool->coordinator = news.coordinator;
-    pool->cpus = news.cpus;
-    pool->gpus = news.gpus;
-    if (plan->may_linger) {
-        pool->lifeline = g_steal_fd(&news_fd);
+    if (*report.err.message)
+        return muster_error_set(err, -EIO, "%s", report.err.message);
+    pool->coordinator = report.coordinator;
+    pool->cpus = report.cpus;
+    pool->gpus = report.gpus;
+    if (options->may_linger) {
+        pool->linger_fd = g_steal_fd(&report_fd);
         g_clear_pointer(&pool->dir, g_free); /* It is the coordinator's to remove. */
     }
     return 0;
 }
 
 int embedded_start(struct embedded *pool, int slots, const char *gpus, struct muster_error *err) {
-    struct embedded_plan plan = {
+    struct embedded_options options = {
         .coordinator = {.listen = {"127.0.0.1", 0},
                         .host_timeout_ms = DEFAULT_HOST_TIMEOUT_MS,
                         .lease_ms = DAY_MS},
@@ -200,7 +203,7 @@ int embedded_start(struct embedded *pool, int slots, const char *gpus, struct mu
         .slots = slots,
         .gpus = gpus,
     };
-    return embedded_open(pool, &plan, err);
+    return embedded_open(pool, &options, err);
 }
 
 void embedded_stop(struct embedded *pool) {
@@ -211,10 +214,10 @@ void embedded_stop(struct embedded *pool) {
             continue;
         pool->has_failed = WIFEXITED(status) && WEXITSTATUS(status) == EXIT_FAILURE;
     }
-    if (pool->lifeline > 0) {
-        shutdown(pool->lifeline, SHUT_WR);
-        poll(&(struct pollfd){pool->lifeline, POLLIN, 0}, 1, PARTING_MS);
-        close(pool->lifeline);
+    if (pool->linger_fd > 0) {
+        shutdown(pool->linger_fd, SHUT_WR);
+        poll(&(struct pollfd){pool->linger_fd, POLLIN, 0}, 1, LINGER_WAIT_MS);
+        close(pool->linger_fd);
     }
     if (pool->dir)
         remove_tree(pool->dir);

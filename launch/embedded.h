@@ -6,7 +6,7 @@
 
 #include "coordinator/coordinator.h"
 
-struct embedded_plan {
+struct embedded_options {
     /* Its state_dir is a temporary folder, and its token is a random one unless one is given.
      * Callbacks run in the child. With an agent, on_host_joined and context are taken. */
     struct coordinator_options coordinator;
@@ -20,14 +20,14 @@ struct embedded_plan {
 struct embedded {
     pid_t pid;
     bool has_failed; /* After embedded_stop: the coordinator had given up, and has said why. */
-    int lifeline;    /* If it may linger, it learns from this socket that the command is done. */
+    int linger_fd;   /* If it may linger, it learns from this socket that the command is done. */
     char *token, *dir;
     struct endpoint coordinator; /* With the port that was chosen. */
     int cpus, gpus;              /* Of the agent. */
 };
 
 /* Forks, so call it before the process has threads. Call embedded_stop even if it fails. */
-int embedded_open(struct embedded *pool, const struct embedded_plan *plan,
+int embedded_open(struct embedded *pool, const struct embedded_options *options,
                   struct muster_error *err);
 /* The same, for a pool of this machine alone, on loopback. */
 int embedded_start(struct embedded *pool, int slots, const char *gpus, struct muster_error *err);

@@ -15,8 +15,20 @@ struct progress {
     struct evbuffer *frames; /* Of the log, not yet whole. */
     int cancels;
     bool stdout_is_closed;
-    int64_t retry_ms; /* 0 while in touch. */
+    int64_t retry_ms; /* 0 while connected. */
 };
+
+int watch_submit(struct watch *watch, Wire__JobSpec *spec, struct muster_error *err) {
+    Wire__Submit submit = WIRE__SUBMIT__INIT;
+    submit.spec = spec;
+    g_autoptr(Wire__Reply) reply = NULL;
+    int r = client_submit(watch->client, &submit, &reply, err);
+    if (r < 0)
+        return r;
+    watch->job = reply->job;
+    watch->id = reply->job_id;
+    return 0;
+}
 
 int watch_find(struct watch *watch, const char *name, struct muster_error *err) {
     Wire__JobRequest find = WIRE__JOB_REQUEST__INIT;
@@ -30,14 +42,14 @@ int watch_find(struct watch *watch, const char *name, struct muster_error *err) 
     return 0;
 }
 
-void watch_heed_signals(const struct watch *watch) {
-    client_heed(watch->client, SIGINT);
-    client_heed(watch->client, SIGTERM);
-    client_heed(watch->client, SIGUSR1);
-    client_heed(watch->client, SIGUSR2);
+void watch_catch_signals(const struct watch *watch) {
+    client_catch_signal(watch->client, SIGINT);
+    client_catch_signal(watch->client, SIGTERM);
+    client_catch_signal(watch->client, SIGUSR1);
+    client_catch_signal(watch->client, SIGUSR2);
     /* A closed terminal is a lost connection, which a job on a pool outlives. */
     if (watch->is_embedded)
-        client_heed(watch->client, SIGHUP);
+        client_catch_signal(watch->client, SIGHUP);
 }
 
 /* Returns -EAGAIN, for the log to be asked for again, unless the request could not be made. */
@@ -50,7 +62,7 @@ static int act_on_signal(struct watch *watch, struct progress *progress, int sig
     request.verb = is_passed_on              ? WIRE__JOB_REQUEST__VERB__SIGNAL
                    : progress->cancels++ > 0 ? WIRE__JOB_REQUEST__VERB__KILL
                                              : WIRE__JOB_REQUEST__VERB__CANCEL;
-    client_hang_up(watch->client);
+    client_disconnect(watch->client);
     int r = client_ask(watch->client, &request.base, NULL, err);
     if (r < 0 && !is_passed_on)
         return muster_error_prefix(err, -EIO, "job %u was not cancelled, and may be running still",
@@ -162,13 +174,10 @@ int watch_summarize(const struct watch *watch, json_t **ret, struct muster_error
                               watch->id,        .stream = WIRE__FOLLOW__STREAM__RESULTS,
                               .results = found, .is_embedded = watch->is_embedded};
     g_autofree char *id = g_strdup_printf("%u", watch->id);
-    Wire__StatusRequest request = WIRE__STATUS_REQUEST__INIT;
-    request.job = id;
-    g_autoptr(Wire__Reply) reply = NULL;
+    json_auto_t *status = NULL;
     int r = watch_follow(&collector, err);
-    if (r < 0 || (r = client_ask(watch->client, &request.base, &reply, err)) < 0)
+    if (r < 0 || (r = client_get_status(watch->client, id, &status, err)) < 0)
         return r;
-    json_auto_t *status = json_loads(reply->json, 0, NULL);
     json_t *job = json_array_get(json_object_get(status, "jobs"), 0), *results = json_array();
     int generation = 0, world_size = 0;
     json_unpack(job, "{s:i, s:i}", "generation", &generation, "world_size", &world_size);

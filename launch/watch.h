@@ -21,10 +21,11 @@ struct watch {
     bool is_embedded; /* The coordinator cannot come back. */
 };
 
-/* Fills in `job` and `id`. */
+/* These two fill in `job` and `id`. */
+int watch_submit(struct watch *watch, Wire__JobSpec *spec, struct muster_error *err);
 int watch_find(struct watch *watch, const char *name, struct muster_error *err);
 /* Makes the signals that an owner acts on wait for watch_follow. */
-void watch_heed_signals(const struct watch *watch);
+void watch_catch_signals(const struct watch *watch);
 /* Returns the job's exit code, or a negative errno. */
 int watch_follow(struct watch *watch, struct muster_error *err);
 /* The status of a job that has ended, with its ranks' results. */

@@ -2,10 +2,11 @@
 #include <signal.h>
 #include <stdlib.h>
 
+#include "cli/commands.h"
 #include "cli/probe.h"
 #include "common/duration.h"
 #include "launch/daemon.h"
-#include "launch/flags.h"
+#include "launch/flags/flags.h"
 #include "os/log.h"
 #include "os/socket.h"
 #include "proto/message.h"
@@ -55,25 +56,25 @@ static int check_options(const struct agent_options *options, struct muster_erro
     return 0;
 }
 
-/* Those who want to know whether the agent has joined. */
-struct onlookers {
+/* Whether the agent has joined, for the probe and the service manager. */
+struct readiness {
     const struct agent_options *options;
     struct probe *probe;
     bool has_joined;
 };
 
 static void on_link(bool has_joined, void *self) {
-    struct onlookers *onlookers = self;
-    if (has_joined == onlookers->has_joined)
+    struct readiness *readiness = self;
+    if (has_joined == readiness->has_joined)
         return;
-    onlookers->has_joined = has_joined;
-    probe_set_ready(onlookers->probe, has_joined);
+    readiness->has_joined = has_joined;
+    probe_set_ready(readiness->probe, has_joined);
     daemon_notify("STATUS=%s %s", has_joined ? "joined" : "dialling",
-                  endpoint_format(&onlookers->options->coordinator).text);
+                  endpoint_format(&readiness->options->coordinator).text);
 }
 
-static int work(struct event_base *base, const struct agent_options *options,
-                struct muster_error *err) {
+static int run_agent(struct event_base *base, const struct agent_options *options,
+                     struct muster_error *err) {
     struct agent *agent = agent_new(base, options, err);
     if (!agent)
         return -EIO;
@@ -88,31 +89,25 @@ static int work(struct event_base *base, const struct agent_options *options,
 
 static int serve(struct agent_options options, struct endpoint *probe_at) {
     struct muster_error err;
-    struct onlookers onlookers = {&options};
+    struct readiness readiness = {&options};
     options.on_link = on_link;
-    options.context = &onlookers;
+    options.context = &readiness;
     daemon_notify_open();
     struct event_base *base = daemon_loop_new();
-    int r = probe_at && !(onlookers.probe = probe_new(base, probe_at, &err))
+    int r = probe_at && !(readiness.probe = probe_new(base, probe_at, &err))
                 ? muster_error_prefix(&err, -EIO, "--probe-listen")
-                : work(base, &options, &err);
-    probe_free(onlookers.probe);
+                : run_agent(base, &options, &err);
+    probe_free(readiness.probe);
     event_base_free(base);
     return r < 0 ? command_fail(&err) : EXIT_SUCCESS;
 }
 
 static int run(const struct command *command, char **argv) {
-    const char *coordinator = "127.0.0.1", *token_file = NULL, *advertised = NULL, *probe_at = NULL;
+    const char *coordinator = NULL, *token_file = NULL, *advertised = NULL, *probe_at = NULL;
     struct agent_options options = {
-        .name = g_get_host_name(),
-        .slots = -1,
-        .health_timeout_ms = MINUTE_MS,
-        .health_interval_ms = 30 * SECOND_MS,
-        .preemption_interval_ms = 5 * SECOND_MS,
-        .drain_signal = SIGTERM,
-    };
+        .name = g_get_host_name(), .slots = -1, .drain_signal = SIGTERM};
     const struct flag flags[] = {
-        {"coordinator", FLAG_TEXT, &coordinator, "HOST:PORT", "Whom to dial (127.0.0.1:29300)"},
+        {"coordinator", FLAG_TEXT, &coordinator, "HOST:PORT", "Whom to dial", "127.0.0.1:29300"},
         {"token-file", FLAG_TEXT, &token_file, "FILE",
          "A copy of the coordinator's, or - for stdin (~/.config/muster/token)"},
         {"name", FLAG_TEXT, &options.name, "NAME", "Unique in the pool (the host name)"},
@@ -129,13 +124,13 @@ static int run(const struct command *command, char **argv) {
         {"health-check", FLAG_TEXT, &options.health_check, "CMD",
          "Must exit 0 before the first rank, and after this host is blamed"},
         {"health-timeout", FLAG_DURATION, &options.health_timeout_ms, "DURATION",
-         "After which that check has failed (60s)"},
+         "After which that check has failed", "60s"},
         {"health-interval", FLAG_DURATION, &options.health_interval_ms, "DURATION",
-         "Between checks while it fails (30s)"},
+         "Between checks while it fails", "30s"},
         {"preemption-check", FLAG_TEXT, &options.preemption_check, "CMD",
          "Exits 0, and may print the time left, when the host is about to go"},
         {"preemption-interval", FLAG_DURATION, &options.preemption_interval_ms, "DURATION",
-         "Between those checks (5s)"},
+         "Between those checks", "5s"},
         {"drain-signal", FLAG_SIGNAL, &options.drain_signal, "SIG",
          "Makes the agent leave gracefully, as TERM and INT do"},
         {"probe-listen", FLAG_TEXT, &probe_at, "ADDR:PORT",

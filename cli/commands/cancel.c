@@ -1,3 +1,4 @@
+#include "cli/commands.h"
 #include "launch/client.h"
 
 static int run(const struct command *command, char **argv) {

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "cli/commands.h"
 #include "cli/views/json_read.h"
 #include "common/each.h"
 #include "common/text.h"
@@ -22,52 +23,50 @@ struct chaos {
     enum mode mode;
 
     struct client *client;
-    GRand *dice;
+    GRand *random;
     GPtrArray *removed; /* Names of the hosts that are ours to return. */
     int moves;
     bool is_ending;
 };
 
 /* The pool at one moment. The names belong to `status`. */
-struct survey {
+struct snapshot {
     json_t *status;
     int ready;
     GPtrArray *removable;
 };
 
-static void survey_clear(struct survey *survey) {
-    json_decref(survey->status);
-    g_clear_pointer(&survey->removable, g_ptr_array_unref);
+static void snapshot_clear(struct snapshot *snapshot) {
+    json_decref(snapshot->status);
+    g_clear_pointer(&snapshot->removable, g_ptr_array_unref);
 }
 
-#define AUTO_SURVEY __attribute__((cleanup(survey_clear))) struct survey
+#define AUTO_SNAPSHOT __attribute__((cleanup(snapshot_clear))) struct snapshot
 
-static void disown(struct chaos *chaos, const char *name) {
+static void forget_removed(struct chaos *chaos, const char *name) {
     guint at;
     if (g_ptr_array_find_with_equal_func(chaos->removed, name, g_str_equal, &at))
         g_ptr_array_remove_index(chaos->removed, at);
 }
 
-static const char *state_of(const struct survey *survey, const char *name) {
-    FOR_EACH_IN (host, survey->status, "hosts") {
+static const char *state_of(const struct snapshot *snapshot, const char *name) {
+    FOR_EACH_IN (host, snapshot->status, "hosts") {
         if (g_str_equal(text_at(host, "name"), name))
             return text_at(host, "state");
     }
     return "";
 }
 
-static int survey_take(struct chaos *chaos, struct survey *ret, struct muster_error *err) {
-    Wire__StatusRequest request = WIRE__STATUS_REQUEST__INIT;
-    g_autoptr(Wire__Reply) reply = NULL;
-    int r = client_ask(chaos->client, &request.base, &reply, err);
+static int snapshot_take(struct chaos *chaos, struct snapshot *ret, struct muster_error *err) {
+    int r = client_get_status(chaos->client, NULL, &ret->status, err);
     if (r < 0)
         return r;
-    *ret = (struct survey){json_loads(reply->json, 0, NULL), .removable = g_ptr_array_new()};
+    ret->removable = g_ptr_array_new();
     FOR_EACH_IN (host, ret->status, "hosts") {
         if (!g_str_equal(text_at(host, "state"), "ready"))
             continue;
         ret->ready++;
-        disown(chaos, text_at(host, "name"));
+        forget_removed(chaos, text_at(host, "name"));
         /* A ready host with a reason has a faulty GPU, which undraining would put back in use. */
         if (!*text_at(host, "reason"))
             g_ptr_array_add(ret->removable, (char *)text_at(host, "name"));
@@ -78,8 +77,8 @@ static int survey_take(struct chaos *chaos, struct survey *ret, struct muster_er
     return 0;
 }
 
-static int tell(struct chaos *chaos, Wire__HostRequest__Verb verb, const char *host,
-                struct muster_error *err) {
+static int request_for_host(struct chaos *chaos, Wire__HostRequest__Verb verb, const char *host,
+                            struct muster_error *err) {
     Wire__HostRequest request = WIRE__HOST_REQUEST__INIT;
     request.verb = verb;
     request.host = (char *)host;
@@ -98,25 +97,25 @@ MUSTER_PRINTF(2) static void announce(struct chaos *chaos, const char *format, .
     chaos->is_ending |= fflush(stdout) != 0;
 }
 
-static void rest(struct chaos *chaos, int64_t duration_ms) {
+static void pause_for(struct chaos *chaos, int64_t duration_ms) {
     if (!chaos->is_ending)
         client_sleep(chaos->client, duration_ms);
     chaos->is_ending |= client_take_signal(chaos->client) != 0;
 }
 
 static char *pick(struct chaos *chaos, const GPtrArray *names) {
-    return g_strdup(names->pdata[g_rand_int_range(chaos->dice, 0, (gint32)names->len)]);
+    return g_strdup(names->pdata[g_rand_int_range(chaos->random, 0, (gint32)names->len)]);
 }
 
 static int remove_host(struct chaos *chaos, const char *host, int ready, struct muster_error *err) {
     bool is_abrupt =
-        chaos->mode == MODE_MIXED ? g_rand_boolean(chaos->dice) : chaos->mode == MODE_ABRUPT;
+        chaos->mode == MODE_MIXED ? g_rand_boolean(chaos->random) : chaos->mode == MODE_ABRUPT;
     /* First, since the request may take effect even if its answer is lost. */
     g_ptr_array_add(chaos->removed, g_strdup(host));
-    int r =
-        tell(chaos,
-             is_abrupt ? WIRE__HOST_REQUEST__VERB__DRAIN_ABRUPTLY : WIRE__HOST_REQUEST__VERB__DRAIN,
-             host, err);
+    int r = request_for_host(chaos,
+                             is_abrupt ? WIRE__HOST_REQUEST__VERB__DRAIN_ABRUPTLY
+                                       : WIRE__HOST_REQUEST__VERB__DRAIN,
+                             host, err);
     if (r == 0)
         announce(chaos, "move %d: removed %s %s (%d host%s in)", ++chaos->moves, host,
                  is_abrupt ? "abruptly" : "gracefully", ready - 1, plural(ready - 1));
@@ -124,10 +123,10 @@ static int remove_host(struct chaos *chaos, const char *host, int ready, struct 
 }
 
 static int return_host(struct chaos *chaos, const char *host, int ready, struct muster_error *err) {
-    int r = tell(chaos, WIRE__HOST_REQUEST__VERB__UNDRAIN, host, err);
+    int r = request_for_host(chaos, WIRE__HOST_REQUEST__VERB__UNDRAIN, host, err);
     if (r < 0)
         return r;
-    disown(chaos, host);
+    forget_removed(chaos, host);
     announce(chaos, "move %d: returned %s (%d host%s in)", ++chaos->moves, host, ready + 1,
              plural(ready + 1));
     return 0;
@@ -137,47 +136,49 @@ static int return_host(struct chaos *chaos, const char *host, int ready, struct 
 static int await_move(struct chaos *chaos, const char *host, struct muster_error *err) {
     int64_t deadline_ms = clock_now_ms() + LONGEST_MOVE_MS;
     while (!chaos->is_ending && clock_now_ms() < deadline_ms) {
-        AUTO_SURVEY survey = {0};
-        int r = survey_take(chaos, &survey, err);
-        if (r < 0 || !g_str_equal(state_of(&survey, host), "draining"))
+        AUTO_SNAPSHOT snapshot = {0};
+        int r = snapshot_take(chaos, &snapshot, err);
+        if (r < 0 || !g_str_equal(state_of(&snapshot, host), "draining"))
             return r;
-        rest(chaos, MOVE_POLL_MS);
+        pause_for(chaos, MOVE_POLL_MS);
     }
     return 0;
 }
 
-static int take_turn(struct chaos *chaos, struct muster_error *err) {
-    AUTO_SURVEY survey = {0};
-    int r = survey_take(chaos, &survey, err);
+static int make_move(struct chaos *chaos, struct muster_error *err) {
+    AUTO_SNAPSHOT snapshot = {0};
+    int r = snapshot_take(chaos, &snapshot, err);
     if (r < 0)
         return r;
-    bool can_remove = survey.ready > chaos->min && survey.removable->len > 0;
-    bool can_return = survey.ready < chaos->max && chaos->removed->len > 0;
+    bool can_remove = snapshot.ready > chaos->min && snapshot.removable->len > 0;
+    bool can_return = snapshot.ready < chaos->max && chaos->removed->len > 0;
     if (!can_remove && !can_return && chaos->moves == 0)
         return muster_error_set(err, -EAGAIN,
                                 "no host can be removed, with %d ready and a --min of %d; lower "
                                 "--min, or see 'muster status'",
-                                survey.ready, chaos->min);
+                                snapshot.ready, chaos->min);
     g_autofree char *host = NULL;
-    if (can_remove && (!can_return || g_rand_boolean(chaos->dice)))
-        r = remove_host(chaos, host = pick(chaos, survey.removable), survey.ready, err);
+    if (can_remove && (!can_return || g_rand_boolean(chaos->random)))
+        r = remove_host(chaos, host = pick(chaos, snapshot.removable), snapshot.ready, err);
     else if (can_return)
-        r = return_host(chaos, host = pick(chaos, chaos->removed), survey.ready, err);
+        r = return_host(chaos, host = pick(chaos, chaos->removed), snapshot.ready, err);
     else
-        log_line("no move is possible with %d host%s ready", survey.ready, plural(survey.ready));
+        log_line("no move is possible with %d host%s ready", snapshot.ready,
+                 plural(snapshot.ready));
     if (r < 0)
         return r;
-    rest(chaos, host ? chaos->interval_ms : MAX(chaos->interval_ms, SECOND_MS));
+    pause_for(chaos, host ? chaos->interval_ms : MAX(chaos->interval_ms, SECOND_MS));
     return host ? await_move(chaos, host, err) : 0;
 }
 
 static bool return_all(struct chaos *chaos) {
     struct muster_error err;
-    AUTO_SURVEY survey = {0};
-    bool is_in_touch = chaos->removed->len == 0 || survey_take(chaos, &survey, &err) == 0;
+    AUTO_SNAPSHOT snapshot = {0};
+    bool is_connected = chaos->removed->len == 0 || snapshot_take(chaos, &snapshot, &err) == 0;
     bool are_all_back = true;
     FOR_EACH (char, host, chaos->removed) {
-        if (is_in_touch && tell(chaos, WIRE__HOST_REQUEST__VERB__UNDRAIN, host, &err) == 0) {
+        if (is_connected &&
+            request_for_host(chaos, WIRE__HOST_REQUEST__VERB__UNDRAIN, host, &err) == 0) {
             announce(chaos, "end: returned %s", host);
             continue;
         }
@@ -188,14 +189,14 @@ static bool return_all(struct chaos *chaos) {
     return are_all_back;
 }
 
-static int play(struct chaos *chaos) {
-    client_heed(chaos->client, SIGINT);
-    client_heed(chaos->client, SIGTERM);
-    client_heed(chaos->client, SIGHUP);
+static int make_moves(struct chaos *chaos) {
+    client_catch_signal(chaos->client, SIGINT);
+    client_catch_signal(chaos->client, SIGTERM);
+    client_catch_signal(chaos->client, SIGHUP);
     struct muster_error err;
     int r = 0;
     while (r == 0 && !chaos->is_ending && chaos->moves != chaos->steps)
-        r = take_turn(chaos, &err);
+        r = make_move(chaos, &err);
     int status = r < 0 ? command_fail(&err) : EXIT_SUCCESS;
     return return_all(chaos) ? status : EXIT_FAILURE;
 }
@@ -216,15 +217,14 @@ static int check_flags(struct chaos *chaos, const char *mode, struct muster_erro
 
 static int run(const struct command *command, char **argv) {
     struct client_flags pool = {0};
-    struct chaos chaos = {
-        .min = 1, .max = G_MAXINT, .steps = -1, .seed = -1, .interval_ms = MINUTE_MS};
-    const char *mode = "mixed";
+    struct chaos chaos = {.max = G_MAXINT, .steps = -1, .seed = -1};
+    const char *mode = NULL;
     const struct flag flags[] = {
         CLIENT_FLAGS(pool),
-        {"min", FLAG_COUNT, &chaos.min, "HOSTS", "Leave at least this many ready (1)"},
+        {"min", FLAG_COUNT, &chaos.min, "HOSTS", "Leave at least this many ready", "1"},
         {"max", FLAG_POSITIVE, &chaos.max, "HOSTS", "Return none beyond this many (all)"},
-        {"interval", FLAG_DURATION, &chaos.interval_ms, "DURATION", "Between moves (1m)"},
-        {"mode", FLAG_TEXT, &mode, "MODE", "graceful, abrupt or mixed (mixed)"},
+        {"interval", FLAG_DURATION, &chaos.interval_ms, "DURATION", "Between moves", "1m"},
+        {"mode", FLAG_TEXT, &mode, "MODE", "graceful, abrupt or mixed", "mixed"},
         {"seed", FLAG_COUNT, &chaos.seed, "N", "To repeat a run's moves (random, and printed)"},
         {"steps", FLAG_POSITIVE, &chaos.steps, "N", "End after this many moves (never)"},
         {0},
@@ -238,9 +238,9 @@ static int run(const struct command *command, char **argv) {
         chaos.seed = g_random_int_range(0, SEEDS);
         log_line("--seed %d repeats this run", chaos.seed);
     }
-    g_autoptr(GRand) dice = chaos.dice = g_rand_new_with_seed(chaos.seed);
+    g_autoptr(GRand) random = chaos.random = g_rand_new_with_seed(chaos.seed);
     g_autoptr(GPtrArray) removed = chaos.removed = g_ptr_array_new_with_free_func(g_free);
-    return play(&chaos);
+    return make_moves(&chaos);
 }
 
 const struct command chaos_command = {

@@ -1,11 +1,12 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "cli/commands.h"
 #include "coordinator/alerts.h"
 #include "coordinator/coordinator.h"
 #include "coordinator/http/http.h"
 #include "launch/daemon.h"
-#include "launch/flags.h"
+#include "launch/flags/flags.h"
 #include "os/log.h"
 #include "proto/message.h"
 #include "proto/token.h"
@@ -14,8 +15,8 @@
 #define HOST_TIMEOUT_MIN_MS 100
 #define DISCOVERY_INTERVAL_MIN_MS 10
 
-/* Those who look on, and decide nothing. */
-struct onlookers {
+/* What is told of events, and decides nothing. */
+struct observers {
     const char *on_event;
     int64_t on_event_timeout_ms;
     struct alerts *alerts;
@@ -25,16 +26,16 @@ struct onlookers {
 };
 
 static void on_event(const Wire__Event *event, void *self) {
-    struct onlookers *onlookers = self;
-    alerts_post(onlookers->alerts, event);
-    http_count_event(onlookers->http, event);
+    struct observers *observers = self;
+    alerts_post(observers->alerts, event);
+    http_count_event(observers->http, event);
 }
 
-static int check_onlookers(struct onlookers *onlookers, struct muster_error *err) {
-    if (onlookers->on_event_timeout_ms <= 0)
+static int check_observers(struct observers *observers, struct muster_error *err) {
+    if (observers->on_event_timeout_ms <= 0)
         return muster_error_set(err, -EINVAL, "--on-event-timeout must be more than 0");
-    if (onlookers->http_at &&
-        endpoint_parse(onlookers->http_at, DEFAULT_HTTP_PORT, &onlookers->http_endpoint, err) < 0)
+    if (observers->http_at &&
+        endpoint_parse(observers->http_at, DEFAULT_HTTP_PORT, &observers->http_endpoint, err) < 0)
         return muster_error_prefix(err, -EINVAL, "--http");
     return 0;
 }
@@ -62,16 +63,16 @@ static int check_options(struct coordinator_options *options, const char *listen
 }
 
 static int serve(const struct command *command, struct coordinator_options *options,
-                 struct onlookers *onlookers) {
+                 struct observers *observers) {
     struct muster_error err;
     daemon_notify_open();
-    if (onlookers->on_event)
-        onlookers->alerts = alerts_new(onlookers->on_event, onlookers->on_event_timeout_ms);
+    if (observers->on_event)
+        observers->alerts = alerts_new(observers->on_event, observers->on_event_timeout_ms);
     struct event_base *base = daemon_loop_new();
     struct coordinator *coordinator = NULL;
     int r = coordinator_new(base, options, &coordinator, &err);
-    if (r == 0 && onlookers->http_at &&
-        !(onlookers->http = http_new(coordinator, &onlookers->http_endpoint, &err)))
+    if (r == 0 && observers->http_at &&
+        !(observers->http = http_new(coordinator, &observers->http_endpoint, &err)))
         r = -EIO;
     if (r == 0) {
         log_set_style(LOG_DAEMON);
@@ -81,9 +82,9 @@ static int serve(const struct command *command, struct coordinator_options *opti
         if (coordinator_failure(coordinator))
             r = muster_error_set(&err, -EIO, "%s", coordinator_failure(coordinator));
     }
-    g_clear_pointer(&onlookers->http, http_free);
+    g_clear_pointer(&observers->http, http_free);
     coordinator_free(coordinator);
-    alerts_free(onlookers->alerts);
+    alerts_free(observers->alerts);
     event_base_free(base);
     return r == 0         ? EXIT_SUCCESS
            : r == -EINVAL ? command_misused(command, &err)
@@ -92,20 +93,18 @@ static int serve(const struct command *command, struct coordinator_options *opti
 
 static int run(const struct command *command, char **argv) {
     g_autofree char *state_dir = daemon_state_dir("coordinator");
-    const char *listen_at = "127.0.0.1", *token_file = NULL;
-    struct onlookers onlookers = {.on_event_timeout_ms = 30 * SECOND_MS};
+    const char *listen_at = NULL, *token_file = NULL;
+    struct observers observers = {0};
     struct coordinator_options options = {
         .state_dir = state_dir,
         .host_timeout_ms = DEFAULT_HOST_TIMEOUT_MS,
         .lease_ms = NEVER,
-        .discovery_interval_ms = SECOND_MS,
-        .discovery_timeout_ms = 30 * SECOND_MS,
         .on_event = on_event,
-        .context = &onlookers,
+        .context = &observers,
     };
     const struct flag flags[] = {
-        {"listen", FLAG_TEXT, &listen_at, "ADDR:PORT",
-         "Where to listen; port 0 takes a free one (127.0.0.1:29300)"},
+        {"listen", FLAG_TEXT, &listen_at, "ADDR:PORT", "Where to listen; port 0 takes a free one",
+         "127.0.0.1:29300"},
         {"state-dir", FLAG_TEXT, &options.state_dir, "DIR",
          "For jobs and their logs (~/.local/state/muster/coordinator)"},
         {"token-file", FLAG_TEXT, &token_file, "FILE",
@@ -117,17 +116,17 @@ static int run(const struct command *command, char **argv) {
         {"discovery", FLAG_TEXT, &options.discovery, "SOURCE",
          "script:CMD, file:PATH, dns:NAME, ray:URL or slurm:[JOB_NAME]"},
         {"discovery-interval", FLAG_DURATION, &options.discovery_interval_ms, "DURATION",
-         "Between polls (1s)"},
+         "Between polls", "1s"},
         {"discovery-timeout", FLAG_DURATION, &options.discovery_timeout_ms, "DURATION",
-         "After which a poll has failed (30s)"},
+         "After which a poll has failed", "30s"},
         {"launch-agent", FLAG_TEXT, &options.launch_agent, "TEMPLATE",
          "Starts an agent on a discovered {host}"},
-        {"http", FLAG_TEXT, &onlookers.http_at, "ADDR:PORT",
+        {"http", FLAG_TEXT, &observers.http_at, "ADDR:PORT",
          "Where to serve the dashboard, the JSON API and /metrics (off)"},
-        {"on-event", FLAG_TEXT, &onlookers.on_event, "CMD",
+        {"on-event", FLAG_TEXT, &observers.on_event, "CMD",
          "Run by sh for each event, which it gets as JSON on stdin"},
-        {"on-event-timeout", FLAG_DURATION, &onlookers.on_event_timeout_ms, "DURATION",
-         "After which that command is killed (30s)"},
+        {"on-event-timeout", FLAG_DURATION, &observers.on_event_timeout_ms, "DURATION",
+         "After which that command is killed", "30s"},
         {0},
     };
     flags_parse(command, flags, argv);
@@ -135,13 +134,13 @@ static int run(const struct command *command, char **argv) {
         options.lease_ms = MAX(DEFAULT_LEASE_MS, options.host_timeout_ms);
 
     struct muster_error err;
-    if (check_options(&options, listen_at, &err) < 0 || check_onlookers(&onlookers, &err) < 0)
+    if (check_options(&options, listen_at, &err) < 0 || check_observers(&observers, &err) < 0)
         return command_misused(command, &err);
     g_autofree char *token = NULL;
     if (token_read_or_make(token_file, &token, &err) < 0)
         return command_fail(&err);
     options.token = token;
-    return serve(command, &options, &onlookers);
+    return serve(command, &options, &observers);
 }
 
 const struct command coordinator_command = {

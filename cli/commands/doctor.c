@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "cli/commands.h"
 #include "cli/views/diagnosis.h"
 #include "common/duration.h"
 #include "common/text.h"
@@ -54,8 +55,8 @@ static json_t *ask(struct diagnosis *diagnosis, struct client *client,
     return NULL;
 }
 
-static bool examine_pool(struct diagnosis *diagnosis, const struct endpoint *coordinator,
-                         const char *token, const Wire__Examine *request) {
+static bool check_pool(struct diagnosis *diagnosis, const struct endpoint *coordinator,
+                       const char *token, const Wire__Examine *request) {
     g_autoptr(Client) client = client_new(coordinator, token);
     Wire__StatusRequest status_request = WIRE__STATUS_REQUEST__INIT;
     json_auto_t *status = ask(diagnosis, client, &status_request.base);
@@ -72,11 +73,10 @@ static bool examine_pool(struct diagnosis *diagnosis, const struct endpoint *coo
 static int run(const struct command *command, char **argv) {
     struct client_flags pool = {0};
     Wire__Examine request = WIRE__EXAMINE__INIT;
-    request.timeout = 5 * SECOND_MS;
     const struct flag flags[] = {
         CLIENT_FLAGS(pool),
         {"timeout", FLAG_DURATION, &request.timeout, "DURATION",
-         "For an agent to answer, and to reach another (5s)"},
+         "For an agent to answer, and to reach another", "5s"},
         {0},
     };
     flags_parse(command, flags, argv);
@@ -90,7 +90,7 @@ static int run(const struct command *command, char **argv) {
                                                 duration_format(LONGEST_TIMEOUT_MS).text));
     struct diagnosis diagnosis = {0};
     g_autofree char *token = check_token(&diagnosis, &pool);
-    if (!token || !examine_pool(&diagnosis, &coordinator, token, &request))
+    if (!token || !check_pool(&diagnosis, &coordinator, token, &request))
         diagnose_this_machine(&diagnosis);
     int problems = diagnosis.counts[VERDICT_PROBLEM], warnings = diagnosis.counts[VERDICT_WARNING];
     printf("\n%d problem%s, %d warning%s\n", problems, plural(problems), warnings,

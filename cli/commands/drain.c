@@ -1,3 +1,4 @@
+#include "cli/commands.h"
 #include "common/duration.h"
 #include "launch/client.h"
 

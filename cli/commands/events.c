@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "cli/commands.h"
 #include "launch/watch.h"
 
 static int run(const struct command *command, char **argv) {
@@ -8,11 +9,11 @@ static int run(const struct command *command, char **argv) {
     bool follows = false, as_json = false;
     const struct flag flags[] = {
         CLIENT_FLAGS(pool),
-        {"follow,f", FLAG_SWITCH, &follows, NULL, "Go on until the job ends"},
+        {"follow", FLAG_SWITCH, &follows, NULL, "Go on until the job ends", .alias = "-f"},
         {"json", FLAG_SWITCH, &as_json, NULL, "One object to a line, for programs"},
         {0},
     };
-    char **words = flags_parse(command, flags, argv);
+    char **args = flags_parse(command, flags, argv);
     g_autoptr(Client) client = client_from_flags(command, &pool);
     struct watch watch = {
         client,
@@ -22,7 +23,7 @@ static int run(const struct command *command, char **argv) {
         .timeline_is_text = !as_json,
     };
     struct muster_error err;
-    int r = words[0] ? watch_find(&watch, words[0], &err) : 0;
+    int r = args[0] ? watch_find(&watch, args[0], &err) : 0;
     if (r == 0)
         r = watch_follow(&watch, &err);
     return r >= 0 ? EXIT_SUCCESS : r == -EPIPE ? EXIT_FAILURE : command_fail(&err);

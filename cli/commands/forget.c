@@ -1,3 +1,4 @@
+#include "cli/commands.h"
 #include "launch/client.h"
 
 static int run(const struct command *command, char **argv) {
@@ -12,7 +13,7 @@ static int run(const struct command *command, char **argv) {
 const struct command forget_command = {
     .name = "forget",
     .arguments = "[FLAGS] HOST",
-    .summary = "Vouch that a lost host is gone, and drop it from the pool",
+    .summary = "Confirm that a lost host is gone, and drop it from the pool",
     .details = "A job that is waiting out that host's lease then goes on at once.\n\n"
                "Example:\n  muster forget gpu-3\n",
     .min_arguments = 1,

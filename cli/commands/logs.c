@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "cli/commands.h"
 #include "launch/watch.h"
 
 static int run(const struct command *command, char **argv) {
@@ -9,15 +10,15 @@ static int run(const struct command *command, char **argv) {
     bool follows = false;
     const struct flag flags[] = {
         CLIENT_FLAGS(pool),
-        {"follow,f", FLAG_SWITCH, &follows, NULL, "Go on until the job ends"},
+        {"follow", FLAG_SWITCH, &follows, NULL, "Go on until the job ends", .alias = "-f"},
         {"rank", FLAG_COUNT, &watch.console.only_rank, "N", "Show only this rank's output"},
         {0},
     };
-    char **words = flags_parse(command, flags, argv);
+    char **args = flags_parse(command, flags, argv);
     g_autoptr(Client) client = watch.client = client_from_flags(command, &pool);
     watch.stops_at_present = !follows;
     struct muster_error err;
-    int r = watch_find(&watch, words[0], &err);
+    int r = watch_find(&watch, args[0], &err);
     if (r == 0)
         r = watch_follow(&watch, &err);
     return r >= 0 ? EXIT_SUCCESS : r == -EPIPE ? EXIT_FAILURE : command_fail(&err);

@@ -1,7 +1,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "launch/job_flags.h"
+#include "cli/commands.h"
+#include "launch/client.h"
 
 static int run(const struct command *command, char **argv) {
     struct client_flags pool = {0};
@@ -11,7 +12,7 @@ static int run(const struct command *command, char **argv) {
     g_autoptr(Client) client = client_from_flags(command, &pool);
     g_autoptr(Wire__Reply) reply = NULL;
     struct muster_error err;
-    if (job_submit(client, &submit, &reply, &err) < 0)
+    if (client_submit(client, &submit, &reply, &err) < 0)
         return command_fail(&err);
     printf("%u\n", reply->job_id);
     return EXIT_SUCCESS;

@@ -1,9 +1,10 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "cli/commands.h"
 #include "common/text.h"
 #include "launch/embedded.h"
-#include "launch/job_flags.h"
+#include "launch/flags/job_flags.h"
 #include "launch/timeline.h"
 #include "launch/watch.h"
 #include "os/log.h"
@@ -12,15 +13,10 @@
 
 static int run_job(const struct command *command, struct watch *watch, Wire__JobSpec *spec) {
     struct muster_error err;
-    g_autoptr(Wire__Reply) reply = NULL;
-    watch_heed_signals(watch);
-    Wire__Submit submit = WIRE__SUBMIT__INIT;
-    submit.spec = spec;
-    int r = job_submit(watch->client, &submit, &reply, &err);
+    watch_catch_signals(watch);
+    int r = watch_submit(watch, spec, &err);
     if (r < 0)
         return client_fail(command, r, &err);
-    watch->job = reply->job;
-    watch->id = reply->job_id;
     watch->console.may_suggest_preload = !*spec->preload && command_is_python(spec->argv[0]);
     if (watch->is_embedded)
         log_line("job %u runs on this machine alone, since no --coordinator is named", watch->id);
@@ -90,10 +86,8 @@ static int run(const struct command *command, char **argv) {
     int slots = -1;
     const char *gpus = NULL, *events_path = NULL;
     const struct flag flags[] = {
-        {"coordinator", FLAG_TEXT, &pool.coordinator, "HOST:PORT",
-         "Or MUSTER_COORDINATOR (none: this machine alone)"},
-        {"token-file", FLAG_TEXT, &pool.token_file, "FILE",
-         "Or MUSTER_TOKEN_FILE (~/.config/muster/token)"},
+        COORDINATOR_FLAG(pool, "none: this machine alone"),
+        TOKEN_FILE_FLAG(pool),
         {"slots", FLAG_POSITIVE, &slots, "N", "Of this machine, without a coordinator (counted)"},
         {"gpus", FLAG_TEXT, &gpus, "LIST", "Of this machine, without a coordinator (probed)"},
         {"rank", FLAG_COUNT, &watch.console.only_rank, "N", "Show only this rank's output"},

@@ -1,4 +1,6 @@
-#include "launch/job_flags.h"
+#include "cli/commands.h"
+#include "launch/client.h"
+#include "launch/flags/job_flags.h"
 
 static int run(const struct command *command, char **argv) {
     struct client_flags pool = {0};

@@ -1,15 +1,16 @@
+#include "cli/commands.h"
 #include "common/signal_name.h"
 #include "launch/client.h"
 
 static int run(const struct command *command, char **argv) {
     struct client_flags pool = {0};
     const struct flag flags[] = {CLIENT_FLAGS(pool), {0}};
-    char **words = flags_parse(command, flags, argv);
+    char **args = flags_parse(command, flags, argv);
     Wire__JobRequest request = WIRE__JOB_REQUEST__INIT;
     request.verb = WIRE__JOB_REQUEST__VERB__SIGNAL;
-    request.name = words[0];
+    request.name = args[0];
     struct muster_error err;
-    if (signal_parse(words[1], &request.signal, &err) < 0)
+    if (signal_parse(args[1], &request.signal, &err) < 0)
         return command_misused(command, &err);
     return client_tell(command, &pool, &request.base);
 }

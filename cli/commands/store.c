@@ -1,8 +1,9 @@
 #include <signal.h>
 #include <stdlib.h>
 
+#include "cli/commands.h"
 #include "common/address.h"
-#include "launch/flags.h"
+#include "launch/flags/flags.h"
 #include "os/log.h"
 #include "os/process.h"
 #include "os/socket.h"
@@ -32,11 +33,11 @@ static int serve(struct endpoint *endpoint, char *const *allowed) {
 }
 
 static int run(const struct command *command, char **argv) {
-    const char *listen_at = "127.0.0.1";
+    const char *listen_at = NULL;
     char **allowed = NULL;
     const struct flag flags[] = {
-        {"listen", FLAG_TEXT, &listen_at, "ADDR:PORT",
-         "Where to listen; port 0 takes a free one (127.0.0.1:29400)"},
+        {"listen", FLAG_TEXT, &listen_at, "ADDR:PORT", "Where to listen; port 0 takes a free one",
+         "127.0.0.1:29400"},
         {"store-allow", FLAG_LIST, &allowed, "CIDR",
          "Serve only this address or block; may be repeated (everyone)"},
         {0},

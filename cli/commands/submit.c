@@ -1,7 +1,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "launch/job_flags.h"
+#include "cli/commands.h"
+#include "launch/client.h"
+#include "launch/flags/job_flags.h"
 
 static int run(const struct command *command, char **argv) {
     struct client_flags pool = {0};
@@ -14,7 +16,7 @@ static int run(const struct command *command, char **argv) {
     g_autoptr(Wire__Reply) reply = NULL;
     Wire__Submit submit = WIRE__SUBMIT__INIT;
     submit.spec = spec;
-    int r = job_submit(client, &submit, &reply, &err);
+    int r = client_submit(client, &submit, &reply, &err);
     if (r < 0)
         return client_fail(command, r, &err);
     printf("%u\n", reply->job_id);

@@ -1,26 +1,13 @@
-#include <stdio.h>
-
+#include "cli/commands.h"
 #include "compat/torchrun/launcher.h"
-#include "launch/command.h"
-
-static int print_help(const struct command *command) {
-    printf("Usage: muster %s %s\n\n%s.\n\nFlags:\n", command->name, command->arguments,
-           command->summary);
-    words_print_flags();
-    printf("\n%s", command->details);
-    return EXIT_SUCCESS;
-}
 
 static int run(const struct command *command, char **argv) {
+    struct torchrun_args args;
+    torchrun_args_parse(command, argv, &args);
     struct muster_error err;
-    struct words words;
-    if (words_read(argv + 1, &words, &err) < 0)
-        return command_misused(command, &err);
-    if (words.help)
-        return print_help(command);
     struct settings settings;
-    int status = settings_read(&words, &settings, &err) < 0 ? command_misused(command, &err)
-                                                            : launcher_run(&words, &settings);
+    int status = settings_read(&args, &settings, &err) < 0 ? command_misused(command, &err)
+                                                           : torchrun_launch(&args, &settings);
     settings_clear(&settings);
     return status;
 }
@@ -35,5 +22,8 @@ const struct command torchrun_command = {
         "  muster torchrun --standalone --nproc-per-node 8 train.py\n"
         "  muster torchrun --nnodes 1:4 --nproc-per-node gpu --max-restarts 3 \\\n"
         "      --rdzv-backend c10d --rdzv-endpoint head:29400 --rdzv-id run7 train.py\n",
+    .max_arguments = G_MAXINT,
+    .takes_program = true,
+    .is_like_argparse = true,
     .run = run,
 };

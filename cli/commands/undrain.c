@@ -1,3 +1,4 @@
+#include "cli/commands.h"
 #include "launch/client.h"
 
 static int run(const struct command *command, char **argv) {
@@ -14,7 +15,7 @@ const struct command undrain_command = {
     .arguments = "[FLAGS] HOST",
     .summary = "Let a host work again",
     .details =
-        "This also vouches for its GPUs, and has jobs that could not start there try again.\n\n"
+        "This also clears its GPU faults, and has jobs that could not start there try again.\n\n"
         "Example:\n  muster undrain gpu-3\n",
     .min_arguments = 1,
     .max_arguments = 1,

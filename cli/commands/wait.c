@@ -1,3 +1,4 @@
+#include "cli/commands.h"
 #include "launch/timeline.h"
 #include "launch/watch.h"
 
@@ -9,11 +10,11 @@ static int run(const struct command *command, char **argv) {
         {"json", FLAG_SWITCH, &as_json, NULL, "Print its status, with each rank's result"},
         {0},
     };
-    char **words = flags_parse(command, flags, argv);
+    char **args = flags_parse(command, flags, argv);
     g_autoptr(Client) client = client_from_flags(command, &pool);
     struct watch watch = {client, .console.shows_events = true, .skips_log = true};
     struct muster_error err;
-    int r = watch_find(&watch, words[0], &err);
+    int r = watch_find(&watch, args[0], &err);
     if (r == 0)
         r = watch_follow(&watch, &err);
     json_auto_t *summary = NULL;

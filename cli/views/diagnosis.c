@@ -14,14 +14,14 @@
 /* For files, pipes and data loaders, before any connection between ranks. */
 #define BASE_DESCRIPTORS 256
 
-/* Within one topic, hosts with the same complaint share a line. */
+/* Within one topic, hosts with the same finding share a line. */
 struct topic {
     struct diagnosis *diagnosis;
     const char *name;
-    GTree *complaints; /* struct complaint, by its text. */
+    GTree *findings; /* struct finding, by its text. */
 };
 
-struct complaint {
+struct finding {
     enum verdict verdict;
     GString *hosts;
     int host_count;
@@ -29,19 +29,19 @@ struct complaint {
 
 void diagnosis_note(struct diagnosis *diagnosis, enum verdict verdict, const char *topic,
                     const char *format, ...) {
-    static const char *const words[] = {"ok", "warning", "PROBLEM"};
+    static const char *const labels[] = {"ok", "warning", "PROBLEM"};
     va_list args;
     va_start(args, format);
     g_autofree char *text = g_strdup_vprintf(format, args);
     va_end(args);
     g_autofree char *line = text_one_line(text);
-    printf("%-8s %-12s %s\n", words[verdict], topic, line);
+    printf("%-8s %-12s %s\n", labels[verdict], topic, line);
     fflush(stdout);
     diagnosis->counts[verdict]++;
 }
 
-static void complaint_free(void *self) {
-    g_string_free(((struct complaint *)self)->hosts, TRUE);
+static void finding_free(void *self) {
+    g_string_free(((struct finding *)self)->hosts, TRUE);
     g_free(self);
 }
 
@@ -51,48 +51,47 @@ static int compare_texts(const void *a, const void *b, void *unused) {
 
 static struct topic topic_open(struct diagnosis *diagnosis, const char *name) {
     return (struct topic){diagnosis, name,
-                          g_tree_new_full(compare_texts, NULL, g_free, complaint_free)};
+                          g_tree_new_full(compare_texts, NULL, g_free, finding_free)};
 }
 
 MUSTER_PRINTF(4)
-static void complain(struct topic *topic, enum verdict verdict, const char *host,
-                     const char *format, ...) {
+static void add_finding(struct topic *topic, enum verdict verdict, const char *host,
+                        const char *format, ...) {
     va_list args;
     va_start(args, format);
     g_autofree char *text = g_strdup_vprintf(format, args);
     va_end(args);
-    struct complaint *complaint = g_tree_lookup(topic->complaints, text);
-    if (!complaint) {
-        complaint = g_new(struct complaint, 1);
-        *complaint = (struct complaint){verdict, g_string_new(host)};
-        g_tree_insert(topic->complaints, g_steal_pointer(&text), complaint);
-    } else if (complaint->host_count < NAMES_SHOWN) {
-        g_string_append_printf(complaint->hosts, ", %s", host);
+    struct finding *finding = g_tree_lookup(topic->findings, text);
+    if (!finding) {
+        finding = g_new(struct finding, 1);
+        *finding = (struct finding){verdict, g_string_new(host)};
+        g_tree_insert(topic->findings, g_steal_pointer(&text), finding);
+    } else if (finding->host_count < NAMES_SHOWN) {
+        g_string_append_printf(finding->hosts, ", %s", host);
     }
-    complaint->host_count++;
+    finding->host_count++;
 }
 
-static gboolean note_complaint(void *text, void *value, void *self) {
-    struct complaint *complaint = value;
+static gboolean note_finding(void *text, void *value, void *self) {
+    struct finding *finding = value;
     const struct topic *topic = self;
-    if (complaint->host_count > NAMES_SHOWN)
-        g_string_append_printf(complaint->hosts, " and %d more",
-                               complaint->host_count - NAMES_SHOWN);
-    diagnosis_note(topic->diagnosis, complaint->verdict, topic->name, "%s: %s",
-                   complaint->hosts->str, (const char *)text);
+    if (finding->host_count > NAMES_SHOWN)
+        g_string_append_printf(finding->hosts, " and %d more", finding->host_count - NAMES_SHOWN);
+    diagnosis_note(topic->diagnosis, finding->verdict, topic->name, "%s: %s", finding->hosts->str,
+                   (const char *)text);
     return FALSE;
 }
 
-/* Prints the complaints, or else the good news. */
+/* Prints the findings, or else the line that says all is well. */
 MUSTER_PRINTF(2) static void topic_close(struct topic *topic, const char *format, ...) {
     va_list args;
     va_start(args, format);
-    g_autofree char *good_news = g_strdup_vprintf(format, args);
+    g_autofree char *all_clear = g_strdup_vprintf(format, args);
     va_end(args);
-    if (g_tree_nnodes(topic->complaints) == 0)
-        diagnosis_note(topic->diagnosis, VERDICT_OK, topic->name, "%s", good_news);
-    g_tree_foreach(topic->complaints, note_complaint, topic);
-    g_tree_unref(topic->complaints);
+    if (g_tree_nnodes(topic->findings) == 0)
+        diagnosis_note(topic->diagnosis, VERDICT_OK, topic->name, "%s", all_clear);
+    g_tree_foreach(topic->findings, note_finding, topic);
+    g_tree_unref(topic->findings);
 }
 
 static void check_host_state(struct topic *topic, const json_t *host) {
@@ -102,7 +101,7 @@ static void check_host_state(struct topic *topic, const json_t *host) {
         const char *remedy;
     } rows[] = {
         {"lost", VERDICT_PROBLEM, "start the agent again, or 'muster forget' the host"},
-        {"unhealthy", VERDICT_PROBLEM, "mend that, then 'muster undrain' the host"},
+        {"unhealthy", VERDICT_PROBLEM, "fix that, then 'muster undrain' the host"},
         {"absent", VERDICT_WARNING, "start an agent there"},
         {"unlisted", VERDICT_WARNING, "list the agent's --name or address"},
         {"drained", VERDICT_WARNING,
@@ -110,8 +109,8 @@ static void check_host_state(struct topic *topic, const json_t *host) {
     };
     for (size_t i = 0; i < G_N_ELEMENTS(rows); i++)
         if (g_str_equal(text_at(host, "state"), rows[i].state))
-            complain(topic, rows[i].verdict, text_at(host, "name"), "%s (%s); %s", rows[i].state,
-                     text_at(host, "reason"), rows[i].remedy);
+            add_finding(topic, rows[i].verdict, text_at(host, "name"), "%s (%s); %s", rows[i].state,
+                        text_at(host, "reason"), rows[i].remedy);
 }
 
 static void check_hosts(struct diagnosis *diagnosis, const json_t *status, const json_t *facts) {
@@ -120,13 +119,14 @@ static void check_hosts(struct diagnosis *diagnosis, const json_t *status, const
         check_host_state(&topic, host);
     FOR_EACH_IN (agent, facts, "agents")
         if (is_true_at(agent, "is_silent"))
-            complain(&topic, VERDICT_PROBLEM, text_at(agent, "name"),
-                     "the agent did not answer in time; see whether it is stopped, overloaded or "
-                     "cut off, or raise --timeout");
+            add_finding(
+                &topic, VERDICT_PROBLEM, text_at(agent, "name"),
+                "the agent did not answer in time; see whether it is stopped, overloaded or "
+                "cut off, or raise --timeout");
     int count = length_at(facts, "agents");
     if (count == 0)
-        complain(&topic, VERDICT_PROBLEM, "the pool",
-                 "no agent is connected; run 'muster agent' on each host");
+        add_finding(&topic, VERDICT_PROBLEM, "the pool",
+                    "no agent is connected; run 'muster agent' on each host");
     topic_close(&topic, "%d agent%s answered", count, plural(count));
 }
 
@@ -135,11 +135,11 @@ static void check_versions(struct diagnosis *diagnosis, const json_t *facts) {
     const char *head = text_at(facts, "version");
 #define MISMATCH "muster %s, but the coordinator is %s; upgrade the older one"
     if (!g_str_equal(head, MUSTER_VERSION))
-        complain(&topic, VERDICT_WARNING, "this command", MISMATCH, MUSTER_VERSION, head);
+        add_finding(&topic, VERDICT_WARNING, "this command", MISMATCH, MUSTER_VERSION, head);
     FOR_EACH_IN (agent, facts, "agents") {
         const char *version = text_at(agent, "version");
         if (*version && !g_str_equal(version, head))
-            complain(&topic, VERDICT_WARNING, text_at(agent, "name"), MISMATCH, version, head);
+            add_finding(&topic, VERDICT_WARNING, text_at(agent, "name"), MISMATCH, version, head);
     }
     topic_close(&topic, "muster %s throughout", head);
 }
@@ -147,15 +147,16 @@ static void check_versions(struct diagnosis *diagnosis, const json_t *facts) {
 static void check_probe(struct topic *topic, const char *caller, const json_t *probe) {
     const char *host = text_at(probe, "host"), *source = text_at(probe, "source");
     if (*text_at(probe, "error"))
-        complain(topic, VERDICT_PROBLEM, caller,
-                 "cannot reach %s at %s (%s); allow TCP on all ports between the hosts, or give "
-                 "%s's agent another --advertise-addr",
-                 host, text_at(probe, "address"), text_at(probe, "error"), host);
+        add_finding(topic, VERDICT_PROBLEM, caller,
+                    "cannot reach %s at %s (%s); allow TCP on all ports between the hosts, or give "
+                    "%s's agent another --advertise-addr",
+                    host, text_at(probe, "address"), text_at(probe, "error"), host);
     else if (!is_true_at(probe, "source_is_known"))
-        complain(topic, VERDICT_PROBLEM, host,
-                 "a job's store here would refuse %s, which calls from %s; start these agents with "
-                 "--store-allow %s, or %s's with --advertise-addr %s",
-                 caller, source, source, caller, source);
+        add_finding(
+            topic, VERDICT_PROBLEM, host,
+            "a job's store here would refuse %s, which calls from %s; start these agents with "
+            "--store-allow %s, or %s's with --advertise-addr %s",
+            caller, source, source, caller, source);
 }
 
 static void check_network(struct diagnosis *diagnosis, const json_t *facts) {
@@ -164,8 +165,8 @@ static void check_network(struct diagnosis *diagnosis, const json_t *facts) {
     FOR_EACH_IN (agent, facts, "agents") {
         const char *name = text_at(agent, "name");
         if (*text_at(agent, "listen_error"))
-            complain(&topic, VERDICT_PROBLEM, name, "%s; check the agent's --advertise-addr",
-                     text_at(agent, "listen_error"));
+            add_finding(&topic, VERDICT_PROBLEM, name, "%s; check the agent's --advertise-addr",
+                        text_at(agent, "listen_error"));
         count += length_at(agent, "probes");
         FOR_EACH_IN (probe, agent, "probes")
             check_probe(&topic, name, probe);
@@ -176,43 +177,44 @@ static void check_network(struct diagnosis *diagnosis, const json_t *facts) {
         topic_close(&topic, "all %d connections between hosts worked", count);
 }
 
-static void complain_of_driver(struct topic *topic, const char *host, const char *problem) {
-    complain(topic, VERDICT_PROBLEM, host, "%s; restart the agent once nvidia-smi shows its GPUs",
-             problem);
+static void add_driver_problem(struct topic *topic, const char *host, const char *problem) {
+    add_finding(topic, VERDICT_PROBLEM, host,
+                "%s; restart the agent once nvidia-smi shows its GPUs", problem);
 }
 
-static void complain_of_fault(struct topic *topic, const char *host, const char *gpu,
-                              const char *fault) {
-    complain(topic, VERDICT_PROBLEM, host,
-             "GPU %s is out of use: %s; mend or replace it, then 'muster undrain' the host", gpu,
-             fault);
+static void add_gpu_fault(struct topic *topic, const char *host, const char *gpu,
+                          const char *fault) {
+    add_finding(topic, VERDICT_PROBLEM, host,
+                "GPU %s is out of use: %s; fix or replace it, then 'muster undrain' the host", gpu,
+                fault);
 }
 
 /* `model` is that of the pool's first GPU. */
 static void check_gpus_of(struct topic *topic, const json_t *host, const char *model) {
     const char *name = text_at(host, "name"), *other_model = NULL;
     if (length_at(host, "gpus") == 0 && g_str_equal(text_at(host, "state"), "ready"))
-        complain(topic, VERDICT_WARNING, name,
-                 "no GPUs, so only jobs with --gpus-per-rank 0 run here; if there should be some, "
-                 "check the driver and the agent's CUDA_VISIBLE_DEVICES");
+        add_finding(
+            topic, VERDICT_WARNING, name,
+            "no GPUs, so only jobs with --gpus-per-rank 0 run here; if there should be some, "
+            "check the driver and the agent's CUDA_VISIBLE_DEVICES");
     FOR_EACH_IN (gpu, host, "gpus") {
         if (*text_at(gpu, "fault"))
-            complain_of_fault(topic, name, text_at(gpu, "id"), text_at(gpu, "fault"));
+            add_gpu_fault(topic, name, text_at(gpu, "id"), text_at(gpu, "fault"));
         if (*model && *text_at(gpu, "model") && !g_str_equal(text_at(gpu, "model"), model))
             other_model = text_at(gpu, "model");
     }
     if (other_model)
-        complain(topic, VERDICT_WARNING, name,
-                 "%s in a pool that also has %s, and a job runs at its slowest GPU's pace; keep "
-                 "them apart with --label and --same",
-                 other_model, model);
+        add_finding(topic, VERDICT_WARNING, name,
+                    "%s in a pool that also has %s, and a job runs at its slowest GPU's pace; keep "
+                    "them apart with --label and --same",
+                    other_model, model);
 }
 
 static void check_gpus(struct diagnosis *diagnosis, const json_t *status, const json_t *facts) {
     struct topic topic = topic_open(diagnosis, "GPUs");
     FOR_EACH_IN (agent, facts, "agents")
         if (*text_at(agent, "gpu_problem"))
-            complain_of_driver(&topic, text_at(agent, "name"), text_at(agent, "gpu_problem"));
+            add_driver_problem(&topic, text_at(agent, "name"), text_at(agent, "gpu_problem"));
     int count = 0;
     const char *model = "";
     FOR_EACH_IN (host, status, "hosts") {
@@ -237,10 +239,10 @@ static long long descriptors_for(long long ranks) {
 static void check_limit(struct topic *topic, const char *host, const char *holder, long long limit,
                         long long needed) {
     if (limit < needed)
-        complain(topic, VERDICT_PROBLEM, host,
-                 "%s may open %lld files, and may need %lld; raise 'ulimit -n' (systemd: "
-                 "LimitNOFILE) before starting muster there",
-                 holder, limit, needed);
+        add_finding(topic, VERDICT_PROBLEM, host,
+                    "%s may open %lld files, and may need %lld; raise 'ulimit -n' (systemd: "
+                    "LimitNOFILE) before starting muster there",
+                    holder, limit, needed);
 }
 
 static void check_descriptors(struct diagnosis *diagnosis, const json_t *status,
@@ -272,13 +274,13 @@ void diagnose_this_machine(struct diagnosis *diagnosis) {
     struct topic topic = topic_open(diagnosis, "GPUs");
     struct gpus *gpus = gpus_probe(NULL, g_getenv("CUDA_VISIBLE_DEVICES"), &err);
     if (!gpus)
-        complain(&topic, VERDICT_PROBLEM, here, "%s", err.message);
+        add_finding(&topic, VERDICT_PROBLEM, here, "%s", err.message);
     else if (gpus_problem(gpus))
-        complain_of_driver(&topic, here, gpus_problem(gpus));
+        add_driver_problem(&topic, here, gpus_problem(gpus));
     int count = gpus ? (int)gpus_count(gpus) : 0;
     for (int i = 0; i < count; i++)
         if (gpus_at(gpus, i)->fault)
-            complain_of_fault(&topic, here, gpus_at(gpus, i)->id, gpus_at(gpus, i)->fault);
+            add_gpu_fault(&topic, here, gpus_at(gpus, i)->id, gpus_at(gpus, i)->fault);
     topic_close(&topic, "%d on this machine", count);
     gpus_free(gpus);
 

@@ -13,7 +13,7 @@ static int compare_lines(const void *a, const void *b, void *list) {
     return (int)first->line - (int)second->line;
 }
 
-/* A file's complaints would speak of lines. */
+/* The errors for a file would speak of lines. */
 static int check_entries(const char *hosts, struct muster_error *err) {
     g_autoptr(GHashTable) seen = host_list_new();
     g_auto(GStrv) entries = g_strsplit(hosts, "\n", -1);
@@ -28,17 +28,17 @@ static int check_entries(const char *hosts, struct muster_error *err) {
     return 0;
 }
 
-static int parse(const struct invocation *invocation, GHashTable *list, struct muster_error *err) {
+static int parse(const struct horovodrun_args *args, GHashTable *list, struct muster_error *err) {
     g_autofree char *text = NULL;
-    if (invocation->hostfile && text_read_file(invocation->hostfile, &text, err) < 0)
+    if (args->hostfile && text_read_file(args->hostfile, &text, err) < 0)
         return muster_error_prefix(err, -EINVAL, "--hostfile");
-    if (invocation->hosts)
-        text = g_strdelimit(g_utf8_make_valid(invocation->hosts, -1), ",", '\n');
-    if (invocation->hosts && check_entries(text, err) < 0)
+    if (args->hosts)
+        text = g_strdelimit(g_utf8_make_valid(args->hosts, -1), ",", '\n');
+    if (args->hosts && check_entries(text, err) < 0)
         return -EINVAL;
     if (!text)
-        text = g_strdup_printf("localhost:%d", invocation->num_proc);
-    return host_text_parse(text, invocation->hostfile ?: "-H", HOST_REPEATS_REFUSED, list, err);
+        text = g_strdup_printf("localhost:%d", args->num_proc);
+    return host_text_parse(text, args->hostfile ?: "-H", HOST_REPEATS_REFUSED, list, err);
 }
 
 static bool is_in_name_order(const GList *names) {
@@ -48,12 +48,13 @@ static bool is_in_name_order(const GList *names) {
     return true;
 }
 
-int roster_read(const struct invocation *invocation, struct roster *ret, struct muster_error *err) {
-    *ret = (struct roster){0};
-    if (invocation->discovery_script)
+int host_list_from_args(const struct horovodrun_args *args, struct host_list *ret,
+                        struct muster_error *err) {
+    *ret = (struct host_list){0};
+    if (args->discovery_script)
         return 0;
     g_autoptr(GHashTable) list = host_list_new();
-    if (parse(invocation, list, err) < 0)
+    if (parse(args, list, err) < 0)
         return -EINVAL;
     g_autoptr(GList) names =
         g_list_sort_with_data(g_hash_table_get_keys(list), compare_lines, list);
@@ -64,23 +65,23 @@ int roster_read(const struct invocation *invocation, struct roster *ret, struct 
     int position = 0;
     for (GList *name = names; name; name = name->next) {
         /* A job of fixed size never has a use for the rest. */
-        if (!invocation->is_elastic && total >= invocation->num_proc)
+        if (!args->is_elastic && total >= args->num_proc)
             break;
         int slots = ((struct listed_host *)g_hash_table_lookup(list, name->data))->slots;
-        slots = slots == DISCOVERY_NO_CAP ? invocation->slots_per_host : slots;
+        slots = slots == DISCOVERY_NO_CAP ? args->slots_per_host : slots;
         total += slots;
-        ret->is_all_local &= outpost_is_local(name->data);
+        ret->is_all_local &= remote_agent_is_local(name->data);
         if (ret->is_numbered)
             g_string_append_printf(text, "%d_", position++);
         g_string_append_printf(text, "%s slots=%d\n", (char *)name->data, slots);
     }
-    int needed = MAX(invocation->num_proc, invocation->min_proc);
+    int needed = MAX(args->num_proc, args->min_proc);
     if (total < needed)
         return muster_error_set(err, -EINVAL,
                                 "the job needs %d slot%s, and its hosts have %d; list more, or "
                                 "lower %s",
                                 needed, plural(needed), (int)total,
-                                total < invocation->num_proc ? "-np" : "--min-np");
+                                total < args->num_proc ? "-np" : "--min-np");
     ret->text = g_string_free(g_steal_pointer(&text), FALSE);
     return 0;
 }

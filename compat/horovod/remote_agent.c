@@ -14,7 +14,7 @@
 #include "proto/token.h"
 #include "worker/agent.h"
 
-struct outpost {
+struct remote_agent {
     const char *name, *interface, *identity_file;
     const char *coordinator; /* Once on the host: its address, or "" for ssh's client. */
     int port, ssh_port;
@@ -22,7 +22,7 @@ struct outpost {
     bool is_numbered;
 
     struct event_base *base;
-    struct event *too_late;
+    struct event *join_timer;
     bool has_joined;
 };
 
@@ -36,7 +36,7 @@ static bool resolve(const char *host, struct sockaddr_in *ret) {
     return true;
 }
 
-bool outpost_is_local(const char *host) {
+bool remote_agent_is_local(const char *host) {
     struct sockaddr_in address;
     if (!resolve(host, &address))
         return false;
@@ -73,13 +73,13 @@ static struct address_text address_toward(const char *host) {
     return socket_local_address(fd);
 }
 
-/* Adds a word that a shell will leave as it is. */
-MUSTER_PRINTF(2) static void add_word(GString *line, const char *format, ...) {
+/* Adds an argument that a shell will leave as it is. */
+MUSTER_PRINTF(2) static void add_argument(GString *line, const char *format, ...) {
     va_list args;
     va_start(args, format);
-    g_autofree char *word = g_strdup_vprintf(format, args);
+    g_autofree char *argument = g_strdup_vprintf(format, args);
     va_end(args);
-    g_autofree char *quoted = g_shell_quote(word);
+    g_autofree char *quoted = g_shell_quote(argument);
     g_string_append_printf(line, "%s%s", line->len ? " " : "", quoted);
 }
 
@@ -87,115 +87,116 @@ static char *own_path(void) {
     return g_file_read_link("/proc/self/exe", NULL) ?: g_strdup("muster");
 }
 
-static void add_command(GString *line, const char *program, const struct outpost *outpost) {
-    add_word(line, "%s", program);
-    add_word(line, "horovodrun");
-    add_word(line, OUTPOST_FLAG "=%s", outpost->name);
-    add_word(line, "--port=%d", outpost->port);
-    add_word(line, "--timeout=%lldms", (long long)outpost->timeout_ms);
-    if (outpost->interface)
-        add_word(line, "--interface=%s", outpost->interface);
+static void add_command(GString *line, const char *program, const struct remote_agent *remote) {
+    add_argument(line, "%s", program);
+    add_argument(line, "horovodrun");
+    add_argument(line, REMOTE_AGENT_FLAG "=%s", remote->name);
+    add_argument(line, "--port=%d", remote->port);
+    add_argument(line, "--timeout=%lldms", (long long)remote->timeout_ms);
+    if (remote->interface)
+        add_argument(line, "--interface=%s", remote->interface);
 }
 
-char *outpost_template(const struct invocation *invocation, const struct roster *roster,
-                       uint16_t port) {
+char *remote_agent_template(const struct horovodrun_args *args, const struct host_list *hosts,
+                            uint16_t port) {
     GString *line = g_string_new(NULL);
     g_autofree char *self = own_path();
     add_command(line, self,
-                &(struct outpost){"{host}", invocation->interface, .port = port,
-                                  .timeout_ms = invocation->start_timeout_ms});
-    if (roster->is_numbered)
-        add_word(line, "--numbered");
-    if (invocation->ssh_port)
-        add_word(line, "--ssh-port=%d", invocation->ssh_port);
-    if (invocation->ssh_identity_file)
-        add_word(line, "--identity-file=%s", invocation->ssh_identity_file);
+                &(struct remote_agent){"{host}", args->interface, .port = port,
+                                       .timeout_ms = args->start_timeout_ms});
+    if (hosts->is_numbered)
+        add_argument(line, "--numbered");
+    if (args->ssh_port)
+        add_argument(line, "--ssh-port=%d", args->ssh_port);
+    if (args->ssh_identity_file)
+        add_argument(line, "--identity-file=%s", args->ssh_identity_file);
     return g_string_free(line, FALSE);
 }
 
 /* The host finds muster where it is here, or else on our PATH, as its ranks find their program. */
-static char *remote_command(const struct outpost *outpost, const char *address) {
+static char *remote_command(const struct remote_agent *remote, const char *address) {
     g_autofree char *self = own_path();
     g_autofree char *folder = g_path_get_dirname(self);
     GString *line = g_string_new("env");
-    add_word(line, "PATH=%s:%s", folder, g_getenv("PATH") ?: "/usr/local/bin:/usr/bin");
-    add_command(line, "muster", outpost);
-    add_word(line, "--dial=%s", address);
+    add_argument(line, "PATH=%s:%s", folder, g_getenv("PATH") ?: "/usr/local/bin:/usr/bin");
+    add_command(line, "muster", remote);
+    add_argument(line, "--dial=%s", address);
     return g_string_free(line, FALSE);
 }
 
 /* Returns only if it fails. */
-static int become_ssh(const struct outpost *outpost, const char *host, struct muster_error *err) {
+static int become_ssh(const struct remote_agent *remote, const char *host,
+                      struct muster_error *err) {
     struct address_text address = address_toward(host);
-    if (outpost->interface && interface_address(outpost->interface, &address, err) < 0)
+    if (remote->interface && interface_address(remote->interface, &address, err) < 0)
         return -ENODEV;
-    g_autofree char *remote = remote_command(outpost, address.text);
-    g_autofree char *port = g_strdup_printf("%d", outpost->ssh_port);
+    g_autofree char *command = remote_command(remote, address.text);
+    g_autofree char *port = g_strdup_printf("%d", remote->ssh_port);
     g_autofree char *timeout =
-        g_strdup_printf("ConnectTimeout=%lld", (long long)(outpost->timeout_ms / SECOND_MS));
-    g_autoptr(GStrvBuilder) words = g_strv_builder_new();
-    g_strv_builder_add_many(words, "ssh", "-T", "-o", "PasswordAuthentication=no", "-o",
+        g_strdup_printf("ConnectTimeout=%lld", (long long)(remote->timeout_ms / SECOND_MS));
+    g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
+    g_strv_builder_add_many(builder, "ssh", "-T", "-o", "PasswordAuthentication=no", "-o",
                             "StrictHostKeyChecking=no", "-o", timeout, NULL);
-    if (outpost->ssh_port)
-        g_strv_builder_add_many(words, "-p", port, NULL);
-    if (outpost->identity_file)
-        g_strv_builder_add_many(words, "-i", outpost->identity_file, NULL);
-    g_strv_builder_add_many(words, "--", host, remote, NULL);
-    g_auto(GStrv) argv = g_strv_builder_end(words);
+    if (remote->ssh_port)
+        g_strv_builder_add_many(builder, "-p", port, NULL);
+    if (remote->identity_file)
+        g_strv_builder_add_many(builder, "-i", remote->identity_file, NULL);
+    g_strv_builder_add_many(builder, "--", host, command, NULL);
+    g_auto(GStrv) argv = g_strv_builder_end(builder);
     prctl(PR_SET_PDEATHSIG, SIGTERM);
     execvp(argv[0], argv);
     return muster_error_errno(err, errno, "cannot run ssh");
 }
 
 static void on_link(bool has_joined, void *self) {
-    struct outpost *outpost = self;
+    struct remote_agent *remote = self;
     if (has_joined)
-        evtimer_del(outpost->too_late);
-    else if (outpost->has_joined)
-        event_base_loopbreak(outpost->base);
-    outpost->has_joined |= has_joined;
+        evtimer_del(remote->join_timer);
+    else if (remote->has_joined)
+        event_base_loopbreak(remote->base);
+    remote->has_joined |= has_joined;
 }
 
-static void on_too_late(evutil_socket_t fd, short what, void *base) {
+static void on_join_timeout(evutil_socket_t fd, short what, void *base) {
     event_base_loopbreak(base);
 }
 
-static int work(struct outpost *outpost, const struct agent_options *options,
-                struct muster_error *err) {
-    outpost->base = daemon_loop_new();
-    outpost->too_late = evtimer_new(outpost->base, on_too_late, outpost->base);
-    timer_after(outpost->too_late, outpost->timeout_ms);
-    struct agent *agent = agent_new(outpost->base, options, err);
-    int r = agent ? event_base_dispatch(outpost->base) : -EIO;
+static int run_agent(struct remote_agent *remote, const struct agent_options *options,
+                     struct muster_error *err) {
+    remote->base = daemon_loop_new();
+    remote->join_timer = evtimer_new(remote->base, on_join_timeout, remote->base);
+    timer_after(remote->join_timer, remote->timeout_ms);
+    struct agent *agent = agent_new(remote->base, options, err);
+    int r = agent ? event_base_dispatch(remote->base) : -EIO;
     if (agent && agent_failure(agent))
         r = muster_error_set(err, -EIO, "%s", agent_failure(agent));
-    else if (agent && !outpost->has_joined)
+    else if (agent && !remote->has_joined)
         r = muster_error_set(err, -ETIMEDOUT,
                              "cannot reach the launching machine at %s; open that port, or choose "
                              "a network with --network-interfaces",
                              endpoint_format(&options->coordinator).text);
     agent_free(agent);
-    event_free(outpost->too_late);
-    event_base_free(outpost->base);
+    event_free(remote->join_timer);
+    event_base_free(remote->base);
     return r;
 }
 
-static int become_agent(struct outpost *outpost, struct muster_error *err) {
+static int become_agent(struct remote_agent *remote, struct muster_error *err) {
     struct agent_options options = {
-        .coordinator.port = (uint16_t)outpost->port,
-        .name = outpost->name,
+        .coordinator.port = (uint16_t)remote->port,
+        .name = remote->name,
         .slots = HOST_LIST_MAX_SLOTS, /* Discovery's cap is all that counts. */
         .drain_signal = SIGTERM,
         .on_link = on_link,
-        .context = outpost,
+        .context = remote,
     };
-    const char *dialled = *outpost->coordinator ? outpost->coordinator : g_getenv("SSH_CONNECTION");
+    const char *dialled = *remote->coordinator ? remote->coordinator : g_getenv("SSH_CONNECTION");
     g_snprintf(options.coordinator.host, sizeof options.coordinator.host, "%.*s",
                (int)strcspn(dialled ?: "", " "), dialled ?: "");
     struct address_text address;
-    if (outpost->interface && interface_address(outpost->interface, &address, err) < 0)
+    if (remote->interface && interface_address(remote->interface, &address, err) < 0)
         return -ENODEV;
-    options.address = outpost->interface ? address.text : NULL;
+    options.address = remote->interface ? address.text : NULL;
     g_autofree char *token = NULL;
     if (token_read("-", &token, err) < 0)
         return -EIO;
@@ -205,30 +206,30 @@ static int become_agent(struct outpost *outpost, struct muster_error *err) {
     if (!dir)
         return muster_error_set(err, -EIO, "%s", error->message);
     options.state_dir = dir;
-    int r = work(outpost, &options, err);
+    int r = run_agent(remote, &options, err);
     remove_tree(dir);
     return r;
 }
 
-int outpost_run(const struct command *command, char **argv) {
-    struct outpost outpost = {"", .timeout_ms = MINUTE_MS};
+int remote_agent_run(const struct command *command, char **argv) {
+    struct remote_agent remote = {"", .timeout_ms = MINUTE_MS};
     const struct flag flags[] = {
-        {"outpost", FLAG_TEXT, &outpost.name, "HOST", "As it is listed"},
-        {"numbered", FLAG_SWITCH, &outpost.is_numbered, NULL, "The name begins with a position"},
-        {"dial", FLAG_TEXT, &outpost.coordinator, "ADDR", "Of the coordinator, once on the host"},
-        {"port", FLAG_POSITIVE, &outpost.port, "PORT", "Of the coordinator"},
-        {"timeout", FLAG_DURATION, &outpost.timeout_ms, "DURATION", "To join within"},
-        {"interface", FLAG_TEXT, &outpost.interface, "NAME", "Whose address to advertise"},
-        {"ssh-port", FLAG_POSITIVE, &outpost.ssh_port, "PORT", "Of the host"},
-        {"identity-file", FLAG_TEXT, &outpost.identity_file, "FILE", "For ssh"},
+        {"remote-agent", FLAG_TEXT, &remote.name, "HOST", "As it is listed"},
+        {"numbered", FLAG_SWITCH, &remote.is_numbered, NULL, "The name begins with a position"},
+        {"dial", FLAG_TEXT, &remote.coordinator, "ADDR", "Of the coordinator, once on the host"},
+        {"port", FLAG_POSITIVE, &remote.port, "PORT", "Of the coordinator"},
+        {"timeout", FLAG_DURATION, &remote.timeout_ms, "DURATION", "To join within"},
+        {"interface", FLAG_TEXT, &remote.interface, "NAME", "Whose address to advertise"},
+        {"ssh-port", FLAG_POSITIVE, &remote.ssh_port, "PORT", "Of the host"},
+        {"identity-file", FLAG_TEXT, &remote.identity_file, "FILE", "For ssh"},
         {0},
     };
     flags_parse(command, flags, argv);
-    const char *underscore = outpost.is_numbered ? strchr(outpost.name, '_') : NULL;
-    const char *host = underscore ? underscore + 1 : outpost.name;
-    if (!outpost.coordinator && outpost_is_local(host))
-        outpost.coordinator = "127.0.0.1";
+    const char *underscore = remote.is_numbered ? strchr(remote.name, '_') : NULL;
+    const char *host = underscore ? underscore + 1 : remote.name;
+    if (!remote.coordinator && remote_agent_is_local(host))
+        remote.coordinator = "127.0.0.1";
     struct muster_error err;
-    int r = outpost.coordinator ? become_agent(&outpost, &err) : become_ssh(&outpost, host, &err);
+    int r = remote.coordinator ? become_agent(&remote, &err) : become_ssh(&remote, host, &err);
     return r < 0 ? command_fail(&err) : EXIT_SUCCESS;
 }

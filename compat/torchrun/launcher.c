@@ -4,7 +4,8 @@
 #include <sys/un.h>
 
 #include "compat/torchrun/bootstrap.h"
-#include "compat/torchrun/voice.h"
+#include "compat/torchrun/logs.h"
+#include "compat/torchrun/messages.h"
 #include "compat/torchrun/writer.h"
 #include "launch/command.h"
 #include "launch/daemon.h"
@@ -14,37 +15,38 @@
 #include "os/socket.h"
 #include "proto/token.h"
 #include "worker/agent.h"
+#include "worker/dedicated_job.h"
 
-#define NAMESAKES_MAX 10000
+#define NAME_TRIES_MAX 10000
 
 struct launcher {
-    const struct words *words;
+    const struct torchrun_args *args;
     const struct settings *settings;
     struct event_base *base;
     struct address_text address; /* To advertise, or "". */
     struct logs *logs;
-    struct meeting meeting;
+    struct bootstrap bootstrap;
     bool has_run;
     Wire__JobEnd *end;
 };
 
 static void on_enrolled(const Wire__Enrolment *enrolment, void *self) {
     struct launcher *launcher = self;
-    meeting_let_go(&launcher->meeting);
+    bootstrap_release_link(&launcher->bootstrap);
     logs_begin_run(launcher->logs);
     if (enrolment->max_failures != launcher->settings->spec->max_failures)
         log_line("the job keeps the --max-restarts of its first node, %d", enrolment->max_failures);
 }
 
 static void on_event(const Wire__Event *event, void *self) {
-    log_line("%s", event->text);
+    messages_log_event(event);
 }
 
 static void on_begin(struct dedicated_rank *rank, char ***variables, void *self) {
     struct launcher *launcher = self;
     launcher->has_run = true;
     logs_open_rank(launcher->logs, rank);
-    settings_place_rank(launcher->settings, rank->slot, variables);
+    settings_add_rank_variables(launcher->settings, rank->slot, variables);
 }
 
 static void on_output(struct dedicated_rank *rank, bool is_stderr, const char *bytes, size_t length,
@@ -65,21 +67,21 @@ static void on_end(const Wire__JobEnd *end, void *self) {
 }
 
 /* Unique among nodes, even on one machine or on machines of one name, and the same for a node that
- * is started again, which so replaces its former self at once. It is held while `lock_fd` is. */
+ * is started again, which so replaces its earlier run at once. It is held while `lock_fd` is. */
 static char *take_name(const struct launcher *launcher, int lock_fd) {
     struct muster_error unused;
     const char *host =
         host_name_check(g_get_host_name(), &unused) == 0 ? g_get_host_name() : "node";
-    const struct meeting *meeting = &launcher->meeting;
+    const struct bootstrap *bootstrap = &launcher->bootstrap;
     for (int i = 0;; i++) {
         g_autofree char *facts =
             g_strdup_printf("%s %s %d %d", launcher->settings->rendezvous.id,
-                            meeting->own_address.text, meeting->coordinator.port, i);
+                            bootstrap->own_address.text, bootstrap->coordinator.port, i);
         g_autofree char *digest = g_compute_checksum_for_string(G_CHECKSUM_SHA256, facts, -1);
         struct sockaddr_un lock = {AF_UNIX};
         g_snprintf(lock.sun_path + 1, sizeof lock.sun_path - 1, "muster-node-%s", digest);
         if (bind(lock_fd, (struct sockaddr *)&lock, sizeof lock) == 0 || errno != EADDRINUSE ||
-            i == NAMESAKES_MAX)
+            i == NAME_TRIES_MAX)
             return g_strdup_printf("%s:%.6s", host, digest);
     }
 }
@@ -96,16 +98,14 @@ static int run_agent(struct launcher *launcher, const struct agent_options *opti
     if (!agent)
         return -EIO;
     writer_start(launcher->base, on_stdout_closed, agent);
-    log_set_sink(voice_queue);
     event_base_dispatch(launcher->base);
     int r = agent_failure(agent) ? muster_error_set(err, -EIO, "%s", agent_failure(agent)) : 0;
     agent_free(agent);
-    log_set_sink(voice_say);
     writer_stop();
     return r;
 }
 
-static int take_part(struct launcher *launcher, struct muster_error *err) {
+static int run_node(struct launcher *launcher, struct muster_error *err) {
     static const struct dedicated_job_observer observer = {
         on_enrolled, on_event, on_begin, on_output, on_gone, is_congested, on_end};
     const struct settings *settings = launcher->settings;
@@ -114,22 +114,22 @@ static int take_part(struct launcher *launcher, struct muster_error *err) {
         return muster_error_set(err, -EIO, "cannot make a folder in %s; set TMPDIR to another",
                                 g_get_tmp_dir());
     MUSTER_AUTOCLOSE int lock_fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    g_autofree char *name = g_strdup(launcher->words->name) ?: take_name(launcher, lock_fd);
+    g_autofree char *name = g_strdup(launcher->args->name) ?: take_name(launcher, lock_fd);
     struct dedicated_job job = {
         .spec = settings->spec,
         .node_rank = settings->rendezvous.node_rank,
-        .role = launcher->words->role,
+        .role = launcher->args->role,
         .store_port = settings->rendezvous.store_port,
         .stop_signals = settings->stop_signals,
         .exit_barrier_ms = settings->exit_barrier_ms,
         .outage_ms = settings->rendezvous.lease_ms,
-        .key_is_guessable = launcher->meeting.key_is_guessable,
+        .key_is_guessable = launcher->bootstrap.key_is_guessable,
         .observer = &observer,
         .context = launcher,
     };
     struct agent_options options = {
-        .coordinator = launcher->meeting.coordinator,
-        .token = launcher->meeting.token,
+        .coordinator = launcher->bootstrap.coordinator,
+        .token = launcher->bootstrap.token,
         .name = name,
         .state_dir = state_dir,
         .address = null_if_empty(launcher->address.text),
@@ -169,7 +169,7 @@ static int check_master(const struct rendezvous *rendezvous, struct address_text
 
 static int choose_address(struct launcher *launcher, struct muster_error *err) {
     const struct rendezvous *rendezvous = &launcher->settings->rendezvous;
-    const char *given = launcher->words->local_addr;
+    const char *given = launcher->args->local_addr;
     if (rendezvous->store_port)
         return check_master(rendezvous, &launcher->address, err);
     return given && *given ? read_local_address(given, &launcher->address, err) : 0;
@@ -180,39 +180,38 @@ static void exit_at_once(int signo) {
 }
 
 /* Until the agent takes them over. A container's first process would otherwise ignore them. */
-static void heed_signals(const sigset_t *signals) {
+static void catch_signals(const sigset_t *signals) {
     for (int signo = 1; signo < NSIG; signo++)
         if (sigismember(signals, signo) == 1 && signal(signo, exit_at_once) == SIG_IGN &&
             signo == SIGHUP)
             signal(signo, SIG_IGN);
 }
 
-static int meet_and_take_part(struct launcher *launcher, struct muster_error *err) {
+static int connect_and_run(struct launcher *launcher, struct muster_error *err) {
     const struct settings *settings = launcher->settings;
-    heed_signals(&settings->stop_signals);
+    catch_signals(&settings->stop_signals);
     if (choose_address(launcher, err) < 0 ||
-        meeting_find(launcher->base, &settings->rendezvous, launcher->words->token_file,
-                     &launcher->meeting, err) < 0 ||
+        bootstrap_connect(launcher->base, &settings->rendezvous, launcher->args->token_file,
+                          &launcher->bootstrap, err) < 0 ||
         !(launcher->logs = logs_new(launcher->base, &settings->logs, settings->rendezvous.id, err)))
         return -EIO;
-    return take_part(launcher, err);
+    return run_node(launcher, err);
 }
 
-int launcher_run(const struct words *words, const struct settings *settings) {
-    struct launcher launcher = {words, settings, daemon_loop_new()};
+int torchrun_launch(const struct torchrun_args *args, const struct settings *settings) {
+    struct launcher launcher = {args, settings, daemon_loop_new()};
     struct muster_error err;
-    log_set_sink(voice_say);
     int status = EXIT_FAILURE;
-    if (meet_and_take_part(&launcher, &err) < 0) {
+    if (connect_and_run(&launcher, &err) < 0) {
         command_fail(&err);
     } else if (launcher.end) {
         if (!launcher.has_run && launcher.end->exit_code == 0)
             log_line("this node was a spare to the end, and ran no rank");
-        voice_tell_end(launcher.end);
+        messages_log_end(launcher.end);
         status = CLAMP(launcher.end->exit_code, 0, 255);
     }
     logs_free(launcher.logs);
-    meeting_leave(&launcher.meeting);
+    bootstrap_close(&launcher.bootstrap);
     message_free(launcher.end);
     event_base_free(launcher.base);
     return status;

@@ -22,10 +22,10 @@ struct logs {
     char *root, *run_dir, *attempt_dir;
     int attempt;
     int filtered_fds[2];
-    struct log_throttle complaints;
+    struct log_throttle throttle;
 };
 
-struct outlet {
+struct stream {
     struct logs *logs;
     const struct dedicated_rank *rank;
     bool is_stderr, is_teed, is_shown;
@@ -33,7 +33,7 @@ struct outlet {
     GString *unfinished;
     bool is_after_return;
     bool is_after_cut; /* So the line has had its end already. */
-    struct event *impatience;
+    struct event *flush_timer;
 };
 
 struct logs *logs_new(struct event_base *base, const struct log_plan *plan, const char *id,
@@ -82,7 +82,7 @@ static int open_log(struct logs *logs, const char *dir, const char *prefix, bool
     g_autofree char *path = g_strdup_printf("%s/%s%s.log", dir, prefix, stream_names[is_stderr]);
     int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
     if (fd < 0)
-        log_throttled(&logs->complaints, "cannot write to %s: %m; check --log-dir", path);
+        log_throttled(&logs->throttle, "cannot write to %s: %m; check --log-dir", path);
     return fd;
 }
 
@@ -100,94 +100,94 @@ static void enter_attempt(struct logs *logs, int attempt) {
     g_mkdir_with_parents(logs->attempt_dir, 0777);
     for (int i = 0; i < 2; i++) {
         writer_close(logs->filtered_fds[i]);
-        if (logs->plan->needles[i])
+        if (logs->plan->filters[i])
             logs->filtered_fds[i] = open_log(logs, logs->attempt_dir, "filtered_", i);
     }
 }
 
-static char *line_prefix(const struct outlet *outlet) {
-    const struct log_plan *plan = outlet->logs->plan;
+static char *line_prefix(const struct stream *stream) {
+    const struct log_plan *plan = stream->logs->plan;
     g_autofree char *role = g_strconcat("role_name=", plan->role, NULL);
     g_autofree char *host = g_strconcat("hostname=", g_get_host_name(), NULL);
-    g_autofree char *local_rank = g_strdup_printf("local_rank=%d", outlet->rank->slot);
-    g_autofree char *rank = g_strdup_printf("rank=%d", outlet->rank->rank);
-    return words_substitute(plan->prefix, (char *[]){role, host, local_rank, rank, NULL});
+    g_autofree char *local_rank = g_strdup_printf("local_rank=%d", stream->rank->slot);
+    g_autofree char *rank = g_strdup_printf("rank=%d", stream->rank->rank);
+    return template_substitute(plan->prefix, (char *[]){role, host, local_rank, rank, NULL});
 }
 
-static bool has_needle(const char *line, size_t length, char **needles) {
-    for (; needles && *needles; needles++)
-        if (memmem(line, length, *needles, strlen(*needles)))
+static bool matches_filter(const char *line, size_t length, char **filters) {
+    for (; filters && *filters; filters++)
+        if (memmem(line, length, *filters, strlen(*filters)))
             return true;
     return false;
 }
 
-static void show_teed(const struct outlet *outlet, const char *text, size_t length) {
-    const struct logs *logs = outlet->logs;
-    g_autofree char *prefix = line_prefix(outlet);
+static void show_teed(const struct stream *stream, const char *text, size_t length) {
+    const struct logs *logs = stream->logs;
+    g_autofree char *prefix = line_prefix(stream);
     g_autoptr(GString) shown = g_string_sized_new(2 * length);
     g_autoptr(GString) filtered = g_string_new(NULL);
     for (const char *end = text + length, *next; text < end; text = next) {
         next = (const char *)(memchr(text, '\n', end - text) ?: end - 1) + 1;
         g_string_append_len(g_string_append(shown, prefix), text, next - text);
-        if (has_needle(text, next - text, logs->plan->needles[outlet->is_stderr]))
+        if (matches_filter(text, next - text, logs->plan->filters[stream->is_stderr]))
             g_string_append_len(g_string_append(filtered, prefix), text, next - text);
     }
-    writer_write(STDOUT_FILENO + outlet->is_stderr, shown->str, shown->len);
-    writer_write(logs->filtered_fds[outlet->is_stderr], filtered->str, filtered->len);
+    writer_write(STDOUT_FILENO + stream->is_stderr, shown->str, shown->len);
+    writer_write(logs->filtered_fds[stream->is_stderr], filtered->str, filtered->len);
 }
 
-static void show(struct outlet *outlet, size_t length) {
-    if (outlet->is_teed)
-        show_teed(outlet, outlet->unfinished->str, length);
+static void show(struct stream *stream, size_t length) {
+    if (stream->is_teed)
+        show_teed(stream, stream->unfinished->str, length);
     else
-        writer_write(STDOUT_FILENO + outlet->is_stderr, outlet->unfinished->str, length);
-    g_string_erase(outlet->unfinished, 0, (gssize)length);
+        writer_write(STDOUT_FILENO + stream->is_stderr, stream->unfinished->str, length);
+    g_string_erase(stream->unfinished, 0, (gssize)length);
 }
 
 /* What follows a teed piece gets a prefix again, and so needs a line of its own. */
-static void show_unfinished(struct outlet *outlet) {
-    if (outlet->is_teed && outlet->unfinished->len > 0) {
-        g_string_append_c(outlet->unfinished, '\n');
-        outlet->is_after_cut = true;
+static void show_unfinished(struct stream *stream) {
+    if (stream->is_teed && stream->unfinished->len > 0) {
+        g_string_append_c(stream->unfinished, '\n');
+        stream->is_after_cut = true;
     }
-    show(outlet, outlet->unfinished->len);
+    show(stream, stream->unfinished->len);
 }
 
-static void on_impatience(evutil_socket_t fd, short what, void *outlet) {
-    show_unfinished(outlet);
+static void on_flush_timer(evutil_socket_t fd, short what, void *stream) {
+    show_unfinished(stream);
 }
 
 /* Each state of a progress bar is a line of its own, so that it gets the prefix. */
-static void append_as_lines(struct outlet *outlet, const char *bytes, size_t length) {
+static void append_as_lines(struct stream *stream, const char *bytes, size_t length) {
     for (size_t i = 0; i < length; i++) {
         bool is_end = bytes[i] == '\n' || bytes[i] == '\r';
         if (!is_end)
-            g_string_append_c(outlet->unfinished, bytes[i]);
-        else if (!outlet->is_after_cut && !(bytes[i] == '\n' && outlet->is_after_return))
-            g_string_append_c(outlet->unfinished, '\n');
-        outlet->is_after_return = bytes[i] == '\r';
-        outlet->is_after_cut = false;
+            g_string_append_c(stream->unfinished, bytes[i]);
+        else if (!stream->is_after_cut && !(bytes[i] == '\n' && stream->is_after_return))
+            g_string_append_c(stream->unfinished, '\n');
+        stream->is_after_return = bytes[i] == '\r';
+        stream->is_after_cut = false;
     }
 }
 
 void logs_add(struct dedicated_rank *rank, bool is_stderr, const char *bytes, size_t length) {
-    struct outlet *outlet = (struct outlet *)rank->data + is_stderr;
-    writer_write(outlet->file_fd, bytes, length);
-    if (!outlet->is_shown)
+    struct stream *stream = (struct stream *)rank->data + is_stderr;
+    writer_write(stream->file_fd, bytes, length);
+    if (!stream->is_shown)
         return;
-    GString *held = outlet->unfinished;
+    GString *held = stream->unfinished;
     size_t before = held->len;
-    if (outlet->is_teed)
-        append_as_lines(outlet, bytes, length);
+    if (stream->is_teed)
+        append_as_lines(stream, bytes, length);
     else
         g_string_append_len(held, bytes, (gssize)length);
     const char *last_end = memrchr(held->str + before, '\n', held->len - before);
     if (last_end || held->len > LINE_MAX_BYTES) {
-        show(outlet, last_end ? (size_t)(last_end + 1 - held->str) : held->len);
-        evtimer_del(outlet->impatience);
+        show(stream, last_end ? (size_t)(last_end + 1 - held->str) : held->len);
+        evtimer_del(stream->flush_timer);
     }
-    if (held->len > 0 && !evtimer_pending(outlet->impatience, NULL))
-        timer_after(outlet->impatience, outlet->is_teed ? TEED_LINE_WAIT_MS : LINE_WAIT_MS);
+    if (held->len > 0 && !evtimer_pending(stream->flush_timer, NULL))
+        timer_after(stream->flush_timer, stream->is_teed ? TEED_LINE_WAIT_MS : LINE_WAIT_MS);
 }
 
 void logs_open_rank(struct logs *logs, struct dedicated_rank *rank) {
@@ -200,10 +200,10 @@ void logs_open_rank(struct logs *logs, struct dedicated_rank *rank) {
         rank->error_file = g_build_filename(dir, "error.json", NULL);
         unlink(rank->error_file);
     }
-    struct outlet *outlets = rank->data = g_new(struct outlet, 2);
+    struct stream *streams = rank->data = g_new(struct stream, 2);
     for (int i = 0; i < 2; i++) {
         bool is_teed = routes->teed >> i & 1, is_kept = is_teed || (routes->redirected >> i & 1);
-        outlets[i] = (struct outlet){
+        streams[i] = (struct stream){
             logs,
             rank,
             .is_stderr = i,
@@ -211,19 +211,19 @@ void logs_open_rank(struct logs *logs, struct dedicated_rank *rank) {
             .is_shown = !routes->is_hidden && (is_teed || !is_kept),
             .file_fd = is_kept && dir ? open_log(logs, dir, "", i) : -1,
             .unfinished = g_string_new(NULL),
-            .impatience = evtimer_new(logs->base, on_impatience, &outlets[i]),
+            .flush_timer = evtimer_new(logs->base, on_flush_timer, &streams[i]),
         };
     }
 }
 
 void logs_close_rank(struct dedicated_rank *rank) {
-    struct outlet *outlets = rank->data;
+    struct stream *streams = rank->data;
     for (int i = 0; i < 2; i++) {
-        show_unfinished(&outlets[i]);
-        writer_close(outlets[i].file_fd);
-        g_string_free(outlets[i].unfinished, TRUE);
-        event_free(outlets[i].impatience);
+        show_unfinished(&streams[i]);
+        writer_close(streams[i].file_fd);
+        g_string_free(streams[i].unfinished, TRUE);
+        event_free(streams[i].flush_timer);
     }
-    g_free(outlets);
+    g_free(streams);
     g_free(rank->error_file);
 }

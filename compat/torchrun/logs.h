@@ -4,7 +4,7 @@
 
 #include <event2/event.h>
 
-#include "compat/torchrun/log_plan.h"
+#include "compat/torchrun/flags/log_plan.h"
 #include "worker/dedicated_job.h"
 
 struct logs;

@@ -2,6 +2,6 @@ torchrun_needs = [launch]
 torchrun = declare_dependency(
   dependencies: torchrun_needs,
   link_with: static_library('torchrun',
-    'args.c', 'bootstrap.c', 'command_line.c', 'launcher.c', 'log_plan.c', 'logs.c', 'rendezvous.c',
-    'settings.c', 'voice.c', 'writer.c',
+    'bootstrap.c', 'launcher.c', 'logs.c', 'messages.c', 'writer.c', 'flags/args.c',
+    'flags/command_line.c', 'flags/log_plan.c', 'flags/rendezvous.c', 'flags/settings.c',
     dependencies: torchrun_needs))

@@ -8,6 +8,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "os/log.h"
+
 #define BEHIND_BYTES (1 << 20)
 
 /* One without bytes closes its descriptor, and ends the thread if it has none. */
@@ -20,8 +22,8 @@ struct piece {
 static GAsyncQueue *pieces;
 static GThread *thread;
 static atomic_size_t queued_bytes;
-static int closure_fd;
-static struct event *closure;
+static int stdout_closed_fd;
+static struct event *stdout_closed;
 
 static int write_whole(int fd, const char *bytes, size_t length) {
     while (length > 0) {
@@ -36,12 +38,12 @@ static int write_whole(int fd, const char *bytes, size_t length) {
     return 0;
 }
 
-static void complain(int fd, int cause) {
-    static bool has_complained;
+static void report_error(int fd, int cause) {
+    static bool has_reported;
     if (fd == STDOUT_FILENO && cause == EPIPE) {
-        eventfd_write(closure_fd, 1);
-    } else if (cause != EPIPE && !has_complained) {
-        has_complained = true;
+        eventfd_write(stdout_closed_fd, 1);
+    } else if (cause != EPIPE && !has_reported) {
+        has_reported = true;
         dprintf(STDERR_FILENO, "muster: some of the ranks' output is lost: %s\n",
                 g_strerror(cause));
     }
@@ -54,7 +56,7 @@ static void *write_pieces(void *unused) {
             return NULL;
         int r = write_whole(piece->fd, piece->bytes, piece->length);
         if (r < 0)
-            complain(piece->fd, -r);
+            report_error(piece->fd, -r);
         if (piece->length == 0)
             close(piece->fd);
         queued_bytes -= sizeof *piece + piece->length;
@@ -69,20 +71,27 @@ static void push(int fd, const char *bytes, size_t length) {
     g_async_queue_push(pieces, piece);
 }
 
+static void queue_log_line(const char *line) {
+    g_autofree char *text = g_strconcat("muster: ", line, "\n", NULL);
+    push(STDERR_FILENO, text, strlen(text));
+}
+
 void writer_start(struct event_base *base, event_callback_fn on_stdout_closed, void *context) {
-    closure_fd = eventfd(0, EFD_CLOEXEC);
-    closure = event_new(base, closure_fd, EV_READ, on_stdout_closed, context);
-    event_add(closure, NULL);
+    stdout_closed_fd = eventfd(0, EFD_CLOEXEC);
+    stdout_closed = event_new(base, stdout_closed_fd, EV_READ, on_stdout_closed, context);
+    event_add(stdout_closed, NULL);
     pieces = g_async_queue_new();
     thread = g_thread_new("writer", write_pieces, NULL);
+    log_set_sink(queue_log_line);
 }
 
 void writer_stop(void) {
+    log_set_sink(NULL);
     push(-1, "", 0);
     g_thread_join(thread);
     g_clear_pointer(&pieces, g_async_queue_unref);
-    g_clear_pointer(&closure, event_free);
-    close(closure_fd);
+    g_clear_pointer(&stdout_closed, event_free);
+    close(stdout_closed_fd);
 }
 
 void writer_write(int fd, const char *bytes, size_t length) {

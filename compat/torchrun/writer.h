@@ -6,7 +6,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* The loop calls `on_stdout_closed` once, if stdout turns out to have no reader. */
+/* The log then goes this way too, and so stays in order with the ranks' lines.
+ * The loop calls `on_stdout_closed` once, if stdout turns out to have no reader. */
 void writer_start(struct event_base *base, event_callback_fn on_stdout_closed, void *context);
 /* Returns once all has been written. */
 void writer_stop(void);

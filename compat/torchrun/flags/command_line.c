@@ -1,4 +1,4 @@
-#include "compat/torchrun/command_line.h"
+#include "compat/torchrun/flags/command_line.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -33,10 +33,12 @@ static char *python_beside_muster(void) {
     g_autofree char *dir = environment_around(as_called) ?: environment_around(real);
     if (!dir)
         return NULL;
-    bool has_rival = g_getenv("VIRTUAL_ENV") || g_getenv("CONDA_PREFIX") ||
-                     holds(dir, "pipx_metadata.json") || holds(dir, "uv-receipt.toml");
-    return has_rival && !holds(dir, "bin/torchrun") ? NULL
-                                                    : g_build_filename(dir, "bin/python", NULL);
+    bool may_be_for_muster_alone = g_getenv("VIRTUAL_ENV") || g_getenv("CONDA_PREFIX") ||
+                                   holds(dir, "pipx_metadata.json") ||
+                                   holds(dir, "uv-receipt.toml");
+    return may_be_for_muster_alone && !holds(dir, "bin/torchrun")
+               ? NULL
+               : g_build_filename(dir, "bin/python", NULL);
 }
 
 static char *python_of_torchrun(void) {
@@ -72,15 +74,15 @@ static int check_late_arguments(char *const *argv, struct muster_error *err) {
     return 0;
 }
 
-char **command_line_build(const struct words *words, struct muster_error *err) {
-    bool is_program = words->no_python && !words->run_path;
-    if (!words->script || !*words->script)
+char **command_line_build(const struct torchrun_args *args, struct muster_error *err) {
+    bool is_program = args->no_python && !args->run_path;
+    if (!args->script || !*args->script)
         return muster_error_set(err, NULL, "name the script to run, after the flags");
-    if (is_program && words->module)
+    if (is_program && args->module)
         return muster_error_set(err, NULL, "--no-python and --module exclude each other; drop one");
-    if (words->preload && strchr(words->script, '$'))
+    if (args->preload && strchr(args->script, '$'))
         return muster_error_set(err, NULL, "--preload needs one script for all ranks; drop its $");
-    g_autofree char *program = is_program ? g_strdup(words->script) : choose_python();
+    g_autofree char *program = is_program ? g_strdup(args->script) : choose_python();
     g_autofree char *found = g_find_program_in_path(program);
     if (!found)
         return muster_error_set(err, NULL, "'%s' is no program that can be run; %s", program,
@@ -89,12 +91,12 @@ char **command_line_build(const struct words *words, struct muster_error *err) {
     g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
     if (!is_program)
         g_strv_builder_add_many(builder, program, "-u", NULL);
-    if (words->run_path)
+    if (args->run_path)
         g_strv_builder_add_many(builder, "-c", RUN_PATH_CODE, NULL);
-    else if (words->module)
+    else if (args->module)
         g_strv_builder_add(builder, "-m");
-    g_strv_builder_add(builder, words->script);
-    g_strv_builder_addv(builder, (const char **)words->arguments);
+    g_strv_builder_add(builder, args->script);
+    g_strv_builder_addv(builder, (const char **)args->arguments);
     g_auto(GStrv) argv = g_strv_builder_end(builder);
     return check_late_arguments(argv, err) < 0 ? NULL : g_steal_pointer(&argv);
 }
@@ -103,9 +105,9 @@ void command_line_fill_in(char *const *argv, int local_rank, char ***variables) 
     g_autofree char *macro = g_strdup_printf("local_rank=%d", local_rank);
     guint count = g_strv_length((char **)argv);
     for (guint i = 1; i < count; i++) {
-        g_autofree char *word = words_substitute(argv[i], (char *[]){macro, NULL});
+        g_autofree char *argument = template_substitute(argv[i], (char *[]){macro, NULL});
         g_autofree char *name = g_strdup_printf(KEEPER_LATE_ARGUMENT "%u", count - i);
-        if (!g_str_equal(word, argv[i]))
-            *variables = g_environ_setenv(*variables, name, word, TRUE);
+        if (!g_str_equal(argument, argv[i]))
+            *variables = g_environ_setenv(*variables, name, argument, TRUE);
     }
 }

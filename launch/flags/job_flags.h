@@ -1,7 +1,8 @@
 /* The flags that describe a job, for `run` and `submit`. */
 #pragma once
 
-#include "launch/client.h"
+#include "launch/flags/flags.h"
+#include "proto/message.h"
 
 /* Parses the command line: the job flags, `own_flags`, and the program. Exits on wrong usage.
  * A job that was given no size has a `min` of 0, and one without --settle or --blacklist-after has
@@ -12,7 +13,5 @@ Wire__JobSpec *job_flags_parse(const struct command *command, const struct flag 
 int job_flags_finish(Wire__JobSpec *spec, struct muster_error *err);
 /* A number from 1, or "all". */
 int size_parse(const char *text, int *ret, struct muster_error *err);
-
-/* Gives it a key, and submits once, even if the link breaks on the way. */
-int job_submit(struct client *client, Wire__Submit *submit, Wire__Reply **ret,
-               struct muster_error *err);
+/* USER@HOST, for a job that is started here. */
+char *job_owner(void);

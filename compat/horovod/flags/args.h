@@ -1,10 +1,10 @@
 /* horovodrun's command line. */
 #pragma once
 
-#include "launch/flags.h"
+#include "launch/flags/flags.h"
 #include "proto/message.h"
 
-struct invocation {
+struct horovodrun_args {
     char **program;
     char **env; /* The caller's, with what the flags add. */
     int num_proc, min_proc, max_proc, slots_per_host, reset_limit;
@@ -19,6 +19,6 @@ struct invocation {
 };
 
 /* Exits after --help and --version, and on wrong usage. */
-void invocation_parse(const struct command *command, char **argv, struct invocation *ret);
-void invocation_clear(struct invocation *invocation);
-Wire__JobSpec *invocation_job(const struct invocation *invocation);
+void horovodrun_args_parse(const struct command *command, char **argv, struct horovodrun_args *ret);
+void horovodrun_args_clear(struct horovodrun_args *args);
+Wire__JobSpec *horovodrun_args_job(const struct horovodrun_args *args);

@@ -1,9 +1,9 @@
-#include "compat/torchrun/rendezvous.h"
+#include "compat/torchrun/flags/rendezvous.h"
 
 #include <errno.h>
 
 #include "common/duration.h"
-#include "launch/flags.h"
+#include "launch/flags/flags.h"
 #include "os/log.h"
 
 #define C10D_PORT 29400
@@ -12,8 +12,8 @@
 
 /* --rdzv-conf, with torchrun's defaults but for the last call. */
 struct conf {
-    int64_t join_ms, static_join_ms, last_call_ms, read_ms, beat_ms, unused_ms;
-    int beats;
+    int64_t join_ms, static_join_ms, last_call_ms, read_ms, keep_alive_ms, unused_ms;
+    int keep_alive_attempts;
     enum hosting hosting;
 };
 
@@ -27,10 +27,10 @@ int seconds_parse(const char *text, const char *what, int64_t *ret_ms, struct mu
 }
 
 static int read_is_host(const char *text, struct conf *conf, struct muster_error *err) {
-    g_autofree char *word = g_ascii_strdown(text, -1);
-    if (g_strv_contains((const char *[]){"1", "true", "t", "yes", "y", NULL}, word))
+    g_autofree char *lower = g_ascii_strdown(text, -1);
+    if (g_strv_contains((const char *[]){"1", "true", "t", "yes", "y", NULL}, lower))
         conf->hosting = HOSTING_ALWAYS;
-    else if (g_strv_contains((const char *[]){"0", "false", "f", "no", "n", NULL}, word))
+    else if (g_strv_contains((const char *[]){"0", "false", "f", "no", "n", NULL}, lower))
         conf->hosting = HOSTING_NEVER;
     else
         return muster_error_set(err, -EINVAL, "is_host: '%s' is not true or false", text);
@@ -43,10 +43,14 @@ static int read_conf_entry(const char *key, const char *value, struct conf *conf
         const char *key;
         int64_t *ms;
     } durations[] = {
-        {"join_timeout", &conf->join_ms},           {"timeout", &conf->static_join_ms},
-        {"last_call_timeout", &conf->last_call_ms}, {"read_timeout", &conf->read_ms},
-        {"keep_alive_interval", &conf->beat_ms},    {"close_timeout", &conf->unused_ms},
-        {"heartbeat_timeout", &conf->unused_ms},    {"cas_backoff_max_seconds", &conf->unused_ms},
+        {"join_timeout", &conf->join_ms},
+        {"timeout", &conf->static_join_ms},
+        {"last_call_timeout", &conf->last_call_ms},
+        {"read_timeout", &conf->read_ms},
+        {"keep_alive_interval", &conf->keep_alive_ms},
+        {"close_timeout", &conf->unused_ms},
+        {"heartbeat_timeout", &conf->unused_ms},
+        {"cas_backoff_max_seconds", &conf->unused_ms},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(durations); i++)
         if (g_str_equal(key, durations[i].key))
@@ -54,7 +58,7 @@ static int read_conf_entry(const char *key, const char *value, struct conf *conf
     if (g_str_equal(key, "is_host"))
         return read_is_host(value, conf, err);
     if (g_str_equal(key, "keep_alive_max_attempt"))
-        return count_parse(value, 1, &conf->beats, err) < 0
+        return count_parse(value, 1, &conf->keep_alive_attempts, err) < 0
                    ? muster_error_prefix(err, -EINVAL, "%s", key)
                    : 0;
     if (!g_str_equal(key, "store_type"))
@@ -80,14 +84,15 @@ static int read_conf(const char *text, struct conf *conf, struct muster_error *e
     return 0;
 }
 
-static int read_terms(const char *text, struct rendezvous *ret, struct muster_error *err) {
+static int read_timeouts_and_hosting(const char *text, struct rendezvous *ret,
+                                     struct muster_error *err) {
     struct conf conf = {
         .join_ms = -1,
         .static_join_ms = 15 * MINUTE_MS,
         .last_call_ms = SECOND_MS,
         .read_ms = MINUTE_MS,
-        .beat_ms = 5 * SECOND_MS,
-        .beats = 3,
+        .keep_alive_ms = 5 * SECOND_MS,
+        .keep_alive_attempts = 3,
         .hosting = ret->hosting,
     };
     if (read_conf(text, &conf, err) < 0)
@@ -96,7 +101,8 @@ static int read_terms(const char *text, struct rendezvous *ret, struct muster_er
                    : ret->is_static  ? conf.static_join_ms
                                      : 10 * MINUTE_MS;
     ret->last_call_ms = conf.last_call_ms;
-    ret->silence_ms = CLAMP(MIN(conf.beat_ms, DAY_MS) * conf.beats, SILENCE_MIN_MS, DAY_MS);
+    ret->silence_ms =
+        CLAMP(MIN(conf.keep_alive_ms, DAY_MS) * conf.keep_alive_attempts, SILENCE_MIN_MS, DAY_MS);
     ret->lease_ms = MAX(conf.read_ms, ret->silence_ms);
     ret->hosting = conf.hosting;
     return 0;
@@ -119,23 +125,23 @@ static int read_endpoint(const char *text, uint16_t default_port, const char *fl
     return 0;
 }
 
-static int read_master(const struct words *words, struct rendezvous *ret,
+static int read_master(const struct torchrun_args *args, struct rendezvous *ret,
                        struct muster_error *err) {
-    if (*words->endpoint)
-        return read_endpoint(words->endpoint, 0, "--rdzv-endpoint", ret, err);
-    const char *port_text = words->master_port ?: STATIC_PORT;
+    if (*args->endpoint)
+        return read_endpoint(args->endpoint, 0, "--rdzv-endpoint", ret, err);
+    const char *port_text = args->master_port ?: STATIC_PORT;
     guint64 port = 0;
     if (!g_ascii_string_to_unsigned(port_text, 10, 0, G_MAXUINT16, &port, NULL))
         return muster_error_set(err, -EINVAL, "--master-port: '%s' is not a port", port_text);
     /* Node 0 often leaves the address out, and must be reached from elsewhere all the same. */
-    return read_endpoint(words->master_addr ?: "", (uint16_t)port, "--master-addr", ret, err);
+    return read_endpoint(args->master_addr ?: "", (uint16_t)port, "--master-addr", ret, err);
 }
 
-static int read_static(const struct words *words, struct rendezvous *ret,
+static int read_static(const struct torchrun_args *args, struct rendezvous *ret,
                        struct muster_error *err) {
-    if (read_master(words, ret, err) < 0)
+    if (read_master(args, ret, err) < 0)
         return -EINVAL;
-    if (count_parse(words->node_rank, 0, &ret->node_rank, err) < 0)
+    if (count_parse(args->node_rank, 0, &ret->node_rank, err) < 0)
         return muster_error_prefix(err, -EINVAL, "--node-rank");
     if (ret->node_rank >= ret->max)
         return muster_error_set(err, -EINVAL, "--node-rank %d needs --nnodes %d or more",
@@ -152,46 +158,48 @@ static int read_static(const struct words *words, struct rendezvous *ret,
 }
 
 /* Commands often have these beside c10d, where torchrun passes over them too. */
-static void warn_of_static_flags(const struct words *words) {
-    if (words->master_addr && !*words->endpoint)
+static void warn_of_static_flags(const struct torchrun_args *args) {
+    if (args->master_addr && !*args->endpoint)
         log_line("--master-addr has no effect with c10d; give it as --rdzv-endpoint");
-    if (!g_str_equal(words->node_rank, "0"))
+    if (!g_str_equal(args->node_rank, "0"))
         log_line("--node-rank has no effect with c10d; --rdzv-backend static follows it");
 }
 
-static int read_place(const struct words *words, struct rendezvous *ret, struct muster_error *err) {
-    bool is_static = g_str_equal(words->backend, "static");
-    if (words->standalone ||
-        (is_static && ret->max == 1 && !*words->endpoint && !words->master_port)) {
+static int read_backend(const struct torchrun_args *args, struct rendezvous *ret,
+                        struct muster_error *err) {
+    bool is_static = g_str_equal(args->backend, "static");
+    if (args->standalone ||
+        (is_static && ret->max == 1 && !*args->endpoint && !args->master_port)) {
         ret->is_private = true;
         ret->id = g_uuid_string_random();
         return 0;
     }
-    ret->id = *words->id ? g_strdup(words->id) : g_uuid_string_random();
+    ret->id = *args->id ? g_strdup(args->id) : g_uuid_string_random();
     if (is_static)
-        return read_static(words, ret, err);
-    if (!g_str_equal(words->backend, "c10d"))
+        return read_static(args, ret, err);
+    if (!g_str_equal(args->backend, "c10d"))
         return muster_error_set(err, -EINVAL,
                                 "--rdzv-backend %s is not supported; use c10d, with one of the "
                                 "nodes or a 'muster coordinator' as --rdzv-endpoint",
-                                words->backend);
-    warn_of_static_flags(words);
-    if (read_endpoint(words->endpoint, C10D_PORT, "--rdzv-endpoint", ret, err) < 0)
+                                args->backend);
+    warn_of_static_flags(args);
+    if (read_endpoint(args->endpoint, C10D_PORT, "--rdzv-endpoint", ret, err) < 0)
         return -EINVAL;
     ret->is_private = ret->endpoint.port == 0;
     return 0;
 }
 
-int rendezvous_read(const struct words *words, struct rendezvous *ret, struct muster_error *err) {
+int rendezvous_read(const struct torchrun_args *args, struct rendezvous *ret,
+                    struct muster_error *err) {
     *ret = (struct rendezvous){0};
-    if (read_size(words->nnodes, ret, err) < 0 || read_place(words, ret, err) < 0 ||
-        read_terms(words->conf, ret, err) < 0)
+    if (read_size(args->nnodes, ret, err) < 0 || read_backend(args, ret, err) < 0 ||
+        read_timeouts_and_hosting(args->conf, ret, err) < 0)
         return -EINVAL;
     if ((ret->is_private || ret->endpoint.port == 0) && ret->min > 1)
         return muster_error_set(err, -EINVAL, "--nnodes %s needs a port that all nodes know; %s",
-                                words->nnodes,
-                                words->standalone ? "drop --standalone"
-                                                  : "give one in --rdzv-endpoint or --master-port");
+                                args->nnodes,
+                                args->standalone ? "drop --standalone"
+                                                 : "give one in --rdzv-endpoint or --master-port");
     if (ret->is_private)
         ret->max = 1;
     return 0;

@@ -1,4 +1,4 @@
-#include "launch/env_file.h"
+#include "launch/flags/env_file.h"
 
 #include <errno.h>
 #include <glib.h>
@@ -23,9 +23,9 @@ static int set_variable(char ***env, const char *name, const char *value,
     return 0;
 }
 
-int env_add_word(char ***env, const char *word, struct muster_error *err) {
-    const char *equals = strchr(word, '=');
-    g_autofree char *name = g_strndup(word, strcspn(word, "="));
+int env_add_assignment(char ***env, const char *assignment, struct muster_error *err) {
+    const char *equals = strchr(assignment, '=');
+    g_autofree char *name = g_strndup(assignment, strcspn(assignment, "="));
     return set_variable(env, name, equals ? equals + 1 : NULL, err);
 }
 
@@ -42,11 +42,11 @@ static char *read_value(char *text, struct muster_error *err) {
         cut_comment(text);
         return g_strdup(g_strstrip(text));
     }
-    g_auto(GStrv) words = NULL;
-    if (!g_shell_parse_argv(first, NULL, &words, NULL) || words[1])
+    g_auto(GStrv) parts = NULL;
+    if (!g_shell_parse_argv(first, NULL, &parts, NULL) || parts[1])
         return muster_error_set(err, NULL,
                                 "a quoted value must end with its closing quote, on the same line");
-    return g_strdup(words[0]);
+    return g_strdup(parts[0]);
 }
 
 static int add_line(char ***env, char *line, struct muster_error *err) {

@@ -1,38 +1,39 @@
-#include "compat/torchrun/settings.h"
+#include "compat/torchrun/flags/settings.h"
 
 #include <errno.h>
 #include <sched.h>
 
+#include "common/duration.h"
 #include "common/signal_name.h"
-#include "compat/torchrun/command_line.h"
+#include "compat/torchrun/flags/command_line.h"
 #include "coordinator/api/job_spec.h"
-#include "launch/flags.h"
+#include "launch/flags/flags.h"
+#include "launch/flags/job_flags.h"
 #include "worker/machine/gpus.h"
 #include "worker/rank/devices.h"
 
-static int refuse_unsupported(const struct words *words, struct muster_error *err) {
+static int refuse_unsupported(const struct torchrun_args *args, struct muster_error *err) {
     const struct {
         bool is_asked;
         const char *flag, *remedy;
     } refusals[] = {
-        {words->numa_binding, "--numa-binding", "drop it, or run numactl under --no-python"},
-        {!g_str_equal(words->logs_specs, "default"), "--logs-specs",
+        {args->numa_binding, "--numa-binding", "drop it, or run numactl under --no-python"},
+        {!g_str_equal(args->logs_specs, "default"), "--logs-specs",
          "muster loads no plug-ins, so drop it"},
-        {!g_str_equal(words->event_handler, "null"), "--event-log-handler",
+        {!g_str_equal(args->event_handler, "null"), "--event-log-handler",
          "drop it, and give a 'muster coordinator' an --on-event"},
-        {words->completion, "--print-completion", "muster's packages install its completion"},
+        {args->completion, "--print-completion", "muster's packages install its completion"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(refusals); i++)
         if (refusals[i].is_asked)
             return muster_error_set(err, -EINVAL, "%s is not supported; %s", refusals[i].flag,
                                     refusals[i].remedy);
-    if (!g_strv_contains((const char *[]){"spawn", "fork", "forkserver", NULL},
-                         words->start_method))
+    if (!g_strv_contains((const char *[]){"spawn", "fork", "forkserver", NULL}, args->start_method))
         return muster_error_set(err, -EINVAL,
                                 "--start-method: '%s' is not spawn, fork or forkserver",
-                                words->start_method);
+                                args->start_method);
     int64_t unused;
-    return seconds_parse(words->monitor_interval, "--monitor-interval", &unused, err);
+    return seconds_parse(args->monitor_interval, "--monitor-interval", &unused, err);
 }
 
 static char **list_gpus(void) {
@@ -109,32 +110,30 @@ static int read_signals(const char *text, sigset_t *ret, struct muster_error *er
     return 0;
 }
 
-static int read_limits(const struct words *words, Wire__JobSpec *spec, struct muster_error *err) {
-    const char *grace = words->shutdown_timeout ?: g_getenv("TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
+static int read_limits(const struct torchrun_args *args, Wire__JobSpec *spec,
+                       struct muster_error *err) {
+    const char *grace = args->shutdown_timeout ?: g_getenv("TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
     guint64 restarts = 0;
-    if (!g_ascii_string_to_unsigned(words->max_restarts, 10, 0, G_MAXUINT64, &restarts, NULL))
+    if (!g_ascii_string_to_unsigned(args->max_restarts, 10, 0, G_MAXUINT64, &restarts, NULL))
         return muster_error_set(err, -EINVAL, "--max-restarts: '%s' is not a whole number from 0",
-                                words->max_restarts);
+                                args->max_restarts);
     /* torchrun has no word for "any number", so people give a huge one. */
     spec->max_failures = (int)MIN(restarts, G_MAXINT);
-    if (words->fatal_exit_code &&
-        count_parse(words->fatal_exit_code, 1, &spec->fatal_exit_code, err) < 0)
-        return muster_error_prefix(err, -EINVAL, "--fatal-exit-code");
-    if (words->hang_timeout && duration_parse(words->hang_timeout, &spec->hang_timeout, err) < 0)
-        return muster_error_prefix(err, -EINVAL, "--hang-timeout");
+    spec->fatal_exit_code = args->fatal_exit_code;
+    spec->hang_timeout = args->hang_timeout_ms;
     spec->startup_timeout = spec->hang_timeout ? MAX(spec->hang_timeout, 10 * MINUTE_MS) : 0;
     /* A job that is elastic in neither way must not hold its other nodes when one is gone. */
     spec->reset_limit = spec->max_failures == 0 && spec->min == spec->max ? 0 : UNLIMITED;
     return seconds_parse(grace ?: "30", "--shutdown-timeout", &spec->grace, err);
 }
 
-static int make_spec(const struct words *words, struct settings *settings,
+static int make_spec(const struct torchrun_args *args, struct settings *settings,
                      struct muster_error *err) {
     const struct rendezvous *rendezvous = &settings->rendezvous;
-    g_auto(GStrv) env = g_environ_setenv(NULL, "ROLE_NAME", words->role, TRUE);
+    g_auto(GStrv) env = g_environ_setenv(NULL, "ROLE_NAME", args->role, TRUE);
     env = g_environ_setenv(env, "TORCHELASTIC_RUN_ID", rendezvous->id, TRUE);
-    env = g_environ_setenv(env, "TORCHELASTIC_SIGNALS_TO_HANDLE", words->signals, TRUE);
-    g_autofree char *owner = g_strconcat(g_get_user_name(), "@", g_get_host_name(), NULL);
+    env = g_environ_setenv(env, "TORCHELASTIC_SIGNALS_TO_HANDLE", args->signals, TRUE);
+    g_autofree char *owner = job_owner();
     /* A name of digits alone would be taken for a job's id. */
     bool is_number = !rendezvous->id[strspn(rendezvous->id, G_CSET_DIGITS)];
     g_autofree char *whole_name =
@@ -157,29 +156,29 @@ static int make_spec(const struct words *words, struct settings *settings,
     spec.settle = rendezvous->last_call_ms;
     spec.notice_signal = SIGTERM;
     spec.cooldown_min = spec.cooldown_max = SECOND_MS;
-    spec.preload = empty_if_null(words->preload);
-    if (read_limits(words, &spec, err) < 0)
+    spec.preload = empty_if_null(args->preload);
+    if (read_limits(args, &spec, err) < 0)
         return -EINVAL;
     settings->spec = message_copy(&spec.base);
     return job_spec_check(settings->spec, err);
 }
 
-int settings_read(const struct words *words, struct settings *ret, struct muster_error *err) {
+int settings_read(const struct torchrun_args *args, struct settings *ret,
+                  struct muster_error *err) {
     *ret = (struct settings){.exit_barrier_ms = NEVER};
-    const char *barrier = words->exit_barrier ?: g_getenv("TORCH_ELASTIC_EXIT_BARRIER_TIMEOUT");
-    if (refuse_unsupported(words, err) < 0 || rendezvous_read(words, &ret->rendezvous, err) < 0 ||
-        read_nproc(words->nproc, ret, err) < 0 ||
-        (words->virtual_local_rank && !ret->virtual_devices &&
-         read_virtual_devices(ret, err) < 0) ||
-        read_signals(words->signals, &ret->stop_signals, err) < 0 ||
+    const char *barrier = args->exit_barrier ?: g_getenv("TORCH_ELASTIC_EXIT_BARRIER_TIMEOUT");
+    if (refuse_unsupported(args, err) < 0 || rendezvous_read(args, &ret->rendezvous, err) < 0 ||
+        read_nproc(args->nproc, ret, err) < 0 ||
+        (args->virtual_local_rank && !ret->virtual_devices && read_virtual_devices(ret, err) < 0) ||
+        read_signals(args->signals, &ret->stop_signals, err) < 0 ||
         (barrier &&
          seconds_parse(barrier, "--exit-barrier-timeout", &ret->exit_barrier_ms, err) < 0) ||
-        log_plan_read(words, ret->nproc, &ret->logs, err) < 0 ||
-        !(ret->argv = command_line_build(words, err)))
+        log_plan_read(args, ret->nproc, &ret->logs, err) < 0 ||
+        !(ret->argv = command_line_build(args, err)))
         return -EINVAL;
-    if (words->name && host_name_check(words->name, err) < 0)
+    if (args->name && host_name_check(args->name, err) < 0)
         return muster_error_prefix(err, -EINVAL, "--name");
-    return make_spec(words, ret, err);
+    return make_spec(args, ret, err);
 }
 
 void settings_clear(struct settings *settings) {
@@ -190,7 +189,8 @@ void settings_clear(struct settings *settings) {
     g_strfreev(settings->virtual_devices);
 }
 
-void settings_place_rank(const struct settings *settings, int local_rank, char ***variables) {
+void settings_add_rank_variables(const struct settings *settings, int local_rank,
+                                 char ***variables) {
     g_autofree char *index = g_strdup_printf("%d", settings->virtual_devices ? 0 : local_rank);
     *variables = g_environ_setenv(*variables, "LOCAL_RANK", index, TRUE);
     if (settings->gpus >= settings->nproc)

@@ -1,9 +1,11 @@
 /* All that the flags of `muster torchrun` ask for, checked. */
 #pragma once
 
-#include "compat/torchrun/logs.h"
-#include "compat/torchrun/rendezvous.h"
-#include "worker/dedicated_job.h"
+#include <signal.h>
+
+#include "compat/torchrun/flags/log_plan.h"
+#include "compat/torchrun/flags/rendezvous.h"
+#include "proto/message.h"
 
 struct settings {
     struct rendezvous rendezvous;
@@ -17,8 +19,9 @@ struct settings {
     int64_t exit_barrier_ms;
 };
 
-/* The result borrows from `words`. Clear it even after a failure. */
-int settings_read(const struct words *words, struct settings *ret, struct muster_error *err);
+/* The result borrows from `args`. Clear it even after a failure. */
+int settings_read(const struct torchrun_args *args, struct settings *ret, struct muster_error *err);
 void settings_clear(struct settings *settings);
 /* Adds the variables that tell a rank its device and its arguments. */
-void settings_place_rank(const struct settings *settings, int local_rank, char ***variables);
+void settings_add_rank_variables(const struct settings *settings, int local_rank,
+                                 char ***variables);

@@ -1,8 +1,8 @@
-#include "compat/torchrun/log_plan.h"
+#include "compat/torchrun/flags/log_plan.h"
 
 #include <errno.h>
 
-#include "launch/flags.h"
+#include "launch/flags/flags.h"
 
 /* "3" is for all ranks, and "0:1,1:3" for each by itself. */
 static int read_streams(const char *text, const char *flag, struct log_plan *plan, bool is_tee,
@@ -37,40 +37,40 @@ static int read_shown_ranks(const char *text, struct log_plan *plan, struct must
     return 0;
 }
 
-/* Two commas stand for one within a needle. */
-static char **split_needles(const char *text) {
+/* Two commas stand for one within a filter. */
+static char **split_filters(const char *text) {
     if (!text)
         return NULL;
-    g_autoptr(GStrvBuilder) needles = g_strv_builder_new();
-    g_autoptr(GString) needle = g_string_new(NULL);
+    g_autoptr(GStrvBuilder) filters = g_strv_builder_new();
+    g_autoptr(GString) filter = g_string_new(NULL);
     for (; *text; text++) {
         if (*text == ',' && text[1] != ',') {
-            g_strv_builder_add(needles, needle->str);
-            g_string_truncate(needle, 0);
+            g_strv_builder_add(filters, filter->str);
+            g_string_truncate(filter, 0);
             continue;
         }
-        g_string_append_c(needle, *text);
+        g_string_append_c(filter, *text);
         text += *text == ',';
     }
-    g_strv_builder_add(needles, needle->str);
-    return g_strv_builder_end(needles);
+    g_strv_builder_add(filters, filter->str);
+    return g_strv_builder_end(filters);
 }
 
-int log_plan_read(const struct words *words, int nproc, struct log_plan *ret,
+int log_plan_read(const struct torchrun_args *args, int nproc, struct log_plan *ret,
                   struct muster_error *err) {
     const char *prefix =
-        *words->prefix ? words->prefix : g_getenv("TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE");
+        *args->prefix ? args->prefix : g_getenv("TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE");
     *ret = (struct log_plan){
-        .dir = g_str_equal(words->log_dir, "/dev/null") ? NULL : words->log_dir,
-        .role = words->role,
+        .dir = g_str_equal(args->log_dir, "/dev/null") ? NULL : args->log_dir,
+        .role = args->role,
         .prefix = prefix && *prefix ? prefix : "[${role_name}${local_rank}]:",
         .nproc = nproc,
         .routes = g_new0(struct routes, nproc),
-        .needles = {split_needles(words->stdout_filters), split_needles(words->stderr_filters)},
+        .filters = {split_filters(args->stdout_filters), split_filters(args->stderr_filters)},
     };
-    if (read_streams(words->redirects, "--redirects", ret, false, err) < 0 ||
-        read_streams(words->tee, "--tee", ret, true, err) < 0 ||
-        read_shown_ranks(words->shown_ranks, ret, err) < 0)
+    if (read_streams(args->redirects, "--redirects", ret, false, err) < 0 ||
+        read_streams(args->tee, "--tee", ret, true, err) < 0 ||
+        read_shown_ranks(args->shown_ranks, ret, err) < 0)
         return -EINVAL;
     if (!ret->dir) /* torchrun then leaves all output as it is. */
         memset(ret->routes, 0, nproc * sizeof *ret->routes);
@@ -79,6 +79,6 @@ int log_plan_read(const struct words *words, int nproc, struct log_plan *ret,
 
 void log_plan_clear(struct log_plan *plan) {
     g_free(plan->routes);
-    g_strfreev(plan->needles[0]);
-    g_strfreev(plan->needles[1]);
+    g_strfreev(plan->filters[0]);
+    g_strfreev(plan->filters[1]);
 }

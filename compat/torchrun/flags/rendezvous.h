@@ -1,8 +1,8 @@
-/* Where and on what terms the nodes of `muster torchrun` meet, by their flags. */
+/* The rendezvous that the flags of `muster torchrun` describe. */
 #pragma once
 
 #include "common/address.h"
-#include "compat/torchrun/args.h"
+#include "compat/torchrun/flags/args.h"
 
 enum hosting {
     HOSTING_IF_OWNER,  /* Of the endpoint's address. */
@@ -24,6 +24,7 @@ struct rendezvous {
 };
 
 /* The caller frees `id`, even after a failure. */
-int rendezvous_read(const struct words *words, struct rendezvous *ret, struct muster_error *err);
+int rendezvous_read(const struct torchrun_args *args, struct rendezvous *ret,
+                    struct muster_error *err);
 /* Seconds, as Python would read them. `what` names the flag or key. */
 int seconds_parse(const char *text, const char *what, int64_t *ret_ms, struct muster_error *err);

@@ -1,21 +1,19 @@
-#include "launch/job_flags.h"
+#include "launch/flags/job_flags.h"
 
 #include <errno.h>
-#include <signal.h>
+#include <glib.h>
 #include <stdlib.h>
 
+#include "common/duration.h"
 #include "coordinator/api/job_spec.h"
-#include "launch/env_file.h"
+#include "launch/flags/env_file.h"
 #include "os/log.h"
-#include "os/random.h"
 #include "worker/rank/environment.h"
 
 #define PRIORITY_MAX 1000000
-#define RESUBMIT_PAUSE_MS 250
-#define RESUBMIT_TRIES 120
 
 /* The flags that need more reading than their type gives them. */
-struct job_words {
+struct job_args {
     const char *max, *hosts, *grow, *cooldown, *visibility, *dir, *priority;
     char **env, **env_files;
     bool is_preemptible, is_horovod;
@@ -28,19 +26,19 @@ int size_parse(const char *text, int *ret, struct muster_error *err) {
     return 0;
 }
 
-static int read_size(Wire__JobSpec *spec, const struct job_words *words, struct muster_error *err) {
-    if (words->hosts && (spec->min || words->max))
+static int read_size(Wire__JobSpec *spec, const struct job_args *args, struct muster_error *err) {
+    if (args->hosts && (spec->min || args->max))
         return muster_error_set(err, -EINVAL, "give either --hosts, or --min and --max");
-    if (words->hosts) {
-        g_auto(GStrv) bounds = g_strsplit(words->hosts, ":", 2);
+    if (args->hosts) {
+        g_auto(GStrv) bounds = g_strsplit(args->hosts, ":", 2);
         spec->whole_hosts = true;
         const char *least = bounds[0] ?: "";
         if (count_parse(least, 1, &spec->min, err) < 0 ||
             size_parse(bounds[1] ?: least, &spec->max, err) < 0)
             return muster_error_prefix(err, -EINVAL, "--hosts");
-    } else if (words->max) {
+    } else if (args->max) {
         spec->min = spec->min ?: 1;
-        if (size_parse(words->max, &spec->max, err) < 0)
+        if (size_parse(args->max, &spec->max, err) < 0)
             return muster_error_prefix(err, -EINVAL, "--max");
     } else {
         spec->max = spec->min;
@@ -59,26 +57,24 @@ static int read_cooldown(Wire__JobSpec *spec, const char *text, struct muster_er
     return 0;
 }
 
-static int read_modes(Wire__JobSpec *spec, const struct job_words *words,
-                      struct muster_error *err) {
-    spec->never_grows = g_str_equal(words->grow, "never");
-    bool waits = g_str_has_prefix(words->grow, "after:") && words->grow[strlen("after:")];
-    if (!spec->never_grows && !waits && !g_str_equal(words->grow, "now"))
+static int read_modes(Wire__JobSpec *spec, const struct job_args *args, struct muster_error *err) {
+    spec->never_grows = g_str_equal(args->grow, "never");
+    bool waits = g_str_has_prefix(args->grow, "after:") && args->grow[strlen("after:")];
+    if (!spec->never_grows && !waits && !g_str_equal(args->grow, "now"))
         return muster_error_set(err, -EINVAL, "--grow: '%s' is not now, never or after:PATH",
-                                words->grow);
-    spec->gpus_are_private = g_str_equal(words->visibility, "rank");
-    if (!spec->gpus_are_private && !g_str_equal(words->visibility, "host"))
+                                args->grow);
+    spec->gpus_are_private = g_str_equal(args->visibility, "rank");
+    if (!spec->gpus_are_private && !g_str_equal(args->visibility, "host"))
         return muster_error_set(err, -EINVAL, "--gpu-visibility: '%s' is not host or rank",
-                                words->visibility);
+                                args->visibility);
     gint64 priority = 0;
-    if (!g_ascii_string_to_signed(words->priority, 10, -PRIORITY_MAX, PRIORITY_MAX, &priority,
-                                  NULL))
+    if (!g_ascii_string_to_signed(args->priority, 10, -PRIORITY_MAX, PRIORITY_MAX, &priority, NULL))
         return muster_error_set(err, -EINVAL,
                                 "--priority: '%s' is not a whole number from %d to %d",
-                                words->priority, -PRIORITY_MAX, PRIORITY_MAX);
+                                args->priority, -PRIORITY_MAX, PRIORITY_MAX);
     spec->priority = (int)priority;
-    spec->is_preemptible = words->is_preemptible;
-    spec->horovod = words->is_horovod;
+    spec->is_preemptible = args->is_preemptible;
+    spec->horovod = args->is_horovod;
     if (labels_check(spec->required_labels, err) < 0)
         return muster_error_prefix(err, -EINVAL, "--require");
     for (char **key = spec->same_labels; key && *key; key++)
@@ -87,12 +83,12 @@ static int read_modes(Wire__JobSpec *spec, const struct job_words *words,
     return 0;
 }
 
-static int read_environment(char ***env, const struct job_words *words, struct muster_error *err) {
-    for (char **path = words->env_files; path && *path; path++)
+static int read_environment(char ***env, const struct job_args *args, struct muster_error *err) {
+    for (char **path = args->env_files; path && *path; path++)
         if (env_add_file(env, *path, err) < 0)
             return muster_error_prefix(err, -EINVAL, "--env-file");
-    for (char **word = words->env; word && *word; word++)
-        if (env_add_word(env, *word, err) < 0)
+    for (char **assignment = args->env; assignment && *assignment; assignment++)
+        if (env_add_assignment(env, *assignment, err) < 0)
             return muster_error_prefix(err, -EINVAL, "--env");
     for (char **variable = *env; variable && *variable; variable++) {
         g_autofree char *name = g_strndup(*variable, strcspn(*variable, "="));
@@ -103,25 +99,29 @@ static int read_environment(char ***env, const struct job_words *words, struct m
     return 0;
 }
 
+char *job_owner(void) {
+    return g_strconcat(g_get_user_name(), "@", g_get_host_name(), NULL);
+}
+
 static size_t count_of(char **list) {
     return list ? g_strv_length(list) : 0;
 }
 
 /* `spec` borrows from the command line; the copy that is returned owns all. */
-static Wire__JobSpec *complete(Wire__JobSpec spec, const struct job_words *words,
+static Wire__JobSpec *complete(Wire__JobSpec spec, const struct job_args *args,
                                struct muster_error *err) {
     g_auto(GStrv) env = NULL;
-    if (read_size(&spec, words, err) < 0 || read_cooldown(&spec, words->cooldown, err) < 0 ||
-        read_modes(&spec, words, err) < 0 || read_environment(&env, words, err) < 0)
+    if (read_size(&spec, args, err) < 0 || read_cooldown(&spec, args->cooldown, err) < 0 ||
+        read_modes(&spec, args, err) < 0 || read_environment(&env, args, err) < 0)
         return NULL;
-    g_autofree char *dir = g_canonicalize_filename(words->dir ?: ".", NULL);
-    g_autofree char *checkpoint = g_str_has_prefix(words->grow, "after:")
-                                      ? g_canonicalize_filename(words->grow + strlen("after:"), dir)
+    g_autofree char *dir = g_canonicalize_filename(args->dir ?: ".", NULL);
+    g_autofree char *checkpoint = g_str_has_prefix(args->grow, "after:")
+                                      ? g_canonicalize_filename(args->grow + strlen("after:"), dir)
                                       : NULL;
-    g_autofree char *owner = g_strconcat(g_get_user_name(), "@", g_get_host_name(), NULL);
+    g_autofree char *owner = job_owner();
     spec.owner = owner;
     spec.dir = dir;
-    spec.dir_is_optional = !words->dir;
+    spec.dir_is_optional = !args->dir;
     spec.grow_after = empty_if_null(checkpoint);
     spec.env = env;
     spec.n_env = count_of(env);
@@ -134,62 +134,55 @@ static Wire__JobSpec *complete(Wire__JobSpec spec, const struct job_words *words
 Wire__JobSpec *job_flags_parse(const struct command *command, const struct flag *own_flags,
                                char **argv) {
     Wire__JobSpec spec = WIRE__JOB_SPEC__INIT;
-    spec.multiple_of = spec.cpus_per_rank = 1;
     spec.gpus_per_rank = spec.blacklist_after = -1;
     spec.settle = -1;
     spec.reset_limit = UNLIMITED;
-    spec.max_failures = 3;
-    spec.elastic_timeout = 10 * MINUTE_MS;
-    spec.grace = 30 * SECOND_MS;
-    spec.notice_signal = SIGTERM;
-    struct job_words words = {
-        .grow = "now", .cooldown = "10s:10m", .visibility = "host", .priority = "0"};
+    struct job_args args = {0};
     const struct flag flags[] = {
         {"", FLAG_GROUP, (void *)own_flags},
         {"name", FLAG_TEXT, &spec.name, "NAME", "By which other commands may name the job"},
         {"min", FLAG_POSITIVE, &spec.min, "N", "The fewest ranks to run with"},
-        {"max", FLAG_TEXT, &words.max, "N|all", "The most ranks to grow to (--min)"},
-        {"hosts", FLAG_TEXT, &words.hosts, "N[:M]", "The size in whole hosts instead"},
-        {"multiple-of", FLAG_POSITIVE, &spec.multiple_of, "N", "Allow only such sizes (1)"},
+        {"max", FLAG_TEXT, &args.max, "N|all", "The most ranks to grow to (--min)"},
+        {"hosts", FLAG_TEXT, &args.hosts, "N[:M]", "The size in whole hosts instead"},
+        {"multiple-of", FLAG_POSITIVE, &spec.multiple_of, "N", "Allow only such sizes", "1"},
         {"gpus-per-rank", FLAG_COUNT, &spec.gpus_per_rank, "N", "(1 if the pool has GPUs)"},
-        {"cpus-per-rank", FLAG_POSITIVE, &spec.cpus_per_rank, "N", "(1)"},
-        {"gpu-visibility", FLAG_TEXT, &words.visibility, "host|rank",
-         "A rank sees the job's GPUs on its host, or only its own (host)"},
+        {"cpus-per-rank", FLAG_POSITIVE, &spec.cpus_per_rank, "N", "", "1"},
+        {"gpu-visibility", FLAG_TEXT, &args.visibility, "host|rank",
+         "A rank sees the job's GPUs on its host, or only its own", "host"},
         {"require", FLAG_LIST, &spec.required_labels, "K=V",
          "Use only hosts with this --label; may be repeated"},
         {"same", FLAG_LIST, &spec.same_labels, "LABEL",
          "Use only hosts that agree on this label; may be repeated"},
-        {"env", FLAG_LIST, &words.env, "K[=V]",
-         "Set a variable, or pass on yours; may be repeated"},
-        {"env-file", FLAG_LIST, &words.env_files, "FILE", "Set the K=V lines of a file"},
-        {"chdir", FLAG_TEXT, &words.dir, "DIR", "Where ranks run (here, if the host has it)"},
-        {"priority", FLAG_TEXT, &words.priority, "N", "Higher ones leave the queue first (0)"},
-        {"preemptible", FLAG_SWITCH, &words.is_preemptible, NULL,
+        {"env", FLAG_LIST, &args.env, "K[=V]", "Set a variable, or pass on yours; may be repeated"},
+        {"env-file", FLAG_LIST, &args.env_files, "FILE", "Set the K=V lines of a file"},
+        {"chdir", FLAG_TEXT, &args.dir, "DIR", "Where ranks run (here, if the host has it)"},
+        {"priority", FLAG_TEXT, &args.priority, "N", "Higher ones leave the queue first", "0"},
+        {"preemptible", FLAG_SWITCH, &args.is_preemptible, NULL,
          "Shrink toward --min for a queued job of no lower priority"},
         {"time-limit", FLAG_DURATION, &spec.time_limit, "DURATION",
          "From its first start; then it is stopped, and has failed (none)"},
         {"preload", FLAG_TEXT, &spec.preload, "MODULES",
          "Import these once on each host, and fork Python ranks from that, as in torch,numpy"},
-        {"horovod", FLAG_SWITCH, &words.is_horovod, NULL,
+        {"horovod", FLAG_SWITCH, &args.is_horovod, NULL,
          "The ranks are Horovod workers: serve them its Gloo rendezvous"},
         {"max-failures", FLAG_COUNT, &spec.max_failures, "N",
-         "Rank failures to put up with; the next ends the job (3)"},
+         "Rank failures to put up with; the next ends the job", "3"},
         {"reset-limit", FLAG_COUNT, &spec.reset_limit, "N", "Resets of any cause (no limit)"},
         {"fatal-exit-code", FLAG_POSITIVE, &spec.fatal_exit_code, "N",
          "A rank that exits with it ends the job at once"},
         {"elastic-timeout", FLAG_TIMEOUT, &spec.elastic_timeout, "DURATION",
-         "How long to wait below --min, or never (600s)"},
+         "How long to wait below --min, or never", "600s"},
         {"settle", FLAG_DURATION, &spec.settle, "DURATION",
          "Hosts that arrive within it share one reset (1s)"},
-        {"grow", FLAG_TEXT, &words.grow, "WHEN",
-         "now, never, or after:PATH has been written (now)"},
+        {"grow", FLAG_TEXT, &args.grow, "WHEN", "now, never, or after:PATH has been written",
+         "now"},
         {"grace", FLAG_DURATION, &spec.grace, "DURATION",
-         "Time to save, between a notice and SIGKILL (30s)"},
-        {"notice-signal", FLAG_SIGNAL, &spec.notice_signal, "SIG",
-         "Warns of a planned reset (TERM)"},
+         "Time to save, between a notice and SIGKILL", "30s"},
+        {"notice-signal", FLAG_SIGNAL, &spec.notice_signal, "SIG", "Warns of a planned reset",
+         "TERM"},
         {"blacklist-after", FLAG_COUNT, &spec.blacklist_after, "N",
-         "Blames after which a host sits out; 0 for never (2)"},
-        {"cooldown", FLAG_TEXT, &words.cooldown, "MIN:MAX", "Bounds on how long it does (10s:10m)"},
+         "Blames after which a host is excluded; 0 for never (2)"},
+        {"cooldown", FLAG_TEXT, &args.cooldown, "MIN:MAX", "Bounds on how long it is", "10s:10m"},
         {"hang-timeout", FLAG_DURATION, &spec.hang_timeout, "DURATION",
          "A rank has hung after this long without a heartbeat (off)"},
         {"startup-timeout", FLAG_DURATION, &spec.startup_timeout, "DURATION",
@@ -200,7 +193,7 @@ Wire__JobSpec *job_flags_parse(const struct command *command, const struct flag 
     };
     spec.argv = flags_parse(command, flags, argv);
     struct muster_error err;
-    Wire__JobSpec *completed = complete(spec, &words, &err);
+    Wire__JobSpec *completed = complete(spec, &args, &err);
     if (!completed)
         exit(command_misused(command, &err));
     return completed;
@@ -217,20 +210,4 @@ int job_flags_finish(Wire__JobSpec *spec, struct muster_error *err) {
     if (spec->hang_timeout && !spec->startup_timeout)
         spec->startup_timeout = MAX(spec->hang_timeout, 10 * MINUTE_MS);
     return job_spec_check(spec, err);
-}
-
-int job_submit(struct client *client, Wire__Submit *submit, Wire__Reply **ret,
-               struct muster_error *err) {
-    submit->job = random_id();
-    int r = client_ask(client, &submit->base, ret, err);
-    if (r != -ECONNRESET)
-        return r;
-    /* It may have arrived. Under the same key, it cannot become two jobs. */
-    for (int i = 0; i < RESUBMIT_TRIES && (r == -ECONNRESET || r == -ENOTCONN); i++) {
-        client_sleep(client, RESUBMIT_PAUSE_MS);
-        r = client_ask(client, &submit->base, ret, err);
-    }
-    if (r < 0)
-        muster_error_prepend(err, "the job may or may not have been submitted");
-    return r;
 }

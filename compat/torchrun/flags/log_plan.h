@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "compat/torchrun/args.h"
+#include "compat/torchrun/flags/args.h"
 
 /* Sets of streams: 1 is stdout and 2 is stderr. */
 struct routes {
@@ -16,10 +16,10 @@ struct log_plan {
     const char *role, *prefix;
     int nproc;
     struct routes *routes; /* By local rank. */
-    char **needles[2];     /* By is_stderr; NULL for no filtered copy. */
+    char **filters[2];     /* By is_stderr; NULL for no filtered copy. */
 };
 
-/* The result borrows from `words`. Clear it even after a failure. */
-int log_plan_read(const struct words *words, int nproc, struct log_plan *ret,
+/* The result borrows from `args`. Clear it even after a failure. */
+int log_plan_read(const struct torchrun_args *args, int nproc, struct log_plan *ret,
                   struct muster_error *err);
 void log_plan_clear(struct log_plan *plan);
