@@ -1,5 +1,6 @@
 #include "launch/daemon.h"
 
+#include <errno.h>
 #include <glib.h>
 #include <signal.h>
 #include <sys/socket.h>
@@ -8,6 +9,7 @@
 #include "os/cleanup.h"
 #include "os/log.h"
 #include "os/process.h"
+#include "os/socket.h"
 
 static struct sockaddr_un manager = {AF_UNIX};
 static size_t manager_name_length;
@@ -39,6 +41,29 @@ void daemon_run_until_stopped(struct event_base *base) {
 
 char *daemon_state_dir(const char *name) {
     return g_build_filename(g_get_user_state_dir(), "muster", name, NULL);
+}
+
+char *daemon_temporary_dir(struct muster_error *err) {
+    g_autoptr(GError) error = NULL;
+    return g_dir_make_tmp("muster-XXXXXX", &error)
+               ?: muster_error_set(err, NULL, "%s; set TMPDIR to a folder that you may write to",
+                                   error->message);
+}
+
+const char *daemon_host_name(const char *fallback) {
+    struct muster_error unused;
+    return host_name_check(g_get_host_name(), &unused) == 0 ? g_get_host_name() : fallback;
+}
+
+int daemon_resolve_address(const char *given, struct address_text *ret, struct muster_error *err) {
+    struct endpoint endpoint;
+    struct addrinfo *found = NULL;
+    if (endpoint_parse(given, 0, &endpoint, err) < 0 ||
+        endpoint_resolve(&endpoint, &found, err) < 0)
+        return -EINVAL;
+    *ret = address_format(found->ai_addr);
+    freeaddrinfo(found);
+    return endpoint.port;
 }
 
 void daemon_notify_open(void) {

@@ -50,11 +50,10 @@ static struct agent *start_agent(struct event_base *base, const struct embedded_
                                  const struct coordinator_options *coordinator,
                                  struct muster_error *err) {
     static struct agent_options agent;
-    struct muster_error unused;
     agent = (struct agent_options){
         .coordinator = coordinator->listen,
         .token = coordinator->token,
-        .name = host_name_check(g_get_host_name(), &unused) == 0 ? g_get_host_name() : "localhost",
+        .name = daemon_host_name("localhost"),
         .state_dir = coordinator->state_dir,
         .slots = options->slots,
         .gpus = options->gpus,
@@ -158,12 +157,10 @@ static _Noreturn void run_as_child(const struct embedded *pool,
 
 int embedded_open(struct embedded *pool, const struct embedded_options *options,
                   struct muster_error *err) {
-    g_autoptr(GError) error = NULL;
     *pool = (struct embedded){.token = g_strdup(options->coordinator.token) ?: token_generate(),
-                              .dir = g_dir_make_tmp("muster-XXXXXX", &error)};
+                              .dir = daemon_temporary_dir(err)};
     if (!pool->dir)
-        return muster_error_set(err, -EIO, "%s; set TMPDIR to a folder that you may write to",
-                                error->message);
+        return -EIO;
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return muster_error_errno(err, errno, "cannot make a pipe");

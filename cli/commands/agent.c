@@ -8,7 +8,6 @@
 #include "launch/daemon.h"
 #include "launch/flags/flags.h"
 #include "os/log.h"
-#include "os/socket.h"
 #include "proto/message.h"
 #include "proto/token.h"
 #include "store/service.h"
@@ -17,17 +16,12 @@
 #define CHECK_INTERVAL_MIN_MS 10
 #define DEFAULT_PROBE_PORT 29381
 
-/* A name is looked up once, here, so that ranks are only ever given numbers. */
 static int resolve_own_address(const char *given, struct address_text *ret,
                                struct muster_error *err) {
-    struct endpoint endpoint;
-    struct addrinfo *found = NULL;
-    if (endpoint_parse(given, 0, &endpoint, err) < 0 ||
-        endpoint_resolve(&endpoint, &found, err) < 0)
-        return -EINVAL;
-    *ret = address_format(found->ai_addr);
-    freeaddrinfo(found);
-    if (endpoint.port || g_str_equal(ret->text, "0.0.0.0") || g_str_equal(ret->text, "::"))
+    int port = daemon_resolve_address(given, ret, err);
+    if (port < 0)
+        return port;
+    if (port || g_str_equal(ret->text, "0.0.0.0") || g_str_equal(ret->text, "::"))
         return muster_error_set(err, -EINVAL,
                                 "give one address by which other hosts reach this one, and no "
                                 "port, rather than '%s'",

@@ -201,10 +201,9 @@ static int become_agent(struct remote_agent *remote, struct muster_error *err) {
     if (token_read("-", &token, err) < 0)
         return -EIO;
     options.token = token;
-    g_autoptr(GError) error = NULL;
-    g_autofree char *dir = g_dir_make_tmp("muster-XXXXXX", &error);
+    g_autofree char *dir = daemon_temporary_dir(err);
     if (!dir)
-        return muster_error_set(err, -EIO, "%s", error->message);
+        return -EIO;
     options.state_dir = dir;
     int r = run_agent(remote, &options, err);
     remove_tree(dir);

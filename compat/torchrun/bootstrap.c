@@ -203,6 +203,17 @@ static int dial_or_host(struct event_base *base, struct bootstrap *bootstrap,
     }
 }
 
+static int read_token(const char *path, char **ret, struct muster_error *err) {
+    int r = token_read(path, ret, err);
+    if (r == -ENOENT)
+        muster_error_format(err,
+                            "there is no token at %s; give every node the same secret: the token "
+                            "of your 'muster coordinator', or else the output of 'openssl rand "
+                            "-hex 32'",
+                            path);
+    return r;
+}
+
 int bootstrap_connect(struct event_base *base, const struct rendezvous *rendezvous,
                       const char *token_file, struct bootstrap *ret, struct muster_error *err) {
     *ret = (struct bootstrap){rendezvous->endpoint, .key_is_guessable = !token_file};
@@ -210,7 +221,7 @@ int bootstrap_connect(struct event_base *base, const struct rendezvous *rendezvo
         return host_privately(base, ret, rendezvous, err);
     if (!token_file)
         ret->token = g_strconcat("muster torchrun rendezvous ", rendezvous->id, NULL);
-    else if (token_read(token_file, &ret->token, err) < 0)
+    else if (read_token(token_file, &ret->token, err) < 0)
         return -EIO;
     int r = dial_or_host(base, ret, rendezvous, err);
     if (r == 0 && ret->key_is_guessable)

@@ -69,9 +69,7 @@ static void on_end(const Wire__JobEnd *end, void *self) {
 /* Unique among nodes, even on one machine or on machines of one name, and the same for a node that
  * is started again, which so replaces its earlier run at once. It is held while `lock_fd` is. */
 static char *take_name(const struct launcher *launcher, int lock_fd) {
-    struct muster_error unused;
-    const char *host =
-        host_name_check(g_get_host_name(), &unused) == 0 ? g_get_host_name() : "node";
+    const char *host = daemon_host_name("node");
     const struct bootstrap *bootstrap = &launcher->bootstrap;
     for (int i = 0;; i++) {
         g_autofree char *facts =
@@ -109,10 +107,9 @@ static int run_node(struct launcher *launcher, struct muster_error *err) {
     static const struct dedicated_job_observer observer = {
         on_enrolled, on_event, on_begin, on_output, on_gone, is_congested, on_end};
     const struct settings *settings = launcher->settings;
-    g_autofree char *state_dir = g_dir_make_tmp("muster-XXXXXX", NULL);
+    g_autofree char *state_dir = daemon_temporary_dir(err);
     if (!state_dir)
-        return muster_error_set(err, -EIO, "cannot make a folder in %s; set TMPDIR to another",
-                                g_get_tmp_dir());
+        return -EIO;
     MUSTER_AUTOCLOSE int lock_fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     g_autofree char *name = g_strdup(launcher->args->name) ?: take_name(launcher, lock_fd);
     struct dedicated_job job = {
@@ -142,18 +139,6 @@ static int run_node(struct launcher *launcher, struct muster_error *err) {
     return r;
 }
 
-static int read_local_address(const char *given, struct address_text *ret,
-                              struct muster_error *err) {
-    struct endpoint endpoint;
-    struct addrinfo *found = NULL;
-    if (endpoint_parse(given, 0, &endpoint, err) < 0 ||
-        endpoint_resolve(&endpoint, &found, err) < 0)
-        return muster_error_prefix(err, -EINVAL, "--local-addr");
-    *ret = address_format(found->ai_addr);
-    freeaddrinfo(found);
-    return 0;
-}
-
 /* A node on its own serves the store just where its flags say, for scripts that count on that. */
 static int check_master(const struct rendezvous *rendezvous, struct address_text *ret,
                         struct muster_error *err) {
@@ -172,7 +157,9 @@ static int choose_address(struct launcher *launcher, struct muster_error *err) {
     const char *given = launcher->args->local_addr;
     if (rendezvous->store_port)
         return check_master(rendezvous, &launcher->address, err);
-    return given && *given ? read_local_address(given, &launcher->address, err) : 0;
+    if (given && *given && daemon_resolve_address(given, &launcher->address, err) < 0)
+        return muster_error_prefix(err, -EINVAL, "--local-addr");
+    return 0;
 }
 
 static void exit_at_once(int signo) {
