@@ -17,7 +17,24 @@ static void count(struct crowd *crowd, size_t bytes) {
 
 static void say(struct light_agent *agent, const ProtobufCMessage *body) {
     count(agent->crowd, protobuf_c_message_get_packed_size(body));
+    if (body->descriptor == &wire__job_report__descriptor)
+        liveness_reported(&agent->liveness, clock_now_ms());
     uplink_send(agent->uplink, body);
+}
+
+static void keep_alive(evutil_socket_t fd, short what, void *self) {
+    struct light_agent *agent = self;
+    struct agent_action action;
+    while ((action = liveness_next(&agent->liveness, clock_now_ms())).kind != AGENT_WAIT) {
+        Wire__Heartbeat beat = WIRE__HEARTBEAT__INIT;
+        beat.stamp = clock_now_ms();
+        beat.needs_no_echo = !action.needs_echo;
+        if (action.kind == AGENT_DROP_LINK)
+            uplink_drop(agent->uplink, "it has stopped answering");
+        else
+            uplink_send(agent->uplink, &beat.base);
+    }
+    timer_at(agent->beat, action.at_ms);
 }
 
 static void on_ready(void *self) {
@@ -47,11 +64,16 @@ static void on_ready(void *self) {
     hello.jobs = &report;
     hello.n_jobs = report->job != 0;
     hello.stamp = clock_now_ms();
+    hello.recalls_gpus = true;
     say(agent, &hello.base);
+    liveness_connected(&agent->liveness, clock_now_ms());
+    keep_alive(-1, 0, agent);
 }
 
-static void on_welcome(void *self) {
+static void on_welcome(const Wire__Welcome *welcome, void *self) {
     struct light_agent *agent = self;
+    liveness_welcomed(&agent->liveness, clock_now_ms(), welcome->host_timeout, welcome->lease);
+    keep_alive(-1, 0, agent);
     agent->is_welcomed = true;
     if (++agent->crowd->welcomed == agent->crowd->present)
         puts("all are welcome");
@@ -62,6 +84,7 @@ static void on_down(void *self) {
     agent->crowd->welcomed -= agent->is_welcomed;
     agent->crowd->hang_ups += agent->is_welcomed;
     agent->is_welcomed = false;
+    liveness_disconnected(&agent->liveness);
 }
 
 static void forget_job(struct light_agent *agent) {
@@ -127,6 +150,14 @@ static void take_release(struct light_agent *agent, const Wire__Release *release
 
 static void on_message(const Wire__Message *message, void *self) {
     struct light_agent *agent = self;
+    liveness_heard(&agent->liveness);
+    if (message->body_case == WIRE__MESSAGE__BODY_HEARTBEAT) {
+        if (message->heartbeat->stamp == 0) {
+            liveness_request_beat(&agent->liveness);
+            keep_alive(-1, 0, agent);
+        }
+        return;
+    }
     count(agent->crowd, wire__message__get_packed_size(message));
     if (message->body_case == WIRE__MESSAGE__BODY_PREPARE)
         take_prepare(agent, message->prepare);
@@ -138,18 +169,16 @@ static void on_message(const Wire__Message *message, void *self) {
         take_release(agent, message->release);
 }
 
-static void on_lease_renewed(int64_t end_ms, void *self) {
-}
-
 static void on_rejected(const char *why, void *self) {
     errx(EXIT_FAILURE, "%s", why);
 }
 
 struct light_agent *light_agent_new(struct crowd *crowd, int index) {
-    static const struct uplink_observer observer = {on_ready, on_welcome,       on_message,
-                                                    on_down,  on_lease_renewed, on_rejected};
+    static const struct uplink_observer observer = {on_ready, on_welcome, on_message, on_down,
+                                                    on_rejected};
     struct light_agent *agent = g_new(struct light_agent, 1);
-    *agent = (struct light_agent){crowd, .index = index};
+    *agent = (struct light_agent){crowd, .beat = evtimer_new(crowd->base, keep_alive, agent),
+                                  .index = index};
     for (int i = 0; i < LIGHT_SLOTS; i++) {
         agent->rank_list[i] = &agent->ranks[i];
         agent->gpus[i] = agent->gpu_ids[i];
@@ -167,6 +196,7 @@ void light_agent_free(void *self) {
     agent->crowd->present--;
     agent->crowd->welcomed -= agent->is_welcomed;
     uplink_free(agent->uplink);
+    event_free(agent->beat);
     g_free(agent);
 }
 

@@ -1,7 +1,8 @@
 /* An agent without processes, for bench/scale. It dials, beats and retries with the real agent's
- * uplink, and answers each order at once with the report that the real one would come to. */
+ * code, and answers each order at once with the report that the real one would come to. */
 #pragma once
 
+#include "worker/core/liveness.h"
 #include "worker/uplink.h"
 
 #define LIGHT_SLOTS 8
@@ -20,6 +21,8 @@ struct crowd {
 struct light_agent {
     struct crowd *crowd;
     struct uplink *uplink;
+    struct liveness liveness;
+    struct event *beat;
     int index;
     bool is_welcomed;
     char gpu_ids[LIGHT_SLOTS][sizeof "GPU-00000000-0000-0000-0000-000000000000"];

@@ -1,18 +1,185 @@
-/* Puts the agent's parts together, and passes the coordinator's messages to them. */
-#include <errno.h>
-#include <signal.h>
+/* Puts the agent's parts together, and carries out the actions of its core. */
+#include "worker/agent.h"
 
+#include <errno.h>
+
+#include "common/each.h"
 #include "os/cleanup.h"
+#include "os/clock.h"
 #include "os/files.h"
+#include "os/log.h"
 #include "os/random.h"
+#include "worker/adapter.h"
+#include "worker/checks/diagnostics.h"
+#include "worker/checks/health.h"
+#include "worker/checks/preemption.h"
+#include "worker/core/decide.h"
+#include "worker/core/shutdown.h"
 #include "worker/dedicated_agent.h"
 #include "worker/exec/exit_notifier.h"
-#include "worker/internal.h"
+#include "worker/horovod/adapter.h"
 #include "worker/machine/gpus.h"
+#include "worker/orders.h"
+#include "worker/rank/outbox.h"
+#include "worker/rank_session.h"
+#include "worker/reports.h"
+#include "worker/signals.h"
+#include "worker/uplink.h"
 #include "worker/warm/libraries.h"
+#include "worker/warm/warm_start.h"
+
+struct agent {
+    struct agent_services services;
+    struct agent_options options;
+    int lock_fd;
+    char *failure;
+    struct exit_notifier *exit_notifier;
+    struct preemption *preemption; /* NULL without --preemption-check. */
+    GPtrArray *signals, *diagnostics;
+};
+
+static void act_on_process(enum agent_action_kind kind, struct process *process) {
+    struct process_io *io = process->io;
+    switch (kind) {
+    case AGENT_SPAWN:
+        process_io_spawn(process->job->runner, process);
+        break;
+    case AGENT_BEGIN:
+        rank_session_open(io);
+        process_io_begin(io);
+        break;
+    case AGENT_ADMIT:
+        rank_session_admit(io);
+        break;
+    case AGENT_INVITE:
+    case AGENT_ABORT:
+        rank_session_reset(io, kind == AGENT_ABORT);
+        break;
+    case AGENT_DISMISS:
+        rank_session_dismiss(io);
+        break;
+    case AGENT_PROBE:
+        rank_session_probe(io);
+        break;
+    case AGENT_NOTICE:
+        process_io_notice(io);
+        break;
+    case AGENT_DUMP_STACK:
+        process_io_dump_stack(io);
+        break;
+    case AGENT_KILL:
+        process_io_kill(io);
+        break;
+    case AGENT_FORGET_PROCESS:
+        process_io_free(io);
+        process_free(process);
+        break;
+    default:
+        g_assert_not_reached();
+    }
+}
+
+static void leave_loop(struct agent *agent, bool owes_farewell) {
+    if (owes_farewell && !agent->services.options->is_foreground)
+        exit_notifier_leave_behind(g_steal_pointer(&agent->exit_notifier));
+    event_base_loopbreak(agent->services.base);
+}
+
+static void carry_out(struct agent *agent, const struct agent_action *action) {
+    struct agent_services *services = &agent->services;
+    struct local_job *job = action->job;
+    switch (action->kind) {
+    case AGENT_LOG:
+        log_line("%s", action->text);
+        g_free(action->text);
+        break;
+    case AGENT_SET_KILL_TIME:
+        supervisor_set_lease(services->supervisor, action->at_ms);
+        break;
+    case AGENT_REPORT_HOST:
+        report_host(services);
+        break;
+    case AGENT_SEND_HEARTBEAT:
+        report_heartbeat(services, action->needs_echo);
+        break;
+    case AGENT_DROP_LINK:
+        uplink_drop(services->uplink, "it has stopped answering");
+        break;
+    case AGENT_LEASE_ENDED:
+        if (services->adapter->on_lease_end)
+            services->adapter->on_lease_end(services->adapter_context);
+        break;
+    case AGENT_SEND_FAREWELL:
+        report_farewell(services);
+        break;
+    case AGENT_EXIT:
+        leave_loop(agent, action->owes_farewell);
+        break;
+    case AGENT_WRITE_NOTICE:
+        job_runner_write_notice(job->runner, action->at_ms);
+        break;
+    case AGENT_LOG_STOP:
+        log_line("job %u: %s its ranks: %s", job->runner->prepare->job_id,
+                 job->keeps_ranks ? "resetting" : "stopping", job->reset_cause);
+        break;
+    case AGENT_OPEN_STORE:
+        job_runner_open_store(job->runner);
+        break;
+    case AGENT_CLOSE_STORE:
+        job_runner_close_store(job->runner);
+        break;
+    case AGENT_READ_PULSES:
+        rank_session_read_pulses(job);
+        break;
+    case AGENT_REPORT_JOB:
+        report_job(services, job);
+        break;
+    case AGENT_STOP_FORK_SERVER:
+        warm_start_stop(job->runner);
+        break;
+    case AGENT_FORGET_JOB:
+        report_released(services, job->settings.key);
+        job_runner_free(job->runner);
+        local_job_free(job);
+        break;
+    default:
+        act_on_process(action->kind, action->process);
+    }
+}
+
+/* Returns whether the adapter has given the core something to do. */
+static bool review_jobs(const struct agent_services *services) {
+    bool has_news = false;
+    FOR_EACH (struct local_job, job, services->host.jobs)
+        if (job->runner->adapter_context && services->adapter->review_job)
+            has_news |= services->adapter->review_job(job->runner->adapter_context);
+    return has_news;
+}
+
+/* The one place where actions leave the core. */
+static void drain(evutil_socket_t fd, short what, void *self) {
+    struct agent *agent = self;
+    struct agent_services *services = &agent->services;
+    for (;;) {
+        struct agent_action action = local_host_next(&services->host, clock_now_ms());
+        if (action.kind != AGENT_WAIT) {
+            carry_out(agent, &action);
+        } else if (!review_jobs(services)) {
+            timer_at(services->drain, action.at_ms);
+            return;
+        }
+        if (action.kind == AGENT_REPORT_JOB) {
+            timer_after(services->drain, 0); /* The loop sends it meanwhile. */
+            return;
+        }
+    }
+}
 
 static void on_ready(void *self) {
-    report_hello(self);
+    struct agent_services *services = &((struct agent *)self)->services;
+    local_host_connected(&services->host, clock_now_ms());
+    report_hello(services);
+    services_wake(services);
 }
 
 static void tell_of_link(const struct agent_options *options, bool has_joined) {
@@ -20,141 +187,141 @@ static void tell_of_link(const struct agent_options *options, bool has_joined) {
         options->on_link(has_joined, options->context);
 }
 
-static void on_rejected(const char *why, void *self) {
-    struct agent *agent = self;
-    agent->failure = g_strdup(why);
-    event_base_loopbreak(agent->base);
-}
-
-static void on_welcome(void *self) {
-    struct agent *agent = self;
-    if (agent->node && !node_is_enrolled(agent->node)) {
-        on_rejected("the coordinator is too old for 'muster torchrun'; upgrade it", agent);
-        return;
-    }
-    log_line("joined %s as %s", endpoint_format(&agent->options->coordinator).text,
-             agent->options->name);
-    report_host(agent); /* What it said while its hello was waiting was not heard. */
-    outbox_use_link(agent->outbox, uplink_link(agent->uplink));
-    tell_of_link(agent->options, true);
-}
-
-static void take_receipt(struct agent *agent, uint64_t sequence) {
-    outbox_take_receipt(agent->outbox, sequence);
-    FOR_EACH (struct tenant, tenant, agent->tenants)
-        if (tenant->tenancy.is_released)
-            tenant_wake(tenant);
-    departure_reconsider(agent->departure);
+static void on_welcome(const Wire__Welcome *welcome, void *self) {
+    struct agent_services *services = &((struct agent *)self)->services;
+    const struct agent_options *options = services->options;
+    local_host_welcomed(&services->host, clock_now_ms(), welcome->stamp, welcome->host_timeout,
+                        welcome->lease);
+    log_line("joined %s as %s", endpoint_format(&options->coordinator).text, options->name);
+    outbox_use_link(services->outbox, uplink_link(services->uplink));
+    tell_of_link(options, true);
+    services_wake(services);
 }
 
 static void on_message(const Wire__Message *message, void *self) {
     struct agent *agent = self;
-    if (node_take(agent->node, message))
+    struct agent_services *services = &agent->services;
+    local_host_heard(&services->host);
+    services_wake(services);
+    if (services->adapter->on_message &&
+        services->adapter->on_message(services->adapter_context, message))
         return;
     switch (message->body_case) {
+    case WIRE__MESSAGE__BODY_HEARTBEAT:
+        local_host_heartbeat(&services->host, message->heartbeat->stamp);
+        break;
     case WIRE__MESSAGE__BODY_OUTPUT_TAKEN:
-        take_receipt(agent, message->output_taken->sequence);
+        local_host_output_taken(
+            &services->host,
+            outbox_take_receipt(services->outbox, message->output_taken->sequence));
         break;
     case WIRE__MESSAGE__BODY_CHECK_HEALTH:
-        if (agent->health)
-            health_ask(agent->health, message->check_health->serial);
+        if (services->health)
+            health_ask(services->health, message->check_health->serial);
         break;
     case WIRE__MESSAGE__BODY_CLEAR_FAULTS:
-        gpus_clear_faults(agent->gpus);
-        report_host(agent);
+        gpus_clear_faults(services->gpus);
+        local_host_changed(&services->host);
         break;
     case WIRE__MESSAGE__BODY_EXAMINE:
-        diagnostics_obey(agent, message->examine);
+        diagnostics_obey(services, agent->diagnostics, message->examine);
         break;
     default:
-        tenants_obey(agent, message);
+        orders_obey(services, message);
     }
 }
 
 static void on_down(void *self) {
-    struct agent *agent = self;
-    outbox_use_link(agent->outbox, NULL);
-    tell_of_link(agent->options, false);
-    departure_reconsider(agent->departure);
+    struct agent_services *services = &((struct agent *)self)->services;
+    local_host_disconnected(&services->host);
+    outbox_use_link(services->outbox, NULL);
+    tell_of_link(services->options, false);
+    services_wake(services);
 }
 
-int64_t agent_kill_time(const struct agent *agent) {
-    return MIN(agent->lease_end_ms + FAILURE_GRACE_MS,
-               departure_deadline(agent->departure) + SECOND_MS);
-}
-
-static void on_lease_renewed(int64_t end_ms, void *self) {
+static void on_rejected(const char *why, void *self) {
     struct agent *agent = self;
-    timer_at(agent->lease_end, end_ms);
-    agent->lease_end_ms = end_ms;
-    supervisor_set_lease(agent->supervisor, agent_kill_time(agent));
-}
-
-static void on_lease_end(evutil_socket_t fd, short what, void *self) {
-    struct agent *agent = self;
-    /* Just ahead of the keepers, so that the kill is known to be ours. */
-    int64_t kill_ms = clock_now_ms() + FAILURE_GRACE_MS * 9 / 10;
-    FOR_EACH (struct tenant, tenant, agent->tenants)
-        tenant_stop_unasked(tenant, SIGTERM, kill_ms,
-                            "the lease has ended without word from the coordinator");
-    node_lease_ended(agent->node);
+    agent->failure = g_strdup(why);
+    event_base_loopbreak(agent->services.base);
 }
 
 static void on_gpus_changed(void *self) {
-    report_host(self);
+    struct agent_services *services = self;
+    local_host_changed(&services->host);
+    services_wake(services);
 }
 
 static int open_host(struct agent *agent, struct muster_error *err) {
-    const struct agent_options *options = agent->options;
+    struct agent_services *services = &agent->services;
+    const struct agent_options *options = services->options;
     if ((agent->lock_fd = state_dir_lock(options->state_dir, "agent", err)) < 0)
         return agent->lock_fd;
     if (!options->is_embedded &&
-        !(agent->exit_notifier = exit_notifier_start(options, agent->incarnation, err)))
+        !(agent->exit_notifier = exit_notifier_start(&options->coordinator, options->token,
+                                                     options->name, services->incarnation, err)))
         return -ECHILD;
-    if (!(agent->gpus = gpus_probe(options->gpus, g_getenv("CUDA_VISIBLE_DEVICES"), err)))
+    if (!(services->gpus = gpus_probe(options->gpus, g_getenv("CUDA_VISIBLE_DEVICES"), err)))
         return -EINVAL;
     int presence_fd = agent->exit_notifier ? agent->exit_notifier->presence_fd : -1;
-    agent->supervisor = supervisor_new(agent->base, options->state_dir, presence_fd, err);
-    return agent->supervisor ? 0 : -EIO;
+    services->supervisor = supervisor_new(services->base, options->state_dir, presence_fd, err);
+    return services->supervisor ? 0 : -EIO;
+}
+
+static void start_parts(struct agent *agent) {
+    static const struct uplink_observer observer = {on_ready, on_welcome, on_message, on_down,
+                                                    on_rejected};
+    struct agent_services *services = &agent->services;
+    const struct agent_options *options = services->options;
+    libraries_hold();
+    remove_tree(services->jobs_dir);
+    if (gpus_problem(services->gpus))
+        log_line("%s", gpus_problem(services->gpus));
+    gpus_watch(services->gpus, services->base, on_gpus_changed, services);
+    if (options->is_foreground)
+        supervisor_share_stdin(services->supervisor);
+    services->outbox = outbox_new(services->base, services->supervisor);
+    agent->signals = signals_watch(services);
+    services->adapter_context =
+        services->adapter->open ? services->adapter->open(services) : services;
+    services->health = options->health_check ? health_new(services) : NULL;
+    agent->preemption = options->preemption_check ? preemption_new(services) : NULL;
+    services->uplink =
+        uplink_new(services->base, &options->coordinator, options->token, &observer, agent);
 }
 
 struct agent *agent_new(struct event_base *base, const struct agent_options *options,
                         struct muster_error *err) {
-    static const struct uplink_observer observer = {on_ready, on_welcome,       on_message,
-                                                    on_down,  on_lease_renewed, on_rejected};
+    static const struct adapter no_adapter;
     struct agent *agent = g_new(struct agent, 1);
     g_autofree char *state_dir = g_canonicalize_filename(options->state_dir, NULL);
-    *agent = (struct agent){
+    *agent = (struct agent){.lock_fd = -1,
+                            .diagnostics = g_ptr_array_new_with_free_func(diagnostics_free)};
+    agent->options = *options;
+    if (options->dedicated_job)
+        dedicated_agent_configure(&agent->options, options->dedicated_job);
+    else if (!options->adapter)
+        agent->options.adapter = &horovod_adapter;
+    options = &agent->options;
+    agent->services = (struct agent_services){
         options,
         base,
         random_id(),
         g_build_filename(state_dir, "running", NULL),
-        .lock_fd = -1,
-        .lease_end_ms = NEVER,
-        .lease_end = evtimer_new(base, on_lease_end, agent),
-        .tenants = g_ptr_array_new_with_free_func(tenant_free),
-        .taken_gpus = g_hash_table_new(g_str_hash, g_str_equal),
+        .drain = evtimer_new(base, drain, agent),
+        .adapter = options->adapter ?: &no_adapter,
     };
+    local_host_init(&agent->services.host, options->name, options->stop_signals != NULL);
     if (open_host(agent, err) < 0) {
         agent_free(agent);
         return NULL;
     }
-    libraries_hold();
-    remove_tree(agent->jobs_dir);
-    if (gpus_problem(agent->gpus))
-        log_line("%s", gpus_problem(agent->gpus));
-    gpus_watch(agent->gpus, base, on_gpus_changed, agent);
-    agent->outbox = outbox_new(base, agent->supervisor);
-    agent->departure = departure_new(agent);
-    agent->node = node_new(agent);
-    agent->health = options->health_check ? health_new(agent) : NULL;
-    agent->preemption = options->preemption_check ? preemption_new(agent) : NULL;
-    agent->uplink = uplink_new(base, &options->coordinator, options->token, &observer, agent);
+    start_parts(agent);
     return agent;
 }
 
 void agent_leave(struct agent *agent) {
-    departure_begin(agent->departure, SIGTERM);
+    shutdown_begin(&agent->services.host, clock_now_ms(), SIGTERM);
+    services_wake(&agent->services);
 }
 
 const char *agent_failure(const struct agent *agent) {
@@ -164,21 +331,27 @@ const char *agent_failure(const struct agent *agent) {
 void agent_free(struct agent *agent) {
     if (!agent)
         return;
-    g_ptr_array_unref(agent->tenants);
-    g_slist_free_full(agent->running_diagnostics, diagnostics_free);
-    g_hash_table_unref(agent->taken_gpus);
+    struct agent_services *services = &agent->services;
+    FOR_EACH (struct local_job, job, services->host.jobs) {
+        FOR_EACH (struct process, process, job->processes)
+            process_io_free(process->io);
+        job_runner_free(job->runner);
+    }
+    g_ptr_array_unref(agent->diagnostics);
     preemption_free(agent->preemption);
-    health_free(agent->health);
-    node_free(agent->node);
-    departure_free(agent->departure);
-    outbox_free(agent->outbox);
-    uplink_free(agent->uplink);
+    health_free(services->health);
+    if (services->adapter_context && services->adapter->close)
+        services->adapter->close(services->adapter_context);
+    g_clear_pointer(&agent->signals, g_ptr_array_unref);
+    outbox_free(services->outbox);
+    uplink_free(services->uplink);
     exit_notifier_dismiss(agent->exit_notifier);
-    supervisor_free(agent->supervisor);
-    g_clear_pointer(&agent->gpus, gpus_free);
-    event_free(agent->lease_end);
+    supervisor_free(services->supervisor);
+    g_clear_pointer(&services->gpus, gpus_free);
+    local_host_clear(&services->host);
+    event_free(services->drain);
     muster_close(&agent->lock_fd);
-    g_free(agent->jobs_dir);
+    g_free(services->jobs_dir);
     g_free(agent->failure);
     g_free(agent);
 }

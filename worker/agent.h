@@ -1,6 +1,8 @@
 /* The agent: offers one host to a coordinator, and runs the ranks that it is given. */
 #pragma once
 
+#include <signal.h>
+
 #include "common/address.h"
 
 struct agent_options {
@@ -14,7 +16,13 @@ struct agent_options {
     int64_t health_timeout_ms, health_interval_ms, preemption_interval_ms;
     int drain_signal;
     const struct dedicated_job *dedicated_job; /* Or NULL to run what the coordinator sends. */
-    bool is_embedded; /* It shares its process, and its fate, with the coordinator. */
+    const struct adapter *adapter;             /* See adapter.h. Or NULL. */
+    const void *adapter_options;
+    /* If set, these stop the agent in place of the usual ones, and ranks get the same signal. */
+    const sigset_t *stop_signals;
+    uint16_t store_port; /* 0 for a free one. */
+    bool is_foreground;  /* Ranks read its standard input, and it leaves no process behind. */
+    bool is_embedded;    /* It shares its process, and its fate, with the coordinator. */
     /* If set, it hears of each welcome from the coordinator, and of each link that ends. */
     void (*on_link)(bool has_joined, void *context);
     void *context;

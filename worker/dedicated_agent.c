@@ -1,14 +1,18 @@
 #include "worker/dedicated_agent.h"
 
+#include "common/each.h"
 #include "common/text.h"
+#include "os/clock.h"
+#include "os/log.h"
+#include "worker/adapter.h"
 
 #define CONGESTION_POLL_MS 5
 #define TICK_MS SECOND_MS
 /* Beyond their grace, for killed ranks to be gone. */
 #define LAST_WAIT_MS (2 * SECOND_MS)
 
-struct node {
-    struct agent *agent;
+struct dedicated_agent {
+    struct agent_services *services;
     const struct dedicated_job *job;
     uint64_t key; /* 0 before the first enrolment. */
     bool has_ended;
@@ -17,35 +21,47 @@ struct node {
     int64_t stranded_ms;
     char *unfit_detail; /* NULL unless its program cannot be started. */
     int unfit_exit_code;
-    struct event *congestion, *exit_barrier, *tick, *unfit_departure;
+    struct event *congestion, *exit_barrier, *tick, *unfit_exit;
+    Wire__JobSpec public_spec; /* As the coordinator is told it. */
+    GPtrArray *processes;
 };
 
-static bool has_finished(const struct node *node) {
-    const struct tenant *tenant = tenant_find(node->agent, node->key);
-    if (!tenant || tenant->tenancy.size == 0)
+struct dedicated_process {
+    struct dedicated_agent *agent;
+    const struct process *process;
+    struct dedicated_rank rank;
+};
+
+static const struct local_job *find_job(const struct dedicated_agent *agent) {
+    return local_host_find_job(adapter_host(agent->services), agent->key);
+}
+
+static bool has_finished(const struct dedicated_agent *agent) {
+    const struct local_job *job = find_job(agent);
+    if (!job || job->size == 0)
         return false;
-    for (int i = 0; i < tenant->tenancy.size; i++) {
-        const struct place *place = &tenant->tenancy.places[i];
-        if (place->state != PLACE_EXITED || place->is_alive || place->after_notice ||
-            place->exit_code || place->signo)
+    for (int i = 0; i < job->size; i++) {
+        const struct local_rank *rank = &job->ranks[i];
+        if (rank->state != LOCAL_RANK_EXITED || rank->is_alive || rank->after_notice ||
+            rank->exit_code || rank->signo)
             return false;
     }
     return true;
 }
 
-static void end(struct node *node, const Wire__JobEnd *how) {
-    if (node->has_ended)
+static void end(struct dedicated_agent *agent, const Wire__JobEnd *how) {
+    if (agent->has_ended)
         return;
-    node->has_ended = true;
-    node->job->observer->on_end(how, node->job->context);
-    departure_slip_away(node->agent->departure, FAILURE_GRACE_MS + LAST_WAIT_MS);
+    agent->has_ended = true;
+    agent->job->observer->on_end(how, agent->job->context);
+    adapter_exit(agent->services, FAILURE_GRACE_MS + LAST_WAIT_MS);
 }
 
-static void end_alone(struct node *node, int exit_code, const char *detail) {
+static void end_alone(struct dedicated_agent *agent, int exit_code, const char *detail) {
     Wire__JobEnd how = WIRE__JOB_END__INIT;
     how.exit_code = exit_code;
     how.detail = (char *)detail;
-    end(node, &how);
+    end(agent, &how);
 }
 
 static void on_exit_barrier_passed(evutil_socket_t fd, short what, void *self) {
@@ -53,209 +69,236 @@ static void on_exit_barrier_passed(evutil_socket_t fd, short what, void *self) {
         end_alone(self, 0, "this node's ranks have finished, and it waits no longer for the rest");
 }
 
-void node_lease_ended(struct node *node) {
-    if (node && has_finished(node))
-        end_alone(node, 0, "this node's ranks have finished, but the coordinator is gone");
-    else if (node)
-        end_alone(node, 1, "giving up: the lease has ended without word from the coordinator");
+static void on_lease_end(void *self) {
+    struct dedicated_agent *agent = self;
+    if (has_finished(agent))
+        end_alone(agent, 0, "this node's ranks have finished, but the coordinator is gone");
+    else
+        end_alone(agent, 1, "giving up: the lease has ended without word from the coordinator");
 }
 
-static void leave_as_unfit(evutil_socket_t fd, short what, void *self) {
-    struct node *node = self;
-    end_alone(node, node->unfit_exit_code, node->unfit_detail);
+static void exit_as_unfit(evutil_socket_t fd, short what, void *self) {
+    struct dedicated_agent *agent = self;
+    end_alone(agent, agent->unfit_exit_code, agent->unfit_detail);
 }
 
-/* An agent would sit out, but a node has nothing else to stay for. The coordinator gets a tick to
- * end the whole job, as it does if no node is fit. By then it may have released the tenant. */
-void node_spawn_failed(struct node *node, const struct tenancy *tenancy) {
-    if (!node || node->unfit_detail || !tenancy->spawn_exit_code || tenancy->generation >= 0)
+/* Another agent would be excluded from the job, but this one has nothing else to stay for. The
+ * coordinator gets a tick to end the whole job, as it does if no host is fit. By then it may have
+ * released the job here. */
+static void on_spawn_error(void *self, const struct local_job *job) {
+    struct dedicated_agent *agent = self;
+    if (agent->unfit_detail || !job->spawn_exit_code || job->generation >= 0)
         return;
-    node->unfit_detail =
-        g_strconcat("this node cannot start its ranks: ", tenancy->spawn_error, NULL);
-    node->unfit_exit_code = tenancy->spawn_exit_code;
-    timer_after(node->unfit_departure, TICK_MS);
+    agent->unfit_detail = g_strconcat("this node cannot start its ranks: ", job->spawn_error, NULL);
+    agent->unfit_exit_code = job->spawn_exit_code;
+    timer_after(agent->unfit_exit, TICK_MS);
 }
 
 /* Ticks are counted rather than time, so that being suspended is not held against the link. */
 static void on_tick(evutil_socket_t fd, short what, void *self) {
-    struct node *node = self;
-    const struct tenant *tenant = tenant_find(node->agent, node->key);
-    bool is_stranded = !node->coordinator_is_durable && !uplink_link(node->agent->uplink) &&
-                       !(tenant && tenancy_is_busy(&tenant->tenancy));
-    node->stranded_ms = is_stranded ? node->stranded_ms + TICK_MS : 0;
-    if (node->stranded_ms > node->job->outage_ms)
-        node_lease_ended(node);
-    timer_after(node->tick, TICK_MS);
+    struct dedicated_agent *agent = self;
+    const struct local_job *job = find_job(agent);
+    bool is_stranded = !agent->coordinator_is_durable &&
+                       !adapter_host(agent->services)->liveness.is_connected &&
+                       !(job && local_job_is_busy(job));
+    agent->stranded_ms = is_stranded ? agent->stranded_ms + TICK_MS : 0;
+    if (agent->stranded_ms > agent->job->outage_ms)
+        on_lease_end(agent);
+    timer_after(agent->tick, TICK_MS);
 }
 
 static void check_congestion(evutil_socket_t fd, short what, void *self) {
-    struct node *node = self;
-    bool is_congested = node->job->observer->is_congested(node->job->context);
-    supervisor_pause_output(node->agent->supervisor, READER_CONSOLE, is_congested);
+    struct dedicated_agent *agent = self;
+    bool is_congested = agent->job->observer->is_congested(agent->job->context);
+    adapter_pause_output(agent->services, is_congested);
     if (is_congested)
-        timer_after(node->congestion, CONGESTION_POLL_MS);
+        timer_after(agent->congestion, CONGESTION_POLL_MS);
 }
 
-struct node *node_new(struct agent *agent) {
-    if (!agent->options->dedicated_job)
-        return NULL;
-    supervisor_share_stdin(agent->supervisor);
-    struct node *node = g_new(struct node, 1);
-    *node = (struct node){
-        agent,
-        agent->options->dedicated_job,
-        .congestion = evtimer_new(agent->base, check_congestion, node),
-        .exit_barrier = evtimer_new(agent->base, on_exit_barrier_passed, node),
-        .tick = evtimer_new(agent->base, on_tick, node),
-        .unfit_departure = evtimer_new(agent->base, leave_as_unfit, node),
+static void *open_agent(struct agent_services *services) {
+    struct event_base *base = adapter_base(services);
+    struct dedicated_agent *agent = g_new(struct dedicated_agent, 1);
+    *agent = (struct dedicated_agent){
+        services,
+        adapter_options(services)->adapter_options,
+        .congestion = evtimer_new(base, check_congestion, agent),
+        .exit_barrier = evtimer_new(base, on_exit_barrier_passed, agent),
+        .tick = evtimer_new(base, on_tick, agent),
+        .unfit_exit = evtimer_new(base, exit_as_unfit, agent),
+        .processes = g_ptr_array_new_with_free_func(g_free),
     };
-    timer_after(node->tick, TICK_MS);
-    return node;
+    adapter_keep_lines(services, true);
+    timer_after(agent->tick, TICK_MS);
+    return agent;
 }
 
-void node_free(struct node *node) {
-    if (!node)
-        return;
-    event_free(node->congestion);
-    event_free(node->exit_barrier);
-    event_free(node->tick);
-    event_free(node->unfit_departure);
-    g_free(node->unfit_detail);
-    g_free(node->last_event);
-    g_free(node);
+static void close_agent(void *self) {
+    struct dedicated_agent *agent = self;
+    g_ptr_array_unref(agent->processes);
+    event_free(agent->congestion);
+    event_free(agent->exit_barrier);
+    event_free(agent->tick);
+    event_free(agent->unfit_exit);
+    g_free(agent->unfit_detail);
+    g_free(agent->last_event);
+    g_free(agent);
 }
 
-void node_introduce(const struct node *node, Wire__Hello *hello, Wire__JobSpec *room) {
-    if (!node)
-        return;
-    *room = *node->job->spec;
-    room->n_env = 0;
+static void on_hello(void *self, Wire__Hello *hello) {
+    struct dedicated_agent *agent = self;
+    agent->public_spec = *agent->job->spec;
+    agent->public_spec.n_env = 0;
     /* The command is only for show there, and its arguments may be secret. */
-    if (node->job->key_is_guessable)
-        room->n_argv = 1;
-    hello->dedicated_job = room;
-    hello->dedicated_job_key = node->key;
-    hello->node_rank = node->job->node_rank;
-    hello->role = (char *)node->job->role;
+    if (agent->job->key_is_guessable)
+        agent->public_spec.n_argv = 1;
+    hello->dedicated_job = &agent->public_spec;
+    hello->dedicated_job_key = agent->key;
+    hello->node_rank = agent->job->node_rank;
+    hello->role = (char *)agent->job->role;
 }
 
-bool node_is_enrolled(const struct node *node) {
-    return node->key != 0;
-}
-
-bool node_keeps_lines(const struct node *node) {
-    return node && !node->coordinator_is_durable;
-}
-
-static void take_enrolment(struct node *node, const Wire__Enrolment *enrolment) {
-    node->coordinator_is_durable = enrolment->is_durable && !node->job->key_is_guessable;
-    if (enrolment->job == node->key)
+static void take_enrolment(struct dedicated_agent *agent, const Wire__Enrolment *enrolment) {
+    agent->coordinator_is_durable = enrolment->is_durable && !agent->job->key_is_guessable;
+    adapter_keep_lines(agent->services, !agent->coordinator_is_durable);
+    if (enrolment->job == agent->key)
         return;
-    node->key = enrolment->job;
-    node->job->observer->on_enrolled(enrolment, node->job->context);
+    agent->key = enrolment->job;
+    agent->job->observer->on_enrolled(enrolment, agent->job->context);
 }
 
-static void take_event(struct node *node, const Wire__Event *event) {
-    if (g_strcmp0(event->text, node->last_event) != 0 && !g_str_equal(event->kind, "started"))
-        node->job->observer->on_event(event, node->job->context);
-    text_replace(&node->last_event, event->text);
+static void take_event(struct dedicated_agent *agent, const Wire__Event *event) {
+    if (g_strcmp0(event->text, agent->last_event) != 0 && !g_str_equal(event->kind, "started"))
+        agent->job->observer->on_event(event, agent->job->context);
+    text_replace(&agent->last_event, event->text);
 }
 
 /* Whatever command came with it is never looked at. */
-static void take_prepare(struct node *node, const Wire__Message *message) {
+static void take_prepare(struct dedicated_agent *agent, const Wire__Message *message) {
     Wire__Prepare prepare = *message->prepare;
-    if (prepare.job != node->key || node->has_ended)
+    if (prepare.job != agent->key || agent->has_ended)
         return;
-    prepare.spec = (Wire__JobSpec *)node->job->spec;
-    prepare.slots = CLAMP(prepare.slots, 0, node->agent->options->slots);
+    prepare.spec = (Wire__JobSpec *)agent->job->spec;
+    prepare.slots = CLAMP(prepare.slots, 0, adapter_options(agent->services)->slots);
     prepare.n_gpus = 0;
     Wire__Message own = *message;
     own.prepare = &prepare;
-    tenants_obey(node->agent, &own);
+    adapter_obey(agent->services, &own);
 }
 
 /* Ranks are given these, so they must be numbers and no text of the sender's choosing. */
-static bool is_plain_start(const struct node *node, const Wire__Start *start) {
+static bool is_plain_start(const struct dedicated_agent *agent, const Wire__Start *start) {
     struct address_text unused;
-    return start->job == node->key && start->slots <= node->agent->options->slots &&
+    return start->job == agent->key && start->slots <= adapter_options(agent->services)->slots &&
            start->n_gpus == 0 && address_normalize(start->address, &unused) &&
            address_normalize(start->store_address, &unused);
 }
 
-bool node_take(struct node *node, const Wire__Message *message) {
-    if (!node)
-        return false;
+static bool on_message(void *self, const Wire__Message *message) {
+    struct dedicated_agent *agent = self;
     switch (message->body_case) {
     case WIRE__MESSAGE__BODY_ENROLMENT:
-        take_enrolment(node, message->enrolment);
+        take_enrolment(agent, message->enrolment);
         return true;
     case WIRE__MESSAGE__BODY_EVENT:
-        take_event(node, message->event);
+        take_event(agent, message->event);
         return true;
     case WIRE__MESSAGE__BODY_JOB_END:
-        end(node, message->job_end);
+        end(agent, message->job_end);
         return true;
     case WIRE__MESSAGE__BODY_PREPARE:
-        take_prepare(node, message);
+        take_prepare(agent, message);
         return true;
     case WIRE__MESSAGE__BODY_START:
-        return node->has_ended || !is_plain_start(node, message->start);
+        return agent->has_ended || !is_plain_start(agent, message->start);
     case WIRE__MESSAGE__BODY_EXAMINE:
-        return node->job->key_is_guessable;
+        return agent->job->key_is_guessable;
     default:
         return false;
     }
 }
 
-static bool slot_is_held(const struct tenant *tenant, int slot) {
-    FOR_EACH (struct resident, resident, tenant->tenancy.residents) {
-        const struct occupant *other = resident->process;
-        if (other->own && other->own->slot == slot && resident->state < RESIDENT_EXITED &&
-            !resident->is_killed)
+static void *open_job(void *self, const struct local_job *job, const Wire__JobSpec *spec,
+                      const char *dir, char ***env) {
+    return self;
+}
+
+static bool slot_is_held(const struct dedicated_agent *agent, const struct local_job *job,
+                         int slot) {
+    FOR_EACH (struct dedicated_process, other, agent->processes)
+        if (other->process->job == job && other->rank.slot == slot &&
+            other->process->state < PROCESS_EXITED && !other->process->is_killed)
             return true;
-    }
     return false;
 }
 
 /* Processes that recover in place keep theirs, so a newcomer's need not be its local rank. */
-static int free_slot(const struct occupant *occupant) {
-    int slot = occupant->resident->local_rank;
-    if (slot >= 0 && !slot_is_held(occupant->tenant, slot))
+static int free_slot(const struct dedicated_agent *agent, const struct process *process) {
+    int slot = process->local_rank;
+    if (slot >= 0 && !slot_is_held(agent, process->job, slot))
         return slot;
-    for (slot = 0; slot_is_held(occupant->tenant, slot);)
+    for (slot = 0; slot_is_held(agent, process->job, slot);)
         slot++;
     return slot;
 }
 
-void node_rank_begins(struct occupant *occupant, char ***variables) {
-    const struct dedicated_job *job = occupant->tenant->agent->options->dedicated_job;
-    struct dedicated_rank rank = {
-        .slot = free_slot(occupant),
-        .attempt = occupant->tenant->tenancy.generation + (occupant->resident->local_rank < 0),
-        .rank = occupant->rank,
+static void *open_process(void *self, const struct process *process, char **variables) {
+    struct dedicated_agent *agent = self;
+    struct dedicated_process *own = g_new(struct dedicated_process, 1);
+    *own = (struct dedicated_process){agent, process};
+    own->rank = (struct dedicated_rank){
+        .slot = free_slot(agent, process),
+        .attempt = process->job->generation + (process->local_rank < 0),
+        .rank = adapter_rank(process),
     };
-    occupant->own = g_memdup2(&rank, sizeof rank);
-    job->observer->on_begin(occupant->own, variables, job->context);
-    if (occupant->own->error_file)
-        text_replace(&occupant->error_file, occupant->own->error_file);
+    g_ptr_array_add(agent->processes, own);
+    g_auto(GStrv) all = g_strdupv(variables);
+    agent->job->observer->on_begin(&own->rank, &all, agent->job->context);
+    if (own->rank.error_file)
+        adapter_set_error_file(process, own->rank.error_file);
+    adapter_release(process, all);
+    return own;
 }
 
-void node_rank_wrote(struct occupant *occupant, bool is_stderr, const char *bytes, size_t length) {
-    struct node *node = occupant->tenant->agent->node;
-    if (!occupant->own)
-        return;
-    occupant->own->rank = occupant->rank;
-    node->job->observer->on_output(occupant->own, is_stderr, bytes, length, node->job->context);
-    if (node->job->observer->is_congested(node->job->context))
-        check_congestion(-1, 0, node);
+static void close_process(void *self) {
+    struct dedicated_process *own = self;
+    struct dedicated_agent *agent = own->agent;
+    agent->job->observer->on_gone(&own->rank, agent->job->context);
+    g_ptr_array_remove(agent->processes, own);
+    if (has_finished(agent))
+        timer_at(agent->exit_barrier, clock_now_ms() + agent->job->exit_barrier_ms);
 }
 
-void node_rank_is_gone(struct occupant *occupant) {
-    struct node *node = occupant->tenant->agent->node;
-    if (!occupant->own)
-        return;
-    node->job->observer->on_gone(occupant->own, node->job->context);
-    g_clear_pointer(&occupant->own, g_free);
-    if (has_finished(node))
-        timer_at(node->exit_barrier, clock_now_ms() + node->job->exit_barrier_ms);
+static void on_output(void *self, bool is_stderr, const char *bytes, size_t length) {
+    struct dedicated_process *own = self;
+    const struct dedicated_job *job = own->agent->job;
+    own->rank.rank = adapter_rank(own->process);
+    job->observer->on_output(&own->rank, is_stderr, bytes, length, job->context);
+    if (job->observer->is_congested(job->context))
+        check_congestion(-1, 0, own->agent);
+}
+
+static void on_remark(void *self, const char *text) {
+    const struct dedicated_process *own = self;
+    log_line("local rank %d: %s", own->rank.slot, text);
+}
+
+void dedicated_agent_configure(struct agent_options *options, const struct dedicated_job *job) {
+    static const struct adapter adapter = {
+        .open = open_agent,
+        .close = close_agent,
+        .on_hello = on_hello,
+        .on_message = on_message,
+        .on_lease_end = on_lease_end,
+        .open_job = open_job,
+        .on_spawn_error = on_spawn_error,
+        .open_process = open_process,
+        .close_process = close_process,
+        .on_output = on_output,
+        .on_remark = on_remark,
+    };
+    options->adapter = &adapter;
+    options->adapter_options = job;
+    options->stop_signals = &job->stop_signals;
+    options->store_port = job->store_port;
+    options->is_foreground = true;
 }

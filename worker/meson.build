@@ -5,17 +5,21 @@ subdir('warm')
 worker_core = declare_dependency(
   dependencies: common,
   link_with: static_library('worker_core',
-    'core/effects.c', 'core/home_ranks.c', 'core/survival.c', 'core/tenancy.c', 'core/transcript.c',
+    'core/decide.c', 'core/lease.c', 'core/liveness.c', 'core/local_host.c', 'core/shutdown.c',
+    'core/job/assignment.c', 'core/job/decide.c', 'core/job/events.c', 'core/job/local_job.c',
+    'core/job/membership.c', 'core/job/watchdog.c',
     dependencies: common))
 
 worker_needs = [worker_core, machine, proto, store, jansson, limiter]
 worker = declare_dependency(
   dependencies: worker_needs,
   link_with: static_library('worker',
-    'agent.c', 'check.c', 'dedicated_agent.c', 'departure.c', 'diagnostics.c', 'health.c',
-    'member.c', 'occupant.c', 'orders.c', 'preemption.c', 'reports.c', 'tenant.c', 'uplink.c',
-    'watchdog.c', 'exec/exit_notifier.c', 'exec/keeper.c', 'exec/supervisor.c', 'rank/channel.c',
-    'rank/devices.c', 'rank/environment.c', 'rank/masked_note.c', 'rank/outbox.c',
+    'adapter.c', 'agent.c', 'dedicated_agent.c', 'job_runner.c', 'orders.c', 'process_io.c',
+    'rank_session.c', 'reports.c', 'signals.c', 'uplink.c',
+    'checks/check.c', 'checks/diagnostics.c', 'checks/health.c', 'checks/preemption.c',
+    'exec/exit_notifier.c', 'exec/keeper.c', 'exec/supervisor.c',
+    'rank/channel.c', 'rank/devices.c', 'rank/environment.c', 'rank/masked_note.c', 'rank/outbox.c',
+    'rank/transcript.c',
     'warm/libraries.c', 'warm/preloader.c', 'warm/warm_start.c',
     warm_sources, horovod_sources,
     dependencies: worker_needs))

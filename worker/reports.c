@@ -1,19 +1,29 @@
-/* What the agent tells the coordinator about its host and its jobs. Messages borrow strings. */
+/* Messages borrow their strings. */
+#include "worker/reports.h"
+
 #include "common/arena.h"
+#include "common/each.h"
+#include "os/clock.h"
 #include "proto/version.h"
-#include "worker/dedicated_agent.h"
+#include "worker/adapter.h"
+#include "worker/checks/health.h"
+#include "worker/core/job/assignment.h"
+#include "worker/core/job/watchdog.h"
+#include "worker/machine/activity.h"
 #include "worker/machine/gpus.h"
 #include "worker/machine/limits.h"
+#include "worker/rank_session.h"
+#include "worker/uplink.h"
 
-static Wire__HostState *describe_host(const struct agent *agent, GPtrArray *arena) {
+static Wire__HostState *describe_host(const struct agent_services *services, GPtrArray *arena) {
     Wire__HostState *state = arena_alloc(arena, 1, sizeof *state);
     wire__host_state__init(state);
-    state->n_gpus = gpus_count(agent->gpus);
-    if (agent->options->slots >= 0)
-        state->n_gpus = MIN(state->n_gpus, (size_t)agent->options->slots);
+    state->n_gpus = gpus_count(services->gpus);
+    if (services->options->slots >= 0)
+        state->n_gpus = MIN(state->n_gpus, (size_t)services->options->slots);
     state->gpus = arena_alloc(arena, state->n_gpus, sizeof(void *));
     for (size_t i = 0; i < state->n_gpus; i++) {
-        const struct gpu *gpu = gpus_at(agent->gpus, i);
+        const struct gpu *gpu = gpus_at(services->gpus, i);
         Wire__Gpu *told = state->gpus[i] = arena_alloc(arena, 1, sizeof *told);
         wire__gpu__init(told);
         told->id = gpu->id;
@@ -22,132 +32,175 @@ static Wire__HostState *describe_host(const struct agent *agent, GPtrArray *aren
         told->memory_free = gpu->memory_free;
         told->fault = empty_if_null(gpu->fault);
     }
-    if (agent->health)
-        health_describe(agent->health, state);
-    FOR_EACH (struct tenant, tenant, agent->tenants)
-        if (tenant->tenancy.is_stuck)
+    if (services->health)
+        health_describe(services->health, state);
+    FOR_EACH (struct local_job, job, services->host.jobs)
+        if (job->is_stuck)
             state->health_fault = STUCK_FAULT;
-    departure_describe(agent->departure, state);
+    const struct shutdown *shutdown = &services->host.shutdown;
+    state->departure = empty_if_null(shutdown->reason);
+    state->departs_in =
+        shutdown->deadline_ms == NEVER ? NEVER : MAX(shutdown->deadline_ms - clock_now_ms(), 0);
     return state;
 }
 
-static Wire__RankReport *describe_rank(const struct tenancy *tenancy, const struct place *place,
+static Wire__RankReport *describe_rank(const struct local_job *job, const struct local_rank *local,
                                        GPtrArray *arena) {
     static const Wire__RankReport__State states[] = {
-        [PLACE_STARTING] = WIRE__RANK_REPORT__STATE__STARTING,
-        [PLACE_RUNNING] = WIRE__RANK_REPORT__STATE__RUNNING,
-        [PLACE_EXITED] = WIRE__RANK_REPORT__STATE__EXITED,
-        [PLACE_NOT_SPAWNED] = WIRE__RANK_REPORT__STATE__NOT_SPAWNED,
+        [LOCAL_RANK_STARTING] = WIRE__RANK_REPORT__STATE__STARTING,
+        [LOCAL_RANK_RUNNING] = WIRE__RANK_REPORT__STATE__RUNNING,
+        [LOCAL_RANK_EXITED] = WIRE__RANK_REPORT__STATE__EXITED,
+        [LOCAL_RANK_NOT_SPAWNED] = WIRE__RANK_REPORT__STATE__NOT_SPAWNED,
     };
     Wire__RankReport *rank = arena_alloc(arena, 1, sizeof *rank);
     wire__rank_report__init(rank);
-    rank->state = states[place->state];
-    rank->pid = place->pid;
-    rank->exit_code = place->exit_code;
-    rank->signal = place->signo;
-    rank->after_notice = place->after_notice;
-    rank->by_our_signal = place->by_our_signal;
-    rank->had_raised = place->had_raised;
-    rank->out_of_memory = place->out_of_memory;
-    rank->is_alive = place->is_alive;
-    rank->lost_peer = place->lost_peer;
-    rank->has_resumed = place->has_resumed;
-    rank->gpus = tenancy_other_gpus(tenancy, place);
+    rank->state = states[local->state];
+    rank->pid = local->pid;
+    rank->exit_code = local->exit_code;
+    rank->signal = local->signo;
+    rank->after_notice = local->after_notice;
+    rank->by_our_signal = local->by_our_signal;
+    rank->had_raised = local->had_raised;
+    rank->out_of_memory = local->out_of_memory;
+    rank->is_alive = local->is_alive;
+    rank->lost_peer = local->lost_peer;
+    rank->has_resumed = local->has_resumed;
+    rank->gpus = local_job_other_gpus(job, local);
     rank->n_gpus = rank->gpus ? g_strv_length(rank->gpus) : 0;
-    rank->message = empty_if_null(place->message);
+    rank->message = empty_if_null(local->message);
     return rank;
 }
 
-static Wire__Vitals *describe_vitals(const struct tenant *tenant, int local_rank,
-                                     GPtrArray *arena) {
+static Wire__Vitals *describe_vitals(const struct process *process, GPtrArray *arena) {
+    static const Wire__Vitals__Activity activities[] = {
+        [ACTIVITY_ASLEEP] = WIRE__VITALS__ACTIVITY__ASLEEP,
+        [ACTIVITY_WAITING] = WIRE__VITALS__ACTIVITY__WAITING,
+        [ACTIVITY_BUSY] = WIRE__VITALS__ACTIVITY__BUSY,
+        [ACTIVITY_STOPPED] = WIRE__VITALS__ACTIVITY__STOPPED,
+    };
+    const struct vitals *seen = &process->vitals;
+    int64_t now_ms = clock_now_ms(), pause_end_ms = watchdog_pause_end(process);
     Wire__Vitals *vitals = arena_alloc(arena, 1, sizeof *vitals);
     wire__vitals__init(vitals);
-    return tenant->watchdog.answered && watchdog_describe(tenant, local_rank, vitals) ? vitals
-                                                                                      : NULL;
+    vitals->has_beaten = seen->last_beat_ms < NEVER;
+    vitals->quiet_for = now_ms - (vitals->has_beaten ? seen->last_beat_ms : seen->since_ms);
+    vitals->beating_for = vitals->has_beaten ? now_ms - seen->first_beat_ms : 0;
+    vitals->unpaused_for = pause_end_ms ? MAX(now_ms - pause_end_ms, 0) : NEVER;
+    vitals->step = seen->pulse.step;
+    vitals->collectives = seen->collectives;
+    vitals->is_unresponsive = seen->owes_answer && seen->pulse.has_page;
+    vitals->activity = activities[seen->activity];
+    return vitals;
 }
 
-/* However many ranks fail at once, a hello must hold the last words of all. */
-static char *fitting_end(const struct agent *agent, char *words) {
-    if (!*words)
-        return words;
-    size_t ranks = 0, length = strlen(words);
-    FOR_EACH (struct tenant, tenant, agent->tenants)
-        ranks += tenant->tenancy.size;
-    return words + length - MIN(length, MESSAGE_MAX_BYTES / 4 / MAX(ranks, 1));
+static void add_vitals(Wire__JobReport *report, struct local_job *job, GPtrArray *arena) {
+    rank_session_read_pulses(job);
+    FOR_EACH (struct process, process, job->processes)
+        if (process_is_running_rank(process))
+            report->ranks[process->local_rank]->vitals = describe_vitals(process, arena);
 }
 
-static Wire__JobReport *describe_job(const struct tenant *tenant, GPtrArray *arena) {
-    const struct tenancy *tenancy = &tenant->tenancy;
+/* However many ranks fail at once, a hello must hold the last output of all. */
+static char *fitting_end(const struct agent_services *services, char *text) {
+    if (!*text)
+        return text;
+    size_t ranks = 0, length = strlen(text);
+    FOR_EACH (struct local_job, job, services->host.jobs)
+        ranks += job->size;
+    return text + length - MIN(length, MESSAGE_MAX_BYTES / 4 / MAX(ranks, 1));
+}
+
+static Wire__JobReport *describe_job(struct local_job *job, GPtrArray *arena) {
+    const struct job_runner *runner = job->runner;
     Wire__JobReport *report = arena_alloc(arena, 1, sizeof *report);
     wire__job_report__init(report);
-    report->job = tenant->job->job;
-    report->prepare_serial = tenancy->prepare_serial;
-    report->ready = tenancy->ready;
-    report->spawn_error = empty_if_null(tenancy->spawn_error);
-    report->spawn_exit_code = tenancy->spawn_exit_code;
-    report->spawn_error_is_transient = tenancy->spawn_exit_code == 0;
-    report->generation = tenancy->generation;
-    report->has_processes = tenancy_is_busy(tenancy);
-    report->saw_write = tenant->saw_write;
-    report->store_port = tenant->store ? tenant->store_port : 0;
-    report->is_in_place = tenancy->is_in_place;
-    report->warm = tenancy_warm(tenancy);
-    report->keeps_home_ranks = tenancy->keeps_home_ranks;
-    report->home_ranks = arena_alloc(arena, tenancy->residents->len, sizeof(int));
-    report->n_home_ranks = tenancy_home_ranks(tenancy, report->home_ranks);
-    report->kept_size = tenancy->kept_size;
-    report->awaits_rejoin = tenancy_awaits_rejoin(tenancy);
-    report->is_quiet = tenant->watchdog.is_quiet;
-    report->survey_serial = tenant->watchdog.answered;
-    report->n_ranks = tenancy->size;
+    report->job = runner->prepare->job;
+    report->prepare_serial = job->prepare_serial;
+    report->ready = job->ready;
+    report->spawn_error = empty_if_null(job->spawn_error);
+    report->spawn_exit_code = job->spawn_exit_code;
+    report->spawn_error_is_transient = job->spawn_exit_code == 0;
+    report->generation = job->generation;
+    report->has_processes = local_job_is_busy(job);
+    report->saw_write = job->saw_write;
+    report->store_port = runner->store ? runner->store_port : 0;
+    report->is_in_place = job->is_in_place;
+    report->warm = local_job_count_warm(job);
+    report->keeps_home_ranks = job->keeps_home_ranks;
+    report->home_ranks = arena_alloc(arena, job->processes->len, sizeof(int));
+    report->n_home_ranks = local_job_home_ranks(job, report->home_ranks);
+    report->kept_size = job->kept_size;
+    report->awaits_rejoin = local_job_awaits_rejoin(job);
+    report->is_quiet = job->watchdog.is_quiet;
+    report->survey_serial = job->watchdog.answered;
+    report->n_ranks = job->size;
     report->ranks = arena_alloc(arena, report->n_ranks, sizeof(void *));
-    for (int i = 0; i < tenancy->size; i++) {
-        report->ranks[i] = describe_rank(tenancy, &tenancy->places[i], arena);
-        report->ranks[i]->message = fitting_end(tenant->agent, report->ranks[i]->message);
-        report->ranks[i]->vitals = describe_vitals(tenant, i, arena);
+    for (int i = 0; i < job->size; i++) {
+        report->ranks[i] = describe_rank(job, &job->ranks[i], arena);
+        report->ranks[i]->message = fitting_end(runner->services, report->ranks[i]->message);
     }
+    if (job->watchdog.answered)
+        add_vitals(report, job, arena);
     return report;
 }
 
-void report_hello(struct agent *agent) {
-    const struct agent_options *options = agent->options;
+void report_hello(struct agent_services *services) {
+    const struct agent_options *options = services->options;
     g_autoptr(GPtrArray) arena = arena_new();
-    struct address_text local = link_local_address(uplink_link(agent->uplink));
+    struct address_text local = link_local_address(uplink_link(services->uplink));
     Wire__Hello hello = WIRE__HELLO__INIT;
     hello.protocol = PROTOCOL_VERSION;
     hello.version = MUSTER_VERSION;
     hello.name = (char *)options->name;
-    hello.incarnation = agent->incarnation;
+    hello.incarnation = services->incarnation;
     hello.address = (char *)(options->address ?: local.text);
     hello.cpus = options->slots >= 0 ? options->slots : limits_cpu_count("/");
     hello.labels = options->labels;
     hello.n_labels = options->labels ? g_strv_length(options->labels) : 0;
-    hello.state = describe_host(agent, arena);
-    hello.jobs = arena_alloc(arena, agent->tenants->len, sizeof(void *));
-    FOR_EACH (struct tenant, tenant, agent->tenants)
-        hello.jobs[hello.n_jobs++] = describe_job(tenant, arena);
+    hello.state = describe_host(services, arena);
+    hello.jobs = arena_alloc(arena, services->host.jobs->len, sizeof(void *));
+    FOR_EACH (struct local_job, job, services->host.jobs)
+        hello.jobs[hello.n_jobs++] = describe_job(job, arena);
     struct known_settings known = version_own_settings();
     g_ptr_array_add(arena, known.numbers);
     hello.known_settings = known.numbers;
     hello.n_known_settings = known.count;
     hello.stamp = clock_now_ms();
-    Wire__JobSpec dedicated_job;
-    node_introduce(agent->node, &hello, &dedicated_job);
-    uplink_send(agent->uplink, &hello.base);
+    hello.recalls_gpus = true;
+    if (services->adapter->on_hello)
+        services->adapter->on_hello(services->adapter_context, &hello);
+    uplink_send(services->uplink, &hello.base);
 }
 
-void report_host(struct agent *agent) {
+void report_host(struct agent_services *services) {
     g_autoptr(GPtrArray) arena = arena_new();
-    uplink_send(agent->uplink, &describe_host(agent, arena)->base);
+    uplink_send(services->uplink, &describe_host(services, arena)->base);
 }
 
-void report_job(const struct tenant *tenant) {
+void report_job(struct agent_services *services, struct local_job *job) {
     g_autoptr(GPtrArray) arena = arena_new();
-    uplink_send(tenant->agent->uplink, &describe_job(tenant, arena)->base);
+    uplink_send(services->uplink, &describe_job(job, arena)->base);
 }
 
-void report_released(struct agent *agent, uint64_t job) {
+void report_released(struct agent_services *services, uint64_t key) {
     Wire__Released released = WIRE__RELEASED__INIT;
-    released.job = job;
-    uplink_send(agent->uplink, &released.base);
+    released.job = key;
+    uplink_send(services->uplink, &released.base);
+}
+
+void report_heartbeat(struct agent_services *services, bool needs_echo) {
+    Wire__Heartbeat beat = WIRE__HEARTBEAT__INIT;
+    beat.stamp = clock_now_ms();
+    beat.needs_no_echo = !needs_echo;
+    uplink_send(services->uplink, &beat.base);
+}
+
+void report_farewell(struct agent_services *services) {
+    FOR_EACH (struct local_job, job, services->host.jobs)
+        report_job(services, job);
+    Wire__Farewell farewell = WIRE__FAREWELL__INIT;
+    farewell.name = (char *)services->options->name;
+    farewell.incarnation = services->incarnation;
+    farewell.was_planned = true;
+    uplink_send(services->uplink, &farewell.base);
 }

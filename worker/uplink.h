@@ -1,4 +1,4 @@
-/* The agent's link to the coordinator: dials for ever, beats, and keeps track of the lease. */
+/* The agent's link to the coordinator: dials for ever, and shortens what is said on it. */
 #pragma once
 
 #include "proto/link.h"
@@ -7,10 +7,9 @@ struct uplink;
 
 struct uplink_observer {
     void (*on_ready)(void *context); /* The hello is due. */
-    void (*on_welcome)(void *context);
+    void (*on_welcome)(const Wire__Welcome *welcome, void *context);
     void (*on_message)(const Wire__Message *message, void *context);
     void (*on_down)(void *context);
-    void (*on_lease_renewed)(int64_t end_ms, void *context);
     /* The token or the name was refused, and never yet accepted. There is no more dialling. */
     void (*on_rejected)(const char *why, void *context);
 };
@@ -21,7 +20,7 @@ void uplink_free(struct uplink *uplink);
 
 /* From the hello on, or NULL. */
 struct link *uplink_link(const struct uplink *uplink);
-/* The lease ends at `end_ms`, unless the coordinator is seen to hear all that has been sent. */
-void uplink_cut_lease(struct uplink *uplink, int64_t end_ms);
 /* Dropped while there is no link: the next hello says it all again. */
 void uplink_send(struct uplink *uplink, const ProtobufCMessage *body);
+/* Hangs up and dials again. `why` completes "lost the coordinator:". */
+void uplink_drop(struct uplink *uplink, const char *why);

@@ -1,9 +1,9 @@
 stand_ins = []
-foreach name : ['address_interface', 'agent_kill_time', 'clock_gettime', 'departure_notice_signal',
-                'departure_reconsider', 'limits_oom_kills', 'outbox_add', 'subprocess_free',
-                'subprocess_kill', 'subprocess_notice', 'subprocess_read_output', 'subprocess_release',
-                'subprocess_spawn', 'subprocess_trainer_ended', 'supervisor_check_room',
-                'supervisor_pause_output', 'uplink_send']
+foreach name : ['address_interface', 'clock_gettime', 'limits_oom_kills', 'outbox_add',
+                'state_dir_lock', 'subprocess_free', 'subprocess_kill', 'subprocess_notice',
+                'subprocess_read_output', 'subprocess_release', 'subprocess_spawn',
+                'subprocess_trainer_ended', 'supervisor_check_room', 'supervisor_new',
+                'supervisor_pause_output', 'uplink_new', 'uplink_send']
   stand_ins += '-Wl,--wrap=' + name
 endforeach
 rank_host = declare_dependency(sources: 'rank_host.c', link_args: stand_ins, dependencies: worker)

@@ -2,9 +2,18 @@
 
 #include <signal.h>
 #include <stdlib.h>
+#include <unistd.h>
 
+#include "common/each.h"
+#include "os/clock.h"
+#include "os/files.h"
+#include "os/log.h"
 #include "os/socket.h"
+#include "worker/adapter.h"
+#include "worker/exec/supervisor.h"
 #include "worker/machine/limits.h"
+#include "worker/rank/outbox.h"
+#include "worker/uplink.h"
 
 /* Declares and begins the stand-in for a function, with that function's type. */
 #define STAND_IN(result, name, ...)                                                                \
@@ -19,6 +28,7 @@ struct subprocess {
     int exit_code, signo;
 };
 
+static struct agent_services *agent;
 static GPtrArray *processes;
 static void (*tell)(const ProtobufCMessage *body);
 static int64_t now_ms = DAY_MS;
@@ -75,15 +85,18 @@ STAND_IN(void, supervisor_pause_output, struct supervisor *supervisor, enum outp
          bool is_paused) {
 }
 
-STAND_IN(void, departure_reconsider, struct departure *departure) {
+STAND_IN(struct supervisor *, supervisor_new, struct event_base *base, const char *state_dir,
+         int presence_fd, struct muster_error *err) {
+    return (struct supervisor *)processes;
 }
 
-STAND_IN(int, departure_notice_signal, const struct departure *departure, int usual) {
-    return usual;
+STAND_IN(int, state_dir_lock, const char *dir, const char *role, struct muster_error *err) {
+    return STDIN_FILENO;
 }
 
-STAND_IN(int64_t, agent_kill_time, const struct agent *agent) {
-    return NEVER;
+STAND_IN(struct uplink *, uplink_new, struct event_base *base, const struct endpoint *coordinator,
+         const char *token, const struct uplink_observer *observer, void *context) {
+    return NULL;
 }
 
 STAND_IN(void, uplink_send, struct uplink *uplink, const ProtobufCMessage *body) {
@@ -103,20 +116,33 @@ STAND_IN(uint64_t, limits_oom_kills, const char *root) {
     return 0;
 }
 
-void rank_host_init(struct agent *agent, void (*on_told)(const ProtobufCMessage *body)) {
-    static const struct agent_options options = {.name = "host", .slots = 1};
+static void *on_open(struct agent_services *services) {
+    return agent = services;
+}
+
+const struct local_host *rank_host_init(void (*on_told)(const ProtobufCMessage *body)) {
+    static const struct adapter adapter = {.open = on_open};
+    static const struct agent_options options = {
+        .name = "host",
+        .state_dir = "/dev/null", /* Jobs then do without files, which is much faster. */
+        .slots = 1,
+        .gpus = "none",
+        .adapter = &adapter,
+        .is_embedded = true,
+    };
     log_set_style(LOG_SILENT);
     tell = on_told;
     processes = g_ptr_array_new();
     clearenv(); /* Jobs inherit it. */
-    *agent = (struct agent){
-        .options = &options,
-        .base = event_base_new(),
-        .jobs_dir = "/dev/null", /* Jobs then do without files, which is much faster. */
-        .tenants = g_ptr_array_new_with_free_func(tenant_free),
-        .taken_gpus = g_hash_table_new(g_str_hash, g_str_equal),
-    };
-    agent->outbox = outbox_new(agent->base, NULL);
+    struct muster_error err;
+    if (!agent_new(event_base_new(), &options, &err))
+        g_error("%s", err.message);
+    return adapter_host(agent);
+}
+
+void rank_host_order(const ProtobufCMessage *body) {
+    Wire__Message message = message_wrap(body);
+    adapter_obey(agent, &message);
 }
 
 /* False if the process has no news. */
@@ -140,19 +166,18 @@ static bool bring_news(struct subprocess *process) {
     return true;
 }
 
-void rank_host_settle(struct agent *agent) {
+void rank_host_settle(void) {
     for (bool has_news = true; has_news;) {
-        event_base_loop(agent->base, EVLOOP_NONBLOCK);
+        event_base_loop(adapter_base(agent), EVLOOP_NONBLOCK);
         has_news = false;
         FOR_EACH (struct subprocess, process, processes)
             has_news |= bring_news(process);
     }
 }
 
-void rank_host_wait(struct agent *agent, int64_t ms) {
+void rank_host_wait(int64_t ms) {
     now_ms += ms;
-    FOR_EACH (struct tenant, tenant, agent->tenants)
-        tenant_wake(tenant);
+    adapter_wake(agent);
 }
 
 static struct subprocess *oldest_running(void) {

@@ -2,13 +2,16 @@
  * processes, the clock and the coordinator; meson.build lists the functions. */
 #pragma once
 
-#include "worker/internal.h"
+#include "proto/message.h"
+#include "worker/core/local_host.h"
 
-/* `on_told` gets every message for the coordinator. */
-void rank_host_init(struct agent *agent, void (*on_told)(const ProtobufCMessage *body));
+/* Starts the agent. `on_told` gets every message for the coordinator. */
+const struct local_host *rank_host_init(void (*on_told)(const ProtobufCMessage *body));
+/* As from the coordinator. */
+void rank_host_order(const ProtobufCMessage *body);
 /* Until neither the agent nor a process has anything left to do. */
-void rank_host_settle(struct agent *agent);
-void rank_host_wait(struct agent *agent, int64_t ms);
+void rank_host_settle(void);
+void rank_host_wait(int64_t ms);
 
 /* These concern the oldest process that is running. */
 

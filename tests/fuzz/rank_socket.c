@@ -8,11 +8,12 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include "common/secrets.h"
 #include "os/cleanup.h"
 #include "proto/frame.h"
+#include "proto/rank.pb-c.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/rank_host.h"
-#include "worker/occupant.h"
 
 #define JOB 1
 #define SECRET "s3cr3tvalue"
@@ -21,16 +22,11 @@
 enum move { SAY, SEND_BYTES, RECONNECT, EXIT, WAIT, INVITE, STOP, START, SURVEY, MOVE_KINDS };
 
 static struct {
-    struct agent agent;
+    const struct local_host *host;
     int generation;
     int fd;        /* The rank's end. */
     GString *sent; /* Through it. */
 } scene;
-
-#define ORDER(CASE, field, body)                                                                   \
-    tenants_obey(&scene.agent,                                                                     \
-                 &(Wire__Message){PROTOBUF_C_MESSAGE_INIT(&wire__message__descriptor),             \
-                                  .body_case = WIRE__MESSAGE__BODY_##CASE, .field = (body)})
 
 static void check_told(const ProtobufCMessage *body) {
     const Wire__Output *output = (const void *)body;
@@ -71,7 +67,7 @@ static void connect_rank(void) {
     if (connect(scene.fd, (struct sockaddr *)&address,
                 offsetof(struct sockaddr_un, sun_path) + 1 + length) < 0)
         g_error("cannot connect: %s", g_strerror(errno));
-    rank_host_settle(&scene.agent);
+    rank_host_settle();
     char greeting;
     recv(scene.fd, &greeting, 1, 0);
 }
@@ -91,13 +87,13 @@ static void prepare(void) {
     order.job = JOB;
     order.spec = &spec;
     order.serial = order.slots = 1;
-    ORDER(PREPARE, prepare, &order);
+    rank_host_order(&order.base);
 }
 
 /* Like the coordinator, it waits until the last generation has stopped. */
 static void start(void) {
-    const struct tenancy *tenancy = &tenant_find(&scene.agent, JOB)->tenancy;
-    if (scene.generation >= 0 && (!tenancy->is_stopping || tenancy_is_busy(tenancy)))
+    const struct local_job *job = local_host_find_job(scene.host, JOB);
+    if (scene.generation >= 0 && (!job->is_stopping || local_job_is_busy(job)))
         return;
     Wire__Start order = WIRE__START__INIT;
     order.job = JOB;
@@ -105,7 +101,7 @@ static void start(void) {
     order.slots = order.node_count = order.world_size = 1;
     order.address = order.store_address = "127.0.0.1";
     order.store_port = 1; /* So that the agent opens none. */
-    ORDER(START, start, &order);
+    rank_host_order(&order.base);
 }
 
 static void stop(bool keeps_ranks) {
@@ -115,7 +111,7 @@ static void stop(bool keeps_ranks) {
     order.signal = SIGTERM;
     order.grace = order.rejoin_within = 5 * SECOND_MS;
     order.keeps_ranks = keeps_ranks;
-    ORDER(STOP, stop, &order);
+    rank_host_order(&order.base);
 }
 
 static void invite(void) {
@@ -123,14 +119,14 @@ static void invite(void) {
     order.job = JOB;
     order.generation = scene.generation;
     order.within = NEVER;
-    ORDER(INVITE, invite, &order);
+    rank_host_order(&order.base);
 }
 
 static void survey(uint32_t serial) {
     Wire__Survey order = WIRE__SURVEY__INIT;
     order.job = JOB;
     order.serial = serial;
-    ORDER(SURVEY, survey, &order);
+    rank_host_order(&order.base);
 }
 
 static void play(enum move move, const uint8_t *data, size_t size) {
@@ -150,7 +146,7 @@ static void play(enum move move, const uint8_t *data, size_t size) {
         rank_host_exit(number);
         break;
     case WAIT:
-        rank_host_wait(&scene.agent, number * SECOND_MS);
+        rank_host_wait(number * SECOND_MS);
         break;
     case INVITE:
         invite();
@@ -164,23 +160,23 @@ static void play(enum move move, const uint8_t *data, size_t size) {
     default:
         survey(number);
     }
-    rank_host_settle(&scene.agent);
+    rank_host_settle();
     check_answers();
 }
 
 static void release(void) {
     Wire__Release order = WIRE__RELEASE__INIT;
     order.job = JOB;
-    ORDER(RELEASE, release, &order);
-    rank_host_settle(&scene.agent);
-    rank_host_wait(&scene.agent, MINUTE_MS); /* A process that was dismissed has time to exit. */
-    rank_host_settle(&scene.agent);
-    g_assert(scene.agent.tenants->len == 0);
+    rank_host_order(&order.base);
+    rank_host_settle();
+    rank_host_wait(MINUTE_MS); /* A process that was dismissed has time to exit. */
+    rank_host_settle();
+    g_assert(scene.host->jobs->len == 0);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    if (!scene.agent.base)
-        rank_host_init(&scene.agent, check_told);
+    if (!scene.host)
+        scene.host = rank_host_init(check_told);
     scene.sent = g_string_new(NULL);
     scene.generation = scene.fd = -1;
     prepare();

@@ -15,8 +15,8 @@
 #define LONG_PATIENCE_SECONDS 900
 #define REDIAL_MS (2 * SECOND_MS)
 
-struct testimony {
-    const struct agent_options *options;
+struct farewell_sender {
+    const struct endpoint *coordinator;
     struct link_key *key;
     struct event *redial;
     struct link *link;
@@ -25,35 +25,35 @@ struct testimony {
 };
 
 static void on_ready(void *self) {
-    struct testimony *testimony = self;
-    link_send(testimony->link, &testimony->farewell.base);
-    testimony->is_given = true;
+    struct farewell_sender *sender = self;
+    link_send(sender->link, &sender->farewell.base);
+    sender->is_given = true;
 }
 
 static void on_message(const Wire__Message *message, void *self) {
 }
 
 static void on_end(enum link_end end, const char *why, void *self) {
-    struct testimony *testimony = self;
-    if (testimony->is_given || !testimony->farewell.was_planned || end == LINK_END_WRONG_TOKEN)
+    struct farewell_sender *sender = self;
+    if (sender->is_given || !sender->farewell.was_planned || end == LINK_END_WRONG_TOKEN)
         _exit(EXIT_SUCCESS);
-    g_clear_pointer(&testimony->link, link_free);
-    timer_after(testimony->redial, REDIAL_MS);
+    g_clear_pointer(&sender->link, link_free);
+    timer_after(sender->redial, REDIAL_MS);
 }
 
 static void dial(evutil_socket_t fd, short what, void *self) {
     static const struct link_handlers handlers = {on_ready, on_message, NULL, on_end,
                                                   MESSAGE_MAX_BYTES};
-    struct testimony *testimony = self;
-    testimony->link = link_dial(event_get_base(testimony->redial), testimony->key,
-                                &testimony->options->coordinator, &handlers, testimony);
+    struct farewell_sender *sender = self;
+    sender->link = link_dial(event_get_base(sender->redial), sender->key, sender->coordinator,
+                             &handlers, sender);
 }
 
-static _Noreturn void keep_vigil(const struct agent_options *options, uint64_t incarnation,
-                                 int presence_fd) {
-    struct testimony testimony = {options, .farewell = WIRE__FAREWELL__INIT};
-    testimony.farewell.name = (char *)options->name;
-    testimony.farewell.incarnation = incarnation;
+static _Noreturn void run_notifier(const struct endpoint *coordinator, const char *token,
+                                   const char *name, uint64_t incarnation, int presence_fd) {
+    struct farewell_sender sender = {coordinator, .farewell = WIRE__FAREWELL__INIT};
+    sender.farewell.name = (char *)name;
+    sender.farewell.incarnation = incarnation;
     setsid();
     helper_retitle("agent-witness");
     signals_block_all();
@@ -62,18 +62,19 @@ static _Noreturn void keep_vigil(const struct agent_options *options, uint64_t i
     closefrom(STDERR_FILENO + 1);
     char byte;
     while (read(STDIN_FILENO, &byte, 1) > 0)
-        testimony.farewell.was_planned = true;
+        sender.farewell.was_planned = true;
     struct event_base *base = event_base_new();
-    testimony.key = link_key_new(options->token);
-    testimony.redial = evtimer_new(base, dial, &testimony);
-    dial(-1, 0, &testimony);
-    time_t patience = testimony.farewell.was_planned ? LONG_PATIENCE_SECONDS : PATIENCE_SECONDS;
+    sender.key = link_key_new(token);
+    sender.redial = evtimer_new(base, dial, &sender);
+    dial(-1, 0, &sender);
+    time_t patience = sender.farewell.was_planned ? LONG_PATIENCE_SECONDS : PATIENCE_SECONDS;
     event_base_loopexit(base, &(struct timeval){.tv_sec = patience});
     event_base_dispatch(base);
     _exit(EXIT_SUCCESS);
 }
 
-struct exit_notifier *exit_notifier_start(const struct agent_options *options, uint64_t incarnation,
+struct exit_notifier *exit_notifier_start(const struct endpoint *coordinator, const char *token,
+                                          const char *name, uint64_t incarnation,
                                           struct muster_error *err) {
     int ends[2];
     pid_t pid = pipe2(ends, O_CLOEXEC) < 0 ? -1 : fork();
@@ -82,7 +83,7 @@ struct exit_notifier *exit_notifier_start(const struct agent_options *options, u
         return NULL;
     }
     if (pid == 0)
-        keep_vigil(options, incarnation, ends[0]);
+        run_notifier(coordinator, token, name, incarnation, ends[0]);
     close(ends[0]);
     return g_memdup2(&(struct exit_notifier){pid, ends[1]}, sizeof(struct exit_notifier));
 }

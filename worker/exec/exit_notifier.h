@@ -1,11 +1,12 @@
-/* The exit_notifier: a sleeping fork of the agent. Should the agent be killed, it waits until the
+/* A sleeping fork of the agent. Should the agent be killed, it waits until the
  * keepers have ended every rank, and then tells the coordinator, which need not wait for a
  * time-out. */
 #pragma once
 
+#include <stdint.h>
 #include <sys/types.h>
 
-#include "worker/agent.h"
+#include "common/address.h"
 
 struct exit_notifier {
     pid_t pid;
@@ -13,7 +14,8 @@ struct exit_notifier {
 };
 
 /* Before the process has threads. */
-struct exit_notifier *exit_notifier_start(const struct agent_options *options, uint64_t incarnation,
+struct exit_notifier *exit_notifier_start(const struct endpoint *coordinator, const char *token,
+                                          const char *name, uint64_t incarnation,
                                           struct muster_error *err);
 /* Ends it unheard. Accepts NULL. */
 void exit_notifier_dismiss(struct exit_notifier *exit_notifier);

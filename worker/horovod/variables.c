@@ -1,10 +1,11 @@
-/* What a Horovod worker finds in its environment. */
+#include "worker/horovod/variables.h"
+
+#include "common/each.h"
 #include "os/files.h"
-#include "worker/horovod/internal.h"
 #include "worker/rank/devices.h"
 
 /* In the order in which Horovod reads them from an answer. */
-static const char *const place_names[] = {
+static const char *const rank_names[] = {
     "HOROVOD_RANK",       "HOROVOD_SIZE",       "HOROVOD_LOCAL_RANK",
     "HOROVOD_LOCAL_SIZE", "HOROVOD_CROSS_RANK", "HOROVOD_CROSS_SIZE",
 };
@@ -31,23 +32,23 @@ static void prepend(char ***env, const char *name, const char *entry, const char
     set(env, name, list);
 }
 
-static void install_hook(struct tenant *tenant) {
-    g_autofree char *folder = g_build_filename(tenant->dir, "horovod", NULL);
+static bool install_hook(char ***env, const char *dir) {
+    g_autofree char *folder = g_build_filename(dir, "horovod", NULL);
     g_autofree char *path = g_build_filename(folder, "sitecustomize.py", NULL);
-    tenant->horovod_lacks_hook = strchr(folder, ':') || folder_make(folder) < 0 ||
-                                 file_replace(path, (const char *)hook->text) < 0;
-    if (!tenant->horovod_lacks_hook)
-        prepend(&tenant->env, "PYTHONPATH", folder, ":");
+    if (strchr(folder, ':') || folder_make(folder) < 0 ||
+        file_replace(path, (const char *)hook->text) < 0)
+        return false;
+    prepend(env, "PYTHONPATH", folder, ":");
+    return true;
 }
 
-void horovod_prepare(struct tenant *tenant) {
-    char ***env = &tenant->env;
-    g_autofree char *host = g_strdup(tenant->agent->options->name);
+void variables_add_job(char ***env, struct horovod_job *job, const char *dir) {
+    g_autofree char *host = g_strdup(adapter_options(job->agent)->name);
     set(env, "HOROVOD_HOSTNAME", g_strdelimit(host, ":/# ?%", '_'));
     set(env, "HOROVOD_CONTROLLER", "gloo");
     set(env, "HOROVOD_CPU_OPERATIONS", "gloo");
     set(env, "HOROVOD_GLOO_RENDEZVOUS_ADDR", "127.0.0.1");
-    if (!tenant->job->spec->horovod_is_static)
+    if (!job->spec->horovod_is_static)
         set(env, "HOROVOD_ELASTIC", "1");
     /* A worker registers through urllib. */
     if (g_environ_getenv(*env, "http_proxy") || g_environ_getenv(*env, "HTTP_PROXY")) {
@@ -55,34 +56,34 @@ void horovod_prepare(struct tenant *tenant) {
             !g_environ_getenv(*env, "no_proxy") && g_environ_getenv(*env, "NO_PROXY");
         prepend(env, has_capitals ? "NO_PROXY" : "no_proxy", "127.0.0.1", ",");
     }
-    install_hook(tenant);
+    job->lacks_hook = !install_hook(env, dir);
 }
 
-/* Survivors come first on their host, and then those that began ahead of their places, in order. */
-static int expected_local_rank(const struct occupant *occupant) {
-    if (occupant->resident->local_rank >= 0)
-        return occupant->resident->local_rank;
+/* Survivors come first on their host, then those that began without a local rank, in order. */
+static int expected_local_rank(const struct process *process) {
+    if (process->local_rank >= 0)
+        return process->local_rank;
     int others = 0;
-    FOR_EACH (struct resident, resident, occupant->tenant->tenancy.residents)
-        others += resident != occupant->resident && resident->has_begun && !resident->is_killed &&
-                  resident->state < RESIDENT_EXITED && resident->membership != MEMBERSHIP_ENDED;
+    FOR_EACH (struct process, other, process->job->processes)
+        others += other != process && other->has_begun && !other->is_killed &&
+                  other->state < PROCESS_EXITED && other->membership != MEMBERSHIP_ENDED;
     return others;
 }
 
 /* Scripts choose their GPU by hvd.local_rank(), and survivors need not be on the first ones. So
  * each process has its own GPUs listed where its script will look. */
 static void arrange_gpus(char ***variables, struct horovod_worker *worker) {
-    const struct occupant *occupant = worker->occupant;
-    char **own = occupant->resident->gpus;
-    char **all = tenancy_gpus(&occupant->tenant->tenancy);
-    if (!*own || devices_are_private(occupant->tenant->job->spec, all))
+    const struct process *process = worker->process;
+    char **own = process->gpus;
+    char **all = local_job_gpus(process->job);
+    if (!*own || devices_are_private(worker->job->spec, all))
         return;
     g_autoptr(GPtrArray) list = g_ptr_array_new();
     for (char **gpu = all; *gpu; gpu++)
         if (!g_strv_contains((const char *const *)own, *gpu))
             g_ptr_array_add(list, *gpu);
     int each = (int)g_strv_length(own);
-    worker->device_index = MIN(expected_local_rank(occupant), (int)list->len / each);
+    worker->device_index = MIN(expected_local_rank(process), (int)list->len / each);
     for (int i = 0; i < each; i++)
         g_ptr_array_insert(list, worker->device_index * each + i, own[i]);
     g_ptr_array_add(list, NULL);
@@ -94,32 +95,29 @@ static void arrange_gpus(char ***variables, struct horovod_worker *worker) {
 
 void variables_add_own(char ***variables, struct horovod_worker *worker) {
     set_number(variables, "HOROVOD_GLOO_RENDEZVOUS_PORT", worker->port);
-    if (worker->occupant->tenant->job->spec->horovod_picks_gpus)
+    if (worker->job->spec->horovod_picks_gpus)
         *variables = g_environ_unsetenv(*variables, "CUDA_VISIBLE_DEVICES");
     else
         arrange_gpus(variables, worker);
 }
 
-char *variables_describe_place(const struct occupant *occupant) {
-    const struct tenant *tenant = occupant->tenant;
-    const Wire__Start *start = tenant->start;
-    int local = occupant->resident->local_rank, home = occupant->resident->home_rank;
+char *variables_describe_ranks(const struct process *process) {
+    const Wire__Start *start = adapter_setting(process).start;
+    int local = process->local_rank, home = process->home_rank;
     if (local < 0)
-        return g_strdup_printf("%d,%d,%d,%d,0,1", home, home + 1, expected_local_rank(occupant),
-                               tenant->tenancy.wanted);
-    /* A coordinator that sends none is taken to have hosts of one size. */
-    bool is_told = (size_t)local < MIN(start->n_cross_ranks, start->n_cross_sizes);
+        return g_strdup_printf("%d,%d,%d,%d,0,1", home, home + 1, expected_local_rank(process),
+                               process->job->wanted);
+    g_assert((size_t)local < MIN(start->n_cross_ranks, start->n_cross_sizes));
     return g_strdup_printf("%d,%d,%d,%d,%d,%d", start->first_rank + local, start->world_size, local,
-                           start->slots, is_told ? start->cross_ranks[local] : start->node_rank,
-                           is_told ? start->cross_sizes[local] : start->node_count);
+                           start->slots, start->cross_ranks[local], start->cross_sizes[local]);
 }
 
-void variables_add_place(char ***variables, const struct occupant *occupant) {
-    g_autofree char *place = variables_describe_place(occupant);
-    g_auto(GStrv) numbers = g_strsplit(place, ",", -1);
-    for (size_t i = 0; i < G_N_ELEMENTS(place_names); i++)
-        set(variables, place_names[i], numbers[i]);
-    const struct tenant *tenant = occupant->tenant;
-    if (tenant->interface && !g_environ_getenv(tenant->env, "HOROVOD_GLOO_IFACE"))
-        set(variables, "HOROVOD_GLOO_IFACE", tenant->interface);
+void variables_add_ranks(char ***variables, const struct process *process) {
+    g_autofree char *ranks = variables_describe_ranks(process);
+    g_auto(GStrv) numbers = g_strsplit(ranks, ",", -1);
+    for (size_t i = 0; i < G_N_ELEMENTS(rank_names); i++)
+        set(variables, rank_names[i], numbers[i]);
+    struct rank_setting setting = adapter_setting(process);
+    if (setting.interface && !g_environ_getenv(setting.job_environment, "HOROVOD_GLOO_IFACE"))
+        set(variables, "HOROVOD_GLOO_IFACE", setting.interface);
 }

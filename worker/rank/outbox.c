@@ -8,7 +8,7 @@
 /* Training waits no longer than this for a coordinator that has stopped taking output. */
 #define STALL_MS SECOND_MS
 
-struct parcel {
+struct packet {
     GList node;
     uint64_t sequence;
     size_t size;
@@ -25,16 +25,16 @@ struct outbox {
     bool is_stalled;
 };
 
-static size_t weight(const struct parcel *parcel) {
-    return sizeof *parcel + parcel->size;
+static size_t packet_bytes(const struct packet *packet) {
+    return sizeof *packet + packet->size;
 }
 
 static void pump(struct outbox *outbox) {
     while (outbox->link && outbox->unsent.head && outbox->sent_bytes < WINDOW_BYTES) {
-        struct parcel *parcel = g_queue_pop_head_link(&outbox->unsent)->data;
-        evbuffer_add(link_outgoing(outbox->link), parcel->frame, parcel->size);
-        outbox->sent_bytes += weight(parcel);
-        g_queue_push_tail_link(&outbox->sent, &parcel->node);
+        struct packet *packet = g_queue_pop_head_link(&outbox->unsent)->data;
+        evbuffer_add(link_outgoing(outbox->link), packet->frame, packet->size);
+        outbox->sent_bytes += packet_bytes(packet);
+        g_queue_push_tail_link(&outbox->sent, &packet->node);
     }
     bool pauses = outbox->link && !outbox->is_stalled && outbox->bytes > PAUSE_BYTES;
     supervisor_pause_output(outbox->supervisor, READER_COORDINATOR, pauses);
@@ -80,28 +80,25 @@ bool outbox_is_full(const struct outbox *outbox) {
 void outbox_add(struct outbox *outbox, Wire__Output *output) {
     output->sequence = ++outbox->last_sequence;
     size_t size = message_size(&output->base);
-    struct parcel *parcel = g_malloc(sizeof *parcel + size);
-    *parcel = (struct parcel){{.data = parcel}, output->sequence, size};
-    message_pack(&output->base, parcel->frame);
-    g_queue_push_tail_link(&outbox->unsent, &parcel->node);
-    outbox->bytes += weight(parcel);
+    struct packet *packet = g_malloc(sizeof *packet + size);
+    *packet = (struct packet){{.data = packet}, output->sequence, size};
+    message_pack(&output->base, packet->frame);
+    g_queue_push_tail_link(&outbox->unsent, &packet->node);
+    outbox->bytes += packet_bytes(packet);
     pump(outbox);
 }
 
-void outbox_take_receipt(struct outbox *outbox, uint64_t sequence) {
-    for (struct parcel *parcel;
-         (parcel = g_queue_peek_head(&outbox->sent)) && parcel->sequence <= sequence;) {
-        g_queue_unlink(&outbox->sent, &parcel->node);
-        outbox->taken_sequence = parcel->sequence;
-        outbox->bytes -= weight(parcel);
-        outbox->sent_bytes -= weight(parcel);
-        g_free(parcel);
+uint64_t outbox_take_receipt(struct outbox *outbox, uint64_t sequence) {
+    for (struct packet *packet;
+         (packet = g_queue_peek_head(&outbox->sent)) && packet->sequence <= sequence;) {
+        g_queue_unlink(&outbox->sent, &packet->node);
+        outbox->taken_sequence = packet->sequence;
+        outbox->bytes -= packet_bytes(packet);
+        outbox->sent_bytes -= packet_bytes(packet);
+        g_free(packet);
     }
     evtimer_del(outbox->stall);
     outbox->is_stalled = false;
     pump(outbox);
-}
-
-bool outbox_has_delivered(const struct outbox *outbox, uint64_t sequence) {
-    return outbox->taken_sequence >= sequence;
+    return outbox->taken_sequence;
 }

@@ -17,5 +17,5 @@ void outbox_use_link(struct outbox *outbox, struct link *link);
 bool outbox_is_full(const struct outbox *outbox);
 /* Gives the output its sequence number. */
 void outbox_add(struct outbox *outbox, Wire__Output *output);
-void outbox_take_receipt(struct outbox *outbox, uint64_t sequence);
-bool outbox_has_delivered(const struct outbox *outbox, uint64_t sequence);
+/* Returns the sequence number up to which all has been taken. */
+uint64_t outbox_take_receipt(struct outbox *outbox, uint64_t sequence);

@@ -8,7 +8,7 @@
 #include "os/cleanup.h"
 #include "os/clock.h"
 #include "os/log.h"
-#include "worker/core/transcript.h"
+#include "worker/rank/transcript.h"
 #include "worker/warm/libraries.h"
 
 #define IMPORT_MS (10 * MINUTE_MS)
@@ -150,7 +150,7 @@ static void on_exited(void *self, int exit_code, int signo) {
     struct preloader *preloader = self;
     read_line(preloader);
     transcript_flush(&preloader->transcript, 0);
-    g_autofree char *words = transcript_last_words(&preloader->transcript);
+    g_autofree char *words = transcript_last_output(&preloader->transcript);
     g_autofree char *last = text_last_line(words);
     if (signo)
         fail(preloader, "the fork server was killed by %s", signal_format(signo).text);
@@ -256,11 +256,14 @@ bool preloader_start(struct preloader *preloader, const char *threads) {
     return replaces;
 }
 
-bool preloader_stop(struct preloader *preloader) {
+void preloader_stop(struct preloader *preloader) {
     if (preloader->state != PRELOADER_STOPPED)
         hang_up(preloader);
     preloader->state = PRELOADER_STOPPED;
-    return !preloader->process;
+}
+
+bool preloader_has_ended(const struct preloader *preloader) {
+    return preloader->state == PRELOADER_STOPPED && !preloader->process;
 }
 
 bool preloader_is_importing(const struct preloader *preloader) {

@@ -29,9 +29,11 @@ void preloader_free(struct preloader *preloader);
 /* Has a server run with `threads` as its OMP_NUM_THREADS, if that is not NULL: libraries read it
  * as they load. True if this ends a server whose forks have another value. */
 bool preloader_start(struct preloader *preloader, const char *threads);
-/* For good. True once its processes are gone. */
-bool preloader_stop(struct preloader *preloader);
+/* For good. */
+void preloader_stop(struct preloader *preloader);
 
+/* Whether it has stopped for good, and its processes are gone. */
+bool preloader_has_ended(const struct preloader *preloader);
 bool preloader_is_importing(const struct preloader *preloader);
 bool preloader_is_ready(const struct preloader *preloader);
 /* The line on which one fork must now be asked for, or 0 if that process has to start cold. */

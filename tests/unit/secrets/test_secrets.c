@@ -1,7 +1,7 @@
 #include "proto/token.h"
 #include "tests/unit/unit.h"
-#include "worker/core/transcript.h"
 #include "worker/rank/masked_note.h"
+#include "worker/rank/transcript.h"
 
 static char *environment[] = {
     "HF_TOKEN=hf_abcdef123",

@@ -1,2 +1,5 @@
-test('tenancy', executable('test_tenancy', 'test_tenancy.c', dependencies: [worker_core, cmocka]),
-  suite: 'worker')
+foreach name : ['local_job']
+  test(name,
+    executable('test_' + name, 'test_@0@.c'.format(name), dependencies: [worker_core, cmocka]),
+    suite: 'worker')
+endforeach

@@ -1,0 +1,68 @@
+#include "worker/core/decide.h"
+
+#include <signal.h>
+
+#include "common/duration.h"
+#include "common/each.h"
+#include "worker/core/job/decide.h"
+#include "worker/core/job/events.h"
+#include "worker/core/shutdown.h"
+
+/* Just ahead of the keepers, so that the kill is known to be ours. */
+#define LEASE_GRACE_MS (FAILURE_GRACE_MS * 9 / 10)
+
+/* The order matters. Keepers know their time before a rank starts, and the heartbeat that mends a
+ * lease that was cut follows the report that the coordinator must have heard. */
+static struct agent_action next_for_host(struct local_host *host, int64_t now_ms) {
+    if (host->keepers_kill_ms != local_host_kill_time(host)) {
+        host->keepers_kill_ms = local_host_kill_time(host);
+        return (struct agent_action){AGENT_SET_KILL_TIME, .at_ms = host->keepers_kill_ms};
+    }
+    if (host->log.length > 0)
+        return (struct agent_action){AGENT_LOG, .text = g_queue_pop_head(&host->log)};
+    if (host->needs_report) {
+        host->needs_report = false;
+        return (struct agent_action){AGENT_REPORT_HOST};
+    }
+    if (lease_expire(&host->lease, now_ms)) {
+        FOR_EACH (struct local_job, job, host->jobs)
+            local_job_stop_unasked(job, now_ms, SIGTERM, now_ms + LEASE_GRACE_MS,
+                                   "the lease has ended without word from the coordinator");
+        return (struct agent_action){AGENT_LEASE_ENDED};
+    }
+    shutdown_advance(host, now_ms);
+    return liveness_next(&host->liveness, now_ms);
+}
+
+static struct agent_action next_for_job(struct local_host *host, struct local_job *job,
+                                        int64_t now_ms) {
+    struct agent_action action = local_job_next(job, now_ms);
+    if (action.kind == AGENT_NOTICE) {
+        job->notice_signal = shutdown_notice_signal(host, job->notice_signal);
+    } else if (action.kind == AGENT_REPORT_JOB) {
+        liveness_reported(&host->liveness, now_ms);
+    } else if (!action.kind && local_job_is_over(job) && local_host_has_delivered(host, job)) {
+        g_ptr_array_remove(host->jobs, job);
+        action.kind = AGENT_FORGET_JOB;
+    }
+    action.job = job;
+    return action;
+}
+
+struct agent_action local_host_next(struct local_host *host, int64_t now_ms) {
+    struct agent_action action = next_for_host(host, now_ms);
+    if (action.kind)
+        return action;
+    int64_t wake_ms = MIN(action.at_ms, lease_wake_time(&host->lease));
+    for (guint i = 0; i < host->jobs->len; i++) {
+        guint index = (host->turn + i) % host->jobs->len;
+        action = next_for_job(host, host->jobs->pdata[index], now_ms);
+        if (action.kind) {
+            host->turn = index + (action.kind == AGENT_REPORT_JOB);
+            return action;
+        }
+        wake_ms = MIN(wake_ms, action.at_ms);
+    }
+    action = shutdown_next(host, now_ms);
+    return action.kind ? action : agent_wait(MIN(wake_ms, action.at_ms));
+}

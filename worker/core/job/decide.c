@@ -1,0 +1,333 @@
+#include "worker/core/job/decide.h"
+
+#include "common/each.h"
+#include "worker/core/job/assignment.h"
+#include "worker/core/job/events.h"
+#include "worker/core/job/membership.h"
+#include "worker/core/job/watchdog.h"
+
+/* For a newcomer to call muster_join, unless the job has a --startup-timeout. */
+#define JOIN_MS (10 * MINUTE_MS)
+/* Freeing a large process takes seconds. One that needs longer is stuck in a driver. */
+#define STUCK_MS (10 * SECOND_MS)
+/* A hung process gets this long to print its stack. */
+#define STACK_DUMP_MS SECOND_MS
+
+static struct agent_action action_on(struct process *process, enum agent_action_kind kind) {
+    return (struct agent_action){kind, .process = process};
+}
+
+/* No watchdog looks at a process that has no local rank. */
+static int64_t join_deadline(const struct process *process) {
+    return process->has_begun && process->membership == MEMBERSHIP_NONE &&
+                   process_is_available(process)
+               ? process->join_by_ms
+               : NEVER;
+}
+
+/* The default doubles, so that a program that is merely slow to start gets there in the end. */
+static int64_t time_to_join(const struct local_job *job) {
+    return job->settings.startup_timeout_ms ?: JOIN_MS << MIN(job->overdue_newcomers, 6);
+}
+
+/* A process that has a local rank is the coordinator's to give up on. */
+static int64_t stuck_time(const struct process *process) {
+    return process->is_killed && process->local_rank < 0 && process->has_begun
+               ? process->killed_ms + STUCK_MS
+               : NEVER;
+}
+
+static bool has_stuck_process(const struct local_job *job, int64_t now_ms) {
+    FOR_EACH (struct process, process, job->processes)
+        if (now_ms >= stuck_time(process))
+            return true;
+    return false;
+}
+
+static int64_t kill_time(const struct local_job *job, const struct process *process) {
+    if (process->is_killed)
+        return NEVER;
+    if (process->is_discarded)
+        return 0;
+    if (process->local_rank < 0 || process->is_hung)
+        return MIN(process->deadline_ms, join_deadline(process));
+    if (!process_stays(process) || process->state == PROCESS_EXITED)
+        return MIN(process->deadline_ms, job->kill_ms);
+    return process->membership == MEMBERSHIP_LEAVING ? process->deadline_ms
+                                                     : MIN(process->deadline_ms, job->rejoin_by_ms);
+}
+
+static struct agent_action kill_process(struct process *process, int64_t now_ms) {
+    process->is_killed = true;
+    process->killed_ms = now_ms;
+    return action_on(process, AGENT_KILL);
+}
+
+static struct agent_action stop_process(struct local_job *job, struct process *process,
+                                        int64_t now_ms) {
+    if (process->is_hung && !process->is_dumping_stack) {
+        process->is_dumping_stack = process->is_told = true;
+        process->deadline_ms = now_ms + STACK_DUMP_MS;
+        return action_on(process, AGENT_DUMP_STACK);
+    }
+    if (process->is_told)
+        return (struct agent_action){0};
+    if (process->is_stopped || !process_stays(process)) {
+        process->is_told = true;
+        return action_on(process, AGENT_NOTICE);
+    }
+    if (process->membership < MEMBERSHIP_ADMITTED) {
+        process_unassign(process);
+    } else if (process->membership == MEMBERSHIP_ADMITTED && !process->is_aborted) {
+        process->is_aborted = true;
+        return action_on(process, AGENT_ABORT);
+    }
+    return (struct agent_action){0};
+}
+
+static struct agent_action next_ending(struct local_job *job, int64_t now_ms) {
+    FOR_EACH (struct process, process, job->processes) {
+        if (process->state == PROCESS_GONE) {
+            g_ptr_array_remove(job->processes, process);
+            return action_on(process, AGENT_FORGET_PROCESS);
+        }
+        if (now_ms >= kill_time(job, process)) {
+            if (process->state == PROCESS_SPAWNING && now_ms >= process->deadline_ms)
+                local_job_spawn_failed(job, process,
+                                       "the program or its folder did not answer for a minute", 0);
+            process->is_overdue = now_ms >= join_deadline(process);
+            job->overdue_newcomers += process->is_overdue;
+            if (process->is_overdue)
+                local_job_delay_newcomers(job, now_ms);
+            return kill_process(process, now_ms);
+        }
+        bool is_stopping = process->local_rank < 0 ? process->is_stopped : job->is_stopping;
+        if (!is_stopping || process->is_killed || process->state >= PROCESS_EXITED)
+            continue;
+        struct agent_action action = stop_process(job, process, now_ms);
+        if (action.kind)
+            return action;
+    }
+    return (struct agent_action){0};
+}
+
+static struct agent_action next_admission(struct local_job *job) {
+    FOR_EACH (struct process, process, job->processes) {
+        if (!process_is_running_rank(process) || job->is_stopping)
+            continue;
+        if (process->membership == MEMBERSHIP_WAITING) {
+            process->membership = MEMBERSHIP_ADMITTED;
+            process->former_rank = process->local_rank;
+            return action_on(process, AGENT_ADMIT);
+        }
+        if (process->membership == MEMBERSHIP_ADMITTED && job->is_invited && !process->is_invited) {
+            process->is_invited = true;
+            return action_on(process, AGENT_INVITE);
+        }
+    }
+    return (struct agent_action){0};
+}
+
+static struct agent_action spawn_process(struct local_job *job, int64_t now_ms) {
+    struct process *process = g_new0(struct process, 1);
+    process->job = job;
+    process->local_rank = process->former_rank = process->home_rank = -1;
+    process->deadline_ms = now_ms + READY_MS;
+    g_ptr_array_add(job->processes, process);
+    return action_on(process, AGENT_SPAWN);
+}
+
+static int count_begun(const struct local_job *job) {
+    int count = 0;
+    FOR_EACH (struct process, process, job->processes)
+        count += process->has_begun;
+    return count;
+}
+
+/* Fails while processes that are on their way out still hold the slots or the GPUs. */
+static bool begin_process(struct local_job *job, struct process *process, int64_t now_ms) {
+    char **gpus = local_job_gpus(job);
+    int slots = local_job_uses_grant(job) ? job->wanted : job->size;
+    guint each = slots > 0 ? g_strv_length(gpus) / slots : 0;
+    g_autoptr(GStrvBuilder) own = g_strv_builder_new();
+    guint count = 0;
+    for (; *gpus && count < each; gpus++) {
+        if (!g_hash_table_contains(job->taken_gpus, *gpus)) {
+            g_strv_builder_add(own, *gpus);
+            count++;
+        }
+    }
+    if (count < each || count_begun(job) >= slots)
+        return false;
+    process->has_begun = true;
+    watchdog_watch(process, now_ms);
+    process->join_by_ms = now_ms + time_to_join(job);
+    process->gpus = g_strv_builder_end(own);
+    for (char **gpu = process->gpus; *gpu; gpu++)
+        g_hash_table_add(job->taken_gpus, *gpu);
+    return true;
+}
+
+static struct process *unbegun_process(const struct local_job *job) {
+    FOR_EACH (struct process, process, job->processes)
+        if (process_is_available(process) && !process->has_begun)
+            return process;
+    return NULL;
+}
+
+static struct agent_action next_assignment(struct local_job *job, int64_t now_ms) {
+    struct local_rank *rank = local_job_open_rank(job);
+    if (!rank)
+        return (struct agent_action){0};
+    struct process *process = unbegun_process(job);
+    if (!process)
+        return spawn_process(job, now_ms);
+    if (begin_process(job, process, now_ms)) {
+        assign_rank(process, rank);
+        return action_on(process, AGENT_BEGIN);
+    }
+    if (now_ms >= job->assigned_by_ms)
+        local_job_spawn_failed(job, NULL, "a process that was killed is still in its slot", 0);
+    return (struct agent_action){0};
+}
+
+static struct agent_action remove_surplus(struct local_job *job, struct process *process,
+                                          int64_t now_ms) {
+    job->needs_report |= job->keeps_home_ranks && process->has_begun;
+    if (process->membership != MEMBERSHIP_WAITING || job->is_released)
+        return kill_process(process, now_ms);
+    process->membership = MEMBERSHIP_ENDED;
+    process->is_dismissed = true;
+    process->deadline_ms = now_ms + EXIT_WAIT_MS;
+    return action_on(process, AGENT_DISMISS);
+}
+
+/* By how much would be lost with it. */
+static int cost_to_replace(const struct process *process) {
+    return process->has_begun + (process->membership == MEMBERSHIP_WAITING) +
+           (process->former_rank >= 0);
+}
+
+/* The lowest home ranks stay, so that fewer ranks are renumbered. */
+static bool goes_before(const struct process *one, const struct process *other) {
+    return cost_to_replace(one) == cost_to_replace(other)
+               ? one->home_rank >= other->home_rank
+               : cost_to_replace(one) < cost_to_replace(other);
+}
+
+/* Ranks that stay in place need no successors. */
+static int forks_wanted(const struct local_job *job) {
+    return job->is_in_place || job->is_released || job->spawn_error ? 0
+                                                                    : job->fork_server.forks_ahead;
+}
+
+/* Slots that have not been shown to work get a held process, which proves the program and its
+ * folder. Once that is done, later generations spawn theirs when they start, unless
+ * a fork server has them ready before. */
+static struct agent_action next_preparation(struct local_job *job, int64_t now_ms) {
+    int needed = MAX(job->wanted - local_job_count_assigned(job), 0);
+    int available = 0, proven = 0;
+    struct process *least = NULL;
+    FOR_EACH (struct process, process, job->processes) {
+        if (!process_is_available(process))
+            continue;
+        if (!process_has_granted_gpus(process))
+            return remove_surplus(job, process, now_ms);
+        available++;
+        proven += process->state >= PROCESS_HELD;
+        if (!least || goes_before(process, least))
+            least = process;
+    }
+    /* Ranks that are yet to leave their local ranks may be the ones that have to go. */
+    bool is_emptying = (job->is_stopping || job->is_invited) && local_job_count_assigned(job) > 0;
+    if (local_job_open_rank(job))
+        return (struct agent_action){0};
+    bool is_in_doubt = job->spawn_error && least && !least->has_begun;
+    int kept = is_in_doubt ? 0 : MAX(needed, forks_wanted(job));
+    if (least && available > kept && !(is_emptying && least->former_rank >= 0))
+        return remove_surplus(job, least, now_ms);
+    if (job->spawn_error)
+        return (struct agent_action){0};
+    bool warms = job->warms && now_ms >= job->warm_after_ms;
+    if (available < needed && !job->fork_server.is_importing && (warms || job->ready < job->wanted))
+        return spawn_process(job, now_ms);
+    if (proven >= needed && job->ready < job->wanted) {
+        job->ready = job->wanted;
+        job->needs_report = true;
+    }
+    struct process *newcomer = warms ? unbegun_process(job) : NULL;
+    if (newcomer && begin_process(job, newcomer, now_ms)) {
+        newcomer->home_rank = unused_home_rank(job, -1);
+        job->needs_report |= job->keeps_home_ranks;
+        return action_on(newcomer, AGENT_BEGIN);
+    }
+    if (!job->needs_report && available < forks_wanted(job) && now_ms >= job->fork_after_ms)
+        return spawn_process(job, now_ms);
+    return (struct agent_action){0};
+}
+
+static int64_t wake_time(const struct local_job *job, int64_t now_ms) {
+    int64_t wake_ms = job->warms && job->warm_after_ms > now_ms ? job->warm_after_ms : NEVER;
+    if (forks_wanted(job) > 0 && job->fork_after_ms > now_ms)
+        wake_ms = MIN(wake_ms, job->fork_after_ms);
+    if (local_job_open_rank(job))
+        wake_ms = MIN(wake_ms, job->assigned_by_ms);
+    if (local_job_awaits_rejoin(job))
+        wake_ms = MIN(wake_ms, job->rejoin_report_ms);
+    FOR_EACH (struct process, process, job->processes) {
+        wake_ms = MIN(wake_ms, kill_time(job, process));
+        if (!job->is_stuck)
+            wake_ms = MIN(wake_ms, stuck_time(process));
+    }
+    return wake_ms;
+}
+
+/* A rank may read the notice file as soon as it has its notice. */
+static struct agent_action next_announcement(struct local_job *job) {
+    if (job->needs_notice_file) {
+        job->needs_notice_file = false;
+        return (struct agent_action){AGENT_WRITE_NOTICE, .at_ms = job->notice_deadline_ms};
+    }
+    if (job->needs_stop_logged) {
+        job->needs_stop_logged = false;
+        return (struct agent_action){AGENT_LOG_STOP};
+    }
+    return (struct agent_action){0};
+}
+
+struct agent_action local_job_next(struct local_job *job, int64_t now_ms) {
+    struct agent_action action = next_announcement(job);
+    if (action.kind || (action = next_ending(job, now_ms)).kind)
+        return action;
+    struct agent_action watching = watchdog_next(job, now_ms);
+    if (watching.kind)
+        return watching;
+    if (job->is_stuck != has_stuck_process(job, now_ms)) {
+        job->is_stuck = !job->is_stuck;
+        return (struct agent_action){AGENT_REPORT_HOST};
+    }
+    if (job->has_store != job->wants_store) {
+        job->has_store = job->wants_store;
+        job->needs_report |= job->has_store;
+        return (struct agent_action){job->has_store ? AGENT_OPEN_STORE : AGENT_CLOSE_STORE};
+    }
+    if (local_job_awaits_rejoin(job) && now_ms >= job->rejoin_report_ms) {
+        job->rejoin_report_ms = now_ms + REJOIN_REPORT_MS;
+        job->needs_report = true;
+    }
+    /* Other hosts wait for the report, so it goes before the slow work of spawning. */
+    if (!job->needs_report && !(action = next_admission(job)).kind &&
+        !(action = next_assignment(job, now_ms)).kind)
+        action = next_preparation(job, now_ms);
+    if (action.kind)
+        return action;
+    if (job->needs_report) {
+        job->needs_report = false;
+        return (struct agent_action){AGENT_REPORT_JOB};
+    }
+    if (job->is_released && job->fork_server.exists && !job->is_ending_fork_server) {
+        job->is_ending_fork_server = true;
+        return (struct agent_action){AGENT_STOP_FORK_SERVER};
+    }
+    return agent_wait(MIN(watching.at_ms, wake_time(job, now_ms)));
+}

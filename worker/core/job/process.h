@@ -1,0 +1,77 @@
+/* A process that is, or is ready to become, a rank. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum process_state {
+    PROCESS_SPAWNING,
+    PROCESS_HELD, /* Just before its exec. */
+    PROCESS_RUNNING,
+    PROCESS_EXITED, /* Some of its descendants may be left. */
+    PROCESS_GONE,
+};
+
+/* Where a process stands with libmuster. */
+enum membership {
+    MEMBERSHIP_NONE,
+    MEMBERSHIP_WAITING, /* In muster_join. */
+    MEMBERSHIP_ADMITTED,
+    MEMBERSHIP_LEAVING, /* In its reset sequence. */
+    MEMBERSHIP_ENDED,   /* It has closed the library, or been dismissed. */
+};
+
+/* What the page that it shares with the agent held. All zero while it has none. */
+struct pulse_reading {
+    bool has_page;
+    uint64_t beats;
+    int64_t step, paused_until_ms;
+};
+
+/* What the watchdog has seen of it in its present generation. */
+struct vitals {
+    struct pulse_reading pulse;
+    int64_t since_ms, first_beat_ms, last_beat_ms; /* The beats' are NEVER before the first. */
+    /* In the latest survey. */
+    bool needs_probe, owes_answer;
+    int activity; /* An enum activity. */
+    int64_t collectives;
+};
+
+struct process {
+    struct local_job *job;
+    enum process_state state;
+    enum membership membership;
+    int local_rank;  /* -1 while it has none. */
+    int former_rank; /* In the last generation that admitted it, or -1. */
+    int home_rank;   /* The RANK that it began with, or -1. */
+    int pid;
+    bool has_begun;    /* It has been let go to its exec. */
+    char **gpus;       /* Its own, from then on. */
+    bool is_told;      /* An AGENT_NOTICE has been issued for it. */
+    bool heard_notice; /* And it was still there to get it. */
+    bool is_invited, is_aborted, is_dismissed, is_hung, is_dumping_stack, is_killed;
+    bool is_discarded;
+    bool is_stopped;    /* A stop for good found it waiting for a local rank. */
+    bool is_overdue;    /* It was killed for not joining by `join_by_ms`. */
+    int64_t join_by_ms; /* Once it has begun, and for as long as it has no local rank. */
+    int64_t killed_ms;
+    int64_t deadline_ms; /* To be ready by; later, to have rejoined or be gone by. */
+    struct vitals vitals;
+    struct process_io *io; /* The shell's own pointer. The core never looks at it. */
+};
+
+/* Whether it is neither gone nor on its way out. */
+static inline bool process_is_wanted(const struct process *process) {
+    return process->state <= PROCESS_RUNNING && !process->is_killed && !process->is_told &&
+           !process->is_stopped && process->membership != MEMBERSHIP_ENDED;
+}
+
+/* Whether it has no local rank, and could have one. */
+static inline bool process_is_available(const struct process *process) {
+    return process->local_rank < 0 && process_is_wanted(process);
+}
+
+static inline bool process_is_running_rank(const struct process *process) {
+    return process->local_rank >= 0 && process->state == PROCESS_RUNNING;
+}

@@ -1,0 +1,124 @@
+#include "worker/core/job/watchdog.h"
+
+#include "common/each.h"
+
+#define READINGS_PER_TIMEOUT 10
+#define ANSWER_WAIT_MS SECOND_MS
+
+void watchdog_watch(struct process *process, int64_t now_ms) {
+    struct pulse_reading pulse = process->vitals.pulse;
+    if (!pulse.has_page)
+        pulse.beats = 0;
+    process->vitals = (struct vitals){pulse, now_ms, NEVER, NEVER};
+}
+
+void watchdog_start(struct local_job *job, int64_t now_ms) {
+    job->watchdog = (struct watchdog){
+        .is_on = true,
+        .tick_ms = job->settings.hang_timeout_ms ? now_ms + 1 : NEVER,
+        .read_ms = NEVER,
+        .answers_due_ms = NEVER,
+    };
+    FOR_EACH (struct process, process, job->processes)
+        watchdog_watch(process, now_ms);
+}
+
+void watchdog_pulse_read(struct process *process, int64_t now_ms, struct pulse_reading pulse) {
+    struct vitals *vitals = &process->vitals;
+    if (!pulse.has_page)
+        pulse.beats = vitals->pulse.beats;
+    if (pulse.beats != vitals->pulse.beats) {
+        vitals->first_beat_ms = MIN(vitals->first_beat_ms, now_ms);
+        vitals->last_beat_ms = now_ms;
+    }
+    vitals->pulse = pulse;
+}
+
+void watchdog_survey(struct local_job *job, int64_t now_ms, uint32_t serial) {
+    if (!job->watchdog.is_on)
+        return;
+    job->watchdog.asked = serial;
+    job->watchdog.answers_due_ms = now_ms + ANSWER_WAIT_MS;
+    FOR_EACH (struct process, process, job->processes)
+        process->vitals.needs_probe = process_is_running_rank(process);
+}
+
+void watchdog_probed(struct process *process, int activity) {
+    process->vitals.activity = activity;
+    process->vitals.collectives = -1;
+    process->vitals.owes_answer = process->vitals.pulse.has_page;
+}
+
+void watchdog_answered(struct process *process, uint32_t serial, int64_t collectives) {
+    const struct watchdog *watchdog = &process->job->watchdog;
+    if (serial != watchdog->asked || watchdog->answered == watchdog->asked)
+        return;
+    process->vitals.owes_answer = false;
+    process->vitals.collectives = collectives;
+}
+
+/* A rank that has closed the library has ended its watch. */
+int64_t watchdog_pause_end(const struct process *process) {
+    const struct vitals *vitals = &process->vitals;
+    if (!vitals->pulse.has_page)
+        return vitals->last_beat_ms < NEVER ? NEVER : 0;
+    return CLAMP(vitals->pulse.paused_until_ms, 0, NEVER);
+}
+
+static int64_t overdue_time(const struct process *process) {
+    const struct job_settings *settings = &process->job->settings;
+    const struct vitals *vitals = &process->vitals;
+    int64_t due_ms = vitals->last_beat_ms < NEVER ? vitals->last_beat_ms + settings->hang_timeout_ms
+                                                  : vitals->since_ms + settings->startup_timeout_ms;
+    return MAX(due_ms, watchdog_pause_end(process) + settings->hang_timeout_ms);
+}
+
+/* As of the reading, so that a stall of our own since then is not held against a rank. */
+static void judge_pulses(struct local_job *job) {
+    struct watchdog *watchdog = &job->watchdog;
+    bool is_quiet = false;
+    FOR_EACH (struct process, process, job->processes)
+        is_quiet |= process_is_running_rank(process) && watchdog->read_ms >= overdue_time(process);
+    job->needs_report |= is_quiet != watchdog->is_quiet;
+    watchdog->is_quiet = is_quiet;
+    watchdog->read_ms = NEVER;
+}
+
+/* Returns the next process to probe. Without one, it closes the survey if it is time to. */
+static struct process *advance_survey(struct local_job *job, int64_t now_ms) {
+    bool is_owed = false;
+    FOR_EACH (struct process, process, job->processes) {
+        if (!process_is_running_rank(process))
+            continue;
+        if (process->vitals.needs_probe) {
+            process->vitals.needs_probe = false;
+            return process;
+        }
+        is_owed |= process->vitals.owes_answer;
+    }
+    if (!is_owed || now_ms >= job->watchdog.answers_due_ms) {
+        job->watchdog.answered = job->watchdog.asked;
+        job->watchdog.answers_due_ms = NEVER;
+        job->needs_report = true;
+    }
+    return NULL;
+}
+
+struct agent_action watchdog_next(struct local_job *job, int64_t now_ms) {
+    struct watchdog *watchdog = &job->watchdog;
+    if (!watchdog->is_on)
+        return agent_wait(NEVER);
+    if (watchdog->read_ms < NEVER)
+        judge_pulses(job);
+    if (now_ms >= watchdog->tick_ms) {
+        int64_t period_ms =
+            CLAMP(job->settings.hang_timeout_ms / READINGS_PER_TIMEOUT, 1, SECOND_MS);
+        watchdog->tick_ms = local_job_is_busy(job) ? now_ms + period_ms : NEVER;
+        watchdog->read_ms = now_ms;
+        return (struct agent_action){AGENT_READ_PULSES};
+    }
+    struct process *process = watchdog->answers_due_ms < NEVER ? advance_survey(job, now_ms) : NULL;
+    if (process)
+        return (struct agent_action){AGENT_PROBE, .process = process};
+    return agent_wait(MIN(watchdog->tick_ms, watchdog->answers_due_ms));
+}

@@ -1,0 +1,160 @@
+#include "worker/job_runner.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <jansson.h>
+
+#include "common/text.h"
+#include "os/clock.h"
+#include "os/files.h"
+#include "os/log.h"
+#include "os/socket.h"
+#include "store/service.h"
+#include "worker/adapter.h"
+#include "worker/core/job/events.h"
+#include "worker/machine/limits.h"
+#include "worker/machine/task.h"
+#include "worker/machine/write_watch.h"
+#include "worker/rank/environment.h"
+#include "worker/rank/outbox.h"
+#include "worker/warm/preloader.h"
+
+struct job_runner *job_runner_new(struct agent_services *services, const Wire__Prepare *prepare) {
+    const Wire__JobSpec *spec = prepare->spec;
+    struct job_settings settings = {prepare->job, spec->notice_signal, spec->grace,
+                                    spec->startup_timeout, spec->hang_timeout};
+    struct job_runner *runner = g_new0(struct job_runner, 1);
+    runner->services = services;
+    runner->job = local_host_add_job(&services->host, &settings, runner);
+    runner->prepare = message_copy(&prepare->base);
+    runner->dir = g_strdup_printf("%s/%016" PRIx64, services->jobs_dir, prepare->job);
+    runner->notice_file = g_build_filename(runner->dir, "notice.json", NULL);
+    runner->argv = message_strings(spec->argv, spec->n_argv);
+    runner->env = environment_for_job(prepare, services->options->name, runner->notice_file);
+    int r = folder_make(runner->dir);
+    if (r < 0)
+        log_line("cannot make %s: %s; job %u gets no notice or error files", runner->dir,
+                 g_strerror(-r), prepare->job_id);
+    if (services->adapter->open_job)
+        runner->adapter_context =
+            services->adapter->open_job(services->adapter_context, runner->job,
+                                        runner->prepare->spec, runner->dir, &runner->env);
+    return runner;
+}
+
+void job_runner_free(struct job_runner *runner) {
+    if (runner->adapter_context && runner->services->adapter->close_job)
+        runner->services->adapter->close_job(runner->adapter_context);
+    preloader_free(runner->preloader);
+    store_service_stop(runner->store);
+    g_clear_pointer(&runner->write_watch, write_watch_free);
+    remove_tree(runner->dir);
+    g_clear_pointer(&runner->start, message_free);
+    message_free(runner->prepare);
+    g_strfreev(runner->argv);
+    g_strfreev(runner->env);
+    g_free(runner->dir);
+    g_free(runner->notice_file);
+    g_free(runner->interface);
+    g_free(runner);
+}
+
+/* Gloo takes an interface's first address, and ranks must agree on its family. gVisor lists the
+ * addresses in random order, so there PyTorch is left to go by the host's name. */
+static char *interface_for_gloo(const struct job_runner *runner, const char *address) {
+    bool is_needed = runner->adapter_context && runner->services->adapter->needs_interface;
+    g_autofree char *name = address_interface(address);
+    if (name && !is_needed && task_is_under_gvisor() && interface_has_both_families(name))
+        return NULL;
+    return g_steal_pointer(&name);
+}
+
+void job_runner_start(struct job_runner *runner, const Wire__Start *start) {
+    if (!runner->start || !g_str_equal(runner->start->address, start->address)) {
+        g_free(runner->interface);
+        runner->interface = interface_for_gloo(runner, start->address);
+    }
+    g_clear_pointer(&runner->start, message_free);
+    g_clear_pointer(&runner->write_watch, write_watch_free);
+    job_runner_close_store(runner);
+    runner->start = message_copy(&start->base);
+    runner->store_port = (uint16_t)start->store_port;
+    runner->oom_kills_before = limits_oom_kills("/");
+    file_remove(runner->notice_file);
+    log_line("job %u: starting %d rank%s of %d, from rank %d, in generation %d",
+             runner->prepare->job_id, start->slots, plural(start->slots), start->world_size,
+             start->first_rank, start->generation);
+}
+
+static int start_store(struct job_runner *runner, struct muster_error *err) {
+    const Wire__Start *start = runner->start;
+    const struct agent_options *options = runner->services->options;
+    struct endpoint endpoint = {.port = options->store_port};
+    g_strlcpy(endpoint.host, start->address, sizeof endpoint.host);
+    int fd = endpoint.port ? endpoint_listen(&endpoint, err)
+                           : endpoint_listen_as(start->address, &endpoint, err);
+    if (fd < 0)
+        return fd;
+    g_autoptr(GStrvBuilder) clients = g_strv_builder_new();
+    for (size_t i = 0; i < start->n_store_clients; i++)
+        g_strv_builder_add(clients, start->store_clients[i]);
+    if (options->store_allow)
+        g_strv_builder_addv(clients, (const char **)options->store_allow);
+    g_auto(GStrv) allowed = g_strv_builder_end(clients);
+    runner->store = store_service_start(fd, allowed, err);
+    runner->store_port = endpoint.port;
+    return runner->store ? 0 : -EIO;
+}
+
+void job_runner_open_store(struct job_runner *runner) {
+    struct muster_error err;
+    int r = start_store(runner, &err);
+    if (r == 0)
+        return;
+    muster_error_prepend(&err, "cannot open the store");
+    local_job_spawn_failed(runner->job, NULL, err.message, 0);
+}
+
+void job_runner_close_store(struct job_runner *runner) {
+    g_clear_pointer(&runner->store, store_service_stop);
+}
+
+static void on_written(void *self) {
+    struct job_runner *runner = self;
+    g_clear_pointer(&runner->write_watch, write_watch_free);
+    local_job_saw_write(runner->job);
+    services_wake(runner->services);
+}
+
+void job_runner_watch_writes(struct job_runner *runner) {
+    const Wire__JobSpec *spec = runner->prepare->spec;
+    if (!runner->write_watch && !runner->job->saw_write)
+        runner->write_watch = write_watch_new(runner->services->base, spec->grow_after,
+                                              spec->settle, on_written, runner);
+}
+
+void job_runner_write_notice(const struct job_runner *runner, int64_t due_ms) {
+    int64_t deadline_ms = clock_to_wall_ms(due_ms);
+    g_autofree char *valid = g_utf8_make_valid(runner->job->reset_cause, -1);
+    json_auto_t *notice = json_pack(
+        "{s:s, s:s, s:f, s:i}", "reason", valid, "deadline", timestamp_format(deadline_ms).text,
+        "deadline_unix", (double)deadline_ms / 1000, "generation", runner->job->generation);
+    g_autofree char *text = json_dumps(notice, JSON_REAL_PRECISION(13));
+    file_replace(runner->notice_file, text);
+}
+
+void job_runner_send(struct job_runner *runner, Wire__Output *output) {
+    output->job = runner->prepare->job;
+    outbox_add(runner->services->outbox, output);
+    local_job_output_queued(runner->job, output->sequence);
+}
+
+void job_runner_send_remark(struct job_runner *runner, int generation, int rank, const char *text) {
+    g_autofree char *line = g_strdup_printf("[muster: %s]\n", text);
+    Wire__Output output = WIRE__OUTPUT__INIT;
+    output.generation = generation;
+    output.rank = rank;
+    output.is_stderr = true;
+    output.lines = (ProtobufCBinaryData){strlen(line), (uint8_t *)line};
+    job_runner_send(runner, &output);
+}

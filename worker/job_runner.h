@@ -1,0 +1,41 @@
+/* The files, store and fork server of one job on this host. */
+#pragma once
+
+#include "proto/message.h"
+#include "worker/services.h"
+
+struct job_runner {
+    struct agent_services *services;
+    struct local_job *job;
+    Wire__Prepare *prepare; /* The first, for its key, id and spec. */
+    char **argv, **env;
+    char *dir, *notice_file;
+    struct preloader *preloader; /* NULL without --preload. */
+    void *adapter_context;       /* NULL unless the adapter has taken the job. */
+    unsigned processes_made;
+    int job_slots; /* On all hosts: the size that a newcomer is to expect. */
+
+    /* Of the latest generation. */
+    Wire__Start *start;
+    char *interface;
+    struct store_service *store;
+    uint16_t store_port;
+    struct write_watch *write_watch;
+    uint64_t oom_kills_before;
+};
+
+/* Adds the job to the host. */
+struct job_runner *job_runner_new(struct agent_services *services, const Wire__Prepare *prepare);
+/* After its processes' process_io. The local_job is not freed. */
+void job_runner_free(struct job_runner *runner);
+
+/* The core has taken this start. */
+void job_runner_start(struct job_runner *runner, const Wire__Start *start);
+void job_runner_open_store(struct job_runner *runner);
+void job_runner_close_store(struct job_runner *runner);
+void job_runner_watch_writes(struct job_runner *runner);
+void job_runner_write_notice(const struct job_runner *runner, int64_t due_ms);
+/* Queues it for the coordinator. */
+void job_runner_send(struct job_runner *runner, Wire__Output *output);
+/* The same for a line of muster's own. */
+void job_runner_send_remark(struct job_runner *runner, int generation, int rank, const char *text);

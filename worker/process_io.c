@@ -1,0 +1,299 @@
+#include "worker/process_io.h"
+
+#include <jansson.h>
+#include <signal.h>
+
+#include "common/signal_name.h"
+#include "common/text.h"
+#include "os/clock.h"
+#include "os/files.h"
+#include "worker/adapter.h"
+#include "worker/core/job/events.h"
+#include "worker/core/job/membership.h"
+#include "worker/machine/activity.h"
+#include "worker/machine/limits.h"
+#include "worker/machine/task.h"
+#include "worker/rank/devices.h"
+#include "worker/rank/outbox.h"
+#include "worker/warm/warm_start.h"
+
+/* How long a process may take from its traceback to its exit. */
+#define DYING_MS (5 * SECOND_MS)
+
+static const struct adapter *adapter_of(const struct process_io *io) {
+    return io->runner->services->adapter;
+}
+
+static void send_on(struct process_io *io, Wire__Output *output) {
+    output->generation = io->generation;
+    output->rank = io->rank;
+    job_runner_send(io->runner, output);
+}
+
+void process_io_remark(struct process_io *io, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    g_autofree char *raw = g_strdup_vprintf(format, args);
+    va_end(args);
+    g_autofree char *text = text_one_line(raw);
+    if (io->adapter_context && adapter_of(io)->on_remark)
+        adapter_of(io)->on_remark(io->adapter_context, text);
+    job_runner_send_remark(io->runner, io->generation, io->rank, text);
+}
+
+static void mark_gap(struct process_io *io) {
+    if (io->dropped_bytes > 0)
+        process_io_remark(io, "%zu bytes of output were dropped while the coordinator took none",
+                          io->dropped_bytes);
+    io->dropped_bytes = 0;
+}
+
+/* A result is never dropped: only the last is kept until the process ends. */
+void process_io_post(struct process_io *io, Wire__Output *output) {
+    bool is_result = output->kind == WIRE__OUTPUT__KIND__RESULT;
+    if (is_result)
+        g_clear_pointer(&io->unsent_result, message_free);
+    if (!outbox_is_full(io->runner->services->outbox)) {
+        mark_gap(io);
+        send_on(io, output);
+    } else if (is_result) {
+        io->unsent_result = message_copy(&output->base);
+    } else {
+        io->dropped_bytes += output->lines.len;
+    }
+}
+
+static void on_lines(void *self, bool is_stderr, const char *lines, size_t length) {
+    struct process_io *io = self;
+    if (io->stack_dump && is_stderr && io->stack_dump->len < TRANSCRIPT_MESSAGE_MAX_BYTES)
+        g_string_append_len(io->stack_dump, lines, (gssize)length);
+    if (io->runner->services->keeps_lines)
+        return;
+    Wire__Output output = WIRE__OUTPUT__INIT;
+    output.is_stderr = is_stderr;
+    output.lines = (ProtobufCBinaryData){length, (uint8_t *)lines};
+    process_io_post(io, &output);
+}
+
+/* What PyTorch's @record left, or NULL. */
+static char *recorded_error(const struct process_io *io) {
+    struct muster_error err;
+    g_autofree char *text = NULL;
+    if (text_read_file(io->error_file, &text, &err) < 0)
+        return NULL;
+    json_auto_t *record = json_loads(text, 0, NULL);
+    const char *found = NULL;
+    if (json_unpack(record, "{s:{s:{s:s}}}", "message", "extraInfo", "py_callstack", &found) < 0 &&
+        json_unpack(record, "{s:{s:s}}", "message", "message", &found) < 0 &&
+        json_unpack(record, "{s:s}", "message", &found) < 0)
+        return NULL;
+    g_autofree char *masked = secrets_mask_text(io->transcript.secrets, found);
+    return error_text_tidy(masked, strlen(masked), G_MAXUINT);
+}
+
+static void on_held(void *self, pid_t pid) {
+    struct process_io *io = self;
+    process_held(io->process, pid);
+    services_wake(io->runner->services);
+}
+
+static void on_running(void *self) {
+    struct process_io *io = self;
+    process_running(io->process);
+    services_wake(io->runner->services);
+}
+
+static void on_spawn_error(void *self, const char *message, int exit_code) {
+    struct process_io *io = self;
+    g_autofree char *masked = secrets_mask_text(io->transcript.secrets, message);
+    local_job_spawn_failed(io->runner->job, io->process, masked, exit_code);
+    if (io->runner->adapter_context && adapter_of(io)->on_spawn_error)
+        adapter_of(io)->on_spawn_error(io->runner->adapter_context, io->runner->job);
+    services_wake(io->runner->services);
+}
+
+static void on_output(void *self, bool is_stderr, const char *bytes, size_t length) {
+    struct process_io *io = self;
+    if (io->adapter_context && adapter_of(io)->on_output)
+        adapter_of(io)->on_output(io->adapter_context, is_stderr, bytes, length);
+    transcript_add(&io->transcript, clock_now_ms(), is_stderr, bytes, length);
+}
+
+static char *last_output(const struct process_io *io) {
+    const GString *stack = io->stack_dump;
+    if (!stack || stack->len == 0)
+        return recorded_error(io) ?: transcript_last_output(&io->transcript);
+    const char *end = strstr(stack->str, "\nExtension modules:");
+    size_t length = end ? (size_t)(end - stack->str) : stack->len;
+    return error_text_tidy(stack->str, MIN(length, TRANSCRIPT_MESSAGE_MAX_BYTES - 1), G_MAXUINT);
+}
+
+/* An end outside any local rank is no failure of a generation, so it is told here or nowhere. */
+static void explain_unassigned_end(struct process_io *io, int exit_code, int signo) {
+    const struct process *process = io->process;
+    bool has_left = process->local_rank >= 0 && process_rank(process)->is_alive;
+    if (!process->has_begun || process->is_killed || process->is_told || process->is_dismissed ||
+        (process->local_rank >= 0 && !has_left))
+        return;
+    const char *when = has_left ? "during the reset" : "before it had a place";
+    if (signo)
+        process_io_remark(io, "this process was killed by %s %s, and is replaced",
+                          signal_format(signo).text, when);
+    else
+        process_io_remark(io, "this process exited with code %d %s, and is replaced", exit_code,
+                          when);
+}
+
+static void on_exited(void *self, int exit_code, int signo) {
+    struct process_io *io = self;
+    struct job_runner *runner = io->runner;
+    transcript_flush(&io->transcript, clock_now_ms());
+    local_host_process_signalled(&runner->services->host, io->process, clock_now_ms(), signo);
+    channel_read(io->channel);
+    explain_unassigned_end(io, exit_code, signo);
+    g_autofree char *message = exit_code || signo ? last_output(io) : NULL;
+    /* A shell that wraps the program reports the kill as an exit code. */
+    bool was_killed = !io->process->is_killed && (signo == SIGKILL || exit_code == 128 + SIGKILL);
+    struct process_end end = {
+        exit_code,
+        signo,
+        io->had_raised,
+        .out_of_memory = was_killed && limits_oom_kills("/") > runner->oom_kills_before,
+        .message = message,
+    };
+    process_exited(io->process, clock_now_ms(), &end);
+    services_wake(runner->services);
+}
+
+static void on_gone(void *self) {
+    struct process_io *io = self;
+    transcript_flush(&io->transcript, clock_now_ms());
+    mark_gap(io);
+    if (io->unsent_result)
+        send_on(io, io->unsent_result);
+    process_gone(io->process);
+    services_wake(io->runner->services);
+}
+
+void process_io_spawn(struct job_runner *runner, struct process *process) {
+    static const struct subprocess_observer observer = {on_held,   on_running, on_spawn_error,
+                                                        on_output, on_exited,  on_gone};
+    struct process_io *io = process->io = g_new0(struct process_io, 1);
+    io->runner = runner;
+    io->process = process;
+    io->rank = -1;
+    io->error_file = g_strdup_printf("%s/error-%u.json", runner->dir, runner->processes_made++);
+    transcript_init(&io->transcript, on_lines, io);
+    transcript_hide(&io->transcript, runner->env);
+    struct subprocess_spec spec = warm_start_claim(runner);
+    struct muster_error err;
+    struct supervisor *supervisor = runner->services->supervisor;
+    if (supervisor_check_room(supervisor, &err) == 0)
+        io->child = subprocess_spawn(supervisor, &spec, &observer, io, &err);
+    if (!io->child) {
+        on_spawn_error(io, err.message, 0);
+        on_gone(io);
+    }
+}
+
+struct rank_setting process_io_setting(const struct process_io *io) {
+    const struct job_runner *runner = io->runner;
+    return (struct rank_setting){runner->prepare->spec, runner->env,       runner->start,
+                                 runner->store_port,    runner->interface, io->process->local_rank};
+}
+
+char **process_io_variables(const struct process_io *io) {
+    const struct rank_setting setting = process_io_setting(io);
+    if (setting.local_rank >= 0)
+        return environment_for_rank(&setting);
+    return environment_for_newcomer(&setting, io->process->home_rank, io->runner->job_slots,
+                                    io->runner->job->wanted);
+}
+
+void process_io_begin(struct process_io *io) {
+    const struct job_runner *runner = io->runner;
+    const struct process *process = io->process;
+    io->generation = MAX(runner->job->generation, 0);
+    if (process->local_rank >= 0)
+        io->rank = runner->start->first_rank + process->local_rank;
+    g_auto(GStrv) variables = process_io_variables(io);
+    /* It differs from the rank that it is assigned only where survivors have been renumbered. */
+    g_autofree char *home_rank = g_strdup_printf("%d", process->home_rank);
+    variables = g_environ_setenv(variables, "RANK", home_rank, TRUE);
+    if (runner->adapter_context) {
+        io->adapter_context =
+            adapter_of(io)->open_process(runner->adapter_context, process, variables);
+        return;
+    }
+    devices_add_variables(&variables, runner->prepare->spec, local_job_gpus(runner->job),
+                          process->gpus, runner->job->is_in_place);
+    process_io_release(io, variables);
+}
+
+void process_io_release(struct process_io *io, char **variables) {
+    g_auto(GStrv) all = g_strdupv(variables);
+    all = g_environ_setenv(all, "TORCHELASTIC_ERROR_FILE", io->error_file, TRUE);
+    all = g_environ_setenv(all, "MUSTER_SOCKET", channel_name(io->channel), TRUE);
+    subprocess_release(io->child, all);
+}
+
+void process_io_joined(struct process_io *io) {
+    process_joined(io->process);
+    if (io->process->membership == MEMBERSHIP_WAITING)
+        g_clear_pointer(&io->kill_reason, g_free);
+}
+
+/* The evidence is taken first, so that nothing that the notice causes is mistaken for a cause. */
+void process_io_notice(struct process_io *io) {
+    subprocess_read_output(io->child);
+    /* An older traceback is one that it got over, even if it has been quiet since. */
+    bool is_fresh = clock_now_ms() - io->transcript.traceback_ms <= DYING_MS;
+    io->had_raised = (is_fresh && transcript_ends_in_traceback(&io->transcript)) ||
+                     file_size(io->error_file) >= 0;
+    pid_t peer = channel_peer(io->channel), rank = io->process->pid;
+    pid_t trainer = peer != rank && task_is_or_descends_from(peer, rank) ? peer : 0;
+    process_noticed(io->process,
+                    subprocess_notice(io->child, io->runner->job->notice_signal, trainer));
+}
+
+/* It may be aborted, so it is never a process outside the rank. */
+pid_t process_io_trainer(const struct process_io *io) {
+    pid_t peer = channel_peer(io->channel), rank = io->process->pid;
+    return task_is_or_descends_from(peer, rank) ? peer : activity_skip_shells(rank);
+}
+
+/* Python's fault handler prints every thread's stack on SIGABRT, and needs no GIL for it. */
+void process_io_dump_stack(struct process_io *io) {
+    subprocess_read_output(io->child);
+    io->stack_dump = g_string_new(NULL);
+    pid_t trainer = io->process->pid ? process_io_trainer(io) : 0;
+    if (trainer > 0)
+        task_abort(trainer);
+}
+
+void process_io_kill(struct process_io *io) {
+    if (io->process->is_overdue)
+        process_io_remark(io,
+                          "this process is killed and replaced, because it did not join the job "
+                          "within --startup-timeout");
+    else if (io->kill_reason && io->process->state == PROCESS_RUNNING &&
+             !io->runner->job->is_released)
+        process_io_remark(io, "this process is killed and replaced, because %s", io->kill_reason);
+    subprocess_kill(io->child);
+}
+
+void process_io_free(struct process_io *io) {
+    subprocess_free(io->child);
+    channel_free(io->channel);
+    if (!io->keeps_error_file)
+        file_remove(io->error_file);
+    if (io->adapter_context)
+        adapter_of(io)->close_process(io->adapter_context);
+    g_free(io->error_file);
+    g_free(io->kill_reason);
+    g_clear_pointer(&io->unsent_result, message_free);
+    if (io->stack_dump)
+        g_string_free(io->stack_dump, TRUE);
+    transcript_clear(&io->transcript);
+    g_free(io);
+}
