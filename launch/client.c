@@ -6,14 +6,16 @@
 
 #include "os/clock.h"
 #include "os/random.h"
+#include "proto/redial.h"
 #include "proto/token.h"
 #include "proto/version.h"
 
 #define REPLY_WAIT_MS (30 * SECOND_MS)
 /* The status of a very large pool. */
 #define REPLY_MAX_BYTES (1 << 30)
-#define RESUBMIT_PAUSE_MS 250
-#define RESUBMIT_TRIES 120
+#define RESUBMIT_FOR_MS (30 * SECOND_MS)
+#define FIRST_RETRY_MS 250
+#define LONGEST_RETRY_MS 500
 
 struct client {
     struct event_base *base;
@@ -38,11 +40,10 @@ static void on_message(const Wire__Message *message, void *self) {
     g_queue_push_tail(&((struct client *)self)->inbox, message_copy(&message->base));
 }
 
-static void on_end(enum link_end end, const char *why, void *self) {
+static void on_end(enum link_end end, const char *cause, void *self) {
     struct client *client = self;
-    bool is_final = end == LINK_END_WRONG_TOKEN || end == LINK_END_NONSENSE;
-    int error = is_final ? -EIO : client->is_ready ? -ECONNRESET : -ENOTCONN;
-    client->error = muster_error_set(&client->why, error, "%s", why);
+    client->error = link_end_is_mismatch(end) ? -EIO : client->is_ready ? -ECONNRESET : -ENOTCONN;
+    client->why = link_end_explain(end, cause, link_end_remedy);
 }
 
 static void on_timer(evutil_socket_t fd, short what, void *self) {
@@ -117,8 +118,13 @@ static int take_message(struct client *client, Wire__Message **ret, struct muste
 }
 
 static int ensure_connected(struct client *client, struct muster_error *err) {
-    static const struct link_handlers handlers = {on_ready, on_message, NULL, on_end,
-                                                  REPLY_MAX_BYTES};
+    static const struct link_handlers handlers = {
+        .on_ready = on_ready,
+        .on_message = on_message,
+        .on_end = on_end,
+        .max_message_bytes = REPLY_MAX_BYTES,
+        .adds_own_remedy = true,
+    };
     if (!client->link)
         client->link =
             link_dial(client->base, client->key, &client->coordinator, &handlers, client);
@@ -201,10 +207,13 @@ int client_submit(struct client *client, Wire__Submit *submit, Wire__Reply **ret
     if (r != -ECONNRESET)
         return r;
     /* It may have arrived. Under the same key, it cannot become two jobs. */
-    for (int i = 0; i < RESUBMIT_TRIES && (r == -ECONNRESET || r == -ENOTCONN); i++) {
-        client_sleep(client, RESUBMIT_PAUSE_MS);
+    struct backoff backoff = {FIRST_RETRY_MS, LONGEST_RETRY_MS};
+    int64_t give_up_ms = clock_now_ms() + RESUBMIT_FOR_MS;
+    do {
+        client_sleep(client, backoff_next_ms(&backoff));
         r = client_ask(client, &submit->base, ret, err);
-    }
+    } while ((r == -ECONNRESET || r == -ENOTCONN) && clock_now_ms() < give_up_ms &&
+             !client->signals.head);
     if (r < 0)
         muster_error_prepend(err, "the job may or may not have been submitted");
     return r;

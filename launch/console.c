@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "common/lines.h"
 #include "common/text.h"
 #include "launch/timeline.h"
 #include "os/clock.h"
@@ -58,23 +59,19 @@ static void show_output(struct console *console, const Wire__Output *output) {
     FILE *out = output->is_stderr ? stderr : stdout;
     g_autofree char *prefix = line_prefix(output);
     g_autoptr(GString) shown = g_string_sized_new(output->lines.len * 2);
-    const char *line = (const char *)output->lines.data, *last = line + output->lines.len;
-    for (const char *end; line < last; line = end + 1) {
-        for (end = line; end < last - 1 && *end != '\n' && *end != '\r';)
-            end++;
-        size_t length = end - line;
-        end += *end == '\r' && end + 1 < last && end[1] == '\n';
-        if (*end == '\r' && length == 0)
+    struct lines rest = {(const char *)output->lines.data, output->lines.len};
+    for (struct line line; lines_next(&rest, &line);) {
+        if (line.end == LINE_END_RETURN && line.length == 0)
             continue;
         g_string_append(shown, prefix);
         if (!is_terminal(out)) {
-            g_string_append_c(g_string_append_len(shown, line, (gssize)length), '\n');
+            g_string_append_c(g_string_append_len(shown, line.text, (gssize)line.length), '\n');
             continue;
         }
-        append_sanitized(shown, line, length);
+        append_sanitized(shown, line.text, line.length);
         g_string_append(shown, console->is_mid_line ? "\033[K" : "");
-        console->is_mid_line = *end == '\r';
-        g_string_append_c(shown, *end == '\r' ? '\r' : '\n');
+        console->is_mid_line = line.end == LINE_END_RETURN;
+        g_string_append_c(shown, console->is_mid_line ? '\r' : '\n');
     }
     if (out == stderr)
         fflush(stdout);

@@ -12,10 +12,10 @@
 #include "os/cleanup.h"
 #include "os/clock.h"
 #include "os/files.h"
+#include "os/helper.h"
 #include "os/log.h"
 #include "proto/token.h"
 #include "worker/agent.h"
-#include "worker/exec/keeper.h"
 
 #define IDLE_POLL_MS 20
 /* For a coordinator that may linger to tell the other hosts how the job ended, and go. */

@@ -6,16 +6,18 @@
 #include "common/duration.h"
 #include "launch/timeline.h"
 #include "os/log.h"
+#include "proto/inbox.h"
+#include "proto/redial.h"
 
 #define FIRST_RETRY_MS 50
 #define LONGEST_RETRY_MS (2 * SECOND_MS)
 
 struct progress {
     uint64_t offset;
-    struct evbuffer *frames; /* Of the log, not yet whole. */
+    struct inbox inbox;
     int cancels;
     bool stdout_is_closed;
-    int64_t retry_ms; /* 0 while connected. */
+    struct backoff backoff; /* Reset while connected. */
 };
 
 int watch_submit(struct watch *watch, Wire__JobSpec *spec, struct muster_error *err) {
@@ -75,7 +77,9 @@ static int act_on_signal(struct watch *watch, struct progress *progress, int sig
 }
 
 /* False once stdout is closed. */
-static bool take_entry(struct watch *watch, const Wire__Message *entry) {
+static bool take_entry(const void *message, size_t frame_bytes, void *self) {
+    const Wire__Message *entry = message;
+    struct watch *watch = self;
     json_auto_t *described = watch->timeline ? timeline_describe(entry, watch->id) : NULL;
     if (described)
         (watch->timeline_is_text ? timeline_write_text : timeline_write_json)(watch->timeline,
@@ -91,20 +95,13 @@ static bool take_entry(struct watch *watch, const Wire__Message *entry) {
 static int show_chunk(struct watch *watch, struct progress *progress, const Wire__LogChunk *chunk,
                       struct muster_error *err) {
     if (chunk->offset != progress->offset) {
-        evbuffer_drain(progress->frames, evbuffer_get_length(progress->frames));
+        inbox_clear(&progress->inbox);
         log_line("some of the log is skipped here, because the coordinator no longer has it");
     }
     progress->offset = chunk->offset + chunk->bytes.len;
-    evbuffer_add(progress->frames, chunk->bytes.data, chunk->bytes.len);
-    for (;;) {
-        g_autoptr(Wire__Message) entry = NULL;
-        int r = message_read(progress->frames, MESSAGE_MAX_BYTES, &entry);
-        if (r < 0)
-            return muster_error_set(err, -EIO, "the coordinator's log of job %u is damaged",
-                                    watch->id);
-        if (r == 0 || !take_entry(watch, entry))
-            break;
-    }
+    if (inbox_take(&progress->inbox, &wire__message__descriptor, chunk->bytes.data,
+                   chunk->bytes.len, MESSAGE_MAX_BYTES, take_entry, watch) < 0)
+        return muster_error_set(err, -EIO, "the coordinator's log of job %u is damaged", watch->id);
     if (watch->timeline)
         fflush(watch->timeline);
     if (console_flush())
@@ -124,9 +121,9 @@ static int follow_once(struct watch *watch, struct progress *progress, struct mu
     follow.skips_log = watch->skips_log || progress->stdout_is_closed;
     follow.stops_at_present = watch->stops_at_present;
     int r = client_ask(watch->client, &follow.base, NULL, err);
-    if (r == 0 && progress->retry_ms) {
+    if (r == 0 && progress->backoff.last_ms) {
         log_line("back in touch with the coordinator");
-        progress->retry_ms = 0;
+        backoff_reset(&progress->backoff);
     }
     while (r == 0) {
         g_autoptr(Wire__Message) message = NULL;
@@ -144,15 +141,14 @@ static int follow_once(struct watch *watch, struct progress *progress, struct mu
 }
 
 static void wait_to_redial(struct watch *watch, struct progress *progress, const char *why) {
-    if (!progress->retry_ms)
+    if (!progress->backoff.last_ms)
         log_line(watch->id ? "%s; job %u goes on, and we keep dialling" : "%s; still dialling", why,
                  watch->id);
-    progress->retry_ms = CLAMP(progress->retry_ms * 2, FIRST_RETRY_MS, LONGEST_RETRY_MS);
-    client_sleep(watch->client, progress->retry_ms);
+    client_sleep(watch->client, backoff_next_ms(&progress->backoff));
 }
 
 int watch_follow(struct watch *watch, struct muster_error *err) {
-    struct progress progress = {.frames = evbuffer_new()};
+    struct progress progress = {.backoff = {FIRST_RETRY_MS, LONGEST_RETRY_MS}};
     int r;
     do {
         int signo = client_take_signal(watch->client);
@@ -164,7 +160,7 @@ int watch_follow(struct watch *watch, struct muster_error *err) {
             r = -EAGAIN;
         }
     } while (r == -EAGAIN || r == -EINTR);
-    evbuffer_free(progress.frames);
+    inbox_clear(&progress.inbox);
     return r;
 }
 

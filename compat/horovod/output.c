@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <time.h>
 
+#include "common/lines.h"
 #include "os/log.h"
 
 struct output {
@@ -69,14 +70,12 @@ void output_show(const Wire__Output *lines, void *self) {
     const char *stream = lines->is_stderr ? "stderr" : "stdout";
     g_autofree char *prefix = prefix_of(output, lines, stream);
     g_autoptr(GString) text = g_string_new(NULL);
-    uint8_t previous = '\n';
-    for (size_t i = 0; i < lines->lines.len; previous = lines->lines.data[i++]) {
-        if (previous == '\n' || (previous == '\r' && lines->lines.data[i] != '\n'))
-            g_string_append(text, prefix);
-        g_string_append_c(text, (char)lines->lines.data[i]);
+    struct lines rest = {(const char *)lines->lines.data, lines->lines.len};
+    for (struct line line; lines_next(&rest, &line);) {
+        g_string_append_len(g_string_append(text, prefix), line.text, (gssize)line.size);
+        if (line.end == LINE_END_NONE)
+            g_string_append_c(text, '\n');
     }
-    if (previous != '\n' && previous != '\r')
-        g_string_append_c(text, '\n');
     if (lines->is_stderr)
         fflush(stdout);
     fwrite(text->str, 1, text->len, lines->is_stderr ? stderr : stdout);

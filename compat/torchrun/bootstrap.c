@@ -2,10 +2,12 @@
 
 #include <errno.h>
 
+#include "compat/torchrun/messages.h"
 #include "os/cleanup.h"
 #include "os/clock.h"
 #include "os/log.h"
 #include "os/socket.h"
+#include "proto/redial.h"
 #include "proto/token.h"
 
 #define FIRST_RETRY_MS 20
@@ -20,10 +22,9 @@ static void on_ready(void *self) {
 static void on_message(const Wire__Message *message, void *unused) {
 }
 
-static void on_end(enum link_end end, const char *why, void *self) {
-    struct dial_attempt *attempt = self;
-    *attempt = (struct dial_attempt){.is_over = true, .end = end};
-    muster_error_format(&attempt->why, "%s", why);
+static void on_end(enum link_end end, const char *cause, void *self) {
+    *(struct dial_attempt *)self = (struct dial_attempt){
+        .is_over = true, .end = end, .why = link_end_explain(end, cause, messages_link_remedy)};
 }
 
 void bootstrap_release_link(struct bootstrap *bootstrap) {
@@ -33,8 +34,13 @@ void bootstrap_release_link(struct bootstrap *bootstrap) {
 
 static struct dial_attempt dial(struct event_base *base, struct bootstrap *bootstrap,
                                 const char *token) {
-    static const struct link_handlers handlers = {on_ready, on_message, NULL, on_end,
-                                                  MESSAGE_MAX_BYTES};
+    static const struct link_handlers handlers = {
+        .on_ready = on_ready,
+        .on_message = on_message,
+        .on_end = on_end,
+        .max_message_bytes = MESSAGE_MAX_BYTES,
+        .adds_own_remedy = true,
+    };
     bootstrap->attempt = (struct dial_attempt){0};
     bootstrap->key = link_key_new(token);
     bootstrap->link =
@@ -156,7 +162,7 @@ static int try_hosting(struct event_base *base, struct bootstrap *bootstrap,
 static int explain_refusal(const struct bootstrap *bootstrap, const struct rendezvous *rendezvous,
                            enum link_end end, struct muster_error *err) {
     struct address_text at = endpoint_format(&rendezvous->endpoint);
-    if (end == LINK_END_NONSENSE)
+    if (end != LINK_END_WRONG_TOKEN)
         return muster_error_set(err, -EIO, "what listens at %s is not muster; choose another port",
                                 at.text);
     if (!bootstrap->key_is_guessable)
@@ -175,7 +181,7 @@ static int dial_or_host(struct event_base *base, struct bootstrap *bootstrap,
                         const struct rendezvous *rendezvous, struct muster_error *err) {
     int64_t give_up_ms = clock_now_ms() + rendezvous->join_ms, blocked_since_ms = NEVER;
     struct log_throttle throttle = {0};
-    for (int64_t retry_ms = FIRST_RETRY_MS;; retry_ms = MIN(2 * retry_ms, LONGEST_RETRY_MS)) {
+    for (struct backoff backoff = {FIRST_RETRY_MS, LONGEST_RETRY_MS};;) {
         struct muster_error hosting_error;
         bool cannot_host = try_hosting(base, bootstrap, rendezvous, &hosting_error) < 0;
         struct dial_attempt answer = dial_with_each_key(base, bootstrap);
@@ -186,7 +192,7 @@ static int dial_or_host(struct event_base *base, struct bootstrap *bootstrap,
         if (answer.is_accepted)
             return 0;
         const char *why = cannot_host ? hosting_error.message : answer.why.message;
-        bool is_refused = answer.end == LINK_END_WRONG_TOKEN || answer.end == LINK_END_NONSENSE;
+        bool is_refused = link_end_is_mismatch(answer.end);
         /* A c10d endpoint that is taken may be a tunnel, whose far end has yet to start. */
         bool is_blocked = is_refused || (cannot_host && rendezvous->hosting != HOSTING_IF_OWNER);
         blocked_since_ms = is_blocked ? MIN(blocked_since_ms, clock_now_ms()) : NEVER;
@@ -199,7 +205,7 @@ static int dial_or_host(struct event_base *base, struct bootstrap *bootstrap,
                                     duration_format(rendezvous->join_ms).text, why);
         if (!is_blocked)
             log_throttled(&throttle, "%s; still dialling", why);
-        g_usleep(retry_ms * 1000);
+        g_usleep(backoff_next_ms(&backoff) * 1000);
     }
 }
 

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <ftw.h>
 
+#include "common/lines.h"
 #include "compat/torchrun/writer.h"
 #include "os/clock.h"
 #include "os/log.h"
@@ -31,7 +32,6 @@ struct stream {
     bool is_stderr, is_teed, is_shown;
     int file_fd;
     GString *unfinished;
-    bool is_after_return;
     bool is_after_cut; /* So the line has had its end already. */
     struct event *flush_timer;
 };
@@ -121,16 +121,20 @@ static bool matches_filter(const char *line, size_t length, char **filters) {
     return false;
 }
 
-static void show_teed(const struct stream *stream, const char *text, size_t length) {
+/* Each state of a progress bar is a line of its own, so that it gets the prefix. */
+static void show_teed(struct stream *stream, struct lines rest) {
     const struct logs *logs = stream->logs;
     g_autofree char *prefix = line_prefix(stream);
-    g_autoptr(GString) shown = g_string_sized_new(2 * length);
+    g_autoptr(GString) shown = g_string_sized_new(2 * rest.size);
     g_autoptr(GString) filtered = g_string_new(NULL);
-    for (const char *end = text + length, *next; text < end; text = next) {
-        next = (const char *)(memchr(text, '\n', end - text) ?: end - 1) + 1;
-        g_string_append_len(g_string_append(shown, prefix), text, next - text);
-        if (matches_filter(text, next - text, logs->plan->filters[stream->is_stderr]))
-            g_string_append_len(g_string_append(filtered, prefix), text, next - text);
+    for (struct line line; lines_next(&rest, &line); stream->is_after_cut = false) {
+        if (stream->is_after_cut && line.length == 0)
+            continue;
+        size_t start = shown->len;
+        g_string_append_len(g_string_append(shown, prefix), line.text, (gssize)line.length);
+        g_string_append_c(shown, '\n');
+        if (matches_filter(line.text, line.length, logs->plan->filters[stream->is_stderr]))
+            g_string_append_len(filtered, shown->str + start, (gssize)(shown->len - start));
     }
     writer_write(STDOUT_FILENO + stream->is_stderr, shown->str, shown->len);
     writer_write(logs->filtered_fds[stream->is_stderr], filtered->str, filtered->len);
@@ -138,7 +142,7 @@ static void show_teed(const struct stream *stream, const char *text, size_t leng
 
 static void show(struct stream *stream, size_t length) {
     if (stream->is_teed)
-        show_teed(stream, stream->unfinished->str, length);
+        show_teed(stream, (struct lines){stream->unfinished->str, length});
     else
         writer_write(STDOUT_FILENO + stream->is_stderr, stream->unfinished->str, length);
     g_string_erase(stream->unfinished, 0, (gssize)length);
@@ -146,28 +150,14 @@ static void show(struct stream *stream, size_t length) {
 
 /* What follows a teed piece gets a prefix again, and so needs a line of its own. */
 static void show_unfinished(struct stream *stream) {
-    if (stream->is_teed && stream->unfinished->len > 0) {
-        g_string_append_c(stream->unfinished, '\n');
-        stream->is_after_cut = true;
-    }
+    if (stream->unfinished->len == 0)
+        return;
     show(stream, stream->unfinished->len);
+    stream->is_after_cut = true;
 }
 
 static void on_flush_timer(evutil_socket_t fd, short what, void *stream) {
     show_unfinished(stream);
-}
-
-/* Each state of a progress bar is a line of its own, so that it gets the prefix. */
-static void append_as_lines(struct stream *stream, const char *bytes, size_t length) {
-    for (size_t i = 0; i < length; i++) {
-        bool is_end = bytes[i] == '\n' || bytes[i] == '\r';
-        if (!is_end)
-            g_string_append_c(stream->unfinished, bytes[i]);
-        else if (!stream->is_after_cut && !(bytes[i] == '\n' && stream->is_after_return))
-            g_string_append_c(stream->unfinished, '\n');
-        stream->is_after_return = bytes[i] == '\r';
-        stream->is_after_cut = false;
-    }
 }
 
 void logs_add(struct dedicated_rank *rank, bool is_stderr, const char *bytes, size_t length) {
@@ -176,14 +166,17 @@ void logs_add(struct dedicated_rank *rank, bool is_stderr, const char *bytes, si
     if (!stream->is_shown)
         return;
     GString *held = stream->unfinished;
-    size_t before = held->len;
-    if (stream->is_teed)
-        append_as_lines(stream, bytes, length);
-    else
-        g_string_append_len(held, bytes, (gssize)length);
-    const char *last_end = memrchr(held->str + before, '\n', held->len - before);
-    if (last_end || held->len > LINE_MAX_BYTES) {
-        show(stream, last_end ? (size_t)(last_end + 1 - held->str) : held->len);
+    size_t whole = lines_append(held, bytes, length);
+    if (!stream->is_teed) {
+        /* Without a prefix, only a newline makes it safe for another rank's line to follow. */
+        const char *newline = memrchr(held->str + held->len - length, '\n', length);
+        whole = newline ? (size_t)(newline + 1 - held->str) : 0;
+    }
+    if (whole > 0 || held->len > LINE_MAX_BYTES) {
+        if (whole > 0)
+            show(stream, whole);
+        else
+            show_unfinished(stream);
         evtimer_del(stream->flush_timer);
     }
     if (held->len > 0 && !evtimer_pending(stream->flush_timer, NULL))

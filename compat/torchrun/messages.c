@@ -7,6 +7,19 @@
 #include "launch/console.h"
 #include "os/log.h"
 
+const char *messages_link_remedy(enum link_end end) {
+    switch (end) {
+    case LINK_END_NO_LISTENER:
+        return "start the node or the 'muster coordinator' that is to host it, or check the "
+               "endpoint";
+    case LINK_END_UNREACHABLE:
+    case LINK_END_NONSENSE:
+        return "check the endpoint";
+    default:
+        return link_end_remedy(end);
+    }
+}
+
 /* NULL if there is no limit, or if torchrun has no flag for it. */
 static char *describe_limit(const Wire__Limit *limit) {
     switch (limit ? limit->code : WIRE__LIMIT__CODE__UNKNOWN) {
