@@ -1,5 +1,4 @@
-/* How the launcher words link errors, a job's events and its end, in the terms of torchrun's flags.
- */
+/* Link errors, events and the end of a job, worded in the terms of torchrun's flags. */
 #pragma once
 
 #include "proto/link_end.h"
