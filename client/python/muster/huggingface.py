@@ -10,10 +10,10 @@ from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState,
 
 import muster
 from muster._agent import warn
-from muster._huggingface_checkpoints import last_checkpoint
-from muster._huggingface_run import Run, missing_methods
-from muster._notice import Notice, is_rank
-from muster._peers import Peers
+from muster._trainers.huggingface.checkpoints import last_checkpoint
+from muster._trainers.huggingface.run import Run, missing_methods
+from muster._trainers.notice import Notice, is_rank
+from muster._trainers.peers import Peers
 
 __all__ = ["MusterCallback", "last_checkpoint"]
 

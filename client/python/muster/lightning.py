@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import muster
 from muster._agent import warn
-from muster._lightning_checkpoints import is_cut_short, last_checkpoint, save_whole
-from muster._lightning_run import Run, Stops, can_follow
-from muster._notice import Notice, is_rank
-from muster._overrides import Overrides
-from muster._peers import Peers
+from muster._trainers.lightning.checkpoints import is_cut_short, last_checkpoint, save_whole
+from muster._trainers.lightning.run import Run, Stops, can_follow
+from muster._trainers.notice import Notice, is_rank
+from muster._trainers.overrides import Overrides
+from muster._trainers.peers import Peers
 
 # Lightning goes by two names, and a Trainer refuses callbacks that come from the other.
 if not TYPE_CHECKING and (

@@ -42,10 +42,10 @@ def test_nccl_is_bound_to_the_gpu_of_the_process_whatever_its_local_rank(monkeyp
 
 
 def test_each_group_is_aborted_once_and_a_late_one_too(monkeypatch):
-    from muster.torch import _nccl
+    from muster.torch._recovery import nccl
 
-    groups, aborter = [mock.Mock()], _nccl.Aborter()
-    monkeypatch.setattr(_nccl, "groups", lambda: groups)
+    groups, aborter = [mock.Mock()], nccl.Aborter()
+    monkeypatch.setattr(nccl, "groups", lambda: groups)
     aborter.abort()
     groups.append(mock.Mock())
     aborter.finish()
@@ -53,24 +53,24 @@ def test_each_group_is_aborted_once_and_a_late_one_too(monkeypatch):
 
 
 def test_an_abort_that_fails_is_reported_once_the_others_have_run(monkeypatch):
-    from muster.torch import _nccl
+    from muster.torch._recovery import nccl
 
     groups = [mock.Mock(**{"abort.side_effect": RuntimeError("no")}), mock.Mock()]
-    monkeypatch.setattr(_nccl, "groups", lambda: groups)
+    monkeypatch.setattr(nccl, "groups", lambda: groups)
     with pytest.raises(RuntimeError, match="no"):
-        _nccl.Aborter().abort()
+        nccl.Aborter().abort()
     groups[1].abort.assert_called_once()
 
 
 @pytest.mark.skipif(IS_2_6, reason="get_error came in PyTorch 2.7")
 def test_an_error_that_nccl_only_records_is_reported(monkeypatch):
-    from muster.torch import _nccl
+    from muster.torch._recovery import nccl
 
     group, errors = mock.Mock(group_name="0"), queue.SimpleQueue()
     kinds = torch._C._distributed_c10d.ErrorType
     group._get_backend().get_error.side_effect = [kinds.SUCCESS, kinds.TIMEOUT]
-    monkeypatch.setattr(_nccl, "groups", lambda: [group])
-    with _nccl.watching(errors.put):
+    monkeypatch.setattr(nccl, "groups", lambda: [group])
+    with nccl.watching(errors.put):
         assert errors.get(timeout=90) == "NCCL reports TIMEOUT in process group 0"
 
 
@@ -80,22 +80,22 @@ def test_an_error_that_nccl_only_records_is_reported(monkeypatch):
     ids=["by default", "where they hang", "refused"],
 )
 def test_communicators_are_non_blocking(monkeypatch, version, given, expected):
-    from muster.torch import _nccl
+    from muster.torch._recovery import nccl
 
     name = "TORCH_NCCL_USE_COMM_NONBLOCKING"
     monkeypatch.setattr(torch.cuda.nccl, "version", lambda: version)
     with mock.patch.dict("os.environ", {name: given} if given else {}, clear=True) as environment:
-        _nccl.configure()
+        nccl.configure()
         assert environment[name] == expected
 
 
 def test_the_device_finishes_its_work_before_a_rollback(monkeypatch):
-    from muster.torch._member import Member
+    from muster.torch._recovery.runner import Runner
 
     calls = mock.Mock()
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
     monkeypatch.setattr(torch.cuda, "synchronize", calls.synchronize)
-    Member._roll_back(mock.Mock(), calls.keeper, None)
+    Runner._roll_back(mock.Mock(), calls.manager, None)
     assert [name for name, *_ in calls.mock_calls] == ["synchronize", "keeper.leave"]
 
 
@@ -131,7 +131,7 @@ STARTS = [
 has_connected, is_aborted = threading.Event(), threading.Event()
 for owner, name in STARTS:
     setattr(owner, name, lambda self: has_connected.wait() and None)
-muster.torch._release.device = lambda: torch.device("cuda")
+muster.torch._recovery.release.device = lambda: torch.device("cuda")
 
 @elastic
 def train(state):

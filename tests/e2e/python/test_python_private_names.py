@@ -99,8 +99,8 @@ def private_names(source):
 
 
 def test_no_other_module_uses_one():
-    used = {file.name: private_names(file.read_text()) for file in PACKAGE.glob("torch/*.py")}
-    assert used.pop("_internals.py")
+    used = {file: private_names(file.read_text()) for file in PACKAGE.glob("torch/**/*.py")}
+    assert used.pop(PACKAGE / "torch/_internals.py")
     assert {name: found for name, found in used.items() if found} == {}
 
 
@@ -115,7 +115,7 @@ def test_no_other_module_uses_one():
         ("self._group._get_backend(device)", {"_get_backend"}),
         ("getattr(wrapper, '_remove_autograd_hooks')", {"_remove_autograd_hooks"}),
         ("sys.modules['torch.distributed.tensor._redistribute']", {"_redistribute"}),
-        ("from muster.torch._group import Group\nstate._keeper", set()),
+        ("from muster.torch._group import Group\nstate._manager", set()),
         ("accelerator._optimizers, accelerator._schedulers", set()),
         ("import sys, torch\nsys._getframe(), torch.__version__", set()),
     ],

@@ -164,9 +164,9 @@ def test_a_rank_that_cannot_be_released_is_replaced_long_before_its_grace_ends(p
 
 
 WORKS_ALONE = """
-from muster.torch import _stuck
-_stuck.LOOK_EVERY = 0.05
-long_enough = 4 * _stuck.LOOKS * _stuck.LOOK_EVERY
+from muster.torch._recovery import stuck
+stuck.LOOK_EVERY = 0.05
+long_enough = 4 * stuck.LOOKS * stuck.LOOK_EVERY
 
 @elastic
 def train(state):

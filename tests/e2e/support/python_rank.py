@@ -216,7 +216,7 @@ def train_sharded(state, dataset):
 def main(mode="copy", checkpoint=None):
     torch.set_num_threads(1)
     die_if_ordered("die while connecting", dist, "init_process_group")
-    die_if_ordered("die while syncing", muster.torch._keeper.Keeper, "sync")
+    die_if_ordered("die while syncing", muster.torch._state_manager.StateManager, "sync")
     die_if_ordered("die as NCCL starts", torch._C._distributed_c10d.Backend, NCCL_START)
     device = muster.torch.device()
     common = {"sampler": make_sampler(), "step": 0, "checkpoint": checkpoint, "checkpoint_every": 5}

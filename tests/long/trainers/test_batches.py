@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from muster._batches import Batches, divide, merge
+from muster._trainers.batches import Batches, divide, merge
 
 NONE = np.zeros(0, np.int64)
 

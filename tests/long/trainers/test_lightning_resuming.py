@@ -4,7 +4,7 @@ import os
 from collections import Counter
 
 import lightning.pytorch as pl
-import muster._sampler_position
+import muster._trainers.sampler_position
 import muster.lightning
 import pytest
 import torch
@@ -73,7 +73,7 @@ def test_loaders_may_be_made_again_for_each_epoch(tmp_path):
 
 
 def test_an_epoch_too_long_to_record_resumes_at_its_size(tmp_path, monkeypatch):
-    monkeypatch.setattr(muster._sampler_position, "MOST_SAMPLES", 10)
+    monkeypatch.setattr(muster._trainers.sampler_position, "MOST_SAMPLES", 10)
     job = Job(tmp_path, lightning, [Start(1, 3), Start(1, 20)])
     assert (job.uses(0), job.warnings) == (Counter(DATA), [])
     job.run(Start(2))

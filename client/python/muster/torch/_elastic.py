@@ -14,23 +14,23 @@ import torch.distributed as dist
 from muster._agent import Agent, Hook, connect
 from muster._reports import ReturnValues
 from muster._watch import end_watch
+from muster.torch._commits.local_numbers import Locals
 from muster.torch._group import Group, initialize_without_muster
-from muster.torch._keeper import Keeper
-from muster.torch._locals import Locals
-from muster.torch._member import Member, Options
-from muster.torch._restarts import Restarter, must_restart
+from muster.torch._recovery.restarter import Restarter, must_restart
+from muster.torch._recovery.runner import Options, Runner
 from muster.torch._state import State
+from muster.torch._state_manager import StateManager
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_runners: dict[Agent, Member | Restarter] = {}
+_runners: dict[Agent, Runner | Restarter] = {}
 _calls = itertools.count(1)
 
 
-def _runner(agent: Agent, options: Options) -> Member | Restarter:
+def _runner(agent: Agent, options: Options) -> Runner | Restarter:
     """The first call chooses, since later ones go on in its process group."""
     if agent not in _runners:
-        _runners[agent] = Restarter(agent) if must_restart(options.backend) else Member(agent)
+        _runners[agent] = Restarter(agent) if must_restart(options.backend) else Runner(agent)
     return _runners[agent]
 
 
@@ -44,23 +44,23 @@ def _hooks(name: str, given: Hook | Iterable[Hook] | None) -> Sequence[Hook]:
 def _run(function: Callable[[], Any], variables: Locals, state: State, options: Options) -> Any:
     if Group.current:
         raise RuntimeError("one elastic function cannot call another; decorate only the outer")
-    with state._keeper.kept():
-        return _run_kept(function, variables, state._keeper, options)
+    with state._manager.kept():
+        return _run_kept(function, variables, state._manager, options)
 
 
 def _run_kept(
-    function: Callable[[], Any], variables: Locals, keeper: Keeper, options: Options
+    function: Callable[[], Any], variables: Locals, manager: StateManager, options: Options
 ) -> Any:
     call = next(_calls)
 
     def enter(group: Group) -> Any:
         Group.current = group
         try:
-            keeper.sync(group, call, variables)
+            manager.sync(group, call, variables)
             with variables.carried():
                 value = function()
             end_watch()
-            keeper.save_if_new()
+            manager.save_if_new()
             # No rank goes while a peer may yet need its state, or its side of a collective.
             group.highest(0)
             return value
@@ -68,7 +68,7 @@ def _run_kept(
             Group.current = None
 
     if agent := connect():
-        value = _runner(agent, options).run(keeper, options, enter)
+        value = _runner(agent, options).run(manager, options, enter)
         ReturnValues.record(value)
         return value
     if os.environ.get("MUSTER_SOCKET"):

@@ -15,7 +15,7 @@ from torch.distributed import HashStore  # type: ignore[attr-defined]
 
 from muster._agent import Agent
 from muster._library import Reset
-from muster.torch import _leftovers
+from muster.torch._recovery import teardown
 
 
 class Leave(BaseException):
@@ -63,7 +63,7 @@ def initialize_without_muster(backend: str | None, timeout: timedelta | None) ->
         initialize(backend, timeout)
     else:
         initialize(backend, timeout, store=HashStore(), rank=0, world_size=1)
-    atexit.register(_leftovers.destroy_groups)
+    atexit.register(teardown.destroy_groups)
 
 
 class Group:
@@ -89,7 +89,7 @@ class Group:
         if "gloo" not in dist.get_backend():
             self.control = dist.new_group(backend="gloo", timeout=timeout)
         # The script may destroy the groups itself.
-        _leftovers.make_backends_outlive_groups()
+        teardown.make_backends_outlive_groups()
 
     def highest(self, number: int) -> int:
         """Of the numbers that the ranks give."""

@@ -12,13 +12,13 @@ from torch.optim import Optimizer
 
 from muster._watch import heartbeat
 from muster.torch import _contents
-from muster.torch._checkpoint import Shards
-from muster.torch._commit import LastCommit
+from muster.torch._checkpoints.files import Shards
+from muster.torch._checkpoints.saver import Saver
+from muster.torch._commits.last_commit import LastCommit
 from muster.torch._contents import PerRank
 from muster.torch._group import Group
-from muster.torch._keeper import Keeper
-from muster.torch._saver import Saver
-from muster.torch._sync import StateLostError
+from muster.torch._sharing.sync import StateLostError
+from muster.torch._state_manager import StateManager
 
 
 class State:
@@ -33,8 +33,8 @@ class State:
         until they next change, so commit right after each optimizer step.
     """
 
-    __slots__ = ("__dict__", "_keeper")
-    _keeper: Keeper
+    __slots__ = ("__dict__", "_manager")
+    _manager: StateManager
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class State:
             raise ValueError(f"the checkpoint {path} is a folder; name a file in it")
         last = LastCommit(vars(self), copy)
         saver = Saver(last, path, checkpoint_every, trust_checkpoint) if path else None
-        object.__setattr__(self, "_keeper", Keeper(last, saver))
+        object.__setattr__(self, "_manager", StateManager(last, saver))
         for name, value in items.items():
             setattr(self, name, value)
 
@@ -62,27 +62,27 @@ class State:
     def __setattr__(self, name: str, value: Any) -> None:
         if hasattr(State, name):
             raise AttributeError(f"State.{name} is taken; choose another name")
-        keeper, mark = self._keeper, value if isinstance(value, PerRank) else None
+        manager, mark = self._manager, value if isinstance(value, PerRank) else None
         value = mark.value if mark else value
         is_stateful = _contents.is_stateful(value)
         (_contents.check if is_stateful else _contents.check_plain)(name, value)
-        if keeper.has_synced and (
+        if manager.has_synced and (
             (is_stateful and not _contents.is_stateful(vars(self).get(name)))
-            or (mark and name not in keeper.last.own.merges)
+            or (mark and name not in manager.last.own.merges)
         ):
             raise TypeError(f"a new rank would have no state.{name}; pass it to State(...)")
         if mark:
-            keeper.last.own.merges[name] = mark.merge
+            manager.last.own.merges[name] = mark.merge
         elif _contents.is_loader(value):
-            keeper.last.own.merges.setdefault(name, None)
+            manager.last.own.merges.setdefault(name, None)
         vars(self)[name] = value
 
     def __delattr__(self, name: str) -> None:
         object.__delattr__(self, name)
-        self._keeper.last.own.merges.pop(name, None)
+        self._manager.last.own.merges.pop(name, None)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        last, saver = self._keeper.last, self._keeper.saver
+        last, saver = self._manager.last, self._manager.saver
         marked = {name: PerRank(last.items[name], merge) for name, merge in last.own.merges.items()}
         options: dict[str, Any] = {"copy": last.snapshot.copies_weights}
         if saver:
@@ -96,29 +96,29 @@ class State:
         Every rank must call it at the same points. A planned reset leaves the elastic function
         from here. Between micro-batches, both wait for the commit after the optimizer's step.
         """
-        keeper, group = self._keeper, Group.current
-        votes = keeper.commit(group)
+        manager, group = self._manager, Group.current
+        votes = manager.commit(group)
         step = vars(self).get("step")
-        heartbeat(step if isinstance(step, int) else keeper.last.count)
+        heartbeat(step if isinstance(step, int) else manager.last.count)
         if votes is not None:
-            keeper.act_on(votes, group)
+            manager.act_on(votes, group)
 
     def rollback(self) -> None:
         """Returns this rank to its last commit."""
-        if self._keeper.is_sharded:
+        if self._manager.is_sharded:
             raise StateLostError("sharded state has no commit in memory to roll back to")
-        if not self._keeper.last.snapshot.is_intact():
+        if not self._manager.last.snapshot.is_intact():
             raise StateLostError(
                 "nothing to roll back to: there has been no commit, or, with copy=False, the "
                 "weights have changed since"
             )
-        self._keeper.last.roll_back(with_loaders=True)
+        self._manager.last.roll_back(with_loaders=True)
 
     def save(self) -> None:
         """Writes the last commit to the checkpoint now. Call it in every rank; rank 0 writes."""
-        if not self._keeper.saver:
+        if not self._manager.saver:
             raise ValueError("there is nowhere to save; give State a checkpoint")
-        self._keeper.save()
+        self._manager.save()
 
     def shard(
         self, model: torch.nn.Module, optimizer: Optimizer | Iterable[Optimizer] = (), **others: Any
@@ -128,12 +128,12 @@ class State:
         Call it in the elastic function, after building the objects and before the first commit.
         `others` are schedulers and the like. Any reset then goes back to the checkpoint.
         """
-        if not self._keeper.saver:
+        if not self._manager.saver:
             raise ValueError("sharded state can only recover from disk; give State a checkpoint")
         if not Group.current:
             raise RuntimeError("call state.shard() inside the elastic function")
         optimizers = [optimizer] if isinstance(optimizer, Optimizer) else list(optimizer)
-        self._keeper.saver.attach(Shards(model, optimizers, others))
+        self._manager.saver.attach(Shards(model, optimizers, others))
 
 
 def _rebuild(keywords: dict[str, Any]) -> State:

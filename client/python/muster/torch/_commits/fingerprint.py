@@ -18,7 +18,7 @@ WHOLE_BYTES = 1 << 20
 SAMPLE_SIZE = 1024
 
 
-class Survey(NamedTuple):
+class Fingerprint(NamedTuple):
     checksum: int
     """Equal for equal values. Of a large one it sees a sample, and of generators nothing."""
     nbytes: int
@@ -65,7 +65,7 @@ class _Sum:
         self.nbytes += len(data)
 
 
-class _Surveyor(pickle.Pickler):
+class _Fingerprinter(pickle.Pickler):
     def __init__(self, ignores_identity: bool) -> None:
         self.sum = _Sum()
         super().__init__(self.sum, protocol=4)
@@ -93,20 +93,20 @@ class _Surveyor(pickle.Pickler):
         return NotImplemented
 
 
-def survey(value: object) -> Survey:
+def fingerprint(value: object) -> Fingerprint:
     # Which equal strings are one object depends on the process's history.
-    surveyor = _Surveyor(ignores_identity=True)
+    pickler = _Fingerprinter(ignores_identity=True)
     try:
-        surveyor.dump(value)
+        pickler.dump(value)
     except (ValueError, RecursionError):  # It may contain itself.
-        surveyor = _Surveyor(ignores_identity=False)
-        surveyor.dump(value)
-    total = surveyor.sum
+        pickler = _Fingerprinter(ignores_identity=False)
+        pickler.dump(value)
+    total = pickler.sum
     if total.nbytes > WHOLE_BYTES:
-        crc = sampled_checksum(surveyor.tensors, total.crc)
+        crc = sampled_checksum(pickler.tensors, total.crc)
     else:
-        crc = _checksum(_flattened(surveyor.tensors), total.crc)
-    return Survey(crc, total.nbytes, surveyor.generators)
+        crc = _checksum(_flattened(pickler.tensors), total.crc)
+    return Fingerprint(crc, total.nbytes, pickler.generators)
 
 
 def generators_in_attributes(item: object) -> Iterator[tuple[str, Any]]:

@@ -12,20 +12,20 @@ import torch
 
 from muster._agent import connect, warn
 from muster.torch import _sampler
-from muster.torch._accelerate import Follower
-from muster.torch._commit import INITIAL, LastCommit
+from muster.torch._checkpoints.saver import Saver
+from muster.torch._commits.fingerprint import folded_checksum
+from muster.torch._commits.last_commit import INITIAL, LastCommit
+from muster.torch._commits.local_numbers import Locals
+from muster.torch._commits.own import listed, this_process
 from muster.torch._group import Group, Leave
-from muster.torch._ledger import Ledger
-from muster.torch._locals import Locals
-from muster.torch._own import listed, this_process
 from muster.torch._packing import Packed, pack
-from muster.torch._saver import Saver
-from muster.torch._survey import folded_checksum
-from muster.torch._sync import StateLostError, Sync
+from muster.torch._recovery.accelerate import AccelerateReset
+from muster.torch._sharing.record_exchange import RecordExchange
+from muster.torch._sharing.sync import StateLostError, Sync
 
-__all__ = ["Keeper", "StateLostError"]
+__all__ = ["StateLostError", "StateManager"]
 
-_follower = functools.cache(Follower)
+_accelerate_reset = functools.cache(AccelerateReset)
 
 
 class Vote(NamedTuple):
@@ -36,11 +36,11 @@ class Vote(NamedTuple):
     gradients_checksum: int
 
 
-class Keeper:
+class StateManager:
     def __init__(self, last: LastCommit, saver: Saver | None) -> None:
         self.last, self.saver = last, saver
         self.has_synced = False
-        self._ledger = Ledger(last.items, last.own, None)
+        self._record_exchange = RecordExchange(last.items, last.own, None)
         self._awaits_step = self._is_first_commit = False
         self._rank: int | None = None
 
@@ -62,7 +62,7 @@ class Keeper:
             last.offer = INITIAL
             if saver:
                 saver.allow_own_classes()
-        _follower()
+        _accelerate_reset()
         if agent := connect():
             agent.keep_home_ranks()
             if last.own.fixed():
@@ -71,18 +71,18 @@ class Keeper:
             with saver.saving_at_stop() if saver else contextlib.nullcontext():
                 yield
         finally:
-            self._ledger = Ledger(last.items, last.own, None)
+            self._record_exchange = RecordExchange(last.items, last.own, None)
             _sampler.resuming.clear()
 
     def sync(self, group: Group, call: int, variables: Locals) -> None:
         """`call` counts this process's calls of elastic functions."""
         last = self.last
-        self._ledger = Ledger(last.items, last.own, group)
-        _follower().follow(group)
-        Sync(last, self.saver, group, self._ledger).run(call, variables)
-        self._tell_of_place(group)
+        self._record_exchange = RecordExchange(last.items, last.own, group)
+        _accelerate_reset().follow(group)
+        Sync(last, self.saver, group, self._record_exchange).run(call, variables)
+        self._warn_of_rank(group)
         self.has_synced, self._awaits_step, self._is_first_commit = True, False, True
-        self._ledger.compares_weights = group.size > 1
+        self._record_exchange.compares_weights = group.size > 1
         last.gradients.note_commit()
         if self.saver:
             self.saver.note_start(group.generation)
@@ -91,7 +91,7 @@ class Keeper:
             if isinstance(item, _sampler.ElasticSampler) and item.position > 0:
                 _sampler.resuming[item] = functools.partial(last.own.restore_streams, last.record)
 
-    def _tell_of_place(self, group: Group) -> None:
+    def _warn_of_rank(self, group: Group) -> None:
         home = this_process().home_rank
         if group.rank != (home if self._rank is None else self._rank):
             advice = "; what it opened or seeded by RANK stays as it was" * (group.rank != home)
@@ -107,7 +107,7 @@ class Keeper:
 
     def leave(self, is_at_commit: bool) -> None:
         """Returns to the last commit, if this rank still can, once its generation has ended."""
-        self._ledger = Ledger(self.last.items, self.last.own, None)
+        self._record_exchange = RecordExchange(self.last.items, self.last.own, None)
         was_sharded = bool(self.saver and self.saver.detach())
         self.last.return_to(is_there=is_at_commit and not was_sharded)
 
@@ -149,7 +149,7 @@ class Keeper:
         is_stopping = bool(self.saver and is_sharded and self.saver.stop.is_asked)
         wishes = group.is_asked_to_leave(), is_stopping, awaits_step
         vote = Vote(*wishes, tuple(to_keep), folded_checksum(to_keep.values()))
-        votes, records = self._ledger.enter(vote, gives_all)
+        votes, records = self._record_exchange.enter(vote, gives_all)
         self._awaits_step = any(each.awaits_step for each in votes)
         if self._awaits_step:
             return None
@@ -183,9 +183,9 @@ class Keeper:
         is_leaving = any(vote.is_leaving for vote in votes)
         is_stopping = any(vote.is_stopping for vote in votes)
         if saver and (is_leaving or is_stopping or saver.is_due):
-            saver.save_if_new(self._ledger)
+            saver.save_if_new(self._record_exchange)
         if saver and is_stopping:
-            saver.obey_stop()
+            saver.finish_stop()
         if group and is_leaving:
             if saver:
                 # The first rank to leave would start the clock on rank 0's writing.
@@ -194,7 +194,7 @@ class Keeper:
 
     def save_if_new(self) -> None:
         if self.saver:
-            self.saver.save_if_new(self._ledger)
+            self.saver.save_if_new(self._record_exchange)
 
     def save(self) -> None:
         assert self.saver
@@ -202,4 +202,4 @@ class Keeper:
         if self.is_sharded and self._awaits_step:
             self.saver.is_due = True
         else:
-            self.saver.save(self._ledger)
+            self.saver.save(self._record_exchange)

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from muster._agent import warn
-from muster._whole_files import is_whole, peek
+from muster._trainers.whole_files import is_whole, peek
 
 RECORD = "muster_state.pt"
 STATE = "trainer_state.json"

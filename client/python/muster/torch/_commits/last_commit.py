@@ -10,14 +10,14 @@ import torch
 
 from muster._agent import warn
 from muster.torch import _contents
-from muster.torch._gradients import Gradients
-from muster.torch._own import OwnState
+from muster.torch._commits.gradients import Gradients
+from muster.torch._commits.own import OwnState
+from muster.torch._commits.records import Record, Table
+from muster.torch._commits.snapshot import Snapshot
 from muster.torch._packing import Packed, pack, unpack
-from muster.torch._records import Record, Table
-from muster.torch._snapshot import Snapshot
 
 # What a rank has to offer, short of a commit.
-SPOILT, INITIAL = -2, -1
+INVALID, INITIAL = -2, -1
 
 
 class LastCommit:
@@ -98,7 +98,7 @@ class LastCommit:
     def adopt(self, packed: Packed, table: Table | None, offer: int) -> None:
         """Takes a commit from elsewhere. Without a table, it is worth only its source's `offer`."""
         with self.changing():
-            self.offer = SPOILT
+            self.offer = INVALID
             self._write(packed)
             self.snapshot.adopt(packed)
             self.capture()
@@ -116,7 +116,7 @@ class LastCommit:
         """If this rank still can. Loaders follow once there is a process group again."""
         with self.changing():
             self.awaits_records = False
-        if self.offer == SPOILT:
+        if self.offer == INVALID:
             return
         if not self.snapshot.is_intact():
             warn(
@@ -124,7 +124,7 @@ class LastCommit:
                 "them, so its state is void; with copy=False, commit right after optimizer.step()"
             )
             with self.changing():
-                self.offer = SPOILT
+                self.offer = INVALID
         elif is_there:
             self.gradients.restore(unpack(self.snapshot.packed())["gradients"])
         else:

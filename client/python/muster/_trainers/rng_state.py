@@ -10,7 +10,7 @@ from typing import Any, Callable, NamedTuple
 import numpy as np
 import torch
 
-from muster._peers import Peers
+from muster._trainers.peers import Peers
 
 # By the generator's name. Text can be compared, and loads with weights_only=True.
 States = dict[str, str]

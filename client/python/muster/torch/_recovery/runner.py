@@ -7,7 +7,6 @@ import contextlib
 import functools
 import gc
 import os
-import re
 import sys
 import threading
 import traceback
@@ -23,11 +22,12 @@ from torch.distributed import HashStore, PrefixStore, TCPStore  # type: ignore[a
 from muster._agent import Agent, Hook
 from muster._library import Reset, Stage, View
 from muster._watch import restart_watch
-from muster.torch import _internals, _leftovers, _nccl
+from muster.torch import _internals
 from muster.torch._group import Group, Leave, device, initialize
-from muster.torch._keeper import Keeper, StateLostError
-from muster.torch._release import Connector, guard_gloo_waits
-from muster.torch._stuck import StuckWatch
+from muster.torch._recovery import nccl, teardown
+from muster.torch._recovery.release import Connector, guard_gloo_waits
+from muster.torch._recovery.stuck import StuckWatch
+from muster.torch._state_manager import StateLostError, StateManager
 
 T = TypeVar("T")
 
@@ -36,11 +36,6 @@ ROLLBACK_TIMEOUT = 120
 # They end at once, unless one is in a wait that the abort could not end.
 GLOO_THREADS_TIMEOUT = 10
 STORE_CONNECT_TIMEOUT = timedelta(seconds=30)
-# Gloo's errors are plain RuntimeErrors.
-_LOST_PEER = re.compile(
-    r"gloo/transport/|Gloo connectFullMesh failed|Connection (closed|reset) by peer"
-    r"|NCCL communicator was aborted|ncclRemoteError"
-)
 
 
 @dataclass(frozen=True)
@@ -54,12 +49,13 @@ class Options:
     unwind_timeout: float | None
 
 
-def _is_about_a_peer(error: BaseException) -> bool:
+def _is_about_a_peer(agent: Agent, error: BaseException) -> bool:
     if isinstance(error, (dist.DistNetworkError, dist.DistStoreError)):
         return True
-    if isinstance(error, RuntimeError) and _LOST_PEER.search(str(error)):
+    # Gloo's errors are plain RuntimeErrors.
+    if isinstance(error, RuntimeError) and agent.is_lost_peer(str(error)):
         return True
-    return error.__cause__ is not None and _is_about_a_peer(error.__cause__)
+    return error.__cause__ is not None and _is_about_a_peer(agent, error.__cause__)
 
 
 @contextlib.contextmanager
@@ -73,29 +69,29 @@ def _cheap_collections() -> Iterator[None]:
         gc.unfreeze()
 
 
-def _rehearse() -> None:
+def _warm_up() -> None:
     """A first step imports and sets up much. A newcomer does that before it holds anyone up."""
-    # A rehearsal that fails only costs time later, and the real thing then says why.
+    # A warm-up that fails only costs time later, and the real thing then says why.
     with contextlib.suppress(Exception), torch.random.fork_rng(devices=[]):
         with _internals.without_flight_recorder():
             initialize("gloo", None, store=HashStore(), rank=0, world_size=1)
         model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8, device="cpu"))
         model(torch.ones(8, 8, device="cpu")).sum().backward()
         torch.optim.SGD(model.parameters(), lr=1).step()
-    _leftovers.destroy_groups()
+    teardown.destroy_groups()
 
 
-class Member:
+class Runner:
     def __init__(self, agent: Agent) -> None:
         if dist.is_initialized():
             raise RuntimeError("@elastic makes the process group; remove init_process_group")
-        _leftovers.track_wrappers()
-        _rehearse()
+        teardown.track_wrappers()
+        _warm_up()
         guard_gloo_waits()
         self._agent = agent
         self._connector = Connector(agent)
         self._group: Group | None = None
-        self._aborter = _nccl.Aborter()
+        self._aborter = nccl.Aborter()
         self._stuck_watch: StuckWatch | None = None
         self._old_backends: list[object] = []
         self._thread_id = threading.get_ident()
@@ -108,26 +104,26 @@ class Member:
     def _close(self) -> None:
         if self._group and os.getpid() == self._pid:
             self._agent.exiting()
-            _leftovers.destroy_groups()
+            teardown.destroy_groups()
 
-    def run(self, keeper: Keeper, options: Options, enter: Callable[[Group], T]) -> T:
+    def run(self, manager: StateManager, options: Options, enter: Callable[[Group], T]) -> T:
         """Calls `enter` in each generation until it returns."""
         if self._is_exiting:
             raise RuntimeError("an elastic function has ended this rank; let the process exit")
         self._thread_id = threading.get_ident()
         with contextlib.ExitStack() as stack:
             stack.callback(self._stop_stuck_watch)
-            self._add_hooks(stack, keeper, options)
+            self._add_hooks(stack, manager, options)
             stack.enter_context(_cheap_collections())
             try:
-                return self._go_round(options, enter)
+                return self._run_generations(options, enter)
             except BaseException:
                 # Now, since the script may close the group on its way out, which upsets the peers.
                 self._is_exiting = True
                 self._agent.exiting()
                 raise
 
-    def _go_round(self, options: Options, enter: Callable[[Group], T]) -> T:
+    def _run_generations(self, options: Options, enter: Callable[[Group], T]) -> T:
         while True:
             # An earlier elastic function leaves its generation for this one to go on in.
             view = None if self._group else self._join()
@@ -137,18 +133,20 @@ class Member:
                 if view:
                     self._group = self._connect(view, options)
                 assert self._group
-                with _nccl.watching(functools.partial(self._agent.fail, lost_peer=True)):
+                with nccl.watching(functools.partial(self._agent.fail, lost_peer=True)):
                     return enter(self._group)
             except Leave as leave:
                 self._is_at_commit = leave.is_at_commit
             except StateLostError:
                 raise
             except Exception as error:
-                self._confess(error)
+                self._report_error(error)
             self._group = None
             _internals.clear_mesh_caches()
 
-    def _add_hooks(self, stack: contextlib.ExitStack, keeper: Keeper, options: Options) -> None:
+    def _add_hooks(
+        self, stack: contextlib.ExitStack, manager: StateManager, options: Options
+    ) -> None:
         def add(stage: Stage, hooks: Sequence[Hook], timeout: float) -> None:
             for hook in hooks:
                 stack.enter_context(self._agent.hook(stage, hook, timeout))
@@ -157,7 +155,7 @@ class Member:
         add(Stage.ABORT, [self._abort], ABORT_TIMEOUT)
         add(Stage.FINALIZE, [self._destroy_groups], ROLLBACK_TIMEOUT)
         add(Stage.FINALIZE, [self._end_gloo_threads], GLOO_THREADS_TIMEOUT)
-        add(Stage.FINALIZE, [functools.partial(self._roll_back, keeper)], ROLLBACK_TIMEOUT)
+        add(Stage.FINALIZE, [functools.partial(self._roll_back, manager)], ROLLBACK_TIMEOUT)
         add(Stage.FINALIZE, options.finalizers, options.finalize_timeout)
         add(Stage.HEALTH_CHECK, options.health_checks, options.health_check_timeout)
 
@@ -165,7 +163,7 @@ class Member:
         view = self._agent.join()
         if not view:
             sys.exit(0)
-        _nccl.configure()
+        nccl.configure()
         # PyTorch would connect lazily, past the guard.
         os.environ.pop("TORCH_GLOO_LAZY_INIT", None)
         return view
@@ -189,10 +187,10 @@ class Member:
         )
         return Group(view.generation, self._agent, options.timeout)
 
-    def _confess(self, error: Exception) -> None:
+    def _report_error(self, error: Exception) -> None:
         if self._agent.poll() == Reset.URGENT:
             return
-        lost_peer = _is_about_a_peer(error)
+        lost_peer = _is_about_a_peer(self._agent, error)
         # A time-out may be the script's own doing, as when only some ranks call a collective.
         if lost_peer and "timed out" not in str(error).lower():
             # Formatting a traceback reads source files, and the job is waiting.
@@ -217,7 +215,7 @@ class Member:
     def _destroy_groups(self, _view: View) -> None:
         self._stop_stuck_watch()
         self._aborter.finish()
-        self._old_backends = _leftovers.destroy_groups()
+        self._old_backends = teardown.destroy_groups()
         gc.collect()
 
     def _end_gloo_threads(self, _view: View) -> None:
@@ -227,8 +225,8 @@ class Member:
         # Gloo takes 10 ms over it, and at a commit none of its threads is still at work.
         threading.Thread(target=self._old_backends.clear, name="muster-gloo-end").start()
 
-    def _roll_back(self, keeper: Keeper, _view: View) -> None:
+    def _roll_back(self, manager: StateManager, _view: View) -> None:
         # Work that is queued on any stream could write to the state after the rollback.
         if torch.cuda.is_initialized():
             torch.cuda.synchronize(device())
-        keeper.leave(self._is_at_commit)
+        manager.leave(self._is_at_commit)

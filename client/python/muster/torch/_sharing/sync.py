@@ -7,25 +7,34 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from muster._agent import connect, warn
-from muster.torch import _transfer
-from muster.torch._commit import INITIAL, SPOILT, LastCommit
+from muster.torch._checkpoints.saver import Saver
+from muster.torch._commits.last_commit import INITIAL, INVALID, LastCommit
+from muster.torch._commits.local_numbers import Locals
+from muster.torch._commits.own import listed, reseed_globals, this_process
+from muster.torch._commits.records import (
+    CHECKSUM,
+    STREAM,
+    VALUE,
+    Owner,
+    Record,
+    Table,
+    differing,
+    names_in,
+)
 from muster.torch._group import Group
-from muster.torch._ledger import Ledger
-from muster.torch._locals import Locals
-from muster.torch._own import listed, reseed_globals, this_process
 from muster.torch._packing import pack
-from muster.torch._records import CHECKSUM, STREAM, VALUE, Owner, Record, Table, differing, names_in
-from muster.torch._saver import Saver
+from muster.torch._sharing import transfer
+from muster.torch._sharing.record_exchange import RecordExchange
 
 # The coordinator stops a job of the wrong size at once, unless it is out of reach or too old.
-RESTART_PATIENCE = 60
+RESTART_TIMEOUT = 60
 
 
 class StateLostError(RuntimeError):
     """There is no whole state to go on from."""
 
 
-class Card(NamedTuple):
+class Summary(NamedTuple):
     """What a rank shows the others."""
 
     offer: int
@@ -35,65 +44,74 @@ class Card(NamedTuple):
     owner: Owner
     checksums: Record
 
-    def worth(self) -> tuple[int, bool, bool]:
+    def priority(self) -> tuple[int, bool, bool]:
         """Taking a step again is better than guessing at a record."""
         return self.offer - self.is_late, self.has_table, not self.is_late
 
 
 class Sync:
-    def __init__(self, last: LastCommit, saver: Saver | None, group: Group, ledger: Ledger) -> None:
-        self._last, self._saver, self._group, self._ledger = last, saver, group, ledger
+    def __init__(
+        self, last: LastCommit, saver: Saver | None, group: Group, record_exchange: RecordExchange
+    ) -> None:
+        self._last, self._saver, self._group, self._record_exchange = (
+            last,
+            saver,
+            group,
+            record_exchange,
+        )
         self._has_loaded = False
 
     def run(self, call: int, variables: Locals) -> None:
         last, group = self._last, self._group
         last.own.note_initial_values()
-        cards = self._show_cards(call)
-        self._share(cards, variables)
+        summaries = self._exchange_summaries(call)
+        self._share(summaries, variables)
         if not last.table:
             self._make_first_records()
             return
-        index = self._choose_record(last.table, cards)
+        index = self._choose_record(last.table, summaries)
         record = last.own.take_up(last.table, index, group.rank, group.size, last.count)
         with last.changing():
             last.record, last.index = record, index
 
-    def _show_cards(self, call: int) -> list[Card]:
+    def _exchange_summaries(self, call: int) -> list[Summary]:
         last = self._last
         if last.offer < 0:
             last.table = None
         table = last.table
         checksums = {k: part for k, part in last.record.items() if k[0] == CHECKSUM and not table}
         facts = last.offer, bool(table), bool(table and table.is_late)
-        cards = self._ledger.exchange(Card(*facts, call, this_process(), checksums))
-        calls = [card.call for card in cards]
+        summaries = self._record_exchange.exchange(Summary(*facts, call, this_process(), checksums))
+        calls = [summary.call for summary in summaries]
         if min(calls) != max(calls):
             raise StateLostError(
                 f"some ranks are in the script's elastic call {max(calls)} and others in call "
                 f"{min(calls)}, so all must start again; a new process can only join the first "
                 "call, so put every phase in one elastic function, and the phase in the State"
             )
-        return cards
+        return summaries
 
-    def _share(self, cards: Sequence[Card], variables: Locals) -> None:
+    def _share(self, summaries: Sequence[Summary], variables: Locals) -> None:
         last, group = self._last, self._group
-        source = max(range(group.size), key=lambda rank: cards[rank].worth())
-        best = cards[source]
+        source = max(range(group.size), key=lambda rank: summaries[rank].priority())
+        best = summaries[source]
         # Ranks that have made the same commit keep their own copies.
-        lacking = {r for r, c in enumerate(cards) if not c.has_table or c.worth() != best.worth()}
+        lacking = {
+            r for r, c in enumerate(summaries) if not c.has_table or c.priority() != best.priority()
+        }
         lacking.discard(source)
         is_whole = True
         if group.rank == source:
             is_whole = best.offer >= 0 or self._start_afresh()
             if is_whole and not last.table and not self._has_loaded:
-                _tell_of_overwriting(cards, source)
+                _warn_of_overwriting(summaries, source)
             if lacking:
                 header = is_whole, self._has_loaded, last.table, variables.for_peers()
-                _transfer.send(group, header, last.snapshot.packed() if is_whole else pack(None))
+                transfer.send(group, header, last.snapshot.packed() if is_whole else pack(None))
         elif group.rank in lacking:
             is_whole = self._receive(source, best.offer, variables)
         elif lacking:
-            _transfer.receive(group, source, None)
+            transfer.receive(group, source, None)
         if not is_whole:
             raise StateLostError(
                 "every rank's weights changed after its last commit, and there is no checkpoint; "
@@ -105,7 +123,7 @@ class Sync:
         with last.changing():
             spares = last.snapshot.give_up()
         try:
-            header, packed = _transfer.receive(self._group, source, spares)
+            header, packed = transfer.receive(self._group, source, spares)
         except BaseException:
             # The source may have died, and the State itself is still at this rank's last commit.
             last.capture()
@@ -125,7 +143,7 @@ class Sync:
             why = "the state is sharded; " if last.shard_name else lost
             warn(f"{why}resuming from commit {last.count} in {saver.path}")
             self._has_loaded = True
-        elif last.offer == SPOILT:
+        elif last.offer == INVALID:
             return False
         elif lost and saver:
             warn(f"{lost}starting from the beginning, since {saver.path} does not exist")
@@ -139,7 +157,7 @@ class Sync:
             reseed_globals(last.count)
         else:
             last.own.restore(last.record, with_loaders=True)
-        records = self._ledger.enter(None).records
+        records = self._record_exchange.enter(None).records
         assert records
         last.keep(None, records, self._group.rank)
 
@@ -147,7 +165,7 @@ class Sync:
         """In new processes, since the top of the script has built its loaders for this size."""
         if agent := connect():
             agent.keep_size(size)
-            ends_at = time.monotonic() + RESTART_PATIENCE
+            ends_at = time.monotonic() + RESTART_TIMEOUT
             while time.monotonic() < ends_at:
                 self._group.is_asked_to_leave()
                 time.sleep(0.05)
@@ -156,7 +174,7 @@ class Sync:
             "that size, or say how to share it out with muster.torch.PerRank(value, merge=...)"
         )
 
-    def _choose_record(self, table: Table, cards: Sequence[Card]) -> int | None:
+    def _choose_record(self, table: Table, summaries: Sequence[Summary]) -> int | None:
         """Also says, or refuses, whatever does not carry over."""
         own, group = self._last.own, self._group
         saved = {name for record in table.records for name in names_in(record, VALUE)}
@@ -170,7 +188,7 @@ class Sync:
                 "take theirs along, and new ones get a copy; to merge it instead, wrap it in "
                 "muster.torch.PerRank(value, merge=...)"
             )
-        index = table.assign([card.owner for card in cards])[group.rank]
+        index = table.assign([summary.owner for summary in summaries])[group.rank]
         if index is None:
             return None
         home, theirs = this_process().home_rank, table.owner(index).home_rank
@@ -187,8 +205,8 @@ class Sync:
         return index
 
 
-def _tell_of_overwriting(cards: Sequence[Card], source: int) -> None:
-    if names := differing([card.checksums for card in cards], CHECKSUM):
+def _warn_of_overwriting(summaries: Sequence[Summary], source: int) -> None:
+    if names := differing([summary.checksums for summary in summaries], CHECKSUM):
         warn(
             f"{listed(list(names))} began differently in different ranks, and all get rank "
             f"{source}'s; if each is to have its own, wrap it in muster.torch.PerRank"

@@ -15,8 +15,8 @@ from muster._agent import Agent, warn
 from muster._watch import end_watch, restart_watch
 from muster.torch import _internals
 from muster.torch._group import Group, Leave, backend_for, initialize_without_muster
-from muster.torch._keeper import Keeper
-from muster.torch._member import Options
+from muster.torch._recovery.runner import Options
+from muster.torch._state_manager import StateManager
 
 T = TypeVar("T")
 
@@ -50,14 +50,14 @@ def _has_notice() -> bool:
 
 
 class Restarter:
-    """Takes the place of Member. It never joins, so the agent treats this as any other rank."""
+    """Takes the place of Runner. It never joins, so the agent treats this as any other rank."""
 
     def __init__(self, agent: Agent) -> None:
         if "MASTER_ADDR" not in os.environ:
             raise RuntimeError("the other ranks recover in place; give every host their PyTorch")
         agent.set_progress(_internals.count_collectives)
 
-    def run(self, _keeper: Keeper, options: Options, enter: Callable[[Group], T]) -> T:
+    def run(self, _manager: StateManager, options: Options, enter: Callable[[Group], T]) -> T:
         """Calls `enter` once. After a notice, the ranks save at their next commit and exit."""
         initialize_without_muster(options.backend, options.timeout)
         generation = int(os.environ["MUSTER_GENERATION"])

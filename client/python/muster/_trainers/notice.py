@@ -9,7 +9,7 @@ import time
 from typing import Any, NoReturn
 
 from muster._agent import warn
-from muster._peers import Peers
+from muster._trainers.peers import Peers
 from muster._watch import end_watch, restart_watch
 
 
@@ -26,12 +26,12 @@ class Notice:
         self._displaced: dict[int, Any] = {}
         if threading.current_thread() is threading.main_thread():
             for signo in {signal.SIGTERM, notice_signal}:
-                self._displaced[signo] = signal.signal(signo, self._hear)
+                self._displaced[signo] = signal.signal(signo, self._on_signal)
         else:
             warn("nothing is saved at a notice unless training runs on the main thread")
         restart_watch()
 
-    def _hear(self, signo: int, _frame: object) -> None:
+    def _on_signal(self, signo: int, _frame: object) -> None:
         self._heard = signo
 
     def has_reached_any_rank(self) -> bool:

@@ -43,7 +43,7 @@ def sample(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     return [torch.cat(parts).view(torch.uint8) for parts in kinds.values()]
 
 
-class _Loan:
+class _UncopiedWeights:
     """Weights that a commit refers to without copying them. It is good until they change."""
 
     def __init__(
@@ -87,25 +87,27 @@ class Snapshot:
         """Another thread may be saving it. Hold this to change it, and notify afterwards."""
         self._packed: Packed | None = None
         self._buffers: dict[int, torch.Tensor] = {}
-        self._loan: _Loan | None = None
+        self._uncopied: _UncopiedWeights | None = None
         self._copied: torch.cuda.Event | None = None
 
     @torch.no_grad()
     def take(self, packed: Packed, objects: Collection[object]) -> None:
         """`objects` are those whose state_dicts are among the contents."""
         tensors = packed.tensors
-        lent = set() if self.copies_weights else {weight.data_ptr() for weight in _weights(objects)}
+        skipped = (
+            set() if self.copies_weights else {weight.data_ptr() for weight in _weights(objects)}
+        )
         # If the copying fails half-way, there is no snapshot.
         self._packed = None
         old, self._buffers = self._buffers, {}
         for index, tensor in enumerate(tensors):
-            if tensor.data_ptr() not in lent:
+            if tensor.data_ptr() not in skipped:
                 self._buffers[index] = _copy(tensor, old.pop(index, None))
-        if self._loan:
-            self._loan.end()
+        if self._uncopied:
+            self._uncopied.end()
         if not self.copies_weights:
             uncopied = [tensor for i, tensor in enumerate(tensors) if i not in self._buffers]
-            self._loan = _Loan(uncopied, objects, self.lock)
+            self._uncopied = _UncopiedWeights(uncopied, objects, self.lock)
         kept = [self._buffers.get(i, t) for i, t in enumerate(tensors)]
         self._packed = packed._replace(tensors=kept)
         if any(tensor.is_cuda for tensor in kept):
@@ -131,7 +133,7 @@ class Snapshot:
         self._buffers = dict(enumerate(packed.tensors))
 
     def is_intact(self) -> bool:
-        return self._packed is not None and (self._loan is None or self._loan.is_intact())
+        return self._packed is not None and (self._uncopied is None or self._uncopied.is_intact())
 
     def packed(self) -> Packed:
         """To be read, and not kept."""

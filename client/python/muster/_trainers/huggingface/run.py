@@ -16,14 +16,14 @@ from typing import Any, Callable
 
 from transformers import Trainer
 
-from muster import _huggingface_checkpoints as checkpoints
 from muster._agent import warn
-from muster._generators import Generators
-from muster._huggingface_data import follow_loader
-from muster._huggingface_schedule import Pace, PacedScheduler
-from muster._overrides import Iterated, Overrides
-from muster._peers import Peers
-from muster._position import Position, StreamPosition, length_of, warn_inexact
+from muster._trainers.huggingface import checkpoints
+from muster._trainers.huggingface.data import follow_loader
+from muster._trainers.huggingface.schedule import Pace, PacedScheduler
+from muster._trainers.overrides import Iterated, Overrides
+from muster._trainers.peers import Peers
+from muster._trainers.position import Position, StreamPosition, length_of, warn_inexact
+from muster._trainers.rng_state import Generators
 
 _OVERRIDDEN = (
     "_init_training_state",

@@ -27,7 +27,7 @@ class Stop:
         """While the save is still to be done."""
         self._mask: Any = ()
 
-    def _hear(self, signo: int, _frame: object) -> None:
+    def _on_signal(self, signo: int, _frame: object) -> None:
         """For a script that has taken the wake-up descriptor for itself."""
         self._wake(signo)
 
@@ -51,14 +51,14 @@ class Stop:
     def end(self) -> None:
         """Does what the signal would have done, unless the script handles it itself."""
         self.is_asked = False
-        if signal.getsignal(signal.SIGTERM) == self._hear:
+        if signal.getsignal(signal.SIGTERM) == self._on_signal:
             # Python lets only the main thread change a handler.
             ctypes.CDLL(None).signal(signal.SIGTERM, None)
             os.kill(os.getpid(), signal.SIGTERM)
 
     def _withdraw(self) -> None:
         Stop.active = None
-        if signal.getsignal(signal.SIGTERM) == self._hear:
+        if signal.getsignal(signal.SIGTERM) == self._on_signal:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
         if (current := signal.set_wakeup_fd(self._former_wakeup)) != self._writer:
             signal.set_wakeup_fd(current)
@@ -73,7 +73,7 @@ class Stop:
         os.set_blocking(self._writer, False)
         self._former_wakeup = signal.set_wakeup_fd(self._writer, warn_on_full_buffer=False)
         if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-            signal.signal(signal.SIGTERM, self._hear)
+            signal.signal(signal.SIGTERM, self._on_signal)
         Stop.active = self
         thread = threading.Thread(target=self._listen, name="muster-stop", daemon=True)
         thread.start()

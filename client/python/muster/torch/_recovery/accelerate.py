@@ -17,7 +17,7 @@ def _singletons() -> list[dict[str, Any]]:
     return [state for state in states if state]
 
 
-class Follower:
+class AccelerateReset:
     def __init__(self) -> None:
         self._place: tuple[int, int] | None = None
         self._is_made_inside = not _singletons()

@@ -14,9 +14,8 @@ import torch
 from torch.utils.data import DataLoader
 
 from muster.torch import _contents, _generators
-from muster.torch._group import device
-from muster.torch._packing import decode, encode
-from muster.torch._records import (
+from muster.torch._commits.fingerprint import Fingerprint, fingerprint, generators_in_attributes
+from muster.torch._commits.records import (
     CHECKSUM,
     FIRST,
     ORIGIN,
@@ -28,7 +27,8 @@ from muster.torch._records import (
     Table,
     names_in,
 )
-from muster.torch._survey import Survey, generators_in_attributes, survey
+from muster.torch._group import device
+from muster.torch._packing import decode, encode
 
 
 @functools.cache
@@ -95,18 +95,18 @@ class OwnState:
     def _encoded(self, name: str) -> bytes:
         return encode(_contents.read_item(self._items[name]))
 
-    def _surveys(self) -> dict[str, Survey]:
+    def _fingerprints(self) -> dict[str, Fingerprint]:
         own = self.names()
         return {
-            name: survey(_contents.read_item(item))
+            name: fingerprint(_contents.read_item(item))
             for name, item in self._items.items()
             if name not in own and not _contents.has_weights(item)
         }
 
-    def _streams(self, surveys: Mapping[str, Survey]) -> dict[str, Any]:
+    def _streams(self, fingerprints: Mapping[str, Fingerprint]) -> dict[str, Any]:
         within = {
             f"{name}[{number}]": generator
-            for name, found in surveys.items()
+            for name, found in fingerprints.items()
             for number, generator in enumerate(found.generators)
         }
         return {**_generators.global_generators(), **self._attributes, **within}
@@ -116,10 +116,10 @@ class OwnState:
         left_out = () if with_loaders else self.loaders()
         names = [n for n in (*self.names(), *unmarked) if n in self._items and n not in left_out]
         record: Record = {(VALUE, name): self._encoded(name) for name in names}
-        surveys = self._surveys()
-        for name, found in surveys.items():
+        fingerprints = self._fingerprints()
+        for name, found in fingerprints.items():
             record[CHECKSUM, name] = found.checksum, found.nbytes
-        for name, generator in self._streams(surveys).items():
+        for name, generator in self._streams(fingerprints).items():
             record[STREAM, name] = encode(_generators.get_state(generator))
         return {**record, **self._origins, **self._firsts, OWNER: tuple(this_process())}
 
@@ -131,7 +131,7 @@ class OwnState:
         self.restore_streams(record)
 
     def restore_streams(self, record: Record) -> None:
-        for name, generator in self._streams(self._surveys()).items():
+        for name, generator in self._streams(self._fingerprints()).items():
             if state := record.get((STREAM, name)):
                 _generators.set_state(generator, decode(state, device()))
 
@@ -142,7 +142,7 @@ class OwnState:
         one began, since no step has used those numbers.
         """
         self._firsts, repeated = {}, []
-        for name, generator in self._streams(self._surveys()).items():
+        for name, generator in self._streams(self._fingerprints()).items():
             state, before = encode(_generators.get_state(generator)), began_with.get((STREAM, name))
             first = self._firsts[FIRST, name] = zlib.crc32(state)
             earlier = table.records[0] if table.is_shared.get(name, True) else began_with
@@ -176,7 +176,7 @@ class OwnState:
             for name in set(self.names()) & set(names_in(table.records[0], VALUE)):
                 record[VALUE, name] = self._merged(name, table, rank, size)
         self.restore(record, with_loaders=True)
-        for name, generator in self._streams(self._surveys()).items():
+        for name, generator in self._streams(self._fingerprints()).items():
             key = STREAM, name
             if key in record:
                 continue

@@ -16,8 +16,8 @@ from typing import IO, Any
 
 import torch
 
-from muster.torch import _safe_load
-from muster.torch._safe_load import Loader
+from muster.torch._checkpoints import safe_load
+from muster.torch._checkpoints.safe_load import Loader
 
 
 def _partial(path: Path, mark: uuid.UUID) -> Path:
@@ -26,7 +26,7 @@ def _partial(path: Path, mark: uuid.UUID) -> Path:
 
 
 def _fill(file: IO[bytes], contents: object) -> None:
-    _safe_load.save(contents, file)
+    safe_load.save(contents, file)
     file.flush()
     os.fsync(file.fileno())
 

@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, DistributedSampler
 
-from muster._batches import Batches, Numbers, divide, merge
-from muster._generators import Generators
-from muster._overrides import Iterated, copy_with
-from muster._peers import Peers
-from muster._position import Position, Saved, length_of, warn_inexact
+from muster._trainers.batches import Batches, Numbers, divide, merge
+from muster._trainers.overrides import Iterated, copy_with
+from muster._trainers.peers import Peers
+from muster._trainers.position import Position, Saved, length_of, warn_inexact
+from muster._trainers.rng_state import Generators
 
 # The order of an epoch goes into each checkpoint, at four bytes a sample.
 MOST_SAMPLES = 50_000_000

@@ -13,12 +13,12 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any, Callable, NamedTuple
 
-from muster._generators import Generators
-from muster._lightning_schedule import FreshSchedulers
-from muster._overrides import Overrides
-from muster._peers import Peers
-from muster._position import Position, StreamPosition, length_of, warn_inexact
-from muster._sampler_position import SamplerPosition, add_generators_of, has_batch_sampler
+from muster._trainers.lightning.schedule import FreshSchedulers
+from muster._trainers.overrides import Overrides
+from muster._trainers.peers import Peers
+from muster._trainers.position import Position, StreamPosition, length_of, warn_inexact
+from muster._trainers.rng_state import Generators
+from muster._trainers.sampler_position import SamplerPosition, add_generators_of, has_batch_sampler
 
 RECORD = "muster"
 _COUNTS = ("ready", "started", "processed", "completed")

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from muster._whole_files import is_whole, peek
+from muster._trainers.whole_files import is_whole, peek
 
 
 def _step_in(path: Path) -> int | None:

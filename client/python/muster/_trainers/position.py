@@ -11,8 +11,8 @@ from typing import Any, Callable
 import torch
 
 from muster._agent import warn
-from muster._generators import Generators, States
-from muster._peers import Peers
+from muster._trainers.peers import Peers
+from muster._trainers.rng_state import Generators, States
 
 Saved = dict[str, Any]
 

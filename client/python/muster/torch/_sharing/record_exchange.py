@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import torch
 
 from muster._agent import warn
-from muster.torch._exchange import Exchange
+from muster.torch._commits.fingerprint import WHOLE_BYTES, sampled_checksum
+from muster.torch._commits.own import OwnState
+from muster.torch._commits.records import CHECKSUM, Changes, Record, differing
 from muster.torch._group import Group
-from muster.torch._own import OwnState
-from muster.torch._records import CHECKSUM, Changes, Record, differing
-from muster.torch._survey import WHOLE_BYTES, sampled_checksum
+from muster.torch._sharing.exchange import Exchange
 
 # Every rank gets a copy at each commit, so a larger item has to ask for that.
 UNMARKED_BYTES = WHOLE_BYTES
@@ -24,7 +24,7 @@ class Entries(NamedTuple):
     """None if a rank gave none."""
 
 
-class Ledger:
+class RecordExchange:
     def __init__(self, items: Mapping[str, Any], own: OwnState, group: Group | None) -> None:
         self._items, self._own = items, own
         self.exchange = Exchange(group)

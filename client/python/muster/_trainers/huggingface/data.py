@@ -9,11 +9,11 @@ from typing import Any, cast
 from accelerate import data_loader, utils  # type: ignore[import-untyped, unused-ignore]
 from torch.utils.data import IterableDataset
 
-from muster._generators import Generators
-from muster._overrides import Iterated, copy_with
-from muster._peers import Peers
-from muster._position import Position, StreamPosition, length_of
-from muster._sampler_position import SamplerPosition, add_generators_of, has_batch_sampler
+from muster._trainers.overrides import Iterated, copy_with
+from muster._trainers.peers import Peers
+from muster._trainers.position import Position, StreamPosition, length_of
+from muster._trainers.rng_state import Generators
+from muster._trainers.sampler_position import SamplerPosition, add_generators_of, has_batch_sampler
 
 
 class _WholeStreamPosition(StreamPosition):

@@ -13,16 +13,17 @@ import torch.distributed as dist
 
 from muster._agent import warn
 from muster._watch import pause_watch
-from muster.torch import _checkpoint, _contents
-from muster.torch._checkpoint import Shards
-from muster.torch._commit import INITIAL, LastCommit
+from muster.torch import _contents
+from muster.torch._checkpoints import files
+from muster.torch._checkpoints.files import Shards
+from muster.torch._checkpoints.safe_load import Loader
+from muster.torch._checkpoints.stop import Stop
+from muster.torch._commits.last_commit import INITIAL, LastCommit
+from muster.torch._commits.own import listed
+from muster.torch._commits.records import Table
 from muster.torch._group import Group, device
-from muster.torch._ledger import Ledger
-from muster.torch._own import listed
 from muster.torch._packing import Packed, pack, unpack
-from muster.torch._records import Table
-from muster.torch._safe_load import Loader
-from muster.torch._stop import Stop
+from muster.torch._sharing.record_exchange import RecordExchange
 
 DISK_PATIENCE = 3600
 
@@ -88,7 +89,7 @@ class Saver:
         last, own = self._last, self._last.own.names()
         with pause_watch(DISK_PATIENCE), last.changing():
             last.snapshot.give_up()
-            contents = _checkpoint.read(self.path, device(), self.loader)
+            contents = files.read(self.path, device(), self.loader)
             saved = contents.pop("ranks", None)
             if alike := [n for n in own if n in contents["objects"] or n in contents["values"]]:
                 warn(f"{self.path} has only rank 0's {listed(alike)}, so all ranks get that")
@@ -104,7 +105,7 @@ class Saver:
         self.loader.allow(pack(shards.pickled_parts()).kinds)
         if last.shard_name:
             with pause_watch(DISK_PATIENCE):
-                shards.load(_checkpoint.shard_folder(self.path, last.shard_name), self.loader)
+                shards.load(files.shard_folder(self.path, last.shard_name), self.loader)
             # Building the model has drawn from them.
             last.own.restore_streams(last.record)
         self._is_saved = True
@@ -122,34 +123,34 @@ class Saver:
         self.check_shared(self._last.snapshot.packed())
         return {**unpack(self._last.snapshot.packed()), "ranks": self._last.table.for_disk()}
 
-    def save_if_new(self, ledger: Ledger) -> None:
+    def save_if_new(self, record_exchange: RecordExchange) -> None:
         if not self._is_saved:
-            self.save(ledger)
+            self.save(record_exchange)
 
-    def save(self, ledger: Ledger) -> None:
+    def save(self, record_exchange: RecordExchange) -> None:
         group = Group.current
         if self.shards and group:
             with pause_watch(DISK_PATIENCE):
-                self._save_sharded(self.shards, group, ledger)
+                self._save_sharded(self.shards, group, record_exchange)
         elif (not group or group.rank == 0) and self._last.is_whole():
             with pause_watch(DISK_PATIENCE), self._last.snapshot.lock:
-                _checkpoint.write(self.path, self._contents())
+                files.write(self.path, self._contents())
         self._is_saved, self.is_due, self._round = True, False, self._last.count // self.every
 
-    def _save_sharded(self, shards: Shards, group: Group, ledger: Ledger) -> None:
+    def _save_sharded(self, shards: Shards, group: Group, record_exchange: RecordExchange) -> None:
         last = self._last
         # Always a new folder, so that the one that the checkpoint names stays whole.
-        serials, records = ledger.enter(uuid.uuid4().hex[:8])
+        serials, records = record_exchange.enter(uuid.uuid4().hex[:8])
         assert records and last.table
         name = f"{last.count}-{serials[0]}"
-        folder = _checkpoint.shard_folder(self.path, name)
+        folder = files.shard_folder(self.path, name)
         shards.save(folder)
         group.confirm_results()
         last.shard_name = name
         if group.rank == 0:
             ranks = last.table.followed_by(records).for_disk()
-            _checkpoint.write(self.path, {**last.read({}), "ranks": ranks})
-            _checkpoint.remove_shards_before(folder, last.count)
+            files.write(self.path, {**last.read({}), "ranks": ranks})
+            files.remove_shards_before(folder, last.count)
         dist.barrier(group.control)
 
     def _save_for_stop(self) -> None:
@@ -165,7 +166,7 @@ class Saver:
             # A rank that was cut off finds that the job has gone on without it. A peer's save of
             # the commit before is better than a late table.
             own = last.earlier if last.table and last.table.is_late else last.offer
-            return last.is_whole() and _checkpoint.commits_in(self.path, self.loader) < own
+            return last.is_whole() and files.commits_in(self.path, self.loader) < own
 
         with last.snapshot.lock:
             last.snapshot.lock.wait_for(is_decided)
@@ -173,14 +174,12 @@ class Saver:
                 job = os.environ.get("TORCHELASTIC_RUN_ID") or os.getpid()
                 occasion = f"{job} {self._generation} {last.offer}"
                 with last.snapshot.reading_aside():
-                    has_written = _checkpoint.write_once(
-                        self.path, self._contents(), occasion, is_newer
-                    )
+                    has_written = files.write_once(self.path, self._contents(), occasion, is_newer)
                 if has_written:
                     warn(f"saved commit {last.offer} in {self.path}")
             self.stop.end()
 
-    def obey_stop(self) -> None:
+    def finish_stop(self) -> None:
         """Once the shards are saved."""
         if self.stop.is_asked:
             with self._last.changing():

@@ -112,7 +112,7 @@ class _MetadataUnpickler(pickle.Unpickler):
         raise pickle.UnpicklingError(f"GLOBAL {module}.{name}")
 
 
-def _hollow(tensor: torch.Tensor) -> torch.Tensor:
+def _placeholder(tensor: torch.Tensor) -> torch.Tensor:
     """A small one may have to be valid, as a generator's state does."""
     if tensor.nbytes <= 1 << 16:
         return tensor.to("cpu", copy=True)
@@ -160,7 +160,7 @@ class Loader:
             if self.has_checked(packed.kinds):
                 continue
             file = io.BytesIO()
-            save(unpack(packed._replace(tensors=list(map(_hollow, packed.tensors)))), file)
+            save(unpack(packed._replace(tensors=list(map(_placeholder, packed.tensors)))), file)
             file.seek(0)
             self.load(file, f"a checkpoint with {name}")
             self._loadable |= packed.kinds

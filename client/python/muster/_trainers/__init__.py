@@ -1,0 +1,1 @@
+"""What the callbacks for Hugging Face's and Lightning's Trainers are made of."""

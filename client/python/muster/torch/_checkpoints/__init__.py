@@ -1,0 +1,1 @@
+"""A State on disk."""

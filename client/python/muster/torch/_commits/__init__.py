@@ -1,0 +1,1 @@
+"""What a commit keeps in memory."""

@@ -1,0 +1,1 @@
+"""Takes a process out of one generation's process group, and into the next."""
