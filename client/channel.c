@@ -1,4 +1,5 @@
-/* The connection to the agent. */
+#include "client/channel.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -6,7 +7,8 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "client/internal.h"
+#include "client/base.h"
+#include "client/handle.h"
 #include "os/cleanup.h"
 #include "proto/frame.h"
 
@@ -99,7 +101,8 @@ static bool receive_all(int fd, uint8_t *out, size_t size) {
     return true;
 }
 
-static Rank__ToRank *receive(int fd) {
+Rank__ToRank *channel_receive(const struct muster *muster) {
+    int fd = muster->agent_fd;
     uint8_t header[FRAME_HEADER_BYTES];
     if (!receive_all(fd, header, sizeof header))
         return NULL;
@@ -109,37 +112,4 @@ static Rank__ToRank *receive(int fd) {
         body && receive_all(fd, body, size) ? rank__to_rank__unpack(NULL, size, body) : NULL;
     free(body);
     return message;
-}
-
-static void obey(struct muster *muster, Rank__ToRank *message) {
-    HOLD(&muster->lock);
-    switch (message->body_case) {
-    case RANK__TO_RANK__BODY_PLACE:
-        generation_enter(muster, message);
-        return;
-    case RANK__TO_RANK__BODY_RESET:
-        generation_reset(muster, message->reset);
-        break;
-    case RANK__TO_RANK__BODY_DISMISSAL:
-        generation_dismiss(muster, message->dismissal->reason);
-        break;
-    case RANK__TO_RANK__BODY_PROBE:
-        watch_probe(muster, message->probe->serial);
-        break;
-    default:
-        break;
-    }
-    rank__to_rank__free_unpacked(message, NULL);
-}
-
-void *channel_listen(void *context) {
-    struct muster *muster = context;
-    for (Rank__ToRank *message; (message = receive(muster->agent_fd));)
-        obey(muster, message);
-    /* After a frame that made no sense, the agent has yet to learn that nobody listens. */
-    shutdown(muster->agent_fd, SHUT_RDWR);
-    HOLD(&muster->lock);
-    if (!muster->is_closing)
-        generation_dismiss(muster, "the agent has gone away");
-    return NULL;
 }

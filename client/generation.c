@@ -1,14 +1,21 @@
-/* Joining and leaving. */
+#include "client/generation.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
-#include "client/internal.h"
+#include "client/abort/gloo_waits.h"
+#include "client/abort/guard.h"
+#include "client/base.h"
+#include "client/channel.h"
+#include "client/handle.h"
+#include "client/hooks.h"
+#include "client/store.h"
 
 static void raise_reset(struct muster *muster, enum muster_reset reset, const char *cause) {
     /* Once the rank has left, hooks are reading the cause. */
-    if (muster->phase == PHASE_PLACED && reset > muster->reset)
+    if (muster->phase == PHASE_RUNNING && reset > muster->reset)
         snprintf(muster->cause, sizeof muster->cause, "%s",
                  text_tail(cause, sizeof muster->cause - 1));
     if (reset > muster->reset)
@@ -19,7 +26,7 @@ static void raise_reset(struct muster *muster, enum muster_reset reset, const ch
 /* Whatever this wakes finds the reset raised, and whatever sees the reset finds the Leave sent. */
 static void leave(struct muster *muster, Rank__Leave *notice, enum muster_reset reset,
                   const char *cause) {
-    if (muster->phase != PHASE_PLACED)
+    if (muster->phase != PHASE_RUNNING)
         return;
     SEND(muster, LEAVE, leave, notice);
     muster->owes_resumed = false;
@@ -76,7 +83,7 @@ static struct muster_view view_of(const Rank__Place *place, int device, const ch
 
 void generation_enter(struct muster *muster, Rank__ToRank *message) {
     const Rank__Place *place = message->place;
-    bool is_wanted = muster->phase == PHASE_ASKING && !muster->is_dismissed;
+    bool is_wanted = muster->phase == PHASE_WAITING && !muster->is_dismissed;
     const char **variables = is_wanted ? calloc(place->n_variables + 1, sizeof *variables) : NULL;
     if (!variables) {
         rank__to_rank__free_unpacked(message, NULL);
@@ -98,15 +105,15 @@ void generation_enter(struct muster *muster, Rank__ToRank *message) {
     eventfd_read(muster->reset_fd, &(eventfd_t){0});
     muster->reset = MUSTER_RESET_NONE;
     muster->owes_resumed = true;
-    muster->phase = PHASE_PLACED;
+    muster->phase = PHASE_RUNNING;
     muster->is_joining = false;
     pthread_cond_broadcast(&muster->changed);
 }
 
 /* Whether no hook is left to run. */
 static bool is_between_generations(const struct muster *muster) {
-    return muster->phase == PHASE_UNPLACED || muster->phase == PHASE_ASKING ||
-           muster->phase == PHASE_CONDEMNED;
+    return muster->phase == PHASE_IDLE || muster->phase == PHASE_WAITING ||
+           muster->phase == PHASE_FAILED;
 }
 
 static int await_place(struct muster *muster) {
@@ -117,8 +124,8 @@ static int await_place(struct muster *muster) {
             muster->is_joining = false;
             return failure(-ECANCELED, "this process is no longer needed: %s", muster->dismissal);
         }
-        if (muster->phase == PHASE_UNPLACED) {
-            muster->phase = PHASE_ASKING;
+        if (muster->phase == PHASE_IDLE) {
+            muster->phase = PHASE_WAITING;
             SEND(muster, JOIN, join, &(Rank__Join)RANK__JOIN__INIT);
         }
         pthread_cond_wait(&muster->changed, &muster->lock);
@@ -134,7 +141,7 @@ int muster_join(struct muster *muster, const struct muster_view **ret) {
     r = hooks_start(muster);
     if (r < 0)
         return r;
-    if (muster->is_joining || pthread_equal(pthread_self(), muster->steward.id))
+    if (muster->is_joining || pthread_equal(pthread_self(), muster->hook_thread.id))
         return failure(-EDEADLK, "muster_join is for one thread at a time, and not for hooks");
     leave_as_asked(muster, MUSTER_RESET_PLANNED, "the rank asked to join again");
     r = await_place(muster);
@@ -178,10 +185,10 @@ static int keep(struct muster *muster, bool home_ranks, int size) {
     int r = check_owner(muster);
     if (r < 0)
         return r;
-    Rank__Keep wish = RANK__KEEP__INIT;
-    wish.home_ranks = home_ranks;
-    wish.size = size;
-    return SEND(muster, KEEP, keep, &wish);
+    Rank__Keep request = RANK__KEEP__INIT;
+    request.home_ranks = home_ranks;
+    request.size = size;
+    return SEND(muster, KEEP, keep, &request);
 }
 
 int muster_keep_home_ranks(struct muster *muster) {

@@ -1,10 +1,12 @@
-/* The reset sequence. The agent keeps the time, since a process cannot stop its own stuck thread.
- */
+#include "client/hooks.h"
+
 #include <errno.h>
 #include <stdlib.h>
 
+#include "client/base.h"
+#include "client/channel.h"
 #include "client/device.h"
-#include "client/internal.h"
+#include "client/handle.h"
 
 struct hook {
     enum muster_stage stage;
@@ -59,7 +61,7 @@ static bool run_stage(struct muster *muster, enum muster_stage stage, struct dev
 
 static enum phase run_abort(struct muster *muster, struct device *device) {
     if (!run_stage(muster, MUSTER_ABORT, device))
-        return PHASE_CONDEMNED;
+        return PHASE_FAILED;
     if (!muster->is_joining)
         announce(muster, "unwinding (raise --grace or unwind_timeout)", muster->return_timeout_ms,
                  NULL);
@@ -67,12 +69,12 @@ static enum phase run_abort(struct muster *muster, struct device *device) {
 }
 
 static enum phase run_rest(struct muster *muster, struct device *device) {
-    bool is_fit = run_stage(muster, MUSTER_FINALIZE, device) &&
-                  run_stage(muster, MUSTER_HEALTH_CHECK, device);
-    return is_fit ? PHASE_UNPLACED : PHASE_CONDEMNED;
+    bool is_healthy = run_stage(muster, MUSTER_FINALIZE, device) &&
+                      run_stage(muster, MUSTER_HEALTH_CHECK, device);
+    return is_healthy ? PHASE_IDLE : PHASE_FAILED;
 }
 
-static void *steward(void *context) {
+static void *run_hooks(void *context) {
     struct muster *muster = context;
     struct device device = {.index = muster->device};
     pthread_mutex_lock(&muster->lock);
@@ -93,7 +95,7 @@ static void *steward(void *context) {
 }
 
 int hooks_start(struct muster *muster) {
-    return thread_start(&muster->steward, "muster-steward", steward, muster);
+    return thread_start(&muster->hook_thread, "muster-hooks", run_hooks, muster);
 }
 
 void hooks_free(struct muster *muster) {

@@ -1,5 +1,8 @@
-/* The rank's side of the hang watchdog. */
-#include "client/internal.h"
+#include "client/watch.h"
+
+#include "client/base.h"
+#include "client/channel.h"
+#include "client/handle.h"
 
 void muster_heartbeat(struct muster *muster, int64_t step) {
     if (muster->is_inherited)
@@ -43,7 +46,7 @@ static void count_and_answer(struct muster *muster) {
     pthread_cond_broadcast(&muster->changed);
 }
 
-static void *witness(void *context) {
+static void *answer_probes(void *context) {
     struct muster *muster = context;
     HOLD(&muster->lock);
     while (!muster->is_closing) {
@@ -56,7 +59,7 @@ static void *witness(void *context) {
 }
 
 void watch_probe(struct muster *muster, uint32_t serial) {
-    if (!muster->count_progress || !muster->witness.is_started) {
+    if (!muster->count_progress || !muster->progress_thread.is_started) {
         answer(muster, serial, -1);
         return;
     }
@@ -75,5 +78,5 @@ void muster_set_progress(struct muster *muster, int64_t (*count)(void *context),
     muster->count_progress = count;
     muster->progress_context = context;
     if (count)
-        thread_start(&muster->witness, "muster-witness", witness, muster);
+        thread_start(&muster->progress_thread, "muster-progress", answer_probes, muster);
 }

@@ -165,7 +165,7 @@ def test_the_library_keeps_out_of_signals_and_children(theatre):
             :6
         ] == "muster":
             masks[status["Name"]] = int(status["SigBlk"], 16) >> (signal.SIGTERM - 1) & 1
-    assert masks == {"muster-listener": 1, "muster-steward": 1, "muster-witness": 1}
+    assert masks == {"muster-listener": 1, "muster-hooks": 1, "muster-progress": 1}
     # The standard three and the puppet's own socket come first.
     flags = [int(fields(f"/proc/{a.pid}/fdinfo/{fd}")["flags"], 8) for fd in range(proc.num_fds())]
     assert [bool(each & os.O_CLOEXEC) for each in flags[4:]] == [True] * 3

@@ -1,12 +1,12 @@
-#include "client/guard.h"
+#include "client/abort/guard.h"
 
 #include <errno.h>
 #include <netinet/in.h>
 #include <poll.h>
 #include <stdlib.h>
 
+#include "client/abort/sockets.h"
 #include "client/base.h"
-#include "client/sockets.h"
 
 #define SWEEP_INTERVAL_MS 5
 #define GENTLE_SWEEPS 100

@@ -6,7 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/internal.h"
+#include "client/base.h"
+#include "client/channel.h"
+#include "client/handle.h"
+#include "client/include/muster.h"
 
 static int send_note(struct muster *muster, Rank__Note__Kind kind, const char *json) {
     int r = check_owner(muster);

@@ -5,7 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/internal.h"
+#include "client/base.h"
+#include "client/handle.h"
+#include "client/include/muster.h"
+#include "client/store.h"
 
 /* PyTorch's keys start with "/" or "init/". */
 #define KEY_PREFIX "muster/key/"

@@ -1,4 +1,4 @@
-#include "client/sockets.h"
+#include "client/abort/sockets.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -6,7 +6,7 @@
  * functions here, which list the buffer while they call Gloo's own. Everything is found by its
  * exported name, which includes its signature, and nothing depends on the layout of an object.
  */
-#include "client/gloo_waits.h"
+#include "client/abort/gloo_waits.h"
 
 #include <dlfcn.h>
 #include <errno.h>

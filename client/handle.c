@@ -1,4 +1,5 @@
-/* The life of a struct muster. */
+#include "client/handle.h"
+
 #include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -6,14 +7,20 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
-#include "client/internal.h"
+#include "client/abort/gloo_waits.h"
+#include "client/abort/guard.h"
+#include "client/base.h"
+#include "client/channel.h"
+#include "client/hooks.h"
+#include "client/listener.h"
+#include "client/store.h"
 #include "os/cleanup.h"
 
 /* The agent talks to one at a time. */
 static struct muster *_Atomic opened;
 
 /* A child that kept the socket would hold the rank's connection open after its parent had gone. */
-static void disown_in_child(void) {
+static void detach_in_child(void) {
     struct muster *muster = atomic_exchange(&opened, NULL);
     if (!muster)
         return;
@@ -22,13 +29,7 @@ static void disown_in_child(void) {
 }
 
 static void watch_for_forks(void) {
-    pthread_atfork(NULL, NULL, disown_in_child);
-}
-
-int check_owner(const struct muster *muster) {
-    if (muster->is_inherited)
-        return failure(-ECHILD, "this process is a fork of the one that called muster_open");
-    return 0;
+    pthread_atfork(NULL, NULL, detach_in_child);
 }
 
 static int read_device(int *ret) {
@@ -57,7 +58,7 @@ static int start(struct muster *muster) {
     if (!atomic_compare_exchange_strong(&opened, &none, muster))
         return failure(-EBUSY, "this process has called muster_open already; share that handle");
     r = channel_open(muster);
-    return r < 0 ? r : thread_start(&muster->listener, "muster-listener", channel_listen, muster);
+    return r < 0 ? r : listener_start(muster);
 }
 
 int muster_open(struct muster **ret) {
@@ -91,8 +92,8 @@ static void stop_threads(struct muster *muster) {
     if (muster->agent_fd >= 0)
         shutdown(muster->agent_fd, SHUT_RDWR);
     thread_finish(&muster->listener);
-    thread_finish(&muster->steward);
-    thread_finish(&muster->witness);
+    thread_finish(&muster->hook_thread);
+    thread_finish(&muster->progress_thread);
 }
 
 void muster_free(struct muster *muster) {
