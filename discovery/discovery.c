@@ -4,6 +4,11 @@
 
 #include "common/text.h"
 #include "discovery/source.h"
+#include "discovery/sources/dns.h"
+#include "discovery/sources/file.h"
+#include "discovery/sources/ray.h"
+#include "discovery/sources/script.h"
+#include "discovery/sources/slurm.h"
 #include "os/background.h"
 #include "os/clock.h"
 #include "os/command.h"

@@ -14,6 +14,8 @@ struct discovered_host {
     int slots;  /* From 0, or DISCOVERY_NO_CAP. */
 };
 
+struct source;
+
 struct discovery_observer {
     /* After the first good poll, and after each one that differs from the last or follows a
      * failure. Sorted by name, each name once. */
@@ -29,4 +31,9 @@ struct discovery;
 struct discovery *discovery_start(struct event_base *base, const char *source, int64_t interval_ms,
                                   int64_t timeout_ms, const struct discovery_observer *observer,
                                   void *context, struct muster_error *err);
+/* discovery_start, once the source is known. */
+struct discovery *discovery_start_source(struct event_base *base, const struct source *source,
+                                         const char *argument, int64_t interval_ms,
+                                         int64_t timeout_ms,
+                                         const struct discovery_observer *observer, void *context);
 void discovery_free(struct discovery *discovery);

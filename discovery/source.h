@@ -23,11 +23,3 @@ struct source {
     void (*free_memory)(void *memory);
     bool allows_no_argument;
 };
-
-extern const struct source source_script, source_file, source_dns, source_ray, source_slurm;
-
-/* discovery_start, once the source is known. */
-struct discovery *discovery_start_source(struct event_base *base, const struct source *source,
-                                         const char *argument, int64_t interval_ms,
-                                         int64_t timeout_ms,
-                                         const struct discovery_observer *observer, void *context);

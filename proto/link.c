@@ -1,13 +1,18 @@
-#include "proto/link_internal.h"
+#include "proto/link.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <openssl/err.h>
+#include <openssl/sha.h>
+#include <openssl/ssl.h>
 
+#include "common/prefetch.h"
 #include "os/background.h"
 #include "os/cleanup.h"
 #include "os/clock.h"
 #include "os/socket.h"
+#include "proto/inbox.h"
+#include "proto/socket_bio.h"
 
 #define CONNECT_MS (5 * SECOND_MS)
 #define HANDSHAKE_MS (10 * SECOND_MS)
@@ -16,6 +21,49 @@
 /* Then other links get their turn. */
 #define RECORDS_PER_TURN 16
 #define KEY_IDENTITY "muster"
+#define BATCH_LINKS 64
+/* With fewer events than this due, reading in batches gains nothing. */
+#define BUSY_EVENTS 8
+
+struct link_key {
+    SSL_CTX *tls;
+    BIO_METHOD *transport;
+    unsigned char secret[SHA256_DIGEST_LENGTH];
+    /* For the next link that is dialled. It grows with each time-out: an overloaded coordinator
+     * would otherwise reach each caller just as that gives up, and so admit none. */
+    int64_t patience_ms;
+    struct link *batch[BATCH_LINKS]; /* Each holds a record back. */
+    size_t batch_size;
+    struct link *unread[BATCH_LINKS]; /* NULL for one that has been freed. */
+    size_t unread_count;
+    struct event *reading; /* For the last batch of a turn, which is seldom full. */
+};
+
+/* What each message needs comes first, to share two cache lines. */
+struct link {
+    const struct link_handlers *handlers;
+    void *context;
+    SSL *tls;
+    BIO *transport; /* `tls` owns it. */
+    struct inbox incoming;
+    bool is_dialled, is_ready, has_ended;
+    bool is_dispatching, is_freed;
+    bool is_sending; /* `writable` is on its way. */
+    struct bio_socket socket;
+    struct link_key *key;
+
+    struct event_base *base;
+    struct event *waiting; /* For the connection, its first byte, a deadline or its next turn. */
+    struct event *readable, *writable;
+    struct evbuffer *outgoing;
+    struct address_text peer; /* For messages. */
+
+    struct background *lookup;
+    struct addrinfo *addresses;
+    const struct addrinfo *next_address;
+    enum link_end dial_end;
+    struct muster_error dial_error;
+};
 
 struct lookup {
     struct link *link;
@@ -23,6 +71,10 @@ struct lookup {
     struct addrinfo *addresses;
     struct muster_error err;
 };
+
+static void on_socket(evutil_socket_t fd, short what, void *self);
+static void on_readable(evutil_socket_t fd, short what, void *self);
+static void leave_batches(struct link *link);
 
 static unsigned copy_secret(SSL *ssl, unsigned char *out, unsigned room) {
     const struct link_key *key = SSL_CTX_get_app_data(SSL_get_SSL_CTX(ssl));
@@ -79,7 +131,7 @@ void link_key_free(struct link_key *key) {
 }
 
 static void shut_down(struct link *link) {
-    link_leave_batches(link);
+    leave_batches(link);
     g_clear_pointer(&link->lookup, background_abandon);
     g_clear_pointer(&link->addresses, freeaddrinfo);
     g_clear_pointer(&link->waiting, event_free);
@@ -180,11 +232,12 @@ static void receive(struct link *link) {
         if (!is_open(link) || !(link->socket.fetched || SSL_has_pending(link->tls)))
             return;
     }
-    wait_for(link, -1, 0, link_on_socket, 0);
+    wait_for(link, -1, 0, on_socket, 0);
 }
 
-/* A peer that has hung up may have said why, so the end is left for receive to find. */
-bool link_release_held(struct link *link) {
+/* Whether all that was held back has gone. If not, it has seen to the rest. A peer that has hung up
+ * may have said why, so the end is left for receive to find. */
+static bool release_held(struct link *link) {
     int r = bio_socket_release(&link->socket);
     if (r == -EAGAIN)
         await_room(link);
@@ -194,7 +247,7 @@ bool link_release_held(struct link *link) {
 }
 
 static void send_outgoing(struct link *link) {
-    if (!link_release_held(link) || evbuffer_get_length(link->outgoing) == 0)
+    if (!release_held(link) || evbuffer_get_length(link->outgoing) == 0)
         return;
     link->is_sending = true;
     for (size_t size; (size = MIN(evbuffer_get_length(link->outgoing), RECORD_BYTES));) {
@@ -266,7 +319,7 @@ static void shake_hands(struct link *link) {
         receive(link);
 }
 
-void link_on_socket(evutil_socket_t fd, short what, void *self) {
+static void on_socket(evutil_socket_t fd, short what, void *self) {
     struct link *link = self;
     if (what & EV_WRITE)
         link->is_sending = false;
@@ -327,10 +380,10 @@ static void begin_handshake(struct link *link) {
     link->outgoing = evbuffer_new();
     evbuffer_add_cb(link->outgoing, on_outgoing_changed, link);
     link->readable =
-        event_new(link->base, link->socket.fd, EV_READ | EV_PERSIST, link_on_readable, link);
-    link->writable = event_new(link->base, link->socket.fd, EV_WRITE, link_on_socket, link);
+        event_new(link->base, link->socket.fd, EV_READ | EV_PERSIST, on_readable, link);
+    link->writable = event_new(link->base, link->socket.fd, EV_WRITE, on_socket, link);
     event_add(link->readable, NULL);
-    link_on_socket(link->socket.fd, EV_READ, link);
+    on_socket(link->socket.fd, EV_READ, link);
 }
 
 static struct link *link_new(struct event_base *base, struct link_key *key,
@@ -474,4 +527,79 @@ struct address_text link_local_address(const struct link *link) {
 
 struct address_text link_peer_address(const struct link *link) {
     return socket_peer_address(link->socket.fd);
+}
+
+/* Batches serve many links in steps: the system calls for all, apart from the encryption for all.
+ * Taking turns costs more, since the kernel and OpenSSL evict each other's code from the cache. */
+
+void link_prefetch(const struct link *link) {
+    prefetch(link->context, 2);
+    prefetch(link->transport, 2);
+    prefetch(link->tls, 4);
+}
+
+void link_send_batched(struct link *link, const ProtobufCMessage *body) {
+    struct link_key *key = link->key;
+    link->socket.holds_back = true;
+    link_send_now(link, body);
+    link->socket.holds_back = false;
+    if (link->socket.held && !link->has_ended)
+        key->batch[key->batch_size++] = link;
+    if (key->batch_size == BATCH_LINKS)
+        link_flush_batch(key);
+}
+
+void link_flush_batch(struct link_key *key) {
+    for (size_t i = 0; i < key->batch_size; i++)
+        release_held(key->batch[i]);
+    key->batch_size = 0;
+}
+
+void link_read_batch(struct link_key *key) {
+    struct link **end = key->unread + key->unread_count;
+    for (struct link **at = key->unread; at < end; at++)
+        if (*at)
+            bio_socket_fetch(&(*at)->socket);
+    for (struct link **at = key->unread; at < end; at++)
+        if (*at && (*at)->handlers->prefetch)
+            (*at)->handlers->prefetch((*at)->context);
+    for (struct link **at = key->unread; at < end; at++) {
+        if (at + 1 < end && at[1])
+            link_prefetch(at[1]);
+        if (*at && !(*at)->has_ended)
+            on_socket(-1, EV_READ, *at);
+    }
+    key->unread_count = 0;
+}
+
+static void on_end_of_turn(evutil_socket_t fd, short what, void *key) {
+    link_read_batch(key);
+}
+
+/* Reads at once, or later in the same turn of the loop. */
+static void on_readable(evutil_socket_t fd, short what, void *self) {
+    struct link *link = self;
+    struct link_key *key = link->key;
+    /* Whoever dials may free the key from a handler. */
+    if (link->is_dialled || !link->is_ready ||
+        (key->unread_count == 0 &&
+         event_base_get_num_events(link->base, EVENT_BASE_COUNT_ACTIVE) < BUSY_EVENTS)) {
+        on_socket(fd, what, link);
+        return;
+    }
+    if (!key->reading)
+        key->reading = evtimer_new(link->base, on_end_of_turn, key);
+    if (key->unread_count == 0)
+        event_active(key->reading, EV_TIMEOUT, 0);
+    key->unread[key->unread_count++] = link;
+    if (key->unread_count == BATCH_LINKS)
+        link_read_batch(key);
+}
+
+static void leave_batches(struct link *link) {
+    struct link_key *key = link->key;
+    link_flush_batch(key);
+    for (size_t i = 0; i < key->unread_count; i++)
+        if (key->unread[i] == link)
+            key->unread[i] = NULL;
 }

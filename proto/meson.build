@@ -24,6 +24,6 @@ proto_needs = [os, rank_wire, openssl, protobuf_c]
 proto = declare_dependency(
   sources: schema[1],
   dependencies: proto_needs,
-  link_with: static_library('proto', schema, 'inbox.c', 'link.c', 'link_batch.c', 'link_end.c',
-    'message.c', 'redial.c', 'socket_bio.c', 'token.c', 'version.c',
+  link_with: static_library('proto', schema, 'inbox.c', 'link.c', 'link_end.c', 'message.c',
+    'redial.c', 'socket_bio.c', 'token.c', 'version.c',
     dependencies: proto_needs))

@@ -1,7 +1,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "discovery/source.h"
+#include "discovery/sources/file.h"
 #include "tests/unit/discovery/fixture.h"
 
 static void test_edits_are_followed(void **state) {

@@ -5,11 +5,11 @@
 
 #include "os/clock.h"
 #include "os/socket.h"
-#include "proto/link_internal.h"
+#include "proto/link.c" // NOLINT(bugprone-suspicious-include): to see that a record is held back.
 #include "tests/unit/unit.h"
 
 #define PAIRS 150
-#define PATIENCE_MS (60 * SECOND_MS)
+#define TIMEOUT_MS (60 * SECOND_MS)
 
 struct end {
     struct link *link;
@@ -67,7 +67,7 @@ static int connect_all(void **state) {
                                                   MESSAGE_MAX_BYTES};
     base = event_base_new();
     deadline = evtimer_new(base, only_wake, NULL);
-    timer_after(deadline, PATIENCE_MS);
+    timer_after(deadline, TIMEOUT_MS);
     server_key = link_key_new("token");
     client_key = link_key_new("token");
     struct endpoint endpoint = {"127.0.0.1"};
@@ -192,7 +192,7 @@ static void test_a_timer_can_have_all_that_arrived_read_first(void **state) {
     int speakers = 20, heard = 0;
     for (int i = 0; i < speakers; i++) {
         say(&clients[i], link_send_now, 10);
-        assert_int_equal(poll(&(struct pollfd){servers[i].fd, POLLIN}, 1, PATIENCE_MS), 1);
+        assert_int_equal(poll(&(struct pollfd){servers[i].fd, POLLIN}, 1, TIMEOUT_MS), 1);
     }
     struct event *judge = evtimer_new(base, count_heard, &heard);
     timer_after(judge, 0);

@@ -1,8 +1,8 @@
-/* slurm:[JOB_NAME]. The nodes of this user's running Slurm jobs. */
+#include "discovery/sources/slurm.h"
+
 #include <errno.h>
 #include <unistd.h>
 
-#include "discovery/source.h"
 #include "os/command.h"
 
 #define PATTERN_MAX_BRACKETS 8

@@ -1,8 +1,8 @@
-/* script:CMD. A Horovod discovery script: a shell command that prints a host list. */
+#include "discovery/sources/script.h"
+
 #include <fcntl.h>
 
 #include "discovery/host_text.h"
-#include "discovery/source.h"
 #include "os/cleanup.h"
 #include "os/command.h"
 

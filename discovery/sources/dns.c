@@ -1,8 +1,8 @@
-/* dns:NAME. Every address of one name, such as a Kubernetes headless service. */
+#include "discovery/sources/dns.h"
+
 #include <errno.h>
 
 #include "common/address.h"
-#include "discovery/source.h"
 
 static int dns_poll(struct query *query, GHashTable *list, struct muster_error *err) {
     /* The resolver would call a malformed name unknown, which passes for an empty list. */

@@ -1,4 +1,4 @@
-#include "discovery/http.h"
+#include "discovery/sources/http.h"
 
 #include <errno.h>
 #include <event2/buffer.h>

@@ -1,11 +1,10 @@
-/* file:PATH. A host file, read again at each poll, which also works on network file systems.
- * Nothing tells a half-written file from a finished one, so a text counts once it has stood. */
+#include "discovery/sources/file.h"
+
 #include <errno.h>
 #include <sys/stat.h>
 
 #include "common/text.h"
 #include "discovery/host_text.h"
-#include "discovery/source.h"
 #include "os/clock.h"
 #include "os/files.h"
 

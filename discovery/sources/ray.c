@@ -1,10 +1,10 @@
-/* ray:URL. The living nodes of a Ray cluster, from its dashboard's state API. */
+#include "discovery/sources/ray.h"
+
 #include <errno.h>
 #include <jansson.h>
 
 #include "common/text.h"
-#include "discovery/http.h"
-#include "discovery/source.h"
+#include "discovery/sources/http.h"
 
 #define DASHBOARD_PORT 8265
 /* Ray has no paging, and refuses a higher limit. Dead nodes are not filtered out there, because
