@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "os/clock.h"
+#include "proto/version.h"
 
 #define STORE_PORT 29500
 #define GPU_MEMORY (80ULL << 30)
@@ -65,7 +66,11 @@ static void on_ready(void *self) {
     hello.n_jobs = report->job != 0;
     hello.stamp = clock_now_ms();
     hello.recalls_gpus = true;
+    struct known_settings known = version_own_settings();
+    hello.known_settings = known.numbers;
+    hello.n_known_settings = known.count;
     say(agent, &hello.base);
+    g_free(known.numbers);
     liveness_connected(&agent->liveness, clock_now_ms());
     keep_alive(-1, 0, agent);
 }

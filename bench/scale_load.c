@@ -18,6 +18,7 @@
 #include "os/process.h"
 #include "os/random.h"
 #include "proto/token.h"
+#include "proto/version.h"
 
 #define HOSTS_MAX 65536
 
@@ -52,7 +53,7 @@ static void submit_next(void *self) {
     Wire__Submit submit = WIRE__SUBMIT__INIT;
     submit.job = random_id();
     submit.spec = load->crowd.spec;
-    link_send(load->submitter, &submit.base);
+    version_write_request(link_outgoing(load->submitter), &submit.base);
 }
 
 static void on_reply(const Wire__Message *message, void *self) {

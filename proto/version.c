@@ -24,8 +24,6 @@ struct known_settings version_own_settings(void) {
 }
 
 static bool is_known(struct known_settings known, uint32_t number) {
-    if (known.count == 0)
-        return number <= 33 || number == 40;
     for (size_t i = 0; i < known.count; i++)
         if (known.numbers[i] == number)
             return true;
@@ -50,12 +48,6 @@ const char *version_missing_setting(const Wire__JobSpec *spec, struct known_sett
 
 void version_write_request(struct evbuffer *out, const ProtobufCMessage *request) {
     Wire__Message message = message_wrap(request);
-    Wire__StrictSubmit strict = WIRE__STRICT_SUBMIT__INIT;
-    if (message.body_case == WIRE__MESSAGE__BODY_SUBMIT && message.submit->spec &&
-        version_missing_setting(message.submit->spec, (struct known_settings){0})) {
-        strict.submit = message.submit;
-        message = message_wrap(&strict.base);
-    }
     Wire__Greeting greeting = WIRE__GREETING__INIT;
     greeting.protocol = PROTOCOL_VERSION;
     greeting.version = MUSTER_VERSION;

@@ -9,7 +9,7 @@
 int version_check_peer(const char *peer, uint32_t protocol, const char *version,
                        struct muster_error *err);
 
-/* Numbers of JobSpec's fields. None stands for those of the first release, which named none. */
+/* Numbers of JobSpec's fields. */
 struct known_settings {
     uint32_t *numbers;
     size_t count;

@@ -18,18 +18,16 @@ from rewriter import (
     STRICT_SUBMIT,
     SUBMIT,
     UNKNOWN,
-    WELCOME,
     changing,
     field,
     fields,
     frame,
     rewriter,
-    without,
 )
 
 PROTOCOL, VERSION, KNOWN_SETTINGS = 1, 2, 20
 SPEC, SPEC_NAME = 2, 5
-UNFOLDS_RANKS, FOLDED_PIDS = 4, 17
+FOLDED_PIDS = 17
 NEWS = field(UNKNOWN, b"news")
 
 
@@ -56,33 +54,29 @@ def test_unknown_fields_and_kinds_are_ignored(pool):
         assert "lost the coordinator" not in pool.agents["a"].output()
 
 
-def test_peers_that_name_no_version_or_settings_are_the_first_release(pool):
-    def as_first_command(message):
-        return [without(STRICT_SUBMIT, without(GREETING, message))]
+def test_a_strict_submit_is_taken_as_a_submit(pool):
+    def as_strict(message):
+        return [
+            b"".join(
+                field(STRICT_SUBMIT, field(1, body)) if number == SUBMIT else whole
+                for number, body, whole in fields(message)
+            )
+        ]
 
-    pool.start()
-    with (
-        rewriter(pool, changing([HELLO], lambda hello: without(KNOWN_SETTINGS, hello))) as agent,
-        rewriter(pool, as_first_command) as command,
-    ):
-        pool.agent("a", env=agent)
-        pool.do("run", "--min", 1, "--name", "n", "--priority", 1, "--", "true", env=command)
+    pool.agent("a")
+    with rewriter(pool, as_strict) as env:
+        assert "ran" in pool.do("run", "--min", 1, "--", "echo", "ran", env=env)
 
 
-@pytest.mark.parametrize("is_known", [True, False])
-def test_ranks_are_folded_only_for_a_coordinator_that_knows_of_it(pool, is_known):
+def test_ranks_that_are_alike_are_reported_as_one(pool):
     numbers = set()
 
     def note_fields(report):
         numbers.update(number for number, _, _ in fields(report))
         return report
 
-    def hide_folding(welcome):
-        return welcome if is_known else without(UNFOLDS_RANKS, welcome)
-
     pool.start()
-    up, down = changing([JOB_REPORT], note_fields), changing([WELCOME], hide_folding)
-    with rewriter(pool, up, down) as env:
+    with rewriter(pool, changing([JOB_REPORT], note_fields)) as env:
         pool.agent("a", slots=4, env=env)
         job = pool.submit("--min 4 --blacklist-after 0", ["sleep", "600"])
         job.running(world=4)
@@ -91,7 +85,7 @@ def test_ranks_are_folded_only_for_a_coordinator_that_knows_of_it(pool, is_known
 
         psutil.Process(pids[2]).kill()
         assert job.running(generation=1)["last_failure"]["rank"] == 2
-    assert (FOLDED_PIDS in numbers) == is_known
+    assert FOLDED_PIDS in numbers
 
 
 @pytest.mark.parametrize(
@@ -124,23 +118,6 @@ def test_what_the_coordinator_cannot_honour_is_refused(pool, newer, words):
     assert result.returncode == 1
     assert words in result.stderr
     assert pool.status()["jobs"] == []
-
-
-def test_a_setting_newer_than_the_first_release_reaches_none_of_its_daemons(pool):
-    def as_first_coordinator(message):
-        return [without(STRICT_SUBMIT, message)]
-
-    pool.start()
-    with (
-        rewriter(pool, changing([HELLO], lambda hello: without(KNOWN_SETTINGS, hello))) as agent,
-        rewriter(pool, as_first_coordinator) as command,
-    ):
-        pool.agent("a", env=agent)
-        words = "run", "--min", 1, "--horovod", "--", "touch", "ran"
-
-        assert "does not know that request; upgrade it" in pool.muster(*words, env=command).stderr
-        assert "too old for the job's 'horovod' setting" in pool.muster(*words).stderr
-        assert not (pool.dir / "ran").exists()
 
 
 def test_a_job_keeps_off_agents_that_would_ignore_one_of_its_settings(pool):
