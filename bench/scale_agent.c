@@ -192,7 +192,8 @@ struct light_agent *light_agent_new(struct crowd *crowd, int index) {
     }
     forget_job(agent);
     crowd->present++;
-    agent->uplink = uplink_new(crowd->base, &crowd->coordinator, crowd->token, &observer, agent);
+    agent->uplink =
+        uplink_new(crowd->base, &crowd->coordinator, crowd->token, NULL, &observer, agent);
     return agent;
 }
 

@@ -285,8 +285,8 @@ static void start_parts(struct agent *agent) {
         services->adapter->open ? services->adapter->open(services) : services;
     services->health = options->health_check ? health_new(services) : NULL;
     agent->preemption = options->preemption_check ? preemption_new(services) : NULL;
-    services->uplink =
-        uplink_new(services->base, &options->coordinator, options->token, &observer, agent);
+    services->uplink = uplink_new(services->base, &options->coordinator, options->token,
+                                  options->link_remedy, &observer, agent);
 }
 
 struct agent *agent_new(struct event_base *base, const struct agent_options *options,

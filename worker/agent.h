@@ -4,6 +4,7 @@
 #include <signal.h>
 
 #include "common/address.h"
+#include "proto/link_end.h"
 
 struct agent_options {
     struct endpoint coordinator;
@@ -26,6 +27,7 @@ struct agent_options {
     /* If set, it hears of each welcome from the coordinator, and of each link that ends. */
     void (*on_link)(bool has_joined, void *context);
     void *context;
+    link_remedy_fn *link_remedy; /* For a link that fails. NULL for that of `muster agent`. */
 };
 
 struct agent;

@@ -1,5 +1,5 @@
 /* A job that the agent brings along, as under `muster torchrun`. It then runs that and nothing
- * else: the coordinator says when and in what place, but never what. */
+ * else: the coordinator says when and with which ranks, but never what. */
 #pragma once
 
 #include <signal.h>

@@ -1,30 +1,25 @@
 #include "worker/uplink.h"
 
-#include "os/clock.h"
+#include "common/duration.h"
 #include "os/log.h"
+#include "proto/redial.h"
 
 #define FIRST_RETRY_MS 20
 #define LONGEST_RETRY_MS (5 * SECOND_MS)
-/* Until a welcome says otherwise. */
-#define DEFAULT_TIMEOUT_MS (10 * SECOND_MS)
 
 struct uplink {
-    struct event_base *base;
-    struct endpoint coordinator;
-    struct link_key *key;
+    struct redial redial;
+    link_remedy_fn *remedy;
     const struct uplink_observer *observer;
     void *context;
 
-    struct link *link;
     bool is_ready, is_welcomed, was_ever_welcomed, has_said_farewell;
     char **started_gpus; /* Those of the last start. */
-    struct event *redial;
-    int64_t retry_ms, timeout_ms;
     struct log_throttle complaints;
 };
 
 static void hang_up(struct uplink *uplink) {
-    g_clear_pointer(&uplink->link, link_free);
+    redial_hang_up(&uplink->redial);
     uplink->is_ready = uplink->is_welcomed = false;
     uplink->observer->on_down(uplink->context);
 }
@@ -39,10 +34,7 @@ void uplink_drop(struct uplink *uplink, const char *why) {
     else
         log_throttled(&uplink->complaints, "%s; still dialling", why);
     hang_up(uplink);
-    /* The jitter spreads out a whole pool that lost its coordinator at one moment. */
-    timer_after(uplink->redial,
-                (int64_t)((double)uplink->retry_ms * g_random_double_range(0.5, 1)));
-    uplink->retry_ms = MIN(uplink->retry_ms * 2, MIN(LONGEST_RETRY_MS, uplink->timeout_ms / 2));
+    redial_again(&uplink->redial);
 }
 
 /* An agent that once worked may have ranks, and the mistake may be the coordinator's to fix. */
@@ -63,8 +55,8 @@ static void on_ready(void *self) {
 
 static void take_welcome(struct uplink *uplink, const Wire__Welcome *welcome) {
     uplink->is_welcomed = uplink->was_ever_welcomed = true;
-    uplink->timeout_ms = welcome->host_timeout;
-    uplink->retry_ms = FIRST_RETRY_MS;
+    uplink->redial.backoff.longest_ms = MIN(LONGEST_RETRY_MS, welcome->host_timeout / 2);
+    backoff_reset(&uplink->redial.backoff);
     uplink->complaints = (struct log_throttle){0};
     uplink->observer->on_welcome(welcome, uplink->context);
 }
@@ -95,50 +87,42 @@ static void on_message(const Wire__Message *message, void *self) {
         uplink->observer->on_message(message, uplink->context);
 }
 
-static void on_end(enum link_end end, const char *why, void *self) {
-    if (end == LINK_END_WRONG_TOKEN)
-        take_refusal(self, why);
-    else
-        uplink_drop(self, why);
-}
-
-static void dial(evutil_socket_t fd, short what, void *self) {
-    static const struct link_handlers handlers = {on_ready, on_message, NULL, on_end,
-                                                  MESSAGE_MAX_BYTES};
+static void on_end(enum link_end end, const char *cause, void *self) {
     struct uplink *uplink = self;
-    uplink->link = link_dial(uplink->base, uplink->key, &uplink->coordinator, &handlers, uplink);
+    struct muster_error why = link_end_explain(end, cause, uplink->remedy);
+    if (end == LINK_END_WRONG_TOKEN)
+        take_refusal(uplink, why.message);
+    else
+        uplink_drop(uplink, why.message);
 }
 
 struct uplink *uplink_new(struct event_base *base, const struct endpoint *coordinator,
-                          const char *token, const struct uplink_observer *observer,
-                          void *context) {
+                          const char *token, link_remedy_fn *remedy,
+                          const struct uplink_observer *observer, void *context) {
+    static const struct link_handlers handlers = {
+        on_ready, on_message, NULL, on_end, MESSAGE_MAX_BYTES, .adds_own_remedy = true};
     struct uplink *uplink = g_new(struct uplink, 1);
     *uplink = (struct uplink){
-        base,
-        *coordinator,
-        link_key_new(token),
+        {link_key_new(token), *coordinator, &handlers, uplink, {FIRST_RETRY_MS, LONGEST_RETRY_MS}},
+        remedy ?: link_end_remedy,
         observer,
         context,
-        .redial = evtimer_new(base, dial, uplink),
-        .retry_ms = FIRST_RETRY_MS,
-        .timeout_ms = DEFAULT_TIMEOUT_MS,
     };
-    dial(-1, 0, uplink);
+    redial_start(&uplink->redial, base);
     return uplink;
 }
 
 void uplink_free(struct uplink *uplink) {
     if (!uplink)
         return;
-    link_free(uplink->link);
-    event_free(uplink->redial);
-    link_key_free(uplink->key);
+    redial_clear(&uplink->redial);
+    link_key_free(uplink->redial.key);
     g_strfreev(uplink->started_gpus);
     g_free(uplink);
 }
 
 struct link *uplink_link(const struct uplink *uplink) {
-    return uplink->is_ready ? uplink->link : NULL;
+    return uplink->is_ready ? uplink->redial.link : NULL;
 }
 
 static bool differ_only_in_pid(const Wire__RankReport *a, const Wire__RankReport *b) {
@@ -164,7 +148,7 @@ static void send_report(struct uplink *uplink, const Wire__JobReport *report) {
         sent.folded_pids = pids;
         sent.n_folded_pids = alike;
     }
-    link_send(uplink->link, &sent.base);
+    link_send(uplink->redial.link, &sent.base);
 }
 
 void uplink_send(struct uplink *uplink, const ProtobufCMessage *body) {
@@ -173,7 +157,6 @@ void uplink_send(struct uplink *uplink, const ProtobufCMessage *body) {
         return;
     if (body->descriptor == &wire__job_report__descriptor)
         send_report(uplink, (const Wire__JobReport *)body);
-
     else
-        link_send(uplink->link, body);
+        link_send(uplink->redial.link, body);
 }

@@ -14,8 +14,10 @@ struct uplink_observer {
     void (*on_rejected)(const char *why, void *context);
 };
 
+/* `remedy` is NULL for the usual advice. */
 struct uplink *uplink_new(struct event_base *base, const struct endpoint *coordinator,
-                          const char *token, const struct uplink_observer *observer, void *context);
+                          const char *token, link_remedy_fn *remedy,
+                          const struct uplink_observer *observer, void *context);
 void uplink_free(struct uplink *uplink);
 
 /* From the hello on, or NULL. */

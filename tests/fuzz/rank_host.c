@@ -95,7 +95,8 @@ STAND_IN(int, state_dir_lock, const char *dir, const char *role, struct muster_e
 }
 
 STAND_IN(struct uplink *, uplink_new, struct event_base *base, const struct endpoint *coordinator,
-         const char *token, const struct uplink_observer *observer, void *context) {
+         const char *token, link_remedy_fn *remedy, const struct uplink_observer *observer,
+         void *context) {
     return NULL;
 }
 

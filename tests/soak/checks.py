@@ -49,7 +49,7 @@ def check_trains(job):
 
 
 def check_no_orphan(daemons, ranks):
-    """There may be those daemons, a witness for each, and those ranks with their keepers."""
+    """There may be those daemons, an exit notifier each, and those ranks and keepers."""
     rightful = {daemon.pid for daemon in daemons}
     try:
         for pid in ranks:
@@ -58,7 +58,7 @@ def check_no_orphan(daemons, ranks):
                 rightful |= {keeper.pid, *(each.pid for each in keeper.children(recursive=True))}
         for daemon in daemons:
             children = psutil.Process(daemon.pid).children()
-            rightful.update([each.pid for each in children if each.name() == "agent-witness"][:1])
+            rightful.update([each.pid for each in children if each.name() == "exit-notifier"][:1])
         if strays := [each for each in descendants() if each.pid not in rightful]:
             raise Finding(f"orphans: {', '.join(f'{each.name()} {each.pid}' for each in strays)}")
     except psutil.NoSuchProcess as error:

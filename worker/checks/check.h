@@ -1,4 +1,5 @@
-/* An operator's shell command, run under a keeper and a time-out, one run at a time. */
+/* An operator's shell command, run within a time-out, one run at a time. Its descendants end with
+ * it. */
 #pragma once
 
 #include "worker/exec/supervisor.h"

@@ -4,30 +4,28 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
-#include "os/clock.h"
+#include "common/duration.h"
+#include "os/helper.h"
 #include "os/process.h"
-#include "proto/link.h"
-#include "worker/exec/keeper.h"
+#include "proto/redial.h"
 
 /* For a coordinator that is away. One that was left behind waits about as long as a lease. */
-#define PATIENCE_SECONDS 15
-#define LONG_PATIENCE_SECONDS 900
+#define WAIT_SECONDS 15
+#define LONG_WAIT_SECONDS 900
 #define REDIAL_MS (2 * SECOND_MS)
 
 struct farewell_sender {
-    const struct endpoint *coordinator;
-    struct link_key *key;
-    struct event *redial;
-    struct link *link;
-    bool is_given;
+    struct redial redial;
+    bool is_sent;
     Wire__Farewell farewell;
 };
 
 static void on_ready(void *self) {
     struct farewell_sender *sender = self;
-    link_send(sender->link, &sender->farewell.base);
-    sender->is_given = true;
+    link_send(sender->redial.link, &sender->farewell.base);
+    sender->is_sent = true;
 }
 
 static void on_message(const Wire__Message *message, void *self) {
@@ -35,27 +33,20 @@ static void on_message(const Wire__Message *message, void *self) {
 
 static void on_end(enum link_end end, const char *why, void *self) {
     struct farewell_sender *sender = self;
-    if (sender->is_given || !sender->farewell.was_planned || end == LINK_END_WRONG_TOKEN)
+    if (sender->is_sent || !sender->farewell.was_planned || end == LINK_END_WRONG_TOKEN)
         _exit(EXIT_SUCCESS);
-    g_clear_pointer(&sender->link, link_free);
-    timer_after(sender->redial, REDIAL_MS);
-}
-
-static void dial(evutil_socket_t fd, short what, void *self) {
-    static const struct link_handlers handlers = {on_ready, on_message, NULL, on_end,
-                                                  MESSAGE_MAX_BYTES};
-    struct farewell_sender *sender = self;
-    sender->link = link_dial(event_get_base(sender->redial), sender->key, sender->coordinator,
-                             &handlers, sender);
+    redial_again(&sender->redial);
 }
 
 static _Noreturn void run_notifier(const struct endpoint *coordinator, const char *token,
                                    const char *name, uint64_t incarnation, int presence_fd) {
-    struct farewell_sender sender = {coordinator, .farewell = WIRE__FAREWELL__INIT};
+    static const struct link_handlers handlers = {
+        on_ready, on_message, NULL, on_end, MESSAGE_MAX_BYTES, .adds_own_remedy = true};
+    struct farewell_sender sender = {.farewell = WIRE__FAREWELL__INIT};
     sender.farewell.name = (char *)name;
     sender.farewell.incarnation = incarnation;
     setsid();
-    helper_retitle("agent-witness");
+    helper_retitle("exit-notifier");
     signals_block_all();
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         dup2(presence_fd, fd);
@@ -64,11 +55,11 @@ static _Noreturn void run_notifier(const struct endpoint *coordinator, const cha
     while (read(STDIN_FILENO, &byte, 1) > 0)
         sender.farewell.was_planned = true;
     struct event_base *base = event_base_new();
-    sender.key = link_key_new(token);
-    sender.redial = evtimer_new(base, dial, &sender);
-    dial(-1, 0, &sender);
-    time_t patience = sender.farewell.was_planned ? LONG_PATIENCE_SECONDS : PATIENCE_SECONDS;
-    event_base_loopexit(base, &(struct timeval){.tv_sec = patience});
+    sender.redial = (struct redial){
+        link_key_new(token), *coordinator, &handlers, &sender, {REDIAL_MS, REDIAL_MS}};
+    redial_start(&sender.redial, base);
+    time_t seconds = sender.farewell.was_planned ? LONG_WAIT_SECONDS : WAIT_SECONDS;
+    event_base_loopexit(base, &(struct timeval){.tv_sec = seconds});
     event_base_dispatch(base);
     _exit(EXIT_SUCCESS);
 }

@@ -146,23 +146,23 @@ static void reap(struct watch *watch) {
         watch->is_killing = true;
 }
 
-struct census {
+struct orphan_count {
     pid_t child;
-    int strays;
+    int orphans;
 };
 
-static bool count_stray(pid_t pid, void *self) {
-    struct census *census = self;
-    census->strays += pid != census->child;
+static bool count_orphan(pid_t pid, void *self) {
+    struct orphan_count *count = self;
+    count->orphans += pid != count->child;
     return true;
 }
 
 static void let_go(pid_t child) {
-    struct census census = {child};
-    kill_children(count_stray, &census);
-    if (census.strays == 0)
+    struct orphan_count count = {child};
+    kill_children(count_orphan, &count);
+    if (count.orphans == 0)
         prctl(PR_SET_CHILD_SUBREAPER, 0);
-    say(KEEPER_CONTROL, KEEPER_LET_GO, census.strays);
+    say(KEEPER_CONTROL, KEEPER_LET_GO, count.orphans);
 }
 
 static void obey(struct watch *watch, struct keeper_packet order) {

@@ -33,9 +33,10 @@ struct supervisor {
     GPtrArray *processes;
     _Atomic int64_t *lease_end_ms;
     int null_fd, lock_fd, lease_fd, presence_fd;
-    GHashTable *bystanders; /* Children that the process had before any keeper. */
-    unsigned paused_by;     /* Of enum output_reader. */
+    GHashTable *spared; /* Helpers, and children that the process had before any keeper. */
+    unsigned paused_by; /* Of enum output_reader. */
     bool shares_stdin;
+    bool has_helper_orphans;
 };
 
 struct subprocess {
@@ -235,7 +236,7 @@ static struct subprocess *identify(const struct supervisor *supervisor, pid_t ch
 
 static bool is_no_orphan(pid_t pid, void *self) {
     const struct supervisor *supervisor = self;
-    return g_hash_table_contains(supervisor->bystanders, GINT_TO_POINTER(pid)) ||
+    return g_hash_table_contains(supervisor->spared, GINT_TO_POINTER(pid)) ||
            identify(supervisor, pid);
 }
 
@@ -243,7 +244,7 @@ static void on_child_exits(evutil_socket_t signo, short what, void *self) {
     struct supervisor *supervisor = self;
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-        g_hash_table_remove(supervisor->bystanders, GINT_TO_POINTER(pid));
+        g_hash_table_remove(supervisor->spared, GINT_TO_POINTER(pid));
         struct subprocess *process = identify(supervisor, pid);
         if (process)
             read_control(process);
@@ -255,8 +256,10 @@ static void on_child_exits(evutil_socket_t signo, short what, void *self) {
         if (WIFEXITED(status))
             report_gone(process);
     }
-    if (!kept_by(supervisor, 0) || kill_children(is_no_orphan, supervisor) > 0)
+    bool has_orphans = supervisor->has_helper_orphans || kept_by(supervisor, 0);
+    if (!has_orphans || kill_children(is_no_orphan, supervisor) > 0)
         return;
+    supervisor->has_helper_orphans = false;
     for (struct subprocess *process; (process = kept_by(supervisor, 0));)
         report_gone(process);
 }
@@ -275,8 +278,8 @@ static int lock_ranks(const char *state_dir, struct muster_error *err) {
 }
 
 /* It spares each one, so kill_children only lists them. */
-static bool note_bystander(pid_t pid, void *bystanders) {
-    g_hash_table_add(bystanders, GINT_TO_POINTER(pid));
+static bool note_child(pid_t pid, void *spared) {
+    g_hash_table_add(spared, GINT_TO_POINTER(pid));
     return true;
 }
 
@@ -303,9 +306,9 @@ struct supervisor *supervisor_new(struct event_base *base, const char *state_dir
         .processes = g_ptr_array_new(),
         .lease_end_ms = shared,
         .presence_fd = presence_fd >= 0 ? presence_fd : null_fd,
-        .bystanders = g_hash_table_new(NULL, NULL),
+        .spared = g_hash_table_new(NULL, NULL),
     };
-    kill_children(note_bystander, supervisor->bystanders);
+    kill_children(note_child, supervisor->spared);
     supervisor->null_fd = g_steal_fd(&null_fd);
     supervisor->lock_fd = g_steal_fd(&lock_fd);
     supervisor->lease_fd = g_steal_fd(&lease_fd);
@@ -319,7 +322,7 @@ void supervisor_free(struct supervisor *supervisor) {
         return;
     event_free(supervisor->child_exits);
     g_ptr_array_unref(supervisor->processes);
-    g_hash_table_unref(supervisor->bystanders);
+    g_hash_table_unref(supervisor->spared);
     munmap(supervisor->lease_end_ms, sizeof(int64_t));
     close(supervisor->null_fd);
     close(supervisor->lock_fd);
@@ -329,6 +332,17 @@ void supervisor_free(struct supervisor *supervisor) {
 
 void supervisor_share_stdin(struct supervisor *supervisor) {
     supervisor->shares_stdin = true;
+}
+
+void supervisor_add_helper(struct supervisor *supervisor, pid_t pid) {
+    g_hash_table_add(supervisor->spared, GINT_TO_POINTER(pid));
+}
+
+void supervisor_remove_helper(struct supervisor *supervisor, pid_t pid, bool may_have_orphans) {
+    g_hash_table_remove(supervisor->spared, GINT_TO_POINTER(pid));
+    supervisor->has_helper_orphans |= may_have_orphans;
+    if (may_have_orphans)
+        event_active(supervisor->child_exits, EV_SIGNAL, 1);
 }
 
 void supervisor_set_lease(struct supervisor *supervisor, int64_t end_ms) {

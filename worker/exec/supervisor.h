@@ -32,7 +32,7 @@ struct subprocess_observer {
     void (*on_output)(void *context, bool is_stderr, const char *bytes, size_t length);
     void (*on_exit)(void *context, int exit_code, int signo); /* After what it wrote. */
     void (*on_gone)(void *context); /* With every descendant. Always last. */
-    void (*on_let_go)(void *context, bool has_strays);
+    void (*on_let_go)(void *context, bool has_orphans);
 };
 
 /* Waits for the ranks of an earlier agent with this folder to be gone. Keepers hold `presence_fd`
@@ -44,6 +44,10 @@ void supervisor_free(struct supervisor *supervisor);
 int supervisor_check_room(const struct supervisor *supervisor, struct muster_error *err);
 /* Processes then read the agent's standard input, rather than nothing. */
 void supervisor_share_stdin(struct supervisor *supervisor);
+/* A child that the agent has started in another way, and that is not to be taken for an orphan. */
+void supervisor_add_helper(struct supervisor *supervisor, pid_t pid);
+/* It has ended. If it may have been killed, what it has left to the agent is killed too. */
+void supervisor_remove_helper(struct supervisor *supervisor, pid_t pid, bool may_have_orphans);
 void supervisor_set_lease(struct supervisor *supervisor, int64_t end_ms);
 enum output_reader { READER_COORDINATOR = 1, READER_CONSOLE = 2 };
 /* While any reader has paused it, processes block once their pipes are full. */

@@ -1,4 +1,4 @@
-"""Lets a Horovod worker do its imports before it has a place. It runs as `sitecustomize`.
+"""Lets a Horovod worker do its imports before it has a rank. It runs as `sitecustomize`.
 
 A new worker reads its ranks from the environment, in its first `hvd.init()`. This has it ask its
 agent for them at that moment, and at each later init, when its interface may have changed.
@@ -49,7 +49,7 @@ def ask(method: str, path: str) -> str:
         agent.close()
 
 
-def take_place() -> None:
+def fetch_ranks() -> None:
     answer = ask("GET", "/muster/variables-in-step" if in_step.is_claimed else "/muster/variables")
     variables = dict(line.split("=", 1) for line in answer.splitlines())
     in_step.is_claimed, in_step.is_confirmed = False, bool(variables.pop("ALL_IN_STEP", ""))
@@ -72,17 +72,17 @@ def wrap_init(basics: ModuleType) -> None:
     init = basics.HorovodBasics.init
 
     @functools.wraps(init)
-    def init_in_place(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def hooked_init(self: Any, *args: Any, **kwargs: Any) -> Any:
         if self.is_initialized() or "HOROVOD_GLOO_RENDEZVOUS_PORT" not in os.environ:
             return init(self, *args, **kwargs)
-        take_place()
+        fetch_ranks()
         result = init(self, *args, **kwargs)
         # Each init registers Horovod's handler again, and the last to be registered runs first.
         atexit.unregister(say_exiting)
         atexit.register(say_exiting, os.getpid())
         return result
 
-    basics.HorovodBasics.init = init_in_place
+    basics.HorovodBasics.init = hooked_init
 
 
 def wrap_check(elastic: ModuleType) -> None:

@@ -24,11 +24,11 @@ void gpus_free(struct gpus *gpus);
 
 size_t gpus_count(const struct gpus *gpus);
 const struct gpu *gpus_at(const struct gpus *gpus, size_t index);
-/* What an operator should mend (a driver mismatch, a listed GPU that is missing), or NULL. */
+/* What an operator should fix (a driver mismatch, a listed GPU that is missing), or NULL. */
 const char *gpus_problem(const struct gpus *gpus);
 
 /* Calls on_change, from the loop, when a GPU gets a fault or its free memory has moved much. */
 void gpus_watch(struct gpus *gpus, struct event_base *base, void (*on_change)(void *context),
                 void *context);
-/* The operator vouches for the GPUs. */
+/* The operator says that the GPUs are sound. */
 void gpus_clear_faults(struct gpus *gpus);

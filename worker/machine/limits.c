@@ -151,14 +151,14 @@ static char *find_oom_file(const char *root) {
 /* A container host has thousands of mounts, so they are read again only if we have been moved. */
 static char *cached_oom_file(const char *root) {
     static GMutex lock;
-    static char *known_place, *known_file;
+    static char *known_key, *known_file;
     g_autofree char *membership = read_file(root, "proc/self/cgroup");
-    g_autofree char *place = g_strconcat(root, "\n", membership, NULL);
+    g_autofree char *key = g_strconcat(root, "\n", membership, NULL);
     g_mutex_lock(&lock);
-    if (g_strcmp0(place, known_place) != 0) {
-        g_free(known_place);
+    if (g_strcmp0(key, known_key) != 0) {
+        g_free(known_key);
         g_free(known_file);
-        known_place = g_steal_pointer(&place);
+        known_key = g_steal_pointer(&key);
         known_file = find_oom_file(root);
     }
     char *file = g_strdup(known_file);

@@ -1,7 +1,6 @@
 #include "worker/rank/channel.h"
 
 #include <errno.h>
-#include <event2/buffer.h>
 #include <fcntl.h>
 #include <glib.h>
 #include <inttypes.h>
@@ -16,6 +15,7 @@
 #include "os/process.h"
 #include "os/random.h"
 #include "proto/frame.h"
+#include "proto/inbox.h"
 
 #define FRAME_MAX_BYTES (RESULT_MAX_BYTES + 1024)
 #define READ_BYTES 65536
@@ -29,7 +29,7 @@ struct channel {
     char name[32];
     struct event *listening, *connected; /* Each owns its descriptor. */
     struct event *resume;
-    struct evbuffer *input;
+    struct inbox inbox;
     pid_t peer;
     struct pulse *pulse;
 };
@@ -42,40 +42,27 @@ static void close_event(struct event *event) {
 
 static void hang_up(struct channel *channel) {
     g_clear_pointer(&channel->connected, close_event);
-    g_clear_pointer(&channel->input, evbuffer_free);
+    inbox_clear(&channel->inbox);
     if (channel->pulse)
         munmap(g_steal_pointer(&channel->pulse), PULSE_BYTES);
     channel->peer = 0;
 }
 
-/* False if the rank has sent nonsense. */
-static bool deliver(struct channel *channel) {
-    uint8_t header[FRAME_HEADER_BYTES];
-    while (evbuffer_copyout(channel->input, header, sizeof header) == sizeof header) {
-        size_t length = frame_body_length(header), size = sizeof header + length;
-        if (length > FRAME_MAX_BYTES)
-            return false;
-        if (evbuffer_get_length(channel->input) < size)
-            break;
-        Rank__FromRank *message = rank__from_rank__unpack(
-            NULL, length, evbuffer_pullup(channel->input, (ev_ssize_t)size) + sizeof header);
-        evbuffer_drain(channel->input, size);
-        if (!message)
-            return false;
-        channel->observer->on_message(message, channel->context);
-        rank__from_rank__free_unpacked(message, NULL);
-    }
+static bool deliver(const void *message, size_t frame_bytes, void *self) {
+    const struct channel *channel = self;
+    channel->observer->on_message(message, channel->context);
     return true;
 }
 
 static bool read_once(struct channel *channel) {
-    static char bytes[READ_BYTES];
+    static uint8_t bytes[READ_BYTES];
     if (!channel->connected)
         return false;
     ssize_t count = recv(event_get_fd(channel->connected), bytes, sizeof bytes, 0);
     if (count < 0 && errno == EAGAIN)
         return false;
-    if (count > 0 && evbuffer_add(channel->input, bytes, count) == 0 && deliver(channel))
+    if (count > 0 && inbox_take(&channel->inbox, &rank__from_rank__descriptor, bytes, count,
+                                FRAME_MAX_BYTES, deliver, channel) == 0)
         return true;
     hang_up(channel);
     channel->observer->on_closed(channel->context);
@@ -131,7 +118,6 @@ static void on_connection(evutil_socket_t listen_fd, short what, void *self) {
         (peer.uid != geteuid() && peer.uid != 0) || !(channel->pulse = share_pulse(fd)))
         return;
     channel->peer = peer.pid;
-    channel->input = evbuffer_new();
     channel->connected = event_new(event_get_base(channel->listening), g_steal_fd(&fd),
                                    EV_READ | EV_PERSIST, on_readable, channel);
     event_add(channel->connected, NULL);

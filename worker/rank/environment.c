@@ -31,7 +31,7 @@ char **environment_for_job(const Wire__Prepare *prepare, const char *host,
     if (prepare->spec->hang_timeout || prepare->spec->silence_timeout)
         env = g_environ_setenv(env, "PYTHONFAULTHANDLER", "1", FALSE);
     set(&env, "TORCHELASTIC_USE_AGENT_STORE", "True");
-    /* A node's own spec has these from its flags. */
+    /* A dedicated job's spec has these from its flags. */
     if (!*prepare->spec->rendezvous) {
         set(&env, "ROLE_NAME", "default");
         set(&env, "TORCHELASTIC_RUN_ID", "%016" PRIx64, prepare->job);

@@ -1,4 +1,4 @@
-/* A rank's environment: the part that is known when it is spawned, and the part that its place in
+/* A rank's environment: the part that is known when it is spawned, and the part that its rank in
  * a generation gives. Release each with g_strfreev. */
 #pragma once
 
@@ -20,7 +20,8 @@ struct rank_setting {
 };
 
 char **environment_for_rank(const struct rank_setting *setting);
-/* For a process that begins ahead of its place, in a job that is expected to have that size. */
+/* For a process that begins before it has a local rank, in a job that is expected to have that
+ * size. */
 char **environment_for_newcomer(const struct rank_setting *setting, int rank, int world_size,
                                 int local_size);
 

@@ -1,6 +1,7 @@
 #include "worker/rank/transcript.h"
 
 #include "common/duration.h"
+#include "common/lines.h"
 
 #define TRACEBACK_OPENING "Traceback (most recent call last)"
 /* Room for a traceback with all its C++ frames. */
@@ -74,13 +75,8 @@ static void split_line(struct transcript *transcript, int64_t now_ms, bool is_st
 void transcript_add(struct transcript *transcript, int64_t now_ms, bool is_stderr,
                     const char *bytes, size_t length) {
     GString *held = transcript->unfinished[is_stderr];
-    size_t searched = held->len > 0 ? held->len - 1 : 0;
-    g_string_append_len(held, bytes, (gssize)length);
-    /* A final carriage return waits, since it may be the first half of a line end. */
-    size_t whole = held->len - (held->len > 0 && held->str[held->len - 1] == '\r');
-    while (whole > searched && held->str[whole - 1] != '\n' && held->str[whole - 1] != '\r')
-        whole--;
-    if (whole > searched) {
+    size_t whole = lines_append(held, bytes, length);
+    if (whole > 0) {
         take_lines(transcript, now_ms, is_stderr, held->str, whole);
         g_string_erase(held, 0, (gssize)whole);
     }
@@ -110,19 +106,19 @@ static const char *skip_rank_mark(const char *line) {
 char *error_text_tidy(const char *text, size_t length, unsigned max_lines) {
     g_autofree char *valid = g_utf8_make_valid(text, (gssize)length);
     g_auto(GStrv) lines = g_strsplit_set(valid, "\r\n", -1);
-    GString *words = g_string_new(NULL);
+    GString *tidy = g_string_new(NULL);
     for (guint i = g_strv_length(lines); i-- > 0 && max_lines > 0;) {
         const char *line = skip_rank_mark(lines[i]);
         if (!*line || g_str_has_prefix(line, "frame #"))
             continue;
-        if (words->len > 0 && words->len + strlen(line) >= TRANSCRIPT_MESSAGE_MAX_BYTES)
+        if (tidy->len > 0 && tidy->len + strlen(line) >= TRANSCRIPT_MESSAGE_MAX_BYTES)
             break;
-        g_string_prepend(g_string_prepend(words, words->len > 0 ? "\n" : ""), line);
+        g_string_prepend(g_string_prepend(tidy, tidy->len > 0 ? "\n" : ""), line);
         max_lines--;
     }
     const char *end;
-    g_utf8_validate_len(words->str, MIN(words->len, TRANSCRIPT_MESSAGE_MAX_BYTES), &end);
-    return g_string_free(g_string_truncate(words, end - words->str), FALSE);
+    g_utf8_validate_len(tidy->str, MIN(tidy->len, TRANSCRIPT_MESSAGE_MAX_BYTES), &end);
+    return g_string_free(g_string_truncate(tidy, end - tidy->str), FALSE);
 }
 
 char *transcript_last_output(const struct transcript *transcript) {

@@ -62,7 +62,7 @@ def renew_randomness(imports: Imports) -> None:
 
 
 def prepare(imports: Imports) -> None:
-    """All that can be done before the rank has a place."""
+    """All that can be done before the process has its rank."""
     for copy, stream in imports.stream_copies.items():
         os.dup2(stream, copy, os.get_inheritable(copy))
     reopen_files()
@@ -76,7 +76,7 @@ def take_arguments(variables: dict[str, str], cold_start: ColdStart) -> None:
         sys.argv[-from_end], cold_start.argv[-from_end] = word, os.fsencode(word)
 
 
-def take_place(imports: Imports, variables: dict[str, str], cold_start: ColdStart) -> None:
+def become_rank(imports: Imports, variables: dict[str, str], cold_start: ColdStart) -> None:
     take_arguments(variables, cold_start)
     own = {**cold_start.job_env, **variables}
     for name, found in imports.variables.items():

@@ -131,7 +131,7 @@ def import_safely(line: socket.socket, modules: list[str]) -> Imports:
 
 
 def serve() -> None:
-    """Returns only in a rank, once it has its place."""
+    """Returns only in a rank, once it has been released."""
     del os.environ["PYTHONPATH"]
     if "MUSTER_PYTHONPATH" in os.environ:
         os.environ["PYTHONPATH"] = os.environ.pop("MUSTER_PYTHONPATH")
@@ -153,4 +153,4 @@ def serve() -> None:
     variables = parse_variables(read_strings(request.gate))
     rename(title)
     os.close(request.gate)
-    muster_rank.take_place(imports, variables, cold_start)
+    muster_rank.become_rank(imports, variables, cold_start)

@@ -7,6 +7,7 @@
 #include "common/text.h"
 #include "os/cleanup.h"
 #include "os/clock.h"
+#include "os/files.h"
 #include "os/log.h"
 #include "worker/rank/transcript.h"
 #include "worker/warm/libraries.h"
@@ -14,7 +15,7 @@
 #define IMPORT_MS (10 * MINUTE_MS)
 #define FORK_MS (20 * SECOND_MS)
 /* A server that dies after it has worked is replaced this many times. */
-#define REVIVALS 3
+#define RESTARTS_MAX 3
 
 static const struct {
     const char *name;
@@ -44,7 +45,7 @@ struct preloader {
     struct event *deadline;
     struct transcript transcript;
     int64_t began_ms;
-    int forks_owed, revivals;
+    int forks_owed, restarts;
 };
 
 bool command_is_python(const char *program) {
@@ -70,15 +71,15 @@ static bool is_serving(const struct preloader *preloader) {
 MUSTER_PRINTF(2) static void fail(struct preloader *preloader, const char *format, ...) {
     if (!is_serving(preloader))
         return;
-    bool revives = preloader->state == PRELOADER_READY && preloader->revivals++ < REVIVALS;
+    bool is_restarted = preloader->state == PRELOADER_READY && preloader->restarts++ < RESTARTS_MAX;
     va_list args;
     va_start(args, format);
     g_autofree char *reason = g_strdup_vprintf(format, args);
     va_end(args);
     g_autofree char *message =
         g_strdup_printf("--preload: ranks start cold %s: %s",
-                        revives ? "until the imports are done again" : "on this host", reason);
-    preloader->state = revives ? PRELOADER_REPLACING : PRELOADER_STOPPED;
+                        is_restarted ? "until the imports are done again" : "on this host", reason);
+    preloader->state = is_restarted ? PRELOADER_REPLACING : PRELOADER_STOPPED;
     hang_up(preloader);
     preloader->observer->on_trouble(preloader->context, message);
     preloader->observer->on_change(preloader->context);
@@ -118,9 +119,9 @@ static void on_line(evutil_socket_t fd, short what, void *self) {
     read_line(self);
 }
 
-static void on_let_go(void *self, bool has_strays) {
+static void on_let_go(void *self, bool has_orphans) {
     struct preloader *preloader = self;
-    if (has_strays)
+    if (has_orphans)
         fail(preloader, "the imports left a daemon running, which makes forking unsafe; preload "
                         "fewer modules");
     if (preloader->state != PRELOADER_IMPORTING)
@@ -150,8 +151,8 @@ static void on_exited(void *self, int exit_code, int signo) {
     struct preloader *preloader = self;
     read_line(preloader);
     transcript_flush(&preloader->transcript, 0);
-    g_autofree char *words = transcript_last_output(&preloader->transcript);
-    g_autofree char *last = text_last_line(words);
+    g_autofree char *output = transcript_last_output(&preloader->transcript);
+    g_autofree char *last = text_last_line(output);
     if (signo)
         fail(preloader, "the fork server was killed by %s", signal_format(signo).text);
     else
@@ -170,16 +171,12 @@ static void on_gone(void *self) {
 }
 
 static int write_sources(const char *dir, struct muster_error *err) {
-    if (g_mkdir_with_parents(dir, 0700) < 0)
-        return muster_error_errno(err, errno, "cannot make %s", dir);
-    for (size_t i = 0; i < G_N_ELEMENTS(sources); i++) {
+    int r = folder_make(dir);
+    for (size_t i = 0; r >= 0 && i < G_N_ELEMENTS(sources); i++) {
         g_autofree char *path = g_build_filename(dir, sources[i].name, NULL);
-        g_autoptr(GError) error = NULL;
-        if (!g_file_set_contents_full(path, (const char *)sources[i].text, -1,
-                                      G_FILE_SET_CONTENTS_NONE, 0600, &error))
-            return muster_error_set(err, -EIO, "%s", error->message);
+        r = file_replace(path, (const char *)sources[i].text);
     }
-    return 0;
+    return r < 0 ? muster_error_errno(err, -r, "cannot write to %s", dir) : 0;
 }
 
 /* Returns the server's end. It finds there the modules, and the environment for keepers. */
@@ -213,10 +210,10 @@ static int spawn_server(struct preloader *preloader, struct muster_error *err) {
     if (line_fd < 0)
         return -EIO;
     g_autofree char *launcher = g_build_filename(dir, "launch.py", NULL);
-    g_autoptr(GStrvBuilder) words = g_strv_builder_new();
-    g_strv_builder_add_many(words, spec.argv[0], launcher, NULL);
-    g_strv_builder_addv(words, (const char **)spec.argv + 1);
-    g_auto(GStrv) argv = g_strv_builder_end(words);
+    g_autoptr(GStrvBuilder) args = g_strv_builder_new();
+    g_strv_builder_add_many(args, spec.argv[0], launcher, NULL);
+    g_strv_builder_addv(args, (const char **)spec.argv + 1);
+    g_auto(GStrv) argv = g_strv_builder_end(args);
     spec.argv = argv;
     spec.is_leased = false;
     spec.line_fd = line_fd;

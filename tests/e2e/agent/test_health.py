@@ -1,5 +1,7 @@
 """--health-check: before a host's first rank, and after it is blamed."""
 
+import psutil
+import pytest
 from hosts_support import FAILS_ON_DEMAND, fail_on, publish, read_when_written
 from pool import is_alive, until
 
@@ -68,3 +70,33 @@ def test_a_failed_check_takes_a_host_out_of_every_job_until_it_passes(pool):
     publish(pool.dir / "b.check", PASSES)
     job.running(world=2)
     assert neighbour.running()["failures"] == 0
+
+
+@pytest.mark.parametrize("ending", ["exit", "time-out", "agent", "monitor"])
+def test_no_descendant_outlives_a_check(pool, ending):
+    script = """
+    (setsid sh -c 'echo $$ > escaped; exec sleep 600' &)
+    echo $PPID > monitor
+    until [ -e finish ]; do sleep 0.05; done
+    """
+    timeout = "2s" if ending == "time-out" else "10m"
+    checked_agent(pool, "a", script, "--health-timeout", timeout, "--health-interval", "10m")
+    escaped = int(read_when_written(pool.dir / "escaped"))
+
+    if ending == "exit":
+        (pool.dir / "finish").touch()
+    elif ending == "agent":
+        psutil.Process(pool.agents["a"].pid).kill()
+    elif ending == "monitor":
+        psutil.Process(int(read_when_written(pool.dir / "monitor"))).kill()
+    until(lambda: not is_alive(escaped))
+
+
+def test_a_check_is_not_taken_for_an_orphan_of_a_killed_keeper(pool):
+    pool.agent("a", "--preemption-check", "exec sleep 600")
+    job = pool.submit("--min 1 --blacklist-after 0")
+    job.running()
+
+    psutil.Process(job.pids()[0]).parent().kill()
+    job.running(generation=1)
+    assert "was killed" not in pool.agents["a"].output()

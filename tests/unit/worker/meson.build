@@ -1,4 +1,4 @@
-foreach name : ['local_job']
+foreach name : ['local_host', 'local_job']
   test(name,
     executable('test_' + name, 'test_@0@.c'.format(name), dependencies: [worker_core, cmocka]),
     suite: 'worker')

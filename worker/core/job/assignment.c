@@ -58,7 +58,7 @@ static void assign_by_home_rank(struct local_job *job, const GPtrArray *processe
             rank++;
         assign_rank(process, rank);
     }
-    /* Its GPUs may be granted again before it is turned away, but its home rank is gone. */
+    /* Its GPUs may be granted again before it is removed, but its home rank is gone. */
     FOR_EACH (struct process, process, job->processes)
         for (int i = 0; i < count && process_is_available(process); i++)
             process->is_discarded |= process->home_rank == ranks[i].home_rank;
@@ -111,8 +111,7 @@ void assign_survivors(struct local_job *job, int first_rank, bool serves_store,
 
 void unassign_survivors(struct local_job *job) {
     FOR_EACH (struct process, process, job->processes) {
-        /* One that has had notice keeps its local rank, and with it the time at which it is killed.
-         */
+        /* One that has had notice keeps its local rank, and so the time of its kill. */
         if (job->is_in_place && process->local_rank >= 0 && !process->is_told &&
             process->state <= PROCESS_RUNNING && process->membership < MEMBERSHIP_ADMITTED) {
             process_rank(process)->state = LOCAL_RANK_NOT_SPAWNED;

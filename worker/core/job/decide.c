@@ -238,7 +238,7 @@ static struct agent_action next_preparation(struct local_job *job, int64_t now_m
         if (!least || goes_before(process, least))
             least = process;
     }
-    /* Ranks that are yet to leave their local ranks may be the ones that have to go. */
+    /* Ranks that are yet to leave the generation may be the ones that have to go. */
     bool is_emptying = (job->is_stopping || job->is_invited) && local_job_count_assigned(job) > 0;
     if (local_job_open_rank(job))
         return (struct agent_action){0};

@@ -1,0 +1,420 @@
+/* The host's rules: the lease, heartbeats, shutdown and the watchdog. Each row gives events, and
+ * the trace of actions that must follow, as "milliseconds action" parted by commas. */
+#include <signal.h>
+
+#include "common/each.h"
+#include "tests/unit/unit.h"
+#include "worker/core/decide.h"
+#include "worker/core/job/events.h"
+#include "worker/core/job/watchdog.h"
+#include "worker/core/shutdown.h"
+
+/* Traces count from here, when the agent has been welcomed and its one rank runs. */
+#define ORIGIN_MS DAY_MS
+#define HOST_TIMEOUT_MS (8 * SECOND_MS)
+#define GRACE_MS (10 * SECOND_MS)
+
+enum event_kind {
+    END,        /* The row's last: time passes until then. */
+    ECHO,       /* Of the stamp `value`. */
+    ASK,        /* For a heartbeat. */
+    DISCONNECT, /* The link breaks. */
+    REPORT,     /* The job has something to say. */
+    STALL,      /* The agent does nothing for `value`. */
+    SIGNAL,
+    QUIT, /* Quietly, within `value`. */
+    WARN, /* Of a preemption in `value`. */
+    NO_WARNING,
+    INVITE,
+    STOP, /* With the grace `value`. It keeps the store. */
+    RELEASE,
+    RANK_EXITS,
+    OUTPUT,
+    OUTPUT_TAKEN,
+    BEAT,
+    PAUSE, /* The rank's watch, until `value`. */
+    CLOSE, /* The rank's library. */
+    SURVEY,
+    ANSWER, /* To the survey `value`. */
+};
+
+struct row_event {
+    int64_t at_ms;
+    enum event_kind kind;
+    int64_t value;
+};
+
+struct row {
+    const char *name;
+    struct row_event events[6];
+    const char *trace;
+    int64_t lease_ms; /* 0 for a long one. */
+    bool forwards_signals, serves_store;
+};
+
+struct scene {
+    struct local_host host;
+    struct local_job *job;
+    struct process *rank;
+    struct pulse_reading pulse;
+    int64_t now_ms;
+    bool answers_beats;
+    uint64_t shown; /* A bit for each kind of action that is traced. */
+    GString *trace;
+};
+
+#define BIT(kind) (UINT64_C(1) << (kind))
+
+static char *describe(const struct agent_action *action) {
+    switch (action->kind) {
+    case AGENT_SET_KILL_TIME:
+        return g_strdup_printf("keepers at %d", (int)(action->at_ms - ORIGIN_MS));
+    case AGENT_REPORT_HOST:
+        return g_strdup("report host");
+    case AGENT_SEND_HEARTBEAT:
+        return g_strdup(action->needs_echo ? "beat" : "beat without echo");
+    case AGENT_DROP_LINK:
+        return g_strdup("drop link");
+    case AGENT_LEASE_ENDED:
+        return g_strdup("lease ended");
+    case AGENT_SEND_FAREWELL:
+        return g_strdup("farewell");
+    case AGENT_EXIT:
+        return g_strdup(action->owes_farewell ? "exit owing a farewell" : "exit");
+    case AGENT_NOTICE:
+        return g_strdup_printf("signal %d", action->job->notice_signal);
+    case AGENT_KILL:
+        return g_strdup("kill");
+    case AGENT_PROBE:
+        return g_strdup("probe");
+    case AGENT_FORGET_JOB:
+        return g_strdup("released");
+    default:
+        return g_strdup_printf("report %s %u", action->job->watchdog.is_quiet ? "quiet" : "well",
+                               action->job->watchdog.answered);
+    }
+}
+
+static void end_rank(struct scene *scene, int signo) {
+    process_exited(scene->rank, scene->now_ms, &(struct process_end){.signo = signo});
+    process_gone(scene->rank);
+}
+
+/* The rank starts at once, ignores its notice, and dies of SIGKILL at once. */
+static void carry_out(struct scene *scene, const struct agent_action *action) {
+    switch (action->kind) {
+    case AGENT_LOG:
+        g_free(action->text);
+        break;
+    case AGENT_SEND_HEARTBEAT:
+        if (scene->answers_beats)
+            local_host_heard(&scene->host);
+        break;
+    case AGENT_SPAWN:
+        process_held(scene->rank = action->process, 1);
+        break;
+    case AGENT_BEGIN:
+        process_running(scene->rank);
+        break;
+    case AGENT_NOTICE:
+        process_noticed(scene->rank, true);
+        break;
+    case AGENT_KILL:
+        end_rank(scene, SIGKILL);
+        break;
+    case AGENT_READ_PULSES:
+    case AGENT_PROBE:
+        FOR_EACH (struct process, process, scene->job->processes)
+            watchdog_pulse_read(process, scene->now_ms, scene->pulse);
+        if (action->kind == AGENT_PROBE)
+            watchdog_probed(scene->rank, 0);
+        break;
+    case AGENT_FORGET_PROCESS:
+        process_free(action->process);
+        break;
+    case AGENT_FORGET_JOB:
+        local_job_free(action->job);
+        break;
+    default:
+        break;
+    }
+}
+
+static void run_until(struct scene *scene, int64_t end_ms) {
+    for (;;) {
+        struct agent_action action = local_host_next(&scene->host, scene->now_ms);
+        if (action.kind == AGENT_WAIT) {
+            assert_true(action.at_ms > scene->now_ms);
+            if (scene->now_ms >= end_ms)
+                return;
+            scene->now_ms = MIN(action.at_ms, end_ms);
+            continue;
+        }
+        if (scene->shown & BIT(action.kind)) {
+            g_autofree char *text = describe(&action);
+            g_string_append_printf(scene->trace, "%s%d %s", scene->trace->len ? ", " : "",
+                                   (int)(scene->now_ms - ORIGIN_MS), text);
+        }
+        carry_out(scene, &action);
+    }
+}
+
+static void apply_to_job(struct scene *scene, const struct row_event *event) {
+    struct local_job *job = scene->job;
+    switch (event->kind) {
+    case REPORT:
+        local_job_saw_write(job);
+        break;
+    case INVITE:
+        local_job_invite(job, 0, "a host leaves", NEVER);
+        break;
+    case STOP:
+        local_job_stop(job, scene->now_ms,
+                       &(struct stop_order){0, SIGTERM, scene->now_ms + event->value, true});
+        break;
+    case RELEASE:
+        local_job_release(job);
+        break;
+    case RANK_EXITS:
+        end_rank(scene, 0);
+        break;
+    case OUTPUT:
+        local_job_output_queued(job, 1);
+        break;
+    case BEAT:
+        scene->pulse.beats++;
+        break;
+    case PAUSE:
+        scene->pulse.paused_until_ms = ORIGIN_MS + event->value;
+        break;
+    case CLOSE:
+        scene->pulse = (struct pulse_reading){0};
+        break;
+    case SURVEY:
+        watchdog_survey(job, scene->now_ms, event->value);
+        break;
+    default:
+        watchdog_answered(scene->rank, event->value, 0);
+    }
+}
+
+static void apply(struct scene *scene, const struct row_event *event) {
+    struct local_host *host = &scene->host;
+    switch (event->kind) {
+    case ECHO:
+    case ASK:
+        local_host_heard(host);
+        local_host_heartbeat(host, event->kind == ASK ? 0 : ORIGIN_MS + event->value);
+        break;
+    case DISCONNECT:
+        local_host_disconnected(host);
+        break;
+    case STALL:
+        scene->now_ms += event->value;
+        break;
+    case SIGNAL:
+        shutdown_signalled(host, scene->now_ms, (int)event->value);
+        break;
+    case QUIT:
+        shutdown_begin_quietly(host, scene->now_ms + event->value);
+        break;
+    case WARN:
+        shutdown_warned(host, scene->now_ms, event->value);
+        break;
+    case NO_WARNING:
+        shutdown_not_warned(host, scene->now_ms);
+        break;
+    case OUTPUT_TAKEN:
+        local_host_output_taken(host, 1);
+        break;
+    default:
+        apply_to_job(scene, event);
+    }
+}
+
+static void play(const struct row *row, uint64_t shown) {
+    static const struct job_settings settings = {1, SIGTERM, GRACE_MS,
+                                                 .startup_timeout_ms = 30 * SECOND_MS,
+                                                 .hang_timeout_ms = 10 * SECOND_MS};
+    static char *const no_gpus[] = {NULL};
+    g_autoptr(GString) trace = g_string_new(NULL);
+    struct scene scene = {.pulse.has_page = true, .now_ms = ORIGIN_MS, .trace = trace};
+    scene.answers_beats = !(shown & BIT(AGENT_DROP_LINK));
+    local_host_init(&scene.host, "a", row->forwards_signals);
+    local_host_connected(&scene.host, ORIGIN_MS);
+    local_host_welcomed(&scene.host, ORIGIN_MS, ORIGIN_MS, HOST_TIMEOUT_MS,
+                        row->lease_ms ?: HOUR_MS);
+    scene.job = local_host_add_job(&scene.host, &settings, NULL);
+    local_job_prepare(scene.job, &(struct prepare_order){1, 1, no_gpus});
+    local_job_start(scene.job, ORIGIN_MS, &(struct start_order){0, 1, no_gpus, row->serves_store});
+    run_until(&scene, ORIGIN_MS);
+    scene.shown = shown;
+    for (const struct row_event *event = row->events;; event++) {
+        run_until(&scene, ORIGIN_MS + event->at_ms);
+        if (event->kind == END)
+            break;
+        apply(&scene, event);
+    }
+    local_host_clear(&scene.host);
+    if (!g_str_equal(trace->str, row->trace))
+        fail_msg("%s:\n   got %s\n  want %s", row->name, trace->str, row->trace);
+}
+
+#define PLAY_ALL(rows, shown)                                                                      \
+    for (size_t i = 0; i < G_N_ELEMENTS(rows); i++)                                                \
+    play(&(rows)[i], shown)
+
+// clang-format off
+
+static void test_the_lease(void **state) {
+    static const struct row rows[] = {
+        {"at its end ranks get notice, and are killed just ahead of the keepers", {{60000}},
+         "20000 lease ended, 20000 signal 15, 24500 kill", 20000},
+        {"it runs from the stamp, not from the echo", {{9000, ECHO, 2000}, {23000}},
+         "9000 keepers at 27000, 22000 lease ended, 22000 signal 15", 20000},
+        {"a broken link does not end it", {{1000, DISCONNECT}, {19999}}, "", 20000},
+        {"a renewal after its end does not spare ranks that have had notice",
+         {{21000, ECHO, 20500}, {30000}},
+         "20000 lease ended, 20000 signal 15, 21000 keepers at 45500, 24500 kill", 20000},
+        {"it can end again", {{30000, ECHO, 30000}, {60000}},
+         "20000 lease ended, 20000 signal 15, 24500 kill, 30000 keepers at 55000, "
+         "50000 lease ended", 20000},
+        {"it shortens a longer grace", {{19000, STOP, 60000}, {60000}},
+         "19000 signal 15, 20000 lease ended, 24500 kill", 20000},
+        {"keepers kill a second after a preemption's deadline",
+         {{0, INVITE}, {1000, WARN, 5000}, {8000}}, "1000 keepers at 7000"},
+        {"a preemption that is called off with ranks left cuts it",
+         {{0, INVITE}, {1000, WARN, 5000}, {6500, NO_WARNING}, {6500}},
+         "1000 keepers at 7000, 6500 keepers at 11000, 6500 lease ended, 6500 signal 15"},
+        {"only a stamp from after the cut renews it",
+         {{0, INVITE}, {1000, WARN, 5000}, {6500, NO_WARNING}, {6600, ECHO, 6499},
+          {6700, ECHO, 6500}, {6700}},
+         "1000 keepers at 7000, 6500 keepers at 11000, 6500 lease ended, 6500 signal 15, "
+         "6700 keepers at 31500", 20000},
+        {"one that is called off with no ranks left does not",
+         {{0, RANK_EXITS}, {1000, WARN, 5000}, {6500, NO_WARNING}, {7000}},
+         "1000 keepers at 7000, 6500 keepers at 25000", 20000},
+    };
+    PLAY_ALL(rows, BIT(AGENT_SET_KILL_TIME) | BIT(AGENT_LEASE_ENDED) | BIT(AGENT_NOTICE) |
+                   BIT(AGENT_KILL));
+}
+
+static void test_heartbeats(void **state) {
+    static const struct row rows[] = {
+        {"the link is dead after four that are unanswered", {{60000}},
+         "2000 beat, 4000 beat, 6000 beat, 8000 beat, 10000 drop link"},
+        {"any message starts the count again", {{7000, ECHO, 2000}, {60000}},
+         "2000 beat, 4000 beat, 6000 beat, 8000 beat, 10000 beat, 12000 beat, 14000 beat, "
+         "16000 drop link", 15000},
+        {"a stall of our own counts as one", {{1000, STALL, 60000}, {62000}}, "61000 beat"},
+        {"a long lease needs only every second echo",
+         {{2001, ECHO, 2000}, {6001, ECHO, 6000}, {8000}},
+         "2000 beat, 4000 beat without echo, 6000 beat, 8000 beat without echo", 16000},
+        {"a short one needs each", {{2001, ECHO, 2000}, {4000}}, "2000 beat, 4000 beat", 15999},
+        {"a report puts one off, but only once",
+         {{2001, ECHO, 2000}, {3000, REPORT}, {4500, REPORT}, {5000}}, "2000 beat, 5000 beat", 15000},
+        {"not while one is unanswered", {{3000, REPORT}, {4000}}, "2000 beat, 4000 beat"},
+        {"the coordinator may ask for one", {{500, ASK}, {2000}}, "500 beat, 2000 beat"},
+        {"none without a link", {{500, DISCONNECT}, {600, ASK}, {60000}}, ""},
+    };
+    PLAY_ALL(rows, BIT(AGENT_SEND_HEARTBEAT) | BIT(AGENT_DROP_LINK));
+}
+
+static void test_the_beat_after_a_cut_follows_the_report(void **state) {
+    static const struct row row = {
+        "called off", {{0, INVITE}, {100, WARN, 1500}, {1700, NO_WARNING}, {1700}},
+        "100 report host, 1700 report host, 1700 beat"};
+    play(&row, BIT(AGENT_REPORT_HOST) | BIT(AGENT_SEND_HEARTBEAT));
+}
+
+static void test_shutdown(void **state) {
+    static const struct row rows[] = {
+        {"the coordinator has a second to stop the ranks, which then have their grace",
+         {{0, SIGNAL, SIGINT}, {60000}},
+         "0 report host, 1000 signal 15, 11000 kill, 11000 farewell, 12000 exit"},
+        {"without a link they are stopped at once, and the farewell is owed",
+         {{0, DISCONNECT}, {0, SIGNAL, SIGTERM}, {500, RANK_EXITS}, {60000}},
+         "0 report host, 0 signal 15, 500 exit owing a farewell"},
+        {"it exits when the coordinator hangs up on the farewell",
+         {{0, SIGNAL, SIGTERM}, {100, RANK_EXITS}, {200, DISCONNECT}, {60000}},
+         "0 report host, 100 farewell, 200 exit"},
+        {"the farewell waits for output to be taken",
+         {{0, OUTPUT}, {0, SIGNAL, SIGTERM}, {100, RANK_EXITS}, {700, OUTPUT_TAKEN}, {700}},
+         "0 report host, 700 farewell"},
+        {"and for other hosts to be done with the store",
+         {{0, SIGNAL, SIGTERM}, {100, RANK_EXITS}, {3000, RELEASE}, {3000}},
+         "0 report host, 3000 released, 3000 farewell", .serves_store = true},
+        {"but not for ever", {{0, SIGNAL, SIGTERM}, {100, RANK_EXITS}, {60000}},
+         "0 report host, 16000 exit owing a farewell", .serves_store = true},
+        {"a second signal kills", {{0, SIGNAL, SIGTERM}, {100, SIGNAL, SIGTERM}, {60000}},
+         "0 report host, 100 kill, 100 farewell, 1100 exit"},
+        {"an agent that forwards signals passes its own on, and ignores a quick repeat",
+         {{0, SIGNAL, SIGINT}, {199, SIGNAL, SIGINT}, {2000, SIGNAL, SIGINT}, {2000}},
+         "0 report host, 1000 signal 2, 2000 kill, 2000 farewell", .forwards_signals = true},
+        {"ranks that are invited to leave are left to",
+         {{0, INVITE}, {0, SIGNAL, SIGTERM}, {60000}},
+         "0 report host, 16000 exit owing a farewell"},
+        {"a quiet exit announces nothing and stops nobody",
+         {{0, QUIT, 7000}, {3000, RANK_EXITS}, {3000}}, "3000 farewell"},
+        {"a job is released only once its output is taken",
+         {{0, OUTPUT}, {100, RELEASE}, {700, OUTPUT_TAKEN}, {700}}, "100 kill, 700 released"},
+    };
+    PLAY_ALL(rows, BIT(AGENT_REPORT_HOST) | BIT(AGENT_NOTICE) | BIT(AGENT_KILL) |
+                   BIT(AGENT_SEND_FAREWELL) | BIT(AGENT_EXIT) | BIT(AGENT_FORGET_JOB));
+}
+
+static void test_preemption(void **state) {
+    static const struct row rows[] = {
+        {"ranks are killed at the deadline, and the agent stays", {{0, WARN, 5000}, {60000}},
+         "0 report host, 1000 signal 15, 5000 kill"},
+        {"a warning that names no time gives thirty seconds",
+         {{0, WARN, NEVER}, {29999, NO_WARNING}, {30000, NO_WARNING}, {30000}},
+         "0 report host, 1000 signal 15, 11000 kill, 30000 report host"},
+        {"the deadline never moves away", {{0, WARN, 5000}, {2000, WARN, 5000}, {3000, WARN, NEVER}, {60000}},
+         "0 report host, 1000 signal 15, 5000 kill"},
+        {"nor nearer by a countdown's rounding", {{0, WARN, 5000}, {2000, WARN, 2000}, {60000}},
+         "0 report host, 1000 signal 15, 5000 kill"},
+        {"but it does by more", {{0, WARN, 8000}, {2000, WARN, 2000}, {60000}},
+         "0 report host, 1000 signal 15, 2000 report host, 4000 kill"},
+        {"without a warning there is nothing to call off", {{0, NO_WARNING}, {60000}}, ""},
+        {"an agent that is exiting does not stay after all",
+         {{0, OUTPUT}, {0, WARN, 2000}, {0, SIGNAL, SIGTERM}, {3000, NO_WARNING}, {60000}},
+         "0 report host, 0 report host, 1000 signal 15, 2000 kill, 16000 exit owing a farewell"},
+    };
+    PLAY_ALL(rows, BIT(AGENT_REPORT_HOST) | BIT(AGENT_NOTICE) | BIT(AGENT_KILL) | BIT(AGENT_EXIT));
+}
+
+/* Pulses are read at 1 ms, and then each second. */
+static void test_the_watchdog(void **state) {
+    static const struct row rows[] = {
+        {"before its first beat a rank has the startup time-out", {{60000}}, "30001 report quiet 0"},
+        {"after it, the hang time-out", {{500, BEAT}, {60000}}, "11001 report quiet 0"},
+        {"a late beat is reported too", {{500, BEAT}, {15500, BEAT}, {20000}},
+         "11001 report quiet 0, 16001 report well 0"},
+        {"the time-out counts from the end of a pause", {{500, BEAT}, {600, PAUSE, 40000}, {60000}},
+         "50001 report quiet 0"},
+        {"closing the library ends the watch", {{500, BEAT}, {2000, CLOSE}, {60000}}, ""},
+        {"beats during a stall of our own count",
+         {{500, BEAT}, {2000, BEAT}, {2000, STALL, 60000}, {63000}}, ""},
+        {"a survey is answered when every rank has",
+         {{100, SURVEY, 7}, {200, ANSWER, 6}, {300, ANSWER, 7}, {5000}}, "100 probe, 300 report well 7"},
+        {"or after a second", {{100, SURVEY, 7}, {5000}}, "100 probe, 1100 report well 7"},
+        {"a rank without the library owes no answer", {{0, CLOSE}, {100, SURVEY, 7}, {5000}},
+         "100 probe, 100 report well 7"},
+    };
+    PLAY_ALL(rows, BIT(AGENT_REPORT_JOB) | BIT(AGENT_PROBE));
+}
+
+// clang-format on
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_the_lease),
+        cmocka_unit_test(test_heartbeats),
+        cmocka_unit_test(test_the_beat_after_a_cut_follows_the_report),
+        cmocka_unit_test(test_shutdown),
+        cmocka_unit_test(test_preemption),
+        cmocka_unit_test(test_the_watchdog),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
