@@ -57,6 +57,7 @@ static struct agent *start_agent(struct event_base *base, const struct embedded_
         .state_dir = coordinator->state_dir,
         .slots = options->slots,
         .gpus = options->gpus,
+        .adapter = options->adapter,
         .is_embedded = true,
     };
     return agent_new(base, &agent, err);
@@ -191,7 +192,8 @@ int embedded_open(struct embedded *pool, const struct embedded_options *options,
     return 0;
 }
 
-int embedded_start(struct embedded *pool, int slots, const char *gpus, struct muster_error *err) {
+int embedded_start(struct embedded *pool, int slots, const char *gpus,
+                   const struct adapter *adapter, struct muster_error *err) {
     struct embedded_options options = {
         .coordinator = {.listen = {"127.0.0.1", 0},
                         .host_timeout_ms = DEFAULT_HOST_TIMEOUT_MS,
@@ -199,6 +201,7 @@ int embedded_start(struct embedded *pool, int slots, const char *gpus, struct mu
         .has_agent = true,
         .slots = slots,
         .gpus = gpus,
+        .adapter = adapter,
     };
     return embedded_open(pool, &options, err);
 }

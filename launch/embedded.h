@@ -13,8 +13,9 @@ struct embedded_options {
     bool has_agent;
     /* It is no child of the command's, and outlives it for as long as anyone is connected. */
     bool may_linger;
-    int slots; /* These two are the agent's flags. */
+    int slots; /* These three are the agent's options. */
     const char *gpus;
+    const struct adapter *adapter;
 };
 
 struct embedded {
@@ -30,6 +31,7 @@ struct embedded {
 int embedded_open(struct embedded *pool, const struct embedded_options *options,
                   struct muster_error *err);
 /* The same, for a pool of this machine alone, on loopback. */
-int embedded_start(struct embedded *pool, int slots, const char *gpus, struct muster_error *err);
+int embedded_start(struct embedded *pool, int slots, const char *gpus,
+                   const struct adapter *adapter, struct muster_error *err);
 /* Kills whatever still runs, and removes the pool's files. */
 void embedded_stop(struct embedded *pool);

@@ -15,9 +15,7 @@
 #include "worker/checks/preemption.h"
 #include "worker/core/decide.h"
 #include "worker/core/shutdown.h"
-#include "worker/dedicated_agent.h"
 #include "worker/exec/exit_notifier.h"
-#include "worker/horovod/adapter.h"
 #include "worker/machine/gpus.h"
 #include "worker/orders.h"
 #include "worker/rank/outbox.h"
@@ -30,7 +28,6 @@
 
 struct agent {
     struct agent_services services;
-    struct agent_options options;
     int lock_fd;
     char *failure;
     struct exit_notifier *exit_notifier;
@@ -296,12 +293,7 @@ struct agent *agent_new(struct event_base *base, const struct agent_options *opt
     g_autofree char *state_dir = g_canonicalize_filename(options->state_dir, NULL);
     *agent = (struct agent){.lock_fd = -1,
                             .diagnostics = g_ptr_array_new_with_free_func(diagnostics_free)};
-    agent->options = *options;
-    if (options->dedicated_job)
-        dedicated_agent_configure(&agent->options, options->dedicated_job);
-    else if (!options->adapter)
-        agent->options.adapter = &horovod_adapter;
-    options = &agent->options;
+
     agent->services = (struct agent_services){
         options,
         base,

@@ -16,8 +16,7 @@ struct agent_options {
     const char *health_check, *preemption_check;
     int64_t health_timeout_ms, health_interval_ms, preemption_interval_ms;
     int drain_signal;
-    const struct dedicated_job *dedicated_job; /* Or NULL to run what the coordinator sends. */
-    const struct adapter *adapter;             /* See adapter.h. Or NULL. */
+    const struct adapter *adapter; /* See adapter.h. Or NULL. */
     const void *adapter_options;
     /* If set, these stop the agent in place of the usual ones, and ranks get the same signal. */
     const sigset_t *stop_signals;

@@ -1,4 +1,3 @@
-subdir('horovod')
 subdir('machine')
 subdir('warm')
 
@@ -10,16 +9,16 @@ worker_core = declare_dependency(
     'core/job/membership.c', 'core/job/watchdog.c',
     dependencies: common))
 
-worker_needs = [worker_core, machine, proto, store, jansson, limiter]
+worker_needs = [worker_core, machine, proto, store, jansson]
 worker = declare_dependency(
   dependencies: worker_needs,
   link_with: static_library('worker',
-    'adapter.c', 'agent.c', 'dedicated_agent.c', 'job_runner.c', 'orders.c', 'process_io.c',
-    'rank_session.c', 'reports.c', 'signals.c', 'uplink.c',
+    'adapter.c', 'agent.c', 'job_runner.c', 'orders.c', 'process_io.c', 'rank_session.c',
+    'reports.c', 'signals.c', 'uplink.c',
     'checks/check.c', 'checks/diagnostics.c', 'checks/health.c', 'checks/preemption.c',
     'exec/exit_notifier.c', 'exec/keeper.c', 'exec/supervisor.c',
     'rank/channel.c', 'rank/devices.c', 'rank/environment.c', 'rank/masked_note.c', 'rank/outbox.c',
     'rank/transcript.c',
     'warm/libraries.c', 'warm/preloader.c', 'warm/warm_start.c',
-    warm_sources, horovod_sources,
+    warm_sources,
     dependencies: worker_needs))

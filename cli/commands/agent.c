@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "cli/probe.h"
 #include "common/duration.h"
+#include "compat/horovod/agent/adapter.h"
 #include "launch/daemon.h"
 #include "launch/flags/flags.h"
 #include "os/log.h"
@@ -98,8 +99,10 @@ static int serve(struct agent_options options, struct endpoint *probe_at) {
 
 static int run(const struct command *command, char **argv) {
     const char *coordinator = NULL, *token_file = NULL, *advertised = NULL, *probe_at = NULL;
-    struct agent_options options = {
-        .name = g_get_host_name(), .slots = -1, .drain_signal = SIGTERM};
+    struct agent_options options = {.name = g_get_host_name(),
+                                    .slots = -1,
+                                    .drain_signal = SIGTERM,
+                                    .adapter = &horovod_adapter};
     const struct flag flags[] = {
         {"coordinator", FLAG_TEXT, &coordinator, "HOST:PORT", "Whom to dial", "127.0.0.1:29300"},
         {"token-file", FLAG_TEXT, &token_file, "FILE",

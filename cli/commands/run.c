@@ -3,6 +3,7 @@
 
 #include "cli/commands.h"
 #include "common/text.h"
+#include "compat/horovod/agent/adapter.h"
 #include "launch/embedded.h"
 #include "launch/flags/job_flags.h"
 #include "launch/timeline.h"
@@ -67,7 +68,7 @@ static int run_here(const struct command *command, struct watch *watch, Wire__Jo
     struct muster_error err;
     struct embedded pool;
     int status;
-    if (embedded_start(&pool, slots, gpus, &err) < 0) {
+    if (embedded_start(&pool, slots, gpus, &horovod_adapter, &err) < 0) {
         status = command_fail(&err);
     } else if (fit_to_machine(spec, &pool, &err) < 0) {
         status = command_misused(command, &err);

@@ -1,4 +1,6 @@
-horovodrun_needs = [launch]
+subdir('agent')
+
+horovodrun_needs = [launch, horovod_agent]
 horovodrun = declare_dependency(
   dependencies: horovodrun_needs,
   link_with: static_library('horovodrun',

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <sys/prctl.h>
 
+#include "compat/horovod/agent/adapter.h"
 #include "discovery/host_list.h"
 #include "launch/daemon.h"
 #include "os/cleanup.h"
@@ -187,6 +188,7 @@ static int become_agent(struct remote_agent *remote, struct muster_error *err) {
         .name = remote->name,
         .slots = HOST_LIST_MAX_SLOTS, /* Discovery's cap is all that counts. */
         .drain_signal = SIGTERM,
+        .adapter = &horovod_adapter,
         .on_link = on_link,
         .context = remote,
     };

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <sys/un.h>
 
+#include "compat/torchrun/agent/dedicated_agent.h"
 #include "compat/torchrun/bootstrap.h"
 #include "compat/torchrun/logs.h"
 #include "compat/torchrun/messages.h"
@@ -15,7 +16,6 @@
 #include "os/socket.h"
 #include "proto/token.h"
 #include "worker/agent.h"
-#include "worker/dedicated_job.h"
 
 #define NAME_TRIES_MAX 10000
 
@@ -132,8 +132,9 @@ static int run_node(struct launcher *launcher, struct muster_error *err) {
         .address = null_if_empty(launcher->address.text),
         .slots = settings->nproc,
         .gpus = "", /* Ranks see what this process sees, so there are none to hand out. */
-        .dedicated_job = &job,
+        .link_remedy = messages_link_remedy,
     };
+    dedicated_agent_configure(&options, &job);
     int r = run_agent(launcher, &options, err);
     remove_tree(state_dir);
     return r;

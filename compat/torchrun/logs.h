@@ -4,8 +4,8 @@
 
 #include <event2/event.h>
 
+#include "compat/torchrun/agent/dedicated_job.h"
 #include "compat/torchrun/flags/log_plan.h"
-#include "worker/dedicated_job.h"
 
 struct logs;
 

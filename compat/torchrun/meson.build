@@ -1,4 +1,6 @@
-torchrun_needs = [launch]
+subdir('agent')
+
+torchrun_needs = [launch, torchrun_agent]
 torchrun = declare_dependency(
   dependencies: torchrun_needs,
   link_with: static_library('torchrun',

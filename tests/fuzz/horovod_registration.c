@@ -1,8 +1,8 @@
 /* A Horovod worker's registration: what is accepted is whole, and holds what is reported of it. */
 #include <string.h>
 
+#include "compat/horovod/agent/registration.h"
 #include "tests/fuzz/fuzz.h"
-#include "worker/horovod/registration.h"
 
 #define HEADER_BYTES 11
 /* MEMOIZE, TUPLE2, MEMOIZE and STOP follow the secret. */

@@ -4,8 +4,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "compat/horovod/agent/gloo_sockets.h"
 #include "tests/unit/unit.h"
-#include "worker/horovod/gloo_sockets.h"
 
 /* As Gloo publishes it. */
 struct gloo_address {

@@ -1,7 +1,7 @@
 #include <glib.h>
 
+#include "compat/horovod/agent/registration.h"
 #include "tests/unit/unit.h"
-#include "worker/horovod/registration.h"
 
 #define SECRET "0123456789abcdefghijklmnopqrstuv"
 #define NAME "\x8c\x02lo\x94]\x94"

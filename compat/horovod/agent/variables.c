@@ -1,4 +1,4 @@
-#include "worker/horovod/variables.h"
+#include "compat/horovod/agent/variables.h"
 
 #include "common/each.h"
 #include "os/files.h"
@@ -14,7 +14,7 @@ static const struct {
     const char *name;
     const unsigned char *text;
 } hook[] = {
-#include "worker/horovod/hook.inc"
+#include "compat/horovod/agent/hook.inc"
 };
 
 static void set(char ***env, const char *name, const char *value) {

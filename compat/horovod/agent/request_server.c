@@ -1,4 +1,4 @@
-#include "worker/horovod/request_server.h"
+#include "compat/horovod/agent/request_server.h"
 
 #include <event2/buffer.h>
 #include <event2/http.h>

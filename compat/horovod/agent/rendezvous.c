@@ -1,12 +1,12 @@
-#include "worker/horovod/rendezvous.h"
+#include "compat/horovod/agent/rendezvous.h"
 
 #include <errno.h>
 
+#include "compat/horovod/agent/notifier.h"
+#include "compat/horovod/agent/request_server.h"
+#include "compat/horovod/agent/store_link.h"
+#include "compat/horovod/agent/variables.h"
 #include "os/clock.h"
-#include "worker/horovod/notifier.h"
-#include "worker/horovod/request_server.h"
-#include "worker/horovod/store_link.h"
-#include "worker/horovod/variables.h"
 
 /* A worker looks at its time-out only between requests. */
 #define HOLD_MS SECOND_MS

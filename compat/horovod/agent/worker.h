@@ -1,9 +1,9 @@
 /* What the adapter knows of a Horovod job on this host, and of each of its workers. */
 #pragma once
 
+#include "compat/horovod/agent/gloo_sockets.h"
+#include "compat/horovod/agent/registration.h"
 #include "worker/adapter.h"
-#include "worker/horovod/gloo_sockets.h"
-#include "worker/horovod/registration.h"
 
 struct horovod_job {
     struct agent_services *agent;

@@ -1,7 +1,7 @@
 /* What a Horovod worker finds in its environment. */
 #pragma once
 
-#include "worker/horovod/worker.h"
+#include "compat/horovod/agent/worker.h"
 
 /* Those of the whole job. Also installs hook.py in `dir`. */
 void variables_add_job(char ***env, struct horovod_job *job, const char *dir);

@@ -1,13 +1,13 @@
 /* Takes each Horovod worker through the reset sequence of a rank in place. Nothing here is driven
  * by events: each review compares the worker with its process, and does what is outstanding. */
-#include "worker/horovod/adapter.h"
+#include "compat/horovod/agent/adapter.h"
 
 #include "common/each.h"
+#include "compat/horovod/agent/notifier.h"
+#include "compat/horovod/agent/rendezvous.h"
+#include "compat/horovod/agent/store_link.h"
+#include "compat/horovod/agent/variables.h"
 #include "os/clock.h"
-#include "worker/horovod/notifier.h"
-#include "worker/horovod/rendezvous.h"
-#include "worker/horovod/store_link.h"
-#include "worker/horovod/variables.h"
 #include "worker/rank/devices.h"
 
 /* A worker that loses a peer during hvd.init aborts. It counts as past that after this silence. */

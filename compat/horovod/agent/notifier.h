@@ -3,7 +3,7 @@
 
 #include <event2/event.h>
 
-#include "worker/horovod/registration.h"
+#include "compat/horovod/agent/registration.h"
 
 struct notifier;
 

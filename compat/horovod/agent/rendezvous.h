@@ -1,7 +1,7 @@
 /* Horovod's HTTP rendezvous, for one worker. Its keys live in the generation's store. */
 #pragma once
 
-#include "worker/horovod/worker.h"
+#include "compat/horovod/agent/worker.h"
 
 int rendezvous_open(struct horovod_worker *worker, struct muster_error *err);
 void rendezvous_close(struct horovod_worker *worker);

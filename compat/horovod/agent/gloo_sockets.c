@@ -1,4 +1,4 @@
-#include "worker/horovod/gloo_sockets.h"
+#include "compat/horovod/agent/gloo_sockets.h"
 
 #include <errno.h>
 #include <glib.h>

@@ -1,4 +1,4 @@
-#include "worker/horovod/notifier.h"
+#include "compat/horovod/agent/notifier.h"
 
 #include <event2/bufferevent.h>
 #include <glib.h>

@@ -1,4 +1,4 @@
-#include "worker/horovod/registration.h"
+#include "compat/horovod/agent/registration.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "worker/horovod/store_link.h"
+#include "compat/horovod/agent/store_link.h"
 
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>

@@ -1,4 +1,4 @@
-#include "worker/dedicated_agent.h"
+#include "compat/torchrun/agent/dedicated_agent.h"
 
 #include "common/each.h"
 #include "common/text.h"
