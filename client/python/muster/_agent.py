@@ -64,9 +64,7 @@ class Agent:
         self._check(self._library.muster_fail(self._handle, _encode(error), lost_peer))
 
     def is_lost_peer(self, error: str) -> bool:
-        """An older libmuster cannot tell, and leaves it to the coordinator to read the error."""
-        tell = getattr(self._library, "muster_is_lost_peer", None)
-        return bool(tell and tell(_encode(error)))
+        return bool(self._library.muster_is_lost_peer(_encode(error)))
 
     def exiting(self) -> None:
         self._library.muster_exiting(self._handle)

@@ -74,6 +74,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "join": (c_int, c_void_p, POINTER(POINTER(RawView))),
     "poll": (c_int, c_void_p),
     "fail": (c_int, c_void_p, c_char_p, c_int),
+    "is_lost_peer": (c_int, c_char_p),
     "exiting": (None, c_void_p),
     "keep_home_ranks": (c_int, c_void_p),
     "keep_size": (c_int, c_void_p, c_int),

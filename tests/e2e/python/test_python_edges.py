@@ -1,41 +1,12 @@
 """Elastic functions at their edges: exits, last commits, second calls and caught errors."""
 
-import json
-import sys
 
 import pytest
 from pool import until
-from python_support import WARM
+from script_support import results_of
+from two_rank_support import submit
 
 pytestmark = [pytest.mark.torch, pytest.mark.in_place, pytest.mark.timeout(300)]
-
-PRELUDE = """
-import os, sys, time, torch, torch.distributed as dist, muster, muster.torch
-from muster.torch import State, elastic
-
-def die_once(rank):
-    if dist.get_rank() == rank and not os.path.exists("died"):
-        open("died", "w").close()
-        os.kill(os.getpid(), 9)
-
-def total(group=None):
-    ones = torch.ones(())
-    dist.all_reduce(ones, group=group)
-    return ones
-"""
-
-
-def submit(pool, script, flags="--min 2"):
-    pool.agent("a", slots=2)
-    program = [sys.executable, "-c", PRELUDE + script]
-    return pool.submit(f"{WARM} --blacklist-after 0 {flags}", program)
-
-
-def results_of(job):
-    waited = job.pool.muster("wait", job.id, "--json")
-    assert waited.returncode == 0, job.logs()
-    return json.loads(waited.stdout)["results"]
-
 
 EXITS = """
 @elastic

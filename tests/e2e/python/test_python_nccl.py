@@ -6,7 +6,8 @@ from unittest import mock
 
 import pytest
 from pool import ROOT
-from test_python_edges import results_of, submit
+from script_support import results_of
+from two_rank_support import submit
 
 pytestmark = [pytest.mark.torch, pytest.mark.in_place, pytest.mark.timeout(300)]
 IS_2_6 = importlib.metadata.version("torch").startswith("2.6.")
@@ -96,7 +97,7 @@ def test_the_device_finishes_its_work_before_a_rollback(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
     monkeypatch.setattr(torch.cuda, "synchronize", calls.synchronize)
     Runner._roll_back(mock.Mock(), calls.manager, None)
-    assert [name for name, *_ in calls.mock_calls] == ["synchronize", "keeper.leave"]
+    assert [name for name, *_ in calls.mock_calls] == ["synchronize", "manager.leave"]
 
 
 NCCL_SETTINGS = """

@@ -14,7 +14,8 @@ import psutil
 import pytest
 from pool import is_alive, until
 from python_support import FORGIVING, WARM, pids_of
-from test_python_edges import PRELUDE, results_of, submit
+from script_support import results_of
+from two_rank_support import PRELUDE, submit
 
 MODEL_MB = int(os.environ.get("LARGE_MODEL_MB", "32"))
 KILLS = int(os.environ.get("LARGE_KILLS", "8"))

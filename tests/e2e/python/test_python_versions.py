@@ -6,7 +6,8 @@ import sys
 
 import pytest
 from python_support import WARM
-from test_python_edges import PRELUDE, results_of, submit
+from script_support import results_of
+from two_rank_support import PRELUDE, submit
 
 pytestmark = [pytest.mark.torch, pytest.mark.in_place, pytest.mark.timeout(300)]
 

@@ -137,6 +137,7 @@ class Pool:
 
     def __init__(self, folder):
         self.dir = folder
+        self.program = MUSTER
         self.env = {
             **clean_environment(),
             "XDG_CONFIG_HOME": str(folder / "config"),
@@ -149,7 +150,7 @@ class Pool:
 
     def spawn(self, *args, env=None, prefix=()):
         log = self.dir / f"{len(self.processes)}-{args[0]}.log"
-        argv = [*prefix, MUSTER, *map(str, args)]
+        argv = [*prefix, self.program, *map(str, args)]
         self.processes.append(Process(argv, {**self.env, **(env or {})}, log, self.dir))
         return self.processes[-1]
 
@@ -176,7 +177,7 @@ class Pool:
 
     def muster(self, *args, env=None, **options):
         return subprocess.run(
-            [MUSTER, *map(str, args)],
+            [self.program, *map(str, args)],
             env={**self.env, **(env or {})},
             **{
                 "cwd": self.dir,

@@ -4,7 +4,6 @@ import importlib.metadata
 import json
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 from pool import ROOT
@@ -18,7 +17,7 @@ pytestmark = [
 ]
 
 FIXTURES = sorted((ROOT / "tests/fixtures").glob("checkpoints-*"))
-RANK = Path(__file__).with_name("released_checkpoint_rank.py")
+RANK = ROOT / "tests/e2e/support/released_checkpoint_rank.py"
 SAVED_AT, STEPS = 8, 11
 TORCH = tuple(map(int, importlib.metadata.version("torch").split(".")[:2]))
 
