@@ -1,4 +1,5 @@
 subdir('standins')
+subdir('sim')
 subdir('ranks')
 subdir('fuzz')
 

@@ -1,45 +1,37 @@
-/* The promises that hold at every step. */
-#include "coordinator/core/internal.h"
-#include "tests/sim/world.h"
+/* The promises about processes, and about each round of the coordinator's decisions. */
+#include "coordinator/core/schedule/fit.h"
+#include "tests/sim/seams/seams.h"
 
-#define STUCK_MS (10 * SECOND_MS)
-
-static void check_machine(const struct machine *machine) {
+void check_machine(const struct machine *machine) {
     unsigned gpus = 0;
     int cpus = 0;
     const struct workload *sole_user = NULL, *user = NULL;
     bool is_shared = false;
-    FOR_EACH (struct process, process, machine->processes) {
-        REQUIRE(!(gpus & process->gpus), "%s shares a GPU with another process", process->name);
-        gpus |= process->gpus;
-        if (!process->resident || process->resident->local_rank < 0)
+    FOR_EACH (struct trainer, trainer, machine->trainers) {
+        REQUIRE(!(gpus & trainer->gpus), "%s shares a GPU with another process", trainer->name);
+        gpus |= trainer->gpus;
+        if (!trainer->holds_slot)
             continue;
-        cpus += process->workload->policy.cpus_per_rank;
-        is_shared |= user && user != process->workload;
-        user = process->workload;
-        sole_user = user->policy.whole_hosts ? user : sole_user;
+        cpus += trainer->workload->spec.cpus_per_rank;
+        is_shared |= user && user != trainer->workload;
+        user = trainer->workload;
+        sole_user = user->spec.whole_hosts ? user : sole_user;
     }
     REQUIRE(cpus <= machine->cpus, "ranks take %d CPUs on %s, which has %d", cpus, machine->name,
             machine->cpus);
-    REQUIRE(!sole_user || !is_shared, "job %u shares its whole host, %s", sole_user->id,
+    REQUIRE(!sole_user || !is_shared, "workload %u shares its whole host, %s", sole_user->number,
             machine->name);
 }
 
-/* This is stricter than "not both": the old one is unable before the new one is even started. */
-static void check_fencing(const struct workload *workload) {
+/* This is stricter than "not both": the old one is unable before the new one is even decided on. */
+void check_fencing(const struct workload *workload) {
     for (guint i = 0; i + 1 < workload->groups->len; i++) {
         const struct group *group = workload->groups->pdata[i];
-        REQUIRE(group->is_vouched_for || !group_can_step(group),
-                "generation %d of job %u can complete a collective, though a later one has started",
-                group->generation, workload->id);
+        REQUIRE(group->is_declared_gone || !group_can_step(group),
+                "generation %d of workload %u can complete a collective, though a later one has "
+                "started",
+                group->generation, workload->number);
     }
-}
-
-void check_world(void) {
-    FOR_EACH_MACHINE (machine)
-        check_machine(machine);
-    FOR_EACH (struct workload, workload, world.workloads)
-        check_fencing(workload);
 }
 
 static void check_grants(const struct host *host) {
@@ -58,26 +50,25 @@ static void check_grants(const struct host *host) {
 
 static void note_cooldowns(struct workload *workload, const struct job *job) {
     FOR_EACH (struct allocation, allocation, job->allocations) {
-        int64_t *until_ms =
-            &workload->banned_until_ms[machine_index(machine_named(allocation->host->key))];
-        if (allocation->cooldown_until_ms <= *until_ms)
+        int i = machine_index(machine_named(allocation->host->key));
+        if (allocation->cooldown_until_ms <= workload->banned_until_ms[i])
             continue;
         int64_t length_ms = allocation->cooldown_until_ms - engine.now_ms;
-        REQUIRE(length_ms >= workload->policy.cooldown_min_ms &&
-                    length_ms <= workload->policy.cooldown_max_ms,
+        REQUIRE((world.head.is_new || length_ms >= workload->spec.cooldown_min) &&
+                    length_ms <= workload->spec.cooldown_max,
                 "job %u has a cooldown outside its bounds", job->id);
-        REQUIRE(workload->policy.blacklist_after > 0 &&
-                    allocation->blames >= workload->policy.blacklist_after,
+        REQUIRE(workload->spec.blacklist_after > 0 &&
+                    allocation->blames >= workload->spec.blacklist_after,
                 "job %u blacklists %s too soon", job->id, allocation->host->name);
-        *until_ms = allocation->cooldown_until_ms;
+        workload->banned_ms[i] = engine.now_ms;
+        workload->banned_until_ms[i] = allocation->cooldown_until_ms;
     }
 }
 
 static int64_t time_limit_end(const struct workload *workload) {
     const struct group *first = group_find(workload, 0);
-    return first && workload->policy.time_limit_ms
-               ? first->started_ms + workload->policy.time_limit_ms
-               : NEVER;
+    return first && workload->spec.time_limit ? first->started_ms + workload->spec.time_limit
+                                              : NEVER;
 }
 
 /* Whose ranks may have finished while the coordinator was away. */
@@ -88,136 +79,87 @@ static bool awaits_a_host(const struct job *job) {
     return false;
 }
 
-bool is_ahead(const struct workload *first, const struct workload *second) {
+bool is_ahead(const struct job *first, const struct job *second) {
     return first->policy.priority != second->policy.priority
                ? first->policy.priority > second->policy.priority
                : first->id < second->id;
 }
 
-static const struct workload *queued_ahead(const struct workload *workload,
-                                           const struct host *host) {
-    FOR_EACH (struct workload, other, world.workloads) {
-        const struct job *job = workload_job(other);
-        if (job->shortage == SHORTAGE_QUEUED && !job->outcome && other->groups->len == 0 &&
-            !*other->policy.same_labels && !allocation_find(job, host) &&
-            job_could_use(job, host) && is_ahead(other, workload))
+static const struct job *queued_ahead(const struct job *job, const struct host *host) {
+    FOR_EACH (struct job, other, world.head.core->active)
+        if (other->shortage == SHORTAGE_QUEUED && !other->outcome && other->generation.number < 0 &&
+            !*other->policy.same_labels && !allocation_find(other, host) &&
+            job_could_use(other, host) && is_ahead(other, job))
             return other;
-    }
     return NULL;
 }
 
 /* A job that is short keeps its survivors, but not where a queued job ahead of it could run. */
-static void check_survivors(const struct workload *workload, const struct job *job) {
-    const struct core *core = world.coordinator.core;
+static void check_survivors(const struct job *job) {
+    const struct core *core = world.head.core;
     /* New jobs are all called queued until the hosts have dialled again, or been given up. */
-    bool is_regrouping = core->closed.length > 0 && is_before(core->patient_until_ms + SECOND_MS);
-    if (!job->shortage || job->outcome || is_regrouping)
+    bool awaits_hosts = core->closed.length > 0 && is_before(core->timeouts_resume_ms + SECOND_MS);
+    if (!job->shortage || job->outcome || awaits_hosts)
         return;
     FOR_EACH (struct allocation, allocation, job->allocations) {
-        const struct workload *queued =
-            allocation->granted ? queued_ahead(workload, allocation->host) : NULL;
+        const struct job *queued = allocation->granted ? queued_ahead(job, allocation->host) : NULL;
         REQUIRE(!queued, "job %u is short, yet keeps slots on %s from job %u", job->id,
                 allocation->host->name, queued->id);
     }
 }
 
-void check_driver(const struct machine *machine, const struct host *host, int64_t stamp_ms) {
-    if (!is_before(machine->stuck_until_ms))
-        return;
-    FOR_EACH (struct process, process, machine->processes) {
-        int64_t known_ms = MAX(process->killed_ms + STUCK_MS, machine->agent_actor.frozen_until_ms);
-        if (!process->gpus || !process->resident || stamp_ms <= known_ms + 10)
-            continue;
-        tally("stuck outside a generation");
-        REQUIRE(!host_takes_work(host), "%s takes work, though %s is stuck on a GPU", host->name,
-                process->name);
-    }
-}
-
-void check_core(void) {
-    FOR_EACH_HOST (host, world.coordinator.core)
-        check_grants(host);
-    FOR_EACH (struct workload, workload, world.workloads) {
-        const struct job *job = workload_job(workload);
-        if (!job) {
-            violate("job %u was acknowledged, and is lost", workload->id);
-            continue;
-        }
-        note_cooldowns(workload, job);
-        check_survivors(workload, job);
-        REQUIRE(job->outcome || is_before(time_limit_end(workload)) || awaits_a_host(job),
-                "job %u goes on beyond --time-limit", job->id);
-        REQUIRE(job->policy.min == workload->policy.min && job->policy.max == workload->policy.max,
-                "job %u has lost its size", job->id);
-        REQUIRE(job->outcome || job->failures <= workload->policy.max_failures,
-                "job %u goes on beyond --max-failures", job->id);
-        REQUIRE(job->failures >= 0 &&
-                    (job->failures <= workload->faults || job->submitted_ms < world.upset_until_ms),
-                "job %u is charged with more failures than it had faults: %s", job->id,
-                job->last_failure.summary);
-    }
-}
-
-static void check_member(const struct workload *workload, const struct member *member,
-                         const struct machine *leader) {
-    const struct job_policy *policy = &workload->policy;
+static void check_member(const struct workload *workload, const struct job *job,
+                         const struct member *member, const struct machine *leader) {
+    const Wire__JobSpec *spec = &workload->spec;
     const struct machine *machine = machine_named(member->host);
-    REQUIRE(!is_before(workload->banned_until_ms[machine_index(machine)]),
-            "job %u starts on %s during its cooldown", workload->id, machine->name);
-    REQUIRE(!*policy->required_labels || g_str_equal(*policy->required_labels, *machine->labels),
-            "job %u starts on %s against --require", workload->id, machine->name);
-    REQUIRE(!*policy->same_labels || g_str_equal(*leader->labels, *machine->labels),
-            "job %u starts on %s against --same", workload->id, machine->name);
+    REQUIRE(!is_before(workload->banned_until_ms[machine_index(machine)]) || machine->has_command,
+            "job %u starts on %s during its cooldown", job->id, machine->name);
+    REQUIRE(!spec->n_required_labels || g_str_equal(*spec->required_labels, *machine->labels),
+            "job %u starts on %s against --require", job->id, machine->name);
+    REQUIRE(!spec->n_same_labels || g_str_equal(*leader->labels, *machine->labels),
+            "job %u starts on %s against --same", job->id, machine->name);
+    REQUIRE(machine->is_node == (*spec->rendezvous != '\0'),
+            "job %u starts on %s, which is of the wrong kind", job->id, machine->name);
     const struct host *host = member->allocation->host;
-    REQUIRE(host->is_listed && member->size <= host->slot_cap && machine->drain < DRAIN_NOW &&
-                !host->departure && !host->health_fault,
-            "job %u starts on %s, which should have no such work", workload->id, machine->name);
+    REQUIRE(host->is_listed && member->size <= host->slot_cap && !host->departure &&
+                !host->health_fault && (machine->drain != DRAINED || machine->has_command),
+            "job %u starts on %s, which should have no such work", job->id, machine->name);
+    const struct job *queued = job->generation.number == 0 ? queued_ahead(job, host) : NULL;
+    REQUIRE(!queued, "job %u starts on %s ahead of job %u, which waits for it", job->id, host->name,
+            queued->id);
 }
 
-static void check_queue(const struct workload *workload, const struct host *host) {
-    const struct workload *queued = queued_ahead(workload, host);
-    REQUIRE(!queued, "job %u starts on %s ahead of job %u, which waits for it", workload->id,
-            host->name, queued->id);
+static void check_size(const struct workload *workload, const struct job *job) {
+    const struct generation *generation = &job->generation;
+    int units = workload->spec.whole_hosts ? (int)generation->members->len : generation->world_size;
+    REQUIRE(units >= job->policy.min && units <= job->policy.max &&
+                units % workload->spec.multiple_of == 0,
+            "job %u starts at size %d, which its policy rules out", job->id, units);
+    int resets = generation->number;
+    FOR_EACH (struct group, group, workload->groups)
+        resets -= group->is_free;
+    REQUIRE(resets <= workload->spec.reset_limit, "job %u is reset beyond --reset-limit", job->id);
+    REQUIRE(!workload->is_cancelled, "job %u starts after it was cancelled", job->id);
 }
 
-static struct group *check_generation(struct workload *workload, const struct job *job) {
-    const struct job_policy *policy = &workload->policy;
+/* A new coordinator may have it from the journal, as it was decided before. */
+static struct group *take_generation(struct workload *workload, const struct job *job) {
     const struct generation *generation = &job->generation;
     struct group *group = group_new(workload, generation->number, generation->world_size);
+    group->started_ms = generation->started_ms;
     int ranks = 0;
     FOR_EACH (struct member, member, generation->members) {
         REQUIRE(member->first_rank == ranks && member->size > 0, "job %u has a gap at rank %d",
                 job->id, ranks);
         for (int i = 0; i < member->size && ranks < RANKS_MAX; i++)
             group->machines[ranks++] = machine_named(member->host);
-        check_member(workload, member, group->machines[0]);
-        if (generation->number == 0)
-            check_queue(workload, member->allocation->host);
+        if (!world.head.is_new)
+            check_member(workload, job, member, group->machines[0]);
     }
-    int units = policy->whole_hosts ? (int)generation->members->len : ranks;
     REQUIRE(ranks == generation->world_size, "job %u has a gap at its end", job->id);
-    REQUIRE(units >= policy->min && units <= policy->max && units % policy->multiple_of == 0,
-            "job %u starts at size %d, which its policy rules out", job->id, units);
-    REQUIRE(generation->number - workload->free_resets <= policy->reset_limit,
-            "job %u is reset beyond --reset-limit", job->id);
-    REQUIRE(!workload->is_cancelled, "job %u starts after it was cancelled", job->id);
+    if (!world.head.is_new)
+        check_size(workload, job);
     return group;
-}
-
-void check_start(struct machine *machine, const struct action *start) {
-    struct workload *workload = workload_of(start->job);
-    const struct placement *placement = &start->placement;
-    struct group *group = group_find(workload, start->generation)
-                              ?: check_generation(workload, workload_job(workload));
-    bool fits = placement->world_size == group->size;
-    for (int rank = 0; rank < group->size; rank++)
-        fits &= (group->machines[rank] == machine) ==
-                (rank >= placement->first_rank && rank < placement->first_rank + start->slots);
-    REQUIRE(fits, "%s is given ranks that do not fit generation %d of job %u", machine->name,
-            start->generation, workload->id);
-    REQUIRE(g_str_equal(placement->store_address, group->machines[0]->address) &&
-                placement->store_port == (placement->first_rank ? group->store_port : 0),
-            "%s is sent to the wrong store for job %u", machine->name, workload->id);
 }
 
 static bool has_met_trouble(const struct group *group) {
@@ -226,44 +168,91 @@ static bool has_met_trouble(const struct group *group) {
     int64_t since_ms = group->started_ms - 10 * SECOND_MS;
     bool has_met = MAX(workload->struck_ms, workload->troubled_until_ms) >= since_ms;
     for (int rank = 0; rank < group->size; rank++)
-        has_met |= group->machines[rank]->troubled_until_ms >= since_ms;
-    return has_met;
+        has_met |= group->machines[rank]->troubled_until_ms >= since_ms ||
+                   group->machines[rank]->has_command;
+    return has_met || workload->has_command;
 }
 
 /* In particular, a coordinator that has only been away adopts the ranks that it finds. */
-void check_stop(const struct action *stop) {
-    struct workload *workload = workload_of(stop->job);
-    struct group *group = group_find(workload, stop->generation);
-    const struct job *job = workload_job(workload);
-    if (group->is_stopped)
-        return;
+static void check_stop(struct group *group, const struct job *job) {
+    struct workload *workload = group->workload;
     group->is_stopped = true;
     /* Until the coordinator has heard of a first join, it can only take the ranks for cold ones. */
-    bool has_just_woken = engine.now_ms <= world.coordinator.actor.frozen_until_ms + 1;
+    bool has_just_woken = engine.now_ms <= world.head.actor.frozen_until_ms + 1;
     if (!job->is_in_place && (group->steps <= 1 || has_just_woken))
         workload->troubled_until_ms = MAX(workload->troubled_until_ms, engine.now_ms);
-    if (group->coordinator_life != world.coordinator.life && job->outcome == OUTCOME_SUCCEEDED)
-        tally("adopted");
     int granted = 0;
     FOR_EACH (struct allocation, allocation, job->allocations)
         granted += allocation->granted;
     if (job->generation.yields_to) {
-        const struct workload *queued = workload_of(job->generation.yields_to);
         tally("yielded");
-        REQUIRE(workload->policy.is_preemptible &&
-                    workload->policy.priority <= queued->policy.priority,
-                "job %u has to yield to job %u", job->id, queued->id);
+        FOR_EACH (struct job, queued, world.head.core->active)
+            REQUIRE(queued->id != job->generation.yields_to ||
+                        (workload->spec.is_preemptible &&
+                         workload->spec.priority <= queued->policy.priority),
+                    "job %u has to yield to job %u", job->id, queued->id);
     } else {
-        bool grows = granted > group->size && workload->policy.grow != GROW_NEVER;
+        bool grows = granted > group->size && !workload->spec.never_grows;
         REQUIRE(job->outcome || grows || has_met_trouble(group),
                 "generation %d of job %u is ended without cause: %s", group->generation, job->id,
-                stop->text);
+                job->generation.invitation ?: job->generation.stop_reason);
     }
 }
 
-static bool had_place(const struct group *group, const struct process *process) {
+static void check_generation(struct workload *workload, const struct job *job) {
+    const struct generation *generation = &job->generation;
+    const GPtrArray *groups = workload->groups;
+    struct group *group = groups->len ? groups->pdata[groups->len - 1] : NULL;
+    REQUIRE(!group || group->generation <= generation->number,
+            "job %u has forgotten generation %d, which has started", job->id, group->generation);
+    if (generation->number > (group ? group->generation : -1))
+        group = take_generation(workload, job);
+    if (!group)
+        return;
+    group->is_free |= generation->stop_is_free && workload->spec.is_preemptible;
+    if (!group->is_stopped && (job->phase == PHASE_STOPPING || generation->invitation))
+        check_stop(group, job);
+}
+
+static void check_job(struct workload *workload, const struct job *job) {
+    note_cooldowns(workload, job);
+    check_generation(workload, job);
+    check_survivors(job);
+    REQUIRE(!workload->outcome || workload->outcome == job->outcome, "job %u has ended twice over",
+            job->id);
+    REQUIRE(job->outcome || !workload->is_cancelled, "job %u has lost its cancellation", job->id);
+    REQUIRE(job->outcome || is_before(time_limit_end(workload)) || awaits_a_host(job),
+            "job %u goes on beyond --time-limit", job->id);
+    REQUIRE(workload->has_command || job->outcome ||
+                (job->policy.min == workload->spec.min && job->policy.max == workload->spec.max),
+            "job %u has lost its size", job->id);
+    REQUIRE(job->outcome || job->failures <= workload->spec.max_failures,
+            "job %u goes on beyond --max-failures", job->id);
+    REQUIRE(job->failures >= 0 &&
+                (job->failures <= workload->faults || job->submitted_ms < world.upset_until_ms),
+            "job %u is charged with more failures than it had faults: %s", job->id,
+            job->last_failure.summary);
+}
+
+void check_core(void) {
+    FOR_EACH_HOST (host, world.head.core)
+        check_grants(host);
+    FOR_EACH (struct job, job, world.head.core->active)
+        if (!workload_of(job->key))
+            workload_open_for_nodes(job->key);
+    FOR_EACH (struct workload, workload, world.workloads) {
+        const struct job *job = workload_job(workload);
+        if (job)
+            check_job(workload, job);
+        else
+            REQUIRE(!workload->is_acknowledged && workload->groups->len == 0,
+                    "workload %u was acknowledged or started, and is lost", workload->number);
+    }
+}
+
+static bool had_place(const struct group *group, const struct trainer *trainer) {
     for (int rank = 0; rank < group->size; rank++)
-        if (group->ranks[rank] == process)
+        if (group->ranks[rank] == trainer)
             return true;
     return false;
 }
@@ -272,8 +261,8 @@ static void check_home_ranks(const struct group *group) {
     for (int rank = 1; rank < group->size; rank++) {
         for (int lower = 0; lower < rank; lower++)
             REQUIRE(group->ranks[lower]->home_rank != group->ranks[rank]->home_rank,
-                    "ranks %d and %d of job %u both began as rank %d", lower, rank,
-                    group->workload->id, group->ranks[rank]->home_rank);
+                    "ranks %d and %d of workload %u both began as rank %d", lower, rank,
+                    group->workload->number, group->ranks[rank]->home_rank);
     }
 }
 
@@ -290,33 +279,39 @@ void check_first_step(const struct group *group) {
         return;
     for (int rank = 1; rank < group->size; rank++)
         REQUIRE(group->ranks[0]->has_stepped || !had_place(last, group->ranks[rank]),
-                "rank 0 of job %u is new in generation %d, though rank %d is a survivor",
-                group->workload->id, group->generation, rank);
+                "rank 0 of workload %u is new in generation %d, though rank %d is a survivor",
+                group->workload->number, group->generation, rank);
 }
 
-void check_outcome(struct workload *workload) {
-    const struct job *job = workload_job(workload);
-    workload->is_done = true;
-    REQUIRE(!workload->outcome || workload->outcome == job->outcome, "job %u has ended twice over",
-            job->id);
-    workload->outcome = job->outcome;
-    if (strstr(job->outcome_detail, "--time-limit")) {
+void check_outcome(struct workload *workload, const Wire__JobEnd *end) {
+    enum job_outcome outcome = g_str_equal(end->state, "succeeded")   ? OUTCOME_SUCCEEDED
+                               : g_str_equal(end->state, "cancelled") ? OUTCOME_CANCELLED
+                                                                      : OUTCOME_FAILED;
+    unsigned number = workload->number;
+    REQUIRE(!workload->outcome || workload->outcome == outcome, "workload %u has ended twice over",
+            number);
+    workload->outcome = outcome;
+    REQUIRE((end->exit_code == 0) == (outcome == OUTCOME_SUCCEEDED),
+            "workload %u has %s with exit code %d", number, end->state, end->exit_code);
+    if (strstr(end->detail, "--time-limit")) {
         tally("timed out");
-        REQUIRE(!is_before(time_limit_end(workload)), "job %u has timed out early", job->id);
+        REQUIRE(!is_before(time_limit_end(workload)), "workload %u has timed out early", number);
     }
-    REQUIRE(job->outcome != OUTCOME_CANCELLED || workload->is_cancelled,
-            "job %u was cancelled by nobody", job->id);
-    if (job->outcome != OUTCOME_SUCCEEDED)
+    REQUIRE(outcome != OUTCOME_CANCELLED || workload->may_be_cancelled,
+            "workload %u was cancelled by nobody", number);
+    if (outcome != OUTCOME_SUCCEEDED)
         return;
-    const struct group *group = group_find(workload, job->generation.number);
+    const struct group *group = workload->groups->pdata[workload->groups->len - 1];
+    if (group->coordinator_life != world.head.life)
+        tally("adopted");
     for (int rank = 0; rank < group->size; rank++)
         REQUIRE(group->ranks[rank] && group->ranks[rank]->has_finished,
-                "job %u has succeeded, but rank %d did not finish", job->id, rank);
+                "workload %u has succeeded, but rank %d did not finish", number, rank);
 }
 
 /* A job that is short of slots gives up the rest, if it cannot use them or others could. */
 static bool may_give_up_slots(const struct workload *workload) {
-    return workload->policy.multiple_of > 1 || *workload->policy.same_labels ||
+    return workload->spec.multiple_of > 1 || workload->spec.n_same_labels ||
            world.workloads->len > 1;
 }
 
@@ -329,39 +324,39 @@ static bool is_finishing(const struct workload *workload) {
 }
 
 /* The job has trained on without it, or is about to with other survivors. */
-static bool is_left_behind(const struct process *process) {
-    const struct workload *workload = process->workload;
+static bool is_left_behind(const struct trainer *trainer) {
+    const struct workload *workload = trainer->workload;
     const struct group *last = workload->groups->pdata[workload->groups->len - 1];
     bool has_survivor = false, has_its_host = false;
     for (int rank = 0; rank < last->size; rank++) {
         has_survivor |= last->ranks[rank] && last->ranks[rank]->has_stepped;
-        has_its_host |= last->machines[rank] == process->machine;
+        has_its_host |= last->machines[rank] == trainer->machine;
     }
-    return process->stepped_ms < workload->stepped_ms || (has_survivor && !has_its_host);
+    return trainer->stepped_ms < workload->stepped_ms || (has_survivor && !has_its_host);
 }
 
 /* Like any newcomer it may then be given up if its host cannot fork, or by a coordinator that has
  * lost track of it. */
-static bool is_expendable(const struct process *process) {
-    return is_left_behind(process) && process->stepped_ms < MAX(process->machine->forkless_until_ms,
-                                                                world.coordinator.away_until_ms);
+static bool is_expendable(const struct trainer *trainer) {
+    return is_left_behind(trainer) &&
+           trainer->stepped_ms < MAX(trainer->machine->forkless_until_ms, world.head.away_until_ms);
 }
 
-void check_ending(const struct process *process, const char *how) {
-    const struct workload *workload = process->workload;
+void check_ending(const struct trainer *trainer, const char *how) {
+    const struct workload *workload = trainer->workload;
     const struct job *job = workload_job(workload);
-    if (!workload->is_in_place || !process->has_stepped || process->state >= PROCESS_EXITING ||
-        process->has_cause || process->ending.is_set || !job || job->outcome ||
-        is_finishing(workload) || is_expendable(process))
+    if (!workload->library || !trainer->has_stepped || trainer->state >= TRAINER_EXITING ||
+        trainer->has_cause || trainer->ending.is_set || !job || job->outcome ||
+        workload->has_command || trainer->machine->has_command || is_finishing(workload) ||
+        is_expendable(trainer))
         return;
     /* A crash can lose this outcome after the stop has gone out. It is then reached again. */
     if (!is_before(time_limit_end(workload)))
         return;
-    if (process->spawned_ms <=
-            MAX(process->machine->troubled_until_ms, workload->troubled_until_ms) ||
-        process->spawned_ms <= workload->banned_until_ms[machine_index(process->machine)])
+    if (trainer->spawned_ms <=
+            MAX(trainer->machine->troubled_until_ms, workload->troubled_until_ms) ||
+        trainer->spawned_ms <= workload->banned_until_ms[machine_index(trainer->machine)])
         return;
-    REQUIRE(may_give_up_slots(workload) && process->state == PROCESS_JOINING,
-            "%s holds the state of job %u, and is %s without cause", process->name, workload->id,
-            how);
+    REQUIRE(may_give_up_slots(workload) && trainer->state == TRAINER_JOINING,
+            "%s holds the state of job %u, and is %s without cause", trainer->name, job->id, how);
 }

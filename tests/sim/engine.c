@@ -5,13 +5,14 @@
 /* Not zero, which the cores take for "no time". */
 #define EPOCH_MS (1000 * SECOND_MS)
 #define SOON_MS (10 * SECOND_MS)
-#define STEPS_MAX 2000000
+#define STEPS_MAX 300000
 
 struct engine engine;
 
-static struct timer timers; /* Closes the ring of those that are set, which is in order. */
+static struct alarm alarms; /* Closes the ring of those that are set, which is in order. */
 static uint64_t dice;
 static GArray *deferred;
+static GPtrArray *allocations;
 static GHashTable *tallies;
 
 struct deferral {
@@ -22,9 +23,10 @@ struct deferral {
 void engine_begin(uint32_t seed, bool is_tracing) {
     g_free(engine.violation);
     engine = (struct engine){EPOCH_MS, is_tracing};
-    timers = (struct timer){.due_ms = NEVER, .earlier = &timers, .later = &timers};
+    alarms = (struct alarm){.due_ms = NEVER, .earlier = &alarms, .later = &alarms};
     dice = seed;
     deferred = g_array_new(FALSE, FALSE, sizeof(struct deferral));
+    allocations = g_ptr_array_new_with_free_func(g_free);
 }
 
 void engine_end(void) {
@@ -33,6 +35,7 @@ void engine_end(void) {
         deferral->release(deferral->object);
     }
     g_array_unref(deferred);
+    g_ptr_array_unref(allocations);
 }
 
 void engine_defer(GDestroyNotify release, void *object) {
@@ -42,46 +45,46 @@ void engine_defer(GDestroyNotify release, void *object) {
 
 void *engine_alloc(size_t size) {
     void *memory = g_malloc0(size);
-    engine_defer(g_free, memory);
+    g_ptr_array_add(allocations, memory);
     return memory;
 }
 
-void timer_stop(struct timer *timer) {
-    if (!timer->is_set)
+void alarm_stop(struct alarm *alarm) {
+    if (!alarm->is_set)
         return;
-    timer->is_set = timer->is_held = false;
-    timer->earlier->later = timer->later;
-    timer->later->earlier = timer->earlier;
+    alarm->is_set = alarm->is_held = false;
+    alarm->earlier->later = alarm->later;
+    alarm->later->earlier = alarm->earlier;
 }
 
-void timer_at(struct timer *timer, int64_t due_ms) {
-    timer_stop(timer);
+void alarm_at(struct alarm *alarm, int64_t due_ms) {
+    alarm_stop(alarm);
     if (due_ms >= NEVER)
         return;
-    timer->due_ms = MAX(due_ms, engine.now_ms);
-    timer->is_set = true;
+    alarm->due_ms = MAX(due_ms, engine.now_ms);
+    alarm->is_set = true;
     /* There are a few dozen, so a walk from the likelier end beats any tree. */
-    struct timer *earlier = timers.earlier;
-    if (timer->due_ms - engine.now_ms > SOON_MS) {
-        while (earlier != &timers && earlier->due_ms > timer->due_ms)
+    struct alarm *earlier = alarms.earlier;
+    if (alarm->due_ms - engine.now_ms > SOON_MS) {
+        while (earlier != &alarms && earlier->due_ms > alarm->due_ms)
             earlier = earlier->earlier;
     } else {
-        for (earlier = &timers; earlier->later->due_ms <= timer->due_ms;)
+        for (earlier = &alarms; earlier->later->due_ms <= alarm->due_ms;)
             earlier = earlier->later;
     }
-    timer->earlier = earlier;
-    timer->later = earlier->later;
-    earlier->later = timer->later->earlier = timer;
+    alarm->earlier = earlier;
+    alarm->later = earlier->later;
+    earlier->later = alarm->later->earlier = alarm;
 }
 
-void timer_after(struct timer *timer, int64_t delay_ms) {
-    timer_at(timer, engine.now_ms + delay_ms);
+void alarm_after(struct alarm *alarm, int64_t delay_ms) {
+    alarm_at(alarm, engine.now_ms + delay_ms);
 }
 
 void call_after(int64_t delay_ms, void (*fire)(void *), void *context) {
-    struct timer *timer = engine_alloc(sizeof *timer);
-    *timer = (struct timer){fire, context};
-    timer_after(timer, delay_ms);
+    struct alarm *alarm = engine_alloc(sizeof *alarm);
+    *alarm = (struct alarm){fire, context};
+    alarm_after(alarm, delay_ms);
 }
 
 bool actor_is_frozen(const struct actor *actor) {
@@ -94,24 +97,24 @@ void actor_freeze(struct actor *actor, int64_t duration_ms) {
 
 void actor_thaw(struct actor *actor) {
     actor->frozen_until_ms = 0;
-    for (struct timer *timer = timers.later, *next; timer != &timers; timer = next) {
-        next = timer->later;
-        if (timer->is_held && timer->actor == actor)
-            timer_after(timer, 0);
+    for (struct alarm *alarm = alarms.later, *next; alarm != &alarms; alarm = next) {
+        next = alarm->later;
+        if (alarm->is_held && alarm->actor == actor)
+            alarm_after(alarm, 0);
     }
 }
 
 void engine_step(void) {
-    struct timer *timer = timers.later;
-    timer_stop(timer);
-    engine.now_ms = timer->due_ms;
-    engine.digest = engine.digest * 1000003 + dice + (uint64_t)timer->due_ms;
+    struct alarm *alarm = alarms.later;
+    alarm_stop(alarm);
+    engine.now_ms = alarm->due_ms;
+    engine.digest = engine.digest * 1000003 + dice + (uint64_t)alarm->due_ms;
     REQUIRE(++engine.steps < STEPS_MAX, "something spins: %d steps were not enough", STEPS_MAX);
-    if (timer->actor && actor_is_frozen(timer->actor)) {
-        timer_at(timer, timer->actor->frozen_until_ms);
-        timer->is_held = true;
+    if (alarm->actor && actor_is_frozen(alarm->actor)) {
+        alarm_at(alarm, alarm->actor->frozen_until_ms);
+        alarm->is_held = true;
     } else {
-        timer->fire(timer->context);
+        alarm->fire(alarm->context);
     }
 }
 

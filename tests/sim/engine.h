@@ -1,4 +1,4 @@
-/* Time, chance and the trace of one schedule. All that happens in it is a timer that fires. */
+/* Time, chance and the trace of one schedule. All that happens in it is an alarm that fires. */
 #pragma once
 
 #include <glib.h>
@@ -8,18 +8,18 @@
 #include "common/duration.h"
 #include "common/each.h"
 
-/* Something that can be frozen. Its timers then wait, and keep their order. */
+/* Something that can be frozen. Its alarms then wait, and keep their order. */
 struct actor {
     int64_t frozen_until_ms;
 };
 
-struct timer {
+struct alarm {
     void (*fire)(void *context);
     void *context;
     const struct actor *actor; /* Or NULL. */
     int64_t due_ms;
     bool is_set, is_held; /* The latter is overdue, and waits for its actor. */
-    struct timer *earlier, *later;
+    struct alarm *earlier, *later;
 };
 
 struct engine {
@@ -32,16 +32,16 @@ struct engine {
 extern struct engine engine;
 
 void engine_begin(uint32_t seed, bool is_tracing);
-/* Fires the next timer. */
+/* Fires the next alarm. */
 void engine_step(void);
 void engine_end(void);
-/* Zeroed memory that lasts until engine_end, so that a late timer never finds its owner freed. */
+/* Zeroed memory that lasts until engine_end, so that a late alarm never finds its owner freed. */
 void *engine_alloc(size_t size);
 void engine_defer(GDestroyNotify release, void *object);
 
-void timer_at(struct timer *timer, int64_t due_ms);
-void timer_after(struct timer *timer, int64_t delay_ms);
-void timer_stop(struct timer *timer);
+void alarm_at(struct alarm *alarm, int64_t due_ms);
+void alarm_after(struct alarm *alarm, int64_t delay_ms);
+void alarm_stop(struct alarm *alarm);
 void call_after(int64_t delay_ms, void (*fire)(void *), void *context);
 bool actor_is_frozen(const struct actor *actor);
 void actor_freeze(struct actor *actor, int64_t duration_ms);
@@ -64,3 +64,13 @@ void violate(const char *format, ...) MUSTER_PRINTF(1);
 void tally(const char *what);
 unsigned tally_of(const char *what);
 void tally_print(void);
+
+static inline bool is_before(int64_t moment_ms) {
+    return engine.now_ms < moment_ms;
+}
+
+static inline GPtrArray *list_new(void) {
+    GPtrArray *list = g_ptr_array_new();
+    engine_defer((GDestroyNotify)g_ptr_array_unref, list);
+    return list;
+}

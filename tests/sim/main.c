@@ -1,57 +1,74 @@
-/* Runs schedules: each is a pool, its jobs and their misfortunes, all drawn from one seed. */
+/* Runs schedules: each is a pool, its jobs and their faults, all drawn from one seed. */
 #include <signal.h>
 #include <stdio.h>
 #include <sys/time.h>
 
-#include "tests/sim/world.h"
+#include "tests/sim/seams/seams.h"
 
 #define REPLAY_EVERY 50
 #define CPU_SECONDS_PER_SCHEDULE 30
 
 struct world world;
 
-static char last_words[64];
+static char crash_report[64];
 
 static void build_world(void) {
-    world = (struct world){.workloads = list_new()};
-    struct coordinator *coordinator = &world.coordinator;
-    coordinator->settings.host_timeout_ms = roll(4, chance(80) ? 10 : 40) * SECOND_MS;
-    coordinator->settings.lease_ms =
-        coordinator->settings.host_timeout_ms + roll(15, 50) * SECOND_MS;
-    coordinator->settings.has_discovery = chance(40);
+    world = (struct world){
+        .workloads = list_new(), .trainers = list_new(), .request_servers = list_new()};
+    g_random_set_seed(roll(0, INT32_MAX - 1));
+    files_begin();
+    database_begin();
+    links_begin();
+    channels_begin();
+    stores_begin();
+    world.operator= loop_new("operator", NULL, NULL);
+    struct coordinator_options *options = &world.head.options;
+    *options = (struct coordinator_options){.token = "", .state_dir = "/head"};
+    options->host_timeout_ms = roll(4, chance(80) ? 10 : 40) * SECOND_MS;
+    options->lease_ms = options->host_timeout_ms + roll(15, 50) * SECOND_MS;
+    options->discovery = chance(40) ? "simulated" : NULL;
+    /* As in a large pool, where the coordinator waits between rounds. */
+    world.head.round_cost_us = chance(20) ? 30000 : 0;
     world.latency_ms = roll_duration(50);
     world.machine_count = roll(1, MACHINES_MAX);
     world.mended_ms = engine.now_ms + 25 * SECOND_MS;
-    TRACE("coordinator", "has a host time-out of %s and a lease of %s",
-          duration_format(coordinator->settings.host_timeout_ms).text,
-          duration_format(coordinator->settings.lease_ms).text);
+    world.node_template = chance(15) ? workload_template_for_nodes() : NULL;
+    TRACE("coordinator", "has a host time-out of %s and a lease of %s%s",
+          duration_format(options->host_timeout_ms).text, duration_format(options->lease_ms).text,
+          world.head.round_cost_us ? ", and costly rounds" : "");
     FOR_EACH_MACHINE (machine)
-        machine_init(machine, machine_index(machine));
+        machine_init(machine, machine_index(machine), world.node_template && chance(75));
     faults_begin();
-    journal_begin();
-    coordinator_start();
-    for (int jobs = chance(50) ? 1 : roll(2, 4); jobs > 0; jobs--)
-        workload_submit();
+    head_start();
+    for (int jobs = world.node_template ? roll(0, 1)
+                    : chance(50)        ? 1
+                                        : roll(2, 4);
+         jobs > 0; jobs--)
+        operator_submit();
 }
 
 static void run(uint32_t seed, bool is_tracing) {
-    g_snprintf(last_words, sizeof last_words, "seed %u: crashed, or never returned\n", seed);
+    g_snprintf(crash_report, sizeof crash_report, "seed %u: crashed, or never returned\n", seed);
     setitimer(ITIMER_VIRTUAL, &(struct itimerval){.it_value = {CPU_SECONDS_PER_SCHEDULE}}, NULL);
     engine_begin(seed, is_tracing);
     build_world();
     while (!world.is_over && !engine.violation) {
         engine_step();
-        check_world();
+        loop_leave();
+        FOR_EACH (struct workload, workload, world.workloads)
+            check_fencing(workload);
     }
+    engine.is_tracing = false;
+    world.is_over = true;
     FOR_EACH_MACHINE (machine)
-        if (machine->agent)
-            agent_end(machine->agent);
-    core_free(world.coordinator.core);
+        machine_end(machine);
+    head_end();
+    running_loop = NULL;
     engine_end();
 }
 
 static void on_fatal_signal(int signo) {
-    _exit(write(STDOUT_FILENO, last_words, strlen(last_words)) < 0 ? 2 : 1);
+    _exit(write(STDOUT_FILENO, crash_report, strlen(crash_report)) < 0 ? 2 : 1);
 }
 
 static bool passes(uint32_t seed, bool is_tracing) {
@@ -69,17 +86,34 @@ static bool passes(uint32_t seed, bool is_tracing) {
 /* A run that never gets somewhere proves nothing about it. */
 static bool has_been_everywhere(void) {
     static const char *const places[] = {
-        "started cold",     "adopted",
-        "yielded",          "timed out",
-        "resumed in place", "lease ended",
-        "succeeded",        "failed",
-        "cancelled",        "blacklisted",
-        "cooldown_ended",   "cut_off",
-        "in_touch",         "waiting",
-        "host_left",        "host_lost",
-        "host_forgotten",   "host_unhealthy",
-        "host_unfit",       "gpu_fault",
-        "newcomer overdue", "stuck outside a generation",
+        "started cold",
+        "adopted",
+        "yielded",
+        "timed out",
+        "resumed in place",
+        "lease ended",
+        "succeeded",
+        "failed",
+        "cancelled",
+        "blacklisted",
+        "cooldown_ended",
+        "cut_off",
+        "in_touch",
+        "waiting",
+        "host_left",
+        "host_lost",
+        "host_forgotten",
+        "host_unhealthy",
+        "host_unfit",
+        "gpu_fault",
+        "newcomer overdue",
+        "stuck outside a generation",
+        "line logged",
+        "Horovod reset at a commit",
+        "Horovod worker cut off",
+        "output paused",
+        "failed commit",
+        "node told of the end",
     };
     for (size_t i = 0; i < G_N_ELEMENTS(places); i++) {
         if (tally_of(places[i]) == 0) {
@@ -109,6 +143,7 @@ int main(int argc, char **argv) {
         fprintf(stderr, "%s; see --help\n", error ? error->message : "wrong usage");
         return 2;
     }
+    clearenv(); /* Agents pass it on, so it would cost time and could change a schedule. */
     setvbuf(stdout, NULL, _IOLBF, 0);
     signal(SIGABRT, on_fatal_signal);
     signal(SIGSEGV, on_fatal_signal);

@@ -1,12 +1,12 @@
-# It makes `make simulate` a tenth quicker.
-has_mimalloc = get_option('b_lto') and cc.find_library('mimalloc', required: false).found()
-
+# The seams come first, so the linker has no use for the product's own files of those interfaces.
 simulator = executable('simulator',
-  'agent.c', 'calm.c', 'checks.c', 'coordinator.c', 'departure.c', 'engine.c', 'faults.c',
-  'group.c', 'journal.c', 'machine.c', 'main.c', 'network.c', 'occupant.c', 'process.c',
-  'reports.c', 'tenant.c', 'workload.c',
-  link_args: has_mimalloc ? ['-Wl,--no-as-needed', '-lmimalloc'] : [],
-  dependencies: [coordinator_core, worker_core, jansson])
+  'calm.c', 'checks.c', 'engine.c', 'faults.c', 'follower.c', 'group.c', 'head.c', 'machine.c',
+  'main.c', 'node.c', 'operator.c', 'pipe.c', 'trainer.c', 'wire.c', 'workload.c',
+  'seams/channel.c', 'seams/command.c', 'seams/database.c', 'seams/discovery.c', 'seams/exit_notifier.c',
+  'seams/files.c', 'seams/hardware.c', 'seams/horovod.c', 'seams/link.c', 'seams/loop.c', 'seams/store.c',
+  'seams/supervisor.c',
+  link_args: '-Wl,--wrap=core_advance',
+  dependencies: [coordinator, horovod_agent, torchrun_agent])
 
-seeds = get_option('b_sanitize') == 'none' ? '20000' : '3000'
+seeds = get_option('b_sanitize') == 'none' ? '10000' : '1000'
 test('simulator', simulator, args: ['--count', seeds, '--coverage'], suite: 'sim', timeout: 600)

@@ -1,129 +1,155 @@
 /* Jobs of random habits and policies. */
 #include <signal.h>
 
-#include "coordinator/core/explain.h"
-#include "tests/sim/world.h"
+#include "coordinator/api/job_spec.h"
+#include "tests/sim/seams/seams.h"
 
-static void choose_size(struct job_policy *policy) {
+static void choose_size(Wire__JobSpec *spec) {
     struct muster_error err;
-    policy->whole_hosts = chance(20);
-    int most = policy->whole_hosts ? world.machine_count : world.machine_count * 2;
+    int most = spec->whole_hosts ? world.machine_count : world.machine_count * 2;
     do {
-        policy->multiple_of = chance(80) ? 1 : 2;
-        policy->min = roll(1, chance(70) ? (most + 1) / 2 : most + 1);
-        policy->max = chance(25) ? UNLIMITED : policy->min + (chance(30) ? 0 : roll(1, most));
-    } while (job_policy_check(policy, &err) < 0);
+        spec->multiple_of = *spec->rendezvous || chance(80) ? 1 : 2;
+        spec->min = roll(1, chance(70) ? (most + 1) / 2 : most + 1);
+        spec->max = chance(25) ? UNLIMITED : spec->min + (chance(30) ? 0 : roll(1, most));
+    } while (job_spec_check(spec, &err) < 0);
 }
 
-static void choose_policy(struct job_policy *policy) {
-    static char *none[] = {NULL}, *required[] = {"rack=1", NULL}, *same[] = {"rack", NULL};
-    policy->cpus_per_rank = chance(85) ? 1 : 2;
-    policy->gpus_per_rank = chance(10) ? 2 : roll(-1, 1);
-    policy->required_labels = chance(10) ? required : none;
-    policy->same_labels = chance(10) ? same : none;
-    policy->reset_limit = chance(80) ? UNLIMITED : roll(0, 5);
-    policy->max_failures = chance(50) ? 100 : roll(0, 3);
-    policy->fatal_exit_code = chance(20) ? 42 : 0;
-    policy->elastic_timeout_ms = chance(70) ? NEVER : roll_duration(MINUTE_MS);
-    policy->settle_ms = roll(0, 2) * SECOND_MS;
-    policy->grace_ms = chance(10) ? 0 : roll(1, 15) * SECOND_MS;
-    policy->notice_signal = chance(80) ? SIGTERM : SIGUSR1;
-    policy->grow = chance(75) ? GROW_NOW : roll(GROW_NEVER, GROW_AFTER_WRITE);
-    policy->blacklist_after = roll(0, 2);
-    policy->cooldown_min_ms = roll(1, 5) * SECOND_MS;
-    policy->cooldown_max_ms = policy->cooldown_min_ms * roll(1, 6);
-    policy->hang_timeout_ms = chance(30) ? roll(4, 15) * SECOND_MS : 0;
-    policy->silence_timeout_ms = chance(15) ? roll(5, 20) * SECOND_MS : 0;
-    policy->startup_timeout_ms = 20 * SECOND_MS;
-    policy->priority = chance(70) ? 0 : roll(-1, 1);
-    policy->is_preemptible = chance(40);
-    policy->preloads = chance(25);
-    policy->time_limit_ms = chance(90) ? 0 : roll(1, 90) * SECOND_MS;
-    choose_size(policy);
+/* What `muster torchrun` has flags for. */
+static void choose_limits(Wire__JobSpec *spec) {
+    spec->cpus_per_rank = 1;
+    spec->reset_limit = chance(80) ? UNLIMITED : roll(0, 5);
+    spec->max_failures = chance(50) ? 100 : roll(0, 3);
+    spec->fatal_exit_code = chance(20) ? 42 : 0;
+    spec->elastic_timeout = chance(70) ? NEVER : roll_duration(MINUTE_MS);
+    spec->settle = roll(0, 2) * SECOND_MS;
+    spec->grace = chance(10) ? 0 : roll(1, 15) * SECOND_MS;
+    spec->notice_signal = SIGTERM;
+    spec->cooldown_min = spec->cooldown_max = SECOND_MS;
+    spec->hang_timeout = chance(30) ? roll(4, 15) * SECOND_MS : 0;
+    spec->startup_timeout = 20 * SECOND_MS;
+    spec->preload = chance(25) ? "torch" : "";
 }
 
-static void trace_submission(const struct workload *workload) {
-    const struct job_policy *policy = &workload->policy;
-    g_autofree char *range = explain_range(policy);
-    trace_line("operator",
-               "submits job %u: %s, %s by %d, %d CPUs and %d GPUs each, grace %s, grow mode %d, "
-               "reset limit %d, priority %d%s%s%s%s",
-               workload->id, workload->is_in_place ? "in place" : "cold", range,
-               policy->multiple_of, policy->cpus_per_rank, policy->gpus_per_rank,
-               duration_format(policy->grace_ms).text, policy->grow, policy->reset_limit,
-               policy->priority, policy->is_preemptible ? ", preemptible" : "",
-               policy->preloads ? ", preloaded" : "", *policy->required_labels ? ", in rack 1" : "",
-               *policy->same_labels ? ", in one rack" : "");
+static void choose_policy(Wire__JobSpec *spec) {
+    static char *required[] = {"rack=1"}, *same[] = {"rack"};
+    spec->whole_hosts = chance(20);
+    spec->cpus_per_rank = chance(85) ? 1 : 2;
+    spec->gpus_per_rank = chance(10) ? 2 : roll(-1, 1);
+    spec->gpus_are_private = chance(50);
+    spec->required_labels = required;
+    spec->n_required_labels = chance(10);
+    spec->same_labels = same;
+    spec->n_same_labels = chance(10);
+    spec->notice_signal = chance(80) ? SIGTERM : SIGUSR1;
+    spec->never_grows = chance(12);
+    spec->grow_after = !spec->never_grows && chance(14) ? "/checkpoint" : "";
+    spec->blacklist_after = roll(0, 2);
+    spec->cooldown_min = roll(1, 5) * SECOND_MS;
+    spec->cooldown_max = spec->cooldown_min * roll(1, 6);
+    spec->silence_timeout = chance(15) ? roll(5, 20) * SECOND_MS : 0;
+    spec->priority = chance(70) ? 0 : roll(-1, 1);
+    spec->is_preemptible = chance(40);
+    spec->time_limit = chance(90) ? 0 : roll(1, 90) * SECOND_MS;
 }
 
-void workload_submit(void) {
-    if (world.workloads->len == JOBS_MAX)
-        return;
+static struct workload *choose_habits(void) {
     struct workload *workload = engine_alloc(sizeof *workload);
-    g_ptr_array_add(world.workloads, workload);
-    workload->id = world.workloads->len;
-    workload->groups = list_new();
-    workload->is_in_place = chance(60);
-    workload->keeps_home_ranks = workload->is_in_place && chance(50);
+    wire__job_spec__init(&workload->spec);
+    workload->argv[0] = "train";
+    workload->argv[1] = workload->argument;
+    workload->spec.argv = workload->argv;
+    workload->spec.n_argv = G_N_ELEMENTS(workload->argv);
+    workload->library = chance(60) ? &libmuster : NULL;
+    workload->keeps_home_ranks = workload->library && chance(50);
     workload->sees_peers_go = chance(60);
     workload->habit = roll(NOTICE_KILLS, NOTICE_IS_IGNORED);
     workload->import_ms = roll(20, 4000);
     workload->step_ms = roll(200, 1000);
+    workload->steps_per_line = chance(30) ? roll(5, 30) : 0;
     workload->last_step = chance(70) ? INT32_MAX : roll(1, 60);
+    choose_limits(&workload->spec);
+    return workload;
+}
+
+static void add(struct workload *workload, uint64_t key) {
+    g_ptr_array_add(world.workloads, workload);
+    workload->number = world.workloads->len;
+    workload->key = key;
+    workload->groups = list_new();
+    TRACE("workload", "%u recovers %s", workload->number,
+          workload->spec.horovod ? "as Horovod does"
+          : workload->library ? workload->keeps_home_ranks ? "in place, in home order" : "in place"
+                              : "cold");
+}
+
+struct workload *workload_for_pool(void) {
+    struct workload *workload = choose_habits();
     workload->missing_on = chance(92) ? 0 : roll(1, (1 << world.machine_count) - 1);
-    choose_policy(&workload->policy);
-    workload->submitted = workload->policy;
-    if (engine.is_tracing)
-        trace_submission(workload);
-    core_submit(coordinator_core(), workload->id, workload->id, &workload->policy);
-    journal_commit(workload);
+    choose_policy(&workload->spec);
+    choose_size(&workload->spec);
+    if (chance(15)) {
+        workload->library = &horovod;
+        workload->keeps_home_ranks = false;
+        workload->spec.horovod = true;
+        workload->spec.hang_timeout = 0;
+    }
+    add(workload, world.workloads->len + 1);
+    g_snprintf(workload->argument, sizeof workload->argument, "%u", workload->number);
+    return workload;
 }
 
-void workload_fail_to_spawn(struct workload *workload, struct machine *machine) {
-    workload->struck_ms = engine.now_ms;
-    if (is_before(machine->forkless_until_ms))
-        machine_trouble(machine, 0);
+const struct workload *workload_template_for_nodes(void) {
+    struct workload *workload = choose_habits();
+    workload->argument[0] = '0';
+    workload->spec.rendezvous = "training";
+    workload->spec.whole_hosts = true;
+    choose_size(&workload->spec);
+    return workload;
 }
 
-void workload_count_reset(struct workload *workload, const struct generation *past) {
-    bool is_free = past->stop_is_free && workload->policy.is_preemptible;
-    FOR_EACH (struct member, member, past->members)
-        for (int i = 0; i < member->size; i++)
-            is_free |= member->ranks[i].state == RANK_NOT_SPAWNED;
-    workload->free_resets += is_free;
+struct workload *workload_open_for_nodes(uint64_t key) {
+    struct workload *workload = engine_alloc(sizeof *workload);
+    *workload = *world.node_template;
+    add(workload, key);
+    return workload;
 }
 
 struct workload *workload_of(uint64_t key) {
-    return world.workloads->pdata[key - 1];
+    FOR_EACH (struct workload, workload, world.workloads)
+        if (workload->key == key)
+            return workload;
+    return NULL;
 }
 
-struct job *workload_job(const struct workload *workload) {
-    return world.coordinator.core ? core_find_job(world.coordinator.core, workload->id) : NULL;
+const struct job *workload_job(const struct workload *workload) {
+    return world.head.core ? core_find_job(world.head.core, workload->key) : NULL;
 }
 
 static int room_on(const struct workload *workload, const struct machine *machine) {
-    const struct job_policy *policy = &workload->policy;
+    const Wire__JobSpec *spec = &workload->spec;
     if (!machine->agent || machine->drain || machine->is_unlisted ||
+        machine->is_node != (*spec->rendezvous != '\0') ||
+        (machine->is_node && machine->node_job != workload) ||
         workload->missing_on >> machine_index(machine) & 1 ||
-        (*policy->required_labels && !g_str_equal(*policy->required_labels, *machine->labels)))
+        (spec->n_required_labels && !g_str_equal(*spec->required_labels, *machine->labels)))
         return 0;
     int gpus = 0, gpus_per_rank = workload_job(workload)->policy.gpus_per_rank;
     for (int i = 0; i < machine->gpu_count; i++)
         gpus += !machine->gpu_is_faulty[i];
-    int ranks = machine->cpus / policy->cpus_per_rank;
+    int ranks = machine->cpus / spec->cpus_per_rank;
     if (gpus_per_rank > 0)
         ranks = MIN(ranks, gpus / gpus_per_rank);
     if (machine->slot_cap >= 0)
         ranks = MIN(ranks, machine->slot_cap);
-    return policy->whole_hosts ? ranks > 0 : ranks;
+    return spec->whole_hosts ? ranks > 0 : ranks;
 }
 
 int workload_room(const struct workload *workload) {
-    const struct job_policy *policy = &workload->policy;
+    const Wire__JobSpec *spec = &workload->spec;
     int racks[2] = {0};
     FOR_EACH_MACHINE (machine)
         racks[g_str_equal(*machine->labels, "rack=2")] += room_on(workload, machine);
-    int room = *policy->same_labels ? MAX(racks[0], racks[1]) : racks[0] + racks[1];
-    room = MIN(room, policy->max);
-    return room - room % policy->multiple_of;
+    int room = spec->n_same_labels ? MAX(racks[0], racks[1]) : racks[0] + racks[1];
+    room = MIN(room, spec->max);
+    return room - room % spec->multiple_of;
 }

@@ -1,0 +1,45 @@
+/* The journal's file: real SQLite, in memory that outlives the coordinator. */
+#include "coordinator/journal/database.h"
+
+#include "tests/sim/seams/seams.h"
+
+static sqlite3 *holder; /* Keeps the memory. */
+
+static sqlite3 *connect_to_memory(void) {
+    sqlite3 *db = NULL;
+    int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX;
+    g_assert_true(sqlite3_open_v2("/journal", &db, flags, "memdb") == SQLITE_OK);
+    return db;
+}
+
+static void let_go(void *unused) {
+    g_assert_true(sqlite3_close(g_steal_pointer(&holder)) == SQLITE_OK);
+}
+
+void database_begin(void) {
+    engine_defer(let_go, NULL);
+}
+
+static int refuses_commit(void *unused) {
+    struct head *head = &world.head;
+    if (running_loop->is_killed)
+        return true;
+    head->is_unsaved = is_before(head->full_disk_until_ms);
+    TRACE("journal", head->is_unsaved ? "cannot commit" : "commits");
+    if (head->is_unsaved)
+        tally("failed commit");
+    else
+        head->saved_ms = engine.now_ms;
+    return head->is_unsaved;
+}
+
+sqlite3 *database_open(const char *path, const char *const *steps, struct muster_error *err) {
+    if (!holder) {
+        holder = connect_to_memory();
+        for (; *steps; steps++)
+            g_assert_true(sqlite3_exec(holder, *steps, NULL, NULL, NULL) == SQLITE_OK);
+    }
+    sqlite3 *db = connect_to_memory();
+    sqlite3_commit_hook(db, refuses_commit, NULL);
+    return db;
+}

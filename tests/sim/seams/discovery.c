@@ -1,0 +1,42 @@
+/* discovery/discovery.h: lists the machines that the operator has not taken off. */
+#include "discovery/discovery.h"
+
+#include "os/clock.h"
+#include "tests/sim/seams/seams.h"
+
+struct discovery {
+    const struct discovery_observer *observer;
+    void *context;
+    struct event *poll;
+};
+
+static struct discovery *current;
+
+static void on_poll(evutil_socket_t fd, short what, void *self) {
+    struct discovery *discovery = self;
+    struct discovered_host hosts[MACHINES_MAX];
+    size_t count = 0;
+    FOR_EACH_MACHINE (machine)
+        if (!machine->is_unlisted)
+            hosts[count++] = (struct discovered_host){machine->name, machine->slot_cap};
+    discovery->observer->on_hosts(hosts, count, discovery->context);
+}
+
+void discovery_note_change(void) {
+    if (current)
+        timer_after(current->poll, 0);
+}
+
+struct discovery *discovery_start(struct event_base *loop, const char *source, int64_t interval_ms,
+                                  int64_t timeout_ms, const struct discovery_observer *observer,
+                                  void *context, struct muster_error *err) {
+    current = g_new(struct discovery, 1);
+    *current = (struct discovery){observer, context, evtimer_new(loop, on_poll, current)};
+    timer_after(current->poll, roll_duration(SECOND_MS));
+    return current;
+}
+
+void discovery_free(struct discovery *discovery) {
+    event_free(discovery->poll);
+    g_clear_pointer(&current, g_free);
+}

@@ -1,0 +1,115 @@
+/* worker/machine/: GPUs, limits, and what /proc shows of a trainer. */
+#include "os/clock.h"
+#include "tests/sim/seams/seams.h"
+#include "worker/machine/activity.h"
+#include "worker/machine/gpus.h"
+#include "worker/machine/limits.h"
+#include "worker/machine/task.h"
+#include "worker/machine/write_watch.h"
+
+struct gpus {
+    struct machine *machine;
+    struct gpu all[SLOTS_MAX];
+    void (*on_change)(void *context);
+    void *context;
+};
+
+struct gpus *gpus_probe(const char *given, const char *visible, struct muster_error *err) {
+    static char *const ids[SLOTS_MAX] = {"0", "1", "2", "3"};
+    struct gpus *gpus = g_new0(struct gpus, 1);
+    struct machine *machine = gpus->machine = running_loop->machine;
+    for (int i = 0; i < machine->gpu_count; i++)
+        gpus->all[i] =
+            (struct gpu){ids[i], "", .fault = machine->gpu_is_faulty[i] ? "XID 79" : NULL};
+    return machine->gpus = gpus;
+}
+
+void gpus_free(struct gpus *gpus) {
+    g_free(gpus);
+}
+
+size_t gpus_count(const struct gpus *gpus) {
+    return gpus->machine->gpu_count;
+}
+
+const struct gpu *gpus_at(const struct gpus *gpus, size_t index) {
+    return &gpus->all[index];
+}
+
+const char *gpus_problem(const struct gpus *gpus) {
+    return NULL;
+}
+
+void gpus_watch(struct gpus *gpus, struct event_base *loop, void (*on_change)(void *context),
+                void *context) {
+    gpus->on_change = on_change;
+    gpus->context = context;
+}
+
+void gpus_clear_faults(struct gpus *gpus) {
+    for (int i = 0; i < SLOTS_MAX; i++) {
+        gpus->all[i].fault = NULL;
+        gpus->machine->gpu_is_faulty[i] = false;
+    }
+}
+
+void gpu_break(struct machine *machine, int index) {
+    machine->gpu_is_faulty[index] = true;
+    machine->gpus->all[index].fault = "XID 79";
+    loop_enter(machine->loop);
+    machine->gpus->on_change(machine->gpus->context);
+}
+
+int limits_cpu_count(const char *root) {
+    return running_loop->machine->cpus;
+}
+
+uint64_t limits_oom_kills(const char *root) {
+    return 0;
+}
+
+bool task_is_or_descends_from(pid_t pid, pid_t ancestor) {
+    return pid == ancestor;
+}
+
+bool task_is_under_gvisor(void) {
+    return false;
+}
+
+void task_abort(pid_t pid) {
+    trainer_tell(trainer_of(pid), WORD_DUMP_STACK, 0, NULL);
+}
+
+enum activity activity_of(pid_t pid, bool has_gpu) {
+    enum hang hang = trainer_of(pid)->hang;
+    return hang == HANG_STOPPED ? ACTIVITY_STOPPED : hang ? ACTIVITY_ASLEEP : ACTIVITY_WAITING;
+}
+
+pid_t activity_skip_shells(pid_t pid) {
+    return pid;
+}
+
+struct write_watch {
+    struct event *written;
+    void (*on_quiet)(void *context);
+    void *context;
+};
+
+static void on_written(evutil_socket_t fd, short what, void *self) {
+    struct write_watch *watch = self;
+    watch->on_quiet(watch->context);
+}
+
+struct write_watch *write_watch_new(struct event_base *loop, const char *path, int64_t quiet_ms,
+                                    void (*on_quiet)(void *context), void *context) {
+    struct write_watch *watch = g_new(struct write_watch, 1);
+    *watch = (struct write_watch){evtimer_new(loop, on_written, watch), on_quiet, context};
+    timer_after(watch->written, quiet_ms + roll_duration(10 * SECOND_MS));
+    return watch;
+}
+
+void write_watch_free(struct write_watch *watch) {
+    if (watch)
+        event_free(watch->written);
+    g_free(watch);
+}
