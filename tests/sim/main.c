@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/time.h>
+#include <unistd.h>
 
 #include "tests/sim/seams/seams.h"
 
@@ -143,9 +144,13 @@ int main(int argc, char **argv) {
         fprintf(stderr, "%s; see --help\n", error ? error->message : "wrong usage");
         return 2;
     }
-    clearenv(); /* Agents pass it on, so it would cost time and could change a schedule. */
+    /* Agents pass it on, so it would cost time and could change a schedule. */
+    static char *no_variables[] = {NULL};
+    environ = no_variables;
+    g_log_set_always_fatal(G_LOG_LEVEL_CRITICAL);
     setvbuf(stdout, NULL, _IOLBF, 0);
     signal(SIGABRT, on_fatal_signal);
+    signal(SIGTRAP, on_fatal_signal);
     signal(SIGSEGV, on_fatal_signal);
     signal(SIGVTALRM, on_fatal_signal);
     int done = 0, failures = 0;
