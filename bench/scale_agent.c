@@ -65,7 +65,6 @@ static void on_ready(void *self) {
     hello.jobs = &report;
     hello.n_jobs = report->job != 0;
     hello.stamp = clock_now_ms();
-    hello.recalls_gpus = true;
     struct known_settings known = version_own_settings();
     hello.known_settings = known.numbers;
     hello.n_known_settings = known.count;

@@ -13,3 +13,11 @@ static inline void *arena_alloc(GPtrArray *arena, size_t count, size_t size) {
     g_ptr_array_add(arena, memory);
     return memory;
 }
+
+/* A NULL-terminated list that borrows those strings. */
+static inline char **arena_list(GPtrArray *arena, char *const *items, size_t count) {
+    char **list = arena_alloc(arena, count + 1, sizeof *list);
+    for (size_t i = 0; i < count; i++)
+        list[i] = items[i];
+    return list;
+}

@@ -2,6 +2,7 @@
 
 #include "common/text.h"
 #include "coordinator/api/event_json.h"
+#include "coordinator/core/model/event.h"
 #include "os/clock.h"
 #include "os/command.h"
 #include "os/log.h"
@@ -119,7 +120,8 @@ void alerts_free(struct alerts *alerts) {
 }
 
 static bool is_routine(const Wire__Event *event) {
-    return g_str_equal(event->kind, "host_joined") || g_str_equal(event->kind, "host_listed");
+    enum event_code code = event_code_parse(event->kind);
+    return code == EVENT_HOST_JOINED || code == EVENT_HOST_LISTED;
 }
 
 void alerts_post(struct alerts *alerts, const Wire__Event *event) {

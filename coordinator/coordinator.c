@@ -1,90 +1,155 @@
-/* Puts the coordinator's parts together, and has the core decide after each burst of events. */
+/* Puts the coordinator's parts together, and carries out the core's actions. */
+#include "coordinator/coordinator.h"
+
 #include <errno.h>
 
+#include "coordinator/api/outcome.h"
+#include "coordinator/api/pool.h"
+#include "coordinator/discovery_sync.h"
 #include "coordinator/journal/journal.h"
-#include "coordinator/logs/stream.h"
+#include "coordinator/logs/job_records.h"
+#include "coordinator/rounds.h"
+#include "coordinator/server/server.h"
 #include "os/cleanup.h"
+#include "os/clock.h"
 #include "os/files.h"
-#include "os/listener.h"
+#include "os/log.h"
 #include "os/random.h"
 #include "os/socket.h"
 
-/* However many connect, logs must still be written and discovery run. */
-#define RESERVED_DESCRIPTORS 12
-/* A round walks all hosts and jobs, so a burst of events that each got one would cost their
- * product. Rounds that are costly therefore rest for a multiple of their cost. */
-#define REST_PER_COST 16
-#define LONGEST_REST_MS 250
-/* With more answers to a start or a stop than this on their way, little can be decided yet. The
- * last of them ends the rest. */
-#define WAVE_REPORTS 256
+struct coordinator {
+    struct pool pool;
+    struct core *core;
+    struct server *server;
+    int lock_fd;
+};
 
-struct core *coordinator_core(struct coordinator *coordinator) {
-    int64_t now_ms = clock_now_ms();
-    core_set_time(coordinator->core, now_ms);
-    if (now_ms >= coordinator->rests_until_ms)
-        event_active(coordinator->round, EV_TIMEOUT, 0);
-    else if (!coordinator->awaits_end_of_rest)
-        timer_at(coordinator->round, coordinator->rests_until_ms);
-    coordinator->awaits_end_of_rest = true;
-    return coordinator->core;
+static void publish_event(const struct pool *pool, const struct action *action,
+                          struct job_record *record) {
+    Wire__Event event = WIRE__EVENT__INIT;
+    Wire__Limit limit;
+    event.time = clock_read_ms(CLOCK_REALTIME);
+    event.kind = (char *)event_code_name(action->event);
+    event.text = action->text;
+    event.generation = action->generation;
+    event.job_id = record ? record->job->id : 0;
+    event.limit =
+        record && action->event == EVENT_FAILED ? outcome_limit(record->job, &limit) : NULL;
+    stream_add(pool->records->timeline, &event.base);
+    if (pool->options->on_event)
+        pool->options->on_event(&event, pool->options->context);
+    if (!record) {
+        log_line("%s", action->text);
+        return;
+    }
+    log_line("job %u: %s", record->job->id, action->text);
+    job_record_add_event(record, &event);
 }
 
-void coordinator_wake(struct coordinator *coordinator) {
-    coordinator->rests_until_ms = 0;
-    event_active(coordinator->round, EV_TIMEOUT, 0);
+static void open_record(const struct pool *pool, const struct action *action) {
+    gsize size = 0;
+    const uint8_t *packed = g_bytes_get_data(action->spec, &size);
+    struct muster_error err;
+    if (job_records_create(pool->records, core_find_pending_job(pool->core, action->job),
+                           wire__job_spec__unpack(NULL, size, packed), &err) < 0)
+        core_reject_job(rounds_input(pool->rounds), action->job, err.message);
 }
 
-/* The cheaper of two rounds sets the pace, so that a single large step of a reset delays nothing.
- * A small pool's rest rounds down to none. */
-static void rest(struct coordinator *coordinator, int64_t cost_us) {
-    int64_t rest_ms = coordinator->reports_due > WAVE_REPORTS
-                          ? LONGEST_REST_MS
-                          : MIN(cost_us, coordinator->round_cost_us) * REST_PER_COST / 1000;
-    coordinator->round_cost_us = cost_us;
-    coordinator->rests_until_ms = clock_now_ms() + MIN(rest_ms, LONGEST_REST_MS);
+static bool changes_who_is_connected(const struct action *action) {
+    return action->kind == ACTION_WELCOME ||
+           (action->kind == ACTION_EVENT &&
+            (action->event == EVENT_HOST_LEFT || action->event == EVENT_HOST_LOST));
 }
 
-void coordinator_decide(struct coordinator *coordinator) {
-    struct core *core = coordinator->core;
-    core_set_time(core, clock_now_ms());
-    bool walks_jobs = core->jobs_are_stale;
-    int64_t before_us = walks_jobs ? clock_cpu_us() : 0;
-    int64_t wake_ms = core_advance(core);
-    int64_t cost_us = walks_jobs ? clock_cpu_us() - before_us : 0;
-    /* Setting a timer would take back an activation, so this precedes whatever may make one. */
-    evtimer_del(coordinator->round);
-    coordinator->awaits_end_of_rest = false;
-    timer_at(coordinator->round, wake_ms);
-    orders_carry_out(coordinator);
-    if (walks_jobs)
-        rest(coordinator, cost_us);
+static void carry_out(struct coordinator *coordinator, struct action *action, const GList *next) {
+    const struct pool *pool = &coordinator->pool;
+    if (changes_who_is_connected(action))
+        discovery_sync_note_change(pool->discovery_sync);
+    if (action->is_for_agent) {
+        server_send_order(action, next);
+        return;
+    }
+    /* No order is to wait for a log to be written. */
+    server_flush_orders(coordinator->server);
+    struct job_record *record = job_records_find(pool->records, action->job);
+    switch (action->kind) {
+    case ACTION_EVENT:
+        publish_event(pool, action, record);
+        break;
+    case ACTION_JOB_SUBMITTED:
+        open_record(pool, action);
+        break;
+    case ACTION_GENERATION_OVER:
+        journal_add_past_generation(pool->journal, record->job->id, g_steal_pointer(&action->past),
+                                    pool->epoch_ms);
+        break;
+    case ACTION_JOB_DONE:
+        if (record) /* It may have expired while this waited for the journal. */
+            job_record_end(record);
+        break;
+    case ACTION_JOB_REJECTED:
+        server_note_rejection(coordinator->server, action);
+        job_records_remove(pool->records, record);
+        break;
+    case ACTION_JOB_EXPIRED:
+        job_records_remove(pool->records, record);
+        break;
+    default:
+        g_assert_not_reached();
+    }
+}
+
+/* One reading of the clocks' offset stands for long, so that a moment reads the same each time. */
+static void update_epoch(struct pool *pool) {
+    int64_t epoch_ms = clock_to_wall_ms(0);
+    if (ABS(epoch_ms - pool->epoch_ms) > SECOND_MS)
+        pool->epoch_ms = epoch_ms;
+}
+
+/* The one place where actions leave the core. Only the loop calls it. An action may lead to an
+ * input, such as a link that closes, and that to more actions. */
+static void drain(struct coordinator *coordinator) {
+    update_epoch(&coordinator->pool);
+    for (GQueue due; (due = core_take_actions(coordinator->core)).length > 0;) {
+        for (struct action *action; (action = actions_pop(&due)); action_free(action))
+            carry_out(coordinator, action, due.head);
+        server_flush_orders(coordinator->server);
+    }
+    journal_write_changes(coordinator->pool.journal);
+    server_answer_requests(coordinator->server);
+}
+
+static void on_drain(evutil_socket_t fd, short what, void *self) {
+    drain(self);
 }
 
 static void on_round(evutil_socket_t fd, short what, void *self) {
     struct coordinator *coordinator = self;
-    link_read_batch(coordinator->key);
-    coordinator_decide(coordinator);
+    server_read_pending(coordinator->server);
+    rounds_begin(coordinator->pool.rounds);
+    drain(coordinator);
+    rounds_end(coordinator->pool.rounds);
 }
 
 static int open_parts(struct coordinator *coordinator, struct coordinator_options *options,
                       struct muster_error *err) {
+    struct pool *pool = &coordinator->pool;
     MUSTER_AUTOCLOSE int fd = endpoint_listen(&options->listen, err);
     if (fd < 0)
         return -EIO;
-    bool was_used = false;
     if ((coordinator->lock_fd = state_dir_lock(options->state_dir, "coordinator", err)) < 0 ||
-        records_open(coordinator, &was_used, err) < 0 ||
-        !(coordinator->journal = journal_open(coordinator, err)))
+        !(pool->records = job_records_open(pool->base, options->state_dir, err)))
+        return -EIO;
+    core_skip_job_ids(rounds_input(pool->rounds), pool->records->last_id_found);
+    pool->journal = journal_open(pool->base, options->state_dir, options->is_transient,
+                                 pool->rounds, pool->records, err);
+    if (!pool->journal)
         return -EIO;
     if (options->discovery &&
-        !(coordinator->discovery_sync = discovery_sync_new(coordinator, was_used, err)))
+        !(pool->discovery_sync =
+              discovery_sync_new(pool->base, options, pool->rounds, pool->records->was_used, err)))
         return -EINVAL;
-    coordinator->listener =
-        listener_new(coordinator->base, g_steal_fd(&fd),
-                     options->is_transient ? store_relay_accept : session_accept, coordinator);
-    listener_reserve(coordinator->listener, RESERVED_DESCRIPTORS);
-    coordinator_core(coordinator);
+    coordinator->server = server_new(pool, g_steal_fd(&fd));
     return 0;
 }
 
@@ -93,16 +158,14 @@ int coordinator_new(struct event_base *base, struct coordinator_options *options
     struct core_settings settings = {options->host_timeout_ms, options->lease_ms,
                                      (uint32_t)random_id(), options->discovery != NULL,
                                      options->matches_names_only};
+    struct core *core = core_new(&settings, clock_now_ms());
     struct coordinator *coordinator = g_new(struct coordinator, 1);
     *coordinator = (struct coordinator){
-        options,
-        base,
-        core_new(&settings, clock_now_ms()),
-        evtimer_new(base, on_round, coordinator),
+        {options, base, core, rounds_new(base, core, on_round, on_drain, coordinator),
+         .epoch_ms = clock_to_wall_ms(0)},
+        core,
         .lock_fd = -1,
-        .key = link_key_new(options->token),
     };
-    coordinator->capacity = capacity_new(coordinator);
     int r = open_parts(coordinator, options, err);
     if (r < 0)
         coordinator_free(coordinator);
@@ -111,32 +174,27 @@ int coordinator_new(struct event_base *base, struct coordinator_options *options
     return r;
 }
 
+const struct pool *coordinator_pool(const struct coordinator *coordinator) {
+    return &coordinator->pool;
+}
+
 const char *coordinator_failure(const struct coordinator *coordinator) {
-    return coordinator->failure;
+    return discovery_sync_fatal_failure(coordinator->pool.discovery_sync);
 }
 
 bool coordinator_has_callers(const struct coordinator *coordinator) {
-    return coordinator->sessions.length > 0;
+    return server_has_callers(coordinator->server);
 }
 
 void coordinator_free(struct coordinator *coordinator) {
     if (!coordinator)
         return;
-    listener_free(coordinator->listener);
-    for (GList *node = coordinator->sessions.head; node; node = node->next)
-        ((struct session *)node->data)->is_closing = true;
-    while (coordinator->sessions.head)
-        session_free(coordinator->sessions.head->data);
-    capacity_free(coordinator->capacity);
-    discovery_sync_free(coordinator->discovery_sync);
-    journal_close(coordinator->journal);
-    g_clear_pointer(&coordinator->records, g_hash_table_unref);
-    stream_free(coordinator->timeline);
-    link_key_free(coordinator->key);
+    server_free(coordinator->server);
+    discovery_sync_free(coordinator->pool.discovery_sync);
+    journal_close(coordinator->pool.journal);
+    job_records_free(coordinator->pool.records);
+    rounds_free(coordinator->pool.rounds);
     core_free(coordinator->core);
-    event_free(coordinator->round);
     muster_close(&coordinator->lock_fd);
-    g_free(coordinator->jobs_dir);
-    g_free(coordinator->failure);
     g_free(coordinator);
 }

@@ -23,11 +23,14 @@ struct coordinator_options {
 
 struct coordinator;
 struct event_base;
+struct pool;
 
 /* The options must outlive it; a port of 0 in them is replaced by the one chosen. Returns -EINVAL
  * for options that make no sense. If it cannot go on, it breaks the loop. */
 int coordinator_new(struct event_base *base, struct coordinator_options *options,
                     struct coordinator **ret, struct muster_error *err);
+/* For a transport that is added from outside, as HTTP is. */
+const struct pool *coordinator_pool(const struct coordinator *coordinator);
 /* Why it could not go on, or NULL. */
 const char *coordinator_failure(const struct coordinator *coordinator);
 /* Whether any agent or command is connected. */

@@ -4,10 +4,14 @@ coordinator_needs = [coordinator_core, discovery, proto, sqlite]
 coordinator = declare_dependency(
   dependencies: coordinator_needs,
   link_with: static_library('coordinator',
-    'admission.c', 'alerts.c', 'capacity.c', 'coordinator.c', 'diagnostics.c', 'discovery_sync.c',
-    'orders.c', 'record.c', 'rendezvous.c', 'reports.c', 'requests.c', 'session.c', 'status.c',
-    'store_relay.c', 'api/event_json.c', 'api/job_spec.c', 'journal/database.c',
-    'journal/journal.c', 'logs/job_log.c', 'logs/stream.c',
+    'alerts.c', 'coordinator.c', 'discovery_sync.c', 'rounds.c',
+    'api/event_json.c', 'api/job_spec.c', 'api/operations.c', 'api/outcome.c', 'api/status.c',
+    'journal/commit.c', 'journal/database.c', 'journal/journal.c', 'journal/past_generations.c',
+    'journal/schema.c', 'journal/sql.c',
+    'logs/job_log.c', 'logs/job_records.c', 'logs/stream.c',
+    'server/capacity.c', 'server/diagnostics.c', 'server/hello.c', 'server/orders.c',
+    'server/reports.c', 'server/requests.c', 'server/server.c', 'server/session.c',
+    'server/store_relay.c',
     dependencies: coordinator_needs))
 
 subdir('http')

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <signal.h>
 
+#include "common/arena.h"
+
 #define SPEC_MAX_BYTES (1 << 20)
 #define NAME_MAX_CHARACTERS 200
 #define PER_RANK_MAX 4096
@@ -38,6 +40,9 @@ static struct job_policy policy_without_labels(const Wire__JobSpec *spec) {
         .preloads = *spec->preload,
         .ranks_by_age = spec->horovod,
         .needs_survivor = spec->needs_survivor,
+        .needs_cross_ranks = spec->horovod,
+        .rendezvous = null_if_empty(spec->rendezvous),
+        .ranks_are_fixed = *spec->rendezvous && spec->ranks_are_fixed,
     };
 }
 
@@ -86,12 +91,17 @@ int job_spec_check(const Wire__JobSpec *spec, struct muster_error *err) {
     return job_policy_check(&policy, err);
 }
 
-struct job *job_spec_submit(struct core *core, uint64_t key, unsigned id,
-                            const Wire__JobSpec *spec) {
-    g_auto(GStrv) required = message_strings(spec->required_labels, spec->n_required_labels);
-    g_auto(GStrv) same = message_strings(spec->same_labels, spec->n_same_labels);
+struct job_policy job_spec_policy(const Wire__JobSpec *spec, GPtrArray *arena) {
     struct job_policy policy = policy_without_labels(spec);
-    policy.required_labels = required;
-    policy.same_labels = same;
-    return core_submit(core, key, id, &policy);
+    /* A dedicated job runs on the agents that bring it, whatever their labels. */
+    if (policy.rendezvous)
+        return policy;
+    policy.required_labels = arena_list(arena, spec->required_labels, spec->n_required_labels);
+    policy.same_labels = arena_list(arena, spec->same_labels, spec->n_same_labels);
+    return policy;
+}
+
+GBytes *job_spec_pack(const Wire__JobSpec *spec) {
+    uint8_t *packed = g_malloc(wire__job_spec__get_packed_size(spec));
+    return g_bytes_new_take(packed, wire__job_spec__pack(spec, packed));
 }

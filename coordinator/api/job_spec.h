@@ -5,6 +5,6 @@
 #include "proto/message.h"
 
 int job_spec_check(const Wire__JobSpec *spec, struct muster_error *err);
-/* The spec has passed job_spec_check. */
-struct job *job_spec_submit(struct core *core, uint64_t key, unsigned id,
-                            const Wire__JobSpec *spec);
+/* The spec has passed job_spec_check. The policy borrows from it and from the arena. */
+struct job_policy job_spec_policy(const Wire__JobSpec *spec, GPtrArray *arena);
+GBytes *job_spec_pack(const Wire__JobSpec *spec);

@@ -2,9 +2,11 @@
 
 #include "common/duration.h"
 #include "common/each.h"
+#include "coordinator/core/dedicated.h"
 #include "coordinator/core/lifecycle/hosts.h"
 #include "coordinator/core/lifecycle/jobs.h"
 #include "coordinator/core/model/action.h"
+#include "coordinator/core/model/connection.h"
 #include "coordinator/core/model/host.h"
 #include "coordinator/core/model/job.h"
 #include "coordinator/core/model/state.h"
@@ -22,17 +24,20 @@ struct core *core_new(const struct core_settings *settings, int64_t now_ms) {
     core->serial = g_rand_int(core->random) / 2;
     core->now_ms = now_ms;
     core->wake_ms = core->jobs_wake_ms = NEVER;
-    core->hosts = g_tree_new_full(compare_naturally, NULL, NULL, host_release);
+    core->hosts = g_tree_new_full(compare_naturally, NULL, NULL, host_free);
     core->jobs = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, job_free);
+    core->pending = g_ptr_array_new();
     core->active = g_ptr_array_new();
+    durability_init(core);
     return core;
 }
 
 void core_free(struct core *core) {
     if (!core)
         return;
-    for (struct action *action; (action = core_next_action(core));)
-        action_free(action);
+    actions_clear(&core->actions);
+    durability_clear(core);
+    g_ptr_array_unref(core->pending);
     g_queue_clear(&core->history);
     g_ptr_array_unref(core->active);
     g_hash_table_unref(core->jobs);
@@ -56,15 +61,17 @@ void core_set_time(struct core *core, int64_t now_ms) {
 static void retire_done_jobs(struct core *core) {
     for (guint i = 0; i < core->active->len;) {
         const struct job *job = core->active->pdata[i];
-        if (job->phase == PHASE_DONE)
-            g_queue_push_tail(&core->history, g_ptr_array_remove_index(core->active, i));
-        else
+        if (job->phase != PHASE_DONE) {
             i++;
+            continue;
+        }
+        g_queue_push_tail(&core->history, g_ptr_array_remove_index(core->active, i));
+        if (job->policy.rendezvous)
+            dedicated_forget_hosts(core, job);
     }
     while (core->history.length > HISTORY_JOBS) {
         struct job *oldest = g_queue_pop_head(&core->history);
-        core_add_action(core, ACTION_JOB_EXPIRED, NULL, oldest);
-        g_hash_table_remove(core->jobs, &oldest->key);
+        core_add_action(core, ACTION_JOB_EXPIRED, NULL, oldest)->removed = job_remove(core, oldest);
     }
 }
 
@@ -82,5 +89,26 @@ int64_t core_advance(struct core *core) {
             job_advance(core, job);
         retire_done_jobs(core);
     }
+    dedicated_report_waiting(core);
     return core->wake_ms = MIN(hosts_wake_ms, core->jobs_wake_ms);
+}
+
+static void hand_over(struct core *core, struct action *action, GQueue *out) {
+    g_queue_push_tail_link(out, &action->node);
+    if (action->kind == ACTION_WELCOME)
+        action->connection->is_welcomed = true;
+    dedicated_forward(core, action, out);
+}
+
+GQueue core_take_actions(struct core *core) {
+    GQueue due = G_QUEUE_INIT;
+    for (struct action *action; (action = actions_pop(&core->released));)
+        hand_over(core, action, &due);
+    for (struct action *action; (action = actions_pop(&core->actions));) {
+        if (action->is_for_agent && !action->connection)
+            action_free(action);
+        else if (!durability_hold(core, action))
+            hand_over(core, action, &due);
+    }
+    return due;
 }

@@ -9,21 +9,24 @@
  *   health/     Which hosts and ranks are at fault, and what that costs.
  *   lifecycle/  What hosts and jobs do next.
  *
- * schedule/ and health/ use only model/; lifecycle/ uses all three. The inputs are the core_*
+ * schedule/ and health/ use only model/; lifecycle/ uses all three. On top of them,
+ * admission.h lets agents and jobs in, dedicated.h has the rules for torchrun's jobs, and
+ * durability.h says what the journal must write and what waits for it. The inputs are the core_*
  * functions of the headers below that are not in model/. */
 #pragma once
 
 #include "common/each.h"
+#include "coordinator/core/admission.h"
+#include "coordinator/core/durability.h"
 #include "coordinator/core/health/drain.h"
 #include "coordinator/core/health/host_health.h"
-#include "coordinator/core/health/watchdog.h"
 #include "coordinator/core/lifecycle/explain.h"
 #include "coordinator/core/lifecycle/hosts.h"
 #include "coordinator/core/lifecycle/jobs.h"
 #include "coordinator/core/lifecycle/reports.h"
 #include "coordinator/core/model/action.h"
 #include "coordinator/core/model/allocation.h"
-#include "coordinator/core/model/dedicated.h"
+#include "coordinator/core/model/connection.h"
 #include "coordinator/core/model/event.h"
 #include "coordinator/core/model/failure.h"
 #include "coordinator/core/model/generation.h"
@@ -43,3 +46,6 @@ void core_free(struct core *core);
 void core_set_time(struct core *core, int64_t now_ms);
 /* Decides, and returns the time at which to be called again if nothing happens before. */
 int64_t core_advance(struct core *core);
+/* The actions that may be carried out now, in order, for actions_pop and action_free. One for an
+ * agent is void if its connection has closed by its turn. */
+GQueue core_take_actions(struct core *core);

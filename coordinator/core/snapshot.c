@@ -5,6 +5,7 @@
 #include "common/json_text.h"
 #include "coordinator/core/fields.h"
 #include "coordinator/core/health/blame.h"
+#include "coordinator/core/lifecycle/jobs.h"
 #include "coordinator/core/model/allocation.h"
 #include "coordinator/core/model/failure.h"
 #include "coordinator/core/model/generation.h"
@@ -24,6 +25,9 @@ static const struct field host_fields[] = {
     FIELD("coordinator_address", TEXT, host, coordinator_address),
     FIELD("incarnation", INT64, host, incarnation),
     FIELD("labels", TEXTS, host, labels),
+    FIELD("dedicated_job", INT64, host, dedicated.job),
+    FIELD("node_rank", INT, host, dedicated.node_rank),
+    FIELD("role", TEXT, host, dedicated.role),
     FIELD("cpus", INT, host, cpus),
     FIELD("lease", INT64, host, lease_ms),
     FIELD("loss", TEXT, host, loss),
@@ -218,6 +222,31 @@ void job_save(GString *out, const struct job *job, int64_t epoch_ms) {
     save_object(out, "last_failure", failure_fields, &job->last_failure, epoch_ms);
 }
 
+char *past_generation_save(const struct generation *past, int64_t epoch_ms) {
+    GString *out = g_string_new(NULL);
+    open_object(out, NULL, generation_fields, past, epoch_ms);
+    put_number(out, "world_size", past->world_size);
+    put_close(out, '}');
+    return g_string_free(out, FALSE);
+}
+
+char *past_members_save(const struct generation *past) {
+    GString *out = g_string_new("[");
+    FOR_EACH (struct member, member, past->members) {
+        open_object(out, NULL, member_fields, member, 0);
+        put_open(out, "ranks", '[');
+        for (int i = 0; i < member->size; i++) {
+            struct rank saved = member->ranks[i];
+            saved.message = NULL; /* It may be long, and the job's log has it. */
+            save_object(out, NULL, rank_fields, &saved, 0);
+        }
+        put_close(out, ']');
+        put_close(out, '}');
+    }
+    put_close(out, ']');
+    return g_string_free(out, FALSE);
+}
+
 /* Whether it is still there is not known, so it gets the time to dial again, and a whole lease. */
 bool core_restore_host(struct core *core, const json_t *saved, int64_t epoch_ms) {
     const char *name = json_string_value(json_object_get(saved, "name"));
@@ -306,34 +335,55 @@ static void restore_first_gpus(struct core *core, struct member *member, size_t 
     member->gpus[count] = NULL;
 }
 
-static bool restore_member(struct core *core, struct job *job, const json_t *saved,
-                           int64_t epoch_ms) {
-    struct generation *generation = &job->generation;
+/* Returns NULL, having appended one without ranks, if it makes no sense. */
+static struct member *append_member(struct generation *generation, const json_t *saved,
+                                    int64_t epoch_ms) {
     struct member *member = g_new0(struct member, 1);
     member->node_rank = (int)generation->members->len;
     member->first_rank = generation->world_size;
     g_ptr_array_add(generation->members, member);
     fields_restore(member_fields, member, saved, epoch_ms);
-    size_t gpu_count = (size_t)member->size * job->policy.gpus_per_rank;
-    if (member->host && !*member->gpus && gpu_count <= HOST_CPUS_MAX)
-        restore_first_gpus(core, member, gpu_count);
     if (!member->host || !member->address || member->size < 1 || member->size > HOST_CPUS_MAX ||
-        g_strv_length(member->gpus) != gpu_count ||
         (unsigned)member->hung_rank >= (unsigned)member->size) {
         member->size = 0;
-        return false;
+        return NULL;
     }
     generation->world_size += member->size;
     member->ranks = g_new0(struct rank, member->size);
-    for (int i = 0; i < member->size; i++) {
-        const json_t *rank = json_array_get(json_object_get(saved, "ranks"), i);
-        fields_restore(rank_fields, &member->ranks[i], rank, epoch_ms);
+    for (int i = 0; i < member->size; i++)
+        fields_restore(rank_fields, &member->ranks[i],
+                       json_array_get(json_object_get(saved, "ranks"), i), epoch_ms);
+    return member;
+}
+
+static bool restore_member(struct core *core, struct job *job, const json_t *saved,
+                           int64_t epoch_ms) {
+    struct member *member = append_member(&job->generation, saved, epoch_ms);
+    if (!member)
+        return false;
+    size_t gpu_count = (size_t)member->size * job->policy.gpus_per_rank;
+    if (!*member->gpus && gpu_count <= HOST_CPUS_MAX)
+        restore_first_gpus(core, member, gpu_count);
+    if (g_strv_length(member->gpus) != gpu_count)
+        return false;
+    for (int i = 0; i < member->size; i++)
         core->exits_heard = MAX(core->exits_heard, member->ranks[i].exit_order);
-    }
     member_sum_up(member);
     if (job->phase != PHASE_DONE)
         restore_allocation(core, job, member);
     return true;
+}
+
+struct generation *past_generation_restore(const json_t *saved, const json_t *members) {
+    struct generation past = generation_new(0);
+    fields_restore(generation_fields, &past, saved, 0);
+    size_t i;
+    const json_t *item;
+    json_array_foreach (members, i, item)
+        if (!append_member(&past, item, 0))
+            break;
+    past.world_size = (int)json_integer_value(json_object_get(saved, "world_size"));
+    return g_memdup2(&past, sizeof past);
 }
 
 static bool makes_sense(const struct job *job) {
@@ -352,7 +402,13 @@ static int compare_ends(const void *a, const void *b, void *unused) {
     return ((const struct job *)a)->ended_ms > ((const struct job *)b)->ended_ms ? 1 : -1;
 }
 
-bool core_restore_job(struct core *core, struct job *job, const json_t *saved, int64_t epoch_ms) {
+const struct job *core_restore_job(struct core *core, struct job_name name,
+                                   const struct job_policy *policy, const json_t *saved,
+                                   int64_t epoch_ms) {
+    if (core_find_job(core, name.key))
+        return NULL;
+    struct job *job = job_add(core, name, policy);
+    job_activate(core, job);
     fields_restore(job_fields, job, saved, epoch_ms);
     fields_restore(failure_fields, &job->last_failure, json_object_get(saved, "last_failure"),
                    epoch_ms);
@@ -372,12 +428,13 @@ bool core_restore_job(struct core *core, struct job *job, const json_t *saved, i
     size_t i;
     json_array_foreach (json_object_get(generation, "members"), i, item)
         if (!restore_member(core, job, item, epoch_ms))
-            return false;
+            return NULL;
+    job->saved = job_stage(job);
     job->generation.last_output_ms = core->now_ms;
     job->shortage_is_reported = job->phase == PHASE_WAITING;
     if (job->phase == PHASE_DONE) {
         g_ptr_array_remove(core->active, job);
         g_queue_insert_sorted(&core->history, job, compare_ends, NULL);
     }
-    return makes_sense(job);
+    return makes_sense(job) ? job : NULL;
 }

@@ -18,8 +18,16 @@ char *host_save(const struct host *host, int64_t epoch_ms);
 /* Adds members to the object that is open in `out`. */
 void job_save(GString *out, const struct job *job, int64_t epoch_ms);
 
-/* Into a new core: first all hosts, then the jobs in order of their ids. Both return false, having
- * done nothing that matters, for what they could not have written. A job is first submitted as it
- * was at the start, and then brought up to date. */
+/* A generation that has been replaced is saved in two parts, so that its members can be dropped
+ * sooner. Both return compact text, and touch nothing but `past`. */
+char *past_generation_save(const struct generation *past, int64_t epoch_ms);
+char *past_members_save(const struct generation *past);
+/* `members` may be NULL. Its moments are Unix times. Release it with generation_free. */
+struct generation *past_generation_restore(const json_t *saved, const json_t *members);
+
+/* Into a new core: first all hosts, then the jobs in order of their ids. Both fail, having done
+ * nothing that matters, for what they could not have written. `policy` is as it was submitted. */
 bool core_restore_host(struct core *core, const json_t *saved, int64_t epoch_ms);
-bool core_restore_job(struct core *core, struct job *job, const json_t *saved, int64_t epoch_ms);
+const struct job *core_restore_job(struct core *core, struct job_name name,
+                                   const struct job_policy *policy, const json_t *saved,
+                                   int64_t epoch_ms);

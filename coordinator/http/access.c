@@ -1,10 +1,12 @@
-/* The credential that lets its holder look, and do nothing else. */
+#include "coordinator/http/access.h"
+
 #include <errno.h>
+#include <event2/http.h>
 #include <openssl/crypto.h>
 
 #include "common/text.h"
-#include "coordinator/http/internal.h"
 #include "os/files.h"
+#include "os/log.h"
 #include "proto/token.h"
 
 #define CREDENTIAL_MIN_BYTES 16
@@ -19,61 +21,66 @@ static int make_credential(const char *path, struct muster_error *err) {
     return 0;
 }
 
-int access_open(struct http *http, const struct endpoint *endpoint, struct muster_error *err) {
-    const struct coordinator_options *options = http->coordinator->options;
+int access_open(struct access *access, const struct coordinator_options *options,
+                const struct endpoint *endpoint, struct muster_error *err) {
     g_autofree char *path = g_build_filename(options->state_dir, "http-token", NULL);
     if ((!g_file_test(path, G_FILE_TEST_EXISTS) && make_credential(path, err) < 0) ||
-        text_read_file(path, &http->credential, err) < 0)
+        text_read_file(path, &access->credential, err) < 0)
         return -EIO;
-    size_t length = strspn(g_strstrip(http->credential), CREDENTIAL_BYTES);
-    if (length < CREDENTIAL_MIN_BYTES || http->credential[length])
+    size_t length = strspn(g_strstrip(access->credential), CREDENTIAL_BYTES);
+    if (length < CREDENTIAL_MIN_BYTES || access->credential[length])
         return muster_error_set(err, -EIO,
                                 "%s must hold %d or more letters and digits; delete it to have a "
                                 "new one made",
                                 path, CREDENTIAL_MIN_BYTES);
-    if (g_str_equal(http->credential, options->token))
+    if (g_str_equal(access->credential, options->token))
         return muster_error_set(err, -EIO,
                                 "%s holds the cluster token, which HTTP would expose; delete it "
                                 "to have a new one made",
                                 path);
     /* Browsers share cookies between the ports of a host. */
-    http->cookie_name = g_strdup_printf("muster-%u", endpoint->port);
+    access->cookie_name = g_strdup_printf("muster-%u", endpoint->port);
     log_line("dashboard at http://%s/; any user name will do, and the password is in %s",
              endpoint_format(endpoint).text, path);
     return 0;
 }
 
-bool access_is_credential(const struct http *http, const char *offered) {
-    size_t length = strlen(http->credential);
-    return offered && strlen(offered) == length &&
-           CRYPTO_memcmp(offered, http->credential, length) == 0;
+void access_clear(struct access *access) {
+    g_free(access->credential);
+    g_free(access->cookie_name);
 }
 
-static bool is_authorized(const struct http *http, const char *authorization) {
+bool access_is_credential(const struct access *access, const char *offered) {
+    size_t length = strlen(access->credential);
+    return offered && strlen(offered) == length &&
+           CRYPTO_memcmp(offered, access->credential, length) == 0;
+}
+
+static bool is_authorized(const struct access *access, const char *authorization) {
     g_auto(GStrv) words = g_strsplit(authorization, " ", 2);
     if (!words[0] || !words[1])
         return false;
     if (g_ascii_strcasecmp(words[0], "Bearer") == 0)
-        return access_is_credential(http, g_strstrip(words[1]));
+        return access_is_credential(access, g_strstrip(words[1]));
     gsize length = 0;
     g_autofree guchar *bytes = g_base64_decode(words[1], &length);
     g_autofree char *pair = g_strndup((char *)bytes, length);
     const char *colon = pair ? strchr(pair, ':') : NULL;
     return g_ascii_strcasecmp(words[0], "Basic") == 0 && colon &&
-           access_is_credential(http, colon + 1);
+           access_is_credential(access, colon + 1);
 }
 
-static bool has_cookie(const struct http *http, const char *header) {
+static bool has_cookie(const struct access *access, const char *header) {
     g_auto(GStrv) cookies = g_strsplit(header, ";", -1);
     for (char **cookie = cookies; *cookie; cookie++) {
         g_auto(GStrv) parts = g_strsplit(g_strstrip(*cookie), "=", 2);
-        if (g_strcmp0(parts[0], http->cookie_name) == 0 && access_is_credential(http, parts[1]))
+        if (g_strcmp0(parts[0], access->cookie_name) == 0 && access_is_credential(access, parts[1]))
             return true;
     }
     return false;
 }
 
-bool access_is_granted(const struct http *http, const struct evkeyvalq *headers) {
-    return is_authorized(http, evhttp_find_header(headers, "Authorization") ?: "") ||
-           has_cookie(http, evhttp_find_header(headers, "Cookie") ?: "");
+bool access_is_granted(const struct access *access, const struct evkeyvalq *headers) {
+    return is_authorized(access, evhttp_find_header(headers, "Authorization") ?: "") ||
+           has_cookie(access, evhttp_find_header(headers, "Cookie") ?: "");
 }

@@ -1,5 +1,17 @@
 /* Takes requests, checks the credential, and hands each to whatever answers it. */
-#include "coordinator/http/internal.h"
+#include "coordinator/http/http.h"
+
+#include <event2/http.h>
+#include <event2/keyvalq_struct.h>
+
+#include "coordinator/api/event_json.h"
+#include "coordinator/api/pool.h"
+#include "coordinator/http/access.h"
+#include "coordinator/http/charts.h"
+#include "coordinator/http/json_api.h"
+#include "coordinator/http/metrics.h"
+#include "coordinator/http/totals.h"
+#include "os/http_limiter.h"
 #include "os/socket.h"
 
 #define HEADERS_MAX_BYTES (16 << 10)
@@ -7,6 +19,15 @@
 #define HTTP_SEE_OTHER 303
 #define HTTP_UNAUTHORIZED 401
 #define API_PREFIX "/api/v1/"
+
+struct http {
+    const struct pool *pool;
+    struct evhttp *server;
+    struct http_limiter *limiter;
+    struct access access;
+    GQueue charts;
+    GTree *event_counts; /* By kind. */
+};
 
 static const struct asset {
     const char *path, *type;
@@ -50,8 +71,8 @@ static void refuse(struct evhttp_request *request, int status, const char *why) 
 
 /* The redirection takes the credential out of the address bar. */
 static void sign_in(const struct http *http, struct evhttp_request *request) {
-    g_autofree char *cookie =
-        g_strdup_printf("%s=%s; HttpOnly; SameSite=Lax", http->cookie_name, http->credential);
+    g_autofree char *cookie = g_strdup_printf("%s=%s; HttpOnly; SameSite=Lax",
+                                              http->access.cookie_name, http->access.credential);
     add_header(request, "Set-Cookie", cookie);
     add_header(request, "Location", "./");
     reply(request, HTTP_SEE_OTHER, "text/plain");
@@ -61,7 +82,7 @@ static void serve_api(struct http *http, struct evhttp_request *request, const c
                       const struct evkeyvalq *parameters) {
     struct muster_error err;
     json_auto_t *answer = NULL;
-    int status = api_answer(http, path, parameters, &answer, &err);
+    int status = json_api_answer(http->pool, &http->charts, path, parameters, &answer, &err);
     if (status == HTTP_OK)
         reply_json(request, status, answer);
     else
@@ -85,15 +106,15 @@ static void route(struct http *http, struct evhttp_request *request, const char 
         evbuffer_add_printf(body_of(request), "ok\n");
         reply(request, HTTP_OK, "text/plain");
     } else if (g_str_equal(path, "/") &&
-               access_is_credential(http, evhttp_find_header(parameters, "token"))) {
+               access_is_credential(&http->access, evhttp_find_header(parameters, "token"))) {
         sign_in(http, request);
-    } else if (!access_is_granted(http, evhttp_request_get_input_headers(request))) {
+    } else if (!access_is_granted(&http->access, evhttp_request_get_input_headers(request))) {
         add_header(request, "WWW-Authenticate", "Basic realm=\"muster\"");
         refuse(request, HTTP_UNAUTHORIZED,
                "give the contents of http-token, in the coordinator's --state-dir, as the "
                "password or as a bearer token");
     } else if (g_str_equal(path, "/metrics")) {
-        metrics_write(http, body_of(request));
+        metrics_write(http->pool, http->event_counts, body_of(request));
         reply(request, HTTP_OK, "text/plain; version=0.0.4; charset=utf-8");
     } else if (g_str_has_prefix(path, API_PREFIX)) {
         serve_api(http, request, path + strlen(API_PREFIX), parameters);
@@ -119,15 +140,16 @@ struct http *http_new(struct coordinator *coordinator, struct endpoint *endpoint
     int fd = endpoint_listen(endpoint, err);
     if (fd < 0)
         return muster_error_prefix(err, NULL, "--http");
+    const struct pool *pool = coordinator_pool(coordinator);
     struct http *http = g_new(struct http, 1);
-    *http = (struct http){coordinator, evhttp_new(coordinator->base), .event_counts = counts_new()};
+    *http = (struct http){pool, evhttp_new(pool->base), .event_counts = counts_new()};
     evhttp_set_allowed_methods(http->server, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
     evhttp_set_max_headers_size(http->server, HEADERS_MAX_BYTES);
     evhttp_set_max_body_size(http->server, 0);
     evhttp_set_timeout(http->server, IDLE_SECONDS);
     evhttp_set_gencb(http->server, on_request, http);
-    http->limiter = http_limiter_new(coordinator->base, http->server, fd, HTTP_LIMITS_FOR_PAGES);
-    if (access_open(http, endpoint, err) == 0)
+    http->limiter = http_limiter_new(pool->base, http->server, fd, HTTP_LIMITS_FOR_PAGES);
+    if (access_open(&http->access, pool->options, endpoint, err) == 0)
         return http;
     http_free(http);
     return muster_error_prefix(err, NULL, "--http");
@@ -138,10 +160,9 @@ void http_free(struct http *http) {
         return;
     evhttp_free(http->server);
     http_limiter_free(http->limiter);
-    g_queue_clear_full(&http->digests, digest_free);
+    charts_clear(&http->charts);
     g_tree_unref(http->event_counts);
-    g_free(http->credential);
-    g_free(http->cookie_name);
+    access_clear(&http->access);
     g_free(http);
 }
 

@@ -1,10 +1,15 @@
-/* /metrics, in Prometheus's text format. Its size does not grow with the pool's. */
+#include "coordinator/http/metrics.h"
+
 #include <inttypes.h>
 #include <math.h>
 
 #include "common/text.h"
-#include "coordinator/http/internal.h"
-#include "coordinator/journal/journal.h"
+#include "coordinator/api/status.h"
+#include "coordinator/core/core.h"
+#include "coordinator/discovery_sync.h"
+#include "coordinator/http/totals.h"
+#include "coordinator/logs/job_records.h"
+#include "os/clock.h"
 
 #define JOBS_MAX 500
 #define HOSTS_MAX 1000
@@ -37,21 +42,21 @@ static void write_counts(struct evbuffer *out, const char *name, const char *hel
                             (char *)g_tree_node_key(node), *(size_t *)g_tree_node_value(node));
 }
 
-static void write_pool(const struct coordinator *coordinator, struct evbuffer *out) {
-    struct tally tally = tally_take(coordinator);
-    write_counts(out, "hosts", "Hosts in each state", "state", tally.hosts);
-    write_counts(out, "jobs", "Remembered jobs in each state", "state", tally.jobs);
-    write_value(out, "slots", "Slots that are in use or could be", tally.slots);
-    write_value(out, "slots_used", "Slots that have a rank", tally.slots_used);
-    write_value(out, "gpus", "GPUs of connected hosts", tally.gpus);
-    write_value(out, "gpus_faulty", "Those that are out of use", tally.faulty_gpus);
-    write_value(out, "gpu_memory_bytes", "Memory of all GPUs", tally.gpu_memory_total);
-    write_value(out, "gpu_memory_free_bytes", "Free memory of all GPUs", tally.gpu_memory_free);
+static void write_pool(const struct pool *pool, struct evbuffer *out) {
+    struct totals totals = totals_count(pool->core);
+    write_counts(out, "hosts", "Hosts in each state", "state", totals.hosts);
+    write_counts(out, "jobs", "Remembered jobs in each state", "state", totals.jobs);
+    write_value(out, "slots", "Slots that are in use or could be", totals.slots);
+    write_value(out, "slots_used", "Slots that have a rank", totals.slots_used);
+    write_value(out, "gpus", "GPUs of connected hosts", totals.gpus);
+    write_value(out, "gpus_faulty", "Those that are out of use", totals.faulty_gpus);
+    write_value(out, "gpu_memory_bytes", "Memory of all GPUs", totals.gpu_memory_total);
+    write_value(out, "gpu_memory_free_bytes", "Free memory of all GPUs", totals.gpu_memory_free);
     write_value(out, "discovery_failing", "1 while discovery fails",
-                discovery_sync_failure(coordinator->discovery_sync) != NULL);
+                discovery_sync_failure(pool->discovery_sync) != NULL);
     write_value(out, "journal_failing", "1 while the journal cannot be written",
-                journal_failure(coordinator->journal) != NULL);
-    tally_clear(&tally);
+                pool->core->commit_failure != NULL);
+    totals_clear(&totals);
 }
 
 static void write_idle_hosts(const struct core *core, struct evbuffer *out) {
@@ -113,11 +118,11 @@ static GPtrArray *jobs_to_show(const struct core *core) {
     return jobs;
 }
 
-static void write_jobs(const struct coordinator *coordinator, struct evbuffer *out) {
-    g_autoptr(GPtrArray) jobs = jobs_to_show(coordinator->core);
+static void write_jobs(const struct pool *pool, struct evbuffer *out) {
+    g_autoptr(GPtrArray) jobs = jobs_to_show(pool->core);
     begin_family(out, "job_info", "1 for each job, with its name, owner and state");
     FOR_EACH (struct job, job, jobs) {
-        const Wire__JobSpec *spec = record_find(coordinator, job->key)->spec;
+        const Wire__JobSpec *spec = job_records_find(pool->records, job->key)->spec;
         g_autofree char *name = label_escape(spec->name), *owner = label_escape(spec->owner);
         evbuffer_add_printf(
             out, "muster_job_info{job_id=\"%u\",name=\"%s\",owner=\"%s\",state=\"%s\"} 1\n",
@@ -135,12 +140,11 @@ static void write_jobs(const struct coordinator *coordinator, struct evbuffer *o
     }
 }
 
-void metrics_write(const struct http *http, struct evbuffer *out) {
+void metrics_write(const struct pool *pool, GTree *event_counts, struct evbuffer *out) {
     begin_family(out, "build_info", "1, with the coordinator's version");
     evbuffer_add_printf(out, "muster_build_info{version=\"%s\"} 1\n", MUSTER_VERSION);
-    write_pool(http->coordinator, out);
-    write_counts(out, "events_total", "Events since the coordinator started", "kind",
-                 http->event_counts);
-    write_idle_hosts(http->coordinator->core, out);
-    write_jobs(http->coordinator, out);
+    write_pool(pool, out);
+    write_counts(out, "events_total", "Events since the coordinator started", "kind", event_counts);
+    write_idle_hosts(pool->core, out);
+    write_jobs(pool, out);
 }

@@ -1,5 +1,6 @@
-/* The end of a log, at a cost that does not depend on the log's size. */
-#include "coordinator/http/internal.h"
+#include "coordinator/http/tail.h"
+
+#include "coordinator/api/event_json.h"
 #include "proto/frame.h"
 
 #define WINDOW_BYTES (512 << 10)

@@ -3,10 +3,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glib.h>
+#include <unistd.h>
 
 #include "os/cleanup.h"
 
 #define APPLICATION_ID 0x6d757374 /* "must" */
+/* It keeps other processes out, and so needs no shared memory, which NFS lacks. */
+#define ONE_PROCESS_VFS "unix-excl"
 
 /* The first value of the answer, or NULL. */
 static char *ask(sqlite3 *db, const char *sql) {
@@ -54,6 +57,13 @@ static int make_private(const char *path, int flags, struct muster_error *err) {
     return fd < 0 ? muster_error_errno(err, errno, "cannot open %s", path) : 0;
 }
 
+/* A file that exists is not opened here: closing it would drop the locks of another connection. */
+static int create_if_missing(const char *path, struct muster_error *err) {
+    if (faccessat(AT_FDCWD, path, R_OK | W_OK, AT_EACCESS) == 0)
+        return 0;
+    return make_private(path, 0, err);
+}
+
 static int back_up(sqlite3 *db, const char *path, int version, struct muster_error *err) {
     g_autofree char *copy = g_strdup_printf("%s.v%d", path, version);
     if (make_private(copy, O_TRUNC, err) < 0)
@@ -70,8 +80,6 @@ static int back_up(sqlite3 *db, const char *path, int version, struct muster_err
 static int bring_up_to_date(sqlite3 *db, const char *path, const char *const *steps,
                             struct muster_error *err) {
     int latest = (int)g_strv_length((char **)steps);
-    /* The state folder's lock keeps others out, and without shared memory NFS works too. */
-    sqlite3_exec(db, "PRAGMA locking_mode = EXCLUSIVE", NULL, NULL, NULL);
     int version = inspect(db, path, latest, err);
     if (version < 0 || (version > 0 && version < latest && back_up(db, path, version, err) < 0))
         return -EIO;
@@ -91,11 +99,12 @@ static int bring_up_to_date(sqlite3 *db, const char *path, const char *const *st
 }
 
 sqlite3 *database_open(const char *path, const char *const *steps, struct muster_error *err) {
-    if (path && make_private(path, 0, err) < 0)
+    if (path && create_if_missing(path, err) < 0)
         return NULL;
     path = path ?: ":memory:";
     sqlite3 *db = NULL;
-    if (sqlite3_open_v2(path, &db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL) != SQLITE_OK)
+    if (sqlite3_open_v2(path, &db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, ONE_PROCESS_VFS) !=
+        SQLITE_OK)
         muster_error_format(err, "cannot open %s: %s", path, sqlite3_errmsg(db));
     else if (sqlite3_db_config(db, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL) == SQLITE_OK &&
              bring_up_to_date(db, path, steps, err) == 0)

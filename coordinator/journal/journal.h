@@ -1,27 +1,30 @@
-/* What outlives the coordinator: hosts, jobs and past generations, in SQLite. Changes are noted as
- * they happen, and written together: at once where a promise depends on them, otherwise soon. */
+/* What outlives the coordinator: hosts, jobs and past generations, in SQLite. The core says what
+ * has changed and how soon that must be written (core/durability.h). Commits run off the loop, one
+ * at a time. */
 #pragma once
 
-#include "coordinator/internal.h"
+#include <stdbool.h>
+#include <stdint.h>
 
-/* Restores what it holds into the coordinator. */
-struct journal *journal_open(struct coordinator *coordinator, struct muster_error *err);
+#include "common/error.h"
+#include "coordinator/journal/past_generations.h"
+#include "coordinator/logs/job_records.h"
+#include "coordinator/rounds.h"
+
+struct journal;
+
+/* Restores what it holds into the core and the records. */
+struct journal *journal_open(struct event_base *base, const char *state_dir, bool is_in_memory,
+                             struct rounds *rounds, struct job_records *records,
+                             struct muster_error *err);
+/* Returns once all is written. Accepts NULL. */
 void journal_close(struct journal *journal);
 
-void journal_note_host(struct journal *journal, const char *key);
-/* If the job is gone by then, so will its rows be. */
-void journal_note_job(struct journal *journal, const struct record *record);
+/* Begins a commit if one is due, or sets the time for one. All actions must have been taken. */
+void journal_write_changes(struct journal *journal);
 /* Takes over `past`. */
-void journal_note_generation(struct journal *journal, const struct record *record,
-                             struct generation *past);
-/* Returns once all that has been noted is on the disk. After a failure it is tried again later. */
-int journal_commit(struct journal *journal, struct muster_error *err);
-/* The same, but only if the job has begun or stopped a generation, or has ended, since it was last
- * written. A failure is logged: a job is better off running unrecorded than standing still. */
-void journal_secure(struct journal *journal, const struct record *record);
-
-/* As the status shows them, the oldest first. */
-void journal_put_past_generations(struct journal *journal, const struct record *record,
-                                  bool with_ranks, GString *out);
-/* Why the last commit failed, or NULL. */
-const char *journal_failure(const struct journal *journal);
+void journal_add_past_generation(struct journal *journal, unsigned job_id, struct generation *past,
+                                 int64_t epoch_ms);
+/* The oldest first. It does not wait for a commit. */
+void journal_visit_past_generations(struct journal *journal, unsigned job_id, bool with_ranks,
+                                    past_generation_visitor *visit, void *context);

@@ -5,6 +5,7 @@
 #include "os/clock.h"
 #include "os/files.h"
 #include "os/log.h"
+#include "proto/inbox.h"
 
 #define SEGMENT_BYTES (64 << 20)
 #define SEGMENTS_KEPT 4
@@ -17,6 +18,7 @@ struct job_log {
     struct evbuffer *unwritten;
     size_t dropped_bytes;
     int drop_cause;
+    struct log_throttle *complaints;
 };
 
 void job_log_free(struct job_log *log) {
@@ -56,10 +58,10 @@ static int compare_offsets(const void *a, const void *b) {
            (*(const uint64_t *)a < *(const uint64_t *)b);
 }
 
-struct job_log *job_log_new(const char *dir, const char *name) {
+struct job_log *job_log_new(const char *dir, const char *name, struct log_throttle *complaints) {
     struct job_log *log = g_new(struct job_log, 1);
     *log = (struct job_log){g_build_filename(dir, name, NULL), .segments = 1,
-                            .unwritten = evbuffer_new()};
+                            .unwritten = evbuffer_new(), .complaints = complaints};
     g_autoptr(GArray) offsets = g_array_new(FALSE, FALSE, sizeof(uint64_t));
     g_auto(GStrv) files = NULL;
     if (folder_list(dir, &files) < 0)
@@ -82,29 +84,34 @@ struct job_log *job_log_new(const char *dir, const char *name) {
     return log;
 }
 
+struct recovery {
+    void (*visit)(const Wire__Message *entry, void *context);
+    void *context;
+    int64_t whole_bytes;
+};
+
+static bool recover_entry(const void *entry, size_t frame_bytes, void *self) {
+    struct recovery *recovery = self;
+    recovery->whole_bytes += (int64_t)frame_bytes;
+    if (recovery->visit)
+        recovery->visit(entry, recovery->context);
+    return true;
+}
+
 void job_log_recover(struct job_log *log, void (*visit)(const Wire__Message *entry, void *context),
                      void *context) {
     g_autofree char *path = segment_path(log, log->segments - 1);
-    struct evbuffer *frames = evbuffer_new();
-    char bytes[65536];
-    off_t whole = 0;
-    int r = 0;
-    for (int64_t at = 0, count; r >= 0 && (count = file_read_at(path, at, bytes, sizeof bytes)) > 0;
-         at += count) {
-        evbuffer_add(frames, bytes, count);
-        Wire__Message *entry = NULL;
-        for (size_t before = evbuffer_get_length(frames);
-             (r = message_read(frames, MESSAGE_MAX_BYTES, &entry)) > 0;
-             before = evbuffer_get_length(frames)) {
-            whole += (off_t)(before - evbuffer_get_length(frames));
-            if (visit)
-                visit(entry, context);
-            message_free(entry);
-        }
-    }
-    evbuffer_free(frames);
-    if (file_truncate(path, whole) == 0)
-        log->bounds[log->segments] = log->bounds[log->segments - 1] + whole;
+    struct recovery recovery = {visit, context};
+    struct inbox inbox = {0};
+    uint8_t bytes[65536];
+    for (int64_t at = 0, count; (count = file_read_at(path, at, bytes, sizeof bytes)) > 0;
+         at += count)
+        if (inbox_take(&inbox, &wire__message__descriptor, bytes, count, MESSAGE_MAX_BYTES,
+                       recover_entry, &recovery) < 0)
+            break;
+    inbox_clear(&inbox);
+    if (file_truncate(path, recovery.whole_bytes) == 0)
+        log->bounds[log->segments] = log->bounds[log->segments - 1] + recovery.whole_bytes;
 }
 
 /* All or nothing, so that a segment holds only whole frames. */
@@ -138,7 +145,6 @@ static int mark_gap(struct job_log *log) {
 }
 
 void job_log_flush(struct job_log *log) {
-    static struct log_throttle complaints;
     size_t length = evbuffer_get_length(log->unwritten);
     int r = log->dropped_bytes > 0 ? mark_gap(log) : 0;
     if (r == 0 && length > 0)
@@ -148,8 +154,9 @@ void job_log_flush(struct job_log *log) {
     evbuffer_drain(log->unwritten, length);
     log->dropped_bytes += length;
     log->drop_cause = -r;
-    log_throttled(&complaints, "cannot write to %s: %s; the job goes on, but its output is dropped",
-                  log->stem, g_strerror(-r));
+    log_throttled(log->complaints,
+                  "cannot write to %s: %s; the job goes on, but its output is dropped", log->stem,
+                  g_strerror(-r));
 }
 
 size_t job_log_read(const struct job_log *log, uint64_t *offset, uint8_t *out, size_t room) {

@@ -2,11 +2,13 @@
  * the newest 256 MiB. It holds no descriptor between calls, since there may be many jobs. */
 #pragma once
 
+#include "os/log.h"
 #include "proto/message.h"
 
 struct job_log;
 
-struct job_log *job_log_new(const char *dir, const char *name);
+/* Goes on from the files that are there. Failed writes are logged through `complaints`. */
+struct job_log *job_log_new(const char *dir, const char *name, struct log_throttle *complaints);
 /* Cuts off a frame that a crash left unfinished. `visit`, if any, sees the newest entries. */
 void job_log_recover(struct job_log *log, void (*visit)(const Wire__Message *entry, void *context),
                      void *context);

@@ -1,26 +1,41 @@
 /* A log that commands can follow, each at its own pace, from the files. */
 #pragma once
 
-#include "coordinator/internal.h"
+#include <glib.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "coordinator/core/model/job.h"
+#include "coordinator/logs/job_log.h"
+#include "proto/link.h"
 
 struct stream {
     const struct job *job; /* Whose end is the stream's; NULL if it has none. */
     struct job_log *log;
     struct event *flush;
     GPtrArray *followers;
+    bool has_ended;
 };
 
-/* Goes on from the files `dir`/`name`.<offset>, if there are any. */
-struct stream *stream_new(struct event_base *base, const char *dir, const char *name,
-                          const struct job *job);
+/* Zero-initialised, it follows nothing. */
+struct follower {
+    struct stream *stream;
+    struct link *link;
+    uint64_t offset;
+    uint64_t last_offset; /* At which to end though the job has not. */
+    bool skips_log;
+    bool is_refused; /* Its stream is gone. It has been told, and its link is to be closed. */
+};
+
+/* Takes over the log. */
+struct stream *stream_new(struct event_base *base, struct job_log *log, const struct job *job);
 void stream_free(struct stream *stream);
 void stream_add(struct stream *stream, const ProtobufCMessage *body);
-/* Soon, writes out what has been added and passes it on. */
-void stream_publish(struct stream *stream);
-/* `end` borrows from the job. */
-void stream_describe_end(const struct job *job, Wire__JobEnd *end);
+/* Followers get the job's end once they have had all that was added. */
+void stream_end(struct stream *stream);
 
-void follower_start(struct session *session, struct stream *stream, const Wire__Follow *follow);
-/* Sends what is due, unless the link is still busy. It may free the follower. */
+void follower_start(struct follower *follower, struct link *link, struct stream *stream,
+                    const Wire__Follow *follow);
+/* Sends what is due, unless the link is still busy. */
 void follower_feed(struct follower *follower);
-void follower_free(struct follower *follower);
+void follower_stop(struct follower *follower);

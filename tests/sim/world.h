@@ -55,8 +55,8 @@ struct machine {
     struct actor trainers_actor, agent_actor;
     struct agent *agent; /* NULL while none runs. */
     struct event_base *loop;
-    struct connection *connection; /* The agent's latest, or NULL. */
-    struct workload *node_job;     /* In which it is enrolled, or NULL. */
+    struct tcp_connection *connection; /* The agent's latest, or NULL. */
+    struct workload *node_job;         /* In which it is enrolled, or NULL. */
     GPtrArray *trainers;
     struct alarm boot, keepers, lease_end;
     uint64_t incarnation; /* That its exit notifier will report, or 0. */

@@ -23,7 +23,7 @@ static void simulate_loss(struct core *core, struct host *host) {
 void core_drain(struct core *core, struct host *host, enum drain_mode mode, int64_t within_ms) {
     host->drain = mode;
     host->drain_is_chaos = false;
-    core_add_action(core, ACTION_HOST_CHANGED, host, NULL);
+    core_mark_host_unsaved(core, host);
     host->drain_deadline_ms = MIN(core->now_ms + within_ms, NEVER);
     core_add_event(core, NULL, EVENT_HOST_DRAINING, "host %s is being drained", host->name);
     if (mode == DRAIN_ABRUPTLY)
@@ -34,7 +34,7 @@ void core_drain(struct core *core, struct host *host, enum drain_mode mode, int6
 static void lift_drain(struct core *core, struct host *host) {
     host->drain = DRAIN_NONE;
     host->drain_deadline_ms = NEVER;
-    core_add_action(core, ACTION_HOST_CHANGED, host, NULL);
+    core_mark_host_unsaved(core, host);
     core_add_event(core, NULL, EVENT_HOST_UNDRAINED, "host %s was undrained", host->name);
     core_reallocate(core);
 }

@@ -15,10 +15,6 @@ struct target {
     const struct vitals *vitals;
 };
 
-void core_job_spoke(struct core *core, struct job *job) {
-    job->generation.last_output_ms = core->now_ms;
-}
-
 static int64_t silence_deadline(const struct core *core, const struct job *job) {
     const struct job_policy *policy = &job->policy;
     const struct generation *generation = &job->generation;

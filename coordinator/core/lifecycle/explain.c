@@ -4,7 +4,6 @@
 #include "common/each.h"
 #include "common/text.h"
 #include "coordinator/core/model/allocation.h"
-#include "coordinator/core/model/dedicated.h"
 #include "coordinator/core/model/generation.h"
 #include "coordinator/core/model/host.h"
 #include "coordinator/core/model/job.h"
@@ -137,7 +136,7 @@ static char *explain_lack(const struct core *core, const struct job *job) {
     g_autoptr(GPtrArray) usable = g_ptr_array_new();
     g_autoptr(GPtrArray) reasons = g_ptr_array_new_with_free_func(g_free);
     FOR_EACH_HOST (host, core) {
-        if (!dedication_matches(&job->policy, host))
+        if (host->dedicated.job != job_dedication(job))
             continue;
         g_autofree char *why = why_unused(core, job, host);
         if (why)

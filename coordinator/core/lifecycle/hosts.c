@@ -5,13 +5,13 @@
 #include "common/duration.h"
 #include "common/each.h"
 #include "common/error.h"
-#include "common/prefetch.h"
 #include "common/text.h"
 #include "coordinator/core/health/host_health.h"
 #include "coordinator/core/lifecycle/orders.h"
 #include "coordinator/core/lifecycle/reports.h"
 #include "coordinator/core/model/action.h"
 #include "coordinator/core/model/allocation.h"
+#include "coordinator/core/model/connection.h"
 #include "coordinator/core/model/event.h"
 #include "coordinator/core/model/generation.h"
 #include "coordinator/core/model/host.h"
@@ -22,18 +22,6 @@
 #include "coordinator/core/schedule/listing.h"
 
 #define RECONNECT_MS SECOND_MS
-
-void core_prefetch_host(const struct host *host) {
-    prefetch(host->link_node.prev, 1);
-    prefetch(host->link_node.next, 1);
-    FOR_EACH (struct allocation, allocation, host->allocations) {
-        prefetch(allocation, 2);
-        const struct member *member = allocation->member;
-        prefetch(member, 3);
-        if (member)
-            prefetch(member->ranks, MIN(member->size, 8));
-    }
-}
 
 void core_host_heard(struct core *core, struct host *host) {
     if (!host_is_in_touch(core, host))
@@ -123,8 +111,7 @@ static void adopt_jobs(struct core *core, struct host *host, const struct host_h
     }
 }
 
-struct host *core_host_hello(struct core *core, const struct host_hello *hello) {
-    struct host *host = core_find_host(core, hello->name) ?: host_add(core, hello->name);
+void host_take_hello(struct core *core, struct host *host, const struct host_hello *hello) {
     bool is_new = !host->name || host->incarnation != hello->incarnation;
     bool was_connected = host_is_connected(host);
     /* A large pool takes long to dial again. While hosts keep coming back, the rest may too. */
@@ -139,7 +126,7 @@ struct host *core_host_hello(struct core *core, const struct host_hello *hello) 
     core_host_heard(core, host);
     host_match_listing(core, host);
     if (is_new || !was_connected || host->lease_ms != core->settings.lease_ms)
-        core_add_action(core, ACTION_HOST_CHANGED, host, NULL);
+        core_mark_host_unsaved(core, host);
     host->lease_ms = core->settings.lease_ms;
     if (is_new || !was_connected) {
         host->joined_ms = core->now_ms;
@@ -153,7 +140,6 @@ struct host *core_host_hello(struct core *core, const struct host_hello *hello) 
         core_add_action(core, ACTION_CHECK_HEALTH, host, NULL)->serial = host->health_asked;
     adopt_jobs(core, host, hello);
     core_reallocate(core);
-    return host;
 }
 
 void core_job_released(struct core *core, struct host *host, uint64_t key) {
@@ -176,20 +162,26 @@ void core_job_released(struct core *core, struct host *host, uint64_t key) {
     core_request_round(core);
 }
 
-void core_link_closed(struct core *core, struct host *host) {
+void host_hang_up(struct core *core, struct host *host) {
+    if (!host->connection)
+        return;
+    core_add_action(core, ACTION_DISCONNECT, host, NULL);
+    host->connection->host = NULL;
+    host->connection = NULL;
+}
+
+void host_link_closed(struct core *core, struct host *host) {
     if (host->link != LINK_UP)
         return;
     host_set_link(core, host, LINK_CLOSED);
     core_reallocate(core);
 }
 
-void core_host_farewell(struct core *core, struct host *host, bool was_planned) {
-    if (host->link == LINK_DIED || host->link == LINK_LEFT)
-        return;
+void host_agent_exited(struct core *core, struct host *host, bool was_planned) {
     text_replace(&host->loss, was_planned ? "left" : "was lost: its agent died");
     host_set_link(core, host, was_planned ? LINK_LEFT : LINK_DIED);
-    core_add_action(core, ACTION_DISCONNECT, host, NULL);
-    core_add_action(core, ACTION_HOST_CHANGED, host, NULL);
+    host_hang_up(core, host);
+    core_mark_host_unsaved(core, host);
     core_add_event(core, NULL, was_planned ? EVENT_HOST_LEFT : EVENT_HOST_LOST, "host %s %s",
                    host->name, host->loss);
     host_lose_members(core, host, host->loss);
@@ -201,15 +193,11 @@ static void drop_host(struct core *core, struct host *host) {
         struct allocation *allocation = host->allocations->pdata[0];
         g_ptr_array_remove(allocation->job->allocations, allocation);
     }
-    core_add_action(core, ACTION_HOST_CHANGED, host, NULL);
+    core_mark_host_unsaved(core, host);
     host_remove(core, host);
 }
 
-int core_forget(struct core *core, struct host *host, struct muster_error *err) {
-    if (host_is_connected(host))
-        return muster_error_set(err, -EBUSY,
-                                "host %s is connected; stop its agent first, or use 'muster drain'",
-                                host->name);
+void host_forget(struct core *core, struct host *host) {
     core_add_event(core, NULL, EVENT_HOST_FORGOTTEN, "host %s was forgotten", host->name);
     /* The event has the job journaled, or a restart would bring the blames back. */
     FOR_EACH (struct allocation, allocation, host->allocations)
@@ -217,6 +205,14 @@ int core_forget(struct core *core, struct host *host, struct muster_error *err) 
             core_add_event(core, allocation->job, EVENT_HOST_FORGOTTEN,
                            "host %s was forgotten, and nothing is held against it", host->name);
     drop_host(core, host);
+}
+
+int core_forget(struct core *core, struct host *host, struct muster_error *err) {
+    if (host_is_connected(host))
+        return muster_error_set(err, -EBUSY,
+                                "host %s is connected; stop its agent first, or use 'muster drain'",
+                                host->name);
+    host_forget(core, host);
     return 0;
 }
 
@@ -227,11 +223,13 @@ static void declare_lost(struct core *core, struct host *host) {
                      : g_strdup_printf("was lost: silent for %s",
                                        duration_format(core->now_ms - host->heard_ms).text);
     host_set_link(core, host, LINK_LOST);
-    core_add_action(core, ACTION_DISCONNECT, host, NULL);
-    core_add_action(core, ACTION_HOST_CHANGED, host, NULL);
+    host_hang_up(core, host);
+    core_mark_host_unsaved(core, host);
     core_add_event(core, NULL, EVENT_HOST_LOST, "host %s %s", host->name, host->loss);
     if (!host->is_listed)
         host_lose_members(core, host, host->loss);
+    if (host_has_outlived_job(core, host))
+        host_forget(core, host);
     core_reallocate(core);
 }
 

@@ -26,39 +26,79 @@
 
 /* How long `wait` is kept waiting for a host's last output. */
 #define RELEASE_WAIT_MS (10 * SECOND_MS)
+#define ACTIVE_JOBS_MAX 10000
 
 static char **copy_list(char **list) {
     return list ? g_strdupv(list) : g_new0(char *, 1);
 }
 
-struct job *core_submit(struct core *core, uint64_t key, unsigned id,
-                        const struct job_policy *policy) {
+void core_skip_job_ids(struct core *core, unsigned last_id) {
+    core->last_job_id = MAX(core->last_job_id, last_id);
+}
+
+struct job *job_add(struct core *core, struct job_name name, const struct job_policy *policy) {
     struct job *job = g_new0(struct job, 1);
-    job->key = key;
-    job->id = id;
+    job->key = name.key;
+    job->id = name.id;
+    job->is_pending = true;
+    job->submitted_min = policy->min;
+    job->submitted_max = policy->max;
     job->policy = *policy;
     job->policy.required_labels = copy_list(policy->required_labels);
     job->policy.same_labels = copy_list(policy->same_labels);
+    job->policy.rendezvous = g_strdup(policy->rendezvous);
     job->allocations = g_ptr_array_new_with_free_func((GDestroyNotify)allocation_free);
     job->generation = generation_new(-1);
     job->submitted_ms = core->now_ms;
     job->started_ms = job->ended_ms = job->settling_since_ms = NEVER;
     g_hash_table_insert(core->jobs, &job->key, job);
-    guint at = core->active->len;
-    while (at > 0 &&
-           ((struct job *)core->active->pdata[at - 1])->policy.priority < policy->priority)
-        at--;
-    g_ptr_array_insert(core->active, (int)at, job);
-    core_reallocate(core);
+    g_ptr_array_add(core->pending, job);
+    core_skip_job_ids(core, job->id);
     return job;
 }
 
-void core_withdraw(struct core *core, struct job *job) {
-    g_ptr_array_remove(core->active, job);
-    g_hash_table_remove(core->jobs, &job->key);
+void job_activate(struct core *core, struct job *job) {
+    job->is_pending = false;
+    g_ptr_array_remove(core->pending, job);
+    guint at = core->active->len;
+    while (at > 0 &&
+           ((struct job *)core->active->pdata[at - 1])->policy.priority < job->policy.priority)
+        at--;
+    g_ptr_array_insert(core->active, (int)at, job);
+    core_reallocate(core);
+}
+
+struct job *job_remove(struct core *core, struct job *job) {
+    core_mark_job_unsaved(core, job);
+    g_hash_table_steal(core->jobs, &job->key);
+    return job;
+}
+
+struct job *core_submit(struct core *core, uint64_t key, const struct job_policy *policy,
+                        GBytes *spec, struct muster_error *err) {
+    if (core->active->len + core->pending->len >= ACTIVE_JOBS_MAX)
+        return muster_error_set(
+            err, NULL, NOT_SUBMITTED "the coordinator has its limit of %d jobs that have not ended",
+            ACTIVE_JOBS_MAX);
+    struct job *job = job_add(core, (struct job_name){key, core->last_job_id + 1}, policy);
+    core_add_action(core, ACTION_JOB_SUBMITTED, NULL, job)->spec = g_bytes_ref(spec);
+    core_mark_job_unsaved(core, job);
+    return job;
+}
+
+void core_job_data_changed(struct core *core, uint64_t key) {
+    core_mark_job_unsaved(core, core_find_job(core, key));
+}
+
+void core_recall_event(struct core *core, uint64_t key, enum event_code code, int generation) {
+    struct job *job = core_find_job(core, key);
+    if (generation == job->generation.number && (code == EVENT_STARTED || code == EVENT_RESET))
+        job->generation.is_announced = true;
+    job->end_is_told |= job->outcome && event_ends_job(code);
 }
 
 void core_cancel(struct core *core, struct job *job, bool at_once) {
+    core_mark_job_unsaved(core, job);
     job_conclude(core, job, OUTCOME_CANCELLED, 1, "it was cancelled");
     stop_for_outcome(core, job);
     if (at_once && job->phase == PHASE_STOPPING)
@@ -121,9 +161,10 @@ static void begin_release(struct core *core, struct job *job) {
 }
 
 static void finish_release(struct core *core, struct job *job) {
+    int64_t deadline_ms = MAX(job->ended_ms, job->release_sent_ms) + RELEASE_WAIT_MS;
     FOR_EACH (struct allocation, allocation, job->allocations)
         if (allocation->is_known_to_agent && host_is_connected(allocation->host) &&
-            !core_due(core, MAX(job->ended_ms + RELEASE_WAIT_MS, core->timeouts_resume_ms)))
+            !core_due(core, MAX(deadline_ms, core->timeouts_resume_ms)))
             return;
     g_ptr_array_set_size(job->allocations, 0);
     job->phase = PHASE_DONE;

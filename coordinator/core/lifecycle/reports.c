@@ -177,3 +177,14 @@ void member_resume(struct core *core, struct member *member, const struct job_re
     if (job->generation.survey_serial)
         member_survey(core, member);
 }
+
+bool core_job_output(struct core *core, struct host *host, uint64_t sequence, uint64_t job,
+                     int generation, int rank) {
+    if (sequence <= host->output_taken)
+        return false;
+    host->output_taken = sequence;
+    struct job *writer = core_find_job(core, job);
+    if (writer && generation == writer->generation.number && rank >= 0)
+        writer->generation.last_output_ms = core->now_ms;
+    return true;
+}

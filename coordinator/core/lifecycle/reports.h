@@ -8,6 +8,9 @@
 #include "coordinator/core/model/state.h"
 
 void core_job_report(struct core *core, struct host *host, const struct job_report *report);
+/* Returns false for output that the agent has sent before. `rank` is negative if none wrote it. */
+bool core_job_output(struct core *core, struct host *host, uint64_t sequence, uint64_t job,
+                     int generation, int rank);
 void allocation_take_report(struct core *core, struct allocation *allocation,
                             const struct job_report *report);
 /* Repeats what the member's agent may have missed. */

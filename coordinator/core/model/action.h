@@ -9,11 +9,16 @@
 #include "common/error.h"
 #include "coordinator/core/model/event.h"
 
+struct connection;
 struct core;
 struct host;
 struct job;
 
 enum action_kind {
+    /* For an agent. */
+    ACTION_WELCOME, /* It is admitted, and dedicated to `job` unless that is 0. */
+    ACTION_REFUSE,  /* It is not, because of `text`. Hang up. */
+    ACTION_ASK_HEARTBEAT,
     ACTION_PREPARE,      /* Have `slots` ranks ready, on the placement's GPUs. */
     ACTION_START,        /* Place and run them. */
     ACTION_STOP,         /* End a generation's ranks, because of `text`. */
@@ -25,12 +30,19 @@ enum action_kind {
     ACTION_CHECK_HEALTH,
     ACTION_CLEAR_FAULTS,
     ACTION_DISCONNECT,
-    ACTION_EVENT,           /* Tell people `text`. With a `job` it belongs to that job's record. */
-    ACTION_HOST_CHANGED,    /* In what the journal keeps of it; it may be gone. */
+
+    /* For the logs, or with a connection for a dedicated agent. */
+    ACTION_EVENT,    /* Tell people `text`. With a `job` it belongs to that job's record. */
+    ACTION_JOB_DONE, /* It has ended and its output is in. */
+
+    /* For the coordinator itself. */
+    ACTION_JOB_SUBMITTED,   /* It is pending. Keep its `spec`, and make room for its logs. */
+    ACTION_JOB_REJECTED,    /* It was pending, and is dropped because of `text`. */
     ACTION_GENERATION_OVER, /* `past` has been replaced by the next. */
-    ACTION_JOB_DONE,        /* It has ended and its output is in. */
     ACTION_JOB_EXPIRED,     /* It has left the history. */
 };
+
+enum refusal { REFUSAL_NAME_IN_USE, REFUSAL_POOL_IS_FULL, REFUSAL_JOB };
 
 struct placement {
     int first_rank, node_rank, node_count, world_size;
@@ -41,12 +53,17 @@ struct placement {
     char **gpus;          /* Interned. */
     GArray *home_ranks;   /* For processes that are yet to begin; or NULL. */
     bool is_in_home_order;
+    int role_first_rank, role_world_size; /* Among hosts of its role; 0 if the job has no roles. */
+    /* By local rank, the host's position among the hosts that have such a rank, and then their
+     * number. NULL unless the job needs them. */
+    int *cross_ranks;
 };
 
 struct action {
     enum action_kind kind;
     GList node;
-    struct host *host; /* It may have left the pool since. */
+    bool is_for_agent;
+    struct connection *connection; /* Of that agent. It may have closed since. */
     uint64_t job;
     int generation;
     uint32_t serial;
@@ -58,19 +75,32 @@ struct action {
     bool in_place;    /* Ranks that use muster_join are kept, and have `rejoin_ms` for it. */
     int64_t rejoin_ms;
     bool warms;
-    int hung_rank; /* Local; -1 for none. */
-    enum event_code event_code;
-    const char *event; /* Its event_code_name. */
+    bool is_answered; /* By a report. */
+    int hung_rank;    /* Local; -1 for none. */
+    enum event_code event;
+    enum refusal refusal;
     char *text;
+    GBytes *spec;
     struct generation *past;
+    struct job
+        *removed; /* Rejected or expired. Pointers to it are good until the action is freed. */
+    uint64_t awaited_commit;
 };
 
-/* Queues an action for the caller to fill in. `host` and `job` may be NULL. */
+/* For an agent. It is in no queue. */
+struct action *action_new(enum action_kind kind, struct connection *connection);
+/* Queues an action for the caller to fill in. `host` and `job` may be NULL. One for a host that has
+ * no connection is dropped later. */
 struct action *core_add_action(struct core *core, enum action_kind kind, const struct host *host,
                                const struct job *job);
+/* The same, for an agent that may speak for no host. */
+struct action *core_add_order(struct core *core, enum action_kind kind,
+                              struct connection *connection);
 /* Queues an ACTION_EVENT. `job` may be NULL. */
 void core_add_event(struct core *core, const struct job *job, enum event_code code,
                     const char *format, ...) MUSTER_PRINTF(4);
-/* The oldest action not yet taken, or NULL. Release it with action_free. */
-struct action *core_next_action(struct core *core);
+
+/* Takes the first off a queue of actions, or returns NULL. */
+struct action *actions_pop(GQueue *actions);
+void actions_clear(GQueue *actions);
 void action_free(struct action *action);

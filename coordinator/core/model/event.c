@@ -1,5 +1,7 @@
 #include "coordinator/core/model/event.h"
 
+#include <string.h>
+
 static const char *const names[EVENT_CODE_COUNT] = {
     [EVENT_HOST_JOINED] = "host_joined",
     [EVENT_HOST_LEFT] = "host_left",
@@ -22,6 +24,7 @@ static const char *const names[EVENT_CODE_COUNT] = {
     [EVENT_HOST_UNFIT] = "host_unfit",
     [EVENT_BLACKLISTED] = "blacklisted",
     [EVENT_COOLDOWN_ENDED] = "cooldown_ended",
+    [EVENT_SPARE] = "spare",
     [EVENT_SUCCEEDED] = "succeeded",
     [EVENT_FAILED] = "failed",
     [EVENT_CANCELLED] = "cancelled",
@@ -29,4 +32,15 @@ static const char *const names[EVENT_CODE_COUNT] = {
 
 const char *event_code_name(enum event_code code) {
     return names[code];
+}
+
+enum event_code event_code_parse(const char *name) {
+    enum event_code code = 0;
+    while (code < EVENT_CODE_COUNT && strcmp(names[code], name) != 0)
+        code++;
+    return code;
+}
+
+bool event_ends_job(enum event_code code) {
+    return code == EVENT_SUCCEEDED || code == EVENT_FAILED || code == EVENT_CANCELLED;
 }

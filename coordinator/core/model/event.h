@@ -1,6 +1,8 @@
 /* The kinds of event that the core tells people and programs of. */
 #pragma once
 
+#include <stdbool.h>
+
 enum event_code {
     /* About a host. */
     EVENT_HOST_JOINED,
@@ -26,6 +28,7 @@ enum event_code {
     EVENT_HOST_UNFIT, /* A host cannot start its ranks. */
     EVENT_BLACKLISTED,
     EVENT_COOLDOWN_ENDED,
+    EVENT_SPARE, /* Only to a dedicated agent that its job does not need. */
     EVENT_SUCCEEDED,
     EVENT_FAILED,
     EVENT_CANCELLED,
@@ -35,3 +38,6 @@ enum event_code {
 
 /* The `kind` that users' scripts see, so it never changes. */
 const char *event_code_name(enum event_code code);
+/* EVENT_CODE_COUNT if it is none of these. */
+enum event_code event_code_parse(const char *name);
+bool event_ends_job(enum event_code code);

@@ -6,7 +6,7 @@
 #include "coordinator/core/model/state.h"
 
 struct host *host_add(struct core *core, const char *name) {
-    struct host *host = g_rc_box_new0(struct host);
+    struct host *host = g_new0(struct host, 1);
     host->key = g_ascii_strdown(name, -1);
     host->allocations = g_ptr_array_new();
     host->evictions = g_array_new(FALSE, FALSE, sizeof(uint64_t));
@@ -26,7 +26,7 @@ void host_clear_gpus(struct host *host) {
     host->gpu_count = 0;
 }
 
-static void host_clear(void *self) {
+void host_free(void *self) {
     struct host *host = self;
     host_clear_gpus(host);
     g_free(host->name);
@@ -40,10 +40,8 @@ static void host_clear(void *self) {
     g_strfreev(host->labels);
     g_ptr_array_unref(host->allocations);
     g_array_unref(host->evictions);
-}
-
-void host_release(void *self) {
-    g_rc_box_release_full(self, host_clear);
+    g_free(host->dedicated.role);
+    g_free(host);
 }
 
 static GQueue *queue_for(struct core *core, enum link_state link) {
@@ -64,6 +62,11 @@ void host_set_link(struct core *core, struct host *host, enum link_state link) {
 
 bool host_is_connected(const struct host *host) {
     return host->link == LINK_UP || host->link == LINK_CLOSED;
+}
+
+bool host_has_outlived_job(const struct core *core, const struct host *host) {
+    const struct job *job = core_find_job(core, host->dedicated.job);
+    return host->dedicated.job && (!job || job->phase == PHASE_DONE);
 }
 
 /* Agents beat four times per time-out, so this one has missed at most one beat. */

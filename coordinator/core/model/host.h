@@ -33,9 +33,15 @@ struct host_gpu {
     struct allocation *owner;
 };
 
-/* Reference-counted, since an action may refer to one that has left the pool. */
+/* For a host whose agent brought its own job. See dedicated.h. */
+struct dedication {
+    uint64_t job;  /* 0 for an ordinary host. */
+    int node_rank; /* -1 unless the job's are fixed. */
+    char *role;
+};
+
 struct host {
-    struct session *session; /* The shell's: the link to its agent, or NULL. */
+    struct connection *connection; /* To its agent, or NULL. */
     GPtrArray *allocations;
     enum link_state link;
     int64_t heard_ms, link_changed_ms;
@@ -45,8 +51,10 @@ struct host {
     char *address, *peer_address, *coordinator_address;
     GTreeNode *tree_node;
     uint64_t incarnation;
-    uint64_t output_taken; /* The shell's: the last sequence number from this incarnation. */
+    uint64_t output_taken; /* The last sequence number from this incarnation. */
     char **labels;
+    struct dedication dedicated;
+    bool is_new_arrival; /* It has yet to be told what its dedicated job waits for. */
     int cpus;
     struct host_gpu *gpus;
     size_t gpu_count;
@@ -91,11 +99,13 @@ static inline struct host *host_after(const struct host *host) {
 struct host *host_add(struct core *core, const char *name);
 /* It must have no allocations. */
 void host_remove(struct core *core, struct host *host);
-void host_release(void *self);
+void host_free(void *self);
 void host_clear_gpus(struct host *host);
 void host_set_link(struct core *core, struct host *host, enum link_state link);
 
 bool host_is_connected(const struct host *host);
+/* Whether it is dedicated to a job that is over. */
+bool host_has_outlived_job(const struct core *core, const struct host *host);
 bool host_is_in_touch(const struct core *core, const struct host *host);
 bool host_is_evicting(const struct host *host, uint64_t job);
 bool host_is_being_checked(const struct host *host);

@@ -40,10 +40,19 @@ void job_free(void *self) {
     failure_clear(&job->last_failure);
     g_strfreev(job->policy.required_labels);
     g_strfreev(job->policy.same_labels);
+    g_free(job->policy.rendezvous);
     g_free(job->reset_reason);
     g_free(job->outcome_detail);
     g_free(job->limit.cause);
     g_free(job);
+}
+
+struct job_stage job_stage(const struct job *job) {
+    return (struct job_stage){job->phase, job->generation.number, job->outcome};
+}
+
+uint64_t job_dedication(const struct job *job) {
+    return job->policy.rendezvous ? job->key : 0;
 }
 
 bool job_is_stopping(const struct job *job) {

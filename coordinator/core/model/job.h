@@ -37,7 +37,10 @@ struct job_policy {
     bool preloads; /* A host does the job's imports before its slots are ready. */
     /* Newcomers go last, because ranks copy their state from rank 0, whether it has any or not. */
     bool ranks_by_age;
-    bool needs_survivor; /* It fails rather than start again from nothing. */
+    bool needs_survivor;    /* It fails rather than start again from nothing. */
+    bool needs_cross_ranks; /* As Horovod does. */
+    char *rendezvous;       /* The id of a dedicated job, or NULL. See dedicated.h. */
+    bool ranks_are_fixed;   /* Each of its agents names its node rank. */
 };
 
 enum job_phase {
@@ -67,6 +70,13 @@ struct job_limit {
     char *cause;              /* The last failure, or what the job lacked. */
 };
 
+/* How far a job has come, as far as it matters to what may be done before the next commit. */
+struct job_stage {
+    enum job_phase phase;
+    int generation;
+    enum job_outcome outcome;
+};
+
 struct job {
     uint64_t key; /* Names it on the wire, and is never used again. */
     unsigned id;  /* Names it for people. */
@@ -74,6 +84,16 @@ struct job {
     enum job_phase phase;
     GPtrArray *allocations;
     struct generation generation;
+
+    bool is_pending; /* Until the journal has it, nothing is done for it and nobody sees it. */
+    bool is_unsaved, is_being_saved;
+    struct job_stage saved, saving; /* By the last commit, and by the one under way. */
+    int64_t release_sent_ms;        /* If that had to wait for a commit. NEVER while it does. */
+
+    /* Of a dedicated job. */
+    int submitted_min, submitted_max; /* Its agents must agree on these, even if it is scaled. */
+    bool has_roles;                   /* Some agent has named one. */
+    bool has_new_arrivals;
 
     enum shortage shortage;
     int pool_offers; /* What it could have, in its own unit, while it is short. */
@@ -110,6 +130,9 @@ int job_policy_check(const struct job_policy *policy, struct muster_error *err);
 bool policy_allows_size(const struct job_policy *policy, int units);
 
 void job_free(void *self);
+struct job_stage job_stage(const struct job *job);
+/* What `dedicated.job` must be on a host that the job may use. */
+uint64_t job_dedication(const struct job *job);
 /* Also while it is still deciding why some of its ranks have ended. */
 bool job_is_stopping(const struct job *job);
 /* Whether only slots that have a process already count as ready. */

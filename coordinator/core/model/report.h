@@ -1,11 +1,13 @@
 /* What agents tell the core. */
 #pragma once
 
+#include <glib.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 #include "coordinator/core/model/failure.h"
+#include "coordinator/core/model/job.h"
 
 /* What an agent says of its host: with its hello, and whenever it changes. */
 struct host_report {
@@ -39,6 +41,16 @@ struct job_report {
     size_t rank_count;
 };
 
+/* The job that a dedicated agent brings, and its part in it. */
+struct dedicated_hello {
+    struct job_policy policy;
+    GBytes *spec;        /* As for core_submit. */
+    uint64_t last_job;   /* The key of the one that it was last admitted to, or 0. */
+    uint64_t unused_key; /* For the job, if it has to be submitted. */
+    int node_rank;
+    const char *role;
+};
+
 struct host_hello {
     const char *name;
     uint64_t incarnation;                           /* New each time the agent starts. */
@@ -49,4 +61,5 @@ struct host_hello {
     struct host_report state;
     const struct job_report *jobs;
     size_t job_count;
+    const struct dedicated_hello *dedicated; /* NULL for an ordinary agent. */
 };

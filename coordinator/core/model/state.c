@@ -13,7 +13,25 @@ struct host *core_find_host(const struct core *core, const char *name) {
 }
 
 struct job *core_find_job(const struct core *core, uint64_t key) {
-    return g_hash_table_lookup(core->jobs, &key);
+    struct job *job = g_hash_table_lookup(core->jobs, &key);
+    return job && !job->is_pending ? job : NULL;
+}
+
+struct job *core_find_pending_job(const struct core *core, uint64_t key) {
+    struct job *job = g_hash_table_lookup(core->jobs, &key);
+    return job && job->is_pending ? job : NULL;
+}
+
+void core_mark_host_unsaved(struct core *core, const struct host *host) {
+    g_hash_table_add(core->unsaved.hosts, g_strdup(host->key));
+}
+
+void core_mark_job_unsaved(struct core *core, struct job *job) {
+    if (job->is_unsaved)
+        return;
+    job->is_unsaved = true;
+    struct job_name name = {job->key, job->id};
+    g_array_append_val(core->unsaved.jobs, name);
 }
 
 bool core_due(struct core *core, int64_t moment_ms) {

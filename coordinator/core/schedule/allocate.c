@@ -239,9 +239,10 @@ static bool is_unattached(const struct job *job) {
     return job->allocations->len == 0 && !*job->policy.same_labels;
 }
 
-static bool wants_the_same_hosts(const struct job_policy *a, const struct job_policy *b) {
-    return a->whole_hosts == b->whole_hosts && a->cpus_per_rank == b->cpus_per_rank &&
-           a->gpus_per_rank == b->gpus_per_rank &&
+static bool wants_the_same_hosts(const struct job *first, const struct job *second) {
+    const struct job_policy *a = &first->policy, *b = &second->policy;
+    return job_dedication(first) == job_dedication(second) && a->whole_hosts == b->whole_hosts &&
+           a->cpus_per_rank == b->cpus_per_rank && a->gpus_per_rank == b->gpus_per_rank &&
            g_strv_equal((const char *const *)a->required_labels,
                         (const char *const *)b->required_labels);
 }
@@ -253,7 +254,7 @@ static bool share_shortage(struct job *job, const GPtrArray *refused) {
         return false;
     FOR_EACH (struct job, earlier, refused) {
         bool fits_pool = earlier->pool_offers >= job_min_units(job);
-        if (!wants_the_same_hosts(&earlier->policy, &job->policy) ||
+        if (!wants_the_same_hosts(earlier, job) ||
             (fits_pool && earlier->shortage != SHORTAGE_QUEUED))
             continue;
         job->pool_offers = earlier->pool_offers;
@@ -309,11 +310,12 @@ static void claim_free(void *self) {
 }
 
 /* The default of --gpus-per-rank is fixed as soon as there is a host to tell by. */
-static void choose_gpus_per_rank(struct core *core, struct job_policy *policy) {
+static void choose_gpus_per_rank(struct core *core, struct job *job) {
+    struct job_policy *policy = &job->policy;
     if (policy->gpus_per_rank >= 0)
         return;
     FOR_EACH_HOST (host, core) {
-        if (host_is_connected(host) && policy_labels_fit(policy, host))
+        if (host_is_connected(host) && job_labels_fit(job, host))
             policy->gpus_per_rank = host->gpu_count > 0;
         if (policy->gpus_per_rank > 0)
             return;
@@ -342,7 +344,7 @@ static void grant_slots(struct core *core) {
             job->shortage = SHORTAGE_QUEUED;
             continue;
         }
-        choose_gpus_per_rank(core, &job->policy);
+        choose_gpus_per_rank(core, job);
         if (share_shortage(job, refused))
             continue;
         struct claim *claim = g_new(struct claim, 1);

@@ -2,7 +2,6 @@
 
 #include "common/each.h"
 #include "coordinator/core/model/allocation.h"
-#include "coordinator/core/model/dedicated.h"
 #include "coordinator/core/model/generation.h"
 #include "coordinator/core/model/host.h"
 #include "coordinator/core/model/job.h"
@@ -11,14 +10,14 @@ static const char *label_value(const struct host *host, const char *key) {
     return g_environ_getenv(host->labels, key);
 }
 
-bool policy_labels_fit(const struct job_policy *policy, const struct host *host) {
-    for (char **label = policy->required_labels; *label; label++)
+bool job_labels_fit(const struct job *job, const struct host *host) {
+    for (char **label = job->policy.required_labels; *label; label++)
         if (!g_strv_contains((const char *const *)host->labels, *label))
             return false;
-    for (char **key = policy->same_labels; *key; key++)
+    for (char **key = job->policy.same_labels; *key; key++)
         if (!label_value(host, *key))
             return false;
-    return dedication_matches(policy, host);
+    return host->dedicated.job == job_dedication(job);
 }
 
 char *job_label_group(const struct job *job, const struct host *host) {
@@ -50,6 +49,6 @@ int job_room_on(const struct job *job, const struct host *host, enum others othe
 }
 
 bool job_could_use(const struct job *job, const struct host *host) {
-    return host_takes_work(host) && policy_labels_fit(&job->policy, host) &&
+    return host_takes_work(host) && job_labels_fit(job, host) &&
            job_room_on(job, host, OTHERS_IGNORED) > 0;
 }

@@ -13,7 +13,7 @@ enum others {
     OTHERS_HELD, /* Granted, or still in use by ranks that are stopping. */
 };
 
-bool policy_labels_fit(const struct job_policy *policy, const struct host *host);
+bool job_labels_fit(const struct job *job, const struct host *host);
 /* Hosts that agree on every --same label have the same group. The caller frees it. */
 char *job_label_group(const struct job *job, const struct host *host);
 /* The slots that the job could have on the host, its own included. */

@@ -3,7 +3,6 @@
 #include "common/address.h"
 #include "coordinator/core/model/action.h"
 #include "coordinator/core/model/allocation.h"
-#include "coordinator/core/model/dedicated.h"
 #include "coordinator/core/model/event.h"
 #include "coordinator/core/model/host.h"
 #include "coordinator/core/model/job.h"
@@ -44,7 +43,7 @@ static const struct listing_entry *find_entry(const struct core *core, const str
 
 void host_match_listing(struct core *core, struct host *host) {
     /* The list is of the pool's hosts, and a dedicated agent is no part of that. */
-    bool is_exempt = host_is_dedicated(host);
+    bool is_exempt = host->dedicated.job != 0;
     if (core->settings.has_discovery && !core->listing && !is_exempt)
         return;
     const struct listing_entry *entry = core->listing && !is_exempt ? find_entry(core, host) : NULL;
@@ -74,7 +73,7 @@ void core_set_listing(struct core *core, const struct listed_host *hosts, size_t
         int former_cap = host->slot_cap;
         host_match_listing(core, host);
         if (was_listed != host->is_listed || former_cap != host->slot_cap)
-            core_add_action(core, ACTION_HOST_CHANGED, host, NULL);
+            core_mark_host_unsaved(core, host);
         if (was_listed == host->is_listed)
             continue;
         core_add_event(core, NULL, host->is_listed ? EVENT_HOST_LISTED : EVENT_HOST_UNLISTED,
@@ -93,7 +92,7 @@ GPtrArray *listing_without_agents(const struct core *core, bool lost_ones_too) {
         return names;
     g_autoptr(GHashTable) served = g_hash_table_new(NULL, NULL);
     FOR_EACH_HOST (host, core)
-        if ((host_is_connected(host) || !lost_ones_too) && !host_is_dedicated(host))
+        if ((host_is_connected(host) || !lost_ones_too) && !host->dedicated.job)
             g_hash_table_add(served, (void *)find_entry(core, host));
     for (GTreeNode *node = g_tree_node_first(core->listing); node; node = g_tree_node_next(node))
         if (!g_hash_table_contains(served, g_tree_node_value(node)))

@@ -3,7 +3,6 @@
 #include "common/each.h"
 #include "coordinator/core/model/action.h"
 #include "coordinator/core/model/allocation.h"
-#include "coordinator/core/model/dedicated.h"
 #include "coordinator/core/model/generation.h"
 #include "coordinator/core/model/host.h"
 #include "coordinator/core/model/job.h"
@@ -27,8 +26,8 @@ static int compare_hosts(const void *a, const void *b) {
 }
 
 static int compare_fixed_ranks(const void *a, const void *b) {
-    return node_fixed_rank((*(struct allocation *const *)a)->host) -
-           node_fixed_rank((*(struct allocation *const *)b)->host);
+    return (*(struct allocation *const *)a)->host->dedicated.node_rank -
+           (*(struct allocation *const *)b)->host->dedicated.node_rank;
 }
 
 static int compare_home_ranks(const void *a, const void *b) {
@@ -41,8 +40,7 @@ static GPtrArray *order_allocations_by_home(const struct job *job) {
     FOR_EACH (struct allocation, allocation, job->allocations)
         if (allocation_ready_slots(allocation) > 0)
             g_ptr_array_add(order, allocation);
-    bool is_fixed = node_fixed_rank(((struct allocation *)order->pdata[0])->host) >= 0;
-    g_ptr_array_sort(order, is_fixed ? compare_fixed_ranks : compare_home_ranks);
+    g_ptr_array_sort(order, job->policy.ranks_are_fixed ? compare_fixed_ranks : compare_home_ranks);
     return order;
 }
 
@@ -63,7 +61,7 @@ static GPtrArray *order_allocations(const struct job *job) {
     }
     while (placed < newcomers->len)
         g_ptr_array_add(order, newcomers->pdata[placed++]);
-    if (order->len > 0 && node_fixed_rank(((struct allocation *)order->pdata[0])->host) >= 0) {
+    if (job->policy.ranks_are_fixed) {
         g_ptr_array_sort(order, compare_fixed_ranks);
         if (!job->is_in_place) /* Otherwise rank 0 must have the state to hand on. */
             return order;

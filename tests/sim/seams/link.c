@@ -11,7 +11,7 @@
 enum { PACKET_CONNECT, PACKET_READY, PACKET_MESSAGE, PACKET_END };
 
 struct link {
-    struct connection *connection;
+    struct tcp_connection *connection;
     struct link *peer;
     struct event_base *loop; /* NULL until it has been accepted. */
     const struct link_handlers *handlers;
@@ -23,7 +23,7 @@ struct link {
     bool has_ended, is_freed;
 };
 
-struct connection {
+struct tcp_connection {
     struct machine *machine; /* NULL for an operator, who is on the head node. */
     struct link dialled, accepted;
     bool is_broken;
@@ -167,7 +167,7 @@ struct link *link_accept(struct event_base *loop, struct link_key *key, int fd,
 struct link *link_dial(struct event_base *loop, struct link_key *key,
                        const struct endpoint *endpoint, const struct link_handlers *handlers,
                        void *context) {
-    struct connection *connection = engine_alloc(sizeof *connection);
+    struct tcp_connection *connection = engine_alloc(sizeof *connection);
     struct link *near = &connection->dialled, *far = &connection->accepted;
     struct machine *machine = connection->machine = loop->machine;
     *near = (struct link){connection, far};
@@ -183,7 +183,7 @@ struct link *link_dial(struct event_base *loop, struct link_key *key,
     return open_end(near, loop, handlers, context);
 }
 
-void connection_break(struct connection *connection) {
+void connection_break(struct tcp_connection *connection) {
     struct link *ends[] = {&connection->dialled, &connection->accepted};
     for (size_t i = 0; i < G_N_ELEMENTS(ends) && !connection->is_broken; i++) {
         pipe_empty(&ends[i]->incoming);

@@ -42,7 +42,7 @@ void database_begin(void);
 
 void links_begin(void);
 /* Loses what is on the way. Each end hears of it in its own time. */
-void connection_break(struct connection *connection);
+void connection_break(struct tcp_connection *connection);
 
 /* supervisor.c: what a trainer's keeper tells the agent. */
 

@@ -1,8 +1,12 @@
-test('database', executable('test_database', 'test_database.c', dependencies: [coordinator, cmocka]),
-  suite: 'coordinator')
-test('core', executable('test_core', 'test_core.c', dependencies: [coordinator_core, cmocka]),
-  suite: 'coordinator')
-test('rounds',
-  executable('test_rounds', 'test_rounds.c', '../../../bench/scale_agent.c',
+foreach name : ['admission', 'core']
+  test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [coordinator_core, cmocka]),
+    suite: 'coordinator')
+endforeach
+foreach name : ['database', 'schema']
+  test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [coordinator, cmocka]),
+    suite: 'coordinator')
+endforeach
+test('loop',
+  executable('test_loop', 'test_loop.c', '../../../bench/scale_agent.c',
     dependencies: [coordinator, worker, cmocka]),
   suite: 'coordinator')

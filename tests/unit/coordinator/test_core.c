@@ -7,6 +7,7 @@
 /* One host with one CPU and GPUs x and y. The agent has put a job's one rank on y. */
 struct scene {
     struct core *core;
+    struct connection *connection;
     struct host *host;
     struct job *job;
     struct job_report report;
@@ -14,15 +15,27 @@ struct scene {
     int events[EVENT_CODE_COUNT];       /* By code, in all rounds. */
 };
 
-static void decide(struct scene *scene) {
-    core_advance(scene->core);
-    memset(scene->orders, 0, sizeof scene->orders);
-    for (struct action *action; (action = core_next_action(scene->core)); action_free(action)) {
+static void count_actions(struct scene *scene) {
+    GQueue due = core_take_actions(scene->core);
+    for (struct action *action; (action = actions_pop(&due)); action_free(action)) {
         scene->orders[action->kind]++;
         if (action->kind == ACTION_PREPARE)
             scene->report.prepare_serial = action->serial;
         if (action->kind == ACTION_EVENT)
-            scene->events[action->event_code]++;
+            scene->events[action->event]++;
+    }
+}
+
+/* With a journal that takes no time. */
+static void decide(struct scene *scene) {
+    memset(scene->orders, 0, sizeof scene->orders);
+    for (;;) {
+        core_advance(scene->core);
+        count_actions(scene);
+        if (core_commit_need(scene->core) != COMMIT_NOW)
+            return;
+        core_begin_commit(scene->core);
+        core_end_commit(scene->core, NULL);
     }
 }
 
@@ -52,8 +65,11 @@ static int set_up(void **state) {
     };
     struct scene *scene = *state = g_new0(struct scene, 1);
     scene->core = core_new(&settings, SECOND_MS);
-    scene->host = core_host_hello(scene->core, &hello);
-    scene->job = core_submit(scene->core, JOB, JOB, &policy);
+    scene->connection = core_connect(scene->core, &hello, scene);
+    scene->host = scene->connection->host;
+    g_autoptr(GBytes) spec = g_bytes_new(NULL, 0);
+    struct muster_error err;
+    scene->job = core_submit(scene->core, JOB, &policy, spec, &err);
     scene->report = (struct job_report){JOB, .ready = 1, .generation = -1};
     decide(scene);
     report(scene);
@@ -68,6 +84,7 @@ static int set_up(void **state) {
 
 static int tear_down(void **state) {
     struct scene *scene = *state;
+    core_disconnect(scene->core, scene->connection);
     core_free(scene->core);
     g_free(scene);
     return 0;
@@ -157,8 +174,9 @@ static void assert_ended_at(const struct scene *scene, struct job_limit limit, c
     json_auto_t *saved = json_loads(text->str, 0, NULL);
     assert_non_null(saved);
     struct core *core = core_new(&scene->core->settings, SECOND_MS);
-    struct job *job = core_submit(core, JOB, JOB, &scene->job->policy);
-    assert_true(core_restore_job(core, job, saved, 0));
+    const struct job *job =
+        core_restore_job(core, (struct job_name){JOB, 1}, &scene->job->policy, saved, 0);
+    assert_non_null(job);
     assert_limit(job, limit);
     core_free(core);
 }
@@ -198,7 +216,7 @@ static void test_a_job_records_that_it_failed_at_its_reset_limit(void **state) {
 static void test_a_job_records_that_it_failed_at_its_elastic_timeout(void **state) {
     struct scene *scene = *state;
     scene->job->policy.elastic_timeout_ms = 100;
-    core_host_farewell(scene->core, scene->host, true);
+    core_agent_exited(scene->core, scene->host, true);
     decide(scene);
     core_set_time(scene->core, scene->core->now_ms + 120);
     decide(scene);

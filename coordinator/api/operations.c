@@ -1,0 +1,175 @@
+#include "coordinator/api/operations.h"
+
+#include <errno.h>
+#include <signal.h>
+
+#include "common/arena.h"
+#include "coordinator/api/job_spec.h"
+#include "coordinator/core/core.h"
+#include "coordinator/logs/job_records.h"
+#include "coordinator/rounds.h"
+
+#define FAIL(operation, code, ...)                                                                 \
+    ((operation)->result = muster_error_set(&(operation)->err, code, __VA_ARGS__))
+
+void operation_begin(struct operation *operation, const struct pool *pool) {
+    *operation = (struct operation){pool, .round = pool->rounds->count + 1};
+    rounds_hurry(pool->rounds);
+}
+
+static struct core *input(const struct operation *operation) {
+    return rounds_input(operation->pool->rounds);
+}
+
+bool operation_is_over(struct operation *operation) {
+    const struct core *core = operation->pool->core;
+    if (operation->pool->rounds->count < operation->round ||
+        core->commits_ended < operation->commit ||
+        (operation->awaits_job && !core_find_job(core, operation->job)))
+        return false;
+    /* A change stands even if it cannot be written down, but whoever asked for it must know. */
+    if (operation->commit && core->commit_failure)
+        FAIL(operation, -EIO, "it is done, but a restart now would undo it: %s",
+             core->commit_failure);
+    return true;
+}
+
+void operation_note_rejection(struct operation *operation, const struct action *action) {
+    if (!operation->awaits_job || operation->job != action->job ||
+        operation->job_id != action->removed->id)
+        return;
+    operation->awaits_job = false;
+    operation->job = operation->job_id = 0;
+    FAIL(operation, -EIO, "%s", action->text);
+}
+
+void operation_refuse_unknown(struct operation *operation) {
+    FAIL(operation, -ENOSYS, "the coordinator is too old for that; upgrade it");
+}
+
+static void await_commit(struct operation *operation) {
+    if (operation->result == 0)
+        operation->commit = core_request_commit(input(operation));
+}
+
+static int find_spec(const struct pool *pool, const Wire__JobSpec **spec, const char *again,
+                     struct muster_error *err) {
+    if (*spec && (*spec)->base.n_unknown_fields > 0)
+        return muster_error_set(err, -ENOSYS,
+                                "the job has a setting that the coordinator, muster " MUSTER_VERSION
+                                ", does not know; upgrade it");
+    if (!*again)
+        return job_spec_check(*spec, err);
+    const struct job_record *ended = job_records_find_named(pool->records, again, err);
+    if (!ended)
+        return -ENOENT;
+    if (!ended->job->outcome)
+        return muster_error_set(err, -EBUSY, "job %u has not ended; cancel it first",
+                                ended->job->id);
+    *spec = ended->spec;
+    return 0;
+}
+
+static int submit(const struct pool *pool, uint64_t key, const Wire__JobSpec *spec,
+                  const char *again, const struct job **ret, struct muster_error *err) {
+    if (key == 0)
+        return muster_error_set(err, -EINVAL, "the job has no key");
+    if ((*ret = core_find_job(pool->core, key) ?: core_find_pending_job(pool->core, key)))
+        return 0;
+    int r = find_spec(pool, &spec, again, err);
+    if (r < 0)
+        return r;
+    if (*spec->rendezvous)
+        return muster_error_set(
+            err, -EINVAL, "that job's nodes bring its command; run 'muster torchrun' on each");
+    g_autoptr(GPtrArray) arena = arena_new();
+    g_autoptr(GBytes) packed = job_spec_pack(spec);
+    struct job_policy policy = job_spec_policy(spec, arena);
+    *ret = core_submit(rounds_input(pool->rounds), key, &policy, packed, err);
+    return *ret ? 0 : -EIO;
+}
+
+void operation_submit(struct operation *operation, uint64_t key, const Wire__JobSpec *spec,
+                      const char *again) {
+    const struct job *job = NULL;
+    operation->result = submit(operation->pool, key, spec, again, &job, &operation->err);
+    if (!job)
+        return;
+    operation->job = job->key;
+    operation->job_id = job->id;
+    operation->awaits_job = job->is_pending;
+}
+
+bool operation_find_job(struct operation *operation, uint64_t key, const char *name) {
+    const struct pool *pool = operation->pool;
+    const struct job_record *named =
+        key ? NULL : job_records_find_named(pool->records, name, &operation->err);
+    const struct job *job = named ? named->job : key ? core_find_job(pool->core, key) : NULL;
+    if (!job && key)
+        muster_error_format(&operation->err, "the coordinator no longer knows the job");
+    operation->result = job ? 0 : -ENOENT;
+    operation->job = job ? job->key : 0;
+    operation->job_id = job ? job->id : 0;
+    return job;
+}
+
+void operation_cancel(struct operation *operation, bool at_once) {
+    struct core *core = input(operation);
+    core_cancel(core, core_find_job(core, operation->job), at_once);
+    await_commit(operation);
+}
+
+void operation_scale(struct operation *operation, int min, int max) {
+    struct core *core = input(operation);
+    operation->result =
+        core_scale(core, core_find_job(core, operation->job), min, max, &operation->err);
+    await_commit(operation);
+}
+
+void operation_signal(struct operation *operation, int signo) {
+    struct core *core = input(operation);
+    if (signo < 1 || signo >= NSIG)
+        FAIL(operation, -EINVAL, "%d is no signal", signo);
+    else
+        operation->result =
+            core_signal(core, core_find_job(core, operation->job), signo, &operation->err);
+}
+
+static struct host *find_host(struct operation *operation, const char *name) {
+    struct host *host = core_find_host(operation->pool->core, name);
+    if (!host)
+        FAIL(operation, -ENOENT,
+             "no agent named '%.260s' has joined; 'muster status' shows those that have", name);
+    return host;
+}
+
+static void undrain(struct operation *operation, struct host *host) {
+    core_undrain(input(operation), host);
+    if (host->link == LINK_UP && host->departure)
+        FAIL(operation, -EBUSY,
+             "host %s takes no work yet, because it %s; wait until that has passed, or start its "
+             "agent again",
+             host->name, host->departure);
+}
+
+void operation_drain(struct operation *operation, const char *host, enum drain_mode mode,
+                     int64_t within_ms, bool is_chaos) {
+    struct host *found = find_host(operation, host);
+    if (!found)
+        return;
+    if (is_chaos || mode == DRAIN_ABRUPTLY)
+        core_rehearse(input(operation), found, mode);
+    else if (mode == DRAIN_NONE)
+        undrain(operation, found);
+    else
+        core_drain(input(operation), found, mode,
+                   mode == DRAIN_NOW ? CLAMP(within_ms, 0, NEVER) : NEVER);
+    await_commit(operation);
+}
+
+void operation_forget(struct operation *operation, const char *host) {
+    struct host *found = find_host(operation, host);
+    if (found)
+        operation->result = core_forget(input(operation), found, &operation->err);
+    await_commit(operation);
+}

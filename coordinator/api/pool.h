@@ -1,0 +1,16 @@
+/* The running coordinator, as operations, the status and the transports see it. coordinator.c owns
+ * the parts. */
+#pragma once
+
+#include <stdint.h>
+
+struct pool {
+    const struct coordinator_options *options;
+    struct event_base *base;
+    const struct core *core; /* To read. Inputs go through `rounds`. */
+    struct rounds *rounds;
+    struct job_records *records;
+    struct journal *journal;
+    struct discovery_sync *discovery_sync; /* NULL without discovery. */
+    int64_t epoch_ms;                      /* The Unix time at which the core's clock read 0. */
+};

@@ -1,0 +1,61 @@
+/* What the coordinator keeps of each job outside its core: the spec, the datasets, and a folder of
+ * logs. Also the timeline of the whole pool. */
+#pragma once
+
+#include <glib.h>
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "common/error.h"
+#include "coordinator/core/model/job.h"
+#include "coordinator/core/model/state.h"
+#include "coordinator/logs/stream.h"
+#include "os/log.h"
+#include "proto/message.h"
+
+#define STREAM_COUNT (WIRE__FOLLOW__STREAM__RESULTS + 1)
+
+struct job_record {
+    const struct job *job;
+    Wire__JobSpec *spec;
+    char *dir;
+    struct stream *streams[STREAM_COUNT]; /* By Wire__Follow__Stream. */
+    json_t *datasets;
+    GHashTable *logged; /* From before a restart: the last sequence number, by incarnation. */
+};
+
+struct job_records {
+    struct event_base *base;
+    char *dir;
+    GHashTable *by_key;
+    struct stream *timeline;
+    bool was_used;          /* By an earlier coordinator, */
+    unsigned last_id_found; /* whose highest job id this is. */
+    struct log_throttle write_failures;
+};
+
+struct job_records *job_records_open(struct event_base *base, const char *state_dir,
+                                     struct muster_error *err);
+/* Accepts NULL. */
+void job_records_free(struct job_records *records);
+
+/* Both take over `spec`. The record is there even if its folder cannot be made. */
+int job_records_create(struct job_records *records, const struct job *job, Wire__JobSpec *spec,
+                       struct muster_error *err);
+/* After a restart. It repairs the logs, and tells the core which events are in them. */
+struct job_record *job_records_restore(struct job_records *records, struct core *core,
+                                       const struct job *job, Wire__JobSpec *spec);
+/* With its folder. */
+void job_records_remove(struct job_records *records, struct job_record *record);
+
+struct job_record *job_records_find(const struct job_records *records, uint64_t key);
+/* By id, or else the latest with that --name. Never a job that is pending. */
+struct job_record *job_records_find_named(const struct job_records *records, const char *name,
+                                          struct muster_error *err);
+
+/* Returns whether it has added to `datasets`. */
+bool job_record_add_output(struct job_record *record, const Wire__Output *output);
+void job_record_add_event(struct job_record *record, const Wire__Event *event);
+/* Tells its followers that it has ended. */
+void job_record_end(struct job_record *record);

@@ -1,0 +1,127 @@
+#include "coordinator/server/hello.h"
+
+#include <errno.h>
+
+#include "common/arena.h"
+#include "coordinator/api/job_spec.h"
+#include "coordinator/coordinator.h"
+#include "coordinator/logs/job_records.h"
+#include "coordinator/rounds.h"
+#include "coordinator/server/reports.h"
+#include "os/random.h"
+
+/* The core may keep the agent waiting, so this owns all that `told` points to. */
+struct hello {
+    struct host_hello told;
+    struct dedicated_hello dedicated;
+    Wire__Hello *said;
+    GPtrArray *arena;
+    struct address_text peer, local;
+};
+
+static int check_dedicated(const Wire__Hello *said, struct muster_error *err) {
+    const Wire__JobSpec *spec = said->dedicated_job;
+    if (job_spec_check(spec, err) < 0)
+        return -EINVAL;
+    if (!*spec->rendezvous || !g_utf8_validate(said->role, -1, NULL) ||
+        (spec->ranks_are_fixed && (said->node_rank < 0 || said->node_rank >= spec->max)))
+        return muster_error_set(err, -EINVAL, "the node's id, role or rank is not valid");
+    return 0;
+}
+
+static int check_hello(const Wire__Hello *said, struct muster_error *err) {
+    struct address_text address;
+    if (version_check_peer("an agent", said->protocol, said->version, err) < 0)
+        return -EPROTO;
+    if (said->cpus < 0 || said->cpus > HOST_CPUS_MAX)
+        return muster_error_set(err, -EINVAL, "a host may have at most %d slots; lower --slots",
+                                HOST_CPUS_MAX);
+    if (!said->state || !address_normalize(said->address, &address))
+        return muster_error_set(err, -EINVAL, "the agent gave no numeric address");
+    if (host_name_check(said->name, err) < 0)
+        return -EINVAL;
+    return said->dedicated_job ? check_dedicated(said, err) : 0;
+}
+
+static struct dedicated_hello read_dedicated(const Wire__Hello *said, GPtrArray *arena) {
+    return (struct dedicated_hello){
+        .policy = job_spec_policy(said->dedicated_job, arena),
+        .spec = job_spec_pack(said->dedicated_job),
+        .last_job = said->dedicated_job_key,
+        .unused_key = random_id(),
+        .node_rank = said->node_rank,
+        .role = said->role,
+    };
+}
+
+/* Takes over `said`. */
+static struct hello *read_hello(const struct link *link, Wire__Hello *said) {
+    GPtrArray *arena = arena_new();
+    struct hello *hello = g_new(struct hello, 1);
+    *hello = (struct hello){.said = said, arena, link_peer_address(link), link_local_address(link)};
+    struct job_report *jobs = arena_alloc(arena, said->n_jobs, sizeof *jobs);
+    for (size_t i = 0; i < said->n_jobs; i++)
+        jobs[i] = reports_read_job(said->jobs[i], arena);
+    if (said->dedicated_job)
+        hello->dedicated = read_dedicated(said, arena);
+    hello->told = (struct host_hello){
+        .name = said->name,
+        .incarnation = said->incarnation,
+        .address = said->address,
+        .peer_address = *hello->peer.text ? hello->peer.text : said->address,
+        .coordinator_address = hello->local.text,
+        .cpus = said->cpus,
+        .labels = arena_list(arena, said->labels, said->dedicated_job ? 0 : said->n_labels),
+        .state = reports_read_host(said->state, arena),
+        .jobs = jobs,
+        .job_count = said->n_jobs,
+        .dedicated = said->dedicated_job ? &hello->dedicated : NULL,
+    };
+    return hello;
+}
+
+void hello_free(struct hello *hello) {
+    if (!hello)
+        return;
+    g_bytes_unref(hello->dedicated.spec);
+    g_ptr_array_unref(hello->arena);
+    message_free(hello->said);
+    g_free(hello);
+}
+
+void hello_take(struct session *session, const Wire__Hello *said) {
+    struct muster_error err;
+    if (check_hello(said, &err) < 0) {
+        session_refuse(session, err.message);
+        return;
+    }
+    session->known = (struct known_settings){
+        g_memdup2(said->known_settings, said->n_known_settings * sizeof(uint32_t)),
+        said->n_known_settings};
+    session->hello = read_hello(session->link, message_copy(&said->base));
+    session->connection =
+        core_connect(rounds_urgent_input(session->pool->rounds), &session->hello->told, session);
+}
+
+static void send_enrolment(const struct session *session, const struct job_record *record) {
+    Wire__Enrolment enrolment = WIRE__ENROLMENT__INIT;
+    enrolment.job = record->job->key;
+    enrolment.job_id = record->job->id;
+    enrolment.max_failures = record->spec->max_failures;
+    enrolment.is_durable = !session->pool->options->is_transient;
+    link_send(session->link, &enrolment.base);
+}
+
+void hello_welcome(struct session *session, const struct action *action) {
+    const struct coordinator_options *options = session->pool->options;
+    if (action->job)
+        send_enrolment(session, job_records_find(session->pool->records, action->job));
+    Wire__Welcome welcome = WIRE__WELCOME__INIT;
+    welcome.host_timeout = options->host_timeout_ms;
+    welcome.lease = options->lease_ms;
+    welcome.stamp = session->hello->said->stamp;
+    link_send(session->link, &welcome.base);
+    g_clear_pointer(&session->hello, hello_free);
+    if (options->on_host_joined && session_host(session))
+        options->on_host_joined(session_host(session), options->context);
+}

@@ -1,0 +1,185 @@
+#include "coordinator/server/reports.h"
+
+#include "common/arena.h"
+#include "common/prefetch.h"
+#include "coordinator/core/core.h"
+#include "coordinator/logs/job_records.h"
+#include "coordinator/rounds.h"
+#include "os/clock.h"
+
+struct host_report reports_read_host(const Wire__HostState *state, GPtrArray *arena) {
+    struct host_gpu *gpus = arena_alloc(arena, state->n_gpus, sizeof *gpus);
+    for (size_t i = 0; i < state->n_gpus; i++) {
+        const Wire__Gpu *gpu = state->gpus[i];
+        gpus[i] = (struct host_gpu){gpu->id, gpu->model, gpu->memory_total, gpu->memory_free,
+                                    null_if_empty(gpu->fault)};
+    }
+    return (struct host_report){
+        .gpus = gpus,
+        .gpu_count = state->n_gpus,
+        .checks_health = state->checks_health,
+        .health_serial = state->health_serial,
+        .health_fault = null_if_empty(state->health_fault),
+        .departure = null_if_empty(state->departure),
+        .departs_in_ms = CLAMP(state->departs_in, 0, NEVER),
+    };
+}
+
+static struct vitals *read_vitals(const Wire__Vitals *vitals, GPtrArray *arena) {
+    static const enum rank_activity activities[] = {
+        [WIRE__VITALS__ACTIVITY__ASLEEP] = RANK_IS_ASLEEP,
+        [WIRE__VITALS__ACTIVITY__WAITING] = RANK_IS_WAITING,
+        [WIRE__VITALS__ACTIVITY__BUSY] = RANK_IS_BUSY,
+        [WIRE__VITALS__ACTIVITY__STOPPED] = RANK_IS_STOPPED,
+    };
+    struct vitals *told = arena_alloc(arena, 1, sizeof *told);
+    *told = (struct vitals){
+        .activity =
+            activities[(size_t)vitals->activity < G_N_ELEMENTS(activities) ? vitals->activity : 0],
+        .has_beaten = vitals->has_beaten,
+        .is_unresponsive = vitals->is_unresponsive,
+        .quiet_for_ms = vitals->quiet_for,
+        .beating_for_ms = vitals->beating_for,
+        .unpaused_for_ms = vitals->unpaused_for,
+        .step = vitals->step,
+        .collectives = vitals->collectives,
+    };
+    return told;
+}
+
+static struct rank read_rank(const Wire__RankReport *rank, GPtrArray *arena) {
+    static const enum rank_state states[] = {
+        [WIRE__RANK_REPORT__STATE__STARTING] = RANK_STARTING,
+        [WIRE__RANK_REPORT__STATE__RUNNING] = RANK_RUNNING,
+        [WIRE__RANK_REPORT__STATE__EXITED] = RANK_EXITED,
+        [WIRE__RANK_REPORT__STATE__NOT_SPAWNED] = RANK_NOT_SPAWNED,
+    };
+    return (struct rank){
+        .state = (size_t)rank->state < G_N_ELEMENTS(states) ? states[rank->state] : RANK_RUNNING,
+        .pid = rank->pid,
+        .exit_code = CLAMP(rank->exit_code, 0, 255),
+        .signo = CLAMP(rank->signal, 0, 127),
+        .after_notice = rank->after_notice,
+        .by_our_signal = rank->by_our_signal,
+        .had_raised = rank->had_raised,
+        .out_of_memory = rank->out_of_memory,
+        .is_alive = rank->is_alive,
+        .lost_peer = rank->lost_peer,
+        .has_resumed = rank->has_resumed,
+        .vitals = rank->vitals ? read_vitals(rank->vitals, arena) : NULL,
+        .gpus = rank->gpus,
+        .gpu_count = rank->n_gpus,
+        .message = null_if_empty(rank->message),
+    };
+}
+
+static struct rank *read_ranks(const Wire__JobReport *report, GPtrArray *arena) {
+    struct rank *ranks = arena_alloc(arena, report->n_ranks, sizeof *ranks);
+    for (size_t i = 0; i < report->n_ranks; i++)
+        ranks[i] = read_rank(report->ranks[i], arena);
+    return ranks;
+}
+
+static struct rank *unfold_ranks(const Wire__JobReport *report, size_t count, GPtrArray *arena) {
+    struct rank model = read_rank(report->ranks[0], arena);
+    struct rank *ranks = arena_alloc(arena, count, sizeof *ranks);
+    for (size_t i = 0; i < count; i++) {
+        ranks[i] = model;
+        ranks[i].pid = report->folded_pids[i];
+    }
+    return ranks;
+}
+
+struct job_report reports_read_job(const Wire__JobReport *report, GPtrArray *arena) {
+    size_t folded = report->n_ranks == 1 ? MIN(report->n_folded_pids, FOLDED_RANKS_MAX) : 0;
+    return (struct job_report){
+        .job = report->job,
+        .prepare_serial = report->prepare_serial,
+        .ready = MAX(report->ready, 0),
+        .spawn_error = {null_if_empty(report->spawn_error), report->spawn_exit_code,
+                        report->spawn_error_is_transient},
+        .generation = report->generation,
+        .has_processes = report->has_processes,
+        .saw_write = report->saw_write,
+        .is_in_place = report->is_in_place,
+        .awaits_rejoin = report->awaits_rejoin,
+        .is_quiet = report->is_quiet,
+        .warm = MAX(report->warm, 0),
+        .keeps_home_ranks = report->keeps_home_ranks,
+        .home_ranks = report->home_ranks,
+        .home_rank_count = report->n_home_ranks,
+        .kept_size = MAX(report->kept_size, 0),
+        .survey_serial = report->survey_serial,
+        .store_port = (uint16_t)report->store_port,
+        .ranks = folded ? unfold_ranks(report, folded, arena) : read_ranks(report, arena),
+        .rank_count = folded ?: report->n_ranks,
+    };
+}
+
+static void send_receipt(evutil_socket_t fd, short what, void *self) {
+    struct session *session = self;
+    const struct host *host = session_host(session);
+    if (!host)
+        return;
+    Wire__OutputTaken receipt = WIRE__OUTPUT_TAKEN__INIT;
+    receipt.sequence = host->output_taken;
+    link_send(session->link, &receipt.base);
+}
+
+static void take_output(struct session *session, struct core *core, struct host *host,
+                        const Wire__Output *output) {
+    struct job_record *record = job_records_find(session->pool->records, output->job);
+    Wire__Output kept = *output;
+    kept.job = 0;
+    kept.incarnation = host->incarnation;
+    kept.host = host->name;
+    if (core_job_output(core, host, output->sequence, output->job, output->generation,
+                        output->rank) &&
+        record && !record->job->is_pending && job_record_add_output(record, &kept))
+        core_job_data_changed(core, output->job);
+    if (!session->receipt)
+        session->receipt = evtimer_new(session->pool->base, send_receipt, session);
+    timer_after(session->receipt, 0);
+}
+
+void reports_take(struct session *session, struct host *host, const Wire__Message *message) {
+    struct rounds *rounds = session->pool->rounds;
+    struct core *core = rounds_input(rounds);
+    if (message->body_case == WIRE__MESSAGE__BODY_FAREWELL) {
+        core_agent_exited(rounds_urgent_input(rounds), host, message->farewell->was_planned);
+        return;
+    }
+    g_autoptr(GPtrArray) arena = arena_new();
+    core_host_heard(core, host);
+    if (message->body_case == WIRE__MESSAGE__BODY_HEARTBEAT) {
+        if (!message->heartbeat->needs_no_echo && !session->hello)
+            link_send_now(session->link, &message->heartbeat->base);
+        core_heartbeat(core, session->connection);
+    } else if (message->body_case == WIRE__MESSAGE__BODY_OUTPUT) {
+        take_output(session, core, host, message->output);
+    } else if (message->body_case == WIRE__MESSAGE__BODY_JOB_REPORT) {
+        struct job_report report = reports_read_job(message->job_report, arena);
+        core_job_report(core, host, &report);
+        rounds_expect_report(rounds, &session->owes_report, false);
+    } else if (message->body_case == WIRE__MESSAGE__BODY_HOST_STATE) {
+        struct host_report report = reports_read_host(message->host_state, arena);
+        core_host_report(core, host, &report);
+    } else if (message->body_case == WIRE__MESSAGE__BODY_RELEASED) {
+        core_job_released(core, host, message->released->job);
+    }
+}
+
+void reports_prefetch(void *self) {
+    const struct host *host = session_host(self);
+    if (!host)
+        return;
+    prefetch(host->link_node.prev, 1);
+    prefetch(host->link_node.next, 1);
+    FOR_EACH (struct allocation, allocation, host->allocations) {
+        prefetch(allocation, 2);
+        const struct member *member = allocation->member;
+        prefetch(member, 3);
+        if (member)
+            prefetch(member->ranks, MIN(member->size, 8));
+    }
+}

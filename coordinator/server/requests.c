@@ -1,0 +1,147 @@
+#include "coordinator/server/requests.h"
+
+#include <errno.h>
+
+#include "coordinator/api/operations.h"
+#include "coordinator/api/status.h"
+#include "coordinator/logs/job_records.h"
+
+struct request {
+    struct operation operation;
+    /* What only reads is done at the end, so that it shows what the round has decided. */
+    Wire__StatusRequest *status;
+    Wire__Follow *follow;
+};
+
+static void request_free(void *self) {
+    struct request *request = self;
+    message_free(request->status);
+    message_free(request->follow);
+    g_free(request);
+}
+
+static void submit(struct operation *operation, const Wire__Submit *request) {
+    if (request)
+        operation_submit(operation, request->job, request->spec, request->again);
+    else
+        operation_submit(operation, 0, NULL, "");
+}
+
+static void act_on_job(struct operation *operation, const Wire__JobRequest *request) {
+    if (!operation_find_job(operation, request->job, request->name))
+        return;
+    switch (request->verb) {
+    case WIRE__JOB_REQUEST__VERB__FIND:
+        break;
+    case WIRE__JOB_REQUEST__VERB__CANCEL:
+    case WIRE__JOB_REQUEST__VERB__KILL:
+        operation_cancel(operation, request->verb == WIRE__JOB_REQUEST__VERB__KILL);
+        break;
+    case WIRE__JOB_REQUEST__VERB__SCALE:
+        operation_scale(operation, request->min, request->max);
+        break;
+    case WIRE__JOB_REQUEST__VERB__SIGNAL:
+        operation_signal(operation, request->signal);
+        break;
+    default:
+        operation_refuse_unknown(operation);
+    }
+}
+
+static void act_on_host(struct operation *operation, const Wire__HostRequest *request) {
+    static const enum drain_mode modes[] = {
+        [WIRE__HOST_REQUEST__VERB__UNDRAIN] = DRAIN_NONE,
+        [WIRE__HOST_REQUEST__VERB__DRAIN] = DRAIN_NOW,
+        [WIRE__HOST_REQUEST__VERB__DRAIN_WHEN_IDLE] = DRAIN_WHEN_IDLE,
+        [WIRE__HOST_REQUEST__VERB__DRAIN_ABRUPTLY] = DRAIN_ABRUPTLY,
+    };
+    if (request->verb == WIRE__HOST_REQUEST__VERB__FORGET)
+        operation_forget(operation, request->host);
+    else if ((size_t)request->verb < G_N_ELEMENTS(modes))
+        operation_drain(operation, request->host, modes[request->verb], request->within,
+                        request->is_rehearsal);
+    else
+        operation_refuse_unknown(operation);
+}
+
+bool requests_take(struct session *session, const Wire__Message *message) {
+    struct request *request = g_new0(struct request, 1);
+    struct operation *operation = &request->operation;
+    operation_begin(operation, session->pool);
+    switch (message->body_case) {
+    case WIRE__MESSAGE__BODY_SUBMIT:
+        submit(operation, message->submit);
+        break;
+    case WIRE__MESSAGE__BODY_STRICT_SUBMIT: /* How the commands of 0.2.0 submit a Horovod job. */
+        submit(operation, message->strict_submit->submit);
+        break;
+    case WIRE__MESSAGE__BODY_JOB_REQUEST:
+        act_on_job(operation, message->job_request);
+        break;
+    case WIRE__MESSAGE__BODY_HOST_REQUEST:
+        act_on_host(operation, message->host_request);
+        break;
+    case WIRE__MESSAGE__BODY_STATUS_REQUEST:
+        request->status = message_copy(&message->status_request->base);
+        break;
+    case WIRE__MESSAGE__BODY_FOLLOW:
+        request->follow = message_copy(&message->follow->base);
+        break;
+    default:
+        request_free(request);
+        return false;
+    }
+    g_queue_push_tail(&session->requests, request);
+    return true;
+}
+
+static char *describe(struct operation *operation, const Wire__StatusRequest *request) {
+    const struct pool *pool = operation->pool;
+    if (*request->job && !operation_find_job(operation, 0, request->job))
+        return NULL;
+    return status_describe(pool, *request->job ? core_find_job(pool->core, operation->job) : NULL);
+}
+
+static void follow(struct session *session, struct operation *operation,
+                   const Wire__Follow *request) {
+    const struct job_records *records = session->pool->records;
+    if ((size_t)request->stream >= STREAM_COUNT)
+        operation_refuse_unknown(operation);
+    else if (!request->job)
+        follower_start(&session->follower, session->link, records->timeline, request);
+    else if (operation_find_job(operation, request->job, NULL))
+        follower_start(&session->follower, session->link,
+                       job_records_find(records, request->job)->streams[request->stream], request);
+}
+
+static void answer(struct session *session, struct request *request) {
+    struct operation *operation = &request->operation;
+    char *json = request->status ? describe(operation, request->status) : NULL;
+    if (request->follow)
+        follow(session, operation, request->follow);
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    reply.job = operation->job;
+    reply.job_id = operation->job_id;
+    reply.error = operation->result < 0 ? operation->err.message : "";
+    reply.is_misuse = operation->result == -EINVAL;
+    reply.json = empty_if_null(json);
+    /* A large pool's status is a fifth of the coordinator's memory. */
+    message_write_taking(link_outgoing(session->link), &reply.base, json);
+}
+
+void requests_answer(struct session *session) {
+    for (struct request *request; (request = g_queue_peek_head(&session->requests)) &&
+                                  operation_is_over(&request->operation);) {
+        answer(session, request);
+        request_free(g_queue_pop_head(&session->requests));
+    }
+}
+
+void requests_note_rejection(struct session *session, const struct action *action) {
+    for (GList *node = session->requests.head; node; node = node->next)
+        operation_note_rejection(&((struct request *)node->data)->operation, action);
+}
+
+void requests_drop(struct session *session) {
+    g_queue_clear_full(&session->requests, request_free);
+}

@@ -1,0 +1,286 @@
+#include "coordinator/server/server.h"
+
+#include <poll.h>
+#include <unistd.h>
+
+#include "coordinator/coordinator.h"
+#include "coordinator/rounds.h"
+#include "coordinator/server/capacity.h"
+#include "coordinator/server/diagnostics.h"
+#include "coordinator/server/hello.h"
+#include "coordinator/server/orders.h"
+#include "coordinator/server/reports.h"
+#include "coordinator/server/requests.h"
+#include "coordinator/server/session.h"
+#include "coordinator/server/store_relay.h"
+#include "os/clock.h"
+#include "os/listener.h"
+#include "os/log.h"
+#include "os/process.h"
+
+/* However many connect, logs must still be written and discovery run. */
+#define RESERVED_DESCRIPTORS 12
+
+struct server {
+    const struct pool *pool;
+    struct link_key *key;
+    struct listener *listener;
+    struct store_relay relay;
+    struct capacity capacity;
+    struct event *handshake_deadline;
+    GQueue sessions;
+    GQueue askers;      /* The sessions that have requests. */
+    GQueue diagnostics; /* That are under way. */
+    struct log_throttle strangers, slow_handshakes, turned_away, namesakes, excess_hosts;
+};
+
+static void close_session(struct session *session) {
+    struct server *server = session->server;
+    struct rounds *rounds = server->pool->rounds;
+    rounds_expect_report(rounds, &session->owes_report, false);
+    capacity_remove(&server->capacity, &session->caller);
+    /* Others may be waiting for its name. */
+    if (session->connection)
+        core_disconnect(rounds_urgent_input(rounds), session->connection);
+    hello_free(session->hello);
+    if (session->requests.length > 0)
+        g_queue_remove(&server->askers, session);
+    requests_drop(session);
+    diagnostics_cancel(session);
+    follower_stop(&session->follower);
+    g_clear_pointer(&session->receipt, event_free);
+    g_queue_unlink(&server->sessions, &session->node);
+    link_free(session->link);
+    g_free(session->known.numbers);
+    g_free(session->started_gpus);
+    g_free(session);
+}
+
+static bool has_room(struct session *session, bool is_needed) {
+    struct server *server = session->server;
+    struct muster_error err;
+    if (capacity_keep(&server->capacity, &session->caller, is_needed, &err) == 0)
+        return true;
+    log_throttled(&server->turned_away, "turned %s away: %s", link_peer_address(session->link).text,
+                  err.message);
+    Wire__Busy busy = WIRE__BUSY__INIT;
+    busy.reason = err.message;
+    session_send_last(session, &busy.base);
+    return false;
+}
+
+static bool will_last(const struct core *core, const Wire__Follow *follow) {
+    const struct job *job = core_find_job(core, follow->job);
+    return !follow->stops_at_present && !(job && job->phase == PHASE_DONE);
+}
+
+/* If not, it has been told why. */
+static bool may_ask(struct session *session, const Wire__Message *message) {
+    const struct core *core = session->pool->core;
+    const Wire__Greeting *greeting = message->greeting;
+    bool is_hello = message->body_case == WIRE__MESSAGE__BODY_HELLO;
+    struct muster_error err;
+    if (greeting &&
+        version_check_peer("a command", greeting->protocol, greeting->version, &err) < 0) {
+        session_refuse(session, err.message);
+        return false;
+    }
+    if (session->pool->options->key_is_guessable &&
+        message->body_case != WIRE__MESSAGE__BODY_FAREWELL &&
+        !(is_hello && message->hello->dedicated_job)) {
+        session_refuse(session, "this coordinator has no token, so it serves only 'muster "
+                                "torchrun'; give all its nodes a --token-file");
+        return false;
+    }
+    if (is_hello)
+        return has_room(session, core_needs_agent(core, message->hello->name));
+    if (message->body_case == WIRE__MESSAGE__BODY_FOLLOW && will_last(core, message->follow))
+        return has_room(session, false);
+    return true;
+}
+
+/* It comes from the process that outlives an agent, on a link of its own. */
+static void take_farewell(struct session *session, const Wire__Farewell *farewell) {
+    struct core *core = rounds_urgent_input(session->pool->rounds);
+    struct host *host = core_find_host(core, farewell->name);
+    if (host && host->incarnation == farewell->incarnation)
+        core_agent_exited(core, host, farewell->was_planned);
+    close_session(session);
+}
+
+static void take_request(struct session *session, const Wire__Message *message) {
+    if (!requests_take(session, message))
+        session_refuse(session, "the coordinator, muster " MUSTER_VERSION
+                                ", does not know that request; upgrade it");
+    else if (session->requests.length == 1)
+        g_queue_push_tail(&session->server->askers, session);
+}
+
+static void take_from_agent(struct session *session, const Wire__Message *message) {
+    /* It may be waiting to be admitted, or have been hung up on. */
+    struct host *host = session_host(session);
+    if (!host)
+        return;
+    reports_take(session, host, message);
+    if (message->body_case == WIRE__MESSAGE__BODY_FINDINGS)
+        diagnostics_take_findings(&session->server->diagnostics, host, message->findings);
+}
+
+static void on_message(const Wire__Message *message, void *self) {
+    struct session *session = self;
+    if (session->connection)
+        take_from_agent(session, message);
+    else if (session->is_closing || session->follower.is_refused || !may_ask(session, message))
+        return;
+    else if (message->body_case == WIRE__MESSAGE__BODY_FAREWELL)
+        take_farewell(session, message->farewell);
+    else if (message->body_case == WIRE__MESSAGE__BODY_HELLO)
+        hello_take(session, message->hello);
+    else if (message->body_case == WIRE__MESSAGE__BODY_EXAMINE)
+        diagnostics_start(&session->server->diagnostics, session, message->examine);
+    else
+        take_request(session, message);
+}
+
+static void on_ready(void *self) {
+    struct session *session = self;
+    capacity_end_handshake(&session->server->capacity, &session->caller);
+}
+
+static void on_flushed(void *self) {
+    struct session *session = self;
+    if ((session->is_closing || session->follower.is_refused) && session->requests.length == 0)
+        close_session(session);
+    else
+        follower_feed(&session->follower);
+}
+
+static void on_end(enum link_end end, const char *why, void *self) {
+    struct session *session = self;
+    if (end == LINK_END_WRONG_TOKEN || end == LINK_END_NONSENSE)
+        log_throttled(&session->server->strangers, "hung up: %s", why);
+    close_session(session);
+}
+
+static void on_handshake_deadline(evutil_socket_t fd, short what, void *self) {
+    struct server *server = self;
+    struct capacity *capacity = &server->capacity;
+    while (capacity_handshake_deadline(capacity) <= clock_now_ms()) {
+        struct session *oldest = ((struct caller *)capacity->handshakes.head->data)->context;
+        log_throttled(&server->slow_handshakes,
+                      "hung up on %s: more than the limit of %u callers have yet to prove the "
+                      "token, and it was the slowest",
+                      link_peer_address(oldest->link).text, capacity->handshakes_max);
+        close_session(oldest);
+    }
+    timer_at(server->handshake_deadline, capacity_handshake_deadline(capacity));
+}
+
+static bool peer_has_left(int fd) {
+    return poll(&(struct pollfd){fd, POLLRDHUP, 0}, 1, 0) > 0;
+}
+
+static void open_session(int fd, const struct sockaddr *peer, void *self) {
+    static const struct link_handlers handlers = {on_ready, on_message,        on_flushed,
+                                                  on_end,   MESSAGE_MAX_BYTES, reports_prefetch};
+    /* Under overload, handshakes with those who gave up would keep the rest waiting for ever. */
+    if (peer_has_left(fd)) {
+        close(fd);
+        return;
+    }
+    struct server *server = self;
+    struct session *session = g_new(struct session, 1);
+    *session = (struct session){server->pool, .server = server, .node.data = session,
+                                .caller.context = session};
+    session->link = link_accept(server->pool->base, server->key, fd, &handlers, session);
+    g_queue_push_tail_link(&server->sessions, &session->node);
+    int64_t pause_ms = capacity_add(&server->capacity, &session->caller, clock_now_ms());
+    if (pause_ms > 0)
+        listener_hold(server->listener, pause_ms);
+    timer_at(server->handshake_deadline, capacity_handshake_deadline(&server->capacity));
+}
+
+struct server *server_new(const struct pool *pool, int fd) {
+    struct server *server = g_new(struct server, 1);
+    *server = (struct server){
+        pool,
+        link_key_new(pool->options->token),
+        .relay = {pool->base, pool->core, open_session, server},
+        .capacity = capacity_for(descriptor_limit()),
+        .handshake_deadline = evtimer_new(pool->base, on_handshake_deadline, server),
+    };
+    server->listener = pool->options->is_transient
+                           ? listener_new(pool->base, fd, store_relay_accept, &server->relay)
+                           : listener_new(pool->base, fd, open_session, server);
+    listener_reserve(server->listener, RESERVED_DESCRIPTORS);
+    return server;
+}
+
+void server_free(struct server *server) {
+    if (!server)
+        return;
+    listener_free(server->listener);
+    /* Those that wait for a name go first, or they would be given it. */
+    for (GList *node = server->sessions.head, *next; node; node = next) {
+        struct session *session = node->data;
+        next = node->next;
+        if (session->connection && session->connection->hello)
+            close_session(session);
+    }
+    while (server->sessions.head)
+        close_session(server->sessions.head->data);
+    event_free(server->handshake_deadline);
+    link_key_free(server->key);
+    g_free(server);
+}
+
+bool server_has_callers(const struct server *server) {
+    return server && server->sessions.length > 0;
+}
+
+void server_read_pending(struct server *server) {
+    link_read_batch(server->key);
+}
+
+static void refuse_agent(struct session *session, const struct action *action) {
+    struct server *server = session->server;
+    if (action->refusal != REFUSAL_JOB)
+        log_throttled(action->refusal == REFUSAL_NAME_IN_USE ? &server->namesakes
+                                                             : &server->excess_hosts,
+                      "refused %s: %s", link_peer_address(session->link).text, action->text);
+    session_refuse(session, action->text);
+}
+
+void server_send_order(const struct action *action, const GList *next) {
+    orders_prefetch(next);
+    struct session *session = action->connection->context;
+    if (!session)
+        return;
+    if (action->kind == ACTION_WELCOME)
+        hello_welcome(session, action);
+    else if (action->kind == ACTION_REFUSE)
+        refuse_agent(session, action);
+    else if (action->kind == ACTION_DISCONNECT)
+        close_session(session);
+    else
+        orders_send(session, action);
+}
+
+void server_flush_orders(struct server *server) {
+    link_flush_batch(server->key);
+}
+
+void server_note_rejection(struct server *server, const struct action *action) {
+    for (GList *node = server->askers.head; node; node = node->next)
+        requests_note_rejection(node->data, action);
+}
+
+void server_answer_requests(struct server *server) {
+    for (GList *node = server->askers.head, *next; node; node = next) {
+        struct session *session = node->data;
+        next = node->next;
+        requests_answer(session);
+        if (session->requests.length == 0)
+            g_queue_delete_link(&server->askers, node);
+    }
+}

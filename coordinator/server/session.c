@@ -1,0 +1,18 @@
+#include "coordinator/server/session.h"
+
+#include "coordinator/core/model/connection.h"
+
+struct host *session_host(const struct session *session) {
+    return session->connection ? session->connection->host : NULL;
+}
+
+void session_send_last(struct session *session, const ProtobufCMessage *body) {
+    link_send(session->link, body);
+    session->is_closing = true;
+}
+
+void session_refuse(struct session *session, const char *reason) {
+    Wire__Refusal refusal = WIRE__REFUSAL__INIT;
+    refusal.reason = (char *)reason;
+    session_send_last(session, &refusal.base);
+}

@@ -1,0 +1,40 @@
+/* One link, to an agent or to a command. server.c opens and closes it. */
+#pragma once
+
+#include <glib.h>
+#include <stdbool.h>
+
+#include "coordinator/api/pool.h"
+#include "coordinator/logs/stream.h"
+#include "coordinator/server/capacity.h"
+#include "proto/link.h"
+#include "proto/version.h"
+
+struct session {
+    const struct pool *pool;
+    struct link *link;
+    struct connection *connection; /* The core's, once an agent has said hello. */
+    char **started_gpus;           /* Interned: those of its last start. */
+    bool is_closing, owes_report;
+
+    struct server *server;
+    GList node;
+    struct caller caller;
+
+    /* An agent's. */
+    struct hello *hello;         /* Until it is welcomed. */
+    struct known_settings known; /* To that agent. */
+    struct event *receipt;       /* Tells it what output has been taken. */
+
+    /* A command's. */
+    GQueue requests; /* That have yet to be answered, in order. */
+    struct follower follower;
+    struct diagnostics *diagnostics;
+};
+
+/* NULL unless it speaks for one now. */
+struct host *session_host(const struct session *session);
+/* Sends that, and has the session closed once it has left. */
+void session_send_last(struct session *session, const ProtobufCMessage *body);
+/* The same, with a refusal. */
+void session_refuse(struct session *session, const char *reason);
