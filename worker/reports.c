@@ -166,7 +166,6 @@ void report_hello(struct agent_services *services) {
     hello.known_settings = known.numbers;
     hello.n_known_settings = known.count;
     hello.stamp = clock_now_ms();
-    hello.recalls_gpus = true;
     if (services->adapter->on_hello)
         services->adapter->on_hello(services->adapter_context, &hello);
     uplink_send(services->uplink, &hello.base);

@@ -11,12 +11,12 @@ from hosts_support import (
     slots_by_host,
 )
 from pool import MUSTER, Job, until
-from rewriter import HELLO, START, changing, fields, rewriter, without
+from rewriter import START, changing, fields, rewriter
 
 STANDINS = Path(MUSTER).parents[1] / "tests/standins"
 NO_DRIVER = {"LD_LIBRARY_PATH": str(STANDINS), "NVML_STANDIN_INIT_ERROR": "9"}
 MIB = 1 << 20
-RECALLS_GPUS, REPEATS_GPUS = 21, 22
+REPEATS_GPUS = 22
 SHOWS_DEVICES = """
 echo "$CUDA_VISIBLE_DEVICES $MUSTER_DEVICE" > devices-$MUSTER_JOB-$MUSTER_GENERATION-$RANK
 exec sleep 600
@@ -64,19 +64,15 @@ def test_status_shows_uuids_models_and_memory(pool):
     until(lambda: pool.host("a")["gpus"][1]["memory_free"] == 500 * MIB)
 
 
-@pytest.mark.parametrize("is_known", [True, False])
-def test_a_start_leaves_out_unchanged_gpus_for_an_agent_that_recalls_them(pool, is_known):
+def test_a_start_leaves_out_unchanged_gpus(pool):
     repeats = []
 
     def note_start(start):
         repeats.append(any(number == REPEATS_GPUS for number, _, _ in fields(start)))
         return start
 
-    def hide_recall(hello):
-        return hello if is_known else without(RECALLS_GPUS, hello)
-
     pool.start()
-    with rewriter(pool, changing([HELLO], hide_recall), changing([START], note_start)) as env:
+    with rewriter(pool, down=changing([START], note_start)) as env:
         gpu_agent(pool, "a", "GPU-a,GPU-b", env=env)
         job = pool.submit("--min 1 --max 1 --blacklist-after 0", SHOWS_DEVICES)
         assert devices(job) == ["GPU-a 0"]
@@ -89,7 +85,7 @@ def test_a_start_leaves_out_unchanged_gpus_for_an_agent_that_recalls_them(pool, 
         psutil.Process(job.pids()[0]).kill()
         job.running(generation=2)
         assert devices(job) == ["GPU-a 0"]
-    assert repeats == [False, is_known, False, False]
+    assert repeats == [False, True, False, False]
 
 
 def test_slots_are_the_fewer_of_what_cpus_and_gpus_allow(pool):
