@@ -145,11 +145,11 @@ static struct host *find_host(struct operation *operation, const char *name) {
 
 static void undrain(struct operation *operation, struct host *host) {
     core_undrain(input(operation), host);
-    if (host->link == LINK_UP && host->departure)
+    if (host->link == LINK_UP && host->shutdown_reason)
         FAIL(operation, -EBUSY,
              "host %s takes no work yet, because it %s; wait until that has passed, or start its "
              "agent again",
-             host->name, host->departure);
+             host->name, host->shutdown_reason);
 }
 
 void operation_drain(struct operation *operation, const char *host, enum drain_mode mode,
@@ -158,7 +158,7 @@ void operation_drain(struct operation *operation, const char *host, enum drain_m
     if (!found)
         return;
     if (is_chaos || mode == DRAIN_ABRUPTLY)
-        core_rehearse(input(operation), found, mode);
+        core_chaos_drain(input(operation), found, mode);
     else if (mode == DRAIN_NONE)
         undrain(operation, found);
     else

@@ -44,9 +44,9 @@ static char *dump(json_t *tree) {
 
 /* Leaves the object open for more. */
 static void open_tree(GString *out, json_t *object) {
-    g_autofree char *members = dump(object);
+    g_autofree char *nodes = dump(object);
     put_open(out, NULL, '{');
-    put_members(out, members);
+    put_members(out, nodes);
 }
 
 static void put_number_if(GString *out, const char *key, bool exists, int number) {
@@ -118,27 +118,27 @@ static void put_hosts(GString *out, const struct pool *pool) {
     put_close(out, ']');
 }
 
-static const char *rank_state_name(const struct member *member, const struct rank *rank) {
+static const char *rank_state_name(const struct node *node, const struct rank *rank) {
     if (rank->state == RANK_EXITED)
         return rank->is_alive ? "left" : "exited";
-    if (rank->state == RANK_NOT_SPAWNED || member->state == MEMBER_STOPPED)
+    if (rank->state == RANK_NOT_SPAWNED || node->state == NODE_STOPPED)
         return rank->state == RANK_RUNNING ? "lost" : "not_started";
     return rank->state == RANK_RUNNING ? "running" : "starting";
 }
 
-void status_put_rank(GString *out, const struct member *member, int local_rank) {
-    const struct rank *rank = &member->ranks[local_rank];
-    size_t gpus_each = g_strv_length(member->gpus) / member->size;
+void status_put_rank(GString *out, const struct node *node, int local_rank) {
+    const struct rank *rank = &node->ranks[local_rank];
+    size_t gpus_each = g_strv_length(node->gpus) / node->size;
     bool has_exited = rank->state == RANK_EXITED && !rank->is_alive;
     put_open(out, NULL, '{');
-    put_number(out, "rank", member->first_rank + local_rank);
+    put_number(out, "rank", node->first_rank + local_rank);
     put_number(out, "local_rank", local_rank);
-    put_number(out, "node_rank", member->node_rank);
-    put_text(out, "host", member->host);
-    put_text(out, "address", member->address);
+    put_number(out, "node_rank", node->node_rank);
+    put_text(out, "host", node->host);
+    put_text(out, "address", node->address);
     put_number_if(out, "pid", rank->pid, rank->pid);
-    put_texts(out, "gpus", member->gpus + local_rank * gpus_each, gpus_each);
-    put_text(out, "state", rank_state_name(member, rank));
+    put_texts(out, "gpus", node->gpus + local_rank * gpus_each, gpus_each);
+    put_text(out, "state", rank_state_name(node, rank));
     put_number_if(out, "exit_code", has_exited && !rank->signo, rank->exit_code);
     put_number_if(out, "signal", rank->signo, rank->signo);
     put_close(out, '}');
@@ -146,9 +146,9 @@ void status_put_rank(GString *out, const struct member *member, int local_rank) 
 
 static void put_ranks(GString *out, const struct generation *generation) {
     put_open(out, "ranks", '[');
-    FOR_EACH (struct member, member, generation->members)
-        for (int i = 0; i < member->size; i++)
-            status_put_rank(out, member, i);
+    FOR_EACH (struct node, node, generation->nodes)
+        for (int i = 0; i < node->size; i++)
+            status_put_rank(out, node, i);
     put_close(out, ']');
 }
 
@@ -298,8 +298,8 @@ static void put_jobs(GString *out, const struct pool *pool, const struct job *on
             g_hash_table_insert(positions, job, GUINT_TO_POINTER(g_hash_table_size(positions) + 1));
     put_open(out, "jobs", '[');
     g_autoptr(GList) jobs = only ? g_list_append(NULL, (void *)only) : list_jobs(pool->core);
-    for (GList *node = jobs; node; node = node->next) {
-        const struct job *job = node->data;
+    for (GList *at = jobs; at; at = at->next) {
+        const struct job *job = at->data;
         int position = GPOINTER_TO_INT(g_hash_table_lookup(positions, job));
         open_tree(out, status_describe_job(pool, job, position));
         if (job->phase == PHASE_WAITING)

@@ -16,7 +16,7 @@ char *status_describe(const struct pool *pool, const struct job *only);
 
 /* Its parts, for those who show a page at a time. */
 void status_put_host(GString *out, const struct host *host);
-void status_put_rank(GString *out, const struct member *member, int local_rank);
+void status_put_rank(GString *out, const struct node *node, int local_rank);
 void status_put_generations(GString *out, const struct pool *pool, const struct job *job,
                             bool with_ranks);
 json_t *status_describe_absent_host(const struct pool *pool, const char *name);

@@ -133,14 +133,14 @@ bool core_needs_agent(const struct core *core, const char *name) {
 
 static GQueue take_waiting_agents(struct core *core, const struct job *job) {
     GQueue taken = G_QUEUE_INIT;
-    for (GList *node = core->awaiting_jobs.head, *next; node; node = next) {
-        struct connection *connection = node->data;
-        next = node->next;
+    for (GList *at = core->awaiting_jobs.head, *next; at; at = next) {
+        struct connection *connection = at->data;
+        next = at->next;
         if (connection->awaited_job != job->key)
             continue;
         connection->awaited_job = 0;
-        g_queue_unlink(&core->awaiting_jobs, node);
-        g_queue_push_tail_link(&taken, node);
+        g_queue_unlink(&core->awaiting_jobs, at);
+        g_queue_push_tail_link(&taken, at);
     }
     return taken;
 }

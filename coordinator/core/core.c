@@ -94,7 +94,7 @@ int64_t core_advance(struct core *core) {
 }
 
 static void hand_over(struct core *core, struct action *action, GQueue *out) {
-    g_queue_push_tail_link(out, &action->node);
+    g_queue_push_tail_link(out, &action->list_link);
     if (action->kind == ACTION_WELCOME)
         action->connection->is_welcomed = true;
     dedicated_forward(core, action, out);

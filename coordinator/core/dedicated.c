@@ -61,7 +61,7 @@ int dedicated_check(const struct core *core, const struct job *job, const struct
     if (r < 0 || !job->policy.ranks_are_fixed)
         return r;
     FOR_EACH_HOST (host, core)
-        if (host->link == LINK_UP && !host->departure && host->dedicated.job == job->key &&
+        if (host->link == LINK_UP && !host->shutdown_reason && host->dedicated.job == job->key &&
             host->dedicated.node_rank == hello->dedicated->node_rank &&
             g_ascii_strcasecmp(host->name, hello->name) != 0)
             return muster_error_set(err, -EINVAL,
@@ -94,7 +94,7 @@ void dedicated_greet(struct core *core, struct host *host, struct job *job) {
     if (job->phase == PHASE_DONE)
         core_add_action(core, ACTION_JOB_DONE, host, job);
     if (job->phase == PHASE_RUNNING && host->allocations->len == 0 &&
-        (int)job->generation.members->len >= (job->kept_units ?: job->policy.max))
+        (int)job->generation.nodes->len >= (job->kept_units ?: job->policy.max))
         send_event(core, host, job, EVENT_SPARE,
                    "the job has all its nodes, so this one is a spare");
     /* A job says only once what it waits for. */
@@ -139,7 +139,7 @@ void dedicated_forward(const struct core *core, const struct action *action, GQu
         copy->job = action->job;
         copy->event = action->event;
         copy->text = g_strdup(action->text);
-        g_queue_push_tail_link(out, &copy->node);
+        g_queue_push_tail_link(out, &copy->list_link);
     }
 }
 

@@ -94,22 +94,22 @@ bool durability_hold(struct core *core, struct action *action) {
     action->awaited_commit = MAX(commit, ahead ? ahead->awaited_commit : 0);
     if (!action->awaited_commit)
         return false;
-    g_queue_push_tail_link(&core->held, &action->node);
+    g_queue_push_tail_link(&core->held, &action->list_link);
     g_hash_table_add(core->last_held, action);
     note_release(core, action, NEVER);
     return true;
 }
 
 static void release_actions(struct core *core, uint64_t last_commit) {
-    for (GList *node = core->held.head, *next; node; node = next) {
-        struct action *action = node->data;
-        next = node->next;
+    for (GList *at = core->held.head, *next; at; at = next) {
+        struct action *action = at->data;
+        next = at->next;
         if (action->awaited_commit > last_commit)
             continue;
         if (g_hash_table_lookup(core->last_held, action) == action)
             g_hash_table_remove(core->last_held, action);
-        g_queue_unlink(&core->held, node);
-        g_queue_push_tail_link(&core->released, node);
+        g_queue_unlink(&core->held, at);
+        g_queue_push_tail_link(&core->released, at);
         note_release(core, action, core->now_ms);
     }
 }

@@ -16,7 +16,7 @@
 #include "coordinator/core/schedule/listing.h"
 
 // clang-format off
-#define FIELD(name, type, in, member) {name, FIELD_##type, offsetof(struct in, member)}
+#define FIELD(name, type, in, field) {name, FIELD_##type, offsetof(struct in, field)}
 
 static const struct field host_fields[] = {
     FIELD("name", TEXT, host, name),
@@ -123,19 +123,19 @@ static const struct field generation_fields[] = {
     {0},
 };
 
-static const struct field member_fields[] = {
-    FIELD("host", TEXT, member, host),
-    FIELD("address", TEXT, member, address),
-    FIELD("incarnation", INT64, member, incarnation),
-    FIELD("size", INT, member, size),
-    FIELD("gpus", IDS, member, gpus),
-    FIELD("state", INT, member, state),
-    FIELD("is_survivor", BOOL, member, is_survivor),
-    FIELD("loss", TEXT, member, loss),
-    FIELD("is_excused", BOOL, member, is_blameless),
-    FIELD("hardware_fault", TEXT, member, hardware_fault),
-    FIELD("hang", TEXT, member, hang),
-    FIELD("hung_rank", INT, member, hung_rank),
+static const struct field node_fields[] = {
+    FIELD("host", TEXT, node, host),
+    FIELD("address", TEXT, node, address),
+    FIELD("incarnation", INT64, node, incarnation),
+    FIELD("size", INT, node, size),
+    FIELD("gpus", IDS, node, gpus),
+    FIELD("state", INT, node, state),
+    FIELD("is_survivor", BOOL, node, is_survivor),
+    FIELD("loss", TEXT, node, loss),
+    FIELD("is_excused", BOOL, node, is_blameless),
+    FIELD("hardware_fault", TEXT, node, hardware_fault),
+    FIELD("hang", TEXT, node, hang),
+    FIELD("hung_rank", INT, node, hung_rank),
     {0},
 };
 
@@ -180,25 +180,24 @@ char *host_save(const struct host *host, int64_t epoch_ms) {
     return g_string_free(out, FALSE);
 }
 
-static bool has_first_gpus(const struct member *member) {
-    const struct host *host = member->allocation->host;
-    for (size_t i = 0; member->gpus[i]; i++)
-        if (i == host->gpu_count || member->gpus[i] != host->gpus[i].id)
+static bool has_first_gpus(const struct node *node) {
+    const struct host *host = node->allocation->host;
+    for (size_t i = 0; node->gpus[i]; i++)
+        if (i == host->gpu_count || node->gpus[i] != host->gpus[i].id)
             return false;
-    return host->incarnation == member->incarnation;
+    return host->incarnation == node->incarnation;
 }
 
 /* GPU ids would be most of the snapshot that a start waits for, and the host's has them too. */
-static void save_member(GString *out, const struct member *member, int64_t epoch_ms) {
-    bool has_news = member->summary.starting < member->size;
-    struct member saved = *member;
-    if (!has_news && member->state != MEMBER_STOPPED && member->allocation &&
-        has_first_gpus(member))
+static void save_node(GString *out, const struct node *node, int64_t epoch_ms) {
+    bool has_news = node->summary.starting < node->size;
+    struct node saved = *node;
+    if (!has_news && node->state != NODE_STOPPED && node->allocation && has_first_gpus(node))
         saved.gpus = NULL;
-    open_object(out, NULL, member_fields, &saved, epoch_ms);
+    open_object(out, NULL, node_fields, &saved, epoch_ms);
     put_open(out, "ranks", '[');
-    for (int i = 0; has_news && i < member->size; i++)
-        save_object(out, NULL, rank_fields, &member->ranks[i], epoch_ms);
+    for (int i = 0; has_news && i < node->size; i++)
+        save_object(out, NULL, rank_fields, &node->ranks[i], epoch_ms);
     put_close(out, ']');
     put_close(out, '}');
 }
@@ -206,8 +205,8 @@ static void save_member(GString *out, const struct member *member, int64_t epoch
 static void save_generation(GString *out, const struct generation *generation, int64_t epoch_ms) {
     open_object(out, "generation", generation_fields, generation, epoch_ms);
     put_open(out, "members", '[');
-    FOR_EACH (struct member, member, generation->members)
-        save_member(out, member, epoch_ms);
+    FOR_EACH (struct node, node, generation->nodes)
+        save_node(out, node, epoch_ms);
     put_close(out, ']');
     put_close(out, '}');
 }
@@ -230,13 +229,13 @@ char *past_generation_save(const struct generation *past, int64_t epoch_ms) {
     return g_string_free(out, FALSE);
 }
 
-char *past_members_save(const struct generation *past) {
+char *past_nodes_save(const struct generation *past) {
     GString *out = g_string_new("[");
-    FOR_EACH (struct member, member, past->members) {
-        open_object(out, NULL, member_fields, member, 0);
+    FOR_EACH (struct node, node, past->nodes) {
+        open_object(out, NULL, node_fields, node, 0);
         put_open(out, "ranks", '[');
-        for (int i = 0; i < member->size; i++) {
-            struct rank saved = member->ranks[i];
+        for (int i = 0; i < node->size; i++) {
+            struct rank saved = node->ranks[i];
             saved.message = NULL; /* It may be long, and the job's log has it. */
             save_object(out, NULL, rank_fields, &saved, 0);
         }
@@ -265,7 +264,7 @@ bool core_restore_host(struct core *core, const json_t *saved, int64_t epoch_ms)
         is_whole &= host->gpus[i].id != NULL;
     }
     host->heard_ms = core->now_ms;
-    host->is_awaited = link == LINK_UP;
+    host->awaits_reconnect = link == LINK_UP;
     host_set_link(core, host, link == LINK_UP ? LINK_CLOSED : (enum link_state)link);
     host_match_listing(core, host);
     core->timeouts_resume_ms = core->now_ms + core->settings.host_timeout_ms;
@@ -284,103 +283,103 @@ static void give_up_gpu(struct allocation *allocation, guint index) {
 
 /* The allocator finds everything else anew, but ranks that may be running must keep their room. */
 static void reclaim(struct allocation *allocation) {
-    const struct member *member = allocation->member;
+    const struct node *node = allocation->node;
     int each = allocation->job->policy.gpus_per_rank;
-    if (!allocation_busy_member(allocation) && allocation->warm == 0 &&
+    if (!allocation_busy_node(allocation) && allocation->warm == 0 &&
         allocation->job->phase != PHASE_RUNNING)
         return;
     for (guint i = 0; i < allocation->host->gpu_count; i++) {
         struct host_gpu *gpu = &allocation->host->gpus[i];
-        if (!g_strv_contains((const char *const *)member->gpus, gpu->id))
+        if (!g_strv_contains((const char *const *)node->gpus, gpu->id))
             continue;
-        if (gpu->owner && allocation_busy_member(allocation) && !allocation_busy_member(gpu->owner))
+        if (gpu->owner && allocation_busy_node(allocation) && !allocation_busy_node(gpu->owner))
             give_up_gpu(gpu->owner, i);
         if (!gpu->owner) {
             gpu->owner = allocation;
             g_array_append_val(allocation->gpus, i);
         }
     }
-    allocation->granted = each > 0 ? (int)allocation->gpus->len / each : member->size;
+    allocation->granted = each > 0 ? (int)allocation->gpus->len / each : node->size;
     allocation->asked = allocation->ready = allocation->is_known_to_agent ? allocation->granted : 0;
     /* Its ranks may have joined in place since the snapshot. The hello will tell. */
-    if (allocation_busy_member(allocation))
+    if (allocation_busy_node(allocation))
         allocation->warm = MAX(allocation->warm, allocation->asked);
 }
 
-static void restore_allocation(struct core *core, struct job *job, struct member *member) {
-    struct host *host = core_find_host(core, member->host);
-    member->allocation = host ? allocation_find(job, host) : NULL;
-    if (member->allocation)
-        member->allocation->member = member;
+static void restore_allocation(struct core *core, struct job *job, struct node *node) {
+    struct host *host = core_find_host(core, node->host);
+    node->allocation = host ? allocation_find(job, host) : NULL;
+    if (node->allocation)
+        node->allocation->node = node;
     /* Its start may have gone out after the snapshot was taken. */
-    if (member->state == MEMBER_PLACED)
-        member->state = MEMBER_RUNNING;
-    if (member->allocation && host->incarnation == member->incarnation && host->link <= LINK_LOST) {
-        reclaim(member->allocation);
+    if (node->state == NODE_PLACED)
+        node->state = NODE_RUNNING;
+    if (node->allocation && host->incarnation == node->incarnation && host->link <= LINK_LOST) {
+        reclaim(node->allocation);
         return;
     }
-    if (member->state != MEMBER_STOPPED && !member->loss)
-        member->loss = g_strdup("was lost while the coordinator was away");
-    member->state = MEMBER_STOPPED;
-    member->is_survivor = false;
+    if (node->state != NODE_STOPPED && !node->loss)
+        node->loss = g_strdup("was lost while the coordinator was away");
+    node->state = NODE_STOPPED;
+    node->is_survivor = false;
 }
 
 /* They are unknown only if its agent has been replaced since, and then its ranks are gone. */
-static void restore_first_gpus(struct core *core, struct member *member, size_t count) {
-    const struct host *host = core_find_host(core, member->host);
-    bool is_known = host && host->incarnation == member->incarnation && host->gpu_count >= count;
-    member->gpus = g_renew(char *, member->gpus, count + 1);
+static void restore_first_gpus(struct core *core, struct node *node, size_t count) {
+    const struct host *host = core_find_host(core, node->host);
+    bool is_known = host && host->incarnation == node->incarnation && host->gpu_count >= count;
+    node->gpus = g_renew(char *, node->gpus, count + 1);
     for (size_t i = 0; i < count; i++)
-        member->gpus[i] = (char *)(is_known ? host->gpus[i].id : g_intern_static_string(""));
-    member->gpus[count] = NULL;
+        node->gpus[i] = (char *)(is_known ? host->gpus[i].id : g_intern_static_string(""));
+    node->gpus[count] = NULL;
 }
 
 /* Returns NULL, having appended one without ranks, if it makes no sense. */
-static struct member *append_member(struct generation *generation, const json_t *saved,
-                                    int64_t epoch_ms) {
-    struct member *member = g_new0(struct member, 1);
-    member->node_rank = (int)generation->members->len;
-    member->first_rank = generation->world_size;
-    g_ptr_array_add(generation->members, member);
-    fields_restore(member_fields, member, saved, epoch_ms);
-    if (!member->host || !member->address || member->size < 1 || member->size > HOST_CPUS_MAX ||
-        (unsigned)member->hung_rank >= (unsigned)member->size) {
-        member->size = 0;
+static struct node *append_node(struct generation *generation, const json_t *saved,
+                                int64_t epoch_ms) {
+    struct node *node = g_new0(struct node, 1);
+    node->node_rank = (int)generation->nodes->len;
+    node->first_rank = generation->world_size;
+    g_ptr_array_add(generation->nodes, node);
+    fields_restore(node_fields, node, saved, epoch_ms);
+    if (!node->host || !node->address || node->size < 1 || node->size > HOST_CPUS_MAX ||
+        (unsigned)node->hung_rank >= (unsigned)node->size) {
+        node->size = 0;
         return NULL;
     }
-    generation->world_size += member->size;
-    member->ranks = g_new0(struct rank, member->size);
-    for (int i = 0; i < member->size; i++)
-        fields_restore(rank_fields, &member->ranks[i],
+    generation->world_size += node->size;
+    node->ranks = g_new0(struct rank, node->size);
+    for (int i = 0; i < node->size; i++)
+        fields_restore(rank_fields, &node->ranks[i],
                        json_array_get(json_object_get(saved, "ranks"), i), epoch_ms);
-    return member;
+    return node;
 }
 
-static bool restore_member(struct core *core, struct job *job, const json_t *saved,
-                           int64_t epoch_ms) {
-    struct member *member = append_member(&job->generation, saved, epoch_ms);
-    if (!member)
+static bool restore_node(struct core *core, struct job *job, const json_t *saved,
+                         int64_t epoch_ms) {
+    struct node *node = append_node(&job->generation, saved, epoch_ms);
+    if (!node)
         return false;
-    size_t gpu_count = (size_t)member->size * job->policy.gpus_per_rank;
-    if (!*member->gpus && gpu_count <= HOST_CPUS_MAX)
-        restore_first_gpus(core, member, gpu_count);
-    if (g_strv_length(member->gpus) != gpu_count)
+    size_t gpu_count = (size_t)node->size * job->policy.gpus_per_rank;
+    if (!*node->gpus && gpu_count <= HOST_CPUS_MAX)
+        restore_first_gpus(core, node, gpu_count);
+    if (g_strv_length(node->gpus) != gpu_count)
         return false;
-    for (int i = 0; i < member->size; i++)
-        core->exits_heard = MAX(core->exits_heard, member->ranks[i].exit_order);
-    member_sum_up(member);
+    for (int i = 0; i < node->size; i++)
+        core->exits_heard = MAX(core->exits_heard, node->ranks[i].exit_order);
+    node_sum_up(node);
     if (job->phase != PHASE_DONE)
-        restore_allocation(core, job, member);
+        restore_allocation(core, job, node);
     return true;
 }
 
-struct generation *past_generation_restore(const json_t *saved, const json_t *members) {
+struct generation *past_generation_restore(const json_t *saved, const json_t *nodes) {
     struct generation past = generation_new(0);
     fields_restore(generation_fields, &past, saved, 0);
     size_t i;
     const json_t *item;
-    json_array_foreach (members, i, item)
-        if (!append_member(&past, item, 0))
+    json_array_foreach (nodes, i, item)
+        if (!append_node(&past, item, 0))
             break;
     past.world_size = (int)json_integer_value(json_object_get(saved, "world_size"));
     return g_memdup2(&past, sizeof past);
@@ -388,14 +387,14 @@ struct generation *past_generation_restore(const json_t *saved, const json_t *me
 
 static bool makes_sense(const struct job *job) {
     struct muster_error err;
-    bool needs_members = job->phase == PHASE_RUNNING || job->phase == PHASE_STOPPING;
+    bool needs_nodes = job->phase == PHASE_RUNNING || job->phase == PHASE_STOPPING;
     return job_policy_check(&job->policy, &err) == 0 && (unsigned)job->phase <= PHASE_DONE &&
            (!job->kept_units || policy_allows_size(&job->policy, job->kept_units)) &&
            (unsigned)job->outcome <= OUTCOME_CANCELLED &&
            (unsigned)job->limit.code <= JOB_LIMIT_ELASTIC_TIMEOUT &&
            (unsigned)job->last_failure.kind <= FAILURE_SPAWN &&
            (job->outcome || job->phase < PHASE_RELEASING) &&
-           (job->generation.members->len > 0 || !needs_members);
+           (job->generation.nodes->len > 0 || !needs_nodes);
 }
 
 static int compare_ends(const void *a, const void *b, void *unused) {
@@ -427,7 +426,7 @@ const struct job *core_restore_job(struct core *core, struct job_name name,
     fields_restore(generation_fields, &job->generation, generation, epoch_ms);
     size_t i;
     json_array_foreach (json_object_get(generation, "members"), i, item)
-        if (!restore_member(core, job, item, epoch_ms))
+        if (!restore_node(core, job, item, epoch_ms))
             return NULL;
     job->saved = job_stage(job);
     job->generation.last_output_ms = core->now_ms;

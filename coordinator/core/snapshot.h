@@ -18,12 +18,12 @@ char *host_save(const struct host *host, int64_t epoch_ms);
 /* Adds members to the object that is open in `out`. */
 void job_save(GString *out, const struct job *job, int64_t epoch_ms);
 
-/* A generation that has been replaced is saved in two parts, so that its members can be dropped
+/* A generation that has been replaced is saved in two parts, so that its nodes can be dropped
  * sooner. Both return compact text, and touch nothing but `past`. */
 char *past_generation_save(const struct generation *past, int64_t epoch_ms);
-char *past_members_save(const struct generation *past);
-/* `members` may be NULL. Its moments are Unix times. Release it with generation_free. */
-struct generation *past_generation_restore(const json_t *saved, const json_t *members);
+char *past_nodes_save(const struct generation *past);
+/* `nodes` may be NULL. Its moments are Unix times. Release it with generation_free. */
+struct generation *past_generation_restore(const json_t *saved, const json_t *nodes);
 
 /* Into a new core: first all hosts, then the jobs in order of their ids. Both fail, having done
  * nothing that matters, for what they could not have written. `policy` is as it was submitted. */

@@ -144,10 +144,10 @@ static bool catch_up(struct chart *chart, struct job_log *log) {
 }
 
 static struct chart *take_chart(GQueue *charts, uint64_t job) {
-    for (GList *node = charts->head; node; node = node->next) {
-        struct chart *chart = node->data;
+    for (GList *at = charts->head; at; at = at->next) {
+        struct chart *chart = at->data;
         if (chart->job == job) {
-            g_queue_delete_link(charts, node);
+            g_queue_delete_link(charts, at);
             return chart;
         }
     }

@@ -69,9 +69,9 @@ static json_t *page_describe(const struct page *page, const char *name) {
 
 static json_t *describe_counts(GTree *counts) {
     json_t *described = json_object();
-    for (GTreeNode *node = g_tree_node_first(counts); node; node = g_tree_node_next(node))
-        json_object_set_new(described, g_tree_node_key(node),
-                            json_integer((json_int_t) * (size_t *)g_tree_node_value(node)));
+    for (GTreeNode *at = g_tree_node_first(counts); at; at = g_tree_node_next(at))
+        json_object_set_new(described, g_tree_node_key(at),
+                            json_integer((json_int_t) * (size_t *)g_tree_node_value(at)));
     return described;
 }
 
@@ -150,8 +150,8 @@ static json_t *list_jobs(const struct pool *pool, struct page *page) {
     FOR_EACH (struct job, job, pool->core->active)
         if (is_queued(job))
             offer_job(pool, page, job, ++position);
-    for (const GList *node = pool->core->history.tail; node; node = node->prev)
-        offer_job(pool, page, node->data, 0);
+    for (const GList *at = pool->core->history.tail; at; at = at->prev)
+        offer_job(pool, page, at->data, 0);
     return page_describe(page, "jobs");
 }
 
@@ -168,18 +168,18 @@ static json_t *describe_job(const struct pool *pool, const struct job_record *re
     return described;
 }
 
-static json_t *describe_rank(const struct member *member, int local_rank) {
+static json_t *describe_rank(const struct node *node, int local_rank) {
     g_autoptr(GString) text = g_string_new(NULL);
-    status_put_rank(text, member, local_rank);
+    status_put_rank(text, node, local_rank);
     return json_loads(text->str, 0, NULL);
 }
 
 static json_t *list_ranks(const struct job *job, struct page *page) {
     if (job->phase != PHASE_WAITING) {
-        FOR_EACH (struct member, member, job->generation.members) {
-            for (int i = 0; i < member->size && page_finds(page, member->host); i++)
+        FOR_EACH (struct node, node, job->generation.nodes) {
+            for (int i = 0; i < node->size && page_finds(page, node->host); i++)
                 if (page_takes(page, ""))
-                    json_array_append_new(page->items, describe_rank(member, i));
+                    json_array_append_new(page->items, describe_rank(node, i));
         }
     }
     return page_describe(page, "ranks");

@@ -37,9 +37,9 @@ static void write_value(struct evbuffer *out, const char *name, const char *help
 static void write_counts(struct evbuffer *out, const char *name, const char *help,
                          const char *label, GTree *counts) {
     begin_family(out, name, help);
-    for (GTreeNode *node = g_tree_node_first(counts); node; node = g_tree_node_next(node))
+    for (GTreeNode *at = g_tree_node_first(counts); at; at = g_tree_node_next(at))
         evbuffer_add_printf(out, "muster_%s{%s=\"%s\"} %zu\n", name, label,
-                            (char *)g_tree_node_key(node), *(size_t *)g_tree_node_value(node));
+                            (char *)g_tree_node_key(at), *(size_t *)g_tree_node_value(at));
 }
 
 static void write_pool(const struct pool *pool, struct evbuffer *out) {
@@ -108,9 +108,9 @@ static GPtrArray *jobs_to_show(const struct core *core) {
     FOR_EACH (struct job, job, core->active)
         if (job->started_ms < NEVER)
             g_ptr_array_add(jobs, job);
-    for (const GList *node = core->history.tail; node; node = node->prev)
-        if (clock_now_ms() - ((struct job *)node->data)->ended_ms < ENDED_JOBS_STAY_MS)
-            g_ptr_array_add(jobs, node->data);
+    for (const GList *at = core->history.tail; at; at = at->prev)
+        if (clock_now_ms() - ((struct job *)at->data)->ended_ms < ENDED_JOBS_STAY_MS)
+            g_ptr_array_add(jobs, at->data);
     FOR_EACH (struct job, job, core->active)
         if (job->started_ms >= NEVER)
             g_ptr_array_add(jobs, job);

@@ -1,5 +1,6 @@
 #include "coordinator/http/tail.h"
 
+#include "common/lines.h"
 #include "coordinator/api/event_json.h"
 #include "proto/frame.h"
 
@@ -26,21 +27,19 @@ static GArray *find_frames(const uint8_t *bytes, size_t length) {
 
 /* From the last line back. What a carriage return ends was meant to be written over. */
 static void add_lines(json_t *lines, size_t count, const Wire__Output *output) {
-    const char *first = (const char *)output->lines.data;
-    for (const char *end = first + output->lines.len, *start;
-         end > first && json_array_size(lines) < count; end = start) {
-        end -= end[-1] == '\n';
-        end -= end > first && end[-1] == '\r';
-        const char *newline = memrchr(first, '\n', end - first);
-        start = newline ? newline + 1 : first;
-        const char *carriage_return = memrchr(start, '\r', end - start);
-        const char *shown = carriage_return ? carriage_return + 1 : start;
+    g_autoptr(GArray) shown = g_array_new(FALSE, FALSE, sizeof(struct line));
+    struct lines rest = {(const char *)output->lines.data, output->lines.len};
+    for (struct line line; lines_next(&rest, &line);)
+        if (line.end != LINE_END_RETURN || rest.size == 0)
+            g_array_append_val(shown, line);
+    for (guint i = shown->len; i-- > 0 && json_array_size(lines) < count;) {
+        const struct line *line = &g_array_index(shown, struct line, i);
+        json_t *text = json_of_bytes(line->text, (gssize)MIN(line->length, LINE_MAX_BYTES));
         json_array_insert_new(lines, 0,
                               json_pack("{s:i, s:i, s:o, s:b, s:o}", "generation",
                                         output->generation, "rank", output->rank, "host",
                                         json_of_bytes(output->host, -1), "stderr",
-                                        output->is_stderr, "text",
-                                        json_of_bytes(shown, MIN(end - shown, LINE_MAX_BYTES))));
+                                        output->is_stderr, "text", text));
     }
 }
 

@@ -54,8 +54,8 @@ struct totals totals_count(const struct core *core) {
     counts_add(totals.hosts, "absent", absent->len);
     FOR_EACH (struct job, job, core->active)
         counts_add(totals.jobs, job_state_name(job), 1);
-    for (const GList *node = core->history.head; node; node = node->next)
-        counts_add(totals.jobs, job_state_name(node->data), 1);
+    for (const GList *at = core->history.head; at; at = at->next)
+        counts_add(totals.jobs, job_state_name(at->data), 1);
     return totals;
 }
 

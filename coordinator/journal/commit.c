@@ -119,8 +119,8 @@ void commit_write(struct commit *commit, struct sql *sql) {
     sqlite3_wal_autocheckpoint(sql->db, commit->is_in_haste ? LOG_PAGES_IN_HASTE : LOG_PAGES);
     overwrite_deleted(sql, !commit->is_in_haste);
     bool is_written = sql_execute(sql, "BEGIN", "");
-    for (GList *node = commit->past_generations.head; is_written && node; node = node->next)
-        is_written = past_generation_write(sql, node->data);
+    for (GList *at = commit->past_generations.head; is_written && at; at = at->next)
+        is_written = past_generation_write(sql, at->data);
     for (guint i = 0; is_written && i < commit->hosts->len; i++)
         is_written = write_host(sql, &g_array_index(commit->hosts, struct host_row, i));
     for (guint i = 0; is_written && i < commit->jobs->len; i++)

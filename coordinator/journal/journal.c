@@ -49,9 +49,9 @@ void journal_add_past_generation(struct journal *journal, unsigned job_id, struc
 }
 
 static void collect_generations(const GQueue *from, unsigned job_id, GPtrArray *to) {
-    for (GList *node = from->head; node; node = node->next)
-        if (((struct past_generation *)node->data)->job_id == job_id)
-            g_ptr_array_add(to, node->data);
+    for (GList *at = from->head; at; at = at->next)
+        if (((struct past_generation *)at->data)->job_id == job_id)
+            g_ptr_array_add(to, at->data);
 }
 
 void journal_visit_past_generations(struct journal *journal, unsigned job_id, bool with_ranks,
@@ -63,8 +63,8 @@ void journal_visit_past_generations(struct journal *journal, unsigned job_id, bo
 }
 
 static bool has_large_generation(const struct journal *journal) {
-    for (GList *node = journal->past_generations.head; node; node = node->next)
-        if (((struct past_generation *)node->data)->generation->world_size > RANKS_WRITTEN_AT_ONCE)
+    for (GList *at = journal->past_generations.head; at; at = at->next)
+        if (((struct past_generation *)at->data)->generation->world_size > RANKS_WRITTEN_AT_ONCE)
             return true;
     return false;
 }

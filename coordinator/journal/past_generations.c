@@ -24,14 +24,14 @@ bool past_generation_write(struct sql *sql, const struct past_generation *past) 
     const struct generation *generation = past->generation;
     int64_t job = past->job_id;
     g_autofree char *state = past_generation_save(generation, past->epoch_ms);
-    g_autofree char *members = past_members_save(generation);
+    g_autofree char *nodes = past_nodes_save(generation);
     return sql_execute(sql, "REPLACE INTO generations VALUES (?, ?, ?, ?)", "iitt", job,
-                       (int64_t)generation->number, state, members) &&
+                       (int64_t)generation->number, state, nodes) &&
            sql_execute(sql, "DELETE FROM generations WHERE job = ? AND number <= ?", "ii", job,
                        last_dropped(generation)) &&
            sql_execute(sql,
-                       "UPDATE generations SET members = NULL "
-                       "WHERE job = ? AND number <= ? AND members IS NOT NULL",
+                       "UPDATE generations SET nodes = NULL "
+                       "WHERE job = ? AND number <= ? AND nodes IS NOT NULL",
                        "ii", job, last_without_ranks(generation));
 }
 
@@ -44,14 +44,14 @@ void past_generations_visit(struct sql *sql, unsigned job_id, const GPtrArray *u
                           : last      ? last_without_ranks(last->generation)
                                       : INT64_MIN;
     sqlite3_stmt *rows = sql_query(sql,
-                                   "SELECT state, iif(number > ?, members, NULL) FROM generations "
+                                   "SELECT state, iif(number > ?, nodes, NULL) FROM generations "
                                    "WHERE job = ? AND number > ? AND number < ? ORDER BY number",
                                    "iiii", ranks_after, (int64_t)job_id,
                                    last ? last_dropped(last->generation) : INT64_MIN,
                                    first ? (int64_t)first->generation->number : INT64_MAX);
     while (sqlite3_step(rows) == SQLITE_ROW) {
-        json_auto_t *state = sql_column_json(rows, 0), *members = sql_column_json(rows, 1);
-        struct generation *past = past_generation_restore(state, members);
+        json_auto_t *state = sql_column_json(rows, 0), *nodes = sql_column_json(rows, 1);
+        struct generation *past = past_generation_restore(state, nodes);
         visit(past, 0, context);
         generation_free(past);
     }

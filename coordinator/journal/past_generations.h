@@ -17,7 +17,7 @@ struct past_generation {
     int64_t epoch_ms; /* Makes Unix times of its moments. */
 };
 
-/* One whose ranks were not asked for, or are no longer kept, may have no members. */
+/* One whose ranks were not asked for, or are no longer kept, may have no nodes. */
 typedef void past_generation_visitor(const struct generation *past, int64_t epoch_ms,
                                      void *context);
 

@@ -3,7 +3,7 @@
 #include "coordinator/core/model/generation.h"
 #include "coordinator/core/model/rank.h"
 
-/* Each `state`, and `members`, is a snapshot (core/snapshot.h). */
+/* Each `state`, and `nodes`, is a snapshot (core/snapshot.h). */
 const char *const schema_steps[] = {
     "CREATE TABLE hosts (key TEXT PRIMARY KEY, state TEXT NOT NULL);"
     "CREATE TABLE jobs (id INTEGER PRIMARY KEY, key INTEGER NOT NULL, spec BLOB NOT NULL);"
@@ -17,7 +17,7 @@ const char *const schema_steps[] = {
     "ALTER TABLE hosts RENAME TO format_2_hosts;"
     "ALTER TABLE generations RENAME TO format_2_generations;"
     "CREATE TABLE hosts (key TEXT PRIMARY KEY, state TEXT NOT NULL);"
-    "CREATE TABLE generations (job INTEGER, number INTEGER, state TEXT NOT NULL, members TEXT,"
+    "CREATE TABLE generations (job INTEGER, number INTEGER, state TEXT NOT NULL, nodes TEXT,"
     "                          PRIMARY KEY (job, number));",
     NULL,
 };
@@ -63,7 +63,7 @@ static bool convert_host(sqlite3_stmt *row, void *sql) {
                        state ?: "");
 }
 
-/* Every member of a past generation has stopped, so "lost" is a rank that was last seen running. */
+/* Every node of a past generation has stopped, so "lost" is a rank that was last seen running. */
 static json_t *convert_rank(const json_t *shown) {
     const char *state = text_in(shown, "state") ?: "";
     bool has_left = g_str_equal(state, "left");
@@ -75,23 +75,23 @@ static json_t *convert_rank(const json_t *shown) {
                      number_in(shown, "signal"));
 }
 
-static json_t *convert_members(const json_t *shown_ranks) {
-    json_t *members = json_array(), *member = NULL;
+static json_t *convert_nodes(const json_t *shown_ranks) {
+    json_t *nodes = json_array(), *node = NULL;
     size_t i;
     const json_t *shown;
     json_array_foreach (shown_ranks, i, shown) {
         if (number_in(shown, "local_rank") == 0) {
-            member = json_pack("{s:s?, s:s?, s:i, s:[], s:[]}", "host", text_in(shown, "host"),
-                               "address", text_in(shown, "address"), "state", MEMBER_STOPPED,
-                               "gpus", "ranks");
-            json_array_append_new(members, member);
+            node = json_pack("{s:s?, s:s?, s:i, s:[], s:[]}", "host", text_in(shown, "host"),
+                             "address", text_in(shown, "address"), "state", NODE_STOPPED, "gpus",
+                             "ranks");
+            json_array_append_new(nodes, node);
         }
-        json_t *ranks = json_object_get(member, "ranks");
+        json_t *ranks = json_object_get(node, "ranks");
         json_array_append_new(ranks, convert_rank(shown));
-        json_array_extend(json_object_get(member, "gpus"), json_object_get(shown, "gpus"));
-        json_object_set_new(member, "size", json_integer((json_int_t)json_array_size(ranks)));
+        json_array_extend(json_object_get(node, "gpus"), json_object_get(shown, "gpus"));
+        json_object_set_new(node, "size", json_integer((json_int_t)json_array_size(ranks)));
     }
-    return members;
+    return nodes;
 }
 
 static bool convert_generation(sqlite3_stmt *row, void *sql) {
@@ -102,11 +102,11 @@ static bool convert_generation(sqlite3_stmt *row, void *sql) {
                   number_in(shown, "world_size"), "started", moment_in(shown, "started_at"),
                   "stop_began", moment_in(shown, "ended_at"), "stop_reason",
                   text_in(shown, "ended_at") ? text_in(shown, "cause") : NULL);
-    json_auto_t *members = shown_ranks ? convert_members(shown_ranks) : NULL;
+    json_auto_t *nodes = shown_ranks ? convert_nodes(shown_ranks) : NULL;
     g_autofree char *state_text = json_dumps(state, JSON_COMPACT);
-    g_autofree char *members_text = json_dumps(members, JSON_COMPACT);
+    g_autofree char *nodes_text = json_dumps(nodes, JSON_COMPACT);
     return sql_execute(sql, "INSERT INTO generations VALUES (?, ?, ?, ?)", "iitt", job, number,
-                       state_text, members_text);
+                       state_text, nodes_text);
 }
 
 static bool is_true(struct sql *sql, const char *question) {

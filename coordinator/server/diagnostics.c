@@ -161,8 +161,8 @@ static void end_step(evutil_socket_t fd, short what, void *self) {
 
 void diagnostics_take_findings(const GQueue *running, const struct host *host,
                                const Wire__Findings *findings) {
-    for (GList *node = running->head; node; node = node->next) {
-        struct diagnostics *diagnostics = node->data;
+    for (GList *at = running->head; at; at = at->next) {
+        struct diagnostics *diagnostics = at->data;
         struct target *target = g_hash_table_lookup(diagnostics->by_key, host->key);
         bool is_dialling = diagnostics->step == WIRE__EXAMINE__STEP__DIAL;
         if (diagnostics->id != findings->id || diagnostics->step != findings->step || !target ||

@@ -141,7 +141,7 @@ void orders_send(struct session *session, const struct action *action) {
         SEND(link, Invite, invite, .job = action->job, .generation = action->generation,
              .reason = action->text, .within = action->grace_ms);
         break;
-    case ACTION_SURVEY:
+    case ACTION_QUERY_RANKS:
         SEND(link, Survey, survey, .job = action->job, .serial = action->serial);
         break;
     case ACTION_SIGNAL:

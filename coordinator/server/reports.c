@@ -20,26 +20,26 @@ struct host_report reports_read_host(const Wire__HostState *state, GPtrArray *ar
         .checks_health = state->checks_health,
         .health_serial = state->health_serial,
         .health_fault = null_if_empty(state->health_fault),
-        .departure = null_if_empty(state->departure),
-        .departs_in_ms = CLAMP(state->departs_in, 0, NEVER),
+        .shutdown_reason = null_if_empty(state->departure),
+        .shutdown_in_ms = CLAMP(state->departs_in, 0, NEVER),
     };
 }
 
-static struct vitals *read_vitals(const Wire__Vitals *vitals, GPtrArray *arena) {
+static struct rank_progress *read_progress(const Wire__Vitals *vitals, GPtrArray *arena) {
     static const enum rank_activity activities[] = {
         [WIRE__VITALS__ACTIVITY__ASLEEP] = RANK_IS_ASLEEP,
         [WIRE__VITALS__ACTIVITY__WAITING] = RANK_IS_WAITING,
         [WIRE__VITALS__ACTIVITY__BUSY] = RANK_IS_BUSY,
         [WIRE__VITALS__ACTIVITY__STOPPED] = RANK_IS_STOPPED,
     };
-    struct vitals *told = arena_alloc(arena, 1, sizeof *told);
-    *told = (struct vitals){
+    struct rank_progress *told = arena_alloc(arena, 1, sizeof *told);
+    *told = (struct rank_progress){
         .activity =
             activities[(size_t)vitals->activity < G_N_ELEMENTS(activities) ? vitals->activity : 0],
-        .has_beaten = vitals->has_beaten,
+        .has_heartbeat = vitals->has_beaten,
         .is_unresponsive = vitals->is_unresponsive,
         .quiet_for_ms = vitals->quiet_for,
-        .beating_for_ms = vitals->beating_for,
+        .heartbeats_for_ms = vitals->beating_for,
         .unpaused_for_ms = vitals->unpaused_for,
         .step = vitals->step,
         .collectives = vitals->collectives,
@@ -66,7 +66,7 @@ static struct rank read_rank(const Wire__RankReport *rank, GPtrArray *arena) {
         .is_alive = rank->is_alive,
         .lost_peer = rank->lost_peer,
         .has_resumed = rank->has_resumed,
-        .vitals = rank->vitals ? read_vitals(rank->vitals, arena) : NULL,
+        .progress = rank->vitals ? read_progress(rank->vitals, arena) : NULL,
         .gpus = rank->gpus,
         .gpu_count = rank->n_gpus,
         .message = null_if_empty(rank->message),
@@ -109,7 +109,7 @@ struct job_report reports_read_job(const Wire__JobReport *report, GPtrArray *are
         .home_ranks = report->home_ranks,
         .home_rank_count = report->n_home_ranks,
         .kept_size = MAX(report->kept_size, 0),
-        .survey_serial = report->survey_serial,
+        .query_serial = report->survey_serial,
         .store_port = (uint16_t)report->store_port,
         .ranks = folded ? unfold_ranks(report, folded, arena) : read_ranks(report, arena),
         .rank_count = folded ?: report->n_ranks,
@@ -177,9 +177,9 @@ void reports_prefetch(void *self) {
     prefetch(host->link_node.next, 1);
     FOR_EACH (struct allocation, allocation, host->allocations) {
         prefetch(allocation, 2);
-        const struct member *member = allocation->member;
-        prefetch(member, 3);
-        if (member)
-            prefetch(member->ranks, MIN(member->size, 8));
+        const struct node *node = allocation->node;
+        prefetch(node, 3);
+        if (node)
+            prefetch(node->ranks, MIN(node->size, 8));
     }
 }

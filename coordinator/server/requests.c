@@ -138,8 +138,8 @@ void requests_answer(struct session *session) {
 }
 
 void requests_note_rejection(struct session *session, const struct action *action) {
-    for (GList *node = session->requests.head; node; node = node->next)
-        operation_note_rejection(&((struct request *)node->data)->operation, action);
+    for (GList *at = session->requests.head; at; at = at->next)
+        operation_note_rejection(&((struct request *)at->data)->operation, action);
 }
 
 void requests_drop(struct session *session) {

@@ -49,7 +49,7 @@ static void close_session(struct session *session) {
     diagnostics_cancel(session);
     follower_stop(&session->follower);
     g_clear_pointer(&session->receipt, event_free);
-    g_queue_unlink(&server->sessions, &session->node);
+    g_queue_unlink(&server->sessions, &session->list_link);
     link_free(session->link);
     g_free(session->known.numbers);
     g_free(session->started_gpus);
@@ -190,10 +190,10 @@ static void open_session(int fd, const struct sockaddr *peer, void *self) {
     }
     struct server *server = self;
     struct session *session = g_new(struct session, 1);
-    *session = (struct session){server->pool, .server = server, .node.data = session,
+    *session = (struct session){server->pool, .server = server, .list_link.data = session,
                                 .caller.context = session};
     session->link = link_accept(server->pool->base, server->key, fd, &handlers, session);
-    g_queue_push_tail_link(&server->sessions, &session->node);
+    g_queue_push_tail_link(&server->sessions, &session->list_link);
     int64_t pause_ms = capacity_add(&server->capacity, &session->caller, clock_now_ms());
     if (pause_ms > 0)
         listener_hold(server->listener, pause_ms);
@@ -221,9 +221,9 @@ void server_free(struct server *server) {
         return;
     listener_free(server->listener);
     /* Those that wait for a name go first, or they would be given it. */
-    for (GList *node = server->sessions.head, *next; node; node = next) {
-        struct session *session = node->data;
-        next = node->next;
+    for (GList *at = server->sessions.head, *next; at; at = next) {
+        struct session *session = at->data;
+        next = at->next;
         if (session->connection && session->connection->hello)
             close_session(session);
     }
@@ -271,16 +271,16 @@ void server_flush_orders(struct server *server) {
 }
 
 void server_note_rejection(struct server *server, const struct action *action) {
-    for (GList *node = server->askers.head; node; node = node->next)
-        requests_note_rejection(node->data, action);
+    for (GList *at = server->askers.head; at; at = at->next)
+        requests_note_rejection(at->data, action);
 }
 
 void server_answer_requests(struct server *server) {
-    for (GList *node = server->askers.head, *next; node; node = next) {
-        struct session *session = node->data;
-        next = node->next;
+    for (GList *at = server->askers.head, *next; at; at = next) {
+        struct session *session = at->data;
+        next = at->next;
         requests_answer(session);
         if (session->requests.length == 0)
-            g_queue_delete_link(&server->askers, node);
+            g_queue_delete_link(&server->askers, at);
     }
 }

@@ -18,7 +18,7 @@ struct session {
     bool is_closing, owes_report;
 
     struct server *server;
-    GList node;
+    GList list_link;
     struct caller caller;
 
     /* An agent's. */

@@ -16,9 +16,9 @@ static const struct generation *generation_for(const struct core *core, const ch
     FOR_EACH (struct job, job, core->active) {
         if (!job->policy.ranks_are_fixed || job->phase != PHASE_RUNNING)
             continue;
-        FOR_EACH (struct member, member, job->generation.members)
-            if (g_str_equal(peer, member->address) ||
-                (member->allocation && g_str_equal(peer, member->allocation->host->peer_address)))
+        FOR_EACH (struct node, node, job->generation.nodes)
+            if (g_str_equal(peer, node->address) ||
+                (node->allocation && g_str_equal(peer, node->allocation->host->peer_address)))
                 return &job->generation;
     }
     return NULL;
@@ -51,7 +51,7 @@ static void on_event(struct bufferevent *ended, short what, void *other) {
 }
 
 static void carry_to_store(struct event_base *base, int fd, const struct generation *generation) {
-    const struct member *leader = generation->members->pdata[0];
+    const struct node *leader = generation->nodes->pdata[0];
     struct endpoint store = {.port = generation->store_port};
     g_strlcpy(store.host, leader->address, sizeof store.host);
     struct muster_error unused;

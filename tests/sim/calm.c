@@ -47,7 +47,7 @@ static bool is_alone(const struct workload *workload) {
 static bool should_grow(const struct workload *workload) {
     const Wire__JobSpec *spec = &workload->spec;
     const struct job *job = workload_job(workload);
-    int units = spec->whole_hosts ? (int)job->generation.members->len : job->generation.world_size;
+    int units = spec->whole_hosts ? (int)job->generation.nodes->len : job->generation.world_size;
     return !spec->never_grows && job->resets < spec->reset_limit && !spec->n_same_labels &&
            is_alone(workload) && units < workload_room(workload);
 }
@@ -62,8 +62,8 @@ static bool is_steady(struct workload *workload) {
 }
 
 static bool is_on_drained_host(const struct workload *workload) {
-    FOR_EACH (struct member, member, workload_job(workload)->generation.members)
-        if (machine_named(member->host)->drain == DRAINED)
+    FOR_EACH (struct node, node, workload_job(workload)->generation.nodes)
+        if (machine_named(node->host)->drain == DRAINED)
             return true;
     return false;
 }

@@ -73,8 +73,8 @@ static int64_t time_limit_end(const struct workload *workload) {
 
 /* Whose ranks may have finished while the coordinator was away. */
 static bool awaits_a_host(const struct job *job) {
-    FOR_EACH (struct member, member, job->generation.members)
-        if (member->state == MEMBER_RUNNING && member->allocation->host->link == LINK_CLOSED)
+    FOR_EACH (struct node, node, job->generation.nodes)
+        if (node->state == NODE_RUNNING && node->allocation->host->link == LINK_CLOSED)
             return true;
     return false;
 }
@@ -108,10 +108,10 @@ static void check_survivors(const struct job *job) {
     }
 }
 
-static void check_member(const struct workload *workload, const struct job *job,
-                         const struct member *member, const struct machine *leader) {
+static void check_node(const struct workload *workload, const struct job *job,
+                       const struct node *node, const struct machine *leader) {
     const Wire__JobSpec *spec = &workload->spec;
-    const struct machine *machine = machine_named(member->host);
+    const struct machine *machine = machine_named(node->host);
     REQUIRE(!is_before(workload->banned_until_ms[machine_index(machine)]) || machine->has_command,
             "job %u starts on %s during its cooldown", job->id, machine->name);
     REQUIRE(!spec->n_required_labels || g_str_equal(*spec->required_labels, *machine->labels),
@@ -120,8 +120,8 @@ static void check_member(const struct workload *workload, const struct job *job,
             "job %u starts on %s against --same", job->id, machine->name);
     REQUIRE(machine->is_node == (*spec->rendezvous != '\0'),
             "job %u starts on %s, which is of the wrong kind", job->id, machine->name);
-    const struct host *host = member->allocation->host;
-    REQUIRE(host->is_listed && member->size <= host->slot_cap && !host->departure &&
+    const struct host *host = node->allocation->host;
+    REQUIRE(host->is_listed && node->size <= host->slot_cap && !host->shutdown_reason &&
                 !host->health_fault && (machine->drain != DRAINED || machine->has_command),
             "job %u starts on %s, which should have no such work", job->id, machine->name);
     const struct job *queued = job->generation.number == 0 ? queued_ahead(job, host) : NULL;
@@ -131,7 +131,7 @@ static void check_member(const struct workload *workload, const struct job *job,
 
 static void check_size(const struct workload *workload, const struct job *job) {
     const struct generation *generation = &job->generation;
-    int units = workload->spec.whole_hosts ? (int)generation->members->len : generation->world_size;
+    int units = workload->spec.whole_hosts ? (int)generation->nodes->len : generation->world_size;
     REQUIRE(units >= job->policy.min && units <= job->policy.max &&
                 units % workload->spec.multiple_of == 0,
             "job %u starts at size %d, which its policy rules out", job->id, units);
@@ -148,13 +148,13 @@ static struct group *take_generation(struct workload *workload, const struct job
     struct group *group = group_new(workload, generation->number, generation->world_size);
     group->started_ms = generation->started_ms;
     int ranks = 0;
-    FOR_EACH (struct member, member, generation->members) {
-        REQUIRE(member->first_rank == ranks && member->size > 0, "job %u has a gap at rank %d",
-                job->id, ranks);
-        for (int i = 0; i < member->size && ranks < RANKS_MAX; i++)
-            group->machines[ranks++] = machine_named(member->host);
+    FOR_EACH (struct node, node, generation->nodes) {
+        REQUIRE(node->first_rank == ranks && node->size > 0, "job %u has a gap at rank %d", job->id,
+                ranks);
+        for (int i = 0; i < node->size && ranks < RANKS_MAX; i++)
+            group->machines[ranks++] = machine_named(node->host);
         if (!world.head.is_new)
-            check_member(workload, job, member, group->machines[0]);
+            check_node(workload, job, node, group->machines[0]);
     }
     REQUIRE(ranks == generation->world_size, "job %u has a gap at its end", job->id);
     if (!world.head.is_new)

@@ -13,7 +13,7 @@
 #define QUOTE_MAX_CHARACTERS 200
 
 struct suspect {
-    const struct member *member;
+    const struct node *node;
     const struct rank *rank; /* NULL if it is the host as a whole. */
     enum evidence evidence;
 };
@@ -75,49 +75,49 @@ static bool outweighs(const struct suspect *a, const struct suspect *b) {
     return a->rank && b->rank && a->rank->exit_order < b->rank->exit_order;
 }
 
-void member_sum_up(struct member *member) {
+void node_sum_up(struct node *node) {
     struct rank_summary summary = {0};
-    struct suspect prime = {member, NULL, EVIDENCE_NONE};
-    for (int i = 0; i < member->size; i++) {
-        const struct rank *rank = &member->ranks[i];
+    struct suspect prime = {node, NULL, EVIDENCE_NONE};
+    for (int i = 0; i < node->size; i++) {
+        const struct rank *rank = &node->ranks[i];
         summary.starting += rank->state == RANK_STARTING;
         summary.running += rank->state == RANK_RUNNING;
         summary.finished += rank_has_finished(rank);
         summary.had_notice |= rank->after_notice;
-        struct suspect suspect = {member, rank, rank_evidence(rank)};
+        struct suspect suspect = {node, rank, rank_evidence(rank)};
         if (outweighs(&suspect, &prime)) {
             prime = suspect;
             summary.evidence = suspect.evidence;
             summary.suspect = i;
         }
     }
-    member->summary = summary;
+    node->summary = summary;
 }
 
-static struct suspect prime_suspect_of(const struct member *member) {
-    g_assert(member->ranks);
-    if (member->loss)
-        return (struct suspect){member, NULL, EVIDENCE_HOST_LOST};
-    if (member->hardware_fault)
-        return (struct suspect){member, NULL, EVIDENCE_HARDWARE};
-    if (member->hang)
-        return (struct suspect){member, &member->ranks[member->hung_rank], EVIDENCE_HANG};
-    const struct rank_summary *summary = &member->summary;
-    return (struct suspect){member, summary->evidence ? &member->ranks[summary->suspect] : NULL,
+static struct suspect prime_suspect_of(const struct node *node) {
+    g_assert(node->ranks);
+    if (node->loss)
+        return (struct suspect){node, NULL, EVIDENCE_HOST_LOST};
+    if (node->hardware_fault)
+        return (struct suspect){node, NULL, EVIDENCE_HARDWARE};
+    if (node->hang)
+        return (struct suspect){node, &node->ranks[node->hung_rank], EVIDENCE_HANG};
+    const struct rank_summary *summary = &node->summary;
+    return (struct suspect){node, summary->evidence ? &node->ranks[summary->suspect] : NULL,
                             summary->evidence};
 }
 
-enum evidence member_evidence(const struct member *member) {
-    return prime_suspect_of(member).evidence;
+enum evidence node_evidence(const struct node *node) {
+    return prime_suspect_of(node).evidence;
 }
 
 static struct suspect find_fatal_exit(const struct generation *generation, int code) {
     if (!code)
         return (struct suspect){0};
-    FOR_EACH (struct member, member, generation->members)
-        for (const struct rank *rank = member->ranks; rank < member->ranks + member->size; rank++)
+    FOR_EACH (struct node, node, generation->nodes)
+        for (const struct rank *rank = node->ranks; rank < node->ranks + node->size; rank++)
             if (rank->state == RANK_EXITED && !rank->is_alive && rank->exit_code == code)
-                return (struct suspect){member, rank, EVIDENCE_OWN_ERROR};
+                return (struct suspect){node, rank, EVIDENCE_OWN_ERROR};
     return (struct suspect){0};
 }
 
@@ -148,11 +148,11 @@ static bool explains_end(const char *quote, const struct failure *failure) {
 
 /* A rank that runs out of data before the others leaves them in a collective. */
 static void append_lost_peer(GString *summary, const struct generation *generation) {
-    FOR_EACH (struct member, member, generation->members) {
-        for (int i = 0; i < member->size; i++) {
-            if (rank_has_finished(&member->ranks[i])) {
+    FOR_EACH (struct node, node, generation->nodes) {
+        for (int i = 0; i < node->size; i++) {
+            if (rank_has_finished(&node->ranks[i])) {
                 g_string_append_printf(summary, ", having lost a peer; rank %d on %s had exited 0",
-                                       member->first_rank + i, member->host);
+                                       node->first_rank + i, node->host);
                 return;
             }
         }
@@ -172,7 +172,7 @@ static void describe_rank(struct failure *failure, const struct generation *gene
     failure->kind = rank->out_of_memory ? FAILURE_OOM
                     : was_signalled     ? FAILURE_SIGNAL
                                         : FAILURE_EXIT;
-    failure->rank = suspect->member->first_rank + (int)(rank - suspect->member->ranks);
+    failure->rank = suspect->node->first_rank + (int)(rank - suspect->node->ranks);
     failure->exit_code = rank->exit_code;
     failure->signo = was_signalled ? rank->signo : 0;
     failure->message = g_strdup(rank->message ?: "");
@@ -199,38 +199,38 @@ static void describe_rank(struct failure *failure, const struct generation *gene
     failure->summary = g_string_free(summary, FALSE);
 }
 
-static void describe_hang(struct failure *failure, const struct member *member) {
+static void describe_hang(struct failure *failure, const struct node *node) {
     failure->kind = FAILURE_HANG;
-    failure->rank = member->first_rank + member->hung_rank;
-    failure->message = g_strdup(member->ranks[member->hung_rank].message ?: "");
+    failure->rank = node->first_rank + node->hung_rank;
+    failure->message = g_strdup(node->ranks[node->hung_rank].message ?: "");
     failure->summary =
-        g_strdup_printf("rank %d on %s hung: %s", failure->rank, member->host, member->hang);
+        g_strdup_printf("rank %d on %s hung: %s", failure->rank, node->host, node->hang);
 }
 
 static void describe_host(struct failure *failure, const struct suspect *suspect) {
-    const struct member *member = suspect->member;
+    const struct node *node = suspect->node;
     if (suspect->evidence == EVIDENCE_HOST_LOST) {
         failure->kind = FAILURE_HOST_LOST;
-        failure->summary = g_strdup_printf("host %s %s", member->host, member->loss);
+        failure->summary = g_strdup_printf("host %s %s", node->host, node->loss);
     } else {
         failure->kind = FAILURE_HARDWARE;
-        failure->summary = g_strdup_printf("host %s had a hardware fault on %s", member->host,
-                                           member->hardware_fault);
+        failure->summary =
+            g_strdup_printf("host %s had a hardware fault on %s", node->host, node->hardware_fault);
     }
     failure->message = g_strdup(failure->summary);
 }
 
 static GArray *list_victims(const struct generation *generation, const struct suspect *culprit) {
     GArray *victims = g_array_new(FALSE, FALSE, sizeof(int));
-    FOR_EACH (struct member, member, generation->members) {
-        bool is_plain = member->summary.evidence <= EVIDENCE_VICTIM && !member->summary.finished;
-        for (int i = 0; i < member->size; i++) {
-            const struct rank *rank = &member->ranks[i];
-            bool is_culprit = culprit->rank ? rank == culprit->rank : member == culprit->member;
+    FOR_EACH (struct node, node, generation->nodes) {
+        bool is_plain = node->summary.evidence <= EVIDENCE_VICTIM && !node->summary.finished;
+        for (int i = 0; i < node->size; i++) {
+            const struct rank *rank = &node->ranks[i];
+            bool is_culprit = culprit->rank ? rank == culprit->rank : node == culprit->node;
             bool is_spared =
                 !is_plain && (rank_has_finished(rank) ||
                               (culprit->rank && rank_evidence(rank) > EVIDENCE_VICTIM));
-            int number = member->first_rank + i;
+            int number = node->first_rank + i;
             if (!is_culprit && !is_spared)
                 g_array_append_val(victims, number);
         }
@@ -243,8 +243,8 @@ static GArray *list_victims(const struct generation *generation, const struct su
 static int count_hosts_alike(const struct generation *generation, enum evidence evidence) {
     enum evidence least = evidence == EVIDENCE_OWN_ERROR ? EVIDENCE_INTERRUPTED : evidence;
     int count = 0;
-    FOR_EACH (struct member, member, generation->members)
-        count += member_evidence(member) >= least;
+    FOR_EACH (struct node, node, generation->nodes)
+        count += node_evidence(node) >= least;
     return count;
 }
 
@@ -262,31 +262,30 @@ struct failure blame_spawn(const char *host, const struct spawn_error *error) {
 
 struct failure blame_generation(const struct generation *generation, int fatal_exit_code) {
     struct suspect culprit = find_fatal_exit(generation, fatal_exit_code);
-    bool is_fatal = culprit.member;
-    FOR_EACH (struct member, member, generation->members) {
-        struct suspect suspect = prime_suspect_of(member);
+    bool is_fatal = culprit.node;
+    FOR_EACH (struct node, node, generation->nodes) {
+        struct suspect suspect = prime_suspect_of(node);
         if (!is_fatal && outweighs(&suspect, &culprit))
             culprit = suspect;
     }
     /* A planned stop reaches the hosts one by one, and upsets the ranks that hear of it last. */
-    const struct member *member = culprit.member;
-    if (!member || (generation->stop_is_planned && culprit.evidence <= EVIDENCE_INTERRUPTED))
+    const struct node *node = culprit.node;
+    if (!node || (generation->stop_is_planned && culprit.evidence <= EVIDENCE_INTERRUPTED))
         return (struct failure){0};
     if (culprit.evidence == EVIDENCE_SPAWN)
-        return blame_spawn(member->host,
-                           member->allocation ? &member->allocation->spawn_error : NULL);
+        return blame_spawn(node->host, node->allocation ? &node->allocation->spawn_error : NULL);
     int hosts_alike = count_hosts_alike(generation, culprit.evidence);
     bool is_jobs_bug =
         is_fatal || hosts_alike > 1 || (culprit.rank && says_kernel_has_bug(culprit.rank->message));
     struct failure failure = {
         .rank = -1,
-        .host = g_strdup(member->host),
-        .blames_host = !is_jobs_bug && culprit.evidence > EVIDENCE_VICTIM &&
-                       !member->is_blameless && !died_of_muster_signal(generation, culprit.rank),
+        .host = g_strdup(node->host),
+        .blames_host = !is_jobs_bug && culprit.evidence > EVIDENCE_VICTIM && !node->is_blameless &&
+                       !died_of_muster_signal(generation, culprit.rank),
         .victims = list_victims(generation, &culprit),
     };
     if (culprit.evidence == EVIDENCE_HANG)
-        describe_hang(&failure, member);
+        describe_hang(&failure, node);
     else if (culprit.rank)
         describe_rank(&failure, generation, &culprit, hosts_alike);
     else

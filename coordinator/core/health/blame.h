@@ -5,8 +5,8 @@
 #include "coordinator/core/model/generation.h"
 
 /* After any change to its ranks. */
-void member_sum_up(struct member *member);
-enum evidence member_evidence(const struct member *member);
+void node_sum_up(struct node *node);
+enum evidence node_evidence(const struct node *node);
 
 /* The kind is FAILURE_NONE if the generation merely stopped as planned. */
 struct failure blame_generation(const struct generation *generation, int fatal_exit_code);

@@ -12,11 +12,11 @@
 
 static void simulate_loss(struct core *core, struct host *host) {
     FOR_EACH (struct allocation, allocation, host->allocations) {
-        struct member *member = allocation_busy_member(allocation);
-        if (!member || member->loss)
+        struct node *node = allocation_busy_node(allocation);
+        if (!node || node->loss)
             continue;
-        member->loss = g_strdup("was lost: removed by muster chaos");
-        member->is_blameless = true;
+        node->loss = g_strdup("was lost: removed by muster chaos");
+        node->is_blameless = true;
     }
 }
 
@@ -48,7 +48,7 @@ void core_undrain(struct core *core, struct host *host) {
     lift_drain(core, host);
 }
 
-void core_rehearse(struct core *core, struct host *host, enum drain_mode mode) {
+void core_chaos_drain(struct core *core, struct host *host, enum drain_mode mode) {
     if (host->drain && !host->drain_is_chaos)
         return;
     if (mode == DRAIN_NONE)

@@ -9,4 +9,4 @@
 void core_drain(struct core *core, struct host *host, enum drain_mode mode, int64_t within_ms);
 void core_undrain(struct core *core, struct host *host);
 /* For `muster chaos`: drains or, with DRAIN_NONE, undrains, unless an operator has drained it. */
-void core_rehearse(struct core *core, struct host *host, enum drain_mode mode);
+void core_chaos_drain(struct core *core, struct host *host, enum drain_mode mode);

@@ -25,10 +25,9 @@ static void take_gpu_fault(struct core *core, struct host *host, struct host_gpu
     struct allocation *allocation = gpu->owner;
     if (!allocation)
         return;
-    struct member *member = allocation_busy_member(allocation);
-    if (member && !member->hardware_fault &&
-        g_strv_contains((const char *const *)member->gpus, gpu->id))
-        member->hardware_fault = g_strdup_printf("GPU %s: %s", gpu->id, gpu->fault);
+    struct node *node = allocation_busy_node(allocation);
+    if (node && !node->hardware_fault && g_strv_contains((const char *const *)node->gpus, gpu->id))
+        node->hardware_fault = g_strdup_printf("GPU %s: %s", gpu->id, gpu->fault);
     /* The job that had this GPU is the one to go short, not another on the host. */
     allocation->granted = MIN(allocation->granted, allocation_healthy_gpus(allocation) /
                                                        allocation->job->policy.gpus_per_rank);
@@ -66,17 +65,18 @@ static void take_health(struct core *core, struct host *host, const struct host_
 void core_host_report(struct core *core, struct host *host, const struct host_report *report) {
     take_gpus(core, host, report);
     take_health(core, host, report);
-    int64_t shutdown_ms = MIN(core->now_ms + report->departs_in_ms, NEVER);
-    if (g_strcmp0(report->departure, host->departure) == 0) {
-        if (host->departure && shutdown_ms < host->shutdown_ms) {
+    int64_t shutdown_ms = MIN(core->now_ms + report->shutdown_in_ms, NEVER);
+    if (g_strcmp0(report->shutdown_reason, host->shutdown_reason) == 0) {
+        if (host->shutdown_reason && shutdown_ms < host->shutdown_ms) {
             host->shutdown_ms = shutdown_ms;
             core_reallocate(core);
         }
         return;
     }
-    text_replace(&host->departure, report->departure);
+    text_replace(&host->shutdown_reason, report->shutdown_reason);
     host->shutdown_ms = shutdown_ms;
-    if (host->departure)
-        core_add_event(core, NULL, EVENT_HOST_DRAINING, "host %s %s", host->name, host->departure);
+    if (host->shutdown_reason)
+        core_add_event(core, NULL, EVENT_HOST_DRAINING, "host %s %s", host->name,
+                       host->shutdown_reason);
     core_reallocate(core);
 }

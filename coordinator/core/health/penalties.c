@@ -115,7 +115,7 @@ void penalties_advance(struct core *core, struct job *job) {
         if (is_steady) {
             allocation->failures = allocation->refunded = 0;
             /* Only a host that was there for it has shown that it is well. */
-            if (allocation->member)
+            if (allocation->node)
                 allocation->blames = 0;
         }
         allocation->is_refundable &= job->shortage == SHORTAGE_NONE;

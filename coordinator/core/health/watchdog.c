@@ -10,9 +10,9 @@
 #include "coordinator/core/model/state.h"
 
 struct target {
-    struct member *member;
+    struct node *node;
     int local_rank;
-    const struct vitals *vitals;
+    const struct rank_progress *progress;
 };
 
 static int64_t silence_deadline(const struct core *core, const struct job *job) {
@@ -29,10 +29,10 @@ static int64_t silence_deadline(const struct core *core, const struct job *job) 
 
 static GArray *list_targets(const struct generation *generation) {
     GArray *targets = g_array_new(FALSE, FALSE, sizeof(struct target));
-    FOR_EACH (struct member, member, generation->members) {
-        for (int i = 0; i < member->size; i++) {
-            struct target target = {member, i, member->ranks[i].vitals};
-            if (member->ranks[i].state == RANK_RUNNING && target.vitals)
+    FOR_EACH (struct node, node, generation->nodes) {
+        for (int i = 0; i < node->size; i++) {
+            struct target target = {node, i, node->ranks[i].progress};
+            if (node->ranks[i].state == RANK_RUNNING && target.progress)
                 g_array_append_val(targets, target);
         }
     }
@@ -44,35 +44,36 @@ static GArray *list_targets(const struct generation *generation) {
          (item) != (const struct target *)(void *)(targets)->data + (targets)->len; (item)++)
 
 /* The rest may be waiting for it with good reason, or have only just stopped doing so. */
-static bool excuses_all(const struct vitals *vitals, const struct job_policy *policy,
+static bool excuses_all(const struct rank_progress *progress, const struct job_policy *policy,
                         bool is_silent) {
     if (is_silent)
-        return vitals->unpaused_for_ms < policy->silence_timeout_ms;
-    return vitals->unpaused_for_ms < policy->hang_timeout_ms ||
-           (vitals->has_beaten ? vitals->beating_for_ms < policy->hang_timeout_ms
-                               : vitals->quiet_for_ms < policy->startup_timeout_ms);
+        return progress->unpaused_for_ms < policy->silence_timeout_ms;
+    return progress->unpaused_for_ms < policy->hang_timeout_ms ||
+           (progress->has_heartbeat ? progress->heartbeats_for_ms < policy->hang_timeout_ms
+                                    : progress->quiet_for_ms < policy->startup_timeout_ms);
 }
 
 /* The signs of being the culprit, the most telling first. The lower a rank's score, the more it
  * shows the sign. */
 enum sign { STOPPED, QUIET, UNRESPONSIVE, BEHIND, OUTSIDE, NOT_WAITING, NOT_SPINNING, SIGN_COUNT };
 
-static int64_t score(const struct vitals *vitals, enum sign sign, const struct job_policy *policy) {
+static int64_t score(const struct rank_progress *progress, enum sign sign,
+                     const struct job_policy *policy) {
     switch (sign) {
     case STOPPED:
-        return vitals->activity != RANK_IS_STOPPED;
+        return progress->activity != RANK_IS_STOPPED;
     case QUIET:
-        return vitals->has_beaten && vitals->quiet_for_ms < policy->hang_timeout_ms / 2;
+        return progress->has_heartbeat && progress->quiet_for_ms < policy->hang_timeout_ms / 2;
     case UNRESPONSIVE:
-        return !vitals->is_unresponsive;
+        return !progress->is_unresponsive;
     case BEHIND:
-        return vitals->has_beaten ? vitals->step : INT64_MIN;
+        return progress->has_heartbeat ? progress->step : INT64_MIN;
     case OUTSIDE:
-        return vitals->collectives;
+        return progress->collectives;
     case NOT_WAITING:
-        return vitals->activity == RANK_IS_WAITING;
+        return progress->activity == RANK_IS_WAITING;
     default: /* A rank that waits in NCCL spins. */
-        return vitals->activity == RANK_IS_BUSY;
+        return progress->activity == RANK_IS_BUSY;
     }
 }
 
@@ -90,28 +91,28 @@ static const char *const sign_words[] = {
 static bool narrow(GArray *targets, enum sign sign, const struct job_policy *policy) {
     int64_t least = INT64_MAX;
     FOR_EACH_TARGET (target, targets)
-        least = MIN(least, score(target->vitals, sign, policy));
+        least = MIN(least, score(target->progress, sign, policy));
     if (sign == OUTSIDE && least < 0)
         return false;
     guint kept = 0, before = targets->len;
     FOR_EACH_TARGET (target, targets)
-        if (score(target->vitals, sign, policy) == least)
+        if (score(target->progress, sign, policy) == least)
             g_array_index(targets, struct target, kept++) = *target;
     g_array_set_size(targets, kept);
     return kept < before;
 }
 
-static void append_symptom(GString *text, const struct job *job, const struct vitals *vitals,
-                           bool is_silent) {
+static void append_symptom(GString *text, const struct job *job,
+                           const struct rank_progress *progress, bool is_silent) {
     if (is_silent)
         g_string_append_printf(text, "the job printed nothing for %s",
                                duration_format(job->policy.silence_timeout_ms).text);
-    else if (vitals->has_beaten)
+    else if (progress->has_heartbeat)
         g_string_append_printf(text, "no heartbeat for %s after step %" G_GINT64_FORMAT,
-                               duration_format(vitals->quiet_for_ms).text, vitals->step);
+                               duration_format(progress->quiet_for_ms).text, progress->step);
     else
         g_string_append_printf(text, "no heartbeat in the %s since it started",
-                               duration_format(vitals->quiet_for_ms).text);
+                               duration_format(progress->quiet_for_ms).text);
 }
 
 static void name_culprit(struct job *job, GArray *targets, bool is_silent) {
@@ -122,48 +123,48 @@ static void name_culprit(struct job *job, GArray *targets, bool is_silent) {
     const struct target *culprit = &g_array_index(targets, struct target, 0);
     bool is_guess = false;
     FOR_EACH_TARGET (target, targets) {
-        is_guess |= target->member != culprit->member;
-        if (target->vitals->quiet_for_ms > culprit->vitals->quiet_for_ms)
+        is_guess |= target->node != culprit->node;
+        if (target->progress->quiet_for_ms > culprit->progress->quiet_for_ms)
             culprit = target;
     }
     GString *text = g_string_new(NULL);
-    append_symptom(text, job, culprit->vitals, is_silent);
+    append_symptom(text, job, culprit->progress, is_silent);
     if (reason)
         g_string_append_printf(text, ", and %s", reason);
     if (targets->len > 1)
         g_string_append_printf(text, "; %u ranks look alike, so this one is a guess", targets->len);
-    culprit->member->hang = g_string_free(text, FALSE);
-    culprit->member->hung_rank = culprit->local_rank;
-    culprit->member->is_blameless |= is_guess;
+    culprit->node->hang = g_string_free(text, FALSE);
+    culprit->node->hung_rank = culprit->local_rank;
+    culprit->node->is_blameless |= is_guess;
 }
 
-static void conclude_survey(struct core *core, struct job *job, bool is_quiet, bool is_silent) {
+static void conclude_query(struct core *core, struct job *job, bool is_quiet, bool is_silent) {
     const struct job_policy *policy = &job->policy;
     g_autoptr(GArray) targets = list_targets(&job->generation);
     bool excuses_quiet = !is_quiet, excuses_silence = !is_silent;
     FOR_EACH_TARGET (target, targets) {
-        excuses_quiet |= excuses_all(target->vitals, policy, false);
-        excuses_silence |= excuses_all(target->vitals, policy, true);
+        excuses_quiet |= excuses_all(target->progress, policy, false);
+        excuses_silence |= excuses_all(target->progress, policy, true);
     }
     /* No rank that is stopped is doing what it asked for time to do. */
     FOR_EACH_TARGET (target, targets) {
-        if (target->vitals->activity == RANK_IS_STOPPED) {
+        if (target->progress->activity == RANK_IS_STOPPED) {
             excuses_quiet = !is_quiet;
             excuses_silence = !is_silent;
         }
     }
-    job->generation.survey_serial = 0;
-    job->generation.next_survey_ms =
+    job->generation.query_serial = 0;
+    job->generation.next_query_ms =
         core->now_ms + (is_quiet ? policy->hang_timeout_ms : policy->silence_timeout_ms) / 4 + 1;
     if (targets->len > 0 && !(excuses_quiet && excuses_silence))
         name_culprit(job, targets, excuses_quiet);
     core_request_round(core);
 }
 
-void member_survey(struct core *core, struct member *member) {
-    const struct job *job = member->allocation->job;
-    core_add_action(core, ACTION_SURVEY, member->allocation->host, job)->serial =
-        job->generation.survey_serial;
+void node_query_ranks(struct core *core, struct node *node) {
+    const struct job *job = node->allocation->job;
+    core_add_action(core, ACTION_QUERY_RANKS, node->allocation->host, job)->serial =
+        job->generation.query_serial;
 }
 
 /* A host that does not answer is about to be lost, which is the better explanation. */
@@ -172,20 +173,20 @@ void watchdog_advance(struct core *core, struct job *job) {
     if (job->policy.hang_timeout_ms == 0 && job->policy.silence_timeout_ms == 0)
         return;
     bool is_quiet = false, all_answered = true;
-    FOR_EACH (struct member, member, generation->members) {
-        if (member->state != MEMBER_RUNNING)
+    FOR_EACH (struct node, node, generation->nodes) {
+        if (node->state != NODE_RUNNING)
             continue;
-        is_quiet |= member->is_quiet;
-        all_answered &= member->survey_serial == generation->survey_serial;
+        is_quiet |= node->is_quiet;
+        all_answered &= node->query_serial == generation->query_serial;
     }
     bool is_silent = core_due(core, silence_deadline(core, job));
-    if (generation->survey_serial) {
+    if (generation->query_serial) {
         if (all_answered)
-            conclude_survey(core, job, is_quiet, is_silent);
-    } else if ((is_quiet || is_silent) && core_due(core, generation->next_survey_ms)) {
-        generation->survey_serial = ++core->serial;
-        FOR_EACH (struct member, member, generation->members)
-            if (member->state == MEMBER_RUNNING)
-                member_survey(core, member);
+            conclude_query(core, job, is_quiet, is_silent);
+    } else if ((is_quiet || is_silent) && core_due(core, generation->next_query_ms)) {
+        generation->query_serial = ++core->serial;
+        FOR_EACH (struct node, node, generation->nodes)
+            if (node->state == NODE_RUNNING)
+                node_query_ranks(core, node);
     }
 }

@@ -6,4 +6,4 @@
 #include "coordinator/core/model/state.h"
 
 void watchdog_advance(struct core *core, struct job *job);
-void member_survey(struct core *core, struct member *member);
+void node_query_ranks(struct core *core, struct node *node);

@@ -29,7 +29,7 @@ static bool awaits_first_check(const struct host *host) {
 const char *host_state_name(const struct host *host) {
     if (!host_is_connected(host))
         return host->link == LINK_LEFT ? "absent" : "lost";
-    if (host->drain || host->departure)
+    if (host->drain || host->shutdown_reason)
         return host_slots_used(host) > 0 ? "draining" : "drained";
     if (!host->is_listed)
         return "unlisted";
@@ -43,8 +43,8 @@ const char *host_state_name(const struct host *host) {
 static char *why_idle(const struct host *host) {
     if (!host_is_connected(host))
         return g_strdup(host->loss);
-    if (host->departure)
-        return g_strdup(host->departure);
+    if (host->shutdown_reason)
+        return g_strdup(host->shutdown_reason);
     if (host->drain)
         return g_strdup("was drained");
     if (!host->is_listed)
@@ -88,10 +88,10 @@ static char *join_some(const GPtrArray *items, guint shown, const char *separato
     return g_string_free(text, FALSE);
 }
 
-char *explain_members(const struct generation *generation) {
+char *explain_nodes(const struct generation *generation) {
     g_autoptr(GPtrArray) names = g_ptr_array_new();
-    FOR_EACH (struct member, member, generation->members)
-        g_ptr_array_add(names, member->host);
+    FOR_EACH (struct node, node, generation->nodes)
+        g_ptr_array_add(names, node->host);
     return join_some(names, NAMES_SHOWN, ", ");
 }
 
@@ -166,7 +166,7 @@ static char *explain_lack(const struct core *core, const struct job *job) {
 
 static bool holds_slots_that_suit(const struct job *holder, const struct job *job) {
     FOR_EACH (struct allocation, allocation, holder->allocations)
-        if ((allocation->granted > 0 || allocation_busy_member(allocation)) &&
+        if ((allocation->granted > 0 || allocation_busy_node(allocation)) &&
             job_could_use(job, allocation->host))
             return true;
     return false;
@@ -193,7 +193,7 @@ char *explain_job(const struct core *core, const struct job *job) {
     if (job->phase >= PHASE_RELEASING)
         return g_strdup(job->outcome_detail);
     if (generation->is_unreachable) {
-        g_autofree char *hosts = explain_members(generation);
+        g_autofree char *hosts = explain_nodes(generation);
         int64_t left_ms = MAX(generation_lease_end(core, generation) - core->now_ms, 0);
         return g_strdup_printf("out of touch with %s, whose ranks may be running still; the lease "
                                "ends in %s, or 'muster forget HOST' vouches that they are gone",
@@ -216,10 +216,10 @@ char *explain_job(const struct core *core, const struct job *job) {
     return job->shortage ? explain_lack(core, job) : g_strdup("getting its hosts ready");
 }
 
-char *explain_shrink(const struct member *member) {
-    if (!member->allocation)
+char *explain_shrink(const struct node *node) {
+    if (!node->allocation)
         return NULL;
-    const struct host *host = member->allocation->host;
+    const struct host *host = node->allocation->host;
     g_autofree char *why = host_keeps_work(host) ? NULL : why_idle(host);
     if (why)
         return g_strdup_printf("host %s %s", host->name, why);
@@ -233,7 +233,7 @@ char *explain_growth(const struct job *job) {
     g_autoptr(GPtrArray) names = g_ptr_array_new();
     int64_t max_raised_ms = job->generation.max_raised_ms;
     FOR_EACH (struct allocation, allocation, job->allocations) {
-        bool is_new = !allocation->member && !(job->is_in_place && allocation->has_had_ranks);
+        bool is_new = !allocation->node && !(job->is_in_place && allocation->has_had_ranks);
         if (is_new && allocation_ready_slots(allocation) > 0 &&
             allocation->host->joined_ms >= max_raised_ms)
             g_ptr_array_add(names, allocation->host->name);

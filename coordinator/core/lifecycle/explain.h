@@ -16,7 +16,7 @@ char *explain_job(const struct core *core, const struct job *job);
 /* "2 to 8 ranks". */
 char *explain_range(const struct job_policy *policy);
 /* "a, b, c and 5 more". */
-char *explain_members(const struct generation *generation);
-/* Why the member's host must give up slots, if the cause lies with the host; else NULL. */
-char *explain_shrink(const struct member *member);
+char *explain_nodes(const struct generation *generation);
+/* Why the node's host must give up slots, if the cause lies with the host; else NULL. */
+char *explain_shrink(const struct node *node);
 char *explain_growth(const struct job *job);

@@ -32,7 +32,7 @@ void core_host_heard(struct core *core, struct host *host) {
 
 /* Drains and blacklists are about the host, so they outlast its agent. */
 static void replace_agent(struct core *core, struct host *host, const struct host_hello *hello) {
-    host_lose_members(core, host, "had its agent restarted");
+    host_lose_nodes(core, host, "had its agent restarted");
     FOR_EACH (struct allocation, allocation, host->allocations) {
         allocation->granted = 0;
         allocation_drop_gpus(allocation);
@@ -65,15 +65,15 @@ static bool is_unwanted(const struct allocation *allocation, const struct job_re
     if (!allocation || !allocation->is_known_to_agent ||
         report->generation > allocation->job->generation.number)
         return true;
-    return report->has_processes && !(allocation_busy_member(allocation) &&
+    return report->has_processes && !(allocation_busy_node(allocation) &&
                                       report->generation == allocation->job->generation.number);
 }
 
 /* The agent is ahead of the journal, through no fault of its host. */
 static void discard_ranks(struct allocation *allocation, const char *loss) {
-    if (allocation_busy_member(allocation)) {
-        member_lose(allocation->member, loss);
-        allocation->member->is_blameless = true;
+    if (allocation_busy_node(allocation)) {
+        node_lose(allocation->node, loss);
+        allocation->node->is_blameless = true;
     }
     allocation_clear_agent_state(allocation);
 }
@@ -106,8 +106,8 @@ static void adopt_jobs(struct core *core, struct host *host, const struct host_h
         allocation->must_ask = true;
         if (report)
             allocation_take_report(core, allocation, report);
-        if (allocation->member)
-            member_resume(core, allocation->member, report);
+        if (allocation->node)
+            node_resume(core, allocation->node, report);
     }
 }
 
@@ -115,9 +115,9 @@ void host_take_hello(struct core *core, struct host *host, const struct host_hel
     bool is_new = !host->name || host->incarnation != hello->incarnation;
     bool was_connected = host_is_connected(host);
     /* A large pool takes long to dial again. While hosts keep coming back, the rest may too. */
-    if (host->is_awaited && was_connected)
+    if (host->awaits_reconnect && was_connected)
         core->timeouts_resume_ms = core->now_ms + core->settings.host_timeout_ms;
-    host->is_awaited = false;
+    host->awaits_reconnect = false;
     if (is_new)
         replace_agent(core, host, hello);
     text_replace(&host->address, hello->address);
@@ -184,11 +184,11 @@ void host_agent_exited(struct core *core, struct host *host, bool was_planned) {
     core_mark_host_unsaved(core, host);
     core_add_event(core, NULL, was_planned ? EVENT_HOST_LEFT : EVENT_HOST_LOST, "host %s %s",
                    host->name, host->loss);
-    host_lose_members(core, host, host->loss);
+    host_lose_nodes(core, host, host->loss);
 }
 
 static void drop_host(struct core *core, struct host *host) {
-    host_lose_members(core, host, host->loss);
+    host_lose_nodes(core, host, host->loss);
     while (host->allocations->len > 0) {
         struct allocation *allocation = host->allocations->pdata[0];
         g_ptr_array_remove(allocation->job->allocations, allocation);
@@ -227,7 +227,7 @@ static void declare_lost(struct core *core, struct host *host) {
     core_mark_host_unsaved(core, host);
     core_add_event(core, NULL, EVENT_HOST_LOST, "host %s %s", host->name, host->loss);
     if (!host->is_listed)
-        host_lose_members(core, host, host->loss);
+        host_lose_nodes(core, host, host->loss);
     if (host_has_outlived_job(core, host))
         host_forget(core, host);
     core_reallocate(core);

@@ -26,9 +26,9 @@ bool in_place_invite(struct core *core, struct job *job, const char *reason, boo
     if (!generation->invitation || ends_ms < generation->invitation_ends_ms) {
         text_replace(&generation->invitation, reason);
         generation->invitation_ends_ms = ends_ms;
-        FOR_EACH (struct member, member, generation->members)
-            if (member->state == MEMBER_RUNNING)
-                member_invite(core, member);
+        FOR_EACH (struct node, node, generation->nodes)
+            if (node->state == NODE_RUNNING)
+                node_invite(core, node);
     }
     return core_due(core, generation->invitation_ends_ms);
 }
@@ -40,14 +40,14 @@ bool in_place_stop_survivors(struct core *core, struct job *job) {
     if (is_first)
         generation->kill_ms = core->now_ms + job->policy.grace_ms;
     generation->stops_survivors = true;
-    FOR_EACH (struct member, member, generation->members) {
-        const struct allocation *allocation = member->allocation;
+    FOR_EACH (struct node, node, generation->nodes) {
+        const struct allocation *allocation = node->allocation;
         if (!allocation || allocation->warm == 0 || allocation->host->link != LINK_UP ||
-            !member_has_living_rank(member))
+            !node_has_living_rank(node))
             continue;
         has_some = true;
         if (is_first)
-            member_stop(core, member);
+            node_stop(core, node);
     }
     return !has_some || core_due(core, generation->kill_ms);
 }

@@ -94,7 +94,7 @@ void core_recall_event(struct core *core, uint64_t key, enum event_code code, in
     struct job *job = core_find_job(core, key);
     if (generation == job->generation.number && (code == EVENT_STARTED || code == EVENT_RESET))
         job->generation.is_announced = true;
-    job->end_is_told |= job->outcome && event_ends_job(code);
+    job->end_is_reported |= job->outcome && event_ends_job(code);
 }
 
 void core_cancel(struct core *core, struct job *job, bool at_once) {
@@ -139,15 +139,15 @@ int core_signal(struct core *core, struct job *job, int signo, struct muster_err
         return muster_error_set(err, -ESRCH, "job %u has no running rank to send %s to", job->id,
                                 signal_format(signo).text);
     /* A signal to save that reached only some ranks would leave them stuck in a collective. */
-    FOR_EACH (struct member, member, job->generation.members)
-        if (member->state != MEMBER_STOPPED && member->allocation->host->link != LINK_UP)
+    FOR_EACH (struct node, node, job->generation.nodes)
+        if (node->state != NODE_STOPPED && node->allocation->host->link != LINK_UP)
             return muster_error_set(
                 err, -EAGAIN, "no rank was sent %s, because host %s is out of touch; try again",
-                signal_format(signo).text, member->host);
+                signal_format(signo).text, node->host);
     job->generation.signals_sent |= UINT64_C(1) << (signo - 1);
-    FOR_EACH (struct member, member, job->generation.members)
-        if (member->state == MEMBER_RUNNING)
-            core_add_action(core, ACTION_SIGNAL, member->allocation->host, job)->signo = signo;
+    FOR_EACH (struct node, node, job->generation.nodes)
+        if (node->state == NODE_RUNNING)
+            core_add_action(core, ACTION_SIGNAL, node->allocation->host, job)->signo = signo;
     return 0;
 }
 
@@ -168,9 +168,9 @@ static void finish_release(struct core *core, struct job *job) {
             return;
     g_ptr_array_set_size(job->allocations, 0);
     job->phase = PHASE_DONE;
-    if (job->outcome == OUTCOME_CANCELLED && !job->end_is_told)
+    if (job->outcome == OUTCOME_CANCELLED && !job->end_is_reported)
         core_add_event(core, job, EVENT_CANCELLED, "cancelled");
-    else if (!job->end_is_told)
+    else if (!job->end_is_reported)
         core_add_event(core, job,
                        job->outcome == OUTCOME_SUCCEEDED ? EVENT_SUCCEEDED : EVENT_FAILED, "%s: %s",
                        job_state_name(job), job->outcome_detail);
@@ -187,8 +187,8 @@ static void count_productive_time(struct core *core, struct job *job) {
 
 /* In time, while we were away. */
 static bool may_have_finished(const struct core *core, const struct job *job) {
-    FOR_EACH (struct member, member, job->generation.members)
-        if (member->state == MEMBER_RUNNING && member->allocation->host->link == LINK_CLOSED)
+    FOR_EACH (struct node, node, job->generation.nodes)
+        if (node->state == NODE_RUNNING && node->allocation->host->link == LINK_CLOSED)
             return core_awaits_reconnects(core);
     return false;
 }

@@ -23,7 +23,7 @@ void kept_size_take_report(struct core *core, struct job *job, const struct job_
     if (ranks == 0 || report->generation != generation->number || world == 0 || job->outcome ||
         generation->is_wrong_size || (job->kept_ranks && ranks == world))
         return;
-    int64_t hosts = ((int64_t)ranks * generation->members->len + world - 1) / world;
+    int64_t hosts = ((int64_t)ranks * generation->nodes->len + world - 1) / world;
     int units = job->policy.whole_hosts ? (int)hosts : ranks;
     if (ranks == job->kept_ranks) {
         refuse(core, job, ranks, "its hosts have another number of slots");

@@ -7,8 +7,8 @@
 #include "coordinator/core/model/host.h"
 #include "coordinator/core/model/state.h"
 
-void member_start(struct core *core, struct member *member);
-void member_invite(struct core *core, struct member *member);
-void member_stop(struct core *core, struct member *member);
+void node_start(struct core *core, struct node *node);
+void node_invite(struct core *core, struct node *node);
+void node_stop(struct core *core, struct node *node);
 /* Has the agent kill what it has of a job. The host takes no work until that is done. */
 void host_evict(struct core *core, struct host *host, uint64_t job);

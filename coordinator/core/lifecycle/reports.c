@@ -24,9 +24,9 @@
 static void take_rank(struct core *core, struct rank *rank, const struct rank *news) {
     if (rank->state >= RANK_EXITED)
         return;
-    g_free(rank->vitals);
+    g_free(rank->progress);
     *rank = *news;
-    rank->vitals = g_memdup2(news->vitals, sizeof *news->vitals);
+    rank->progress = g_memdup2(news->progress, sizeof *news->progress);
     rank->message = g_strdup(news->message);
     rank->gpus = NULL;
     if (rank->state == RANK_EXITED)
@@ -36,44 +36,43 @@ static void take_rank(struct core *core, struct rank *rank, const struct rank *n
 }
 
 /* A process that stays keeps its GPUs, whichever local rank it is given. */
-static void take_gpus(struct core *core, struct member *member, size_t local_rank,
+static void take_gpus(struct core *core, struct node *node, size_t local_rank,
                       const struct rank *news) {
-    size_t each = member->allocation->job->policy.gpus_per_rank;
-    char **own = member->gpus + local_rank * each;
+    size_t each = node->allocation->job->policy.gpus_per_rank;
+    char **own = node->gpus + local_rank * each;
     for (size_t i = 0; i < each && news->gpu_count == each; i++) {
         if (g_str_equal(own[i], news->gpus[i]))
             continue;
         own[i] = (char *)g_intern_string(news->gpus[i]);
-        if (!allocation_is_granted_gpu(member->allocation, own[i]))
+        if (!allocation_is_granted_gpu(node->allocation, own[i]))
             core_reallocate(core);
     }
 }
 
-static void member_take_report(struct core *core, struct member *member,
-                               const struct job_report *report) {
-    struct job *job = member->allocation->job;
-    if (member->node_rank == 0 && report->store_port)
+static void node_take_report(struct core *core, struct node *node,
+                             const struct job_report *report) {
+    struct job *job = node->allocation->job;
+    if (node->node_rank == 0 && report->store_port)
         job->generation.store_port = report->store_port;
     if (report->saw_write)
         job->generation.write_watch = WRITE_SEEN;
-    if (member->state != MEMBER_RUNNING)
+    if (node->state != NODE_RUNNING)
         return;
-    member->is_quiet = report->is_quiet;
-    member->survey_serial = report->survey_serial;
+    node->is_quiet = report->is_quiet;
+    node->query_serial = report->query_serial;
     if (report->awaits_rejoin)
-        member->rejoining_ms = core->now_ms;
-    for (size_t i = 0; i < MIN(report->rank_count, (size_t)member->size); i++) {
-        if (member->ranks[i].state == RANK_STARTING)
-            take_gpus(core, member, i, &report->ranks[i]);
-        take_rank(core, &member->ranks[i], &report->ranks[i]);
-        job->has_run |=
-            member->ranks[i].state == RANK_RUNNING || member->ranks[i].state == RANK_EXITED;
+        node->rejoining_ms = core->now_ms;
+    for (size_t i = 0; i < MIN(report->rank_count, (size_t)node->size); i++) {
+        if (node->ranks[i].state == RANK_STARTING)
+            take_gpus(core, node, i, &report->ranks[i]);
+        take_rank(core, &node->ranks[i], &report->ranks[i]);
+        job->has_run |= node->ranks[i].state == RANK_RUNNING || node->ranks[i].state == RANK_EXITED;
     }
-    member_sum_up(member);
+    node_sum_up(node);
     if (report->has_processes)
         return;
-    member->state = MEMBER_STOPPED;
-    if (member->size > member->allocation->granted)
+    node->state = NODE_STOPPED;
+    if (node->size > node->allocation->granted)
         core_reallocate(core);
 }
 
@@ -91,7 +90,7 @@ static void take_spawn_error(struct core *core, struct allocation *allocation,
     bool may_recover = error->is_transient || allocation->job->has_run;
     allocation->spawn_retry_ms = may_recover ? core->now_ms + retry_delay(allocation) : NEVER;
     allocation->ready = 0;
-    bool has_ranks = allocation->job->has_run && allocation_busy_member(allocation);
+    bool has_ranks = allocation->job->has_run && allocation_busy_node(allocation);
     if (allocation->spawn_error_streak++ == 0)
         core_add_event(core, allocation->job, EVENT_HOST_UNFIT, "host %s %s: %s",
                        allocation->host->name, has_ranks ? "can start no more ranks" : "sits out",
@@ -134,8 +133,8 @@ void allocation_take_report(struct core *core, struct allocation *allocation,
         if (report->spawn_error.message)
             take_spawn_error(core, allocation, &report->spawn_error);
     }
-    if (allocation->member && report->generation == allocation->job->generation.number)
-        member_take_report(core, allocation->member, report);
+    if (allocation->node && report->generation == allocation->job->generation.number)
+        node_take_report(core, allocation->node, report);
     if (allocation->spawn_error.message && allocation->job->phase != PHASE_RUNNING &&
         allocation->granted > allocation_survivors_left(allocation))
         core_reallocate(core);
@@ -149,33 +148,32 @@ void core_job_report(struct core *core, struct host *host, const struct job_repo
         allocation_take_report(core, allocation, report);
 }
 
-void member_resume(struct core *core, struct member *member, const struct job_report *report) {
-    struct job *job = member->allocation->job;
-    if (member->state != MEMBER_RUNNING)
+void node_resume(struct core *core, struct node *node, const struct job_report *report) {
+    struct job *job = node->allocation->job;
+    if (node->state != NODE_RUNNING)
         return;
     if (job->phase == PHASE_STOPPING && !report) {
-        member->state =
-            MEMBER_STOPPED; /* Its agent has nothing of the job, and would not answer. */
+        node->state = NODE_STOPPED; /* Its agent has nothing of the job, and would not answer. */
         return;
     }
     if (job->phase == PHASE_STOPPING) {
-        member->kill_serial = 0;
-        member_stop(core, member);
+        node->kill_serial = 0;
+        node_stop(core, node);
         return;
     }
-    if (member->node_rank == 0 && job->generation.write_watch == WRITE_WATCHED)
+    if (node->node_rank == 0 && job->generation.write_watch == WRITE_WATCHED)
         job->generation.write_watch = WRITE_UNWATCHED; /* So that it is asked for again. */
     if (!report || report->generation != job->generation.number) {
-        if (member->node_rank == 0 || job->generation.store_port)
-            member_start(core, member);
+        if (node->node_rank == 0 || job->generation.store_port)
+            node_start(core, node);
         else
-            member->state = MEMBER_PLACED;
+            node->state = NODE_PLACED;
         return;
     }
     if (job->generation.invitation)
-        member_invite(core, member);
-    if (job->generation.survey_serial)
-        member_survey(core, member);
+        node_invite(core, node);
+    if (job->generation.query_serial)
+        node_query_ranks(core, node);
 }
 
 bool core_job_output(struct core *core, struct host *host, uint64_t sequence, uint64_t job,

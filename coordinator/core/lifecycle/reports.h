@@ -13,5 +13,5 @@ bool core_job_output(struct core *core, struct host *host, uint64_t sequence, ui
                      int generation, int rank);
 void allocation_take_report(struct core *core, struct allocation *allocation,
                             const struct job_report *report);
-/* Repeats what the member's agent may have missed. */
-void member_resume(struct core *core, struct member *member, const struct job_report *report);
+/* Repeats what the node's agent may have missed. */
+void node_resume(struct core *core, struct node *node, const struct job_report *report);

@@ -27,7 +27,7 @@
 #define SPAWN_WAIT_MS (2 * MINUTE_MS)
 
 static void watch_writes(struct core *core, struct job *job) {
-    const struct member *leader = job->generation.members->pdata[0];
+    const struct node *leader = job->generation.nodes->pdata[0];
     job->generation.write_watch = WRITE_WATCHED;
     if (leader->allocation)
         core_add_action(core, ACTION_WATCH_WRITES, leader->allocation->host, job);
@@ -38,22 +38,22 @@ struct tally {
     int starting, running, finished;
     enum evidence evidence;
     int silent, in_touch;
-    const struct member *stopped_unasked;
+    const struct node *stopped_unasked;
 };
 
 static struct tally take_tally(const struct core *core, const struct generation *generation) {
     struct tally tally = {0};
-    FOR_EACH (struct member, member, generation->members) {
-        tally.evidence = MAX(tally.evidence, member_evidence(member));
-        tally.silent += member_is_silent(member);
-        tally.in_touch += member->allocation && host_is_in_touch(core, member->allocation->host);
-        const struct rank_summary *ranks = &member->summary;
+    FOR_EACH (struct node, node, generation->nodes) {
+        tally.evidence = MAX(tally.evidence, node_evidence(node));
+        tally.silent += node_is_silent(node);
+        tally.in_touch += node->allocation && host_is_in_touch(core, node->allocation->host);
+        const struct rank_summary *ranks = &node->summary;
         tally.starting += ranks->starting;
         tally.running += ranks->running;
         tally.finished += ranks->finished;
         /* A stop that comes before a rank was spawned leaves no exit to tell by. */
-        if (ranks->had_notice || (member->state == MEMBER_STOPPED && ranks->starting > 0))
-            tally.stopped_unasked = member;
+        if (ranks->had_notice || (node->state == NODE_STOPPED && ranks->starting > 0))
+            tally.stopped_unasked = node;
     }
     return tally;
 }
@@ -92,7 +92,7 @@ static bool has_failed(struct core *core, struct job *job, const struct tally *t
         return false;
     generation->first_error_ms = MIN(generation->first_error_ms, core->now_ms);
     /* After a restart, the hosts that have yet to dial again may know where the peer went. */
-    if (tally->evidence == EVIDENCE_VICTIM && tally->in_touch < (int)generation->members->len &&
+    if (tally->evidence == EVIDENCE_VICTIM && tally->in_touch < (int)generation->nodes->len &&
         !core_due(core, core->timeouts_resume_ms))
         return false;
     int64_t window_ms = tally->evidence == EVIDENCE_VICTIM ? VICTIMS_WINDOW_MS : ERROR_WINDOW_MS;
@@ -102,18 +102,18 @@ static bool has_failed(struct core *core, struct job *job, const struct tally *t
 
 /* Once a rank has finished the rest are about to, so only a host that cannot wait stops them. */
 static char *reason_to_shrink(const struct job *job, bool is_finishing) {
-    const struct member *shrunk = NULL;
-    FOR_EACH (struct member, member, job->generation.members) {
-        const struct allocation *allocation = member->allocation;
-        if (member->state == MEMBER_STOPPED || allocation->granted >= member->size)
+    const struct node *shrunk = NULL;
+    FOR_EACH (struct node, node, job->generation.nodes) {
+        const struct allocation *allocation = node->allocation;
+        if (node->state == NODE_STOPPED || allocation->granted >= node->size)
             continue;
-        if (is_finishing && !allocation->host->departure &&
+        if (is_finishing && !allocation->host->shutdown_reason &&
             host_deadline(allocation->host) == NEVER)
             continue;
-        char *reason = explain_shrink(member);
+        char *reason = explain_shrink(node);
         if (reason)
             return reason;
-        shrunk = member;
+        shrunk = node;
     }
     if (shrunk && job->generation.yields_to)
         return g_strdup_printf("job %u needs some of its slots", job->generation.yields_to);
@@ -191,9 +191,9 @@ void running_advance(struct core *core, struct job *job) {
         stop_begin(core, job, true, reason);
         return;
     }
-    FOR_EACH (struct member, member, generation->members)
-        if (member->state == MEMBER_PLACED && generation->store_port)
-            member_start(core, member);
+    FOR_EACH (struct node, node, generation->nodes)
+        if (node->state == NODE_PLACED && generation->store_port)
+            node_start(core, node);
     if (tally.starting == 0)
         generation_announce(core, job);
     if (tally.evidence == EVIDENCE_NONE && !tally.stopped_unasked &&

@@ -23,11 +23,11 @@
 #define CONFIRM_AFTER_MS SECOND_MS
 
 /* Rank 0's host is told even if its own ranks are gone, because it still serves the store. */
-static void stop_members(struct core *core, struct job *job) {
-    FOR_EACH (struct member, member, job->generation.members)
-        if (member->state == MEMBER_RUNNING ||
-            (member->node_rank == 0 && member->is_survivor && member->allocation))
-            member_stop(core, member);
+static void stop_nodes(struct core *core, struct job *job) {
+    FOR_EACH (struct node, node, job->generation.nodes)
+        if (node->state == NODE_RUNNING ||
+            (node->node_rank == 0 && node->is_survivor && node->allocation))
+            node_stop(core, node);
 }
 
 /* For the ranks that are told to stop. The root cause is chosen when they have. */
@@ -49,14 +49,14 @@ void stop_begin(struct core *core, struct job *job, bool is_planned, const char 
     generation->kill_ms =
         MAX(core->now_ms, MIN(core->now_ms + grace_ms, generation_deadline(generation)));
     generation->stop_is_planned = is_planned;
-    FOR_EACH (struct member, member, generation->members) {
-        if (member_is_silent(member) && !member->loss)
-            member->loss = g_strdup(member->allocation->host->loss);
-        if (member->state == MEMBER_PLACED)
-            member->state = MEMBER_STOPPED;
+    FOR_EACH (struct node, node, generation->nodes) {
+        if (node_is_silent(node) && !node->loss)
+            node->loss = g_strdup(node->allocation->host->loss);
+        if (node->state == NODE_PLACED)
+            node->state = NODE_STOPPED;
     }
     generation->stop_reason = g_strdup(reason) ?: provisional_reason(job);
-    stop_members(core, job);
+    stop_nodes(core, job);
     /* Whether the allocator must look again can wait until the ranks have gone. */
     core_request_round(core);
 }
@@ -71,54 +71,54 @@ void stop_kill_by(struct core *core, struct job *job, int64_t kill_ms) {
     if (kill_ms >= job->generation.kill_ms)
         return;
     job->generation.kill_ms = kill_ms;
-    stop_members(core, job);
+    stop_nodes(core, job);
 }
 
-static void abandon_stuck_member(struct core *core, struct member *member) {
-    struct host *host = member->allocation->host;
-    core_add_event(core, member->allocation->job, EVENT_HOST_UNHEALTHY,
+static void abandon_stuck_node(struct core *core, struct node *node) {
+    struct host *host = node->allocation->host;
+    core_add_event(core, node->allocation->job, EVENT_HOST_UNHEALTHY,
                    "host %s is unhealthy: a process has outlived SIGKILL by %s", host->name,
                    duration_format(KILL_WAIT_MS).text);
-    member->state = MEMBER_STOPPED;
+    node->state = NODE_STOPPED;
     host->is_stuck = true;
-    host_evict(core, host, member->allocation->job->key);
-    allocation_clear_agent_state(member->allocation);
+    host_evict(core, host, node->allocation->job->key);
+    allocation_clear_agent_state(node->allocation);
 }
 
-/* The wait counts only once the agent has answered a survey that was sent behind the order to kill.
+/* The wait counts only once the agent has answered a query that was sent behind the order to kill.
  * One that was frozen or out of reach may not have had the order, and its ranks may be training. */
-static bool is_stuck(struct core *core, struct member *member) {
-    struct job *job = member->allocation->job;
+static bool is_stuck(struct core *core, struct node *node) {
+    struct job *job = node->allocation->job;
     if (!core_due(core, job->generation.kill_ms + CONFIRM_AFTER_MS))
         return false;
-    if (!member->kill_serial) {
-        member->kill_serial = ++core->serial;
-        member->kill_confirmed_ms = NEVER;
-        member_stop(core, member);
-        core_add_action(core, ACTION_SURVEY, member->allocation->host, job)->serial =
-            member->kill_serial;
+    if (!node->kill_serial) {
+        node->kill_serial = ++core->serial;
+        node->kill_confirmed_ms = NEVER;
+        node_stop(core, node);
+        core_add_action(core, ACTION_QUERY_RANKS, node->allocation->host, job)->serial =
+            node->kill_serial;
     }
-    if (member->survey_serial != member->kill_serial)
+    if (node->query_serial != node->kill_serial)
         return false;
     /* Waking often is how a stall of our own gets noticed, with the agent's news unread. */
     core_due(core, core->now_ms + SECOND_MS);
-    member->kill_confirmed_ms = MIN(member->kill_confirmed_ms, core->now_ms);
+    node->kill_confirmed_ms = MIN(node->kill_confirmed_ms, core->now_ms);
     int64_t due_ms =
-        MAX(member->kill_confirmed_ms - CONFIRM_AFTER_MS, member->rejoining_ms) + KILL_WAIT_MS;
-    return host_is_in_touch(core, member->allocation->host) &&
+        MAX(node->kill_confirmed_ms - CONFIRM_AFTER_MS, node->rejoining_ms) + KILL_WAIT_MS;
+    return host_is_in_touch(core, node->allocation->host) &&
            core_due(core, MAX(due_ms, core->timeouts_resume_ms));
 }
 
-/* One member known to have stopped is enough: without it, no collective can complete. */
+/* One node known to have stopped is enough: without it, no collective can complete. */
 static bool has_stopped(struct core *core, struct job *job) {
     struct generation *generation = &job->generation;
     bool is_fenced = false, is_awaited = false;
-    FOR_EACH (struct member, member, generation->members) {
-        if (member_is_silent(member))
+    FOR_EACH (struct node, node, generation->nodes) {
+        if (node_is_silent(node))
             continue;
-        if (member->state != MEMBER_STOPPED && is_stuck(core, member))
-            abandon_stuck_member(core, member);
-        is_awaited |= member->state != MEMBER_STOPPED;
+        if (node->state != NODE_STOPPED && is_stuck(core, node))
+            abandon_stuck_node(core, node);
+        is_awaited |= node->state != NODE_STOPPED;
         is_fenced = true;
     }
     if (is_awaited)
@@ -127,50 +127,50 @@ static bool has_stopped(struct core *core, struct job *job) {
     return is_fenced || job->outcome || core_due(core, generation_lease_end(core, generation));
 }
 
-static void mark_silent_members_stopped(struct generation *generation) {
-    FOR_EACH (struct member, member, generation->members) {
-        if (!member_is_silent(member))
+static void mark_silent_nodes_stopped(struct generation *generation) {
+    FOR_EACH (struct node, node, generation->nodes) {
+        if (!node_is_silent(node))
             continue;
         /* A host that said it was going may vanish before its ranks have stopped. */
-        if (!member->loss && !member->allocation->host->departure)
-            member->loss = g_strdup(member->allocation->host->loss);
-        member->state = MEMBER_STOPPED;
-        member->is_survivor = false;
+        if (!node->loss && !node->allocation->host->shutdown_reason)
+            node->loss = g_strdup(node->allocation->host->loss);
+        node->state = NODE_STOPPED;
+        node->is_survivor = false;
     }
 }
 
 static bool all_ranks_finished(const struct generation *generation) {
-    FOR_EACH (struct member, member, generation->members)
-        if (member->summary.finished < member->size)
+    FOR_EACH (struct node, node, generation->nodes)
+        if (node->summary.finished < node->size)
             return false;
     return true;
 }
 
 /* An agent that is out of reach stops its own ranks when its host must go, and says why later. */
 static void attribute_to_shutdown(struct generation *generation) {
-    const struct member *shutting_down = NULL;
-    FOR_EACH (struct member, member, generation->members) {
-        if (member_evidence(member) > EVIDENCE_VICTIM)
+    const struct node *shutting_down = NULL;
+    FOR_EACH (struct node, node, generation->nodes) {
+        if (node_evidence(node) > EVIDENCE_VICTIM)
             return;
-        if (member->allocation && member->allocation->host->departure)
-            shutting_down = member;
+        if (node->allocation && node->allocation->host->shutdown_reason)
+            shutting_down = node;
     }
     if (!shutting_down || generation->stop_is_planned)
         return;
     generation->stop_is_planned = true;
     g_free(generation->stop_reason);
     generation->stop_reason = g_strdup_printf("host %s %s", shutting_down->host,
-                                              shutting_down->allocation->host->departure);
+                                              shutting_down->allocation->host->shutdown_reason);
 }
 
 static bool has_survivor(const struct generation *generation) {
-    FOR_EACH (struct member, member, generation->members) {
-        const struct allocation *allocation = member->allocation;
-        if (!allocation || !member->is_survivor || allocation->cooldown_until_ms ||
+    FOR_EACH (struct node, node, generation->nodes) {
+        const struct allocation *allocation = node->allocation;
+        if (!allocation || !node->is_survivor || allocation->cooldown_until_ms ||
             !allocation->host->is_listed)
             continue;
-        for (int i = 0; i < member->size; i++)
-            if (member->ranks[i].is_alive)
+        for (int i = 0; i < node->size; i++)
+            if (node->ranks[i].is_alive)
                 return true;
     }
     return false;
@@ -216,12 +216,12 @@ void stopping_advance(struct core *core, struct job *job) {
     stop_kill_by(core, job, generation_deadline(generation));
     if (!has_stopped(core, job))
         return;
-    mark_silent_members_stopped(generation);
+    mark_silent_nodes_stopped(generation);
     generation->is_unreachable = false;
     job->phase = PHASE_WAITING;
     job->settling_since_ms = NEVER;
     if (generation->stop_is_planned)
-        stop_members(core, job);
+        stop_nodes(core, job);
     if (!job->outcome)
         account_for_stop(core, job);
     core_reallocate(core);

@@ -31,11 +31,11 @@ static int expected_slots(const struct allocation *allocation) {
                                                  : allocation->granted;
 }
 
-/* Without this member the job would lose its state, or stay small for good. A health check and a
+/* Without this node the job would lose its state, or stay small for good. A health check and a
  * closed link both have time-outs of their own. */
 static bool is_worth_waiting_for(const struct allocation *allocation) {
     const struct job *job = allocation->job;
-    return allocation->member &&
+    return allocation->node &&
            (host_is_being_checked(allocation->host) || allocation->host->link == LINK_CLOSED) &&
            (!job_may_grow_later(job) || (allocation->warm > 0 && job->starts_cold));
 }
@@ -63,7 +63,7 @@ static void start_generation(struct core *core, struct job *job) {
     job->settling_since_ms = NEVER;
     job->below_minimum = (struct stopwatch){0};
     job->shortage_is_reported = false;
-    member_start(core, job->generation.members->pdata[0]);
+    node_start(core, job->generation.nodes->pdata[0]);
     if (!job_may_grow(job))
         core_reallocate(core);
     core_request_round(core);
@@ -137,7 +137,7 @@ void generation_announce(struct core *core, struct job *job) {
     generation->is_announced = true;
     generation->announced_ms = core->now_ms;
     core_request_round(core);
-    g_autofree char *hosts = explain_members(generation);
+    g_autofree char *hosts = explain_nodes(generation);
     int size = generation->world_size;
     if (job->reset_reason)
         core_add_event(core, job, EVENT_RESET, "reset %d: %s; %d -> %d rank%s in %s, on %s",

@@ -10,7 +10,7 @@
 struct action *action_new(enum action_kind kind, struct connection *connection) {
     struct action *action = g_new0(struct action, 1);
     action->kind = kind;
-    action->node.data = action;
+    action->list_link.data = action;
     action->is_for_agent = true;
     action->connection = connection ? g_rc_box_acquire(connection) : NULL;
     return action;
@@ -19,7 +19,7 @@ struct action *action_new(enum action_kind kind, struct connection *connection) 
 struct action *core_add_order(struct core *core, enum action_kind kind,
                               struct connection *connection) {
     struct action *action = action_new(kind, connection);
-    g_queue_push_tail_link(&core->actions, &action->node);
+    g_queue_push_tail_link(&core->actions, &action->list_link);
     return action;
 }
 
@@ -53,8 +53,8 @@ void core_add_event(struct core *core, const struct job *job, enum event_code co
 }
 
 struct action *actions_pop(GQueue *actions) {
-    const GList *node = g_queue_pop_head_link(actions);
-    return node ? node->data : NULL;
+    const GList *at = g_queue_pop_head_link(actions);
+    return at ? at->data : NULL;
 }
 
 void actions_clear(GQueue *actions) {

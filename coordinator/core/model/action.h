@@ -23,7 +23,7 @@ enum action_kind {
     ACTION_START,        /* Place and run them. */
     ACTION_STOP,         /* End a generation's ranks, because of `text`. */
     ACTION_INVITE,       /* Ask its ranks to leave, because of `text`, within `grace_ms`. */
-    ACTION_SURVEY,       /* Report their vitals. */
+    ACTION_QUERY_RANKS,  /* Report their progress. */
     ACTION_SIGNAL,       /* Pass `signo` to the job's ranks. */
     ACTION_WATCH_WRITES, /* Report when the job's --grow path has been written. */
     ACTION_RELEASE,      /* Kill and forget all of the job, and say so after its last output. */
@@ -61,7 +61,7 @@ struct placement {
 
 struct action {
     enum action_kind kind;
-    GList node;
+    GList list_link;
     bool is_for_agent;
     struct connection *connection; /* Of that agent. It may have closed since. */
     uint64_t job;

@@ -33,8 +33,8 @@ void allocation_free(struct allocation *allocation) {
     for (size_t i = 0; i < allocation->host->gpu_count; i++)
         if (allocation->host->gpus[i].owner == allocation)
             allocation->host->gpus[i].owner = NULL;
-    if (allocation->member)
-        allocation->member->allocation = NULL;
+    if (allocation->node)
+        allocation->node->allocation = NULL;
     g_ptr_array_remove_fast(allocation->host->allocations, allocation);
     g_array_unref(allocation->gpus);
     g_array_unref(allocation->home_ranks);
@@ -43,18 +43,17 @@ void allocation_free(struct allocation *allocation) {
     g_free(allocation);
 }
 
-struct member *allocation_busy_member(const struct allocation *allocation) {
-    return allocation->member && allocation->member->state != MEMBER_STOPPED ? allocation->member
-                                                                             : NULL;
+struct node *allocation_busy_node(const struct allocation *allocation) {
+    return allocation->node && allocation->node->state != NODE_STOPPED ? allocation->node : NULL;
 }
 
 int allocation_survivors_left(const struct allocation *allocation) {
-    const struct member *member = allocation->member;
+    const struct node *node = allocation->node;
     int living = 0;
-    for (int i = 0; member && i < member->size; i++)
-        living += rank_lives(&member->ranks[i]);
+    for (int i = 0; node && i < node->size; i++)
+        living += rank_lives(&node->ranks[i]);
     living = MIN(living, allocation->warm);
-    return living > 0 && allocation->job->policy.whole_hosts && living < member->size ? 0 : living;
+    return living > 0 && allocation->job->policy.whole_hosts && living < node->size ? 0 : living;
 }
 
 int allocation_slots_to_ask(const struct allocation *allocation) {
@@ -72,7 +71,7 @@ int allocation_ready_slots(const struct allocation *allocation) {
         ready = MIN(ready, allocation->warm);
     /* A host's new processes are ready at about the same time, and should share one reset. */
     bool is_whole = allocation->job->policy.whole_hosts ||
-                    (is_warming && allocation->job->phase == PHASE_RUNNING && !allocation->member);
+                    (is_warming && allocation->job->phase == PHASE_RUNNING && !allocation->node);
     return is_whole && ready < allocation->granted ? 0 : ready;
 }
 
@@ -86,7 +85,7 @@ int allocation_healthy_gpus(const struct allocation *allocation) {
 int host_slots_used(const struct host *host) {
     int used = 0;
     FOR_EACH (struct allocation, allocation, host->allocations)
-        used += allocation_busy_member(allocation) ? allocation->member->size : 0;
+        used += allocation_busy_node(allocation) ? allocation->node->size : 0;
     return used;
 }
 
@@ -100,14 +99,14 @@ void allocation_clear_agent_state(struct allocation *allocation) {
         allocation->may_be_warming = false;
     allocation->asked = allocation->ready = allocation->warm = 0;
     g_array_set_size(allocation->home_ranks_in_use, 0);
-    if (allocation->member)
-        allocation->member->is_survivor = false;
+    if (allocation->node)
+        allocation->node->is_survivor = false;
 }
 
-void host_lose_members(struct core *core, struct host *host, const char *loss) {
+void host_lose_nodes(struct core *core, struct host *host, const char *loss) {
     FOR_EACH (struct allocation, allocation, host->allocations) {
-        if (allocation->member)
-            member_lose(allocation->member, loss);
+        if (allocation->node)
+            node_lose(allocation->node, loss);
         allocation_clear_agent_state(allocation);
     }
     core_reallocate(core);

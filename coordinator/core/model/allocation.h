@@ -15,7 +15,7 @@ struct job;
 struct allocation {
     struct job *job;
     struct host *host;
-    struct member *member; /* In the latest generation, or NULL. */
+    struct node *node; /* In the latest generation, or NULL. */
 
     int granted;  /* Slots, by the allocator. */
     GArray *gpus; /* For those slots: indices into the host's. */
@@ -48,8 +48,8 @@ struct allocation *allocation_find(const struct job *job, const struct host *hos
 struct allocation *allocation_obtain(struct job *job, struct host *host);
 void allocation_free(struct allocation *allocation);
 
-/* The member, if it has processes or is about to. */
-struct member *allocation_busy_member(const struct allocation *allocation);
+/* The node, if it has processes or is about to. */
+struct node *allocation_busy_node(const struct allocation *allocation);
 /* The slots that the next generation could fill there without starting a process. */
 int allocation_survivors_left(const struct allocation *allocation);
 int allocation_slots_to_ask(const struct allocation *allocation);
@@ -62,4 +62,4 @@ void allocation_retry(struct allocation *allocation);
 /* The agent has lost all that it knew of the job. */
 void allocation_clear_agent_state(struct allocation *allocation);
 /* The host's ranks are known to have ended. */
-void host_lose_members(struct core *core, struct host *host, const char *loss);
+void host_lose_nodes(struct core *core, struct host *host, const char *loss);

@@ -7,28 +7,28 @@
 #include "coordinator/core/model/rank.h"
 #include "coordinator/core/model/state.h"
 
-static void member_free(void *self) {
-    struct member *member = self;
-    if (member->allocation && member->allocation->member == member)
-        member->allocation->member = NULL;
-    for (int i = 0; i < member->size; i++) {
-        g_free(member->ranks[i].vitals);
-        g_free(member->ranks[i].message);
+static void node_free(void *self) {
+    struct node *node = self;
+    if (node->allocation && node->allocation->node == node)
+        node->allocation->node = NULL;
+    for (int i = 0; i < node->size; i++) {
+        g_free(node->ranks[i].progress);
+        g_free(node->ranks[i].message);
     }
-    g_free(member->ranks);
-    g_free(member->host);
-    g_free(member->address);
-    g_free(member->loss);
-    g_free(member->hardware_fault);
-    g_free(member->hang);
-    g_free(member->gpus);
-    g_free(member);
+    g_free(node->ranks);
+    g_free(node->host);
+    g_free(node->address);
+    g_free(node->loss);
+    g_free(node->hardware_fault);
+    g_free(node->hang);
+    g_free(node->gpus);
+    g_free(node);
 }
 
 struct generation generation_new(int number) {
     return (struct generation){
         .number = number,
-        .members = g_ptr_array_new_with_free_func(member_free),
+        .nodes = g_ptr_array_new_with_free_func(node_free),
         .last_output_ms = NEVER,
         .first_error_ms = NEVER,
         .in_touch_ms = NEVER,
@@ -36,7 +36,7 @@ struct generation generation_new(int number) {
 }
 
 void generation_clear(struct generation *generation) {
-    g_ptr_array_unref(generation->members);
+    g_ptr_array_unref(generation->nodes);
     g_free(generation->stop_reason);
     g_free(generation->invitation);
 }
@@ -48,41 +48,41 @@ void generation_free(struct generation *past) {
 
 int64_t generation_deadline(const struct generation *generation) {
     int64_t deadline_ms = NEVER;
-    FOR_EACH (struct member, member, generation->members)
-        if (member->state == MEMBER_RUNNING)
-            deadline_ms = MIN(deadline_ms, host_deadline(member->allocation->host));
+    FOR_EACH (struct node, node, generation->nodes)
+        if (node->state == NODE_RUNNING)
+            deadline_ms = MIN(deadline_ms, host_deadline(node->allocation->host));
     return deadline_ms;
 }
 
 int64_t generation_lease_end(const struct core *core, const struct generation *generation) {
     int64_t end_ms = 0;
-    FOR_EACH (struct member, member, generation->members) {
-        if (member->state == MEMBER_STOPPED)
+    FOR_EACH (struct node, node, generation->nodes) {
+        if (node->state == NODE_STOPPED)
             continue;
-        const struct host *host = member->allocation->host;
+        const struct host *host = node->allocation->host;
         int64_t own_ms = host->heard_ms + MAX(host->lease_ms, core->settings.lease_ms);
         /* An agent that has announced a deadline ends its own lease then. */
-        end_ms = MAX(end_ms, host->departure ? MIN(own_ms, host->shutdown_ms) : own_ms);
+        end_ms = MAX(end_ms, host->shutdown_reason ? MIN(own_ms, host->shutdown_ms) : own_ms);
     }
     return end_ms + FAILURE_GRACE_MS;
 }
 
-bool member_has_living_rank(const struct member *member) {
-    for (int i = 0; i < member->size; i++)
-        if (rank_lives(&member->ranks[i]))
+bool node_has_living_rank(const struct node *node) {
+    for (int i = 0; i < node->size; i++)
+        if (rank_lives(&node->ranks[i]))
             return true;
     return false;
 }
 
-bool member_is_silent(const struct member *member) {
-    return member->state != MEMBER_STOPPED && member->allocation->host->link == LINK_LOST;
+bool node_is_silent(const struct node *node) {
+    return node->state != NODE_STOPPED && node->allocation->host->link == LINK_LOST;
 }
 
-void member_lose(struct member *member, const char *loss) {
-    if (member->state == MEMBER_STOPPED)
+void node_lose(struct node *node, const char *loss) {
+    if (node->state == NODE_STOPPED)
         return;
-    member->state = MEMBER_STOPPED;
-    member->is_blameless |= member->allocation->host->departure != NULL;
-    if (!member->loss)
-        member->loss = g_strdup(loss);
+    node->state = NODE_STOPPED;
+    node->is_blameless |= node->allocation->host->shutdown_reason != NULL;
+    if (!node->loss)
+        node->loss = g_strdup(loss);
 }

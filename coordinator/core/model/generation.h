@@ -1,4 +1,4 @@
-/* A generation is one run of a job's ranks, from a start to the next reset, with a member for each
+/* A generation is one run of a job's ranks, from a start to the next reset, with a node for each
  * of its hosts.
  * The journal holds the values of these enums, so new ones go at the end. */
 #pragma once
@@ -11,7 +11,7 @@
 
 struct core;
 
-/* What a member's ranks show, so that a round of decisions need not read every rank of a job. */
+/* What a node's ranks show, so that a round of decisions need not read every rank of a job. */
 struct rank_summary {
     int starting, running, finished;
     bool had_notice;
@@ -19,14 +19,14 @@ struct rank_summary {
     int suspect;            /* and the local rank that gives it. */
 };
 
-enum member_state {
-    MEMBER_PLACED, /* Waits for the store's port. */
-    MEMBER_RUNNING,
-    MEMBER_STOPPED,
+enum node_state {
+    NODE_PLACED, /* Waits for the store's port. */
+    NODE_RUNNING,
+    NODE_STOPPED,
 };
 
 /* One host's part in a generation. */
-struct member {
+struct node {
     struct allocation *allocation; /* NULL once the host or the job's allocation on it is gone. */
     char *host, *address;
     uint64_t incarnation;
@@ -34,7 +34,7 @@ struct member {
     char **gpus; /* Interned. */
     struct rank *ranks;
     struct rank_summary summary;
-    enum member_state state;
+    enum node_state state;
     bool is_survivor;  /* The agent that was given these ranks is still there. */
     char *loss;        /* How the host was lost in this generation, or NULL. */
     bool is_blameless; /* Its loss was announced or asked for, or its hang is a guess. */
@@ -42,9 +42,9 @@ struct member {
     char *hang; /* Why `hung_rank`, a local one, is held to be hung; or NULL. */
     int hung_rank;
     bool is_quiet;
-    uint32_t survey_serial; /* That it has answered. */
-    int64_t rejoining_ms;   /* When it last said that its reset sequence was within its time. */
-    uint32_t kill_serial;   /* Of the survey that follows an overdue kill; or 0. */
+    uint32_t query_serial; /* That it has answered. */
+    int64_t rejoining_ms;  /* When it last said that its reset sequence was within its time. */
+    uint32_t kill_serial;  /* Of the query that follows an overdue kill; or 0. */
     int64_t kill_confirmed_ms;
 };
 
@@ -52,8 +52,8 @@ enum write_watch_state { WRITE_UNWATCHED, WRITE_WATCHED, WRITE_SEEN };
 
 /* Moments are NEVER until they have come. */
 struct generation {
-    int number;         /* -1 before the first. */
-    GPtrArray *members; /* By node rank. */
+    int number;       /* -1 before the first. */
+    GPtrArray *nodes; /* By node rank. */
     int world_size;
     uint16_t store_port;
     bool is_announced;
@@ -63,11 +63,11 @@ struct generation {
     int64_t started_ms, last_output_ms;
     int64_t announced_ms;   /* 0 before that. */
     int64_t first_error_ms; /* Or when the first rank accepted an invitation. */
-    bool is_unreachable;    /* No member is in touch. */
+    bool is_unreachable;    /* No node is in touch. */
     int64_t in_touch_ms;    /* When the first came back after that. */
 
-    uint32_t survey_serial; /* 0 unless the watchdog is waiting for answers. */
-    int64_t next_survey_ms;
+    uint32_t query_serial; /* 0 unless the watchdog is waiting for answers. */
+    int64_t next_query_ms;
     char *invitation; /* Why ranks in place have been asked to leave, or NULL. */
     int64_t invitation_ends_ms;
 
@@ -88,11 +88,11 @@ void generation_clear(struct generation *generation);
 void generation_free(struct generation *past);
 /* By when the first of its hosts must be empty, or NEVER. */
 int64_t generation_deadline(const struct generation *generation);
-/* By when every silent member must have stopped its ranks of its own accord. */
+/* By when every silent node must have stopped its ranks of its own accord. */
 int64_t generation_lease_end(const struct core *core, const struct generation *generation);
 
-bool member_has_living_rank(const struct member *member);
+bool node_has_living_rank(const struct node *node);
 /* Its host is lost, and its ranks may be running still. */
-bool member_is_silent(const struct member *member);
+bool node_is_silent(const struct node *node);
 /* Its ranks are known to have ended, in the way that `loss` says. */
-void member_lose(struct member *member, const char *loss);
+void node_lose(struct node *node, const char *loss);

@@ -36,7 +36,7 @@ void host_free(void *self) {
     g_free(host->coordinator_address);
     g_free(host->loss);
     g_free(host->health_fault);
-    g_free(host->departure);
+    g_free(host->shutdown_reason);
     g_strfreev(host->labels);
     g_ptr_array_unref(host->allocations);
     g_array_unref(host->evictions);
@@ -87,7 +87,8 @@ bool host_is_being_checked(const struct host *host) {
 }
 
 bool host_keeps_work(const struct host *host) {
-    return host->is_listed && host->drain < DRAIN_NOW && !host->departure && !host->health_fault;
+    return host->is_listed && host->drain < DRAIN_NOW && !host->shutdown_reason &&
+           !host->health_fault;
 }
 
 bool host_takes_work(const struct host *host) {
@@ -96,7 +97,7 @@ bool host_takes_work(const struct host *host) {
 }
 
 int64_t host_deadline(const struct host *host) {
-    return MIN(host->drain_deadline_ms, host->departure ? host->shutdown_ms : NEVER);
+    return MIN(host->drain_deadline_ms, host->shutdown_reason ? host->shutdown_ms : NEVER);
 }
 
 int host_healthy_gpus(const struct host *host) {

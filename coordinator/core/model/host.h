@@ -60,9 +60,9 @@ struct host {
     size_t gpu_count;
 
     int64_t joined_ms;
-    char *loss;       /* How the link ended, as in "host b ...". */
-    bool is_awaited;  /* It has not dialled since the coordinator restarted. */
-    int64_t lease_ms; /* That its agent was last given. */
+    char *loss;            /* How the link ended, as in "host b ...". */
+    bool awaits_reconnect; /* It has not dialled since the coordinator restarted. */
+    int64_t lease_ms;      /* That its agent was last given. */
 
     bool checks_health;
     uint32_t health_asked, health_answered;
@@ -72,7 +72,7 @@ struct host {
     enum drain_mode drain;
     int64_t drain_deadline_ms;
     bool drain_is_chaos;
-    char *departure; /* The agent's own reason to drain. */
+    char *shutdown_reason; /* The agent's own reason to drain. */
     int64_t shutdown_ms;
 
     bool is_listed;
@@ -83,8 +83,8 @@ struct host {
     bool is_reserved;  /* For a queued job, while slots are granted. */
 };
 
-static inline struct host *host_at(GTreeNode *node) {
-    return node ? g_tree_node_value(node) : NULL;
+static inline struct host *host_at(GTreeNode *at) {
+    return at ? g_tree_node_value(at) : NULL;
 }
 
 static inline struct host *host_after(const struct host *host) {

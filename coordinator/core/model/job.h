@@ -122,7 +122,7 @@ struct job {
     int exit_code;
     char *outcome_detail;
     struct job_limit limit;
-    bool end_is_told; /* By a coordinator that died before it could record that. */
+    bool end_is_reported; /* By a coordinator that died before it could record that. */
     int64_t submitted_ms, started_ms, ended_ms;
 };
 

@@ -10,11 +10,11 @@ enum rank_state { RANK_STARTING, RANK_RUNNING, RANK_EXITED, RANK_NOT_SPAWNED };
 
 enum rank_activity { RANK_IS_ASLEEP, RANK_IS_WAITING, RANK_IS_BUSY, RANK_IS_STOPPED };
 
-/* What the watchdog's latest survey showed of a running rank. */
-struct vitals {
+/* What the watchdog's latest query showed of a running rank. */
+struct rank_progress {
     enum rank_activity activity;
-    bool has_beaten, is_unresponsive;
-    int64_t quiet_for_ms, beating_for_ms, unpaused_for_ms;
+    bool has_heartbeat, is_unresponsive;
+    int64_t quiet_for_ms, heartbeats_for_ms, unpaused_for_ms;
     int64_t step, collectives; /* The latter is negative if unknown. */
 };
 
@@ -30,8 +30,8 @@ struct rank {
     bool is_alive;  /* It has left the generation rather than exited. */
     bool lost_peer; /* By its own account, its error is only that. */
     bool has_resumed;
-    struct vitals *vitals; /* NULL if unknown. */
-    char *const *gpus;     /* Only in a report. */
+    struct rank_progress *progress; /* NULL if unknown. */
+    char *const *gpus;              /* Only in a report. */
     size_t gpu_count;
     char *message;       /* Its traceback or last lines, or NULL. */
     uint64_t exit_order; /* In which the core heard of exits. */

@@ -16,8 +16,8 @@ struct host_report {
     bool checks_health;
     uint32_t health_serial; /* Of the latest check that has ended; 0 before the first. */
     const char *health_fault;
-    const char *departure; /* Why it is about to go, or NULL. */
-    int64_t departs_in_ms; /* Or NEVER. */
+    const char *shutdown_reason; /* Why it is about to go, or NULL. */
+    int64_t shutdown_in_ms;      /* Or NEVER. */
 };
 
 /* All that an agent knows of one job. Each report replaces the last, so none needs an answer. */
@@ -35,7 +35,7 @@ struct job_report {
     const int *home_ranks; /* Of its processes, if it keeps them. */
     size_t home_rank_count;
     int kept_size; /* That a rank of this generation has asked for, or 0. */
-    uint32_t survey_serial;
+    uint32_t query_serial;
     uint16_t store_port;
     const struct rank *ranks;
     size_t rank_count;

@@ -21,7 +21,7 @@ struct claim {
 };
 
 static int former_size(const struct allocation *allocation) {
-    return allocation->member ? allocation->member->size : 0;
+    return allocation->node ? allocation->node->size : 0;
 }
 
 /* A host that is merely out of reach keeps its slots for as long as it may yet come back. */
@@ -31,9 +31,9 @@ static bool may_keep(const struct allocation *allocation) {
     if (allocation->granted == 0 || job->outcome || allocation->cooldown_until_ms ||
         !host_keeps_work(host) || host->is_stuck || host_is_evicting(host, job->key))
         return false;
-    if (job->phase == PHASE_RUNNING && allocation->member)
-        return allocation_busy_member(allocation) || host_is_connected(host);
-    return host_is_connected(host) && (host->drain == DRAIN_NONE || allocation->member);
+    if (job->phase == PHASE_RUNNING && allocation->node)
+        return allocation_busy_node(allocation) || host_is_connected(host);
+    return host_is_connected(host) && (host->drain == DRAIN_NONE || allocation->node);
 }
 
 /* A host that cannot start processes keeps those that it has. */
@@ -41,12 +41,12 @@ static int room_to_keep(const struct allocation *allocation) {
     if (!may_keep(allocation))
         return 0;
     /* A restored claim for survivors may be older than another job's ranks there. */
-    bool may_be_stale = allocation->host->is_awaited && !allocation_busy_member(allocation);
+    bool may_be_stale = allocation->host->awaits_reconnect && !allocation_busy_node(allocation);
     int room =
         job_room_on(allocation->job, allocation->host, may_be_stale ? OTHERS_HELD : OTHERS_GRANTED);
     if (!allocation->spawn_error.message)
         return room;
-    bool is_running = allocation->job->phase == PHASE_RUNNING && allocation_busy_member(allocation);
+    bool is_running = allocation->job->phase == PHASE_RUNNING && allocation_busy_node(allocation);
     return MIN(room, is_running ? former_size(allocation) : allocation_survivors_left(allocation));
 }
 
@@ -75,15 +75,15 @@ static void consider(struct claim *claim, struct host *host, bool despite_cooldo
 static void list_hosts(struct core *core, struct claim *claim, bool despite_cooldown) {
     struct job *job = claim->job;
     g_ptr_array_set_size(claim->hosts, 0);
-    FOR_EACH (struct member, member, job->generation.members)
-        if (member->allocation)
-            consider(claim, member->allocation->host, despite_cooldown);
+    FOR_EACH (struct node, node, job->generation.nodes)
+        if (node->allocation)
+            consider(claim, node->allocation->host, despite_cooldown);
     FOR_EACH (struct allocation, allocation, job->allocations)
-        if (!allocation->member && allocation->asked > 0)
+        if (!allocation->node && allocation->asked > 0)
             consider(claim, allocation->host, despite_cooldown);
     FOR_EACH_HOST (host, core) {
         const struct allocation *allocation = allocation_find(job, host);
-        if (!allocation || (!allocation->member && allocation->asked == 0))
+        if (!allocation || (!allocation->node && allocation->asked == 0))
             consider(claim, host, despite_cooldown);
     }
 }
@@ -184,11 +184,11 @@ static void trim_to(struct claim *claim, int units) {
     }
 }
 
-/* A member keeps all its slots while more of its ranks may join, and if they are on GPUs, since it
+/* A node keeps all its slots while more of its ranks may join, and if they are on GPUs, since it
  * is not known here which the survivors have. */
 static int slots_of_survivors(const struct allocation *allocation) {
     bool is_on_gpus = allocation->warm > 0 && allocation->job->policy.gpus_per_rank > 0;
-    bool may_join = allocation->job->is_in_place && allocation_busy_member(allocation);
+    bool may_join = allocation->job->is_in_place && allocation_busy_node(allocation);
     return MAX(allocation->warm, is_on_gpus || may_join ? former_size(allocation) : 0);
 }
 

@@ -33,14 +33,14 @@ int job_room_on(const struct job *job, const struct host *host, enum others othe
         if (other->job == job || others == OTHERS_IGNORED)
             continue;
         const struct job_policy *policy = &other->job->policy;
-        const struct member *member = others == OTHERS_HELD ? allocation_busy_member(other) : NULL;
-        int slots = MAX(other->granted, member ? member->size : 0);
+        const struct node *node = others == OTHERS_HELD ? allocation_busy_node(other) : NULL;
+        int slots = MAX(other->granted, node ? node->size : 0);
         if (slots > 0 && (policy->whole_hosts || job->policy.whole_hosts))
             return 0;
         ranks -= slots;
         cpus -= slots * policy->cpus_per_rank;
-        gpus -= MAX(other->granted * policy->gpus_per_rank,
-                    member ? allocation_healthy_gpus(other) : 0);
+        gpus -=
+            MAX(other->granted * policy->gpus_per_rank, node ? allocation_healthy_gpus(other) : 0);
     }
     ranks = MIN(ranks, cpus / job->policy.cpus_per_rank);
     if (job->policy.gpus_per_rank > 0)

@@ -28,18 +28,18 @@ static guint allocation_wanted_gpus(const struct allocation *allocation) {
     return allocation->granted * MAX(allocation->job->policy.gpus_per_rank, 0);
 }
 
-static bool member_has_gpu(const struct member *member, const struct host_gpu *gpu) {
-    return member && g_strv_contains((const char *const *)member->gpus, gpu->id);
+static bool node_has_gpu(const struct node *node, const struct host_gpu *gpu) {
+    return node && g_strv_contains((const char *const *)node->gpus, gpu->id);
 }
 
 /* How much it would cost the allocation to give up the GPU. */
 enum gpu_use { NO_RANK_ON_IT, DEAD_RANK_ON_IT, LIVING_RANK_ON_IT };
 
 static enum gpu_use gpu_use_of(const struct allocation *allocation, const struct host_gpu *gpu) {
-    const struct member *member = allocation->member;
-    for (int i = 0; member && member->gpus[i]; i++)
-        if (g_str_equal(member->gpus[i], gpu->id))
-            return rank_lives(&member->ranks[i / allocation->job->policy.gpus_per_rank])
+    const struct node *node = allocation->node;
+    for (int i = 0; node && node->gpus[i]; i++)
+        if (g_str_equal(node->gpus[i], gpu->id))
+            return rank_lives(&node->ranks[i / allocation->job->policy.gpus_per_rank])
                        ? LIVING_RANK_ON_IT
                        : DEAD_RANK_ON_IT;
     return NO_RANK_ON_IT;
@@ -72,7 +72,7 @@ void allocation_drop_gpus(struct allocation *allocation) {
             g_array_remove_index(allocation->gpus, i);
             allocation->must_ask = allocation->is_known_to_agent;
         }
-    if (allocation->job->is_in_place && allocation_busy_member(allocation))
+    if (allocation->job->is_in_place && allocation_busy_node(allocation))
         follow_ranks(allocation);
     for (enum gpu_use most = NO_RANK_ON_IT;
          allocation->gpus->len > allocation_wanted_gpus(allocation); most++)
@@ -80,10 +80,10 @@ void allocation_drop_gpus(struct allocation *allocation) {
              i-- > 0 && allocation->gpus->len > allocation_wanted_gpus(allocation);)
             if (gpu_use_of(allocation, granted_gpu(allocation, i)) <= most)
                 g_array_remove_index(allocation->gpus, i);
-    const struct member *member = allocation_busy_member(allocation);
+    const struct node *node = allocation_busy_node(allocation);
     for (guint i = 0; i < allocation->host->gpu_count; i++)
         if (gpus[i].owner == allocation && !allocation_lists_gpu(allocation, i) &&
-            !member_has_gpu(member, &gpus[i]))
+            !node_has_gpu(node, &gpus[i]))
             gpus[i].owner = NULL;
 }
 

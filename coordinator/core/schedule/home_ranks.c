@@ -16,9 +16,8 @@ struct grant {
 /* Unless the job keeps them, a process's home rank is its rank, and only newcomers need one. */
 static guint wanted_by(const struct allocation *allocation) {
     if (!allocation->job->keeps_home_ranks)
-        return MAX(allocation->granted - (allocation->member ? allocation->member->size : 0), 0);
-    return MAX(allocation->granted,
-               allocation_busy_member(allocation) ? allocation->member->size : 0);
+        return MAX(allocation->granted - (allocation->node ? allocation->node->size : 0), 0);
+    return MAX(allocation->granted, allocation_busy_node(allocation) ? allocation->node->size : 0);
 }
 
 static bool take(struct grant *grant, GHashTable *taken, int rank) {
@@ -39,22 +38,22 @@ static void take_own(struct grant *grant, GHashTable *taken) {
     struct allocation *allocation = grant->allocation;
     for (guint i = 0; i < allocation->home_ranks_in_use->len; i++)
         if (!take(grant, taken, g_array_index(allocation->home_ranks_in_use, int, i)) &&
-            !allocation->member)
+            !allocation->node)
             allocation->has_home_rank_conflict = true;
 }
 
 /* Only where a process may have begun with one. Otherwise a lower one may have come free. */
 static void take_former(struct grant *grant, GHashTable *taken) {
     const struct allocation *allocation = grant->allocation;
-    if (allocation->member || allocation->may_be_warming || !allocation->job->keeps_home_ranks)
+    if (allocation->node || allocation->may_be_warming || !allocation->job->keeps_home_ranks)
         for (guint i = 0; i < allocation->home_ranks->len && lacks_some(grant); i++)
             take(grant, taken, g_array_index(allocation->home_ranks, int, i));
 }
 
-static void take_members_ranks(struct grant *grant, GHashTable *taken) {
-    const struct member *member = grant->allocation->member;
-    for (int i = 0; member && i < member->size && lacks_some(grant); i++)
-        take(grant, taken, member->first_rank + i);
+static void take_nodes_ranks(struct grant *grant, GHashTable *taken) {
+    const struct node *node = grant->allocation->node;
+    for (int i = 0; node && i < node->size && lacks_some(grant); i++)
+        take(grant, taken, node->first_rank + i);
 }
 
 static int compare_ranks(const void *a, const void *b) {
@@ -72,7 +71,7 @@ static void give(struct grant *grant) {
     allocation->home_ranks = grant->home_ranks;
 }
 
-/* Members come first: their processes hold the job's state. */
+/* Nodes come first: their processes hold the job's state. */
 void home_ranks_grant(struct job *job) {
     g_autofree struct grant *grants = g_new(struct grant, job->allocations->len);
     size_t count = 0;
@@ -84,16 +83,16 @@ void home_ranks_grant(struct job *job) {
             g_array_set_size(allocation->home_ranks, 0);
     }
     g_autoptr(GHashTable) taken = g_hash_table_new(NULL, NULL);
-    for (int is_member = 1; is_member >= 0; is_member--) {
+    for (int is_node = 1; is_node >= 0; is_node--) {
         for (size_t i = 0; i < count; i++)
-            if ((grants[i].allocation->member != NULL) == is_member)
+            if ((grants[i].allocation->node != NULL) == is_node)
                 take_own(&grants[i], taken);
         for (size_t i = 0; i < count; i++)
-            if ((grants[i].allocation->member != NULL) == is_member)
+            if ((grants[i].allocation->node != NULL) == is_node)
                 take_former(&grants[i], taken);
     }
     for (size_t i = 0; i < count; i++)
-        take_members_ranks(&grants[i], taken);
+        take_nodes_ranks(&grants[i], taken);
     int unused = job->keeps_home_ranks ? 0 : job->generation.world_size;
     for (size_t i = 0; i < count; i++) {
         while (lacks_some(&grants[i]))
@@ -119,7 +118,7 @@ bool home_ranks_are_settled(const struct job *job) {
         return true;
     FOR_EACH (struct allocation, allocation, job->allocations) {
         const struct host *host = allocation->host;
-        bool is_unheard = allocation->member && host->is_awaited && host_is_connected(host);
+        bool is_unheard = allocation->node && host->awaits_reconnect && host_is_connected(host);
         if ((is_unheard && job->phase == PHASE_RUNNING) ||
             (host->link == LINK_UP &&
              (int)allocation->home_ranks_in_use->len > allocation_slots_to_ask(allocation)))

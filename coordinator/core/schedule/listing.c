@@ -81,7 +81,7 @@ void core_set_listing(struct core *core, const struct listed_host *hosts, size_t
                        host->name);
         /* Taking a silent host off the list confirms that it is gone. */
         if (!host->is_listed && host->link == LINK_LOST)
-            host_lose_members(core, host, host->loss);
+            host_lose_nodes(core, host, host->loss);
     }
     core_reallocate(core);
 }
@@ -94,8 +94,8 @@ GPtrArray *listing_without_agents(const struct core *core, bool lost_ones_too) {
     FOR_EACH_HOST (host, core)
         if ((host_is_connected(host) || !lost_ones_too) && !host->dedicated.job)
             g_hash_table_add(served, (void *)find_entry(core, host));
-    for (GTreeNode *node = g_tree_node_first(core->listing); node; node = g_tree_node_next(node))
-        if (!g_hash_table_contains(served, g_tree_node_value(node)))
-            g_ptr_array_add(names, g_tree_node_key(node));
+    for (GTreeNode *at = g_tree_node_first(core->listing); at; at = g_tree_node_next(at))
+        if (!g_hash_table_contains(served, g_tree_node_value(at)))
+            g_ptr_array_add(names, g_tree_node_key(at));
     return names;
 }

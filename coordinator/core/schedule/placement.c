@@ -13,11 +13,11 @@
 #include "coordinator/core/schedule/size.h"
 
 static bool is_survivor(const struct allocation *allocation) {
-    return allocation && allocation->member && allocation_ready_slots(allocation) > 0 &&
+    return allocation && allocation->node && allocation_ready_slots(allocation) > 0 &&
            (allocation->job->is_in_place
-                ? allocation->warm > 0 && member_has_living_rank(allocation->member) &&
-                      allocation->member->incarnation == allocation->host->incarnation
-                : allocation->member->is_survivor);
+                ? allocation->warm > 0 && node_has_living_rank(allocation->node) &&
+                      allocation->node->incarnation == allocation->host->incarnation
+                : allocation->node->is_survivor);
 }
 
 static int compare_hosts(const void *a, const void *b) {
@@ -53,9 +53,9 @@ static GPtrArray *order_allocations(const struct job *job) {
     g_ptr_array_sort(newcomers, compare_hosts);
     GPtrArray *order = g_ptr_array_new();
     guint placed = 0;
-    FOR_EACH (struct member, member, job->generation.members) {
-        if (is_survivor(member->allocation))
-            g_ptr_array_add(order, member->allocation);
+    FOR_EACH (struct node, node, job->generation.nodes) {
+        if (is_survivor(node->allocation))
+            g_ptr_array_add(order, node->allocation);
         else if (placed < newcomers->len && !job->policy.ranks_by_age)
             g_ptr_array_add(order, newcomers->pdata[placed++]);
     }
@@ -77,33 +77,33 @@ static GPtrArray *order_allocations(const struct job *job) {
     return order;
 }
 
-static struct member *member_new(struct allocation *allocation, int size) {
-    struct member *member = g_new0(struct member, 1);
-    member->allocation = allocation;
+static struct node *node_new(struct allocation *allocation, int size) {
+    struct node *node = g_new0(struct node, 1);
+    node->allocation = allocation;
     allocation->has_had_ranks = true;
-    member->host = g_strdup(allocation->host->name);
-    member->incarnation = allocation->host->incarnation;
-    member->size = size;
-    member->ranks = g_new0(struct rank, size);
-    member->summary.starting = size;
-    member->is_survivor = true;
-    member->gpus = allocation_gpu_ids(allocation, size * allocation->job->policy.gpus_per_rank);
-    return member;
+    node->host = g_strdup(allocation->host->name);
+    node->incarnation = allocation->host->incarnation;
+    node->size = size;
+    node->ranks = g_new0(struct rank, size);
+    node->summary.starting = size;
+    node->is_survivor = true;
+    node->gpus = allocation_gpu_ids(allocation, size * allocation->job->policy.gpus_per_rank);
+    return node;
 }
 
-static void choose_addresses(GPtrArray *members) {
+static void choose_addresses(GPtrArray *nodes) {
     const char *head = NULL;
-    FOR_EACH (struct member, member, members)
-        head = head ?: host_head_address(member->allocation->host);
-    FOR_EACH (struct member, member, members)
-        member->address = g_strdup(host_reachable_address(member->allocation->host, head));
+    FOR_EACH (struct node, node, nodes)
+        head = head ?: host_head_address(node->allocation->host);
+    FOR_EACH (struct node, node, nodes)
+        node->address = g_strdup(host_reachable_address(node->allocation->host, head));
 }
 
 static void retire_generation(struct core *core, struct job *job) {
-    FOR_EACH (struct member, member, job->generation.members) {
-        if (member->allocation)
-            member->allocation->member = NULL;
-        member->allocation = NULL;
+    FOR_EACH (struct node, node, job->generation.nodes) {
+        if (node->allocation)
+            node->allocation->node = NULL;
+        node->allocation = NULL;
     }
     if (job->generation.number < 0)
         generation_clear(&job->generation);
@@ -125,17 +125,17 @@ void generation_form(struct core *core, struct job *job) {
         if (!job->policy.whole_hosts)
             size = MIN(size, units_left);
         units_left -= job->policy.whole_hosts ? 1 : size;
-        struct member *member = member_new(allocation, size);
-        member->node_rank = (int)next.members->len;
-        member->first_rank = next.world_size;
+        struct node *node = node_new(allocation, size);
+        node->node_rank = (int)next.nodes->len;
+        node->first_rank = next.world_size;
         next.world_size += size;
-        g_ptr_array_add(next.members, member);
+        g_ptr_array_add(next.nodes, node);
     }
-    choose_addresses(next.members);
+    choose_addresses(next.nodes);
     if (!next.is_in_home_order)
         home_ranks_start_over(job);
     retire_generation(core, job);
     job->generation = next;
-    FOR_EACH (struct member, member, next.members)
-        member->allocation->member = member;
+    FOR_EACH (struct node, node, next.nodes)
+        node->allocation->node = node;
 }

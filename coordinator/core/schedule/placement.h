@@ -4,5 +4,5 @@
 #include "coordinator/core/model/job.h"
 #include "coordinator/core/model/state.h"
 
-/* Replaces the members by those of the next generation. */
+/* Replaces the nodes by those of the next generation. */
 void generation_form(struct core *core, struct job *job);

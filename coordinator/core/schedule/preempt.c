@@ -41,10 +41,10 @@ static void cut_allocation(struct attempt *attempt, struct allocation *allocatio
 
 /* From its last rank backwards, so that few ranks move. */
 static void cut_job(struct attempt *attempt, const struct job *job) {
-    const GPtrArray *members = job->generation.members;
+    const GPtrArray *nodes = job->generation.nodes;
     int surplus = job_units(job, granted_slots) - job_min_units(job);
-    for (guint i = members->len; i-- > 0;) {
-        struct allocation *allocation = ((struct member *)members->pdata[i])->allocation;
+    for (guint i = nodes->len; i-- > 0;) {
+        struct allocation *allocation = ((struct node *)nodes->pdata[i])->allocation;
         if (!allocation || !g_hash_table_contains(attempt->hosts, allocation->host))
             continue;
         for (; allocation->granted > 0 && surplus > 0 && attempt->lacking > 0; surplus--)

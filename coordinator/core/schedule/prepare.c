@@ -64,7 +64,7 @@ static bool is_idle(const struct host *host) {
 
 /* A spare is told of the job by a request for no slots. The allocator too goes by name. */
 static void prepare_spares(struct core *core, struct job *job) {
-    int missing = HOT_SPARES + (int)job->generation.members->len / HOSTS_PER_HOT_SPARE;
+    int missing = HOT_SPARES + (int)job->generation.nodes->len / HOSTS_PER_HOT_SPARE;
     FOR_EACH (struct allocation, allocation, job->allocations)
         missing -= allocation->is_known_to_agent && allocation->granted == 0 &&
                    !allocation->spawn_error.message && !allocation->cooldown_until_ms &&
@@ -85,9 +85,9 @@ static bool may_warm_newcomers(struct core *core, const struct job *job) {
     const struct generation *generation = &job->generation;
     if (!job->is_in_place || job->phase != PHASE_RUNNING || !home_ranks_are_settled(job))
         return false;
-    FOR_EACH (struct member, member, generation->members)
-        for (int i = 0; i < member->size; i++)
-            if (!member->ranks[i].has_resumed)
+    FOR_EACH (struct node, node, generation->nodes)
+        for (int i = 0; i < node->size; i++)
+            if (!node->ranks[i].has_resumed)
                 return core_due(core, generation->started_ms + RESUME_WAIT_MS);
     return true;
 }
@@ -116,7 +116,7 @@ void allocations_prepare(struct core *core, struct job *job) {
         bool is_probed =
             probes && !allocation->spawn_error.message && job_could_use(job, allocation->host);
         bool warms =
-            may_warm && allocation->granted > (allocation->member ? allocation->member->size : 0);
+            may_warm && allocation->granted > (allocation->node ? allocation->node->size : 0);
         ask(core, allocation, is_probed ? 1 : allocation_slots_to_ask(allocation), warms,
             job_slots);
     }

@@ -30,8 +30,8 @@ int job_max_units(const struct job *job) {
 }
 
 static bool has_finished_rank(const struct generation *generation) {
-    FOR_EACH (struct member, member, generation->members)
-        if (member->summary.finished > 0)
+    FOR_EACH (struct node, node, generation->nodes)
+        if (node->summary.finished > 0)
             return true;
     return false;
 }

@@ -130,8 +130,8 @@ def test_the_oldest_ended_job_is_forgotten_with_its_files(pool):
 def test_the_oldest_generations_lose_their_ranks_and_then_are_forgotten(pool):
     pool.start().submit("--min 101 --max-failures 1 --blacklist-after 0", "exit 1")
     with journal_of_stopped(pool) as journal:
-        members = json.dumps([{"host": "a", "address": "::1", "size": 1}])
-        rows = [(n, json.dumps({"number": n}), members) for n in range(-1200, 0)]
+        nodes = json.dumps([{"host": "a", "address": "::1", "size": 1}])
+        rows = [(n, json.dumps({"number": n}), nodes) for n in range(-1200, 0)]
         journal.executemany("INSERT INTO generations VALUES (1, ?, ?, ?)", rows)
     pool.agent("a", slots=101)
     pool.muster("wait", 1)
