@@ -14,5 +14,5 @@ struct launch *launch_start(struct event_base *base, char **argv, const char *to
                             launch_end_fn *on_end, void *context, struct muster_error *err);
 /* Adds the last line that the command has written to stderr so far, without the token. */
 void launch_quote_stderr(const struct launch *launch, struct muster_error *err);
-/* The command runs on unheard. Accepts NULL. */
+/* The command runs on, and on_end is not called. Accepts NULL. */
 void launch_abandon(struct launch *launch);

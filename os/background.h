@@ -18,5 +18,5 @@ struct background *background_start(struct event_base *base, const struct backgr
                                     void *data, struct muster_error *err);
 /* Blocks until the work has ended, and then calls `done`. Accepts NULL. */
 void background_finish(struct background *background);
-/* Returns at once; the work runs to its end unheard. Accepts NULL. */
+/* Returns at once; the work runs on, and `done` is not called. Accepts NULL. */
 void background_abandon(struct background *background);

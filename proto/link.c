@@ -31,7 +31,7 @@ struct link_key {
     unsigned char secret[SHA256_DIGEST_LENGTH];
     /* For the next link that is dialled. It grows with each time-out: an overloaded coordinator
      * would otherwise reach each caller just as that gives up, and so admit none. */
-    int64_t patience_ms;
+    int64_t handshake_ms;
     struct link *batch[BATCH_LINKS]; /* Each holds a record back. */
     size_t batch_size;
     struct link *unread[BATCH_LINKS]; /* NULL for one that has been freed. */
@@ -117,7 +117,7 @@ struct link_key *link_key_new(const char *token) {
                                    SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
     SSL_CTX_set_read_ahead(key->tls, true);
     key->transport = socket_bio_method_new();
-    key->patience_ms = HANDSHAKE_MS;
+    key->handshake_ms = HANDSHAKE_MS;
     return key;
 }
 
@@ -311,7 +311,7 @@ static void shake_hands(struct link *link) {
         return;
     }
     link->is_ready = true;
-    link->key->patience_ms = HANDSHAKE_MS;
+    link->key->handshake_ms = HANDSHAKE_MS;
     g_clear_pointer(&link->waiting, event_free);
     if (link->handlers->on_ready)
         link->handlers->on_ready(link->context);
@@ -335,15 +335,15 @@ static void on_socket(evutil_socket_t fd, short what, void *self) {
         g_free(link);
 }
 
-static int64_t patience_of(const struct link *link) {
-    return link->is_dialled ? link->key->patience_ms : HANDSHAKE_MS;
+static int64_t handshake_timeout_ms(const struct link *link) {
+    return link->is_dialled ? link->key->handshake_ms : HANDSHAKE_MS;
 }
 
 static void on_handshake_timeout(evutil_socket_t fd, short what, void *self) {
     struct link *link = self;
-    int64_t waited_ms = patience_of(link);
+    int64_t waited_ms = handshake_timeout_ms(link);
     if (link->is_dialled)
-        link->key->patience_ms = MIN(2 * waited_ms, LONGEST_HANDSHAKE_MS);
+        link->key->handshake_ms = MIN(2 * waited_ms, LONGEST_HANDSHAKE_MS);
     end(link, LINK_END_NO_ANSWER, "%s connected, but has not answered for %s", link->peer.text,
         duration_format(waited_ms).text);
 }
@@ -362,7 +362,7 @@ static void tune_socket(int fd) {
 }
 
 static void begin_handshake(struct link *link) {
-    wait_for(link, -1, 0, on_handshake_timeout, patience_of(link));
+    wait_for(link, -1, 0, on_handshake_timeout, handshake_timeout_ms(link));
     tune_socket(link->socket.fd);
     link->tls = SSL_new(link->key->tls);
     if (!link->tls)

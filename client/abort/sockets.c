@@ -93,7 +93,7 @@ void socket_set_clear(struct socket_set *set) {
 
 /* An event loop may take a failed accept for a fatal error, as Gloo's does. A caller that hangs up
  * at once is something that it must cope with. */
-static void knock(int listener) {
+static void connect_once(int listener) {
     struct sockaddr_storage address = {0};
     socklen_t size = sizeof address;
     if (getsockname(listener, (struct sockaddr *)&address, &size) < 0)
@@ -114,7 +114,7 @@ void socket_interrupt(const struct tcp_socket *socket, int how) {
     if (socket_inode(fd) != socket->inode)
         return;
     if (socket->is_listening && (fcntl(fd, F_GETFL) & O_NONBLOCK))
-        knock(fd);
+        connect_once(fd);
     else
         shutdown(fd, how);
 }

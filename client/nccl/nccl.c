@@ -30,18 +30,18 @@ struct muster_nccl {
     _Atomic int64_t collectives;
 };
 
-struct patience {
+struct wait_timer {
     int64_t start_ms, limit_ms;
 };
 
-static struct patience patience_for(int64_t limit_ms) {
-    return (struct patience){now_ms(), limit_ms};
+static struct wait_timer wait_timer_start(int64_t limit_ms) {
+    return (struct wait_timer){now_ms(), limit_ms};
 }
 
 /* Pauses, or returns false if the time is up. */
-static bool is_patient(const struct patience *patience) {
-    int64_t waited_ms = now_ms() - patience->start_ms;
-    if (patience->limit_ms >= 0 && waited_ms > patience->limit_ms)
+static bool pause_unless_expired(const struct wait_timer *timer) {
+    int64_t waited_ms = now_ms() - timer->start_ms;
+    if (timer->limit_ms >= 0 && waited_ms > timer->limit_ms)
         return false;
     if (waited_ms < SPIN_MS)
         sched_yield();
@@ -66,11 +66,11 @@ static bool is_error(ncclResult_t result) {
 
 /* This rank's part of a collective can be over while NCCL is still sending the peers theirs. */
 static bool flush(const struct muster_nccl *nccl, ncclComm_t comm) {
-    struct patience patience = patience_for(FLUSH_TIMEOUT_MS);
+    struct wait_timer timer = wait_timer_start(FLUSH_TIMEOUT_MS);
     ncclResult_t state = ncclCommFinalize(comm);
     if (state == ncclSuccess)
         state = state_of(comm);
-    while (state == ncclInProgress && !is_urgent(nccl) && is_patient(&patience))
+    while (state == ncclInProgress && !is_urgent(nccl) && pause_unless_expired(&timer))
         state = state_of(comm);
     return state == ncclSuccess;
 }
@@ -85,9 +85,9 @@ static ncclResult_t end_comm(const struct muster_nccl *nccl, ncclComm_t comm) {
 static bool revoke_comm(ncclComm_t comm) {
     if (!ncclCommRevoke || ncclCommRevoke(comm, 0) == ncclInvalidArgument)
         return false;
-    struct patience patience = patience_for(-1);
+    struct wait_timer timer = wait_timer_start(-1);
     while (state_of(comm) == ncclInProgress)
-        is_patient(&patience);
+        pause_unless_expired(&timer);
     return true;
 }
 
@@ -184,7 +184,7 @@ static int check_comm(struct muster_nccl *nccl) {
 /* Until NCCL is idle, and so is the stream if there is one. The lock is held throughout, so the
  * stream cannot have been emptied by an abort. */
 static int await(struct muster_nccl *nccl, const char *what, const cudaStream_t *stream,
-                 const struct patience *patience) {
+                 const struct wait_timer *timer) {
     do {
         int r = check_comm(nccl);
         if (r < 0)
@@ -198,14 +198,14 @@ static int await(struct muster_nccl *nccl, const char *what, const cudaStream_t 
             return nccl_failed(nccl, what, state);
         if (error == cudaSuccess && state == ncclSuccess)
             return 0;
-    } while (is_patient(patience));
+    } while (pause_unless_expired(timer));
     return give_up(nccl, -ETIMEDOUT, "%s took longer than %lld ms", what,
-                   (long long)patience->limit_ms);
+                   (long long)timer->limit_ms);
 }
 
 static int settle(struct muster_nccl *nccl, const char *what, ncclResult_t result,
-                  const struct patience *patience) {
-    int r = is_error(result) ? nccl_failed(nccl, what, result) : await(nccl, what, NULL, patience);
+                  const struct wait_timer *timer) {
+    int r = is_error(result) ? nccl_failed(nccl, what, result) : await(nccl, what, NULL, timer);
     nccl->is_settled = r == 0;
     return r;
 }
@@ -239,7 +239,7 @@ static int fetch_id(struct muster_nccl *nccl, int64_t timeout_ms, ncclUniqueId *
 
 int muster_nccl_connect(struct muster_nccl *nccl, const struct muster_view *view,
                         int64_t timeout_ms) {
-    struct patience patience = patience_for(timeout_ms);
+    struct wait_timer timer = wait_timer_start(timeout_ms);
     HOLD(&nccl->lock);
     if (is_urgent(nccl) || nccl->comm)
         return give_up(nccl, -EIO, "muster_nccl_connect was called twice in one generation");
@@ -261,7 +261,7 @@ int muster_nccl_connect(struct muster_nccl *nccl, const struct muster_view *view
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     result = ncclCommInitRankConfig(&nccl->comm, view->world_size, id, view->rank, &config);
-    return settle(nccl, "NCCL's start-up", result, &patience);
+    return settle(nccl, "NCCL's start-up", result, &timer);
 }
 
 int muster_nccl_begin(struct muster_nccl *nccl, ncclComm_t *ret) {
@@ -277,14 +277,14 @@ int muster_nccl_begin(struct muster_nccl *nccl, ncclComm_t *ret) {
 }
 
 int muster_nccl_end(struct muster_nccl *nccl, ncclResult_t result, int64_t timeout_ms) {
-    struct patience patience = patience_for(timeout_ms);
-    int r = settle(nccl, "a call to NCCL", result, &patience);
+    struct wait_timer timer = wait_timer_start(timeout_ms);
+    int r = settle(nccl, "a call to NCCL", result, &timer);
     pthread_mutex_unlock(&nccl->lock);
     return r;
 }
 
 int muster_nccl_wait(struct muster_nccl *nccl, cudaStream_t stream, int64_t timeout_ms) {
-    struct patience patience = patience_for(timeout_ms);
+    struct wait_timer timer = wait_timer_start(timeout_ms);
     HOLD(&nccl->lock);
-    return await(nccl, "a collective", &stream, &patience);
+    return await(nccl, "a collective", &stream, &timer);
 }

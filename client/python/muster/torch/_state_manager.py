@@ -147,8 +147,8 @@ class StateManager:
             last.keep_alone(self._shared(unused), is_late=True)
         to_keep = unused if gives_all else {}
         is_stopping = bool(self.saver and is_sharded and self.saver.stop.is_asked)
-        wishes = group.is_asked_to_leave(), is_stopping, awaits_step
-        vote = Vote(*wishes, tuple(to_keep), folded_checksum(to_keep.values()))
+        flags = group.is_asked_to_leave(), is_stopping, awaits_step
+        vote = Vote(*flags, tuple(to_keep), folded_checksum(to_keep.values()))
         votes, records = self._record_exchange.enter(vote, gives_all)
         self._awaits_step = any(each.awaits_step for each in votes)
         if self._awaits_step:

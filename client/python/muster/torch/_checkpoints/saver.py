@@ -25,7 +25,7 @@ from muster.torch._group import Group, device
 from muster.torch._packing import Packed, pack, unpack
 from muster.torch._sharing.record_exchange import RecordExchange
 
-DISK_PATIENCE = 3600
+DISK_TIMEOUT = 3600
 
 
 class Saver:
@@ -87,7 +87,7 @@ class Saver:
 
     def load(self) -> None:
         last, own = self._last, self._last.own.names()
-        with pause_watch(DISK_PATIENCE), last.changing():
+        with pause_watch(DISK_TIMEOUT), last.changing():
             last.snapshot.give_up()
             contents = files.read(self.path, device(), self.loader)
             saved = contents.pop("ranks", None)
@@ -104,7 +104,7 @@ class Saver:
         last.gradients.include(shards.model, shards.optimizers)
         self.loader.allow(pack(shards.pickled_parts()).kinds)
         if last.shard_name:
-            with pause_watch(DISK_PATIENCE):
+            with pause_watch(DISK_TIMEOUT):
                 shards.load(files.shard_folder(self.path, last.shard_name), self.loader)
             # Building the model has drawn from them.
             last.own.restore_streams(last.record)
@@ -130,10 +130,10 @@ class Saver:
     def save(self, record_exchange: RecordExchange) -> None:
         group = Group.current
         if self.shards and group:
-            with pause_watch(DISK_PATIENCE):
+            with pause_watch(DISK_TIMEOUT):
                 self._save_sharded(self.shards, group, record_exchange)
         elif (not group or group.rank == 0) and self._last.is_whole():
-            with pause_watch(DISK_PATIENCE), self._last.snapshot.lock:
+            with pause_watch(DISK_TIMEOUT), self._last.snapshot.lock:
                 files.write(self.path, self._contents())
         self._is_saved, self.is_due, self._round = True, False, self._last.count // self.every
 

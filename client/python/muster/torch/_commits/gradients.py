@@ -18,7 +18,7 @@ from muster.torch._contents import parameters
 from muster.torch._internals import version_of
 
 # A commit waits no longer than this for an optimizer's step.
-PATIENCE = 600
+LONGEST_WAIT = 600
 
 _trackers: weakref.WeakSet[Gradients] = weakref.WeakSet()
 
@@ -103,7 +103,7 @@ class Gradients:
         is_in_step = self._has_run_sharded or (bool(unused) and not self._has_stepped)
         if not is_in_step or not self._optimizers():
             return False
-        is_overdue = time.monotonic() - self._committed_at >= PATIENCE
+        is_overdue = time.monotonic() - self._committed_at >= LONGEST_WAIT
         if is_overdue and self._sharded:
             warn(
                 "no commit has followed an optimizer's step for ten minutes, and shards are saved "
