@@ -1,19 +1,18 @@
 """GPUs, as the stand-in for NVML in tests/standins shows them to real agents."""
 
-from pathlib import Path
 
 import psutil
 import pytest
+from gpu_support import STANDINS, gpu_agent
 from hosts_support import (
     blacklisted,
     failure_of,
     read_when_written,
     slots_by_host,
 )
-from pool import MUSTER, Job, until
+from pool import Job, until
 from rewriter import START, changing, fields, rewriter
 
-STANDINS = Path(MUSTER).parents[1] / "tests/standins"
 NO_DRIVER = {"LD_LIBRARY_PATH": str(STANDINS), "NVML_STANDIN_INIT_ERROR": "9"}
 MIB = 1 << 20
 REPEATS_GPUS = 22
@@ -21,19 +20,6 @@ SHOWS_DEVICES = """
 echo "$CUDA_VISIBLE_DEVICES $MUSTER_DEVICE" > devices-$MUSTER_JOB-$MUSTER_GENERATION-$RANK
 exec sleep 600
 """
-
-
-def gpu_agent(pool, name, gpus, *flags, visible=None, slots=8, env=None):
-    env = {
-        "LD_LIBRARY_PATH": str(STANDINS),
-        **(env or {}),
-        "NVML_STANDIN_GPUS": gpus,
-        "NVML_STANDIN_FIFO": str(pool.dir / f"{name}.nvml"),
-    }
-    setting = (
-        "--unset=CUDA_VISIBLE_DEVICES" if visible is None else f"CUDA_VISIBLE_DEVICES={visible}"
-    )
-    return pool.agent(name, *flags, slots=slots, env=env, prefix=["env", setting])
 
 
 def tell_nvml(pool, name, line):

@@ -8,7 +8,7 @@ import psutil
 import pytest
 from pool import PATIENCE, is_alive, until
 from puppets import BUILD
-from test_watchdog import BEATING, first_failure, submit
+from watchdog_support import BEATING, first_failure, submit
 
 
 @pytest.fixture

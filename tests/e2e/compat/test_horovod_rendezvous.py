@@ -15,8 +15,8 @@ import sys
 import psutil
 import pytest
 import without_pidfd_getfd
+from gpu_support import STANDINS
 from pool import PATIENCE, is_alive, until
-from test_gpus import STANDINS
 
 SECRET = bytes(range(32))
 RANK = ["sh", "-c", "env > $$.new && mv $$.new $$.env; exec sleep 600"]

@@ -8,8 +8,8 @@ import sys
 
 import pytest
 from forwarder import Forwarder
+from namespace_support import Machine
 from pool import ROOT, is_alive, until
-from test_addresses import Machine
 from torchrun_support import (
     PLACE,
     UNTIL_STOPPED,
