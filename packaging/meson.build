@@ -10,8 +10,13 @@ else
       check: true).stdout().strip()
   endif
 endif
+caches = ['__pycache__']
+foreach package : ['_trainers', '_trainers/huggingface', '_trainers/lightning', 'torch',
+                   'torch/_checkpoints', 'torch/_commits', 'torch/_recovery', 'torch/_sharing']
+  caches += package / '__pycache__'
+endforeach
 install_subdir('../client/python/muster',
-  exclude_directories: ['__pycache__', 'torch/__pycache__'],
+  exclude_directories: caches,
   install_dir: python_dir,
   install_tag: 'python-runtime')
 
