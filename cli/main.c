@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
-#include "os/helper.h"
+#include "os/child.h"
 #include "os/log.h"
 #include "worker/exec/keeper.h"
 

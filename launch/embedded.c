@@ -9,10 +9,10 @@
 #include <sys/wait.h>
 
 #include "launch/daemon.h"
+#include "os/child.h"
 #include "os/cleanup.h"
 #include "os/clock.h"
 #include "os/files.h"
-#include "os/helper.h"
 #include "os/log.h"
 #include "proto/token.h"
 #include "worker/agent.h"

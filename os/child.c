@@ -1,12 +1,20 @@
 #include "os/child.h"
 
+#include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <glib.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "common/signal_name.h"
 #include "common/text.h"
+#include "os/cleanup.h"
 #include "os/process.h"
 
 /* Between fork and exec. */
@@ -61,4 +69,52 @@ void child_quote_stderr(const char *stderr_text, struct muster_error *err) {
     g_autofree char *line = text_one_line(last);
     struct muster_error event = *err;
     muster_error_format(err, "%s: %s", event.message, line);
+}
+
+static char *arguments_begin, *arguments_end;
+
+void helper_note_arguments(char **argv) {
+    arguments_begin = arguments_end = argv[0];
+    for (; *argv == arguments_end; argv++)
+        arguments_end += strlen(*argv) + 1;
+}
+
+void helper_retitle(const char *title) {
+    prctl(PR_SET_NAME, title);
+    size_t room = arguments_end - arguments_begin;
+    if (room > 0) {
+        memset(arguments_begin, 0, room);
+        memcpy(arguments_begin, title, strnlen(title, room - 1));
+    }
+}
+
+static pid_t parent_of(int proc_fd, const char *pid_text) {
+    char path[NAME_MAX + sizeof "/stat"], stat[256];
+    stpcpy(stpcpy(path, pid_text), "/stat");
+    MUSTER_AUTOCLOSE int fd = openat(proc_fd, path, O_RDONLY | O_CLOEXEC);
+    ssize_t length = fd < 0 ? -1 : read(fd, stat, sizeof stat - 1);
+    if (length <= 0)
+        return 0;
+    stat[length] = '\0';
+    const char *name_end = strrchr(stat, ')'); /* "pid (name) state ppid ..." */
+    return name_end && strlen(name_end) > 4 ? (pid_t)strtol(name_end + 4, NULL, 10) : 0;
+}
+
+/* Only children: their pids cannot be reused before we reap them. Their orphans come to us. */
+int kill_children(bool (*spares)(pid_t pid, void *context), void *context) {
+    MUSTER_AUTOCLOSE int proc_fd = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    _Alignas(struct dirent64) char entries[8192];
+    pid_t self = getpid();
+    int count = 0;
+    for (ssize_t length; (length = getdents64(proc_fd, entries, sizeof entries)) > 0;) {
+        for (ssize_t at = 0; at < length; at += ((struct dirent64 *)(entries + at))->d_reclen) {
+            const char *name = ((struct dirent64 *)(entries + at))->d_name;
+            pid_t pid = (pid_t)strtol(name, NULL, 10);
+            if (pid > 0 && parent_of(proc_fd, name) == self && !(spares && spares(pid, context))) {
+                kill(pid, SIGKILL);
+                count++;
+            }
+        }
+    }
+    return count;
 }

@@ -1,6 +1,7 @@
 /* Child processes. For one with a time-out, see command.h. */
 #pragma once
 
+#include <stdbool.h>
 #include <sys/types.h>
 
 #include "common/error.h"
@@ -25,3 +26,14 @@ int child_wait(pid_t pid, const char *name, struct muster_error *err);
 int child_check_status(int status, const char *name, struct muster_error *err);
 /* Adds the last line of `stderr_text`, if it has one, to the message. */
 void child_quote_stderr(const char *stderr_text, struct muster_error *err);
+
+/* The rest is for a helper, which is a fork that does not exec, and is async-signal-safe. */
+
+/* Sends SIGKILL to each child of this process that `spares` (if any) does not spare, and
+ * returns how many there were. */
+int kill_children(bool (*spares)(pid_t pid, void *context), void *context);
+
+/* Renames this process, so that `pkill muster` does not take it along. */
+void helper_retitle(const char *title);
+/* Tells helper_retitle where the command line lies. */
+void helper_note_arguments(char **argv);

@@ -12,7 +12,6 @@
 #include "os/child.h"
 #include "os/cleanup.h"
 #include "os/clock.h"
-#include "os/helper.h"
 #include "os/process.h"
 
 #define OUTPUT_MAX_BYTES (4 << 20)

@@ -1,8 +1,6 @@
 #include "proto/message.h"
 
 #include <arpa/inet.h>
-#include <errno.h>
-#include <stdbool.h>
 
 #include "proto/frame.h"
 
@@ -91,59 +89,6 @@ void message_write_taking(struct evbuffer *out, const ProtobufCMessage *body, ch
     append_piece(&packing.base, sizeof length, (const uint8_t *)&length);
     protobuf_c_message_pack_to_buffer(&message.base, &packing.base);
     g_free(packing.text);
-}
-
-static bool has_field_zero(const ProtobufCMessage *message);
-
-static bool holds_field_zero(const ProtobufCMessage *message,
-                             const ProtobufCFieldDescriptor *field) {
-    void *const *parts = G_STRUCT_MEMBER_P(message, field->offset);
-    const void *quantifier = G_STRUCT_MEMBER_P(message, field->quantifier_offset);
-    if (field->label != PROTOBUF_C_LABEL_REPEATED) {
-        bool is_another = (field->flags & PROTOBUF_C_FIELD_FLAG_ONEOF) &&
-                          *(const uint32_t *)quantifier != field->id;
-        return !is_another && *parts && has_field_zero(*parts);
-    }
-    for (size_t i = 0; i < *(const size_t *)quantifier; i++)
-        if (has_field_zero(((ProtobufCMessage *const *)*parts)[i]))
-            return true;
-    return false;
-}
-
-/* protobuf-c takes this illegal number if it is padded, and then cannot read its own copy of it. */
-static bool has_field_zero(const ProtobufCMessage *message) {
-    for (unsigned i = 0; i < message->n_unknown_fields; i++)
-        if (message->unknown_fields[i].tag == 0)
-            return true;
-    const ProtobufCMessageDescriptor *type = message->descriptor;
-    for (unsigned i = 0; i < type->n_fields; i++)
-        if (type->fields[i].type == PROTOBUF_C_TYPE_MESSAGE &&
-            holds_field_zero(message, &type->fields[i]))
-            return true;
-    return false;
-}
-
-void *message_unpack(const ProtobufCMessageDescriptor *type, ProtobufCAllocator *allocator,
-                     const uint8_t *body, size_t length) {
-    ProtobufCMessage *message = protobuf_c_message_unpack(type, allocator, length, body);
-    if (message && has_field_zero(message))
-        protobuf_c_message_free_unpacked(g_steal_pointer(&message), allocator);
-    return message;
-}
-
-int message_read(struct evbuffer *in, size_t max_bytes, Wire__Message **ret) {
-    uint8_t header[FRAME_HEADER_BYTES];
-    if (evbuffer_copyout(in, header, sizeof header) < (ev_ssize_t)sizeof header)
-        return 0;
-    size_t length = frame_body_length(header), size = sizeof header + length;
-    if (length > max_bytes)
-        return -EMSGSIZE;
-    if (evbuffer_get_length(in) < size)
-        return 0;
-    *ret = message_unpack(&wire__message__descriptor, NULL,
-                          evbuffer_pullup(in, (ev_ssize_t)size) + sizeof header, length);
-    evbuffer_drain(in, size);
-    return *ret ? 1 : -EBADMSG;
 }
 
 void *message_copy(const ProtobufCMessage *message) {

@@ -25,12 +25,6 @@ void message_pack(const ProtobufCMessage *body, uint8_t *out);
 void message_write(struct evbuffer *out, const ProtobufCMessage *body);
 /* The same, but it takes over `text`, a string in the body or NULL, and so need not copy it. */
 void message_write_taking(struct evbuffer *out, const ProtobufCMessage *body, char *text);
-/* Takes one frame off the buffer. Returns 1, or 0 if it is not all there yet, or a negative errno
- * if it is longer than max_bytes or no message. */
-int message_read(struct evbuffer *in, size_t max_bytes, Wire__Message **ret);
-/* Of a frame without its header. NULL if that is no message. */
-void *message_unpack(const ProtobufCMessageDescriptor *type, ProtobufCAllocator *allocator,
-                     const uint8_t *body, size_t length);
 
 /* A deep copy of any message. Release it with message_free, which accepts NULL. */
 void *message_copy(const ProtobufCMessage *message);

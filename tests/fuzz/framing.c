@@ -57,24 +57,19 @@ static void append_frame(GString *out, const Wire__Message *message) {
              out->len - start - FRAME_HEADER_BYTES);
 }
 
+static bool keep_message(const void *message, size_t frame_bytes, void *out) {
+    walk(message);
+    append_frame(out, message);
+    return true;
+}
+
 /* These two append each message to `out` as a frame, and return how the stream ended. */
 
 static int read_whole(const void *data, size_t size, size_t limit, GString *out) {
-    struct evbuffer *in = evbuffer_new();
-    evbuffer_add(in, data, size);
-    int r;
-    for (Wire__Message *message; (r = message_read(in, limit, &message)) > 0;) {
-        walk(&message->base);
-        append_frame(out, message);
-        message_free(message);
-    }
-    evbuffer_free(in);
+    struct inbox inbox = {0};
+    int r = inbox_take(&inbox, &wire__message__descriptor, data, size, limit, keep_message, out);
+    inbox_clear(&inbox);
     return r;
-}
-
-static bool keep_message(const void *message, size_t frame_bytes, void *out) {
-    append_frame(out, message);
-    return true;
 }
 
 static int read_in_pieces(const uint8_t *data, size_t size, GString *out) {

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "common/duration.h"
-#include "os/helper.h"
+#include "os/child.h"
 #include "os/process.h"
 #include "proto/redial.h"
 

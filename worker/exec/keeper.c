@@ -14,6 +14,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "os/child.h"
 #include "os/cleanup.h"
 #include "os/clock.h"
 #include "os/process.h"

@@ -8,8 +8,6 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "os/helper.h"
-
 /* The descriptors of a keeper, by number. */
 enum keeper_fd {
     KEEPER_STDIN,

@@ -12,6 +12,7 @@
 
 #include "common/duration.h"
 #include "common/each.h"
+#include "os/child.h"
 #include "os/cleanup.h"
 #include "os/log.h"
 #include "os/process.h"
