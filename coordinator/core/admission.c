@@ -1,5 +1,6 @@
 #include "coordinator/core/admission.h"
 
+#include "common/duration.h"
 #include "coordinator/core/dedicated.h"
 #include "coordinator/core/lifecycle/hosts.h"
 #include "coordinator/core/lifecycle/jobs.h"
@@ -9,6 +10,9 @@
 
 /* The addresses of this many fit in the one message that a job's store gets. */
 #define HOSTS_MAX 50000
+/* A heartbeat may have been held up in the network, and be from an agent that has died since. So an
+ * incumbent must show itself again this much later, when any such backlog is through. */
+#define RECHECK_MS 250
 
 static void refuse(struct core *core, struct connection *connection, enum refusal refusal,
                    const char *why) {
@@ -49,6 +53,22 @@ static void challenge(struct core *core, struct connection *connection,
     core_add_order(core, ACTION_ASK_HEARTBEAT, incumbent);
 }
 
+static struct connection *end_challenge(struct core *core, struct connection *challenger) {
+    struct connection *incumbent = g_steal_pointer(&challenger->incumbent);
+    incumbent->challengers = g_slist_remove(incumbent->challengers, challenger);
+    g_queue_remove(&core->rechecks, challenger);
+    challenger->recheck_ms = 0;
+    return challenger;
+}
+
+static void refuse_challenger(struct core *core, struct connection *challenger) {
+    const struct host *host = challenger->incumbent->host;
+    g_autofree char *why = g_strdup_printf(
+        "an agent named %s is already connected, from %s; stop it, or choose another --name",
+        host->name, host->peer_address);
+    refuse(core, end_challenge(core, challenger), REFUSAL_NAME_IN_USE, why);
+}
+
 static void admit(struct core *core, struct connection *connection) {
     const struct host_hello *hello = connection->hello;
     struct host *host = core_find_host(core, hello->name);
@@ -64,7 +84,8 @@ static void admit(struct core *core, struct connection *connection) {
     }
     /* The same agent has dialled again, before we noticed that its old link broke. */
     if (host && host->connection) {
-        core_heartbeat(core, host->connection);
+        while (host->connection->challengers)
+            refuse_challenger(core, host->connection->challengers->data);
         host_hang_up(core, host);
         host_link_closed(core, host);
     }
@@ -88,25 +109,33 @@ struct connection *core_connect(struct core *core, const struct host_hello *hell
     return connection;
 }
 
-static struct connection *end_challenge(struct connection *challenger) {
-    struct connection *incumbent = g_steal_pointer(&challenger->incumbent);
-    incumbent->challengers = g_slist_remove(incumbent->challengers, challenger);
-    return challenger;
+void core_heartbeat(struct core *core, struct connection *connection) {
+    for (GSList *at = connection->challengers, *next; at; at = next) {
+        struct connection *challenger = at->data;
+        next = at->next;
+        if (!challenger->recheck_ms) {
+            challenger->recheck_ms = core->now_ms + RECHECK_MS;
+            g_queue_push_tail(&core->rechecks, challenger);
+        } else if (core->now_ms >= challenger->recheck_ms) {
+            refuse_challenger(core, challenger);
+        }
+    }
 }
 
-void core_heartbeat(struct core *core, struct connection *connection) {
-    while (connection->challengers) {
-        g_autofree char *why = g_strdup_printf(
-            "an agent named %s is already connected, from %s; stop it, or choose another --name",
-            connection->host->name, connection->host->peer_address);
-        refuse(core, end_challenge(connection->challengers->data), REFUSAL_NAME_IN_USE, why);
+int64_t admission_advance(struct core *core) {
+    for (const struct connection *challenger; (challenger = g_queue_peek_head(&core->rechecks));
+         g_queue_pop_head(&core->rechecks)) {
+        if (core->now_ms < challenger->recheck_ms)
+            return challenger->recheck_ms;
+        core_add_order(core, ACTION_ASK_HEARTBEAT, challenger->incumbent);
     }
+    return NEVER;
 }
 
 void core_disconnect(struct core *core, struct connection *connection) {
     connection->context = NULL;
     if (connection->incumbent)
-        end_challenge(connection);
+        end_challenge(core, connection);
     if (connection->awaited_job)
         g_queue_remove(&core->awaiting_jobs, connection);
     struct host *host = g_steal_pointer(&connection->host);
@@ -115,7 +144,7 @@ void core_disconnect(struct core *core, struct connection *connection) {
         host_link_closed(core, host);
     }
     while (connection->challengers)
-        admit(core, end_challenge(connection->challengers->data));
+        admit(core, end_challenge(core, connection->challengers->data));
     connection_release(connection);
 }
 

@@ -1,7 +1,8 @@
 /* Which agents and jobs are let in.
  *
- * An agent that claims a name in use waits while the incumbent is asked for a heartbeat: an answer
- * refuses the newcomer, and the end of that link admits it. A job waits until the journal has it.
+ * An agent that claims a name in use waits while the incumbent is asked for a heartbeat, twice: the
+ * second answer refuses the newcomer, and the end of that link admits it. A job waits until the
+ * journal has it.
  */
 #pragma once
 
@@ -18,7 +19,7 @@
  * then. The connection is valid until core_disconnect. */
 struct connection *core_connect(struct core *core, const struct host_hello *hello, void *context);
 void core_disconnect(struct core *core, struct connection *connection);
-/* The agent has shown that it is alive, so those who wait for its name cannot have it. */
+/* From an agent that speaks for a host. */
 void core_heartbeat(struct core *core, struct connection *connection);
 /* The agent has exited, and every process that it started is known to be gone. */
 void core_agent_exited(struct core *core, struct host *host, bool was_planned);
@@ -28,4 +29,7 @@ bool core_needs_agent(const struct core *core, const char *name);
 
 /* Drops a pending job, which ACTION_JOB_REJECTED then reports. */
 void core_reject_job(struct core *core, uint64_t key, const char *why);
+
 void admission_accept_job(struct core *core, struct job *job);
+/* Returns when to be called again. */
+int64_t admission_advance(struct core *core);

@@ -16,7 +16,8 @@ struct connection {
     const struct host_hello *hello;
     struct connection *incumbent; /* To learn whether this one, which has its name, is alive. */
     uint64_t awaited_job;         /* For the journal to have its dedicated job. */
-    GSList *challengers;          /* Those whose incumbent it is. */
+    int64_t recheck_ms;  /* When to ask the incumbent again; 0 until it has answered once. */
+    GSList *challengers; /* Those whose incumbent it is. */
 };
 
 static inline void connection_release(void *self) {

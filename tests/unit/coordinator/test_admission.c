@@ -112,9 +112,15 @@ static void test_a_name_goes_to_a_newcomer_only_if_the_incumbent_is_gone(void **
     assert_hears(scene, incumbent, "welcome ask");
     assert_hears(scene, second, "");
     core_heartbeat(scene->core, incumbent->connection);
+    core_set_time(scene->core, core_advance(scene->core));
+    assert_hears(scene, incumbent, "ask");
+    core_heartbeat(scene->core, incumbent->connection);
     assert_hears(scene, second, "refuse");
 
+    /* These heartbeats were held up in the network. */
     struct agent *third = dial(scene, "a", 3, NULL);
+    core_heartbeat(scene->core, incumbent->connection);
+    core_heartbeat(scene->core, incumbent->connection);
     hang_up(scene, incumbent);
     assert_hears(scene, third, "welcome");
 }
