@@ -18,22 +18,36 @@ bool devices_are_private(const Wire__JobSpec *spec, char *const *all) {
     return spec->gpus_are_private || devices_include_mig(all);
 }
 
+void devices_show_all(char ***env, char **all, char **own, guint slot) {
+    g_autoptr(GPtrArray) list = g_ptr_array_new();
+    for (char **gpu = all; *gpu; gpu++)
+        if (!g_strv_contains((const char *const *)own, *gpu))
+            g_ptr_array_add(list, *gpu);
+    guint each = g_strv_length(own), first = slot * each;
+    for (guint i = 0; i < each; i++)
+        g_ptr_array_insert(list, (int)(first + i), own[i]);
+    g_ptr_array_add(list, NULL);
+    g_autofree char *visible = g_strjoinv(",", (char **)list->pdata);
+    *env = g_environ_setenv(*env, "CUDA_VISIBLE_DEVICES", visible, TRUE);
+    set_number(env, "MUSTER_DEVICE", first);
+}
+
 void devices_add_variables(char ***env, const Wire__JobSpec *spec, char **all, char **own,
                            bool is_in_place) {
-    bool is_private = devices_are_private(spec, all);
-    char **visible = is_private || !*own ? own : all;
-    g_autofree char *list = g_strjoinv(",", visible);
-    *env = g_environ_setenv(*env, "CUDA_VISIBLE_DEVICES", list, TRUE);
-    if (!*own)
+    if (!*own) {
+        *env = g_environ_setenv(*env, "CUDA_VISIBLE_DEVICES", "", TRUE);
         return;
-    guint index = 0;
+    }
+    bool is_private = devices_are_private(spec, all);
+    guint index = 0, each = g_strv_length(own);
     while (!g_str_equal(all[index], *own))
         index++;
-    set_number(env, "MUSTER_DEVICE", is_private ? 0 : index);
+    guint slot = MIN(index / each, g_strv_length(all) / each - 1);
+    devices_show_all(env, is_private ? own : all, own, is_private ? 0 : slot);
     /* --gpu-visibility host promises that set_device(LOCAL_RANK) finds the rank's device. That
      * holds for a newcomer too, until it joins, though survivors keep their GPUs. */
     if (is_private && !spec->gpus_are_private)
         set_number(env, "LOCAL_RANK", 0);
     else if (is_in_place)
-        set_number(env, "LOCAL_RANK", index / g_strv_length(own));
+        set_number(env, "LOCAL_RANK", slot);
 }

@@ -9,6 +9,9 @@
 bool devices_include_mig(char *const *ids);
 /* Whether each rank sees only its own of `all`, the job's GPUs on this host. */
 bool devices_are_private(const Wire__JobSpec *spec, char *const *all);
+/* Lists `own`, a part of `all`, side by side where a script that counts in slots of that size looks
+ * for them. Between survivors' GPUs they need not be neighbours. */
+void devices_show_all(char ***env, char **all, char **own, guint slot);
 /* `own` is a part of `all`. */
 void devices_add_variables(char ***env, const Wire__JobSpec *spec, char **all, char **own,
                            bool is_in_place);

@@ -78,18 +78,9 @@ static void arrange_gpus(char ***variables, struct horovod_worker *worker) {
     char **all = local_job_gpus(process->job);
     if (!*own || devices_are_private(worker->job->spec, all))
         return;
-    g_autoptr(GPtrArray) list = g_ptr_array_new();
-    for (char **gpu = all; *gpu; gpu++)
-        if (!g_strv_contains((const char *const *)own, *gpu))
-            g_ptr_array_add(list, *gpu);
-    int each = (int)g_strv_length(own);
-    worker->device_index = MIN(expected_local_rank(process), (int)list->len / each);
-    for (int i = 0; i < each; i++)
-        g_ptr_array_insert(list, worker->device_index * each + i, own[i]);
-    g_ptr_array_add(list, NULL);
-    g_autofree char *visible = g_strjoinv(",", (char **)list->pdata);
-    set(variables, "CUDA_VISIBLE_DEVICES", visible);
-    set_number(variables, "MUSTER_DEVICE", worker->device_index * each);
+    int slots = (int)(g_strv_length(all) / g_strv_length(own));
+    worker->device_index = MIN(expected_local_rank(process), slots - 1);
+    devices_show_all(variables, all, own, worker->device_index);
     set_number(variables, "LOCAL_RANK", worker->device_index);
 }
 

@@ -1,35 +1,35 @@
-"""Bugs for the simulator to find. Each replaces `right` by `wrong` in one file of a core."""
+"""Bugs for the simulator to find. Each replaces `right` by `wrong` in one file of the product."""
 
 import collections
 
 Bug = collections.namedtuple("Bug", "name file right wrong violation")
 
-BUGS = [
+IN_CORES = [
     Bug(
         "the next generation does not wait for a silent one's lease",
-        "coordinator/core/stopping.c",
+        "coordinator/core/lifecycle/stopping.c",
         "return is_fenced || job->outcome ||",
         "return true || job->outcome ||",
         "can complete a collective",
     ),
     Bug(
         "ranks are numbered as if each host had one",
-        "coordinator/core/placement.c",
-        "member->first_rank = next.world_size;",
-        "member->first_rank = member->node_rank;",
+        "coordinator/core/schedule/placement.c",
+        "node->first_rank = next.world_size;",
+        "node->first_rank = node->node_rank;",
         "has a gap at rank",
     ),
     Bug(
         "other jobs' ranks are taken to use one CPU each",
-        "coordinator/core/allocate.c",
+        "coordinator/core/schedule/fit.c",
         "cpus -= slots * policy->cpus_per_rank;",
         "cpus -= slots;",
         "CPUs of . are granted",
     ),
     Bug(
         "a process is given a GPU that another is on",
-        "worker/core/effects.c",
-        "if (!g_hash_table_contains(tenancy->taken_gpus, *gpus))",
+        "worker/core/job/decide.c",
+        "if (!g_hash_table_contains(job->taken_gpus, *gpus))",
         "if (true)",
         "shares a GPU",
     ),
@@ -42,44 +42,98 @@ BUGS = [
     ),
     Bug(
         "--reset-limit allows one more",
-        "coordinator/core/stopping.c",
+        "coordinator/core/lifecycle/stopping.c",
         "if (job->resets >= job->policy.reset_limit)",
         "if (job->resets > job->policy.reset_limit)",
         "beyond --reset-limit",
     ),
     Bug(
         "a host that comes back keeps a home rank that has been given away",
-        "coordinator/core/home_ranks.c",
-        "seat->has_taken_home = true;",
-        "seat->has_taken_home = false;",
+        "coordinator/core/schedule/home_ranks.c",
+        "allocation->has_home_rank_conflict = true;",
+        "allocation->has_home_rank_conflict = false;",
         "both began as rank",
     ),
     Bug(
         "a newcomer has for ever to join",
-        "worker/core/effects.c",
-        "resident->join_by_ms = now_ms + time_to_join(tenancy);",
-        "resident->join_by_ms = NEVER;",
+        "worker/core/job/decide.c",
+        "process->join_by_ms = now_ms + time_to_join(job);",
+        "process->join_by_ms = NEVER;",
         "does not grow",
     ),
     Bug(
         "a newcomer's failed fork takes the host from its job",
-        "coordinator/core/allocate.c",
+        "coordinator/core/schedule/allocate.c",
         "is_running ? former_size(allocation) : allocation_survivors_left(allocation)",
         "0",
         "without cause",
     ),
     Bug(
         "survivors never give way to a queued job",
-        "coordinator/core/allocate.c",
-        "seat->host->is_reserved ? 0 :",
-        "",
+        "coordinator/core/schedule/allocate.c",
+        "allocation->granted = allocation->host->is_reserved",
+        "allocation->granted = false",
         "keeps slots on",
     ),
     Bug(
         "a dismissed process that is stuck on a GPU goes unreported",
-        "worker/core/effects.c",
-        "resident->killed_ms + STUCK_MS",
+        "worker/core/job/decide.c",
+        "process->killed_ms + STUCK_MS",
         "NEVER",
         "is stuck on a GPU",
     ),
 ]
+
+IN_SHELLS = [
+    Bug(
+        "the uplink takes every start for one on the same GPUs",
+        "worker/uplink.c",
+        "if (!told->repeats_gpus || !uplink->started_gpus)",
+        "if (!uplink->started_gpus)",
+        "begins with . GPUs|shares a GPU",
+    ),
+    Bug(
+        "keepers are not told when the lease ends",
+        "worker/agent.c",
+        "supervisor_set_lease(services->supervisor, action->at_ms);",
+        "",
+        "can complete a collective",
+    ),
+    Bug(
+        "output that was on a broken link is not sent again",
+        "worker/rank/outbox.c",
+        "while (outbox->sent.tail)",
+        "while (false)",
+        "missing from the log",
+    ),
+    Bug(
+        "agents are told of a longer lease than the core counts on",
+        "coordinator/server/hello.c",
+        "welcome.lease = options->lease_ms;",
+        "welcome.lease = 2 * options->lease_ms;",
+        "can complete a collective",
+    ),
+    Bug(
+        "output that is sent again after a restart is logged again",
+        "coordinator/logs/job_records.c",
+        "if (record->logged && output->sequence <=",
+        "if (false && output->sequence <=",
+        "logged twice",
+    ),
+    Bug(
+        "a commit that fails is reported as saved",
+        "coordinator/journal/journal.c",
+        "core_end_commit(core, failure);",
+        "core_end_commit(core, NULL);",
+        "is lost|has lost|has forgotten|cannot start",
+    ),
+    Bug(
+        "a Horovod worker's connections are never broken",
+        "compat/horovod/agent/adapter.c",
+        "gloo_sockets_shut(worker->process->pid, &worker->ports);",
+        "0;",
+        "without cause",
+    ),
+]
+
+BUGS = IN_CORES + IN_SHELLS

@@ -53,6 +53,6 @@ def test_the_simulator_finds_that(source, bug):
     finally:
         path.write_text(text)
 
-    found = re.search(rf"^seed \d+: .*{bug.violation}.*", result.stdout, re.MULTILINE)
+    found = re.search(rf"^seed \d+: .*({bug.violation}).*", result.stdout, re.MULTILINE)
     assert found and result.returncode == 1, result.stdout
     print(found[0])
