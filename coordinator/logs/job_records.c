@@ -22,7 +22,7 @@ struct job_records *job_records_open(struct event_base *base, const char *state_
     bool was_used = file_size(dir) >= 0;
     g_auto(GStrv) names = NULL;
     int r = folder_make(dir) ?: folder_list(dir, &names);
-    if (r < 0) {
+    if (r != 0) {
         muster_error_errno(err, -r, "cannot use the --state-dir: %s", dir);
         return NULL;
     }

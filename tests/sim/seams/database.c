@@ -29,7 +29,7 @@ static int refuses_commit(void *unused) {
     if (head->is_unsaved)
         tally("failed commit");
     else
-        head->saved_ms = engine.now_ms;
+        head->saved_ms = head->commit_began_ms;
     return head->is_unsaved;
 }
 
