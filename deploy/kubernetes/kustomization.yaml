@@ -5,6 +5,9 @@ kind: Kustomization
 resources:
   - coordinator.yaml
   - agents.yaml
+# For InfiniBand or RoCE:
+#patches:
+#  - path: rdma.yaml
 # Built from deploy/Dockerfile. Ranks run in the agents' containers, so it needs what they need.
 images:
   - name: muster

@@ -15,9 +15,13 @@
 #SBATCH --open-mode=append
 
 # The job's number keeps two allocations on one node apart. To discovery it looks like a domain.
+# --slots caps the GPUs too, and an allocation may have fewer CPUs than those.
 # shellcheck disable=SC2016
-agent='exec muster agent --name "$SLURMD_NODENAME.$SLURM_JOB_ID" --drain-signal URG \
-    --slots "${MUSTER_SLOTS:-$SLURM_CPUS_ON_NODE}" --state-dir "$(mktemp -dt muster.XXXXXX)" "$@"'
+agent='cpus=$SLURM_CPUS_ON_NODE gpus=${SLURM_GPUS_ON_NODE:-0}
+exec muster agent --name "$SLURMD_NODENAME.$SLURM_JOB_ID" --drain-signal URG \
+    --slots "${MUSTER_SLOTS:-$((cpus > gpus ? cpus : gpus))}" \
+    --state-dir "$(mktemp -dt muster.XXXXXX)" "$@"'
 
-srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --cpu-bind=none --mpi=none \
+# Without --cpus-per-task, the agent gets all that the allocation has on its node.
+srun ${SLURM_CPUS_PER_TASK:+--cpus-per-task="$SLURM_CPUS_PER_TASK"} --cpu-bind=none --mpi=none \
     --no-kill --kill-on-bad-exit=0 --wait=0 sh -c "$agent" sh "$@"

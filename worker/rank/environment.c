@@ -16,9 +16,37 @@ char **environment_inherit(void) {
     return g_environ_unsetenv(g_get_environ(), "MUSTER_TOKEN_FILE");
 }
 
+/* What srun or mpirun told the agent of its own place among their tasks. JAX, DeepSpeed and others
+ * would take it for the rank's. */
+static bool is_about_agents_task(const char *variable) {
+    static const char *const prefixes[] = {
+        "SLURM_PROCID=", "SLURM_LOCALID=", "SLURM_NODEID=", "SLURM_GTIDS=", "SLURM_NPROCS=",
+        "SLURM_NNODES=", "SLURM_NTASKS",   "SLURM_TASK",    "SLURM_STEP",   "OMPI_COMM_WORLD_",
+        "MV2_COMM_WORLD_", "MPI_LOCAL",    "PMI_",          "PMIX_RANK=",   "PMIX_NAMESPACE=",
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(prefixes); i++)
+        if (g_str_has_prefix(variable, prefixes[i]))
+            return true;
+    return false;
+}
+
+static void drop_task_variables(char **env) {
+    char **kept = env;
+    for (char **variable = env; *variable; variable++) {
+        if (is_about_agents_task(*variable))
+            g_free(*variable);
+        else
+            *kept++ = *variable;
+    }
+    *kept = NULL;
+}
+
 char **environment_for_job(const Wire__Prepare *prepare, const char *host,
                            const char *notice_file) {
     char **env = environment_inherit();
+    /* Under torchrun, ranks inherit those too. */
+    if (!*prepare->spec->rendezvous)
+        drop_task_variables(env);
     for (size_t i = 0; i < prepare->spec->n_env; i++) {
         g_auto(GStrv) parts = g_strsplit(prepare->spec->env[i], "=", 2);
         if (parts[0] && parts[1])
