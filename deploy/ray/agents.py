@@ -8,46 +8,57 @@ autoscaler, and one whose node is lost starts again elsewhere.
 
 import argparse
 import contextlib
+import os
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import ray
 
 
-def run_agent(token: str, flags: list[str]) -> int:
+def run_agent(token: str, cpus: int, flags: list[str]) -> int:
     address = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
     # Never used twice: an agent that took an old one's name would vouch that its ranks are gone.
     name = f"ray-{address.replace(':', '-').replace('.', '-')}-{uuid.uuid4().hex[:6]}"
-    with tempfile.TemporaryDirectory(prefix="muster-") as state:
+    env = dict(os.environ)
+    # Ray sets it for the whole task, and each rank would start that many threads.
+    if env.get("OMP_NUM_THREADS") == str(cpus):
+        del env["OMP_NUM_THREADS"]
+    with cancellation() as cancels, tempfile.TemporaryDirectory(prefix="muster-") as state:
         command = ["muster", "agent", "--name", name, "--advertise-addr", address]
-        command += ["--state-dir", state, "--token-file", "-", *flags]
+        command += ["--state-dir", state, "--token-file", "-", "--slots", str(cpus), *flags]
         # If Ray kills this worker, its agent must not hold on to the GPUs.
         agent = subprocess.Popen(
-            ["setpriv", "--pdeathsig=TERM", *command], stdin=subprocess.PIPE, text=True
+            ["setpriv", "--pdeathsig=TERM", *command], stdin=subprocess.PIPE, text=True, env=env
         )
         assert agent.stdin
         with contextlib.suppress(BrokenPipeError), agent.stdin:
             agent.stdin.write(token)
-        return wait_for(agent)
+        while agent.poll() is None and not cancels:
+            time.sleep(0.05)
+        agent.terminate()
+        return agent.wait()
 
 
-def wait_for(agent: "subprocess.Popen[str]") -> int:
-    """ray.cancel raises KeyboardInterrupt here, but not within a wait that has no time-out."""
-    is_leaving = False
-    while True:
-        try:
-            return agent.wait(timeout=3600)
-        except subprocess.TimeoutExpired:
-            pass
-        except KeyboardInterrupt:
-            if not is_leaving:
-                agent.terminate()
-            is_leaving = True
+@contextlib.contextmanager
+def cancellation() -> Iterator[list[int]]:
+    """Yields a list that ray.cancel adds to.
+
+    Ray cancels by calling Python's handler of SIGINT. There is none, and nothing would happen, on a
+    node whose `ray start` ignored that signal, as all that a script runs with & does.
+    """
+    cancels: list[int] = []
+    before = signal.signal(signal.SIGINT, lambda signo, _: cancels.append(signo))
+    try:
+        yield cancels
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -69,12 +80,10 @@ def parse_arguments() -> argparse.Namespace:
 
 def keep_running(arguments: argparse.Namespace, tasks: list[Any]) -> None:
     task = ray.remote(num_cpus=arguments.cpus, num_gpus=arguments.gpus, max_retries=-1)(run_agent)
-    flags = ["--slots", str(arguments.cpus), *arguments.flags]
-    if not arguments.gpus:
-        flags.insert(0, "--gpus=")
+    flags = arguments.flags if arguments.gpus else ["--gpus=", *arguments.flags]
     while True:
         while len(tasks) < arguments.agents:
-            tasks.append(task.remote(arguments.token, flags))
+            tasks.append(task.remote(arguments.token, arguments.cpus, flags))
         (ended,), _ = ray.wait(tasks)
         tasks.remove(ended)
         status = ray.get(ended)
@@ -92,10 +101,11 @@ def main() -> None:
         with contextlib.suppress(KeyboardInterrupt):
             keep_running(arguments, tasks)
     finally:
-        for task in tasks:
-            ray.cancel(task)
-        if tasks:
-            ray.wait(tasks, num_returns=len(tasks))
+        # Again and again, since a task that is just starting may miss it.
+        while tasks:
+            for task in tasks:
+                ray.cancel(task)
+            _, tasks = ray.wait(tasks, num_returns=len(tasks), timeout=1)
 
 
 if __name__ == "__main__":

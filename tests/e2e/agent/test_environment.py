@@ -96,6 +96,17 @@ def test_a_rank_inherits_no_token_no_descriptor_and_no_ignored_signal(pool):
     assert re.findall(r"\] (\d+)", listing) == ["0", "1", "2"]
 
 
+def test_a_rank_is_not_told_its_agents_place_among_a_schedulers_tasks(pool):
+    names = "SLURM_PROCID SLURM_NTASKS SLURM_LOCALID SLURM_STEP_NODELIST OMPI_COMM_WORLD_RANK"
+    place = dict.fromkeys([*names.split(), "PMI_SIZE"], "7")
+    pool.agent("a", env={**place, "SLURM_JOB_ID": "12"})
+
+    (env,) = environments(start(pool, "--min 1 --env SLURM_NTASKS=3"))
+
+    assert {name: env[name] for name in place if name in env} == {"SLURM_NTASKS": "3"}
+    assert env["SLURM_JOB_ID"] == "12"
+
+
 def test_env_beats_a_file_which_beats_the_agent(pool):
     pool.agent("a", slots=2, env={"A": "agent", "B": "agent", "C": "agent"})
     (pool.dir / "job.env").write_text("B=file\nC=file\nOMP_NUM_THREADS=7\n")

@@ -112,6 +112,21 @@ def test_an_api_server_takes_them_under_its_strictest_policy_and_refuses_a_broke
         assert result.returncode == 1 and complaint in result.stderr
 
 
+def test_the_rdma_patch_adds_a_device_and_locked_memory_to_the_agents(pool, kubectl):
+    copy = shutil.copytree(FOLDER, pool.dir / "pool")
+    (copy / "token").write_text(secrets.token_hex(32))
+    settings = copy / "kustomization.yaml"
+    settings.write_text(settings.read_text().replace("#patches:\n#", "patches:\n"))
+
+    kubectl("apply --kustomize pool").check_returncode()
+
+    deployment = yaml.safe_load(kubectl("get deployment muster-agent -o yaml").stdout)
+    (agent,) = deployment["spec"]["template"]["spec"]["containers"]
+    assert set(agent["resources"]["limits"]) == {"nvidia.com/gpu", "rdma/rdma_shared_device_a"}
+    assert agent["securityContext"]["capabilities"] == {"drop": ["ALL"], "add": ["IPC_LOCK"]}
+    assert agent["securityContext"]["runAsUser"] == 0
+
+
 class Pod:
     """A workload's container as process 1, with its volumes under the test's folder."""
 

@@ -3,6 +3,7 @@
 import grp
 import os
 import re
+import resource
 import shlex
 import shutil
 import stat
@@ -81,6 +82,16 @@ def test_the_units_commands_make_a_token_once_and_a_pool_that_runs_a_job(pool):
     pool.env["MUSTER_TOKEN_FILE"] = str(token)
     assert pool.submit("--min 1", "true").wait() == 0
     assert (pool.dir / "muster/coordinator/journal.db").exists()
+
+
+def test_ranks_get_the_unit_s_limit_on_open_files(pool):
+    (limit,) = values(UNITS[1], "LimitNOFILE")
+    assert int(limit) >= 65536
+    # Only root may raise the hard limit.
+    limit = min(int(limit), resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+    pool.agent("a", prefix=["prlimit", f"--nofile={limit}"])
+
+    assert f"] {limit}\n" in pool.do("run", "--min", 1, "--", "sh", "-c", "ulimit -n")
 
 
 @pytest.mark.parametrize("daemon", ["coordinator", "agent"])

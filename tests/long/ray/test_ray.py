@@ -38,6 +38,8 @@ class Ray:
     def start(self, address, flags):
         flags += f" --node-ip-address={address} --block --disable-usage-stats"
         argv = [shutil.which("ray"), "start", *flags.split(), "--object-store-memory=80000000"]
+        # As under `ray start &` in a script.
+        argv = ["env", "--ignore-signal=INT", "--unset=OMP_NUM_THREADS", *argv]
         # A node gives up if its parts take 15 s to start, as they can on a loaded machine.
         for _ in range(3):
             node = Process(argv, self.env, self.pool.dir / f"ray-{address}.log", self.pool.dir)
@@ -128,6 +130,7 @@ def test_the_recipe_s_agents_follow_the_nodes_and_let_ranks_save_when_it_ends(po
     driver = ray.lend(f"--agents 3 --cpus 2 -- --coordinator {pool.address}")
     job = submit_saver(pool)
     trains(job, world=2)
+    assert [psutil.Process(pid).environ()["OMP_NUM_THREADS"] for pid in job.pids()] == ["1", "1"]
     node = ray.add_node("127.0.0.4", cpus=2)
     trains(job, world=4)
     assert addresses_of(job) == ["127.0.0.3"] * 2 + ["127.0.0.4"] * 2

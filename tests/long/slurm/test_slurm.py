@@ -4,6 +4,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import psutil
 import pytest
 from hosts_support import read_json_when_written
 from pool import ROOT, clean_environment, until
@@ -90,6 +91,18 @@ def test_an_allocation_drains_ahead_of_its_time_limit(slurm, shared):
     assert_all_saved(job, generation, world=4)
     assert "SIGURG" in reason_of(job, generation)
     until(lambda: slurm.state(second) == "COMPLETED", lambda: slurm.state(second))
+
+
+def test_a_whole_node_gives_all_its_slots_and_ranks_are_not_taken_for_slurm_s_tasks(slurm, pool):
+    pool.start()
+    lent = lend(slurm, pool, "--exclusive")
+    job = submit_saver(pool)
+    trains(job, world=2)
+
+    for pid in job.pids():
+        env = psutil.Process(pid).environ()
+        assert env["SLURM_JOB_ID"] == lent
+        assert not {"SLURM_PROCID", "SLURM_LOCALID", "SLURM_NTASKS"} & set(env)
 
 
 def test_discovery_lists_the_nodes_of_running_jobs_with_that_name(slurm, pool):
