@@ -7,6 +7,7 @@
 #include "common/duration.h"
 #include "coordinator/api/job_spec.h"
 #include "launch/flags/env_file.h"
+#include "launch/flags/job_folder.h"
 #include "os/log.h"
 #include "worker/rank/environment.h"
 
@@ -121,7 +122,7 @@ static Wire__JobSpec *complete(Wire__JobSpec spec, const struct job_args *args,
     g_autofree char *owner = job_owner();
     spec.owner = owner;
     spec.dir = dir;
-    spec.dir_is_optional = !args->dir;
+    spec.dir_is_optional = !args->dir && !job_folder_is_needed(dir, spec.argv, env);
     spec.grow_after = empty_if_null(checkpoint);
     spec.env = env;
     spec.n_env = count_of(env);
@@ -155,7 +156,7 @@ Wire__JobSpec *job_flags_parse(const struct command *command, const struct flag 
          "Use only hosts that agree on this label; may be repeated"},
         {"env", FLAG_LIST, &args.env, "K[=V]", "Set a variable, or pass on yours; may be repeated"},
         {"env-file", FLAG_LIST, &args.env_files, "FILE", "Set the K=V lines of a file"},
-        {"chdir", FLAG_TEXT, &args.dir, "DIR", "Where ranks run (here, if the host has it)"},
+        {"chdir", FLAG_TEXT, &args.dir, "DIR", "Where ranks run (here)"},
         {"priority", FLAG_TEXT, &args.priority, "N", "Higher ones leave the queue first", "0"},
         {"preemptible", FLAG_SWITCH, &args.is_preemptible, NULL,
          "Shrink toward --min for a queued job of no lower priority"},

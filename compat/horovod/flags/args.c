@@ -7,6 +7,7 @@
 #include "common/duration.h"
 #include "compat/horovod/flags/tuning.h"
 #include "coordinator/api/job_spec.h"
+#include "launch/flags/job_folder.h"
 
 #define COOLDOWN_MAX_SECONDS 3600
 /* horovodrun waits for ever for a worker's next commit, and for it to come back after a failure. */
@@ -195,7 +196,7 @@ Wire__JobSpec *horovodrun_args_job(const struct horovodrun_args *args) {
     spec.env = args->env;
     spec.n_env = g_strv_length(spec.env);
     spec.dir = dir;
-    spec.dir_is_optional = true;
+    spec.dir_is_optional = !job_folder_is_needed(dir, args->program, args->env);
     spec.min = args->min_proc;
     spec.max = args->max_proc;
     spec.multiple_of = spec.cpus_per_rank = 1;
