@@ -1,6 +1,7 @@
 import pytest
 from pool import Pool
 from puppets import Theatre
+from ssh_support import own_sshd
 
 
 @pytest.fixture
@@ -15,3 +16,9 @@ def theatre(pool):
     theatre = Theatre(pool)
     yield theatre
     theatre.close()
+
+
+@pytest.fixture
+def ssh(pool):
+    with own_sshd(pool) as command:
+        yield command

@@ -4,7 +4,6 @@ import signal
 import subprocess
 from pathlib import Path
 
-import pool as harness
 import psutil
 import pytest
 from pool import MUSTER, until
@@ -122,7 +121,7 @@ def test_an_agent_of_another_version_gets_a_warning(pool, monkeypatch):
     binary.write_bytes(Path(MUSTER).read_bytes().replace(version + b"\0", other + b"\0"))
     binary.chmod(0o700)
     with monkeypatch.context() as patch:
-        patch.setattr(harness, "MUSTER", str(binary))
+        patch.setattr(pool, "program", str(binary))
         pool.add("b")
     doctor(pool).has_problems(0).says("warning", "versions", f"b: muster {other.decode()}, but")
 

@@ -9,7 +9,6 @@ import psutil
 import pytest
 from hosts_support import publish
 from pool import IDLE, is_alive, until
-from test_launch_agent import ssh  # noqa: F401
 
 PLACE = (
     "echo $HOROVOD_RANK/$HOROVOD_SIZE $HOROVOD_LOCAL_RANK/$HOROVOD_LOCAL_SIZE "
@@ -199,7 +198,7 @@ def test_nothing_outlives_the_launcher(pool, signo):
 
 
 @pytest.fixture
-def far_host(pool, ssh):  # noqa: F811
+def far_host(pool, ssh):
     """A name that only ssh knows, for the test's own sshd."""
     wrapper = pool.dir / "bin/ssh"
     wrapper.parent.mkdir()

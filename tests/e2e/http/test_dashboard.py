@@ -4,10 +4,10 @@ import shutil
 import sys
 
 import pytest
+from gpu_support import gpu_agent
 from hosts_support import FAILS_ON_DEMAND, fail_on
 from http_support import Browser, Site
 from pool import Job, until
-from test_gpus import gpu_agent
 
 pytestmark = [
     pytest.mark.slow,
