@@ -3,7 +3,7 @@
 #include <event2/buffer.h>
 #include <glib.h>
 
-#include "os/http_limiter.h"
+#include "os/http/limiter.h"
 #include "os/socket.h"
 
 #define HEADERS_MAX_BYTES (8 << 10)

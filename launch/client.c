@@ -123,7 +123,6 @@ static int ensure_connected(struct client *client, struct muster_error *err) {
         .on_message = on_message,
         .on_end = on_end,
         .max_message_bytes = REPLY_MAX_BYTES,
-        .adds_own_remedy = true,
     };
     if (!client->link)
         client->link =

@@ -9,4 +9,4 @@ os = declare_dependency(
 limiter_needs = [os, libevent_extra]
 limiter = declare_dependency(
   dependencies: limiter_needs,
-  link_with: static_library('limiter', 'http_limiter.c', dependencies: limiter_needs))
+  link_with: static_library('limiter', 'http/limiter.c', dependencies: limiter_needs))

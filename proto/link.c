@@ -164,13 +164,7 @@ MUSTER_PRINTF(3) static void end(struct link *link, enum link_end how, const cha
         event_del(link->readable);
         event_del(link->writable);
     }
-    if (link->handlers->adds_own_remedy)
-        link->handlers->on_end(how, cause, link->context);
-    else
-        link->handlers->on_end(
-            how == LINK_END_BAD_MESSAGE ? LINK_END_NONSENSE : how,
-            link->is_dialled ? link_end_explain(how, cause, link_end_remedy).message : cause,
-            link->context);
+    link->handlers->on_end(how, cause, link->context);
 }
 
 static void wait_for(struct link *link, int fd, short what, event_callback_fn then,

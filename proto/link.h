@@ -20,7 +20,6 @@ struct link_handlers {
     void (*on_end)(enum link_end end, const char *cause, void *context);
     size_t max_message_bytes;
     void (*prefetch)(void *context); /* A hint that a message is about to come. Optional. */
-    bool adds_own_remedy;            /* Otherwise on_end gets the text of link_end_explain. */
 };
 
 /* It serves one event_base. Free it after its links, and before that base. */

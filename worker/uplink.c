@@ -99,8 +99,8 @@ static void on_end(enum link_end end, const char *cause, void *self) {
 struct uplink *uplink_new(struct event_base *base, const struct endpoint *coordinator,
                           const char *token, link_remedy_fn *remedy,
                           const struct uplink_observer *observer, void *context) {
-    static const struct link_handlers handlers = {
-        on_ready, on_message, NULL, on_end, MESSAGE_MAX_BYTES, .adds_own_remedy = true};
+    static const struct link_handlers handlers = {on_ready, on_message, NULL, on_end,
+                                                  MESSAGE_MAX_BYTES};
     struct uplink *uplink = g_new(struct uplink, 1);
     *uplink = (struct uplink){
         {link_key_new(token), *coordinator, &handlers, uplink, {FIRST_RETRY_MS, LONGEST_RETRY_MS}},

@@ -39,7 +39,6 @@ static struct dial_attempt dial(struct event_base *base, struct bootstrap *boots
         .on_message = on_message,
         .on_end = on_end,
         .max_message_bytes = MESSAGE_MAX_BYTES,
-        .adds_own_remedy = true,
     };
     bootstrap->attempt = (struct dial_attempt){0};
     bootstrap->key = link_key_new(token);

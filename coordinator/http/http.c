@@ -11,7 +11,7 @@
 #include "coordinator/http/json_api.h"
 #include "coordinator/http/metrics.h"
 #include "coordinator/http/totals.h"
-#include "os/http_limiter.h"
+#include "os/http/limiter.h"
 #include "os/socket.h"
 
 #define HEADERS_MAX_BYTES (16 << 10)

@@ -136,6 +136,8 @@ static void on_message(const Wire__Message *message, void *self) {
         take_farewell(session, message->farewell);
     else if (message->body_case == WIRE__MESSAGE__BODY_HELLO)
         hello_take(session, message->hello);
+    else if (!message->greeting)
+        session_refuse(session, "the command names no version; upgrade it");
     else if (message->body_case == WIRE__MESSAGE__BODY_EXAMINE)
         diagnostics_start(&session->server->diagnostics, session, message->examine);
     else
@@ -157,7 +159,7 @@ static void on_flushed(void *self) {
 
 static void on_end(enum link_end end, const char *why, void *self) {
     struct session *session = self;
-    if (end == LINK_END_WRONG_TOKEN || end == LINK_END_NONSENSE)
+    if (link_end_is_mismatch(end))
         log_throttled(&session->server->strangers, "hung up: %s", why);
     close_session(session);
 }

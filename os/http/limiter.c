@@ -1,5 +1,5 @@
 /* evhttp has no limit on connections, and tells of one only with its first request. */
-#include "os/http_limiter.h"
+#include "os/http/limiter.h"
 
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>

@@ -40,8 +40,8 @@ static void on_end(enum link_end end, const char *why, void *self) {
 
 static _Noreturn void run_notifier(const struct endpoint *coordinator, const char *token,
                                    const char *name, uint64_t incarnation, int presence_fd) {
-    static const struct link_handlers handlers = {
-        on_ready, on_message, NULL, on_end, MESSAGE_MAX_BYTES, .adds_own_remedy = true};
+    static const struct link_handlers handlers = {on_ready, on_message, NULL, on_end,
+                                                  MESSAGE_MAX_BYTES};
     struct farewell_sender sender = {.farewell = WIRE__FAREWELL__INIT};
     sender.farewell.name = (char *)name;
     sender.farewell.incarnation = incarnation;

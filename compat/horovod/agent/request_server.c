@@ -4,7 +4,7 @@
 #include <event2/http.h>
 #include <glib.h>
 
-#include "os/http_limiter.h"
+#include "os/http/limiter.h"
 #include "os/socket.h"
 
 /* A worker makes one at a time. */

@@ -23,6 +23,7 @@ from rewriter import (
     fields,
     frame,
     rewriter,
+    without,
 )
 
 PROTOCOL, VERSION, KNOWN_SETTINGS = 1, 2, 20
@@ -105,10 +106,14 @@ def test_another_protocol_is_refused_with_both_versions(pool, command, part, pee
 @pytest.mark.parametrize(
     ("newer", "words"),
     [
-        (lambda message: [NEWS], "does not know that request; upgrade it"),
+        (lambda message: [without(GREETING, message)], "names no version; upgrade it"),
+        (
+            lambda message: [without(SUBMIT, message) + NEWS],
+            "does not know that request; upgrade it",
+        ),
         (changing([SUBMIT, SPEC], lambda spec: spec + NEWS), "the job has a setting that the"),
     ],
-    ids=["request", "setting"],
+    ids=["no version", "request", "setting"],
 )
 def test_what_the_coordinator_cannot_honour_is_refused(pool, newer, words):
     pool.start()
