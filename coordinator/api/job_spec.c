@@ -24,6 +24,7 @@ static struct job_policy policy_without_labels(const Wire__JobSpec *spec) {
         .elastic_timeout_ms = spec->elastic_timeout,
         .settle_ms = spec->settle,
         .grace_ms = spec->grace,
+        .grace_holds_after_failure = spec->grace_holds_after_failure,
         .notice_signal = spec->notice_signal,
         .grow = spec->never_grows   ? GROW_NEVER
                 : *spec->grow_after ? GROW_AFTER_WRITE

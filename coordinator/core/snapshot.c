@@ -115,6 +115,7 @@ static const struct field generation_fields[] = {
     FIELD("started", MOMENT, generation, started_ms),
     FIELD("stop_began", MOMENT, generation, stop_began_ms),
     FIELD("kill", MOMENT, generation, kill_ms),
+    FIELD("write_kill", MOMENT, generation, write_kill_ms),
     FIELD("stop_is_planned", BOOL, generation, stop_is_planned),
     FIELD("stop_is_free", BOOL, generation, stop_is_free),
     FIELD("stop_reason", TEXT, generation, stop_reason),

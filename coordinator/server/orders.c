@@ -94,6 +94,7 @@ static void send_stop(struct link *link, const struct action *action) {
     stop.generation = action->generation;
     stop.signal = action->signo;
     stop.grace = action->grace_ms;
+    stop.write_grace = action->write_grace_ms;
     stop.keeps_store = action->keeps_store;
     stop.reason = empty_if_null(action->text);
     stop.keeps_ranks = action->in_place;
@@ -142,7 +143,8 @@ void orders_send(struct session *session, const struct action *action) {
              .reason = action->text, .within = action->grace_ms);
         break;
     case ACTION_QUERY_RANKS:
-        SEND(link, Survey, survey, .job = action->job, .serial = action->serial);
+        SEND(link, Survey, survey, .job = action->job, .serial = action->serial,
+             .is_of_writes = action->is_of_writes);
         break;
     case ACTION_SIGNAL:
         SEND(link, Signal, signal, .job = action->job, .signal = action->signo);

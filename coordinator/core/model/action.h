@@ -71,6 +71,8 @@ struct action {
     struct placement placement;
     int signo;
     int64_t grace_ms;
+    int64_t write_grace_ms; /* For ranks that are writing a checkpoint. */
+    bool is_of_writes;      /* A query asks only whether any is. */
     bool keeps_store; /* Ranks that are saving may still need it. */
     bool in_place;    /* Ranks that use muster_join are kept, and have `rejoin_ms` for it. */
     int64_t rejoin_ms;

@@ -76,6 +76,14 @@ struct generation {
     int64_t max_raised_ms; /* When `muster scale` raised the --max that it had reached, or 0. */
 
     int64_t stop_began_ms, kill_ms;
+    int64_t write_kill_ms; /* In place of `kill_ms`, for ranks that are writing a checkpoint. */
+    /* While a planned stop waits for a checkpoint to be written, and no rank has been told. */
+    struct write_wait {
+        uint32_t serial; /* Of the query, or 0 if it does not wait. */
+        int64_t began_ms;
+        guint nodes_asked;
+        int ranks_finished; /* When it began. */
+    } write_wait;
     bool stops_survivors; /* The job has ended while they waited. They have until `kill_ms`. */
     bool stop_is_planned;
     bool stop_is_free; /* It is for another job's sake, so --reset-limit does not count it. */

@@ -26,6 +26,7 @@ struct job_policy {
     int reset_limit, max_failures;
     int fatal_exit_code; /* 0 for none. */
     int64_t elastic_timeout_ms, settle_ms, grace_ms;
+    bool grace_holds_after_failure;
     int notice_signal;
     enum grow_mode grow;
     int blacklist_after; /* 0 for never. */
