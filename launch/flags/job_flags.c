@@ -17,7 +17,7 @@
 struct job_args {
     const char *max, *hosts, *grow, *cooldown, *visibility, *dir, *priority;
     char **env, **env_files;
-    bool is_preemptible, is_horovod;
+    bool is_preemptible, is_horovod, no_mask;
 };
 
 int size_parse(const char *text, int *ret, struct muster_error *err) {
@@ -76,6 +76,7 @@ static int read_modes(Wire__JobSpec *spec, const struct job_args *args, struct m
     spec->priority = (int)priority;
     spec->is_preemptible = args->is_preemptible;
     spec->horovod = args->is_horovod;
+    spec->no_mask = args->no_mask;
     if (labels_check(spec->required_labels, err) < 0)
         return muster_error_prefix(err, -EINVAL, "--require");
     for (char **key = spec->same_labels; key && *key; key++)
@@ -156,6 +157,8 @@ Wire__JobSpec *job_flags_parse(const struct command *command, const struct flag 
          "Use only hosts that agree on this label; may be repeated"},
         {"env", FLAG_LIST, &args.env, "K[=V]", "Set a variable, or pass on yours; may be repeated"},
         {"env-file", FLAG_LIST, &args.env_files, "FILE", "Set the K=V lines of a file"},
+        {"no-mask", FLAG_SWITCH, &args.no_mask, NULL,
+         "Do not mask secrets in its output and command"},
         {"chdir", FLAG_TEXT, &args.dir, "DIR", "Where ranks run (here)"},
         {"priority", FLAG_TEXT, &args.priority, "N", "Higher ones leave the queue first", "0"},
         {"preemptible", FLAG_SWITCH, &args.is_preemptible, NULL,
