@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <glib.h>
 #include <ifaddrs.h>
+#include <linux/rtnetlink.h>
 #include <net/if.h>
 #include <stdio.h>
 
@@ -104,4 +105,34 @@ bool interface_has_both_families(const char *name) {
     }
     freeifaddrs(interfaces);
     return has_v4 && has_v6;
+}
+
+static bool is_routable(const struct sockaddr *address) {
+    if (address->sa_family == AF_INET6 &&
+        IN6_IS_ADDR_LINKLOCAL(&((const struct sockaddr_in6 *)address)->sin6_addr))
+        return false;
+    return (address->sa_family == AF_INET || address->sa_family == AF_INET6) &&
+           !address_is_loopback(address_format(address).text);
+}
+
+char **machine_addresses(void) {
+    g_autoptr(GStrvBuilder) addresses = g_strv_builder_new();
+    struct ifaddrs *interfaces = NULL;
+    if (getifaddrs(&interfaces) < 0)
+        return g_strv_builder_end(addresses);
+    for (const struct ifaddrs *i = interfaces; i; i = i->ifa_next)
+        if (i->ifa_addr && (i->ifa_flags & IFF_UP) && is_routable(i->ifa_addr))
+            g_strv_builder_add(addresses, address_format(i->ifa_addr).text);
+    freeifaddrs(interfaces);
+    return g_strv_builder_end(addresses);
+}
+
+int machine_addresses_subscribe(void) {
+    struct sockaddr_nl groups = {AF_NETLINK, .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR |
+                                                          RTMGRP_IPV6_IFADDR};
+    MUSTER_AUTOCLOSE int fd =
+        socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE);
+    if (fd < 0 || bind(fd, (struct sockaddr *)&groups, sizeof groups) < 0)
+        return -errno;
+    return g_steal_fd(&fd);
 }

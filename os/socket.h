@@ -16,3 +16,8 @@ struct address_text socket_peer_address(int fd);
 /* The name of this machine's interface that has the address, or NULL. Release with g_free. */
 char *address_interface(const char *address);
 bool interface_has_both_families(const char *name);
+/* Those of all interfaces that are up, but for loopback and IPv6 link-local ones. Release with
+ * g_strfreev. */
+char **machine_addresses(void);
+/* A non-blocking socket that gets a datagram when those may have changed; negative if none can. */
+int machine_addresses_subscribe(void);

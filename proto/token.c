@@ -1,6 +1,7 @@
 #include "proto/token.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <glib.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -43,7 +44,17 @@ int token_read(const char *path, char **ret_token, struct muster_error *err) {
     return 0;
 }
 
-/* link() puts the file in place whole, and lets one of two racing coordinators win. */
+/* Puts the file in place whole, unless one is there. Of several that race, on NFS too, one wins.
+ * Some file systems have no hard links. Returns an errno. */
+static int put_in_place(const char *draft, const char *file) {
+    if (link(draft, file) == 0)
+        return 0;
+    int cause = errno;
+    if (cause != EEXIST && renameat2(AT_FDCWD, draft, AT_FDCWD, file, RENAME_NOREPLACE) == 0)
+        return 0;
+    return errno == EEXIST ? EEXIST : cause;
+}
+
 static int make_token_file(const char *file, struct muster_error *err) {
     g_autofree char *folder = g_path_get_dirname(file);
     g_autofree char *draft = g_strdup_printf("%s.%" PRIx64, file, random_id());
@@ -54,11 +65,13 @@ static int make_token_file(const char *file, struct muster_error *err) {
         return muster_error_errno(err, errno, "cannot make the token file %s", file);
     if (!g_file_set_contents_full(draft, line, -1, G_FILE_SET_CONTENTS_DURABLE, 0600, &error))
         return muster_error_set(err, -EIO, "cannot make the token file: %s", error->message);
-    int cause = link(draft, file) < 0 ? errno : 0;
+    int cause = put_in_place(draft, file);
     unlink(draft);
     if (cause && cause != EEXIST)
         return muster_error_errno(err, cause, "cannot make the token file %s", file);
-    log_line("made a token in %s; every agent and command needs a copy", file);
+    if (!cause)
+        log_line("made a token in %s; every host that does not share that folder needs a copy",
+                 file);
     return 0;
 }
 

@@ -164,16 +164,28 @@ static int explain_refusal(const struct bootstrap *bootstrap, const struct rende
     if (end != LINK_END_WRONG_TOKEN)
         return muster_error_set(err, -EIO, "what listens at %s is not muster; choose another port",
                                 at.text);
-    if (!bootstrap->key_is_guessable)
+    if (bootstrap->token_file)
         return muster_error_set(err, -EIO,
                                 "the coordinator at %s refused our token; give it and all nodes "
                                 "the same --token-file",
                                 at.text);
+    if (bootstrap->key_is_guessable)
+        return muster_error_set(err, -EIO,
+                                "the coordinator at %s has a token, or serves another --rdzv-id "
+                                "than '%s'; give all nodes the same id and --trust-network, or "
+                                "each job its own port",
+                                at.text, rendezvous->id);
+    g_autofree char *path = token_path(NULL);
     return muster_error_set(err, -EIO,
-                            "the coordinator at %s has a token, or serves another --rdzv-id than "
-                            "'%s'; give all nodes the same id and --token-file, or each job its "
-                            "own port",
-                            at.text, rendezvous->id);
+                            "the coordinator at %s refused the token in %s. If it is this job's, "
+                            "copy that file from its machine to every node, or give all nodes a "
+                            "shared --token-file, or --trust-network to use no token. If it is "
+                            "another job's, choose another port",
+                            at.text, path);
+}
+
+static bool has_id(const struct rendezvous *rendezvous) {
+    return !g_str_equal(rendezvous->id, "none");
 }
 
 static int dial_or_host(struct event_base *base, struct bootstrap *bootstrap,
@@ -186,7 +198,7 @@ static int dial_or_host(struct event_base *base, struct bootstrap *bootstrap,
         struct dial_attempt answer = dial_with_each_key(base, bootstrap);
         /* A job of one node needs no endpoint, and must not pass for another job's spare. */
         if (cannot_host && rendezvous->max == 1 && bootstrap->key_is_guessable &&
-            (!answer.is_accepted || g_str_equal(rendezvous->id, "none")))
+            (!answer.is_accepted || !has_id(rendezvous)))
             return host_privately(base, bootstrap, rendezvous, err);
         if (answer.is_accepted)
             return 0;
@@ -195,7 +207,7 @@ static int dial_or_host(struct event_base *base, struct bootstrap *bootstrap,
         /* A c10d endpoint that is taken may be a tunnel, whose far end has yet to start. */
         bool is_blocked = is_refused || (cannot_host && rendezvous->hosting != HOSTING_IF_OWNER);
         blocked_since_ms = is_blocked ? MIN(blocked_since_ms, clock_now_ms()) : NEVER;
-        bool is_final = is_refused && !bootstrap->key_is_guessable;
+        bool is_final = is_refused && bootstrap->token_file;
         if (is_final || clock_now_ms() - CHANGEOVER_MS >= blocked_since_ms)
             return is_refused ? explain_refusal(bootstrap, rendezvous, answer.end, err)
                               : muster_error_set(err, -EIO, "%s", why);
@@ -219,21 +231,72 @@ static int read_token(const char *path, char **ret, struct muster_error *err) {
     return r;
 }
 
+static bool would_host_alone(const struct rendezvous *rendezvous) {
+    struct address_text unused;
+    return rendezvous->max == 1 && rendezvous->hosting != HOSTING_NEVER &&
+           (rendezvous->hosting == HOSTING_ALWAYS ||
+            find_own_address(rendezvous->endpoint.host, &unused));
+}
+
+/* A job of one node listens on loopback alone, and runs without a token file too. With one, it
+ * joins a coordinator at the endpoint, and a second launch of its id on this machine is a spare. */
+static int connect_alone(struct event_base *base, struct bootstrap *bootstrap,
+                         const struct rendezvous *rendezvous, struct muster_error *err) {
+    struct muster_error unused;
+    struct address_text own;
+    if ((has_id(rendezvous) ? token_read_or_make : token_read)(NULL, &bootstrap->token, &unused) <
+        0)
+        return host_privately(base, bootstrap, rendezvous, err);
+    if (find_own_address(rendezvous->endpoint.host, &own) &&
+        dial(base, bootstrap, bootstrap->token).is_accepted)
+        return 0;
+    if (!has_id(rendezvous))
+        return host_privately(base, bootstrap, rendezvous, err);
+    /* A key for this id alone, since another job would die with this one's container. */
+    g_autofree char *token = bootstrap->token;
+    bootstrap->token = g_strconcat(token, " ", rendezvous->id, NULL);
+    bootstrap->coordinator = (struct endpoint){"127.0.0.1", rendezvous->endpoint.port};
+    bool is_hosting = start_hosting(bootstrap, rendezvous, &bootstrap->coordinator, &unused) == 0;
+    struct dial_attempt answer = dial(base, bootstrap, bootstrap->token);
+    if (answer.is_accepted)
+        return 0;
+    return is_hosting ? muster_error_set(err, -EIO, "%s", answer.why.message)
+                      : host_privately(base, bootstrap, rendezvous, err);
+}
+
+static int choose_key(struct bootstrap *bootstrap, const struct rendezvous *rendezvous,
+                      struct muster_error *err) {
+    if (bootstrap->token_file)
+        return read_token(bootstrap->token_file, &bootstrap->token, err);
+    if (bootstrap->key_is_guessable) {
+        bootstrap->token = g_strconcat("muster torchrun rendezvous ", rendezvous->id, NULL);
+        return 0;
+    }
+    struct muster_error cause;
+    if (token_read_or_make(NULL, &bootstrap->token, &cause) < 0)
+        return muster_error_set(err, -EIO,
+                                "%s. Several nodes need one secret: give all a shared "
+                                "--token-file, or --trust-network to use none",
+                                cause.message);
+    return 0;
+}
+
 int bootstrap_connect(struct event_base *base, const struct rendezvous *rendezvous,
-                      const char *token_file, struct bootstrap *ret, struct muster_error *err) {
-    *ret = (struct bootstrap){rendezvous->endpoint, .key_is_guessable = !token_file};
+                      const struct torchrun_args *args, struct bootstrap *ret,
+                      struct muster_error *err) {
+    *ret = (struct bootstrap){rendezvous->endpoint, .token_file = args->token_file,
+                              .key_is_guessable = args->trusts_network && !args->token_file};
     if (rendezvous->is_private)
         return host_privately(base, ret, rendezvous, err);
-    if (!token_file)
-        ret->token = g_strconcat("muster torchrun rendezvous ", rendezvous->id, NULL);
-    else if (read_token(token_file, &ret->token, err) < 0)
+    if (!args->token_file && !args->trusts_network && would_host_alone(rendezvous))
+        return connect_alone(base, ret, rendezvous, err);
+    if (choose_key(ret, rendezvous, err) < 0)
         return -EIO;
     int r = dial_or_host(base, ret, rendezvous, err);
     if (r == 0 && ret->key_is_guessable)
-        log_line(
-            "warning: there is no token, so whoever can reach port %d and guess the --rdzv-id can "
-            "join or stop this job; give all nodes a --token-file",
-            rendezvous->endpoint.port);
+        log_line("warning: there is no token, so whoever can reach port %d and guess the --rdzv-id "
+                 "can join or stop this job (--trust-network)",
+                 rendezvous->endpoint.port);
     return r;
 }
 

@@ -14,7 +14,8 @@ struct dial_attempt {
 struct bootstrap {
     struct endpoint coordinator;
     char *token;
-    bool key_is_guessable;
+    const char *token_file;          /* If the user named one. */
+    bool key_is_guessable;           /* Under --trust-network. */
     struct address_text own_address; /* From which it was reached. */
 
     struct embedded hosted;
@@ -25,9 +26,10 @@ struct bootstrap {
 };
 
 /* Blocks until a coordinator has accepted the key, or the time to join is up. It forks, so call it
- * before the process has threads. `token_file` may be NULL. Close it even after a failure. */
+ * before the process has threads. Close it even after a failure. */
 int bootstrap_connect(struct event_base *base, const struct rendezvous *rendezvous,
-                      const char *token_file, struct bootstrap *ret, struct muster_error *err);
+                      const struct torchrun_args *args, struct bootstrap *ret,
+                      struct muster_error *err);
 void bootstrap_release_link(struct bootstrap *bootstrap);
 void bootstrap_close(struct bootstrap *bootstrap);
 

@@ -7,14 +7,13 @@
 #include "compat/torchrun/bootstrap.h"
 #include "compat/torchrun/logs.h"
 #include "compat/torchrun/messages.h"
+#include "compat/torchrun/node_address.h"
 #include "compat/torchrun/writer.h"
 #include "launch/command.h"
 #include "launch/daemon.h"
 #include "os/cleanup.h"
 #include "os/files.h"
 #include "os/log.h"
-#include "os/socket.h"
-#include "proto/token.h"
 #include "worker/agent.h"
 
 #define NAME_TRIES_MAX 10000
@@ -132,35 +131,13 @@ static int run_node(struct launcher *launcher, struct muster_error *err) {
         .address = null_if_empty(launcher->address.text),
         .slots = settings->nproc,
         .gpus = "", /* Ranks see what this process sees, so there are none to hand out. */
+        .store_allow = settings->store_allow,
         .link_remedy = messages_link_remedy,
     };
     dedicated_agent_configure(&options, &job);
     int r = run_agent(launcher, &options, err);
     remove_tree(state_dir);
     return r;
-}
-
-/* A node on its own serves the store just where its flags say, for scripts that count on that. */
-static int check_master(const struct rendezvous *rendezvous, struct address_text *ret,
-                        struct muster_error *err) {
-    struct endpoint store = {"127.0.0.1", rendezvous->store_port};
-    struct address_text own;
-    if (!g_str_equal(rendezvous->endpoint.host, "localhost") &&
-        find_own_address(rendezvous->endpoint.host, &own) && !g_str_equal(own.text, "0.0.0.0"))
-        g_strlcpy(store.host, own.text, sizeof store.host);
-    g_strlcpy(ret->text, store.host, sizeof ret->text);
-    MUSTER_AUTOCLOSE int fd = endpoint_listen(&store, err);
-    return fd < 0 ? muster_error_prefix(err, fd, "--master-port") : 0;
-}
-
-static int choose_address(struct launcher *launcher, struct muster_error *err) {
-    const struct rendezvous *rendezvous = &launcher->settings->rendezvous;
-    const char *given = launcher->args->local_addr;
-    if (rendezvous->store_port)
-        return check_master(rendezvous, &launcher->address, err);
-    if (given && *given && daemon_resolve_address(given, &launcher->address, err) < 0)
-        return muster_error_prefix(err, -EINVAL, "--local-addr");
-    return 0;
 }
 
 static void exit_at_once(int signo) {
@@ -178,8 +155,8 @@ static void catch_signals(const sigset_t *signals) {
 static int connect_and_run(struct launcher *launcher, struct muster_error *err) {
     const struct settings *settings = launcher->settings;
     catch_signals(&settings->stop_signals);
-    if (choose_address(launcher, err) < 0 ||
-        bootstrap_connect(launcher->base, &settings->rendezvous, launcher->args->token_file,
+    if (node_address_choose(settings, launcher->args->local_addr, &launcher->address, err) < 0 ||
+        bootstrap_connect(launcher->base, &settings->rendezvous, launcher->args,
                           &launcher->bootstrap, err) < 0 ||
         !(launcher->logs = logs_new(launcher->base, &settings->logs, settings->rendezvous.id, err)))
         return -EIO;

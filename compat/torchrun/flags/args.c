@@ -51,7 +51,12 @@ void torchrun_args_parse(const struct command *command, char **argv, struct torc
         {0},
     };
     const struct flag own[] = {
-        {"token-file", FLAG_TEXT, &ret->token_file, "FILE", "A secret that all nodes share"},
+        {"token-file", FLAG_TEXT, &ret->token_file, "FILE",
+         "A secret that all nodes share (~/.config/muster/token, made if missing)"},
+        {"trust-network", FLAG_SWITCH, &ret->trusts_network, NULL,
+         "Use no token: whoever can reach the port can join or stop the job"},
+        {"store-allow", FLAG_LIST, &ret->store_allow, "CIDR",
+         "Also let these addresses use the store, as torchft needs; may be repeated"},
         {"name", FLAG_TEXT, &ret->name, "NAME", "Of this node (the host name and a suffix)"},
         {"preload", FLAG_TEXT, &ret->preload, "MODULES",
          "Import these once, and fork ranks from that"},

@@ -19,6 +19,8 @@ struct torchrun_args {
     const char *token_file, *name, *preload;
     int64_t hang_timeout_ms;
     int fatal_exit_code;
+    bool trusts_network;
+    char **store_allow;
     const char *script;
     char *const *arguments;
 };

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <sched.h>
 
+#include "common/address_block.h"
 #include "common/duration.h"
 #include "common/signal_name.h"
 #include "compat/torchrun/flags/command_line.h"
@@ -163,6 +164,20 @@ static int make_spec(const struct torchrun_args *args, struct settings *settings
     return job_spec_check(settings->spec, err);
 }
 
+/* Commas part the entries too, since a variable cannot be repeated. */
+static int read_store_allow(char **given, char ***ret, struct muster_error *err) {
+    if (!given)
+        return 0;
+    g_autofree char *all = g_strjoinv(",", given);
+    *ret = g_strsplit(all, ",", -1);
+    if (!**ret)
+        return muster_error_set(err, -EINVAL, "--store-allow needs an address or a block");
+    for (char **entry = *ret; *entry; entry++)
+        if (address_block_parse(g_strstrip(*entry), &(struct address_block){0}, err) < 0)
+            return muster_error_prefix(err, -EINVAL, "--store-allow");
+    return 0;
+}
+
 int settings_read(const struct torchrun_args *args, struct settings *ret,
                   struct muster_error *err) {
     *ret = (struct settings){.exit_barrier_ms = NEVER};
@@ -171,6 +186,7 @@ int settings_read(const struct torchrun_args *args, struct settings *ret,
         read_nproc(args->nproc, ret, err) < 0 ||
         (args->virtual_local_rank && !ret->virtual_devices && read_virtual_devices(ret, err) < 0) ||
         read_signals(args->signals, &ret->stop_signals, err) < 0 ||
+        read_store_allow(args->store_allow, &ret->store_allow, err) < 0 ||
         (barrier &&
          seconds_parse(barrier, "--exit-barrier-timeout", &ret->exit_barrier_ms, err) < 0) ||
         log_plan_read(args, ret->nproc, &ret->logs, err) < 0 ||
@@ -186,6 +202,7 @@ void settings_clear(struct settings *settings) {
     log_plan_clear(&settings->logs);
     message_free(settings->spec);
     g_strfreev(settings->argv);
+    g_strfreev(settings->store_allow);
     g_strfreev(settings->virtual_devices);
 }
 

@@ -12,6 +12,7 @@ struct settings {
     struct log_plan logs;
     Wire__JobSpec *spec;
     char **argv;
+    char **store_allow; /* Or NULL. */
     int nproc, gpus;
     char **virtual_devices; /* By local rank; NULL without --virtual-local-rank or MIG. */
     bool has_hip_devices;

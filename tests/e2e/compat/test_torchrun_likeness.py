@@ -35,7 +35,8 @@ def launch(launcher, folder, commands, env):
     """Runs a node for each command, and returns the ranks' lines on each one's two streams."""
     folder.mkdir()
     shutil.copy(PROBE, folder / "probe.py")
-    env = {**clean_environment(), "TMPDIR": str(folder.parent), **env}
+    own_folders = {"TMPDIR": str(folder.parent), "XDG_CONFIG_HOME": str(folder.parent)}
+    env = {**clean_environment(), **own_folders, **env}
     for name in "OMP_NUM_THREADS", LEFT_BY_IMPORT, *ADDED:
         env.pop(name, None)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 from forwarder import Forwarder
-from namespace_support import Machine
+from namespace_support import two_machines
 from pool import ROOT, is_alive, until
 from torchrun_support import (
     PLACE,
@@ -95,21 +95,12 @@ def test_a_job_that_allows_no_restart_ends_with_any_node(pool):
     assert "--max-restarts 0 allows no restart" in a.output()
 
 
-def two_machines(stack, pool):
-    head, far = Machine(stack, pool.dir), Machine(stack, pool.dir)
-    head.ip(f"link add left type veth peer name right netns {far.pid}")
-    for machine, name, address in (head, "left", "192.0.2.1"), (far, "right", "192.0.2.2"):
-        machine.ip(f"address add {address}/24 dev {name}")
-        machine.ip(f"link set {name} up")
-    return head, far
-
-
 @pytest.mark.parametrize("endpoint", ["192.0.2.1", "localhost"])
 def test_two_machines_with_no_dns(pool, endpoint):
     """Node 0 often calls itself localhost."""
     script = "bash -c ': <>/dev/tcp/$MASTER_ADDR/$MASTER_PORT' && echo store $MASTER_ADDR"
     with contextlib.ExitStack() as stack:
-        head, far = two_machines(stack, pool)
+        head, far = two_machines(stack, pool.dir)
         nodes = [
             node(pool, f"{c10d(at, 2)} --nproc-per-node 2", script, prefix=machine.enter)
             for machine, at in ((far, "192.0.2.1"), (head, endpoint))
@@ -124,7 +115,7 @@ def test_two_machines_with_no_dns(pool, endpoint):
 
 def test_static_node_0_joins_a_coordinator_on_another_machine(pool):
     with contextlib.ExitStack() as stack:
-        head, far = two_machines(stack, pool)
+        head, far = two_machines(stack, pool.dir)
         pool.start(listen="192.0.2.1:29500", prefix=head.enter)
         flags = "--nnodes 2 --master-addr 192.0.2.1 --node-rank"
         nodes = [node(pool, f"{flags} {i}", PLACE, prefix=far.enter) for i in (0, 1)]
@@ -134,7 +125,7 @@ def test_static_node_0_joins_a_coordinator_on_another_machine(pool):
 
 def test_static_node_0_hosts_behind_an_address_that_is_not_its_own(pool):
     with contextlib.ExitStack() as stack:
-        _, far = two_machines(stack, pool)
+        _, far = two_machines(stack, pool.dir)
         launcher = node(pool, "--nnodes 2 --master-addr 192.0.2.1", prefix=far.enter)
         launcher.says("hosts the coordinator")
 
@@ -314,8 +305,10 @@ def test_a_hosting_machine_that_comes_back_gathers_the_job_again(pool):
     assert len(list(pool.dir.glob("logs/job_*/attempt_0"))) == 2
 
 
-def test_launches_that_follow_each_other_at_once_start_clean(pool):
+@pytest.mark.parametrize("trusts_network", "01")
+def test_launches_that_follow_each_other_at_once_start_clean(pool, trusts_network):
     """Each node goes on to its next launch by itself, as in a shell's loop."""
+    pool.env["MUSTER_TRUST_NETWORK"] = trusts_network
     endpoint = local_endpoint()
     launches = [c10d(endpoint, 2, job) for job in ("none", "none", "other", "other")]
     loop = " && ".join(
@@ -347,11 +340,11 @@ def test_each_node_runs_its_own_command_in_its_own_folder_and_environment(pool):
 
     assert (a.wait(), b.wait()) == (0, 0)
     assert re.findall("^[ab]: .*", a.output() + b.output(), re.M) == ["a: set", "b:  elsewhere"]
-    assert [n.output().count("warning: there is no token") for n in (a, b)] == [1, 1]
 
 
 def test_a_derived_key_opens_nothing_but_its_rendezvous(pool):
     endpoint = local_endpoint()
+    pool.env["MUSTER_TRUST_NETWORK"] = "1"
     host = node(pool, c10d(endpoint, 2))
     host.says("waiting")
     assert [listener.laddr.ip for listener in listeners(endpoint)] == ["127.0.0.1"]
@@ -374,7 +367,7 @@ def test_a_token_keeps_out_those_who_only_know_the_id(pool):
     host = node(pool, f"{flags} --token-file secret", PLACE)
     host.says("waiting")
 
-    assert node(pool, flags).wait() == 1
+    assert node(pool, f"{flags} --trust-network").wait() == 1
     assert "waiting" in pool.do("status", "--coordinator", endpoint, "--token-file", "secret")
     guest = node(pool, flags, "! printenv MUSTER_TOKEN_FILE", env={"MUSTER_TOKEN_FILE": "secret"})
     assert (host.wait(), guest.wait()) == (0, 0)

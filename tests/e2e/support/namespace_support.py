@@ -17,6 +17,17 @@ while True:
     print(query, file=open("queries", "a"), flush=True)
     server.sendto(query[:2] + b"\\x81\\x83" + query[4:], client)
 """
+# Greets a store from a given address, as PyTorch does, and prints whether it answers a ping.
+PING = """
+import socket, sys
+source, *store = sys.argv[1:]
+with socket.create_connection(store, 60, (source, 0)) as connection:
+    try:
+        connection.sendall(bytes.fromhex("00cef7853c0d") + b"ping")
+        print(connection.recv(4) == b"ping")
+    except ConnectionError:
+        print(False)
+"""
 SET_UP = """
 ip link set lo up
 ip link add dead0 type veth peer name dead1
@@ -44,3 +55,17 @@ class Machine:
 
     def ip(self, words):
         subprocess.run([*self.enter, "ip", *words.split()], check=True, timeout=PATIENCE)
+
+
+def two_machines(stack, folder):
+    head, far = Machine(stack, folder), Machine(stack, folder)
+    head.ip(f"link add left type veth peer name right netns {far.pid}")
+    for machine, name, address in (head, "left", "192.0.2.1"), (far, "right", "192.0.2.2"):
+        machine.ip(f"address add {address}/24 dev {name}")
+        machine.ip(f"link set {name} up")
+    return head, far
+
+
+def pings_store(machine, source, host, port):
+    command = [*machine.enter, sys.executable, "-c", PING, source, host, str(port)]
+    return subprocess.check_output(command, text=True, timeout=PATIENCE) == "True\n"

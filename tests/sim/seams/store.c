@@ -70,6 +70,14 @@ bool interface_has_both_families(const char *name) {
     return false;
 }
 
+char **machine_addresses(void) {
+    return g_new0(char *, 1);
+}
+
+int machine_addresses_subscribe(void) {
+    return -ENOSYS;
+}
+
 struct store_service *store_service_start(int listen_fd, char *const *allowed,
                                           struct muster_error *err) {
     struct store_service *store = ports->pdata[listen_fd - FAKE_FD];
