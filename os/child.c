@@ -12,6 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/secrets.h"
 #include "common/signal_name.h"
 #include "common/text.h"
 #include "os/cleanup.h"
@@ -63,7 +64,10 @@ int child_wait(pid_t pid, const char *name, struct muster_error *err) {
 }
 
 void child_quote_stderr(const char *stderr_text, struct muster_error *err) {
-    g_autofree char *last = text_last_line(stderr_text);
+    g_auto(GStrv) env = g_get_environ();
+    g_autoptr(Secrets) secrets = secrets_new(env, g_strv_length(env));
+    g_autofree char *masked = secrets_mask_text(secrets, stderr_text);
+    g_autofree char *last = text_last_line(masked);
     if (!*last)
         return;
     g_autofree char *line = text_one_line(last);

@@ -194,6 +194,9 @@ double status_waited_seconds(const struct job *job) {
 
 static json_t *describe_command(const Wire__JobSpec *spec) {
     g_autoptr(Secrets) secrets = secrets_new(spec->env, spec->n_env);
+    secrets_add_command(secrets, spec->argv, spec->n_argv);
+    if (spec->no_mask)
+        secrets_turn_off(secrets);
     g_auto(GStrv) words = secrets_mask_command(secrets, spec->argv, spec->n_argv);
     return texts(words, spec->n_argv);
 }

@@ -16,6 +16,7 @@ fuzz_targets = {
     sources: horovod_registration, dependencies: os),
   'host_list': discovery,
   'rank_socket': rank_host,
+  'secrets': os,
 }
 
 # `make fuzz` instruments a build of its own. In any other, a target replays its seeds as a test.

@@ -1,6 +1,6 @@
 /* A rank's socket, served by the agent's real code: the channel, the rank's conversation, the job's
  * decisions and its reports. Whatever a rank says, and whenever, the agent answers in whole frames,
- * reports no secret, changes a result only to hide one, and can end the job.
+ * reports no secret, never changes a result, and can end the job.
  *
  * An input is a series of moves: a byte for the kind, a byte for the length, and that much data. */
 #include <errno.h>
@@ -8,7 +8,6 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "common/secrets.h"
 #include "os/cleanup.h"
 #include "proto/frame.h"
 #include "proto/rank.pb-c.h"
@@ -31,9 +30,10 @@ static struct {
 static void check_told(const ProtobufCMessage *body) {
     const Wire__Output *output = (const void *)body;
     if (body->descriptor == &wire__output__descriptor &&
-        output->kind == WIRE__OUTPUT__KIND__RESULT && output->lines.len > 0)
-        g_assert(memmem(output->lines.data, output->lines.len, SECRET_MASK, strlen(SECRET_MASK)) ||
-                 memmem(scene.sent->str, scene.sent->len, output->lines.data, output->lines.len));
+        output->kind == WIRE__OUTPUT__KIND__RESULT && output->lines.len > 0) {
+        g_assert(memmem(scene.sent->str, scene.sent->len, output->lines.data, output->lines.len));
+        return;
+    }
     size_t size = message_size(body);
     g_autofree uint8_t *frame = g_malloc(size);
     message_pack(body, frame);

@@ -6,20 +6,15 @@
 
 struct masking {
     const struct secrets *secrets;
-    bool goes_by_names;
     bool has_changed;
 };
 
-static GString *mask_bytes(const struct masking *masking, const char *bytes, size_t length) {
-    return (masking->goes_by_names ? secrets_mask : secrets_mask_known)(masking->secrets, bytes,
-                                                                        length);
-}
-
 static void mask_string(struct masking *masking, const char *name, json_t *string) {
     const char *text = json_string_value(string);
-    g_autoptr(GString) masked = masking->goes_by_names && secret_is_assigned(name, text)
-                                    ? g_string_new(SECRET_MASK)
-                                    : mask_bytes(masking, text, json_string_length(string));
+    g_autoptr(GString) masked =
+        secrets_cover_pair(masking->secrets, name, text)
+            ? g_string_new(SECRET_MASK)
+            : secrets_mask(masking->secrets, text, json_string_length(string));
     if (!masked)
         return;
     json_string_setn_nocheck(string, masked->str, masked->len);
@@ -36,7 +31,7 @@ static void mask_object(struct masking *masking, json_t *object) {
     json_t *part;
     json_object_foreach (members, key, part) {
         mask_within(masking, key, part);
-        g_autoptr(GString) masked = mask_bytes(masking, key, strlen(key));
+        g_autoptr(GString) masked = secrets_mask(masking->secrets, key, strlen(key));
         masking->has_changed |= masked != NULL;
         json_object_set_nocheck(object, masked ? masked->str : key, part);
     }
@@ -53,10 +48,10 @@ static void mask_within(struct masking *masking, const char *name, json_t *value
         mask_string(masking, name, value);
 }
 
-static GString *mask_json(struct masking masking, const char *json, size_t length) {
+GString *note_mask(const struct secrets *secrets, const char *json, size_t length) {
     if (length == 0)
         return NULL;
-    g_autoptr(GString) as_text = mask_bytes(&masking, json, length);
+    g_autoptr(GString) as_text = secrets_mask(secrets, json, length);
     /* Only an escape could hide a secret from the search of the text. */
     if (!as_text && !memchr(json, '\\', length))
         return NULL;
@@ -65,6 +60,7 @@ static GString *mask_json(struct masking masking, const char *json, size_t lengt
         json_loadb(json, length, JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, NULL);
     if (!note)
         return g_steal_pointer(&as_text);
+    struct masking masking = {secrets};
     mask_within(&masking, "", note);
     if (!masking.has_changed)
         return NULL;
@@ -75,10 +71,6 @@ static GString *mask_json(struct masking masking, const char *json, size_t lengt
     return g_string_new(masked);
 }
 
-GString *note_mask(const struct secrets *secrets, const char *json, size_t length) {
-    return mask_json((struct masking){secrets, .goes_by_names = true}, json, length);
-}
-
 GString *result_mask(const struct secrets *secrets, const char *json, size_t length) {
-    return mask_json((struct masking){secrets}, json, length);
+    return NULL;
 }

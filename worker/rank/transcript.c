@@ -22,6 +22,12 @@ void transcript_hide(struct transcript *transcript, char *const *environment) {
     transcript->secrets = secrets_new(environment, g_strv_length((char **)environment));
 }
 
+void transcript_follow_job(struct transcript *transcript, const Wire__JobSpec *spec) {
+    secrets_add_command(transcript->secrets, spec->argv, spec->n_argv);
+    if (spec->no_mask)
+        secrets_turn_off(transcript->secrets);
+}
+
 void transcript_clear(struct transcript *transcript) {
     secrets_free(transcript->secrets);
     g_string_free(transcript->unfinished[0], TRUE);
@@ -31,7 +37,8 @@ void transcript_clear(struct transcript *transcript) {
 
 static void take_lines(struct transcript *transcript, int64_t now_ms, bool is_stderr,
                        const char *lines, size_t length) {
-    g_autoptr(GString) masked = secrets_mask(transcript->secrets, lines, length);
+    g_autoptr(GString) masked =
+        secrets_mask_lines(transcript->secrets, lines, length, &transcript->is_in_key[is_stderr]);
     if (masked) {
         lines = masked->str;
         length = masked->len;

@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "common/secrets.h"
+#include "proto/message.h"
 
 #define TRANSCRIPT_LINE_MAX_BYTES (64 << 10)
 #define TRANSCRIPT_MESSAGE_MAX_BYTES (8 << 10)
@@ -18,6 +19,7 @@ struct transcript {
     transcript_lines_fn *on_lines; /* Or NULL. */
     void *context;
     GString *unfinished[2]; /* By is_stderr. */
+    bool is_in_key[2];
     GString *tail;
     struct secrets *secrets;
     bool has_traceback;
@@ -27,6 +29,8 @@ struct transcript {
 void transcript_init(struct transcript *transcript, transcript_lines_fn *on_lines, void *context);
 /* Has it mask the secrets of this environment, besides those that are printed with a name. */
 void transcript_hide(struct transcript *transcript, char *const *environment);
+/* After that: the secrets of the job's command too, or none at all if it has --no-mask. */
+void transcript_follow_job(struct transcript *transcript, const Wire__JobSpec *spec);
 void transcript_clear(struct transcript *transcript);
 void transcript_add(struct transcript *transcript, int64_t now_ms, bool is_stderr,
                     const char *bytes, size_t length);
