@@ -29,3 +29,16 @@ struct address_text address_format(const struct sockaddr *address);
 /* The canonical spelling of a numeric address; false if `text` is not one. */
 bool address_normalize(const char *text, struct address_text *ret);
 bool address_is_loopback(const char *address);
+
+#define ADDRESS_BITS 128
+
+/* A numeric address, or a CIDR block of them. IPv4 is kept in its mapped form, which is also how a
+ * dual-stack listener reports it. */
+struct address_block {
+    struct in6_addr address;
+    unsigned prefix_bits;
+};
+
+int address_block_parse(const char *text, struct address_block *ret, struct muster_error *err);
+bool address_block_contains(const struct address_block *block, const struct in6_addr *address);
+struct in6_addr address_map_ipv4(struct in_addr address);

@@ -4,7 +4,7 @@
 #include <glib.h>
 #include <stdlib.h>
 
-#include "common/address_block.h"
+#include "common/address.h"
 
 struct allow_list {
     size_t count, singles;

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 
-#include "common/address_block.h"
 #include "compat/torchrun/bootstrap.h"
 #include "launch/daemon.h"
 #include "os/cleanup.h"

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <sched.h>
 
-#include "common/address_block.h"
 #include "common/duration.h"
 #include "common/signal_name.h"
 #include "compat/torchrun/flags/command_line.h"
