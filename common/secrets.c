@@ -49,9 +49,17 @@ static void learn(void *self, struct span secret) {
     }
 }
 
+/* In a connection string, more settings may follow it. */
+static void learn_found(void *self, struct span secret) {
+    const char *next = memchr(secret.from, ';', span_length(secret));
+    if (next)
+        learn(self, (struct span){secret.from, next});
+    learn(self, secret);
+}
+
 /* Such as the password in a URL, or a key in JSON. */
 static void learn_within(struct secrets *secrets, const char *text) {
-    secret_search(span_of(text), &(bool){false}, learn, secrets);
+    secret_search(span_of(text), &(bool){false}, learn_found, secrets);
 }
 
 static int longest_first(const void *a, const void *b) {

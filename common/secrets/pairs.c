@@ -136,22 +136,40 @@ static struct span read_quoted(const char *quote, const char *end, bool is_escap
     return (struct span){quote + 1, at};
 }
 
-static const char *skip_scheme(const char *at, const char *end) {
-    static const char *const schemes[] = {"bearer ", "basic ", "token ", "apikey ", "negotiate "};
+/* What ends a value that has no quotes depends on where its name stands. */
+enum place { PLACE_TEXT, PLACE_QUERY, PLACE_AUTHORIZATION };
+
+static enum place place_of(struct span text, struct span name) {
+    if (name.from > text.from && is_one_of(name.from[-1], "?&"))
+        return PLACE_QUERY;
+    size_t length = MIN(span_length(name), strlen("authorization"));
+    return span_begins((struct span){name.to - length, name.to}, "authorization")
+               ? PLACE_AUTHORIZATION
+               : PLACE_TEXT;
+}
+
+static const char *skip_scheme(const char *at, const char *end, enum place place) {
+    static const char *const schemes[] = {"bearer ", "basic ", "token "};
     for (size_t i = 0; i < G_N_ELEMENTS(schemes); i++)
         if (span_begins((struct span){at, end}, schemes[i]))
             return at + strlen(schemes[i]);
-    return at;
+    const char *after = at;
+    while (place == PLACE_AUTHORIZATION && after < end && g_ascii_isalpha(*after))
+        after++;
+    bool is_scheme = after > at && end - after > 1 && *after == ' ' && g_ascii_isupper(*at) &&
+                     !span_begins((struct span){at, end}, "None ");
+    return is_scheme ? after + 1 : at;
 }
 
-static struct value read_value(const char *at, const char *end, bool is_in_query) {
+static struct value read_value(const char *at, const char *end, enum place place) {
     if (end - at > 1 && is_one_of(*at, "bf\\") && is_one_of(at[1], "\"'"))
         return (struct value){read_quoted(at + 1, end, *at == '\\'), true};
     if (at < end && is_one_of(*at, "\"'"))
         return (struct value){read_quoted(at, end, false), true};
-    struct span text = {at, skip_scheme(at, end)};
+    struct span text = {at, skip_scheme(at, end, place)};
     while (text.to < end && !g_ascii_isspace(*text.to) && *text.to != '\033' &&
-           !(is_in_query && *text.to == '&') && !span_begins((struct span){text.to, end}, "\\r\\n"))
+           !(place == PLACE_QUERY && *text.to == '&') &&
+           !span_begins((struct span){text.to, end}, "\\r\\n"))
         text.to++;
     /* The string or the list that the pair is in may end here. */
     while (text.to > text.from &&
@@ -212,8 +230,8 @@ struct span secret_pair_value(struct span text, struct span name) {
     enum secrecy secrecy = start.at ? secrecy_in_text(text, name, start.is_sure) : SECRECY_NONE;
     if (secrecy == SECRECY_NONE)
         return (struct span){0};
-    bool is_in_query = name.from > text.from && is_one_of(name.from[-1], "?&");
-    struct value value = read_value(start.at, look_until(start.at, text.to), is_in_query);
+    enum place place = place_of(text, name);
+    struct value value = read_value(start.at, look_until(start.at, text.to), place);
     struct span first = value.is_quoted ? value.text : first_item(value.text);
     bool is_template =
         value.is_quoted && *start.at == 'f' && memchr(first.from, '{', span_length(first));
@@ -224,5 +242,5 @@ struct span secret_pair_value(struct span text, struct span name) {
     if (!start.is_sure && (memchr(first.from, ':', span_length(first)) ||
                            memchr(first.from, '=', MAX(span_length(first), 2) - 2)))
         return (struct span){0};
-    return read_value(start.at, text.to, is_in_query).text;
+    return read_value(start.at, text.to, place).text;
 }

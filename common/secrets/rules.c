@@ -12,18 +12,21 @@ static const char seldom_secret[] = " key keys auth pat sig signature cookie ";
 
 /* These come before one of the above. */
 static const char services[] =
-    " access account anthropic api app auth aws azure basic bearer client comet consumer deploy"
-    " encryption gemini gh github gitlab hf hub huggingface licence license master mlflow neptune"
-    " ngc oauth openai private secret security signing slack ssh ssl subscription tls wandb ";
+    " access account anthropic api app auth aws azure basic bearer client cohere comet consumer"
+    " databricks deepseek deploy encryption gemini gh github gitlab google groq hf hub"
+    " huggingface kaggle licence license master mistral mlflow neptune ngc oauth openai private"
+    " secret security service signing slack ssh ssl storage stripe subscription tls together"
+    " wandb ";
 static const char accounts[] = " admin bot db ftp login mail mysql pg postgres proxy redis refresh"
                                " root session smtp ";
 static const char data_words[] =
-    " audio backward best blank bos cache caption class cls col column data dataset dict end eod"
-    " eos eot feature field first foreign forward group id idempotency image index initializer"
-    " input instance label last loss mask max metric min model monitor multi new next num object"
-    " output pad padding partition per placeholder pred primary prng prompt pub public query"
-    " response reward rng row run sample score second sep single sort sos special split start state"
-    " stop target text trigger unk video ";
+    " audio backward best blank bos cache caption checkpoint ckpt class cls col column config"
+    " data dataset dict end eod eos eot eval exp experiment feature field first foreign forward"
+    " group id idempotency image index initializer input instance label last loss mask max metric"
+    " min model monitor multi new next num object output pad padding partition per placeholder"
+    " pred primary prng prompt pub public query response reward rng row run sample score second"
+    " sep single sort sos special split start state stop target task text train trigger unk val"
+    " video ";
 static const char switches[] = " allow ask disable enable has is no require show skip use with ";
 
 /* These come after, in the name of something else: token_ids, PASSWORD_FILE. */
@@ -118,7 +121,7 @@ static enum secrecy secrecy_of_word(const struct name *name, size_t index) {
     struct span word = name->words[index], before = index ? name->words[index - 1] : span_of("");
     if (is_listed(word, passwords))
         return SECRECY_PASSWORD;
-    if (is_listed(word, always_secret))
+    if (is_listed(word, always_secret) || (is_word(word, "pwd") && !name->is_formal))
         return SECRECY_LIKELY;
     bool is_often = is_listed(word, often_secret);
     if ((!is_often && !is_listed(word, seldom_secret)) || is_listed(before, data_words))
@@ -166,12 +169,19 @@ static bool run_looks_random(struct span run) {
     if (length < 12)
         return false;
     struct census census = count_bytes(run);
-    return (census.digits >= 2 && length - census.digits >= 2) ||
+    return (census.digits >= (length < 16 ? 2 : 1) && length - census.digits >= 2) ||
            (length >= 16 && MIN(census.capitals, census.small) * 4 >= length);
 }
 
+static bool is_uuid(struct span value) {
+    char text[sizeof "123e4567-e89b-12d3-a456-426614174000"] = "";
+    if (span_length(value) != sizeof text - 1)
+        return false;
+    memcpy(text, value.from, sizeof text - 1);
+    return g_uuid_string_is_valid(text);
+}
+
 bool secret_looks_random(struct span value) {
-    size_t length = span_length(value), dashes = 0;
     for (const char *at = value.from; at < value.to; at++) {
         struct span run = {at, at};
         while (at < value.to && g_ascii_isalnum(*at))
@@ -180,16 +190,13 @@ bool secret_looks_random(struct span value) {
             return true;
         if (at == value.to || g_ascii_isspace(*at))
             break;
-        dashes += *at == '-';
     }
-    /* Such as a UUID, and base64 whose signs happen to be close together. */
+    /* Base64 whose signs happen to be close together. */
     struct census census = count_bytes(value);
-    size_t letters = census.capitals + census.small;
-    if (length >= 16 && census.digits >= 4 && letters >= 4 &&
-        census.digits + letters + dashes == length)
-        return true;
-    return length >= LONG_KEY_BYTES && MIN(census.capitals, census.small) * 4 >= length &&
-           !memchr(value.from, ' ', length);
+    size_t length = span_length(value);
+    return is_uuid(value) ||
+           (length >= LONG_KEY_BYTES && MIN(census.capitals, census.small) * 4 >= length &&
+            !memchr(value.from, ' ', length));
 }
 
 /* Perhaps with a short unit. Plain digits from `pin_digits` on are taken for a PIN instead. */
@@ -204,12 +211,13 @@ static bool is_number(struct span value, size_t pin_digits) {
     return digits > 0 && at > value.from && value.to - at <= 2 && at - value.from <= 24;
 }
 
-/* Base64 may begin with a slash too, but has no dots, and many capitals. */
-static bool is_path(struct span value) {
+/* A key in base64 may begin with a slash too. It is long, and has many capitals and no dots. */
+static bool is_path(struct span value, bool may_be_key) {
+    if (*value.from != '/')
+        return span_begins(value, "./") || span_begins(value, "../") || span_begins(value, "~/");
     size_t length = span_length(value);
-    return span_begins(value, "./") || span_begins(value, "../") || span_begins(value, "~/") ||
-           (*value.from == '/' &&
-            (memchr(value.from, '.', length) || count_bytes(value).capitals * 6 < length));
+    return !may_be_key || length < LONG_KEY_BYTES || memchr(value.from, '.', length) ||
+           count_bytes(value).capitals * 6 < length;
 }
 
 /* <pad>, [PAD], ${HF_TOKEN}, $HF_TOKEN, ***, ??? */
@@ -234,5 +242,5 @@ bool secrecy_covers(enum secrecy secrecy, struct span value) {
         return false;
     if (secrecy == SECRECY_PASSWORD)
         return !is_number(value, 4) || count_bytes(value).digits + 1 < span_length(value);
-    return !is_number(value, 6) && !is_path(value);
+    return !is_number(value, 6) && !is_path(value, secrecy == SECRECY_LIKELY);
 }

@@ -36,7 +36,7 @@ enum secrecy {
 };
 
 /* A flag's name includes its dashes. */
-enum secrecy secrecy_of_name(struct span name);
+enum secrecy secrecy_of_name(struct span text);
 bool secrecy_covers(enum secrecy secrecy, struct span value);
 /* Whether it looks generated, unlike a word, a number or an identifier. */
 bool secret_looks_random(struct span value);
