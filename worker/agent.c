@@ -10,6 +10,7 @@
 #include "os/log.h"
 #include "os/random.h"
 #include "worker/adapter.h"
+#include "worker/checks/address_watch.h"
 #include "worker/checks/diagnostics.h"
 #include "worker/checks/health.h"
 #include "worker/checks/preemption.h"
@@ -244,7 +245,7 @@ static void on_rejected(const char *why, void *self) {
     event_base_loopbreak(agent->services.base);
 }
 
-static void on_gpus_changed(void *self) {
+static void on_host_changed(void *self) {
     struct agent_services *services = self;
     local_host_changed(&services->host);
     services_wake(services);
@@ -275,7 +276,8 @@ static void start_parts(struct agent *agent) {
     remove_tree(services->jobs_dir);
     if (gpus_problem(services->gpus))
         log_line("%s", gpus_problem(services->gpus));
-    gpus_watch(services->gpus, services->base, on_gpus_changed, services);
+    gpus_watch(services->gpus, services->base, on_host_changed, services);
+    services->addresses = address_watch_new(services->base, on_host_changed, services);
     if (options->is_foreground)
         supervisor_share_stdin(services->supervisor);
     services->outbox = outbox_new(services->base, services->supervisor);
@@ -334,6 +336,7 @@ void agent_free(struct agent *agent) {
     g_ptr_array_unref(agent->diagnostics);
     preemption_free(agent->preemption);
     health_free(services->health);
+    address_watch_free(services->addresses);
     if (services->adapter_context && services->adapter->close)
         services->adapter->close(services->adapter_context);
     g_clear_pointer(&agent->signals, g_ptr_array_unref);

@@ -15,6 +15,7 @@ worker = declare_dependency(
   link_with: static_library('worker',
     'adapter.c', 'agent.c', 'job_runner.c', 'orders.c', 'process_io.c', 'rank_session.c',
     'reports.c', 'signals.c', 'uplink.c',
+    'checks/address_watch.c',
     'checks/check.c', 'checks/diagnostics.c', 'checks/health.c', 'checks/preemption.c',
     'exec/exit_notifier.c', 'exec/keeper.c', 'exec/supervisor.c',
     'rank/channel.c', 'rank/devices.c', 'rank/environment.c', 'rank/masked_note.c', 'rank/outbox.c',

@@ -6,6 +6,7 @@
 #include "os/clock.h"
 #include "proto/version.h"
 #include "worker/adapter.h"
+#include "worker/checks/address_watch.h"
 #include "worker/checks/health.h"
 #include "worker/core/job/assignment.h"
 #include "worker/core/job/watchdog.h"
@@ -32,6 +33,8 @@ static Wire__HostState *describe_host(const struct agent_services *services, GPt
         told->memory_free = gpu->memory_free;
         told->fault = empty_if_null(gpu->fault);
     }
+    state->addresses = address_watch_list(services->addresses);
+    state->n_addresses = g_strv_length(state->addresses);
     if (services->health)
         health_describe(services->health, state);
     FOR_EACH (struct local_job, job, services->host.jobs)

@@ -16,6 +16,7 @@ struct agent_services {
     struct event *drain;
 
     struct gpus *gpus;
+    struct address_watch *addresses;
     struct supervisor *supervisor;
     struct outbox *outbox;
     struct uplink *uplink;

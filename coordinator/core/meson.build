@@ -2,6 +2,7 @@ coordinator_core_needs = [common, jansson]
 coordinator_core = declare_dependency(
   dependencies: coordinator_core_needs,
   link_with: static_library('coordinator_core',
+    'addresses.c',
     'admission.c', 'core.c', 'dedicated.c', 'durability.c', 'fields.c', 'snapshot.c',
     'model/action.c', 'model/allocation.c', 'model/event.c', 'model/failure.c',
     'model/generation.c', 'model/host.c', 'model/job.c', 'model/state.c',

@@ -5,6 +5,7 @@
 #include "common/arena.h"
 #include "coordinator/api/job_spec.h"
 #include "coordinator/coordinator.h"
+#include "coordinator/core/addresses.h"
 #include "coordinator/logs/job_records.h"
 #include "coordinator/rounds.h"
 #include "coordinator/server/reports.h"
@@ -121,6 +122,9 @@ void hello_welcome(struct session *session, const struct action *action) {
     welcome.lease = options->lease_ms;
     welcome.stamp = session->hello->said->stamp;
     link_send(session->link, &welcome.base);
+    const Wire__HostState *state = session->hello->said->state;
+    if (session_host(session) && !session->has_reported_host)
+        host_set_other_addresses(session_host(session), state->addresses, state->n_addresses);
     g_clear_pointer(&session->hello, hello_free);
     if (options->on_host_joined && session_host(session))
         options->on_host_joined(session_host(session), options->context);

@@ -4,6 +4,7 @@
 
 #include "common/prefetch.h"
 #include "coordinator/api/outcome.h"
+#include "coordinator/core/addresses.h"
 #include "coordinator/core/core.h"
 #include "coordinator/logs/job_records.h"
 #include "coordinator/rounds.h"
@@ -61,6 +62,13 @@ static void add_gpus(Wire__Start *start, struct session *session, char **gpus) {
     session->started_gpus = count > 0 ? g_memdup2(gpus, (count + 1) * sizeof *gpus) : NULL;
 }
 
+static GByteArray *other_store_clients(const struct session *session, const struct action *action) {
+    const struct job_record *record = job_records_find(session->pool->records, action->job);
+    return record ? generation_other_addresses(&record->job->generation,
+                                               action->placement.store_address)
+                  : NULL;
+}
+
 static void send_start(struct session *session, const struct action *action) {
     const struct placement *placement = &action->placement;
     Wire__Start start = WIRE__START__INIT;
@@ -77,6 +85,10 @@ static void send_start(struct session *session, const struct action *action) {
     start.store_port = placement->store_port;
     start.store_clients = placement->store_clients;
     start.n_store_clients = start.store_clients ? g_strv_length(start.store_clients) : 0;
+    g_autoptr(GByteArray) others =
+        start.store_clients ? other_store_clients(session, action) : NULL;
+    if (others)
+        start.other_store_clients = (ProtobufCBinaryData){others->len, others->data};
     add_gpus(&start, session, placement->gpus);
     start.role_first_rank = placement->role_first_rank;
     start.role_world_size = placement->role_world_size;

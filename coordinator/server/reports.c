@@ -2,6 +2,7 @@
 
 #include "common/arena.h"
 #include "common/prefetch.h"
+#include "coordinator/core/addresses.h"
 #include "coordinator/core/core.h"
 #include "coordinator/logs/job_records.h"
 #include "coordinator/rounds.h"
@@ -164,6 +165,9 @@ void reports_take(struct session *session, struct host *host, const Wire__Messag
     } else if (message->body_case == WIRE__MESSAGE__BODY_HOST_STATE) {
         struct host_report report = reports_read_host(message->host_state, arena);
         core_host_report(core, host, &report);
+        host_set_other_addresses(host, message->host_state->addresses,
+                                 message->host_state->n_addresses);
+        session->has_reported_host = true;
     } else if (message->body_case == WIRE__MESSAGE__BODY_RELEASED) {
         core_job_released(core, host, message->released->job);
     }

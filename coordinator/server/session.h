@@ -24,6 +24,7 @@ struct session {
     /* An agent's. */
     struct hello *hello;         /* Until it is welcomed. */
     struct known_settings known; /* To that agent. */
+    bool has_reported_host;      /* Since its hello. */
     struct event *receipt;       /* Tells it what output has been taken. */
 
     /* A command's. */

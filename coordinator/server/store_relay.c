@@ -4,6 +4,7 @@
 #include <event2/bufferevent.h>
 #include <netinet/tcp.h>
 
+#include "coordinator/core/addresses.h"
 #include "coordinator/core/core.h"
 #include "os/socket.h"
 
@@ -18,7 +19,7 @@ static const struct generation *generation_for(const struct core *core, const ch
             continue;
         FOR_EACH (struct node, node, job->generation.nodes)
             if (g_str_equal(peer, node->address) ||
-                (node->allocation && g_str_equal(peer, node->allocation->host->peer_address)))
+                (node->allocation && host_has_address(node->allocation->host, peer)))
                 return &job->generation;
     }
     return NULL;

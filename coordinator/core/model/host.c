@@ -34,6 +34,8 @@ void host_free(void *self) {
     g_free(host->address);
     g_free(host->peer_address);
     g_free(host->coordinator_address);
+    g_free(host->other_ipv4.bytes);
+    g_free(host->other_ipv6.bytes);
     g_free(host->loss);
     g_free(host->health_fault);
     g_free(host->shutdown_reason);

@@ -40,6 +40,12 @@ struct dedication {
     char *role;
 };
 
+/* In network order, one after another. See addresses.h. */
+struct packed_addresses {
+    uint8_t *bytes;
+    size_t size;
+};
+
 struct host {
     struct connection *connection; /* To its agent, or NULL. */
     GPtrArray *allocations;
@@ -49,6 +55,7 @@ struct host {
 
     char *name, *key; /* The key is the name in lower case. */
     char *address, *peer_address, *coordinator_address;
+    struct packed_addresses other_ipv4, other_ipv6;
     GTreeNode *tree_node;
     uint64_t incarnation;
     uint64_t output_taken; /* The last sequence number from this incarnation. */
