@@ -10,7 +10,17 @@ struct allow_list;
 
 /* `entries` is a NULL-terminated list of numeric addresses and CIDR blocks. */
 int allow_list_parse(char *const *entries, struct allow_list **ret, struct muster_error *err);
+/* Single addresses in network order, one after another. */
+struct packed_peers {
+    const void *bytes;
+    size_t size;
+    bool is_ipv6;
+};
+
+/* Also admits those, once for a list. They may be many, and are seldom needed, so they are only
+ * copied until a peer matches nothing else. */
+void allow_list_add_packed(struct allow_list *list, const struct packed_peers *peers);
 /* Accepts NULL. */
 void allow_list_free(struct allow_list *list);
 /* A NULL list admits everyone. */
-bool allow_list_admits(const struct allow_list *list, const struct sockaddr *peer);
+bool allow_list_admits(struct allow_list *list, const struct sockaddr *peer);

@@ -1,4 +1,4 @@
-foreach name : ['admission', 'core']
+foreach name : ['addresses', 'admission', 'core']
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [coordinator_core, cmocka]),
     suite: 'coordinator')
 endforeach

@@ -5,16 +5,45 @@
 #include "store/service.h"
 #include "tests/unit/store/fixture.h"
 
-static bool admits(char *const *entries, const char *peer) {
+static bool admits_with(char *const *entries, struct packed_peers others, const char *peer) {
     struct muster_error err;
     struct allow_list *list = NULL;
     assert_int_equal(allow_list_parse(entries, &list, &err), 0);
+    allow_list_add_packed(list, &others);
     struct addrinfo hints = {.ai_flags = AI_NUMERICHOST}, *address = NULL;
     assert_int_equal(getaddrinfo(peer, NULL, &hints, &address), 0);
     bool admitted = allow_list_admits(list, address->ai_addr);
     freeaddrinfo(address);
     allow_list_free(list);
     return admitted;
+}
+
+static bool admits(char *const *entries, const char *peer) {
+    return admits_with(entries, (struct packed_peers){0}, peer);
+}
+
+static void test_packed_addresses(void **state) {
+    /* The last bytes of each are no whole address. */
+    static const uint8_t ipv4[] = {203, 0, 113, 9, 192, 0, 2, 7, 198, 51, 100, 1, 10, 0};
+    static const uint8_t ipv6[34] = {0x20, 1, 0xd, 0xb8, [15] = 2, 0x20, 1, 0xd, 0xb8, [31] = 1};
+    static const struct {
+        const char *peer;
+        bool is_ipv6, admitted;
+    } rows[] = {
+        {"203.0.113.9", false, true},         {"192.0.2.7", false, true},
+        {"198.51.100.1", false, true},        {"::ffff:192.0.2.7", false, true},
+        {"192.0.2.1", false, true},           {"192.0.2.8", false, false},
+        {"2001:db8::c000:207", false, false}, {"10.0.0.0", false, false},
+        {"2001:db8::1", true, true},          {"2001:db8::2", true, true},
+        {"2001:db8::3", true, false},         {"32.1.13.184", true, false},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(rows); i++) {
+        struct packed_peers others = rows[i].is_ipv6
+                                         ? (struct packed_peers){ipv6, sizeof ipv6, true}
+                                         : (struct packed_peers){ipv4, sizeof ipv4};
+        if (admits_with((char *[]){"192.0.2.1", NULL}, others, rows[i].peer) != rows[i].admitted)
+            fail_msg("%s: wrongly %s", rows[i].peer, rows[i].admitted ? "refused" : "admitted");
+    }
 }
 
 static void test_matching(void **state) {
@@ -72,6 +101,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_matching),
         cmocka_unit_test(test_many_addresses_in_any_order_among_blocks),
+        cmocka_unit_test(test_packed_addresses),
         cmocka_unit_test(test_bad_entries_are_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
