@@ -1,5 +1,4 @@
-#include "client/handle.h"
-
+/* muster_open and muster_free. */
 #include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -11,6 +10,7 @@
 #include "client/abort/guard.h"
 #include "client/base.h"
 #include "client/channel.h"
+#include "client/handle.h"
 #include "client/hooks.h"
 #include "client/listener.h"
 #include "client/store.h"
