@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 #include "os/cleanup.h"
 
@@ -46,6 +47,16 @@ static int remove_entry(const char *path, const struct stat *info, int type, str
 
 void remove_tree(const char *path) {
     nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+}
+
+struct disk_room disk_room_at(const char *path) {
+    struct statvfs info;
+    if (statvfs(path, &info) < 0 || info.f_frsize == 0)
+        return (struct disk_room){0};
+    /* Some network file systems claim more than can be counted. */
+    uint64_t most = (INT64_MAX / 4) / info.f_frsize;
+    return (struct disk_room){(int64_t)(MIN(info.f_blocks, most) * info.f_frsize),
+                              (int64_t)(MIN(info.f_bavail, most) * info.f_frsize)};
 }
 
 int64_t file_size(const char *path) {

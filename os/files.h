@@ -17,6 +17,12 @@ int folder_list(const char *path, char ***ret_names);
 /* Removes a file or a folder with all that it holds, as far as it can. Follows no links. */
 void remove_tree(const char *path);
 
+struct disk_room {
+    int64_t size, free; /* Of the file system, in bytes. Both are 0 if it tells none. */
+};
+
+struct disk_room disk_room_at(const char *path);
+
 int64_t file_size(const char *path);
 /* Returns how many bytes it has read. */
 int64_t file_read_at(const char *path, int64_t offset, void *out, size_t room);

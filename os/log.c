@@ -5,6 +5,7 @@
 
 #include "common/text.h"
 #include "os/clock.h"
+#include "os/log_queue.h"
 
 static enum log_style current_style = LOG_COMMAND;
 static void (*current_sink)(const char *line);
@@ -28,7 +29,7 @@ void log_line(const char *format, ...) {
     if (current_sink)
         current_sink(line);
     else if (current_style == LOG_DAEMON)
-        fprintf(stderr, "%s %s\n", timestamp_format(clock_read_ms(CLOCK_REALTIME)).text, line);
+        log_queue_add(line);
     else
         fprintf(stderr, "muster: %s\n", line);
 }

@@ -6,7 +6,8 @@
 
 #include "common/error.h"
 
-/* Daemons stamp their lines with the time; commands start theirs with "muster:". */
+/* Daemons stamp their lines with the time, and never wait for stderr (log_queue.h). Commands start
+ * theirs with "muster:". */
 enum log_style { LOG_COMMAND, LOG_DAEMON, LOG_SILENT };
 
 void log_set_style(enum log_style style);

@@ -17,6 +17,7 @@ fuzz_targets = {
   'host_list': discovery,
   'rank_socket': rank_host,
   'secrets': os,
+  'size': os,
 }
 
 # `make fuzz` instruments a build of its own. In any other, a target replays its seeds as a test.

@@ -72,6 +72,11 @@ void remove_tree(const char *path) {
     file_remove(path);
 }
 
+struct disk_room disk_room_at(const char *path) {
+    const int64_t size = INT64_C(1) << 40;
+    return (struct disk_room){size, check_room() == -ENOSPC ? 0 : size};
+}
+
 int64_t file_size(const char *path) {
     const GByteArray *bytes = g_hash_table_lookup(entries, path);
     return bytes ? (int64_t)bytes->len : -ENOENT;

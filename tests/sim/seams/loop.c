@@ -180,12 +180,14 @@ struct background {
     const struct background_task *task;
     void *data;
     struct alarm work, done;
+    int64_t began_ms;
 };
 
 static void do_work(void *self) {
     struct background *background = self;
     alarm_stop(&background->work);
     loop_enter(background->loop);
+    world.head.commit_began_ms = background->began_ms;
     background->task->work(background->data);
     alarm_after(&background->done, roll(0, 1));
 }
@@ -208,7 +210,7 @@ struct background *background_start(struct event_base *loop, const struct backgr
     bool is_slow = is_before(world.head.slow_disk_until_ms);
     if (is_slow)
         tally("slow commit");
-    world.head.commit_began_ms = engine.now_ms;
+    background->began_ms = engine.now_ms;
     alarm_after(&background->work, is_slow ? roll_duration(20 * SECOND_MS) : roll(0, 5));
     return background;
 }
