@@ -9,6 +9,8 @@
 #define NAME_MAX_CHARACTERS 200
 #define PER_RANK_MAX 4096
 #define PRELOAD_MAX_BYTES 4096
+#define DEFAULT_BACKOFF_MIN_MS (2 * SECOND_MS)
+#define DEFAULT_BACKOFF_MAX_MS (2 * MINUTE_MS)
 
 static struct job_policy policy_without_labels(const Wire__JobSpec *spec) {
     return (struct job_policy){
@@ -32,6 +34,8 @@ static struct job_policy policy_without_labels(const Wire__JobSpec *spec) {
         .blacklist_after = spec->blacklist_after,
         .cooldown_min_ms = spec->cooldown_min,
         .cooldown_max_ms = spec->cooldown_max,
+        .backoff_min_ms = spec->backoff_min ? MAX(spec->backoff_min, 0) : DEFAULT_BACKOFF_MIN_MS,
+        .backoff_max_ms = spec->backoff_min ? spec->backoff_max : DEFAULT_BACKOFF_MAX_MS,
         .priority = spec->priority,
         .is_preemptible = spec->is_preemptible,
         .time_limit_ms = spec->time_limit,
@@ -50,7 +54,7 @@ static struct job_policy policy_without_labels(const Wire__JobSpec *spec) {
 static bool durations_are_sane(const Wire__JobSpec *spec) {
     const int64_t all[] = {spec->elastic_timeout, spec->settle,       spec->grace,
                            spec->cooldown_max,    spec->hang_timeout, spec->startup_timeout,
-                           spec->silence_timeout, spec->time_limit};
+                           spec->silence_timeout, spec->time_limit,   spec->backoff_max};
     for (size_t i = 0; i < G_N_ELEMENTS(all); i++)
         if (all[i] < 0 || all[i] > NEVER)
             return false;

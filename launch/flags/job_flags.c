@@ -15,7 +15,7 @@
 
 /* The flags that need more reading than their type gives them. */
 struct job_args {
-    const char *max, *hosts, *grow, *cooldown, *visibility, *dir, *priority;
+    const char *max, *hosts, *grow, *cooldown, *backoff, *visibility, *dir, *priority;
     char **env, **env_files;
     bool is_preemptible, is_horovod, no_mask;
 };
@@ -55,6 +55,21 @@ static int read_cooldown(Wire__JobSpec *spec, const char *text, struct muster_er
     if (duration_parse(bounds[0], &spec->cooldown_min, err) < 0 ||
         duration_parse(bounds[1], &spec->cooldown_max, err) < 0)
         return muster_error_prefix(err, -EINVAL, "--cooldown");
+    return 0;
+}
+
+int backoff_parse(const char *text, int64_t *ret_min_ms, int64_t *ret_max_ms,
+                  struct muster_error *err) {
+    if (!text)
+        return 0;
+    g_auto(GStrv) bounds = g_strsplit(text, ":", 2);
+    int64_t min_ms = 0, max_ms = 0;
+    if (!bounds[0] || duration_parse(bounds[0], &min_ms, err) < 0 ||
+        (bounds[1] && duration_parse(bounds[1], &max_ms, err) < 0) || (min_ms > 0) != (max_ms > 0))
+        return muster_error_set(
+            err, -EINVAL, "--backoff: '%s' is neither MIN:MAX, as in 2s:2m, nor 0 for none", text);
+    *ret_min_ms = min_ms ?: -1;
+    *ret_max_ms = max_ms;
     return 0;
 }
 
@@ -114,6 +129,7 @@ static Wire__JobSpec *complete(Wire__JobSpec spec, const struct job_args *args,
                                struct muster_error *err) {
     g_auto(GStrv) env = NULL;
     if (read_size(&spec, args, err) < 0 || read_cooldown(&spec, args->cooldown, err) < 0 ||
+        backoff_parse(args->backoff, &spec.backoff_min, &spec.backoff_max, err) < 0 ||
         read_modes(&spec, args, err) < 0 || read_environment(&env, args, err) < 0)
         return NULL;
     g_autofree char *dir = g_canonicalize_filename(args->dir ?: ".", NULL);
@@ -171,6 +187,7 @@ Wire__JobSpec *job_flags_parse(const struct command *command, const struct flag 
          "The ranks are Horovod workers: serve them its Gloo rendezvous"},
         {"max-failures", FLAG_COUNT, &spec.max_failures, "N",
          "Rank failures to put up with; the next ends the job", "3"},
+        {"backoff", FLAG_TEXT, &args.backoff, "MIN:MAX", BACKOFF_HELP},
         {"reset-limit", FLAG_COUNT, &spec.reset_limit, "N", "Resets of any cause (no limit)"},
         {"fatal-exit-code", FLAG_POSITIVE, &spec.fatal_exit_code, "N",
          "A rank that exits with it ends the job at once"},

@@ -4,6 +4,8 @@
 #include "launch/flags/flags.h"
 #include "proto/message.h"
 
+#define BACKOFF_HELP "The wait after repeated failures; 0 for none (2s:2m)"
+
 /* Parses the command line: the job flags, `own_flags`, and the program. Exits on wrong usage.
  * A job that was given no size has a `min` of 0, and one without --settle or --blacklist-after has
  * them negative, until job_flags_finish. */
@@ -13,5 +15,8 @@ Wire__JobSpec *job_flags_parse(const struct command *command, const struct flag 
 int job_flags_finish(Wire__JobSpec *spec, struct muster_error *err);
 /* A number from 1, or "all". */
 int size_parse(const char *text, int *ret, struct muster_error *err);
+/* --backoff, as a JobSpec has it. NULL leaves both alone. */
+int backoff_parse(const char *text, int64_t *ret_min_ms, int64_t *ret_max_ms,
+                  struct muster_error *err);
 /* USER@HOST, for a job that is started here. */
 char *job_owner(void);

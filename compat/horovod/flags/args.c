@@ -7,6 +7,7 @@
 #include "common/duration.h"
 #include "compat/horovod/flags/tuning.h"
 #include "coordinator/api/job_spec.h"
+#include "launch/flags/job_flags.h"
 #include "launch/flags/job_folder.h"
 
 #define COOLDOWN_MAX_SECONDS 3600
@@ -18,7 +19,7 @@
 /* The flags that need more reading than their type gives them. */
 struct raw_args {
     int start_timeout, elastic_timeout;
-    const char *cooldown;
+    const char *cooldown, *backoff;
     char **interfaces;
     bool wants_version, is_ignored;
 };
@@ -110,6 +111,7 @@ static int complete(struct horovodrun_args *args, const struct raw_args *raw,
     if (args->ssh_port > UINT16_MAX)
         return muster_error_set(err, -EINVAL, "--ssh-port must be from 1 to %d", UINT16_MAX);
     if (read_size(args, err) < 0 || read_cooldown(args, raw->cooldown, err) < 0 ||
+        backoff_parse(raw->backoff, &args->backoff_min_ms, &args->backoff_max_ms, err) < 0 ||
         read_timeout(raw->start_timeout, "HOROVOD_START_TIMEOUT", 30, &args->start_timeout_ms,
                      err) < 0 ||
         read_timeout(raw->elastic_timeout, "HOROVOD_ELASTIC_TIMEOUT", 600,
@@ -140,6 +142,7 @@ void horovodrun_args_parse(const struct command *command, char **argv,
         {"reset-limit", FLAG_COUNT, &ret->reset_limit, "N", "Resets of any cause (no limit)"},
         {"blacklist-cooldown-range", FLAG_TEXT, &raw.cooldown, "MIN MAX",
          "Seconds for which a failed host is excluded (for good)"},
+        {"backoff", FLAG_TEXT, &raw.backoff, "MIN:MAX", BACKOFF_HELP},
         {"elastic-timeout", FLAG_POSITIVE, &raw.elastic_timeout, "SECONDS",
          "How long to wait for slots (HOROVOD_ELASTIC_TIMEOUT, or 600)"},
         {"start-timeout", FLAG_POSITIVE, &raw.start_timeout, "SECONDS",
@@ -209,6 +212,8 @@ Wire__JobSpec *horovodrun_args_job(const struct horovodrun_args *args) {
     spec.blacklist_after = args->is_elastic;
     spec.cooldown_min = args->cooldown_min_ms;
     spec.cooldown_max = args->cooldown_max_ms;
+    spec.backoff_min = args->backoff_min_ms;
+    spec.backoff_max = args->backoff_max_ms;
     spec.horovod = spec.horovod_picks_gpus = spec.needs_survivor = true;
     spec.horovod_is_static = !args->is_elastic;
     return message_copy(&spec.base);

@@ -11,6 +11,7 @@ struct horovodrun_args {
     bool is_elastic;
     int64_t start_timeout_ms, elastic_timeout_ms;
     int64_t cooldown_min_ms, cooldown_max_ms; /* NEVER if a host is blacklisted for good. */
+    int64_t backoff_min_ms, backoff_max_ms;
     const char *hosts, *hostfile, *discovery_script;
     char *interface; /* The first that is named, or NULL. */
     int ssh_port;    /* 0 for ssh's own choice. */

@@ -1,6 +1,7 @@
 #include "compat/torchrun/flags/args.h"
 
 #include "launch/flags/flags.h"
+#include "launch/flags/job_flags.h"
 
 void torchrun_args_parse(const struct command *command, char **argv, struct torchrun_args *ret) {
     *ret = (struct torchrun_args){0};
@@ -60,6 +61,7 @@ void torchrun_args_parse(const struct command *command, char **argv, struct torc
         {"name", FLAG_TEXT, &ret->name, "NAME", "Of this node (the host name and a suffix)"},
         {"preload", FLAG_TEXT, &ret->preload, "MODULES",
          "Import these once, and fork ranks from that"},
+        {"backoff", FLAG_TEXT, &ret->backoff, "MIN:MAX", BACKOFF_HELP},
         {"hang-timeout", FLAG_DURATION, &ret->hang_timeout_ms, "DURATION",
          "A rank has hung after this long without a heartbeat (off)"},
         {"fatal-exit-code", FLAG_POSITIVE, &ret->fatal_exit_code, "N",

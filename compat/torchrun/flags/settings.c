@@ -157,7 +157,8 @@ static int make_spec(const struct torchrun_args *args, struct settings *settings
     spec.notice_signal = SIGTERM;
     spec.cooldown_min = spec.cooldown_max = SECOND_MS;
     spec.preload = empty_if_null(args->preload);
-    if (read_limits(args, &spec, err) < 0)
+    if (read_limits(args, &spec, err) < 0 ||
+        backoff_parse(args->backoff, &spec.backoff_min, &spec.backoff_max, err) < 0)
         return -EINVAL;
     settings->spec = message_copy(&spec.base);
     return job_spec_check(settings->spec, err);

@@ -26,6 +26,9 @@ int job_policy_check(const struct job_policy *policy, struct muster_error *err) 
         return muster_error_set(err, -EINVAL,
                                 "--cooldown needs a minimum above zero and no greater than its "
                                 "maximum, as in 10s:10m");
+    if (policy->backoff_min_ms > policy->backoff_max_ms)
+        return muster_error_set(
+            err, -EINVAL, "--backoff needs a minimum no greater than its maximum, as in 2s:2m");
     return 0;
 }
 

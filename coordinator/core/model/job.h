@@ -21,7 +21,7 @@ struct job_policy {
     int min, max, multiple_of; /* In ranks, or in hosts with `whole_hosts`. */
     bool whole_hosts;
     int cpus_per_rank;
-    int gpus_per_rank; /* Negative until the pool has a host to tell by. */
+    int gpus_per_rank; /* Negative until the pool has a host to tell by. See gpu_default.h. */
     char **required_labels, **same_labels;
     int reset_limit, max_failures;
     int fatal_exit_code; /* 0 for none. */
@@ -31,6 +31,7 @@ struct job_policy {
     enum grow_mode grow;
     int blacklist_after; /* 0 for never. */
     int64_t cooldown_min_ms, cooldown_max_ms;
+    int64_t backoff_min_ms, backoff_max_ms; /* 0 for none. */
     int priority;
     bool is_preemptible;
     int64_t time_limit_ms;                                           /* 0 for none. */
@@ -78,6 +79,21 @@ struct job_stage {
     enum job_outcome outcome;
 };
 
+/* See health/retries.h. */
+struct retry_wait {
+    int streak; /* Failures in a row, with little running time between them. */
+    int64_t until_ms;
+    bool is_unreported;
+};
+
+/* See schedule/damping.h. */
+struct damping {
+    bool has_grown; /* At `grown_ms`, and has lost no host since. */
+    int64_t grown_ms;
+    int undone;      /* Growths in a row that the loss of a host soon undid. */
+    int64_t hold_ms; /* For how long new slots must have been ready. */
+};
+
 struct job {
     uint64_t key; /* Names it on the wire, and is never used again. */
     unsigned id;  /* Names it for people. */
@@ -118,6 +134,12 @@ struct job {
     struct stopwatch steady;     /* Running time since the last failure. */
     struct stopwatch productive; /* All of its running time. */
     struct failure last_failure;
+    int64_t failed_after_ms; /* The age of the generation whose failure was last counted, */
+    int failed_size;         /* and its world size. */
+    int forgiven;            /* Failures that steady running has taken off the count since. */
+    struct retry_wait backoff;
+    struct damping damping;
+    bool has_default_gpus; /* It was given no --gpus-per-rank. */
 
     enum job_outcome outcome;
     int exit_code;
