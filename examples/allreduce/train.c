@@ -2,7 +2,7 @@
  *
  * The ranks share out each step's batch. The arithmetic is in integers, so every sum can be checked
  * exactly, and the final weights are the same whatever befalls the job. With 0 steps it trains
- * until a file named "stop" appears. */
+ * until a file named "stop" appears, and for one step at least. */
 #include "train.h"
 
 #include <errno.h>
@@ -89,7 +89,8 @@ static enum outcome synchronize(struct run *run) {
 }
 
 static int64_t vote(const struct run *run) {
-    if (run->steps ? run->state.step >= run->steps : access("stop", F_OK) == 0)
+    if (run->steps ? run->state.step >= run->steps
+                   : run->state.step > 0 && access("stop", F_OK) == 0)
         return VOTE_TO_STOP;
     return muster_poll(run->muster) == MUSTER_RESET_PLANNED ? VOTE_TO_LEAVE : 0;
 }
