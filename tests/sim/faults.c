@@ -6,6 +6,7 @@
 
 #define LONGEST_MS (90 * SECOND_MS)
 #define RETRY_MS 500
+#define NEWCOMER_WAIT_MS (20 * SECOND_MS)
 
 struct injection {
     struct machine *machine;
@@ -183,6 +184,11 @@ static void break_gpu(const struct injection *injection) {
 
 /* Ranks */
 
+static void strike_rank(const struct injection *injection) {
+    injection->workload->faults++;
+    injection->workload->struck_ms = injection->machine->struck_ms = engine.now_ms;
+}
+
 static void raise_error(const struct injection *injection) {
     if (injection->trainer->state == TRAINER_TRAINING && !injection->trainer->hang)
         trainer_raise(injection->trainer, false);
@@ -231,6 +237,38 @@ static void hang_rank(const struct injection *injection) {
         trainer->hang = HANG_IN_STEP;
         call_after(injection->duration_ms, end_hang, trainer);
     }
+}
+
+static struct trainer *importing_newcomer(void) {
+    FOR_EACH_MACHINE (machine)
+        FOR_EACH (struct trainer, trainer, machine->trainers)
+            if (trainer->state == TRAINER_IMPORTING && !trainer->may_be_placed && !trainer->hang)
+                return trainer;
+    return NULL;
+}
+
+static void hang_next_newcomer(void *until_ms) {
+    struct trainer *trainer = importing_newcomer();
+    if (!trainer) {
+        if (is_before(*(int64_t *)until_ms - RETRY_MS))
+            call_after(RETRY_MS, hang_next_newcomer, until_ms);
+        return;
+    }
+    TRACE("FAULT", "%s hangs in the driver", trainer->name);
+    struct injection injection = {trainer->machine, trainer->workload, trainer,
+                                  trainer->workload->spec.startup_timeout + roll(1, MINUTE_MS)};
+    strike_rank(&injection);
+    hang_rank(&injection);
+    machine_trouble(injection.machine, injection.duration_ms);
+    wedge_driver(&injection);
+}
+
+/* A newcomer imports for too short a time to be hit at random, so this waits for one. */
+static void wedge_newcomer(const struct injection *injection) {
+    int64_t *until_ms = engine_alloc(sizeof *until_ms);
+    *until_ms = engine.now_ms + NEWCOMER_WAIT_MS;
+    world.mended_ms = MAX(world.mended_ms, *until_ms);
+    hang_next_newcomer(until_ms);
 }
 
 static void fail_hook(const struct injection *injection) {
@@ -334,6 +372,7 @@ static const struct fault {
     {"host preempted", preempt_host, AN_AGENT},
     {"health check fails", sicken, A_HOST},
     {"driver stuck", wedge_driver, A_HOST},
+    {"driver stuck under the next newcomer", wedge_newcomer, THE_POOL},
     {"no memory to spawn", exhaust_memory, A_HOST},
     {"GPU fault", break_gpu, AN_AGENT},
     {"rank raises", raise_error, A_RANK},
@@ -373,10 +412,8 @@ static const char *aim(const struct fault *fault, struct injection *injection) {
             return NULL;
         injection->trainer = machine->trainers->pdata[roll(0, (int)machine->trainers->len - 1)];
         injection->workload = injection->trainer->workload;
-        if (fault->strike == flood)
-            return injection->trainer->name;
-        injection->workload->faults++;
-        injection->workload->struck_ms = machine->struck_ms = engine.now_ms;
+        if (fault->strike != flood)
+            strike_rank(injection);
         return injection->trainer->name;
     default:
         if (fault->strike != exhaust_memory)

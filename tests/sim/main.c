@@ -113,6 +113,7 @@ static bool has_been_everywhere(void) {
         "Horovod reset at a commit",
         "Horovod worker cut off",
         "output paused",
+        "slow commit",
         "failed commit",
         "node told of the end",
     };

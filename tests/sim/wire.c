@@ -83,13 +83,19 @@ void wire_check_report(struct machine *machine, const Wire__Message *message) {
     } else if (message->body_case == WIRE__MESSAGE__BODY_HEARTBEAT) {
         check_driver(machine);
     } else if (message->body_case == WIRE__MESSAGE__BODY_FAREWELL) {
-        /* A job that all its nodes have left is cancelled. */
-        FOR_EACH (struct workload, workload, world.workloads)
-            workload->may_be_cancelled |= machine->is_node && *workload->spec.rendezvous;
         FOR_EACH (struct trainer, trainer, machine->trainers)
             REQUIRE(!trainer->group || trainer->is_killed || running_loop != machine->loop,
                     "%s says that its ranks are gone, but %s is not", machine->name, trainer->name);
     }
+}
+
+/* A job that all its nodes have left is cancelled, even one that the journal has yet to take. */
+void wire_note_report_arrival(const struct machine *machine, const Wire__Message *message) {
+    if (message->body_case != WIRE__MESSAGE__BODY_FAREWELL || !machine->is_node)
+        return;
+    world.node_left_ms = engine.now_ms;
+    FOR_EACH (struct workload, workload, world.workloads)
+        workload->may_be_cancelled |= *workload->spec.rendezvous != '\0';
 }
 
 void wire_note_arrival(struct machine *machine, const Wire__Message *message) {

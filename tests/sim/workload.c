@@ -111,6 +111,8 @@ struct workload *workload_open_for_nodes(uint64_t key) {
     struct workload *workload = engine_alloc(sizeof *workload);
     *workload = *world.node_template;
     add(workload, key);
+    const struct job *job = workload_job(workload);
+    workload->may_be_cancelled = job && job->submitted_ms <= world.node_left_ms;
     return workload;
 }
 

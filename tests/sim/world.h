@@ -264,10 +264,11 @@ void faults_begin(void);
 /* The next fault may be waiting for just such an order. */
 void faults_cue(Wire__Message__BodyCase order);
 
-/* wire.c: the promises about messages, as each is sent and as an agent gets it. */
+/* wire.c: the promises about messages, as each is sent and as it arrives. */
 
 void wire_check_order(struct machine *machine, const Wire__Message *message);
 void wire_check_report(struct machine *machine, const Wire__Message *message);
+void wire_note_report_arrival(const struct machine *machine, const Wire__Message *message);
 void wire_note_arrival(struct machine *machine, const Wire__Message *message);
 void wire_trace(const char *from, const char *to, const Wire__Message *message);
 
@@ -300,6 +301,7 @@ struct world {
     int64_t latency_ms;
     int64_t mended_ms; /* By when every fault so far is over. */
     int64_t upset_until_ms;
+    int64_t node_left_ms; /* When the coordinator last got a farewell from a node. */
     bool is_over;
 };
 

@@ -136,6 +136,8 @@ static void on_packet(void *self, const struct packet *packet) {
     } else if (packet->kind == PACKET_MESSAGE) {
         if (is_dialled && link->connection->machine)
             wire_note_arrival(link->connection->machine, packet->body);
+        else if (link->connection->machine)
+            wire_note_report_arrival(link->connection->machine, packet->body);
         link->handlers->on_message(packet->body, link->context);
     } else {
         alarm_stop(&link->deadline);
