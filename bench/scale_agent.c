@@ -144,6 +144,11 @@ static void take_stop(struct light_agent *agent, const Wire__Stop *stop) {
     say(agent, &report->base);
 }
 
+static void take_survey(struct light_agent *agent, const Wire__Survey *survey) {
+    agent->report.survey_serial = survey->serial;
+    say(agent, &agent->report.base);
+}
+
 static void take_release(struct light_agent *agent, const Wire__Release *release) {
     if (release->job == agent->report.job)
         forget_job(agent);
@@ -169,6 +174,8 @@ static void on_message(const Wire__Message *message, void *self) {
         take_start(agent, message->start);
     else if (message->body_case == WIRE__MESSAGE__BODY_STOP)
         take_stop(agent, message->stop);
+    else if (message->body_case == WIRE__MESSAGE__BODY_SURVEY)
+        take_survey(agent, message->survey);
     else if (message->body_case == WIRE__MESSAGE__BODY_RELEASE)
         take_release(agent, message->release);
 }

@@ -61,6 +61,9 @@ static void act_on_process(enum agent_action_kind kind, struct process *process)
     case AGENT_PROBE:
         rank_session_probe(io);
         break;
+    case AGENT_TAKE_EVIDENCE:
+        process_io_take_evidence(io);
+        break;
     case AGENT_NOTICE:
         process_io_notice(io);
         break;
@@ -130,6 +133,9 @@ static void carry_out(struct agent *agent, const struct agent_action *action) {
         break;
     case AGENT_READ_PULSES:
         rank_session_read_pulses(job);
+        break;
+    case AGENT_LOOK_FOR_WRITES:
+        process_io_look_for_writes(job->runner);
         break;
     case AGENT_REPORT_JOB:
         report_job(services, job);

@@ -15,7 +15,9 @@
 #include "worker/machine/limits.h"
 #include "worker/machine/task.h"
 #include "worker/machine/write_watch.h"
+#include "worker/rank/checkpoint_probe.h"
 #include "worker/rank/environment.h"
+#include "worker/rank/notice_file.h"
 #include "worker/rank/outbox.h"
 #include "worker/warm/preloader.h"
 
@@ -46,6 +48,7 @@ void job_runner_free(struct job_runner *runner) {
     if (runner->adapter_context && runner->services->adapter->close_job)
         runner->services->adapter->close_job(runner->adapter_context);
     preloader_free(runner->preloader);
+    checkpoint_probe_free(runner->probe);
     store_service_stop(runner->store);
     g_clear_pointer(&runner->write_watch, write_watch_free);
     remove_tree(runner->dir);
@@ -80,7 +83,7 @@ void job_runner_start(struct job_runner *runner, const Wire__Start *start) {
     runner->start = message_copy(&start->base);
     runner->store_port = (uint16_t)start->store_port;
     runner->oom_kills_before = limits_oom_kills("/");
-    file_remove(runner->notice_file);
+    notice_file_reset(runner->notice_file);
     log_line("job %u: starting %d rank%s of %d, from rank %d, in generation %d",
              runner->prepare->job_id, start->slots, plural(start->slots), start->world_size,
              start->first_rank, start->generation);
@@ -133,14 +136,22 @@ void job_runner_watch_writes(struct job_runner *runner) {
                                               spec->settle, on_written, runner);
 }
 
-void job_runner_write_notice(const struct job_runner *runner, int64_t due_ms) {
+void job_runner_write_notice(struct job_runner *runner, int64_t due_ms) {
     int64_t deadline_ms = clock_to_wall_ms(due_ms);
     g_autofree char *valid = g_utf8_make_valid(runner->job->reset_cause, -1);
     json_auto_t *notice = json_pack(
         "{s:s, s:s, s:f, s:i}", "reason", valid, "deadline", timestamp_format(deadline_ms).text,
         "deadline_unix", (double)deadline_ms / 1000, "generation", runner->job->generation);
     g_autofree char *text = json_dumps(notice, JSON_REAL_PRECISION(13));
-    file_replace(runner->notice_file, text);
+    int r = notice_file_write(runner->notice_file, text);
+    if (r == 0)
+        return;
+    g_autofree char *trouble = g_strdup_printf(
+        "cannot write the notice file %s: %s; ranks get only the signal until the agent's "
+        "--state-dir can be written",
+        runner->notice_file, g_strerror(-r));
+    log_line("job %u: %s", runner->prepare->job_id, trouble);
+    job_runner_send_remark(runner, runner->job->generation, WIRE__OUTPUT__SPEAKER__AGENT, trouble);
 }
 
 void job_runner_send(struct job_runner *runner, Wire__Output *output) {

@@ -10,8 +10,9 @@ struct job_runner {
     Wire__Prepare *prepare; /* The first, for its key, id and spec. */
     char **argv, **env;
     char *dir, *notice_file;
-    struct preloader *preloader; /* NULL without --preload. */
-    void *adapter_context;       /* NULL unless the adapter has taken the job. */
+    struct preloader *preloader;    /* NULL without --preload. */
+    void *adapter_context;          /* NULL unless the adapter has taken the job. */
+    struct checkpoint_probe *probe; /* NULL before the first look. */
     unsigned processes_made;
     int job_slots; /* On all hosts: the size that a newcomer is to expect. */
 
@@ -34,7 +35,7 @@ void job_runner_start(struct job_runner *runner, const Wire__Start *start);
 void job_runner_open_store(struct job_runner *runner);
 void job_runner_close_store(struct job_runner *runner);
 void job_runner_watch_writes(struct job_runner *runner);
-void job_runner_write_notice(const struct job_runner *runner, int64_t due_ms);
+void job_runner_write_notice(struct job_runner *runner, int64_t due_ms);
 /* Queues it for the coordinator. */
 void job_runner_send(struct job_runner *runner, Wire__Output *output);
 /* The same for a line of muster's own. */

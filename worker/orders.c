@@ -5,6 +5,7 @@
 #include "os/log.h"
 #include "worker/core/job/events.h"
 #include "worker/core/job/watchdog.h"
+#include "worker/core/job/writes.h"
 #include "worker/rank_session.h"
 #include "worker/reports.h"
 #include "worker/warm/warm_start.h"
@@ -40,6 +41,7 @@ static void take_stop(struct job_runner *runner, const Wire__Stop *told) {
         .has_hung_rank = told->has_hung_rank,
         .hung_rank = told->hung_rank,
         .reason = told->reason,
+        .write_kill_ms = now_ms + told->write_grace,
     };
     local_job_stop(runner->job, now_ms, &order);
 }
@@ -49,10 +51,18 @@ static void take_invitation(struct job_runner *runner, const Wire__Invite *invit
                      invite->within < NEVER ? clock_now_ms() + invite->within : NEVER);
 }
 
-void orders_signal(const struct local_job *job, int signo) {
-    FOR_EACH (struct process, process, job->processes)
+static void take_survey(struct job_runner *runner, const Wire__Survey *survey) {
+    (survey->is_of_writes ? writes_survey : watchdog_survey)(runner->job, clock_now_ms(),
+                                                             survey->serial);
+}
+
+void orders_signal(const struct local_job *job, int signo, bool came_to_host) {
+    FOR_EACH (struct process, process, job->processes) {
+        if (process->local_rank >= 0)
+            process_signal_passed(process, clock_now_ms(), came_to_host);
         if (process_is_running_rank(process))
             subprocess_signal(process->io->child, signo);
+    }
 }
 
 static uint64_t key_of(const Wire__Message *message) {
@@ -93,10 +103,10 @@ static void obey(struct job_runner *runner, const Wire__Message *message) {
         take_invitation(runner, message->invite);
         break;
     case WIRE__MESSAGE__BODY_SURVEY:
-        watchdog_survey(runner->job, clock_now_ms(), message->survey->serial);
+        take_survey(runner, message->survey);
         break;
     case WIRE__MESSAGE__BODY_SIGNAL:
-        orders_signal(runner->job, message->signal->signal);
+        orders_signal(runner->job, message->signal->signal, false);
         break;
     case WIRE__MESSAGE__BODY_WATCH_WRITES:
         if (message->watch_writes->generation == runner->job->generation)

@@ -6,4 +6,4 @@
 
 void orders_obey(struct agent_services *services, const Wire__Message *message);
 /* To each rank that is running. */
-void orders_signal(const struct local_job *job, int signo);
+void orders_signal(const struct local_job *job, int signo, bool came_to_host);

@@ -3,6 +3,7 @@
 #include <jansson.h>
 #include <signal.h>
 
+#include "common/each.h"
 #include "common/signal_name.h"
 #include "common/text.h"
 #include "os/clock.h"
@@ -10,15 +11,21 @@
 #include "worker/adapter.h"
 #include "worker/core/job/events.h"
 #include "worker/core/job/membership.h"
+#include "worker/core/job/writes.h"
 #include "worker/machine/activity.h"
 #include "worker/machine/limits.h"
 #include "worker/machine/task.h"
+#include "worker/rank/checkpoint_probe.h"
 #include "worker/rank/devices.h"
+#include "worker/rank/notice_file.h"
 #include "worker/rank/outbox.h"
 #include "worker/warm/warm_start.h"
 
 /* How long a process may take from its traceback to its exit. */
 #define DYING_MS (5 * SECOND_MS)
+/* As much as a pipe holds of a rank's output. */
+#define REPORT_WINDOW_BYTES (64 << 10)
+#define REPORT_OVERHEAD_BYTES 64
 
 static const struct adapter *adapter_of(const struct process_io *io) {
     return io->runner->services->adapter;
@@ -41,11 +48,34 @@ void process_io_remark(struct process_io *io, const char *format, ...) {
     job_runner_send_remark(io->runner, io->generation, io->rank, text);
 }
 
+/* Those who follow reports see no lines, so a gap in the reports is marked among them too. */
+static void mark_report_gap(struct process_io *io) {
+    process_io_remark(io, "%zu report%s dropped while the coordinator took none",
+                      io->dropped_reports, io->dropped_reports == 1 ? " was" : "s were");
+    g_autofree char *json = g_strdup_printf("{\"dropped_reports\":%zu}", io->dropped_reports);
+    Wire__Output output = WIRE__OUTPUT__INIT;
+    output.kind = WIRE__OUTPUT__KIND__METRICS;
+    output.lines = (ProtobufCBinaryData){strlen(json), (uint8_t *)json};
+    output.time = clock_read_ms(CLOCK_REALTIME);
+    send_on(io, &output);
+}
+
 static void mark_gap(struct process_io *io) {
     if (io->dropped_bytes > 0)
         process_io_remark(io, "%zu bytes of output were dropped while the coordinator took none",
                           io->dropped_bytes);
-    io->dropped_bytes = 0;
+    if (io->dropped_reports > 0)
+        mark_report_gap(io);
+    io->dropped_bytes = io->dropped_reports = 0;
+}
+
+/* A rank that reports little is never held up, and nor is what it says of its generation. */
+static void count_report(struct process_io *io, const Wire__Output *output) {
+    io->report_bytes += output->lines.len + REPORT_OVERHEAD_BYTES;
+    if (io->report_bytes < REPORT_WINDOW_BYTES)
+        return;
+    io->report_bytes = 0;
+    io->awaited_sequence = output->sequence;
 }
 
 /* A result is never dropped: only the last is kept until the process ends. */
@@ -56,10 +86,14 @@ void process_io_post(struct process_io *io, Wire__Output *output) {
     if (!outbox_is_full(io->runner->services->outbox)) {
         mark_gap(io);
         send_on(io, output);
+        if (output->kind != WIRE__OUTPUT__KIND__LINES)
+            count_report(io, output);
     } else if (is_result) {
         io->unsent_result = message_copy(&output->base);
-    } else {
+    } else if (output->kind == WIRE__OUTPUT__KIND__LINES) {
         io->dropped_bytes += output->lines.len;
+    } else {
+        io->dropped_reports++;
     }
 }
 
@@ -160,8 +194,13 @@ static void on_exited(void *self, int exit_code, int signo) {
         io->had_raised,
         .out_of_memory = was_killed && limits_oom_kills("/") > runner->oom_kills_before,
         .message = message,
+        .missed_signals = !subprocess_may_have_noticed(io->child),
+        .missed_notice_file = !message && !notice_file_may_be_watched(runner->notice_file),
     };
     process_exited(io->process, clock_now_ms(), &end);
+    if (io->process->has_answered_signal && !runner->job->is_stopping)
+        process_io_remark(io, "this rank exited 0 within --grace of a signal, so it is taken to "
+                              "have saved and not to have finished");
     services_wake(runner->services);
 }
 
@@ -243,17 +282,46 @@ void process_io_joined(struct process_io *io) {
         g_clear_pointer(&io->kill_reason, g_free);
 }
 
-/* The evidence is taken first, so that nothing that the notice causes is mistaken for a cause. */
-void process_io_notice(struct process_io *io) {
+/* So that nothing that the stop causes is mistaken for a cause. */
+void process_io_take_evidence(struct process_io *io) {
     subprocess_read_output(io->child);
     /* An older traceback is one that it got over, even if it has been quiet since. */
     bool is_fresh = clock_now_ms() - io->transcript.traceback_ms <= DYING_MS;
     io->had_raised = (is_fresh && transcript_ends_in_traceback(&io->transcript)) ||
                      file_size(io->error_file) >= 0;
-    pid_t peer = channel_peer(io->channel), rank = io->process->pid;
-    pid_t trainer = peer != rank && task_is_or_descends_from(peer, rank) ? peer : 0;
-    process_noticed(io->process,
-                    subprocess_notice(io->child, io->runner->job->notice_signal, trainer));
+    process_noticed(io->process, !subprocess_is_exiting(io->child));
+}
+
+void process_io_notice(struct process_io *io) {
+    subprocess_notice(io->child, io->runner->job->notice_signal);
+}
+
+static pid_t keeper_to_look_at(const struct process *process) {
+    return writes_may_come_from(process) ? subprocess_keeper(process->io->child) : 0;
+}
+
+static void on_looked(void *self, const struct checkpoint_writer *writers, size_t count) {
+    struct job_runner *runner = self;
+    int64_t now_ms = clock_now_ms();
+    FOR_EACH (struct process, process, runner->job->processes)
+        for (size_t i = 0; i < count; i++)
+            if (writers[i].keeper == keeper_to_look_at(process))
+                writes_found(process, now_ms, writers[i].survives_signal);
+    writes_looked(runner->job, now_ms);
+    services_wake(runner->services);
+}
+
+void process_io_look_for_writes(struct job_runner *runner) {
+    const struct local_job *job = runner->job;
+    if (!runner->probe)
+        runner->probe = checkpoint_probe_new(
+            runner->services->base, writes_long_open_ms(&job->settings), on_looked, runner);
+    g_autofree pid_t *keepers = g_new(pid_t, job->processes->len + 1);
+    size_t count = 0;
+    FOR_EACH (struct process, process, job->processes)
+        if (keeper_to_look_at(process))
+            keepers[count++] = keeper_to_look_at(process);
+    checkpoint_probe_look(runner->probe, keepers, count, job->notice_signal ?: SIGTERM);
 }
 
 /* It may be aborted, so it is never a process outside the rank. */

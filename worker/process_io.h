@@ -19,7 +19,9 @@ struct process_io {
     bool keeps_error_file;
     struct transcript transcript;
     GString *stack_dump; /* What it has printed since it was found hung, or NULL. */
-    size_t dropped_bytes;
+    size_t dropped_bytes, dropped_reports;
+    size_t report_bytes;       /* Since the one whose sequence number is next. */
+    uint64_t awaited_sequence; /* While output is held up, no more are read before it is taken. */
     Wire__Output *unsent_result;
     bool had_raised;
     char *kill_reason; /* In a reset sequence: what to say if it is killed now. */
@@ -37,9 +39,13 @@ void process_io_begin(struct process_io *io);
 /* Lets it exec. */
 void process_io_release(struct process_io *io, char **variables);
 void process_io_joined(struct process_io *io);
+void process_io_take_evidence(struct process_io *io);
 void process_io_notice(struct process_io *io);
 void process_io_dump_stack(struct process_io *io);
 void process_io_kill(struct process_io *io);
+
+/* Looks for the job's ranks that are writing a checkpoint, and tells the core in time. */
+void process_io_look_for_writes(struct job_runner *runner);
 
 /* The process that does the rank's work, which a wrapper may have started. */
 pid_t process_io_trainer(const struct process_io *io);

@@ -7,6 +7,7 @@
 #include "worker/core/job/watchdog.h"
 #include "worker/machine/activity.h"
 #include "worker/rank/masked_note.h"
+#include "worker/rank/outbox.h"
 
 #define STEP_MAX_MS DAY_MS
 
@@ -91,13 +92,17 @@ static void on_message(const Rank__FromRank *message, void *self) {
 
 static void on_closed(void *self) {
     struct process_io *io = self;
-    subprocess_trainer_ended(io->child);
     process_closed(io->process, clock_now_ms());
     services_wake(io->runner->services);
 }
 
+static bool must_wait(void *self) {
+    const struct process_io *io = self;
+    return outbox_holds_up(io->runner->services->outbox, io->awaited_sequence);
+}
+
 void rank_session_open(struct process_io *io) {
-    static const struct channel_observer observer = {on_message, on_closed};
+    static const struct channel_observer observer = {on_message, on_closed, must_wait};
     io->channel = channel_new(io->runner->services->base, &observer, io);
 }
 

@@ -135,7 +135,7 @@ static Wire__JobReport *describe_job(struct local_job *job, GPtrArray *arena) {
     report->kept_size = job->kept_size;
     report->awaits_rejoin = local_job_awaits_rejoin(job);
     report->is_quiet = job->watchdog.is_quiet;
-    report->survey_serial = job->watchdog.answered;
+    report->survey_serial = local_job_answered_survey(job);
     report->n_ranks = job->size;
     report->ranks = arena_alloc(arena, report->n_ranks, sizeof(void *));
     for (int i = 0; i < job->size; i++) {

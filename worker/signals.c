@@ -19,7 +19,7 @@ static void on_signal(evutil_socket_t signo, short what, void *self) {
         return;
     }
     FOR_EACH (struct local_job, job, services->host.jobs)
-        orders_signal(job, signo);
+        orders_signal(job, signo, true);
 }
 
 static bool is_watched(const struct agent_options *options, int signo) {

@@ -12,6 +12,7 @@
 #include "worker/rank/environment.h"
 
 #define PRIORITY_MAX 1000000
+#define DEFAULT_GRACE_MS (30 * SECOND_MS)
 
 /* The flags that need more reading than their type gives them. */
 struct job_args {
@@ -137,6 +138,8 @@ static Wire__JobSpec *complete(Wire__JobSpec spec, const struct job_args *args,
                                       ? g_canonicalize_filename(args->grow + strlen("after:"), dir)
                                       : NULL;
     g_autofree char *owner = job_owner();
+    spec.grace_holds_after_failure = spec.grace > FAILURE_GRACE_MS;
+    spec.grace = spec.grace < 0 ? DEFAULT_GRACE_MS : spec.grace;
     spec.owner = owner;
     spec.dir = dir;
     spec.dir_is_optional = !args->dir && !job_folder_is_needed(dir, spec.argv, env);
@@ -153,7 +156,7 @@ Wire__JobSpec *job_flags_parse(const struct command *command, const struct flag 
                                char **argv) {
     Wire__JobSpec spec = WIRE__JOB_SPEC__INIT;
     spec.gpus_per_rank = spec.blacklist_after = -1;
-    spec.settle = -1;
+    spec.settle = spec.grace = -1;
     spec.reset_limit = UNLIMITED;
     struct job_args args = {0};
     const struct flag flags[] = {
@@ -198,7 +201,7 @@ Wire__JobSpec *job_flags_parse(const struct command *command, const struct flag 
         {"grow", FLAG_TEXT, &args.grow, "WHEN", "now, never, or after:PATH has been written",
          "now"},
         {"grace", FLAG_DURATION, &spec.grace, "DURATION",
-         "Time to save, between a notice and SIGKILL", "30s"},
+         "Time to save, between a notice and SIGKILL (30s)"},
         {"notice-signal", FLAG_SIGNAL, &spec.notice_signal, "SIG", "Warns of a planned reset",
          "TERM"},
         {"blacklist-after", FLAG_COUNT, &spec.blacklist_after, "N",

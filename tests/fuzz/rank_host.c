@@ -10,9 +10,12 @@
 #include "os/log.h"
 #include "os/socket.h"
 #include "worker/adapter.h"
+#include "worker/core/job/writes.h"
 #include "worker/exec/supervisor.h"
 #include "worker/machine/limits.h"
+#include "worker/rank/checkpoint_probe.h"
 #include "worker/rank/outbox.h"
+#include "worker/services.h"
 #include "worker/uplink.h"
 
 /* Declares and begins the stand-in for a function, with that function's type. */
@@ -58,11 +61,26 @@ STAND_IN(void, subprocess_release, struct subprocess *process, char *const *vari
 STAND_IN(void, subprocess_read_output, struct subprocess *process) {
 }
 
-STAND_IN(void, subprocess_trainer_ended, struct subprocess *process) {
+STAND_IN(bool, subprocess_is_exiting, const struct subprocess *process) {
+    return process->is_ending;
 }
 
-STAND_IN(bool, subprocess_notice, struct subprocess *process, int signo, pid_t trainer) {
-    return !process->is_ending;
+STAND_IN(void, subprocess_notice, struct subprocess *process, int signo) {
+}
+
+STAND_IN(bool, subprocess_may_have_noticed, const struct subprocess *process) {
+    return true;
+}
+
+STAND_IN(pid_t, subprocess_keeper, const struct subprocess *process) {
+    return 0;
+}
+
+/* A thread would make runs differ. */
+STAND_IN(void, checkpoint_probe_look, struct checkpoint_probe *probe, const pid_t *keepers,
+         size_t count, int signo) {
+    FOR_EACH (struct local_job, job, agent->host.jobs)
+        writes_looked(job, now_ms);
 }
 
 STAND_IN(void, subprocess_kill, struct subprocess *process) {

@@ -177,6 +177,7 @@ static bool has_met_trouble(const struct group *group) {
 static void check_stop(struct group *group, const struct job *job) {
     struct workload *workload = group->workload;
     group->is_stopped = true;
+    group->stopped_ms = engine.now_ms;
     /* Until the coordinator has heard of a first join, it can only take the ranks for cold ones. */
     bool has_just_woken = engine.now_ms <= world.head.actor.frozen_until_ms + 1;
     if (!job->is_in_place && (group->steps <= 1 || has_just_woken))
@@ -359,4 +360,21 @@ void check_ending(const struct trainer *trainer, const char *how) {
         return;
     REQUIRE(may_give_up_slots(workload) && trainer->state == TRAINER_JOINING,
             "%s holds the state of job %u, and is %s without cause", trainer->name, job->id, how);
+}
+
+/* A write that begins as the signal is on its way cannot be seen. Hosts in trouble have deadlines
+ * of their own, as do the other hosts of their jobs. */
+void check_write(const struct trainer *trainer) {
+    const struct workload *workload = trainer->workload;
+    const struct group *group = trainer->group;
+    if (!trainer_is_writing(trainer) || !group || trainer->hang || workload->may_be_cancelled)
+        return;
+    int64_t began_ms = trainer->writes_until_ms - workload->write_ms;
+    int64_t since_ms = group->started_ms - 10 * SECOND_MS;
+    bool has_deadline = world.upset_until_ms >= since_ms;
+    for (int rank = 0; rank < group->size; rank++)
+        has_deadline |= group->machines[rank]->troubled_until_ms >= since_ms;
+    REQUIRE(has_deadline || began_ms >= engine.now_ms - 200 || !group->stopped_ms ||
+                engine.now_ms >= group->stopped_ms + workload->spec.grace - 200,
+            "the checkpoint of %s is cut within its grace", trainer->name);
 }

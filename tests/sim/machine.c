@@ -57,10 +57,10 @@ static void on_boot(void *self) {
 /* By the messages that reached the agent, whatever it made of them. */
 static void on_lease_end(void *self) {
     struct machine *machine = self;
-    TRACE(machine->name, "is at the end of its lease");
+    TRACE(machine->name, "is within a grace of the end of its lease");
     tally("lease ended");
-    machine_trouble(machine, FAILURE_GRACE_MS);
-    upset_jobs(FAILURE_GRACE_MS);
+    machine_trouble(machine, GRACE_MAX_MS + SECOND_MS);
+    upset_jobs(GRACE_MAX_MS + SECOND_MS);
 }
 
 void machine_init(struct machine *machine, int index, bool is_node) {

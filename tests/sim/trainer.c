@@ -12,6 +12,16 @@ static const struct library *library_of(const struct trainer *trainer) {
     return trainer->workload->library ?: workload_is_watched(trainer->workload) ? &libmuster : NULL;
 }
 
+bool trainer_is_writing(const struct trainer *trainer) {
+    return trainer->state == TRAINER_TRAINING && is_before(trainer->writes_until_ms);
+}
+
+/* On a thread of its own, so that training goes on. */
+static void begin_write(struct trainer *trainer) {
+    TRACE(trainer->name, "begins a checkpoint");
+    trainer->writes_until_ms = engine.now_ms + trainer->workload->write_ms;
+}
+
 static void go(struct trainer *trainer) {
     trainer->state = TRAINER_GONE;
     alarm_stop(&trainer->work);
@@ -135,6 +145,9 @@ void trainer_complete_step(struct trainer *trainer, bool is_last, bool leaves) {
     if ((workload->spec.silence_timeout && trainer->rank == 0) ||
         (workload->steps_per_line && (is_last || workload->steps % workload->steps_per_line == 0)))
         trainer_print(trainer, false);
+    if (workload->steps_per_write && workload->steps % workload->steps_per_write == 0 &&
+        !trainer_is_writing(trainer) && (trainer->rank == 0 || chance(30)))
+        begin_write(trainer);
     if (is_last) {
         trainer->has_finished = true;
         if (library_of(trainer))
@@ -242,6 +255,8 @@ void trainer_tell(struct trainer *trainer, enum word word, int code, char **vari
         TRACE(trainer->name, "is %s", endings[word]);
         check_ending(trainer, endings[word]);
     }
+    if (word == WORD_KILL || (word == WORD_NOTICE && trainer->workload->habit == NOTICE_KILLS))
+        check_write(trainer);
     if (word == WORD_DISMISS)
         trainer->may_be_placed = false;
     if (word == WORD_KILL && !trainer->may_be_placed)

@@ -106,8 +106,9 @@ void wire_note_arrival(struct machine *machine, const Wire__Message *message) {
     if (message->body_case == WIRE__MESSAGE__BODY_WELCOME)
         machine->welcomed_ms = engine.now_ms;
     if (stamp_ms)
-        alarm_at(&machine->lease_end,
-                 stamp_ms - machine_clock_offset(machine) + world.head.options.lease_ms);
+        alarm_at(&machine->lease_end, stamp_ms - machine_clock_offset(machine) +
+                                          world.head.options.lease_ms + FAILURE_GRACE_MS * 9 / 10 -
+                                          GRACE_MAX_MS);
 }
 
 static void describe(GString *out, const ProtobufCMessage *message);

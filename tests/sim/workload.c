@@ -22,7 +22,8 @@ static void choose_limits(Wire__JobSpec *spec) {
     spec->fatal_exit_code = chance(20) ? 42 : 0;
     spec->elastic_timeout = chance(70) ? NEVER : roll_duration(MINUTE_MS);
     spec->settle = roll(0, 2) * SECOND_MS;
-    spec->grace = chance(10) ? 0 : roll(1, 15) * SECOND_MS;
+    spec->grace = chance(10) ? 0 : roll(1, GRACE_MAX_MS / SECOND_MS) * SECOND_MS;
+    spec->grace_holds_after_failure = spec->grace > FAILURE_GRACE_MS && chance(30);
     spec->notice_signal = SIGTERM;
     spec->cooldown_min = spec->cooldown_max = SECOND_MS;
     spec->hang_timeout = chance(30) ? roll(4, 15) * SECOND_MS : 0;
@@ -66,6 +67,8 @@ static struct workload *choose_habits(void) {
     workload->import_ms = roll(20, 4000);
     workload->step_ms = roll(200, 1000);
     workload->steps_per_line = chance(30) ? roll(5, 30) : 0;
+    workload->steps_per_write = !workload->library && chance(50) ? roll(10, 40) : 0;
+    workload->write_ms = roll(100, 9000);
     workload->last_step = chance(70) ? INT32_MAX : roll(1, 60);
     choose_limits(&workload->spec);
     return workload;

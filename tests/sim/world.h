@@ -10,6 +10,7 @@
 
 #define MACHINES_MAX 6
 #define SLOTS_MAX 4
+#define GRACE_MAX_MS (15 * SECOND_MS)
 #define SUBMISSIONS_MAX 6
 #define RANKS_MAX (MACHINES_MAX * SLOTS_MAX)
 
@@ -145,6 +146,7 @@ struct trainer {
     unsigned gpus;  /* A bit for each. */
     bool has_cause; /* To be ended, of its own making. */
     int64_t spawned_ms, stepped_ms;
+    int64_t writes_until_ms; /* Its checkpoint. */
     int lines_printed, lines_logged;
 
     bool holds_slot; /* As a rank of some generation. */
@@ -163,6 +165,7 @@ struct trainer *trainer_new(struct machine *machine, struct workload *workload,
 struct trainer *trainer_of(int pid);
 /* Takes over `variables`. */
 void trainer_tell(struct trainer *trainer, enum word word, int code, char **variables);
+bool trainer_is_writing(const struct trainer *trainer);
 void trainer_kill(struct trainer *trainer);
 void trainer_vanish(struct trainer *trainer);
 void trainer_leave(struct trainer *trainer, const char *error, bool lost_peer);
@@ -184,7 +187,7 @@ struct group {
     struct machine *machines[RANKS_MAX];
     struct trainer *ranks[RANKS_MAX];
     const struct store_service *store; /* NULL until a rank has been sent to one. */
-    int64_t started_ms;
+    int64_t started_ms, stopped_ms;    /* The latter is 0 until it is decided on. */
     unsigned coordinator_life;
     bool is_sent; /* Until some start has been, a crash may leave no trace of it. */
     bool is_connected, is_stopped;
@@ -215,6 +218,8 @@ struct workload {
     bool keeps_home_ranks, sees_peers_go;
     enum notice_habit habit;
     int64_t import_ms, step_ms;
+    int steps_per_write; /* 0 if it writes no checkpoints. */
+    int64_t write_ms;
     int steps_per_line;  /* 0 if it prints nothing. */
     unsigned missing_on; /* A bit for each machine that lacks the program. */
 
@@ -282,6 +287,8 @@ void check_fencing(const struct workload *workload);
 void check_core(void);
 void check_first_step(const struct group *group);
 void check_outcome(struct workload *workload, const Wire__JobEnd *end);
+/* Its agent sends a signal that ends it at once. */
+void check_write(const struct trainer *trainer);
 /* Its agent is about to end the process. */
 void check_ending(const struct trainer *trainer, const char *how);
 

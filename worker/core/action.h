@@ -22,7 +22,8 @@ enum agent_action_kind {
     AGENT_LOG_STOP,
     AGENT_OPEN_STORE,
     AGENT_CLOSE_STORE,
-    AGENT_READ_PULSES, /* Answered with watchdog_pulse_read for each process. */
+    AGENT_READ_PULSES,     /* Answered with watchdog_pulse_read for each process. */
+    AGENT_LOOK_FOR_WRITES, /* Answered as writes.h says. */
     AGENT_REPORT_JOB,
     AGENT_STOP_FORK_SERVER,
     AGENT_FORGET_JOB, /* It is then the shell's to free. */
@@ -35,7 +36,8 @@ enum agent_action_kind {
     AGENT_ABORT,
     AGENT_DISMISS,
     AGENT_PROBE,          /* Answered with watchdog_probed. */
-    AGENT_NOTICE,         /* The job's `notice_signal`. Answered with process_noticed. */
+    AGENT_TAKE_EVIDENCE,  /* Of how it was before the stop. Answered with process_noticed. */
+    AGENT_NOTICE,         /* The job's `notice_signal`. */
     AGENT_DUMP_STACK,     /* Have it show its stack, and die. */
     AGENT_KILL,           /* It and all its descendants. */
     AGENT_FORGET_PROCESS, /* It is then the shell's to free. */

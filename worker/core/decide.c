@@ -8,8 +8,21 @@
 #include "worker/core/job/events.h"
 #include "worker/core/shutdown.h"
 
-/* Just ahead of the keepers, so that the kill is known to be ours. */
-#define LEASE_GRACE_MS (FAILURE_GRACE_MS * 9 / 10)
+static int64_t lease_stop_time(const struct local_host *host, const struct local_job *job) {
+    if (job->lease_noticed_ms == host->lease.end_ms)
+        return NEVER;
+    return lease_notice_time(&host->lease, job->settings.grace_ms, host->liveness.timeout_ms);
+}
+
+/* Ranks that recover in place know only SIGTERM as the signal to save. */
+static void stop_for_lease(const struct local_host *host, struct local_job *job, int64_t now_ms) {
+    job->lease_noticed_ms = host->lease.end_ms;
+    local_job_stop_unasked(job, now_ms, job->is_in_place ? SIGTERM : job->settings.notice_signal,
+                           MAX(lease_deadline(&host->lease), now_ms),
+                           now_ms < host->lease.end_ms
+                               ? "the lease is about to end without word from the coordinator"
+                               : "the lease has ended without word from the coordinator");
+}
 
 /* The order matters. Keepers know their time before a rank starts, and the heartbeat that mends a
  * lease that was cut follows the report that the coordinator must have heard. */
@@ -26,8 +39,7 @@ static struct agent_action next_for_host(struct local_host *host, int64_t now_ms
     }
     if (lease_expire(&host->lease, now_ms)) {
         FOR_EACH (struct local_job, job, host->jobs)
-            local_job_stop_unasked(job, now_ms, SIGTERM, now_ms + LEASE_GRACE_MS,
-                                   "the lease has ended without word from the coordinator");
+            stop_for_lease(host, job, now_ms);
         return (struct agent_action){AGENT_LEASE_ENDED};
     }
     shutdown_advance(host, now_ms);
@@ -36,6 +48,8 @@ static struct agent_action next_for_host(struct local_host *host, int64_t now_ms
 
 static struct agent_action next_for_job(struct local_host *host, struct local_job *job,
                                         int64_t now_ms) {
+    if (now_ms >= lease_stop_time(host, job))
+        stop_for_lease(host, job, now_ms);
     struct agent_action action = local_job_next(job, now_ms);
     if (action.kind == AGENT_NOTICE) {
         job->notice_signal = shutdown_notice_signal(host, job->notice_signal);
@@ -61,7 +75,7 @@ struct agent_action local_host_next(struct local_host *host, int64_t now_ms) {
             host->turn = index + (action.kind == AGENT_REPORT_JOB);
             return action;
         }
-        wake_ms = MIN(wake_ms, action.at_ms);
+        wake_ms = MIN(wake_ms, MIN(action.at_ms, lease_stop_time(host, action.job)));
     }
     action = shutdown_next(host, now_ms);
     return action.kind ? action : agent_wait(MIN(wake_ms, action.at_ms));

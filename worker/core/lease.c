@@ -1,5 +1,7 @@
 #include "worker/core/lease.h"
 
+#include <glib.h>
+
 #include "common/duration.h"
 
 void lease_init(struct lease *lease) {
@@ -35,6 +37,19 @@ bool lease_expire(struct lease *lease, int64_t now_ms) {
         return false;
     lease->has_ended = true;
     return true;
+}
+
+int64_t lease_deadline(const struct lease *lease) {
+    return lease->end_ms + FAILURE_GRACE_MS * 9 / 10;
+}
+
+/* However long the grace, half the lease is left for a coordinator that restarts, and no less than
+ * the time in which a healthy link renews it. */
+int64_t lease_notice_time(const struct lease *lease, int64_t grace_ms, int64_t timeout_ms) {
+    if (lease->end_ms == NEVER)
+        return NEVER;
+    int64_t earliest_ms = lease->end_ms - MIN(lease->length_ms / 2, lease->length_ms - timeout_ms);
+    return MIN(lease->end_ms, MAX(earliest_ms, lease_deadline(lease) - grace_ms));
 }
 
 int64_t lease_kill_time(const struct lease *lease) {

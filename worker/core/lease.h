@@ -21,5 +21,9 @@ void lease_cut(struct lease *lease, int64_t now_ms, int64_t end_ms);
 /* True once for each end. */
 bool lease_expire(struct lease *lease, int64_t now_ms);
 int64_t lease_wake_time(const struct lease *lease);
+/* When ranks that are left are killed: just ahead of the keepers, so that it is known to be us. */
+int64_t lease_deadline(const struct lease *lease);
+/* When ranks with that grace get their notice. `timeout_ms` is the coordinator's --host-timeout. */
+int64_t lease_notice_time(const struct lease *lease, int64_t grace_ms, int64_t timeout_ms);
 /* When keepers kill their ranks, should the agent be too stuck to. */
 int64_t lease_kill_time(const struct lease *lease);

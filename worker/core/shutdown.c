@@ -38,9 +38,24 @@ static void stop_ranks(struct local_host *host, int64_t now_ms) {
                                    reason);
 }
 
+/* The coordinator has heard of the shutdown, and lets a checkpoint be finished first. */
+static bool waits_for_write(const struct local_host *host, int64_t now_ms) {
+    if (!host->liveness.is_connected || host->shutdown.deadline_ms - now_ms <= 2 * STOP_WAIT_MS)
+        return false;
+    FOR_EACH (struct local_job, job, host->jobs)
+        if (job->writes.asked)
+            return true;
+    return false;
+}
+
 void shutdown_advance(struct local_host *host, int64_t now_ms) {
     if (now_ms < host->shutdown.stop_ms)
         return;
+    if (waits_for_write(host, now_ms)) {
+        host->shutdown.stop_ms = now_ms + STOP_WAIT_MS;
+        host->shutdown.exit_by_ms += STOP_WAIT_MS;
+        return;
+    }
     host->shutdown.stop_ms = NEVER;
     stop_ranks(host, now_ms);
 }

@@ -18,9 +18,12 @@
 #include "os/cleanup.h"
 #include "os/clock.h"
 #include "os/process.h"
+#include "worker/exec/signalling.h"
 
 /* While killing, look again this often for orphans that came without a SIGCHLD. */
 #define SWEEP_MS 50
+/* For helpers to end by themselves. torch_shm_manager waits 2 s before it cleans up. */
+#define HELPERS_MS (4 * SECOND_MS)
 
 static void say(int fd, enum keeper_word word, int value) {
     struct keeper_packet packet = {word, value};
@@ -120,12 +123,34 @@ static _Noreturn void become_rank(const struct keeper_plan *plan, pid_t keeper) 
 struct watch {
     pid_t child;
     bool child_has_exited, is_killing;
-    int signal_for_group;
+    bool has_let_go;
+    int64_t helpers_end_ms;
+    int signal_for_the_rest; /* Once those that have had it are gone; or 0. */
+    struct notified notified;
 };
 
-static void notify(pid_t target, int signo) {
-    kill(target, signo);
-    kill(target, SIGCONT);
+static void begin_killing(struct watch *watch) {
+    if (watch->is_killing)
+        return;
+    watch->is_killing = true;
+    watch->helpers_end_ms = watch->has_let_go ? 0 : clock_now_ms() + HELPERS_MS;
+    if (!watch->child_has_exited)
+        kill(watch->child, SIGKILL);
+}
+
+static void sweep(const struct watch *watch) {
+    if (clock_now_ms() < watch->helpers_end_ms && signalling_kill_all_but_helpers(watch->child))
+        return;
+    if (!watch->child_has_exited)
+        kill(-watch->child, SIGKILL);
+    kill_children(NULL, NULL);
+}
+
+static void give_notice(struct watch *watch, int signo) {
+    signalling_notify(watch->child, watch->child_has_exited, signo, &watch->notified);
+    watch->signal_for_the_rest = watch->notified.has_trainer ? signo : 0;
+    if (watch->notified.may_have_noticed)
+        say(KEEPER_CONTROL, KEEPER_NOTICED, signo);
 }
 
 /* Exits when the last descendant has been reaped. */
@@ -137,14 +162,17 @@ static void reap(struct watch *watch) {
             continue;
         watch->child_has_exited = true;
         say(KEEPER_CONTROL, KEEPER_EXITED, status);
-        if (watch->signal_for_group)
-            notify(-watch->child, watch->signal_for_group);
     }
     if (pid < 0)
         _exit(EXIT_SUCCESS);
-    /* Those that left the group never get a notice, so there is nothing to wait for. */
-    if (watch->child_has_exited && kill(-watch->child, 0) < 0)
-        watch->is_killing = true;
+    if (!watch->child_has_exited || watch->is_killing || signalling_any_is_left(&watch->notified))
+        return;
+    watch->notified.count = 0;
+    if (watch->signal_for_the_rest)
+        give_notice(watch, watch->signal_for_the_rest);
+    /* Daemons never get a notice, so there is nothing to wait for. */
+    if (watch->notified.count == 0 && kill(-watch->child, 0) < 0)
+        begin_killing(watch);
 }
 
 struct orphan_count {
@@ -166,57 +194,58 @@ static void let_go(pid_t child) {
     say(KEEPER_CONTROL, KEEPER_LET_GO, count.orphans);
 }
 
+static void signal_child(pid_t child, int signo) {
+    struct task_status status = task_status_of(child);
+    if (task_may_notice(&status, signo))
+        say(KEEPER_CONTROL, KEEPER_NOTICED, signo);
+    kill(child, signo);
+}
+
 static void obey(struct watch *watch, struct keeper_packet order) {
     if (order.word == KEEPER_KILL_ALL) {
+        begin_killing(watch);
+    } else if (order.word == KEEPER_NOTICE) {
         if (!watch->is_killing)
-            kill(-watch->child, SIGKILL);
-        watch->is_killing = true;
+            give_notice(watch, order.value);
     } else if (watch->child_has_exited) {
-        if (order.word != KEEPER_SIGNAL_CHILD && !watch->is_killing)
-            notify(-watch->child, order.value);
+        return;
     } else if (order.word == KEEPER_LET_GO) {
+        watch->has_let_go = true;
         let_go(watch->child);
-    } else if (order.word == KEEPER_SIGNAL_CHILD) {
-        kill(watch->child, order.value);
-    } else if (order.word == KEEPER_NOTICE_GROUP) {
-        notify(-watch->child, order.value);
     } else {
-        notify(watch->child, order.value);
-        watch->signal_for_group = order.value;
+        signal_child(watch->child, order.value);
     }
 }
 
 static _Noreturn void keep_watch(pid_t child, int exits_fd, const _Atomic int64_t *lease_end_ms) {
-    static const struct keeper_packet kill_all = {KEEPER_KILL_ALL, 0};
-    struct watch watch = {.child = child};
+    static struct watch watch;
+    watch.child = child;
     struct pollfd fds[] = {{exits_fd, POLLIN, 0}, {KEEPER_CONTROL, POLLIN, 0}};
     setpgid(child, child);
     for (int fd = KEEPER_STDOUT; fd <= KEEPER_GATE; fd++)
         close(fd);
     close(KEEPER_EXTRA);
-    reap(&watch);
     for (;;) {
+        /* Most often the child was all there was, and /proc need not be read. */
+        reap(&watch);
+        struct keeper_packet order;
+        if (fds[1].revents && recv(KEEPER_CONTROL, &order, sizeof order, 0) != sizeof order) {
+            order.word = KEEPER_KILL_ALL;
+            fds[1].fd = -1;
+        }
+        if (fds[1].revents)
+            obey(&watch, order);
         int64_t wait_ms = lease_end_ms ? *lease_end_ms - clock_now_ms() : INT_MAX;
-        if (wait_ms <= 0)
-            obey(&watch, kill_all);
+        if (wait_ms <= 0) {
+            begin_killing(&watch);
+            watch.helpers_end_ms = 0;
+        }
+        if (watch.is_killing)
+            sweep(&watch);
         poll(fds, 2, watch.is_killing ? SWEEP_MS : wait_ms > INT_MAX ? INT_MAX : (int)wait_ms);
         struct signalfd_siginfo info;
         while (read(exits_fd, &info, sizeof info) > 0)
             continue;
-        reap(&watch);
-        if (watch.is_killing)
-            kill_children(NULL, NULL);
-        if (!fds[1].revents)
-            continue;
-        struct keeper_packet order;
-        if (recv(KEEPER_CONTROL, &order, sizeof order, 0) != sizeof order) {
-            order = kill_all;
-            fds[1].fd = -1;
-        }
-        obey(&watch, order);
-        /* Most often the group was all there was, and /proc need not be read. */
-        if (watch.is_killing && watch.child_has_exited)
-            kill_children(NULL, NULL);
     }
 }
 

@@ -31,13 +31,13 @@ enum keeper_word {
     KEEPER_HELD = 2,
     /* To the keeper. */
     KEEPER_SIGNAL_CHILD,
-    KEEPER_NOTICE_GROUP,
-    KEEPER_NOTICE_CHILD, /* The group gets it when the child has exited. */
-    KEEPER_KILL_ALL,
+    KEEPER_NOTICE,   /* See signalling.h. */
+    KEEPER_KILL_ALL, /* Helpers get a moment to end by themselves. */
     /* Leave further orphans to the agent. Answered with the number that it has taken in so far,
      * and obeyed only if that is 0. */
     KEEPER_LET_GO,
     /* From the keeper. */
+    KEEPER_NOTICED,     /* The rank may know of a signal that it has been sent. */
     KEEPER_EXITED,      /* With the wait status. */
     KEEPER_CANNOT_FORK, /* These four come with an errno. */
     /* From the child. */

@@ -47,10 +47,9 @@ struct subprocess {
     char *program, *dir, *path;
     pid_t keeper; /* 0 once it has been killed, and what it kept has fallen to the agent. */
     pid_t pid;
-    bool has_failed, has_exited;
+    bool has_failed, has_exited, may_have_noticed;
     struct event *channels[KEEPER_CONTROL + 1]; /* By keeper_fd; each owns its descriptor. */
     struct fallback *fallback; /* Until a process that a fork server was asked for is held. */
-    int signal_for_group;      /* Once the trainer has ended; or 0. */
 };
 
 /* What it takes to start a process cold after all, with what it has been told meanwhile. */
@@ -180,6 +179,8 @@ static void read_control(struct subprocess *process) {
             return;
         else if (packet.word == KEEPER_EXITED)
             report_exit(process, packet.value);
+        else if (packet.word == KEEPER_NOTICED)
+            process->may_have_noticed = true;
         else if (packet.word == KEEPER_FORKED)
             process->keeper = packet.value;
         else if (packet.word == KEEPER_LET_GO)
@@ -546,30 +547,18 @@ static void fall_back(struct subprocess *process) {
     fallback_free(fallback);
 }
 
-/* A program that handles the signal gets it alone: were its data loaders to die of it, PyTorch
- * would raise in the middle of the save. Otherwise the whole group gets it, as under torchrun. */
-bool subprocess_notice(struct subprocess *process, int signo, pid_t trainer) {
-    struct task_status status = {0};
-    if (process->pid)
-        status = task_status_of(process->pid);
-    if (status.is_exiting)
-        return false;
-    bool handles_it = task_may_catch(&status, signo) && !task_is_shell(process->pid);
-    struct task_status behind = trainer ? task_status_of(trainer) : (struct task_status){0};
-    if (!handles_it && trainer && !behind.is_exiting && task_may_catch(&behind, signo)) {
-        /* The wrapper too, so that it does not go on to its next command. */
-        order(process, KEEPER_SIGNAL_CHILD, signo);
-        kill(trainer, signo);
-        kill(trainer, SIGCONT);
-        process->signal_for_group = signo;
-    } else {
-        order(process, handles_it ? KEEPER_NOTICE_CHILD : KEEPER_NOTICE_GROUP, signo);
-    }
-    return true;
+bool subprocess_is_exiting(const struct subprocess *process) {
+    return process->pid && task_status_of(process->pid).is_exiting;
 }
 
-void subprocess_trainer_ended(struct subprocess *process) {
-    if (process->signal_for_group)
-        order(process, KEEPER_NOTICE_GROUP, process->signal_for_group);
-    process->signal_for_group = 0;
+void subprocess_notice(struct subprocess *process, int signo) {
+    order(process, KEEPER_NOTICE, signo);
+}
+
+bool subprocess_may_have_noticed(const struct subprocess *process) {
+    return process->may_have_noticed;
+}
+
+pid_t subprocess_keeper(const struct subprocess *process) {
+    return MAX(process->keeper, 0);
 }

@@ -64,11 +64,14 @@ void subprocess_release(struct subprocess *process, char *const *variables);
 /* Passes on what it has written so far, even while output is paused. */
 void subprocess_read_output(struct subprocess *process);
 void subprocess_signal(struct subprocess *process, int signo);
-/* Asks it to stop. False if it was on its way out already. `trainer` is the descendant that uses
- * libmuster, or 0. */
-bool subprocess_notice(struct subprocess *process, int signo, pid_t trainer);
-/* The rest of its group gets the notice that was held back for the trainer's sake, if any. */
-void subprocess_trainer_ended(struct subprocess *process);
+/* Whether it is on its way out. */
+bool subprocess_is_exiting(const struct subprocess *process);
+/* Asks it to stop. */
+void subprocess_notice(struct subprocess *process, int signo);
+/* By its exit: whether it may know of any signal that it has been sent from here. */
+bool subprocess_may_have_noticed(const struct subprocess *process);
+/* The pid from which all its processes descend, or 0 if that is not known. */
+pid_t subprocess_keeper(const struct subprocess *process);
 void subprocess_kill(struct subprocess *process);
 /* From on_let_go, its orphans fall to the agent and outlive it, unless it had left some before. */
 void subprocess_let_go(struct subprocess *process);

@@ -1,4 +1,5 @@
-/* A process and its main thread, as /proc shows them. */
+/* A process and its main thread, as /proc shows them. Keepers call these, so they are
+ * async-signal-safe. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,17 +8,27 @@
 
 /* All zero if it cannot be read. */
 struct task_status {
+    char name[16];
     char state;
-    pid_t parent;
+    pid_t parent, group;
     bool is_exiting; /* Or gone. */
-    uint64_t caught_signals;
+    uint64_t cpu_ticks, resident_pages;
+    uint64_t blocked_signals, ignored_signals, caught_signals;
 };
 
 struct task_status task_status_of(pid_t pid);
-/* True also where /proc does not show which signals are caught, as under gVisor. */
-bool task_may_catch(const struct task_status *status, int signo);
+/* Whether it catches, blocks or ignores the signal. This and the next are true also where /proc
+ * does not tell, as under gVisor. */
+bool task_may_survive(const struct task_status *status, int signo);
+/* Whether the signal would do anything that the program could learn of. */
+bool task_may_notice(const struct task_status *status, int signo);
 bool task_is_or_descends_from(pid_t pid, pid_t ancestor);
 bool task_is_shell(pid_t pid);
+/* Whether the beginning of its command line holds the text. */
+bool task_command_has(pid_t pid, const char *text);
+/* The number of the pipe that is its standard input, output or error, or 0 if that is no pipe. */
+uint64_t task_standard_pipe(pid_t pid, int fd);
+
 /* The number of the system call that it is in, or 0 if that is not to be seen. */
 long task_system_call(pid_t pid);
 /* Known by the want of that number, for this process too. */

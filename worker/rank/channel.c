@@ -22,6 +22,7 @@
 /* More than a socket holds, yet a rank that goes on sending cannot keep us here. */
 #define DRAIN_READS 16
 #define SHORTAGE_PAUSE_MS 100
+#define WAIT_PAUSE_MS 2
 
 struct channel {
     const struct channel_observer *observer;
@@ -75,7 +76,13 @@ void channel_read(struct channel *channel) {
 }
 
 static void on_readable(evutil_socket_t fd, short what, void *self) {
-    read_once(self);
+    struct channel *channel = self;
+    if (!channel->observer->must_wait(channel->context)) {
+        read_once(channel);
+        return;
+    }
+    event_del(channel->connected);
+    timer_after(channel->resume, WAIT_PAUSE_MS);
 }
 
 /* It is sealed, so that no rank can shrink the page under us. */
@@ -90,7 +97,10 @@ static struct pulse *share_pulse(int socket_fd) {
 }
 
 static void on_resume(evutil_socket_t fd, short what, void *self) {
-    event_add(((struct channel *)self)->listening, NULL);
+    struct channel *channel = self;
+    event_add(channel->listening, NULL);
+    if (channel->connected)
+        event_add(channel->connected, NULL);
 }
 
 /* Without a descriptor for the connection and one for the pulse, the rank is left waiting. */

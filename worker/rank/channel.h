@@ -2,6 +2,7 @@
 #pragma once
 
 #include <event2/event.h>
+#include <stdbool.h>
 #include <sys/types.h>
 
 #include "proto/pulse.h"
@@ -13,6 +14,8 @@ struct channel;
 struct channel_observer {
     void (*on_message)(const Rank__FromRank *message, void *context);
     void (*on_closed)(void *context);
+    /* While it is true, the rank blocks once its socket is full. channel_read does not ask. */
+    bool (*must_wait)(void *context);
 };
 
 /* NULL if there are no descriptors for it. */

@@ -29,6 +29,10 @@ static size_t packet_bytes(const struct packet *packet) {
     return sizeof *packet + packet->size;
 }
 
+static bool makes_ranks_wait(const struct outbox *outbox) {
+    return outbox->link && !outbox->is_stalled && outbox->bytes > PAUSE_BYTES;
+}
+
 static void pump(struct outbox *outbox) {
     while (outbox->link && outbox->unsent.head && outbox->sent_bytes < WINDOW_BYTES) {
         struct packet *packet = g_queue_pop_head_link(&outbox->unsent)->data;
@@ -36,7 +40,7 @@ static void pump(struct outbox *outbox) {
         outbox->sent_bytes += packet_bytes(packet);
         g_queue_push_tail_link(&outbox->sent, &packet->node);
     }
-    bool pauses = outbox->link && !outbox->is_stalled && outbox->bytes > PAUSE_BYTES;
+    bool pauses = makes_ranks_wait(outbox);
     supervisor_pause_output(outbox->supervisor, READER_COORDINATOR, pauses);
     if (pauses && !evtimer_pending(outbox->stall, NULL))
         timer_after(outbox->stall, STALL_MS);
@@ -75,6 +79,10 @@ void outbox_use_link(struct outbox *outbox, struct link *link) {
 
 bool outbox_is_full(const struct outbox *outbox) {
     return outbox->bytes > FULL_BYTES;
+}
+
+bool outbox_holds_up(const struct outbox *outbox, uint64_t sequence) {
+    return makes_ranks_wait(outbox) && outbox->taken_sequence < sequence;
 }
 
 void outbox_add(struct outbox *outbox, Wire__Output *output) {

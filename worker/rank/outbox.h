@@ -15,6 +15,8 @@ void outbox_free(struct outbox *outbox);
 void outbox_use_link(struct outbox *outbox, struct link *link);
 /* When it is, output should be dropped. */
 bool outbox_is_full(const struct outbox *outbox);
+/* Whether ranks are being made to wait, and the output with that number is not yet taken. */
+bool outbox_holds_up(const struct outbox *outbox, uint64_t sequence);
 /* Gives the output its sequence number. */
 void outbox_add(struct outbox *outbox, Wire__Output *output);
 /* Returns the sequence number up to which all has been taken. */

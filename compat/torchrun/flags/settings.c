@@ -124,7 +124,10 @@ static int read_limits(const struct torchrun_args *args, Wire__JobSpec *spec,
     spec->startup_timeout = spec->hang_timeout ? MAX(spec->hang_timeout, 10 * MINUTE_MS) : 0;
     /* A job that is elastic in neither way must not hold its other nodes when one is gone. */
     spec->reset_limit = spec->max_failures == 0 && spec->min == spec->max ? 0 : UNLIMITED;
-    return seconds_parse(grace ?: "30", "--shutdown-timeout", &spec->grace, err);
+    if (seconds_parse(grace ?: "30", "--shutdown-timeout", &spec->grace, err) < 0)
+        return -EINVAL;
+    spec->grace_holds_after_failure = grace && spec->grace > FAILURE_GRACE_MS;
+    return 0;
 }
 
 static int make_spec(const struct torchrun_args *args, struct settings *settings,

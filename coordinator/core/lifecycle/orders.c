@@ -85,13 +85,25 @@ void node_start(struct core *core, struct node *node) {
         node_query_ranks(core, node);
 }
 
+void node_ask_of_writes(struct core *core, struct node *node) {
+    const struct job *job = node->allocation->job;
+    struct action *action = core_add_action(core, ACTION_QUERY_RANKS, node->allocation->host, job);
+    action->serial = job->generation.write_wait.serial;
+    action->is_of_writes = true;
+}
+
 void node_stop(struct core *core, struct node *node) {
     struct job *job = node->allocation->job;
     const struct generation *generation = &job->generation;
+    if (generation->write_wait.serial) {
+        node_ask_of_writes(core, node);
+        return;
+    }
     struct action *action = core_add_action(core, ACTION_STOP, node->allocation->host, job);
     /* Rank 0's host gets a stop for its store even when its ranks are gone. */
     action->is_answered = job->phase == PHASE_STOPPING && node->state != NODE_STOPPED;
     action->grace_ms = node->loss ? 0 : MAX(generation->kill_ms - core->now_ms, 0);
+    action->write_grace_ms = node->loss ? 0 : MAX(generation->write_kill_ms - core->now_ms, 0);
     action->signo =
         generation->stop_is_planned && !job->outcome ? job->policy.notice_signal : SIGTERM;
     action->keeps_store = job->phase == PHASE_STOPPING && generation->stop_is_planned;

@@ -7,6 +7,7 @@
 #include "coordinator/core/health/penalties.h"
 #include "coordinator/core/lifecycle/orders.h"
 #include "coordinator/core/lifecycle/waiting.h"
+#include "coordinator/core/lifecycle/write_wait.h"
 #include "coordinator/core/model/action.h"
 #include "coordinator/core/model/allocation.h"
 #include "coordinator/core/model/event.h"
@@ -38,16 +39,27 @@ static char *provisional_reason(const struct job *job) {
     return summary;
 }
 
+/* The ranks' grace runs from `from_ms`. */
+static void set_kill_times(struct core *core, struct job *job, int64_t from_ms) {
+    struct generation *generation = &job->generation;
+    int64_t end_ms = MIN(from_ms + job->policy.grace_ms, generation_deadline(generation));
+    generation->kill_ms = generation->write_kill_ms = MAX(core->now_ms, end_ms);
+    if (!generation->stop_is_planned && !job->policy.grace_holds_after_failure)
+        generation->kill_ms = MIN(generation->kill_ms, from_ms + FAILURE_GRACE_MS);
+}
+
+static void tell_ranks(struct core *core, struct job *job) {
+    job->generation.write_wait.serial = 0;
+    set_kill_times(core, job, core->now_ms);
+    stop_nodes(core, job);
+}
+
 void stop_begin(struct core *core, struct job *job, bool is_planned, const char *reason) {
     struct generation *generation = &job->generation;
     if (job->has_run)
         generation_announce(core, job);
-    int64_t grace_ms =
-        is_planned ? job->policy.grace_ms : MIN(job->policy.grace_ms, FAILURE_GRACE_MS);
     job->phase = PHASE_STOPPING;
     generation->stop_began_ms = MIN(core->now_ms, generation->first_error_ms);
-    generation->kill_ms =
-        MAX(core->now_ms, MIN(core->now_ms + grace_ms, generation_deadline(generation)));
     generation->stop_is_planned = is_planned;
     FOR_EACH (struct node, node, generation->nodes) {
         if (node_is_silent(node) && !node->loss)
@@ -56,7 +68,11 @@ void stop_begin(struct core *core, struct job *job, bool is_planned, const char 
             node->state = NODE_STOPPED;
     }
     generation->stop_reason = g_strdup(reason) ?: provisional_reason(job);
-    stop_nodes(core, job);
+    /* The wait is not in the journal. A coordinator that restarts during it goes by these times. */
+    if (is_planned && write_wait_begin(core, job))
+        set_kill_times(core, job, core->now_ms + job->policy.grace_ms);
+    else
+        tell_ranks(core, job);
     /* Whether the allocator must look again can wait until the ranks have gone. */
     core_request_round(core);
 }
@@ -67,10 +83,14 @@ void stop_for_outcome(struct core *core, struct job *job) {
 }
 
 void stop_kill_by(struct core *core, struct job *job, int64_t kill_ms) {
+    struct generation *generation = &job->generation;
+    if (generation->write_wait.serial)
+        tell_ranks(core, job);
     kill_ms = MAX(kill_ms, core->now_ms);
-    if (kill_ms >= job->generation.kill_ms)
+    if (kill_ms >= MAX(generation->kill_ms, generation->write_kill_ms))
         return;
-    job->generation.kill_ms = kill_ms;
+    generation->kill_ms = MIN(generation->kill_ms, kill_ms);
+    generation->write_kill_ms = kill_ms;
     stop_nodes(core, job);
 }
 
@@ -213,6 +233,8 @@ static void account_for_stop(struct core *core, struct job *job) {
 
 void stopping_advance(struct core *core, struct job *job) {
     struct generation *generation = &job->generation;
+    if (generation->write_wait.serial && write_wait_goes_on(core, job))
+        return;
     stop_kill_by(core, job, generation_deadline(generation));
     if (!has_stopped(core, job))
         return;

@@ -18,6 +18,7 @@ struct subprocess {
     void *context;
     struct trainer *trainer;
     struct pipe news, output;
+    bool may_have_noticed;
     GString *unread[2]; /* By is_stderr, while output is paused. */
 };
 
@@ -151,12 +152,21 @@ void subprocess_signal(struct subprocess *subprocess, int signo) {
     tally("rank signalled");
 }
 
-bool subprocess_notice(struct subprocess *subprocess, int signo, pid_t trainer) {
-    trainer_tell(subprocess->trainer, WORD_NOTICE, signo, NULL);
-    return subprocess->trainer->state < TRAINER_DEAD;
+bool subprocess_is_exiting(const struct subprocess *subprocess) {
+    return subprocess->trainer->state >= TRAINER_DEAD;
 }
 
-void subprocess_trainer_ended(struct subprocess *subprocess) {
+void subprocess_notice(struct subprocess *subprocess, int signo) {
+    subprocess->may_have_noticed |= subprocess->trainer->workload->habit != NOTICE_IS_IGNORED;
+    trainer_tell(subprocess->trainer, WORD_NOTICE, signo, NULL);
+}
+
+bool subprocess_may_have_noticed(const struct subprocess *subprocess) {
+    return subprocess->may_have_noticed;
+}
+
+pid_t subprocess_keeper(const struct subprocess *subprocess) {
+    return subprocess->trainer->pid;
 }
 
 void subprocess_kill(struct subprocess *subprocess) {

@@ -7,6 +7,7 @@
 #include "worker/core/decide.h"
 #include "worker/core/job/events.h"
 #include "worker/core/job/watchdog.h"
+#include "worker/core/job/writes.h"
 #include "worker/core/shutdown.h"
 
 /* Traces count from here, when the agent has been welcomed and its one rank runs. */
@@ -26,7 +27,14 @@ enum event_kind {
     WARN, /* Of a preemption in `value`. */
     NO_WARNING,
     INVITE,
-    STOP, /* With the grace `value`. It keeps the store. */
+    STOP,          /* With the grace `value`. It keeps the store. */
+    FAILURE,       /* A stop with a failure's grace. */
+    WRITE,         /* A checkpoint, until `value`. */
+    HANDLED_WRITE, /* The same, by a rank that handles its notice. */
+    LOOKS_HANG,
+    ASK_OF_WRITES,
+    PASS_SIGNAL,     /* That came to the whole host, if `value`. */
+    RANK_EXITS_DEAF, /* It can have known of no signal. It watches the notice file if `value`. */
     RELEASE,
     RANK_EXITS,
     OUTPUT,
@@ -50,6 +58,7 @@ struct row {
     const char *trace;
     int64_t lease_ms; /* 0 for a long one. */
     bool forwards_signals, serves_store;
+    int64_t grace_ms; /* 0 for GRACE_MS. */
 };
 
 struct scene {
@@ -58,12 +67,23 @@ struct scene {
     struct process *rank;
     struct pulse_reading pulse;
     int64_t now_ms;
+    int64_t writes_until_ms;
+    bool writer_survives, look_hangs;
     bool answers_beats;
     uint64_t shown; /* A bit for each kind of action that is traced. */
     GString *trace;
 };
 
 #define BIT(kind) (UINT64_C(1) << (kind))
+
+static char *describe_report(const struct local_job *job) {
+    if (job->ranks[0].state == LOCAL_RANK_EXITED)
+        return g_strdup(job->ranks[0].after_notice ? "report stopped" : "report finished");
+    if (local_job_awaits_rejoin(job))
+        return g_strdup("report writing");
+    return g_strdup_printf("report %s %u", job->watchdog.is_quiet ? "quiet" : "well",
+                           local_job_answered_survey(job));
+}
 
 static char *describe(const struct agent_action *action) {
     switch (action->kind) {
@@ -90,8 +110,7 @@ static char *describe(const struct agent_action *action) {
     case AGENT_FORGET_JOB:
         return g_strdup("released");
     default:
-        return g_strdup_printf("report %s %u", action->job->watchdog.is_quiet ? "quiet" : "well",
-                               action->job->watchdog.answered);
+        return describe_report(action->job);
     }
 }
 
@@ -116,8 +135,14 @@ static void carry_out(struct scene *scene, const struct agent_action *action) {
     case AGENT_BEGIN:
         process_running(scene->rank);
         break;
-    case AGENT_NOTICE:
+    case AGENT_TAKE_EVIDENCE:
         process_noticed(scene->rank, true);
+        break;
+    case AGENT_LOOK_FOR_WRITES:
+        if (scene->now_ms < scene->writes_until_ms)
+            writes_found(scene->rank, scene->now_ms, scene->writer_survives);
+        if (!scene->look_hangs)
+            writes_looked(scene->job, scene->now_ms);
         break;
     case AGENT_KILL:
         end_rank(scene, SIGKILL);
@@ -171,6 +196,31 @@ static void apply_to_job(struct scene *scene, const struct row_event *event) {
     case STOP:
         local_job_stop(job, scene->now_ms,
                        &(struct stop_order){0, SIGTERM, scene->now_ms + event->value, true});
+        break;
+    case FAILURE:
+        local_job_stop(job, scene->now_ms,
+                       &(struct stop_order){0, SIGTERM, scene->now_ms + FAILURE_GRACE_MS,
+                                            .write_kill_ms = scene->now_ms + GRACE_MS});
+        break;
+    case WRITE:
+    case HANDLED_WRITE:
+        scene->writes_until_ms = ORIGIN_MS + event->value;
+        scene->writer_survives = event->kind == HANDLED_WRITE;
+        break;
+    case LOOKS_HANG:
+        scene->look_hangs = true;
+        break;
+    case ASK_OF_WRITES:
+        writes_survey(job, scene->now_ms, event->value);
+        break;
+    case PASS_SIGNAL:
+        process_signal_passed(scene->rank, scene->now_ms, event->value);
+        break;
+    case RANK_EXITS_DEAF:
+        process_exited(
+            scene->rank, scene->now_ms,
+            &(struct process_end){.missed_signals = true, .missed_notice_file = !event->value});
+        process_gone(scene->rank);
         break;
     case RELEASE:
         local_job_release(job);
@@ -233,9 +283,9 @@ static void apply(struct scene *scene, const struct row_event *event) {
 }
 
 static void play(const struct row *row, uint64_t shown) {
-    static const struct job_settings settings = {1, SIGTERM, GRACE_MS,
-                                                 .startup_timeout_ms = 30 * SECOND_MS,
-                                                 .hang_timeout_ms = 10 * SECOND_MS};
+    const struct job_settings settings = {1, SIGTERM, row->grace_ms ?: GRACE_MS,
+                                          .startup_timeout_ms = 30 * SECOND_MS,
+                                          .hang_timeout_ms = 10 * SECOND_MS};
     static char *const no_gpus[] = {NULL};
     g_autoptr(GString) trace = g_string_new(NULL);
     struct scene scene = {.pulse.has_page = true, .now_ms = ORIGIN_MS, .trace = trace};
@@ -268,19 +318,23 @@ static void play(const struct row *row, uint64_t shown) {
 
 static void test_the_lease(void **state) {
     static const struct row rows[] = {
-        {"at its end ranks get notice, and are killed just ahead of the keepers", {{60000}},
-         "20000 lease ended, 20000 signal 15, 24500 kill", 20000},
+        {"ranks get notice a grace ahead, and are killed just ahead of the keepers", {{60000}},
+         "14500 signal 15, 20000 lease ended, 24500 kill", 20000},
+        {"a grace above the lease leaves half of it for a restart", {{60000}},
+         "10000 signal 15, 20000 lease ended, 24500 kill", 20000, .grace_ms = HOUR_MS},
+        {"and never less than the host time-out", {{60000}},
+         "8000 signal 15, 9000 lease ended, 13500 kill", 9000},
         {"it runs from the stamp, not from the echo", {{9000, ECHO, 2000}, {23000}},
-         "9000 keepers at 27000, 22000 lease ended, 22000 signal 15", 20000},
-        {"a broken link does not end it", {{1000, DISCONNECT}, {19999}}, "", 20000},
-        {"a renewal after its end does not spare ranks that have had notice",
-         {{21000, ECHO, 20500}, {30000}},
-         "20000 lease ended, 20000 signal 15, 21000 keepers at 45500, 24500 kill", 20000},
+         "9000 keepers at 27000, 16500 signal 15, 22000 lease ended", 20000},
+        {"a broken link does not end it", {{1000, DISCONNECT}, {14499}}, "", 20000},
+        {"a renewal does not spare ranks that have had notice", {{21000, ECHO, 20500}, {30000}},
+         "14500 signal 15, 20000 lease ended, 21000 keepers at 45500, 24500 kill", 20000},
         {"it can end again", {{30000, ECHO, 30000}, {60000}},
-         "20000 lease ended, 20000 signal 15, 24500 kill, 30000 keepers at 55000, "
+         "14500 signal 15, 20000 lease ended, 24500 kill, 30000 keepers at 55000, "
          "50000 lease ended", 20000},
-        {"it shortens a longer grace", {{19000, STOP, 60000}, {60000}},
-         "19000 signal 15, 20000 lease ended, 24500 kill", 20000},
+        {"it shortens a longer grace", {{14000, STOP, 60000}, {60000}},
+         "14000 signal 15, 20000 lease ended, 24500 kill", 20000},
+        {"and spares no write", {{0, WRITE, 60000}, {60000}}, "20000 lease ended, 24500 kill", 20000},
         {"keepers kill a second after a preemption's deadline",
          {{0, INVITE}, {1000, WARN, 5000}, {8000}}, "1000 keepers at 7000"},
         {"a preemption that is called off with ranks left cuts it",
@@ -355,7 +409,7 @@ static void test_shutdown(void **state) {
          {{0, INVITE}, {0, SIGNAL, SIGTERM}, {60000}},
          "0 report host, 16000 exit owing a farewell"},
         {"a quiet exit announces nothing and stops nobody",
-         {{0, QUIT, 7000}, {3000, RANK_EXITS}, {3000}}, "3000 farewell"},
+         {{0, QUIT, 7000}, {3000, RANK_EXITS}, {3330}}, "3330 farewell"},
         {"a job is released only once its output is taken",
          {{0, OUTPUT}, {100, RELEASE}, {700, OUTPUT_TAKEN}, {700}}, "100 kill, 700 released"},
     };
@@ -382,6 +436,70 @@ static void test_preemption(void **state) {
          "0 report host, 0 report host, 1000 signal 15, 2000 kill, 16000 exit owing a farewell"},
     };
     PLAY_ALL(rows, BIT(AGENT_REPORT_HOST) | BIT(AGENT_NOTICE) | BIT(AGENT_KILL) | BIT(AGENT_EXIT));
+}
+
+/* Looks are 50 ms apart. */
+static void test_a_stop_spares_a_checkpoint(void **state) {
+    static const struct row rows[] = {
+        {"a rank that writes none is told at once", {{0, FAILURE}, {60000}}, "0 signal 15, 5000 kill"},
+        {"one that does is told when no further file has followed",
+         {{0, WRITE, 1000}, {0, FAILURE}, {60000}}, "1300 signal 15, 5950 kill"},
+        {"after a failure it has the whole grace, and no more",
+         {{0, WRITE, 60000}, {0, FAILURE}, {60000}}, "10000 kill"},
+        {"one that handles the signal has it half-way at the latest",
+         {{0, HANDLED_WRITE, 60000}, {0, FAILURE}, {60000}}, "5000 signal 15, 10000 kill"},
+        {"a save that answers the signal has the whole grace too",
+         {{0, FAILURE}, {4000, HANDLED_WRITE, 60000}, {60000}}, "0 signal 15, 10000 kill"},
+        {"a later order to kill is obeyed", {{0, WRITE, 60000}, {0, FAILURE}, {700, STOP, 0}, {60000}},
+         "700 kill"},
+        {"a look that hangs delays the signal by a second",
+         {{0, LOOKS_HANG}, {0, FAILURE}, {60000}}, "1000 signal 15, 5000 kill"},
+        {"a host that is leaving lets the coordinator wait for a write",
+         {{0, SIGNAL, SIGTERM}, {0, ASK_OF_WRITES, 7}, {4500, STOP, 10000}, {60000}},
+         "4500 signal 15, 14500 kill"},
+        {"but not for ever", {{0, SIGNAL, SIGTERM}, {0, ASK_OF_WRITES, 7}, {60000}},
+         "12000 signal 15, 22000 kill"},
+    };
+    PLAY_ALL(rows, BIT(AGENT_NOTICE) | BIT(AGENT_KILL));
+}
+
+static void test_the_coordinator_hears_of_writes(void **state) {
+    static const struct row rows[] = {
+        {"of none at once", {{100, ASK_OF_WRITES, 7}, {5000}}, "100 report well 7"},
+        {"of one, and of its end", {{0, WRITE, 1000}, {100, ASK_OF_WRITES, 7}, {5000}},
+         "100 report writing, 1300 report well 7"},
+        {"that a rank is not stuck while it is spared", {{0, WRITE, 60000}, {0, FAILURE}, {60000}},
+         "2000 report writing, 4000 report writing, 6000 report writing, 8000 report writing, "
+         "10000 report stopped"},
+    };
+    PLAY_ALL(rows, BIT(AGENT_REPORT_JOB));
+}
+
+static void test_what_an_exit_0_means(void **state) {
+    static const struct row rows[] = {
+        {"it counts once the agent would have had a scheduler's signal too",
+         {{20000, RANK_EXITS}, {25000}}, "20500 report finished"},
+        {"a short command is not held up for longer than it ran", {{5, RANK_EXITS}, {1000}},
+         "10 report finished"},
+        {"nor is a stop", {{20000, RANK_EXITS}, {20100, STOP, 5000}, {25000}}, "20100 report finished"},
+        {"the agent has had the signal", {{20000, RANK_EXITS}, {20400, SIGNAL, SIGTERM}, {25000}},
+         "20400 report stopped"},
+        {"or one that it only passes on", {{20000, RANK_EXITS}, {20400, PASS_SIGNAL, true}, {25000}},
+         "20500 report stopped"},
+        {"within the grace of a signal that was passed on",
+         {{0, PASS_SIGNAL}, {9999, RANK_EXITS}, {25000}}, "9999 report stopped"},
+        {"after that grace", {{0, PASS_SIGNAL}, {10000, RANK_EXITS}, {25000}}, "10400 report finished"},
+        {"of one that it ignores", {{0, PASS_SIGNAL}, {1000, RANK_EXITS_DEAF}, {25000}},
+         "1310 report finished"},
+        {"but may have had from the scheduler before",
+         {{0, PASS_SIGNAL, true}, {1000, RANK_EXITS_DEAF}, {25000}}, "1000 report stopped"},
+        {"after a notice", {{0, STOP, 5000}, {1000, RANK_EXITS}, {25000}}, "1000 report stopped"},
+        {"that it cannot have known of", {{0, STOP, 5000}, {1000, RANK_EXITS_DEAF}, {25000}},
+         "1000 report finished"},
+        {"but by the notice file", {{0, STOP, 5000}, {1000, RANK_EXITS_DEAF, true}, {25000}},
+         "1000 report stopped"},
+    };
+    PLAY_ALL(rows, BIT(AGENT_REPORT_JOB));
 }
 
 /* Pulses are read at 1 ms, and then each second. */
@@ -414,6 +532,9 @@ int main(void) {
         cmocka_unit_test(test_the_beat_after_a_cut_follows_the_report),
         cmocka_unit_test(test_shutdown),
         cmocka_unit_test(test_preemption),
+        cmocka_unit_test(test_a_stop_spares_a_checkpoint),
+        cmocka_unit_test(test_the_coordinator_hears_of_writes),
+        cmocka_unit_test(test_what_an_exit_0_means),
         cmocka_unit_test(test_the_watchdog),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

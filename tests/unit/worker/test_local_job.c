@@ -7,6 +7,7 @@
 #include "worker/core/job/decide.h"
 #include "worker/core/job/events.h"
 #include "worker/core/job/membership.h"
+#include "worker/core/job/writes.h"
 
 /* An in-place job with one slot, on one GPU. */
 struct scene {
@@ -24,6 +25,8 @@ static struct process *await(struct scene *scene, enum agent_action_kind kind) {
             process_held(action.process, 1);
         else if (action.kind == AGENT_BEGIN)
             process_running(action.process);
+        else if (action.kind == AGENT_LOOK_FOR_WRITES)
+            writes_looked(scene->job, scene->now_ms);
         else if (action.kind == AGENT_FORGET_PROCESS)
             process_free(action.process);
         else if (action.kind == AGENT_WAIT)

@@ -5,6 +5,7 @@
 #include "worker/core/job/events.h"
 #include "worker/core/job/membership.h"
 #include "worker/core/job/watchdog.h"
+#include "worker/core/job/writes.h"
 
 /* For a newcomer to call muster_join, unless the job has a --startup-timeout. */
 #define JOIN_MS (10 * MINUTE_MS)
@@ -45,14 +46,14 @@ static bool has_stuck_process(const struct local_job *job, int64_t now_ms) {
 }
 
 static int64_t kill_time(const struct local_job *job, const struct process *process) {
-    if (process->is_killed)
+    if (process->is_killed || process->is_empty)
         return NEVER;
     if (process->is_discarded)
         return 0;
     if (process->local_rank < 0 || process->is_hung)
         return MIN(process->deadline_ms, join_deadline(process));
     if (!process_stays(process) || process->state == PROCESS_EXITED)
-        return MIN(process->deadline_ms, job->kill_ms);
+        return MIN(process->deadline_ms, writes_kill_time(process));
     return process->membership == MEMBERSHIP_LEAVING ? process->deadline_ms
                                                      : MIN(process->deadline_ms, job->rejoin_by_ms);
 }
@@ -73,8 +74,8 @@ static struct agent_action stop_process(struct local_job *job, struct process *p
     if (process->is_told)
         return (struct agent_action){0};
     if (process->is_stopped || !process_stays(process)) {
-        process->is_told = true;
-        return action_on(process, AGENT_NOTICE);
+        process->is_told = process->is_owed_signal = true;
+        return action_on(process, AGENT_TAKE_EVIDENCE);
     }
     if (process->membership < MEMBERSHIP_ADMITTED) {
         process_unassign(process);
@@ -85,8 +86,21 @@ static struct agent_action stop_process(struct local_job *job, struct process *p
     return (struct agent_action){0};
 }
 
+static int64_t signal_time(const struct process *process) {
+    return process->is_owed_signal && !process->is_killed ? writes_signal_time(process) : NEVER;
+}
+
+/* Once the coordinator means to stop the ranks, it must know that one has finished. */
+static bool exit_counts(const struct local_job *job, const struct process *process,
+                        int64_t now_ms) {
+    return process->exit_counts_ms && (now_ms >= process->exit_counts_ms || job->is_stopping ||
+                                       job->writes.asked || job->expects_signals);
+}
+
 static struct agent_action next_ending(struct local_job *job, int64_t now_ms) {
     FOR_EACH (struct process, process, job->processes) {
+        if (exit_counts(job, process, now_ms))
+            process_count_exit(process);
         if (process->state == PROCESS_GONE) {
             g_ptr_array_remove(job->processes, process);
             return action_on(process, AGENT_FORGET_PROCESS);
@@ -107,6 +121,13 @@ static struct agent_action next_ending(struct local_job *job, int64_t now_ms) {
         struct agent_action action = stop_process(job, process, now_ms);
         if (action.kind)
             return action;
+    }
+    /* Only now, so that no rank's evidence shows what another's signal has caused. */
+    FOR_EACH (struct process, process, job->processes) {
+        if (now_ms >= signal_time(process)) {
+            process->is_owed_signal = false;
+            return action_on(process, AGENT_NOTICE);
+        }
     }
     return (struct agent_action){0};
 }
@@ -275,7 +296,8 @@ static int64_t wake_time(const struct local_job *job, int64_t now_ms) {
     if (local_job_awaits_rejoin(job))
         wake_ms = MIN(wake_ms, job->rejoin_report_ms);
     FOR_EACH (struct process, process, job->processes) {
-        wake_ms = MIN(wake_ms, kill_time(job, process));
+        wake_ms = MIN(wake_ms, MIN(kill_time(job, process), signal_time(process)));
+        wake_ms = MIN(wake_ms, process->exit_counts_ms ?: NEVER);
         if (!job->is_stuck)
             wake_ms = MIN(wake_ms, stuck_time(process));
     }
@@ -299,6 +321,9 @@ struct agent_action local_job_next(struct local_job *job, int64_t now_ms) {
     struct agent_action action = next_announcement(job);
     if (action.kind || (action = next_ending(job, now_ms)).kind)
         return action;
+    struct agent_action looking = writes_next(job, now_ms);
+    if (looking.kind)
+        return looking;
     struct agent_action watching = watchdog_next(job, now_ms);
     if (watching.kind)
         return watching;
@@ -329,5 +354,5 @@ struct agent_action local_job_next(struct local_job *job, int64_t now_ms) {
         job->is_ending_fork_server = true;
         return (struct agent_action){AGENT_STOP_FORK_SERVER};
     }
-    return agent_wait(MIN(watching.at_ms, wake_time(job, now_ms)));
+    return agent_wait(MIN(MIN(looking.at_ms, watching.at_ms), wake_time(job, now_ms)));
 }

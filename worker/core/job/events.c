@@ -6,11 +6,15 @@
 #include "common/text.h"
 #include "worker/core/job/assignment.h"
 #include "worker/core/job/watchdog.h"
+#include "worker/core/job/writes.h"
 
 /* After a clean exit, what is left of the rank's process group (a `tee`, say) may finish. */
 #define LINGER_MS SECOND_MS
 /* Forks for the next generation leave the CPU to this one's start for so long. */
 #define FORK_PAUSE_MS SECOND_MS
+/* A scheduler's signal may reach the ranks ahead of the agent, by about this much at most. */
+#define HOST_SIGNAL_MIN_MS 300
+#define HOST_SIGNAL_MAX_MS SECOND_MS
 
 static void replace_list(char ***field, char *const *list) {
     g_strfreev(*field);
@@ -44,6 +48,7 @@ bool local_job_start(struct local_job *job, int64_t now_ms, const struct start_o
     job->has_store = job->saw_write = false;
     assign_survivors(job, order->first_rank, order->serves_store, order->is_in_home_order);
     watchdog_start(job, now_ms);
+    writes_start(job, now_ms);
     return true;
 }
 
@@ -96,12 +101,14 @@ void local_job_stop(struct local_job *job, int64_t now_ms, const struct stop_ord
     if (!job->is_stopping) {
         job->notice_signal = order->signo;
         job->keeps_ranks = true;
+        writes_stop(job, now_ms);
         job->rejoin_report_ms = now_ms + REJOIN_REPORT_MS;
         job->needs_report |= local_job_count_assigned(job) == 0;
     }
     job->is_stopping = true;
     job->keeps_ranks &= order->keeps_ranks;
     job->kill_ms = MIN(job->kill_ms, order->kill_ms);
+    job->write_kill_ms = MIN(job->write_kill_ms, MAX(order->kill_ms, order->write_kill_ms));
     job->rejoin_by_ms = MIN(job->rejoin_by_ms, order->rejoin_by_ms);
     job->wants_store &= order->keeps_store;
     if (!order->keeps_ranks)
@@ -195,6 +202,37 @@ void process_running(struct process *process) {
 
 void process_noticed(struct process *process, bool was_there) {
     process->heard_notice = was_there;
+    process->is_owed_signal &= was_there;
+}
+
+void process_signal_passed(struct process *process, int64_t now_ms, bool came_to_host) {
+    int64_t ends_ms = now_ms + process->job->settings.grace_ms;
+    if (came_to_host)
+        process->host_signal_ends_ms = ends_ms;
+    else
+        process->passed_signal_ends_ms = ends_ms;
+}
+
+/* Whether it may have exited 0 to obey a stop, and not because its work was done. */
+static bool may_have_obeyed(const struct process *process, const struct process_end *end) {
+    return process->heard_notice && (!end->missed_signals || !end->missed_notice_file ||
+                                     process->is_invited || process->is_aborted);
+}
+
+static bool is_last_to_finish(const struct process *process) {
+    const struct local_job *job = process->job;
+    for (int i = 0; i < job->size; i++) {
+        const struct local_rank *rank = &job->ranks[i];
+        if (i != process->local_rank && (rank->state != LOCAL_RANK_EXITED || rank->after_notice ||
+                                         rank->exit_code || rank->signo))
+            return false;
+    }
+    return true;
+}
+
+/* The more work there is to lose, the longer. A short command is hardly held up. */
+static int64_t host_signal_wait(int64_t ran_ms) {
+    return MIN(MIN(ran_ms, HOST_SIGNAL_MIN_MS + ran_ms / 100), HOST_SIGNAL_MAX_MS);
 }
 
 void process_exited(struct process *process, int64_t now_ms, const struct process_end *end) {
@@ -215,12 +253,16 @@ void process_exited(struct process *process, int64_t now_ms, const struct proces
     struct local_rank *rank = process_rank(process);
     if (!rank || rank->is_alive)
         return;
-    rank->state = LOCAL_RANK_EXITED;
     rank->pid = process->pid;
     rank->exit_code = end->exit_code;
     rank->signo = end->signo;
-    rank->after_notice = process->heard_notice || process->is_killed || process->is_dumping_stack ||
-                         job->expects_signals || (process->is_aborted && !is_clean);
+    process->has_answered_signal =
+        is_clean && (now_ms < process->host_signal_ends_ms ||
+                     (now_ms < process->passed_signal_ends_ms && !end->missed_signals));
+    rank->after_notice =
+        (is_clean ? may_have_obeyed(process, end) : process->heard_notice || process->is_aborted) ||
+        process->has_answered_signal || process->is_killed || process->is_dumping_stack ||
+        job->expects_signals;
     rank->by_our_signal = (process->is_killed && end->signo == SIGKILL) ||
                           process->is_dumping_stack ||
                           (process->heard_notice && end->signo == job->notice_signal);
@@ -230,12 +272,34 @@ void process_exited(struct process *process, int64_t now_ms, const struct proces
         !rank->after_notice || end->had_raised || !rank->by_our_signal || process->is_hung;
     if (!is_clean && is_evidence)
         text_replace(&rank->message, end->message);
+    /* One rank that is not known to have finished keeps the job from succeeding. */
+    if (is_clean && !rank->after_notice && !job->is_stopping && is_last_to_finish(process)) {
+        process->exit_counts_ms = now_ms + host_signal_wait(now_ms - process->vitals.since_ms);
+        process->host_signal_ends_ms = 0;
+    }
+    if (process->exit_counts_ms)
+        return;
+    rank->state = LOCAL_RANK_EXITED;
     /* While stopping, one report at the end says it all. */
     job->needs_report |= !job->is_stopping;
 }
 
+void process_count_exit(struct process *process) {
+    struct local_job *job = process->job;
+    struct local_rank *rank = process_rank(process);
+    process->exit_counts_ms = 0;
+    rank->state = LOCAL_RANK_EXITED;
+    rank->after_notice = job->expects_signals || process->host_signal_ends_ms;
+    job->needs_report |= !job->is_stopping;
+    if (process->is_empty)
+        process_gone(process);
+}
+
 void process_gone(struct process *process) {
     struct local_job *job = process->job;
+    process->is_empty = true;
+    if (process->exit_counts_ms)
+        return;
     process->state = PROCESS_GONE;
     job->needs_report |=
         process->is_stopped || (process->local_rank >= 0 && !local_job_is_busy(job));

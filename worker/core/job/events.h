@@ -30,13 +30,16 @@ struct stop_order {
     int64_t rejoin_by_ms;
     bool has_hung_rank;
     int hung_rank;
-    const char *reason; /* NULL if the ranks need not be told why. */
+    const char *reason;    /* NULL if the ranks need not be told why. */
+    int64_t write_kill_ms; /* For ranks that are writing a checkpoint, if it is after `kill_ms`. */
 };
 
 struct process_end {
     int exit_code, signo;
     bool had_raised, out_of_memory;
     const char *message;
+    /* For an exit 0: it can have known of no signal that it was sent, and of no notice file. */
+    bool missed_signals, missed_notice_file;
 };
 
 /* Orders. A repeated or stale one changes nothing; start returns whether it was new. */
@@ -65,5 +68,9 @@ void process_held(struct process *process, int pid);
 void process_running(struct process *process);
 /* `was_there` is false if it was on its way out already. */
 void process_noticed(struct process *process, bool was_there);
+/* A signal is passed on to it, which may have come to all of the host's processes, or not. */
+void process_signal_passed(struct process *process, int64_t now_ms, bool came_to_host);
 void process_exited(struct process *process, int64_t now_ms, const struct process_end *end);
+/* An exit 0 that was held back now counts, as the rank's own unless a signal has come. */
+void process_count_exit(struct process *process);
 void process_gone(struct process *process);

@@ -14,7 +14,7 @@ void local_job_enter_generation(struct local_job *job, int generation, int size)
     job->ranks = g_new0(struct local_rank, size);
     job->is_invited = job->is_stopping = job->keeps_ranks = false;
     job->wants_store = job->needs_notice_file = job->needs_stop_logged = false;
-    job->kill_ms = job->rejoin_by_ms = NEVER;
+    job->kill_ms = job->write_kill_ms = job->rejoin_by_ms = NEVER;
 }
 
 struct local_job *local_job_new(const struct job_settings *settings, GHashTable *taken_gpus) {
@@ -101,11 +101,23 @@ bool local_job_is_busy(const struct local_job *job) {
     return local_job_count_assigned(job) > 0 || local_job_open_rank(job);
 }
 
+static bool is_spared_for_write(const struct process *process) {
+    const struct local_job *job = process->job;
+    return job->write_kill_ms > job->kill_ms && process->wrote_ms >= job->writes.wanted_ms &&
+           process->local_rank >= 0 && process->state != PROCESS_GONE;
+}
+
 bool local_job_awaits_rejoin(const struct local_job *job) {
     FOR_EACH (struct process, process, job->processes)
-        if (process_is_running_rank(process) && !process->is_killed && process_stays(process))
+        if (!process->is_killed && ((process_is_running_rank(process) && process_stays(process)) ||
+                                    is_spared_for_write(process)))
             return true;
-    return false;
+    return job->writes.is_writing;
+}
+
+uint32_t local_job_answered_survey(const struct local_job *job) {
+    return job->writes.answered && !job->writes.is_writing ? job->writes.answered
+                                                           : job->watchdog.answered;
 }
 
 bool local_job_is_over(const struct local_job *job) {

@@ -56,6 +56,16 @@ struct watchdog {
     int64_t answers_due_ms;   /* NEVER while no survey is open. */
 };
 
+/* See writes.h. */
+struct writes {
+    int64_t wanted_ms;            /* When a stop or a survey last called for a look. */
+    bool is_fresh, will_be_fresh; /* One that began after that has ended, or is under way. */
+    bool is_looking;
+    int64_t look_began_ms, looked_ms, next_look_ms;
+    uint32_t asked, answered; /* Serials of the coordinator's surveys, or 0. */
+    bool is_writing;          /* The answer. */
+};
+
 struct local_job {
     struct job_settings settings;
     GHashTable *taken_gpus; /* Shared by all jobs of the host. */
@@ -88,6 +98,7 @@ struct local_job {
     bool wants_store, has_store;
     bool saw_write;
     struct watchdog watchdog;
+    struct writes writes;
 
     bool is_invited; /* To leave the generation at a convenient step. */
     bool is_stopping, keeps_ranks;
@@ -95,6 +106,8 @@ struct local_job {
     bool needs_notice_file, needs_stop_logged;
     int notice_signal;
     int64_t notice_deadline_ms, kill_ms, rejoin_by_ms, rejoin_report_ms;
+    int64_t write_kill_ms; /* In place of `kill_ms`, for ranks that are writing. Never earlier. */
+    int64_t lease_noticed_ms; /* The end of the lease of which its ranks have had notice. */
     bool expects_signals; /* The host is going down, and whatever ends a rank now is its notice. */
     bool is_released;
 
@@ -125,8 +138,10 @@ int local_job_count_assigned(const struct local_job *job);
 int local_job_count_warm(const struct local_job *job);
 /* Whether the generation has processes here, or is about to. */
 bool local_job_is_busy(const struct local_job *job);
-/* Whether it is busy with a reset sequence that is within its time. */
+/* Whether it is busy with a reset sequence, or a write, that is within its time. */
 bool local_job_awaits_rejoin(const struct local_job *job);
+/* The serial to report. One of writes is answered only while no rank is writing. */
+uint32_t local_job_answered_survey(const struct local_job *job);
 /* Whether it is released, and nothing of it runs any more. */
 bool local_job_is_over(const struct local_job *job);
 /* Whether a process that begins now takes its GPUs from the grant, not from the generation. */

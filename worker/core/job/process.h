@@ -48,8 +48,9 @@ struct process {
     int pid;
     bool has_begun;    /* It has been let go to its exec. */
     char **gpus;       /* Its own, from then on. */
-    bool is_told;      /* An AGENT_NOTICE has been issued for it. */
-    bool heard_notice; /* And it was still there to get it. */
+    bool is_told;      /* A stop has come to it, or it needs none. */
+    bool heard_notice; /* And it was still there then. */
+    bool is_owed_signal;
     bool is_invited, is_aborted, is_dismissed, is_hung, is_dumping_stack, is_killed;
     bool is_discarded;
     bool is_stopped;    /* A stop for good found it waiting for a local rank. */
@@ -58,6 +59,16 @@ struct process {
     int64_t killed_ms;
     int64_t deadline_ms; /* To be ready by; later, to have rejoined or be gone by. */
     struct vitals vitals;
+
+    int64_t wrote_ms; /* When it was last seen to write a checkpoint, or 0. */
+    bool writer_survives_signal;
+    /* Until when an exit 0 may be the answer to a signal: one that was only passed on, and one that
+     * came to the agent, and so perhaps to the whole host. */
+    int64_t passed_signal_ends_ms, host_signal_ends_ms;
+    bool has_answered_signal;
+    int64_t exit_counts_ms; /* Its exit 0 is held back until then; or 0. */
+    bool is_empty;          /* Meanwhile, its last descendant has gone. */
+
     struct process_io *io; /* The shell's own pointer. The core never looks at it. */
 };
 

@@ -1,0 +1,54 @@
+#include "worker/rank/notice_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <glib.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "os/cleanup.h"
+
+static char *target_of(const char *path) {
+    return g_strconcat(path, ".text", NULL);
+}
+
+bool notice_file_may_be_watched(const char *path) {
+    struct stat link;
+    return lstat(path, &link) < 0 || link.st_atime != 0;
+}
+
+static void clear_access_time(const char *path) {
+    utimensat(AT_FDCWD, path, (struct timespec[]){{0}, {.tv_nsec = UTIME_OMIT}},
+              AT_SYMLINK_NOFOLLOW);
+}
+
+void notice_file_reset(const char *path) {
+    g_autofree char *target = target_of(path);
+    unlink(target);
+    struct stat link;
+    if (lstat(path, &link) < 0 || !S_ISLNK(link.st_mode)) {
+        unlink(path);
+        if (symlink(target, path) < 0)
+            return;
+    }
+    clear_access_time(path);
+    /* A trial, for a file system that keeps no access times. */
+    stat(path, &(struct stat){0});
+    if (notice_file_may_be_watched(path))
+        clear_access_time(path);
+    else
+        utimensat(AT_FDCWD, path, NULL, AT_SYMLINK_NOFOLLOW);
+}
+
+int notice_file_write(const char *path, const char *text) {
+    g_autofree char *target = target_of(path);
+    g_autofree char *draft = g_strconcat(path, ".new", NULL);
+    MUSTER_AUTOCLOSE int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    ssize_t length = fd < 0 ? -1 : write(fd, text, strlen(text));
+    if (length != (ssize_t)strlen(text))
+        return length < 0 ? -errno : -ENOSPC;
+    struct stat link;
+    bool has_link = lstat(path, &link) == 0 && S_ISLNK(link.st_mode);
+    return rename(draft, has_link ? target : path) < 0 ? -errno : 0;
+}
