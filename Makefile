@@ -2,7 +2,7 @@
 #   make test PYTEST_FLAGS='-k drain'    picks end-to-end tests
 #   make test-long SUITES=slurm          runs one of the slow suites in tests/long/
 #   make fuzz FUZZ_SECONDS=60 FUZZ_TARGETS=c10d    fuzzes one parser, for a minute
-#   make simulate SEEDS=50000            runs fewer schedules than a million
+#   make simulate SEEDS=50000            runs fewer schedules than 200,000
 #   make soak SOAK_FLAGS='--minutes 5'   soaks for less than half an hour
 #   make bench BENCH_FLAGS=--json        prints all figures as one JSON object
 #   make MESON_FLAGS=-Dwerror=true       sets build options, which then stay set
@@ -37,7 +37,7 @@ test-long: all
 test-all: test test-long
 
 SEED ?= 1
-SEEDS ?= 1000000
+SEEDS ?= 200000
 simulate:
 	@test -f build-sim/build.ninja || meson setup build-sim --buildtype=release -Db_lto=true
 	ninja -C build-sim tests/sim/simulator

@@ -10,6 +10,8 @@ import pytest
 from planted_bugs import BUGS
 
 ROOT = Path(__file__).parents[3]
+# The first test builds the daemons, and any may run all the seeds.
+pytestmark = pytest.mark.timeout(1800)
 
 
 def run(*argv, cwd):
