@@ -7,7 +7,10 @@
 #include <unistd.h>
 
 #include "os/cleanup.h"
+#include "os/clock.h"
 
+/* No host runs through all its pids in less. */
+#define PID_WRAP_MS (3 * SECOND_MS)
 /* A trainer may read a pipe too, but is far larger. */
 #define FILTER_MAX_BYTES (64 << 20)
 
@@ -25,40 +28,67 @@ static bool has_session(const struct family *family, pid_t session) {
     return session == family->keeper;
 }
 
+/* Until pids have wrapped round, a descendant's lies between the keeper's and the newest. Returns
+ * that, or 0 if they may have. */
+static pid_t newest_pid_since(pid_t keeper) {
+    int64_t started_ms =
+        (int64_t)task_status_of(keeper).start_ticks * SECOND_MS / sysconf(_SC_CLK_TCK);
+    pid_t newest = clock_now_ms() - started_ms < PID_WRAP_MS ? task_newest_pid() : 0;
+    return newest > keeper ? newest : 0;
+}
+
+static pid_t parent_session(struct family *family, pid_t leader) {
+    for (size_t i = 0; i < family->leader_count; i++)
+        if (family->leaders[i].pid == leader)
+            return family->leaders[i].parent_session;
+    pid_t parent = task_status_of(leader).parent, session = parent ? getsid(parent) : -1;
+    if (family->leader_count < FAMILY_MAX)
+        family->leaders[family->leader_count++] = (struct session_leader){leader, session};
+    return session;
+}
+
 /* Asking for a session is far cheaper than reading a status, so of other processes only the leaders
  * of sessions are read. Returns whether this one has brought a session in. */
-static bool consider(struct family *family, pid_t pid) {
+static bool consider(struct family *family, pid_t pid, pid_t newest) {
     pid_t session = getsid(pid);
-    bool is_inside = session > 0 && has_session(family, session);
-    if ((!is_inside && session != pid) || pid == family->keeper || find(family, pid))
+    if (session <= 0 || pid == family->keeper || find(family, pid) || family->count == FAMILY_MAX)
+        return false;
+    bool is_inside = has_session(family, session);
+    bool is_older = newest && (pid < family->keeper || pid > newest);
+    if (!is_inside &&
+        (session != pid || is_older || !has_session(family, parent_session(family, pid))))
         return false;
     struct task_status status = task_status_of(pid);
-    if (status.is_exiting || !status.parent || family->count == FAMILY_MAX ||
-        (!is_inside && !has_session(family, getsid(status.parent))))
+    if (status.is_exiting || !status.parent)
         return false;
     family->members[family->count++] = (struct relative){pid, session, status};
     return !is_inside;
 }
 
-static bool scan(struct family *family) {
+static bool scan(struct family *family, pid_t newest) {
     MUSTER_AUTOCLOSE int fd = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     _Alignas(struct dirent64) char entries[8192];
     bool has_new_session = false;
     for (ssize_t length; (length = getdents64(fd, entries, sizeof entries)) > 0;) {
         for (ssize_t at = 0; at < length; at += ((struct dirent64 *)(entries + at))->d_reclen) {
             pid_t pid = (pid_t)strtol(((struct dirent64 *)(entries + at))->d_name, NULL, 10);
-            has_new_session |= pid > 0 && consider(family, pid);
+            has_new_session |= pid > 0 && consider(family, pid, newest);
         }
     }
     return has_new_session;
 }
 
-void family_read(struct family *family, pid_t keeper) {
+void family_read_another(struct family *family, pid_t keeper) {
     family->keeper = keeper;
     family->count = 0;
     /* Pids wrap round, so a session's members may be listed ahead of its leader. */
-    while (scan(family))
+    for (pid_t newest = newest_pid_since(keeper); scan(family, newest);)
         continue;
+}
+
+void family_read(struct family *family, pid_t keeper) {
+    family->leader_count = 0;
+    family_read_another(family, keeper);
 }
 
 struct relative *family_parent(struct family *family, const struct relative *member) {

@@ -24,6 +24,7 @@ enum {
     FLAGS_FIELD = 5,
     USER_TICKS_FIELD = 10,
     SYSTEM_TICKS_FIELD,
+    START_FIELD = 18,
     RESIDENT_FIELD = 20,
     BLOCKED_FIELD = 28,
     IGNORED_FIELD,
@@ -79,6 +80,7 @@ struct task_status task_status_of(pid_t pid) {
     status.group = (pid_t)fields[GROUP_FIELD];
     /* gVisor shows no flags. */
     status.is_exiting = status.state == 'Z' || fields[FLAGS_FIELD] & TASK_IS_EXITING;
+    status.start_ticks = fields[START_FIELD];
     status.cpu_ticks = fields[USER_TICKS_FIELD] + fields[SYSTEM_TICKS_FIELD];
     status.resident_pages = fields[RESIDENT_FIELD];
     status.blocked_signals = fields[BLOCKED_FIELD];
@@ -98,6 +100,13 @@ bool task_may_notice(const struct task_status *status, int signo) {
     bool ends_nothing = signo == SIGCHLD || signo == SIGURG || signo == SIGWINCH ||
                         signo == SIGCONT || signo == SIGSTOP || signo == SIGTSTP;
     return !ends_nothing || task_may_survive(status, signo);
+}
+
+pid_t task_newest_pid(void) {
+    char load[128] = "";
+    MUSTER_AUTOCLOSE int fd = open("/proc/loadavg", O_RDONLY | O_CLOEXEC);
+    const char *last = fd >= 0 && read(fd, load, sizeof load - 1) > 0 ? strrchr(load, ' ') : NULL;
+    return last ? (pid_t)strtol(last, NULL, 10) : 0;
 }
 
 bool task_is_or_descends_from(pid_t pid, pid_t ancestor) {

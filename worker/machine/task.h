@@ -12,7 +12,7 @@ struct task_status {
     char state;
     pid_t parent, group;
     bool is_exiting; /* Or gone. */
-    uint64_t cpu_ticks, resident_pages;
+    uint64_t start_ticks, cpu_ticks, resident_pages;
     uint64_t blocked_signals, ignored_signals, caught_signals;
 };
 
@@ -22,6 +22,8 @@ struct task_status task_status_of(pid_t pid);
 bool task_may_survive(const struct task_status *status, int signo);
 /* Whether the signal would do anything that the program could learn of. */
 bool task_may_notice(const struct task_status *status, int signo);
+/* The pid that was given out last, or 0. */
+pid_t task_newest_pid(void);
 bool task_is_or_descends_from(pid_t pid, pid_t ancestor);
 bool task_is_shell(pid_t pid);
 /* Whether the beginning of its command line holds the text. */

@@ -160,7 +160,7 @@ static void look_at_all(void *self) {
     for (guint i = 0; i < look->keepers->len; i++) {
         struct checkpoint_writer writer = {g_array_index(look->keepers, pid_t, i), true};
         bool has_writer = false;
-        family_read(family, writer.keeper);
+        (i == 0 ? family_read : family_read_another)(family, writer.keeper);
         for (size_t j = 0; j < family->count; j++) {
             if (!is_writing(look, &family->members[j]))
                 continue;
