@@ -42,6 +42,7 @@ static void take_stop(struct job_runner *runner, const Wire__Stop *told) {
         .hung_rank = told->hung_rank,
         .reason = told->reason,
         .write_kill_ms = now_ms + told->write_grace,
+        .spares_signalled = told->spares_signalled,
     };
     local_job_stop(runner->job, now_ms, &order);
 }

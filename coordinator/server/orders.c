@@ -106,6 +106,7 @@ static void send_stop(struct link *link, const struct action *action) {
     stop.generation = action->generation;
     stop.signal = action->signo;
     stop.grace = action->grace_ms;
+    stop.spares_signalled = action->spares_signalled;
     stop.write_grace = action->write_grace_ms;
     stop.keeps_store = action->keeps_store;
     stop.reason = empty_if_null(action->text);

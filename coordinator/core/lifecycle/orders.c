@@ -104,6 +104,7 @@ void node_stop(struct core *core, struct node *node) {
     action->is_answered = job->phase == PHASE_STOPPING && node->state != NODE_STOPPED;
     action->grace_ms = node->loss ? 0 : MAX(generation->kill_ms - core->now_ms, 0);
     action->write_grace_ms = node->loss ? 0 : MAX(generation->write_kill_ms - core->now_ms, 0);
+    action->spares_signalled = generation->stop_began_unasked && !job->outcome;
     action->signo =
         generation->stop_is_planned && !job->outcome ? job->policy.notice_signal : SIGTERM;
     action->keeps_store = job->phase == PHASE_STOPPING && generation->stop_is_planned;

@@ -66,6 +66,7 @@ void stop_begin(struct core *core, struct job *job, bool is_planned, const char 
             node->loss = g_strdup(node->allocation->host->loss);
         if (node->state == NODE_PLACED)
             node->state = NODE_STOPPED;
+        generation->stop_began_unasked |= is_planned && node->summary.had_notice;
     }
     generation->stop_reason = g_strdup(reason) ?: provisional_reason(job);
     /* The wait is not in the journal. A coordinator that restarts during it goes by these times. */

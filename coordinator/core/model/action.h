@@ -72,9 +72,10 @@ struct action {
     int signo;
     int64_t grace_ms;
     int64_t write_grace_ms; /* For ranks that are writing a checkpoint. */
+    bool spares_signalled;  /* Ranks that a signal was lately passed on to may be saving. */
     bool is_of_writes;      /* A query asks only whether any is. */
-    bool keeps_store; /* Ranks that are saving may still need it. */
-    bool in_place;    /* Ranks that use muster_join are kept, and have `rejoin_ms` for it. */
+    bool keeps_store;       /* Ranks that are saving may still need it. */
+    bool in_place;          /* Ranks that use muster_join are kept, and have `rejoin_ms` for it. */
     int64_t rejoin_ms;
     bool warms;
     bool is_answered; /* By a report. */

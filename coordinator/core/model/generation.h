@@ -86,8 +86,9 @@ struct generation {
     } write_wait;
     bool stops_survivors; /* The job has ended while they waited. They have until `kill_ms`. */
     bool stop_is_planned;
-    bool stop_is_free; /* It is for another job's sake, so --reset-limit does not count it. */
-    char *stop_reason; /* Once its ranks have stopped, the root cause. */
+    bool stop_began_unasked; /* Some rank had left before it was told to. */
+    bool stop_is_free;       /* It is for another job's sake, so --reset-limit does not count it. */
+    char *stop_reason;       /* Once its ranks have stopped, the root cause. */
 };
 
 struct generation generation_new(int number);

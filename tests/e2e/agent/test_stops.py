@@ -215,6 +215,25 @@ def test_an_exit_0_after_a_signal_that_was_passed_on_is_no_success(pool, sender)
     assert "exited 0 within --grace of a signal" in job.logs()
 
 
+def test_the_first_rank_to_exit_on_such_a_signal_does_not_cut_the_others_short(pool):
+    pool.add("ab")
+    job = pool.submit(
+        "--min 2 --grace 1h",
+        """[ $MUSTER_GENERATION = 0 ] || exit 0
+           trap '[ $RANK = 1 ] || until [ -e enough ]; do sleep 0.02; done
+                 touch saved-$RANK; exit 0' USR1
+           touch ready-$RANK; while :; do sleep 0.01; done""",
+    )
+    until(lambda: len(list(pool.dir.glob("ready-*"))) == 2)
+    pool.do("signal", job.id, "USR1")
+    stopping(job)
+    pool.agents[job.hosts()[0]].says("stopping its ranks")
+    (pool.dir / "enough").touch()
+
+    assert job.wait() == 0
+    assert (pool.dir / "saved-0").exists()
+
+
 def test_nor_after_a_signal_that_reaches_the_ranks_ahead_of_their_agent(pool):
     agent = pool.agent("a")
     job = pool.submit("--min 1", "sleep 0.5; " + SAVES_ON_SIGNAL)

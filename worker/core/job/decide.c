@@ -87,7 +87,11 @@ static struct agent_action stop_process(struct local_job *job, struct process *p
 }
 
 static int64_t signal_time(const struct process *process) {
-    return process->is_owed_signal && !process->is_killed ? writes_signal_time(process) : NEVER;
+    if (!process->is_owed_signal || process->is_killed)
+        return NEVER;
+    int64_t saved_ms = MAX(process->passed_signal_ends_ms, process->host_signal_ends_ms);
+    bool is_spared = process->job->spares_signalled && saved_ms <= process->job->kill_ms;
+    return MAX(writes_signal_time(process), is_spared ? saved_ms : 0);
 }
 
 /* Once the coordinator means to stop the ranks, it must know that one has finished. */

@@ -100,13 +100,14 @@ void local_job_stop(struct local_job *job, int64_t now_ms, const struct stop_ord
     }
     if (!job->is_stopping) {
         job->notice_signal = order->signo;
-        job->keeps_ranks = true;
+        job->keeps_ranks = job->spares_signalled = true;
         writes_stop(job, now_ms);
         job->rejoin_report_ms = now_ms + REJOIN_REPORT_MS;
         job->needs_report |= local_job_count_assigned(job) == 0;
     }
     job->is_stopping = true;
     job->keeps_ranks &= order->keeps_ranks;
+    job->spares_signalled &= order->spares_signalled;
     job->kill_ms = MIN(job->kill_ms, order->kill_ms);
     job->write_kill_ms = MIN(job->write_kill_ms, MAX(order->kill_ms, order->write_kill_ms));
     job->rejoin_by_ms = MIN(job->rejoin_by_ms, order->rejoin_by_ms);

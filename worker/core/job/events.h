@@ -32,6 +32,7 @@ struct stop_order {
     int hung_rank;
     const char *reason;    /* NULL if the ranks need not be told why. */
     int64_t write_kill_ms; /* For ranks that are writing a checkpoint, if it is after `kill_ms`. */
+    bool spares_signalled; /* Those that may be saving on a signal that was passed on. */
 };
 
 struct process_end {

@@ -101,7 +101,7 @@ struct local_job {
     struct writes writes;
 
     bool is_invited; /* To leave the generation at a convenient step. */
-    bool is_stopping, keeps_ranks;
+    bool is_stopping, keeps_ranks, spares_signalled;
     char *reset_cause;
     bool needs_notice_file, needs_stop_logged;
     int notice_signal;
