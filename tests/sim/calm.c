@@ -124,6 +124,15 @@ static bool see_to(struct workload *workload) {
            workload_job(workload)->phase != PHASE_WAITING;
 }
 
+/* What its past adds to the time that a job may take to get going at its full size. */
+static int64_t extra_patience(const struct workload *workload) {
+    const struct job *job = workload_job(workload);
+    if (!job)
+        return 0;
+    return job->policy.backoff_max_ms + job->damping.hold_ms +
+           MIN(2 * job->failed_after_ms * job->failed_size, HOUR_MS);
+}
+
 static void on_look(void *self) {
     struct calm *calm = self;
     alarm_after(&calm->look, LOOK_MS);
@@ -132,11 +141,13 @@ static void on_look(void *self) {
         return;
     }
     int jobs_left = 0;
+    int64_t extra_ms = 0;
     struct workload *owed = NULL, *unfit = NULL;
     FOR_EACH (struct workload, workload, world.workloads) {
         if (!workload->has_command && !(is_open(workload) && workload->is_acknowledged))
             continue;
         jobs_left++;
+        extra_ms = MAX(extra_ms, extra_patience(workload));
         if (see_to(workload))
             owed = owed ?: workload;
         else
@@ -145,7 +156,7 @@ static void on_look(void *self) {
     if (jobs_left != calm->jobs_left)
         calm->progress_ms = engine.now_ms;
     calm->jobs_left = jobs_left;
-    bool is_late = !is_before(calm->progress_ms + PATIENCE_MS);
+    bool is_late = !is_before(calm->progress_ms + PATIENCE_MS + extra_ms);
     if (owed && is_late)
         complain(owed);
     else if (!owed && unfit)

@@ -139,6 +139,7 @@ static void check_size(const struct workload *workload, const struct job *job) {
     FOR_EACH (struct group, group, workload->groups)
         resets -= group->is_free;
     REQUIRE(resets <= workload->spec.reset_limit, "job %u is reset beyond --reset-limit", job->id);
+    REQUIRE(!is_before(job->backoff.until_ms), "job %u starts during its back-off", job->id);
     REQUIRE(!workload->is_cancelled, "job %u starts after it was cancelled", job->id);
 }
 
@@ -173,6 +174,35 @@ static bool has_met_trouble(const struct group *group) {
     return has_met || workload->has_command;
 }
 
+/* After two growths in a row that a dying agent undid, new slots must first outlast the second. */
+static void check_damping(const struct group *group, const struct job *job, int granted) {
+    struct workload *workload = group->workload;
+    const struct generation *generation = &job->generation;
+    const struct group *last = group_find(workload, group->generation - 1);
+    int64_t age_ms = engine.now_ms - group->started_ms;
+    if (workload->spec.backoff_min < 0 || group->coordinator_life != world.head.life || !last ||
+        last->coordinator_life != world.head.life || age_ms > MINUTE_MS) {
+        workload->wasted_growths = 0;
+        return;
+    }
+    bool has_lost_agent = false;
+    FOR_EACH (struct node, node, generation->nodes)
+        has_lost_agent |= node->loss && !machine_named(node->host)->drain &&
+                          !machine_named(node->host)->has_command;
+    const char *reason = generation->invitation ?: generation->stop_reason;
+    if (has_lost_agent && group->size > last->size && last->steps > 0) {
+        workload->wasted_growths++;
+        workload->wasted_ms = generation->stop_began_ms - group->started_ms;
+        if (workload->wasted_growths == 2)
+            tally("growth wasted twice");
+    } else if (granted > group->size && g_str_has_suffix(reason, " joined") &&
+               !generation->max_raised_ms) {
+        REQUIRE(workload->wasted_growths < 2 || age_ms >= workload->wasted_ms,
+                "job %u grows at once, though hosts have undone its last %d growths", job->id,
+                workload->wasted_growths);
+    }
+}
+
 /* In particular, a coordinator that has only been away adopts the ranks that it finds. */
 static void check_stop(struct group *group, const struct job *job) {
     struct workload *workload = group->workload;
@@ -185,6 +215,7 @@ static void check_stop(struct group *group, const struct job *job) {
     int granted = 0;
     FOR_EACH (struct allocation, allocation, job->allocations)
         granted += allocation->granted;
+    check_damping(group, job, granted);
     if (job->generation.yields_to) {
         tally("yielded");
         FOR_EACH (struct job, queued, world.head.core->active)

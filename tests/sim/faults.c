@@ -134,6 +134,32 @@ static void terminate_agent(const struct injection *injection) {
     loop_signal(injection->machine->loop, SIGTERM);
 }
 
+struct flapping {
+    struct machine *machine;
+    int64_t up_ms, down_ms;
+    int cycles_left;
+};
+
+static void flap(void *self) {
+    struct flapping *flapping = self;
+    struct machine *machine = flapping->machine;
+    if (machine->agent && !actor_is_frozen(&machine->agent_actor)) {
+        TRACE("FAULT", "%s goes again", machine->name);
+        machine_kill_agent(machine, flapping->down_ms);
+    }
+    if (--flapping->cycles_left > 0)
+        call_after(flapping->down_ms + flapping->up_ms, flap, flapping);
+}
+
+static void start_flapping(const struct injection *injection) {
+    struct flapping *flapping = engine_alloc(sizeof *flapping);
+    *flapping = (struct flapping){injection->machine, roll(2, 12) * SECOND_MS,
+                                  roll(1, 4) * SECOND_MS, roll(3, 8)};
+    machine_trouble(injection->machine,
+                    flapping->cycles_left * (flapping->up_ms + flapping->down_ms));
+    flap(flapping);
+}
+
 static void end_preemption(void *self) {
     struct machine *machine = self;
     if (machine->preempted_ms != engine.now_ms)
@@ -369,6 +395,7 @@ static const struct fault {
     {"agent killed", kill_agent, AN_AGENT},
     {"power cut", cut_power, AN_AGENT},
     {"agent terminated", terminate_agent, AN_AGENT},
+    {"host flaps", start_flapping, AN_AGENT},
     {"host preempted", preempt_host, AN_AGENT},
     {"health check fails", sicken, A_HOST},
     {"driver stuck", wedge_driver, A_HOST},

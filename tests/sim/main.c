@@ -90,6 +90,7 @@ static bool has_been_everywhere(void) {
         "started cold",
         "adopted",
         "yielded",
+        "growth wasted twice",
         "timed out",
         "resumed in place",
         "lease ended",

@@ -26,6 +26,10 @@ static void choose_limits(Wire__JobSpec *spec) {
     spec->grace_holds_after_failure = spec->grace > FAILURE_GRACE_MS && chance(30);
     spec->notice_signal = SIGTERM;
     spec->cooldown_min = spec->cooldown_max = SECOND_MS;
+    if (chance(60)) {
+        spec->backoff_min = chance(30) ? -1 : roll_duration(10 * SECOND_MS) + 1;
+        spec->backoff_max = MAX(spec->backoff_min, 0) * roll(1, 8);
+    }
     spec->hang_timeout = chance(30) ? roll(4, 15) * SECOND_MS : 0;
     spec->startup_timeout = 20 * SECOND_MS;
     spec->preload = chance(25) ? "torch" : "";

@@ -229,6 +229,9 @@ struct workload {
     int faults;        /* That may be counted as its failures. */
     int64_t struck_ms; /* When a process of it last met with a fault. */
     int64_t troubled_until_ms;
+    /* Growths in a row that the death of an agent soon undid, and how long the last one lasted. */
+    int wasted_growths;
+    int64_t wasted_ms;
     int64_t banned_ms[MACHINES_MAX], banned_until_ms[MACHINES_MAX];
 
     bool is_acknowledged, has_command, may_be_cancelled, is_cancelled, is_done;

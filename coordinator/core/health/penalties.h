@@ -9,3 +9,7 @@
  * PHASE_WAITING, and may fail. */
 void penalties_apply(struct core *core, struct job *job, struct failure *failure);
 void penalties_advance(struct core *core, struct job *job);
+/* When the running generation will have got past the point at which the last one failed. */
+int64_t penalties_refund_ms(const struct job *job);
+/* Whether the job has no failure to spare until then, so that growth could end it. */
+bool penalties_delay_growth(const struct job *job);

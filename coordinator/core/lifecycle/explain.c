@@ -3,11 +3,13 @@
 #include "common/duration.h"
 #include "common/each.h"
 #include "common/text.h"
+#include "coordinator/core/health/penalties.h"
 #include "coordinator/core/model/allocation.h"
 #include "coordinator/core/model/generation.h"
 #include "coordinator/core/model/host.h"
 #include "coordinator/core/model/job.h"
 #include "coordinator/core/model/state.h"
+#include "coordinator/core/schedule/damping.h"
 #include "coordinator/core/schedule/fit.h"
 #include "coordinator/core/schedule/listing.h"
 #include "coordinator/core/schedule/size.h"
@@ -188,6 +190,19 @@ static char *explain_queue(const struct core *core, const struct job *job) {
                            holders->len == 1 ? "s" : "");
 }
 
+static char *explain_delayed_growth(const struct core *core, const struct job *job) {
+    if (job->settling_since_ms >= NEVER || job_is_stopping(job))
+        return g_strdup("");
+    if (damping_ends_ms(job) > core->now_ms)
+        return g_strdup_printf(
+            "hosts have come and gone, so it will grow in %s if the new ones stay",
+            duration_format(damping_ends_ms(job) - core->now_ms).text);
+    if (penalties_delay_growth(job))
+        return g_strdup("will grow once it has got past where it last failed");
+    return g_strdup(
+        job->generation.write_watch == WRITE_WATCHED ? "will grow after its next checkpoint" : "");
+}
+
 char *explain_job(const struct core *core, const struct job *job) {
     const struct generation *generation = &job->generation;
     if (job->phase >= PHASE_RELEASING)
@@ -206,9 +221,11 @@ char *explain_job(const struct core *core, const struct job *job) {
     if (job->phase == PHASE_RUNNING && generation->invitation)
         return g_strdup_printf("will reset at its next commit: %s", generation->invitation);
     if (job->phase == PHASE_RUNNING)
-        return g_strdup(generation->write_watch == WRITE_WATCHED && job->settling_since_ms < NEVER
-                            ? "will grow after its next checkpoint"
-                            : "");
+        return explain_delayed_growth(core, job);
+    if (!job->shortage && job->backoff.until_ms > core->now_ms)
+        return g_strdup_printf("backing off after %d failures in a row; the next try is in %s",
+                               job->backoff.streak,
+                               duration_format(job->backoff.until_ms - core->now_ms).text);
     if (job->shortage == SHORTAGE_QUEUED && core_awaits_reconnects(core))
         return g_strdup("hosts are reconnecting");
     if (job->shortage == SHORTAGE_QUEUED)

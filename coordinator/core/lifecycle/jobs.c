@@ -21,6 +21,7 @@
 #include "coordinator/core/model/job.h"
 #include "coordinator/core/model/state.h"
 #include "coordinator/core/model/stopwatch.h"
+#include "coordinator/core/schedule/damping.h"
 #include "coordinator/core/schedule/prepare.h"
 #include "coordinator/core/schedule/size.h"
 
@@ -43,6 +44,7 @@ struct job *job_add(struct core *core, struct job_name name, const struct job_po
     job->is_pending = true;
     job->submitted_min = policy->min;
     job->submitted_max = policy->max;
+    job->has_default_gpus = policy->gpus_per_rank < 0;
     job->policy = *policy;
     job->policy.required_labels = copy_list(policy->required_labels);
     job->policy.same_labels = copy_list(policy->same_labels);
@@ -224,6 +226,8 @@ void job_advance(struct core *core, struct job *job) {
         break;
     case PHASE_STOPPING:
         stopping_advance(core, job);
+        if (job->phase == PHASE_WAITING)
+            damping_note_stop(job);
         break;
     case PHASE_RELEASING:
         finish_release(core, job);

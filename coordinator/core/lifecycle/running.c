@@ -3,6 +3,8 @@
 #include "common/duration.h"
 #include "common/each.h"
 #include "coordinator/core/health/blame.h"
+#include "coordinator/core/health/penalties.h"
+#include "coordinator/core/health/retries.h"
 #include "coordinator/core/health/watchdog.h"
 #include "coordinator/core/lifecycle/explain.h"
 #include "coordinator/core/lifecycle/in_place.h"
@@ -17,6 +19,7 @@
 #include "coordinator/core/model/host.h"
 #include "coordinator/core/model/job.h"
 #include "coordinator/core/model/state.h"
+#include "coordinator/core/schedule/damping.h"
 #include "coordinator/core/schedule/size.h"
 
 /* After a plain error, the other ranks get this long to show theirs. */
@@ -135,6 +138,8 @@ static char *reason_to_grow(struct core *core, struct job *job) {
         return NULL;
     }
     bool has_settled = job_has_settled(core, job);
+    if (!core_due(core, damping_ends_ms(job)) || penalties_delay_growth(job))
+        return NULL;
     if (job->policy.grow == GROW_AFTER_WRITE && job->generation.write_watch != WRITE_SEEN) {
         if (job->generation.write_watch == WRITE_UNWATCHED)
             watch_writes(core, job);
@@ -182,7 +187,7 @@ void running_advance(struct core *core, struct job *job) {
         stop_for_outcome(core, job);
         return;
     }
-    if (has_failed(core, job, &tally)) {
+    if (has_failed(core, job, &tally) && !retries_await_peers(core, job)) {
         stop_begin(core, job, false, NULL);
         return;
     }

@@ -5,6 +5,7 @@
 #include "common/text.h"
 #include "coordinator/core/health/blame.h"
 #include "coordinator/core/health/penalties.h"
+#include "coordinator/core/health/retries.h"
 #include "coordinator/core/lifecycle/explain.h"
 #include "coordinator/core/lifecycle/in_place.h"
 #include "coordinator/core/lifecycle/orders.h"
@@ -17,6 +18,7 @@
 #include "coordinator/core/model/job.h"
 #include "coordinator/core/model/state.h"
 #include "coordinator/core/model/stopwatch.h"
+#include "coordinator/core/schedule/damping.h"
 #include "coordinator/core/schedule/fit.h"
 #include "coordinator/core/schedule/home_ranks.h"
 #include "coordinator/core/schedule/placement.h"
@@ -58,6 +60,7 @@ static void start_generation(struct core *core, struct job *job) {
     generation_form(core, job);
     job->phase = PHASE_RUNNING;
     job->generation.started_ms = core->now_ms;
+    damping_note_start(core, job);
     job->starts_cold = false;
     job->started_ms = MIN(job->started_ms, core->now_ms);
     job->settling_since_ms = NEVER;
@@ -123,7 +126,7 @@ void waiting_advance(struct core *core, struct job *job) {
     in_place_choose_start(job);
     /* Hosts tend to come in groups. A reset that had enough all along does not wait for more. */
     bool must_settle = job->generation.number < 0 || job->shortage_is_reported;
-    if ((must_settle && !job_has_settled(core, job)) ||
+    if (retries_must_wait(core, job) || (must_settle && !job_has_settled(core, job)) ||
         job_units(job, allocation_ready_slots) < job_min_units(job) ||
         waits_for_a_host(core, job) || !home_ranks_are_settled(job))
         return;

@@ -8,6 +8,7 @@
 #include "coordinator/core/model/job.h"
 #include "coordinator/core/model/state.h"
 #include "coordinator/core/schedule/fit.h"
+#include "coordinator/core/schedule/gpu_default.h"
 #include "coordinator/core/schedule/gpus.h"
 #include "coordinator/core/schedule/preempt.h"
 #include "coordinator/core/schedule/size.h"
@@ -309,19 +310,6 @@ static void claim_free(void *self) {
     g_free(claim);
 }
 
-/* The default of --gpus-per-rank is fixed as soon as there is a host to tell by. */
-static void choose_gpus_per_rank(struct core *core, struct job *job) {
-    struct job_policy *policy = &job->policy;
-    if (policy->gpus_per_rank >= 0)
-        return;
-    FOR_EACH_HOST (host, core) {
-        if (host_is_connected(host) && job_labels_fit(job, host))
-            policy->gpus_per_rank = host->gpu_count > 0;
-        if (policy->gpus_per_rank > 0)
-            return;
-    }
-}
-
 static void grant_slots(struct core *core) {
     FOR_EACH_HOST (host, core)
         host->is_reserved = false;
@@ -344,7 +332,6 @@ static void grant_slots(struct core *core) {
             job->shortage = SHORTAGE_QUEUED;
             continue;
         }
-        choose_gpus_per_rank(core, job);
         if (share_shortage(job, refused))
             continue;
         struct claim *claim = g_new(struct claim, 1);
@@ -376,6 +363,7 @@ static bool has_freed_slots(const struct core *core) {
 }
 
 void allocate(struct core *core) {
+    gpu_default_choose(core);
     grant_slots(core);
     /* What a job gave up in its turn, the jobs before it have not been offered yet. */
     for (guint turns = core->active->len; turns > 1 && has_freed_slots(core); turns--)
