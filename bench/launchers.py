@@ -138,7 +138,7 @@ class Muster(Launcher):
         self.cluster.start_coordinator()
         for _ in range(hosts):
             self.add_host()
-        self.cluster.submit(["--min", 1, "--max", 3, *self.flags], self.program)
+        self.cluster.submit(["--min", 1, "--max", 3, "--backoff", 0, *self.flags], self.program)
 
     def add_host(self) -> None:
         self.equip(len(self.agents))

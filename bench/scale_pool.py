@@ -129,7 +129,7 @@ class LoadedPool:
 
     def submit(self) -> None:
         """A job for the whole pool, which no failure ends."""
-        limits = "--max-failures", 1000, "--blacklist-after", 0
+        limits = "--max-failures", 1000, "--blacklist-after", 0, "--backoff", 0
         self.cluster.submit(["--min", self.hosts * SLOTS, *limits], ["train"])
 
     def join(self, *, starts_job: bool) -> Cost:

@@ -13,7 +13,7 @@ AGENT_FLAGS = ["--gpus", "GPU-x"] if IS_REHEARSAL else []
 
 
 def submit(pool, flags, program=PLAIN):
-    flags += " --settle 0 --blacklist-after 0 --max-failures 99"
+    flags += " --settle 0 --blacklist-after 0 --max-failures 99 --backoff 0"
     if IS_REHEARSAL:
         libraries = f"{BUILD}/tests/standins/nccl:{os.environ['LD_LIBRARY_PATH']}"
         flags += f" --env LD_LIBRARY_PATH={libraries}"

@@ -18,6 +18,7 @@ PROGRAMS = {
 }
 # No number of faults may end a job, so one that fails is a finding.
 TOUGH = "--max-failures 1000000 --elastic-timeout never --grace 1s --cooldown 1s:2s --settle 200ms"
+TOUGH += " --backoff 0"
 JOBS_KEPT = 1000
 
 

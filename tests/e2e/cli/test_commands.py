@@ -97,7 +97,7 @@ def test_submit_prints_the_id_and_wait_gives_the_status_as_often_as_asked(pool):
 
 def test_the_fourth_failure_ends_a_job(pool):
     pool.add("ab")
-    job = pool.submit("--min 2", "exit 3")
+    job = pool.submit("--min 2 --backoff 0", "exit 3")
 
     assert job.wait() == 3
     assert_has(job.status(), failures=4, generation=3, blacklist=[])

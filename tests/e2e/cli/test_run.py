@@ -35,7 +35,7 @@ def test_output_is_marked_and_keeps_its_stream(pool, run):
 @pytest.mark.parametrize(("ending", "status"), [("exit 7", 7), ("kill -USR2 $$", 140)])
 def test_the_status_is_the_culprits_once_failures_run_out(pool, run, ending, status):
     script = f"[ $RANK = 0 ] && {IDLE}; echo attempt $MUSTER_GENERATION; {ending}"
-    result = pool.muster(*run(script, "--max-failures", "2"))
+    result = pool.muster(*run(script, "--max-failures", "2", "--backoff", "0"))
 
     assert result.returncode == status
     assert re.findall(r"attempt (\d)", result.stdout) == ["0", "1", "2"]

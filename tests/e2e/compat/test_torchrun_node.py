@@ -49,6 +49,7 @@ REFUSALS = {
     "--tee 4": "--tee: '4'",
     "--local-ranks-filter a": "--local-ranks-filter: 'a'",
     "--max-restarts -1": "--max-restarts: '-1'",
+    "--backoff soon": "--backoff: 'soon'",
     "--shutdown-timeout soon": "--shutdown-timeout: 'soon'",
     "--signals-to-handle SIGKILL": "cannot have SIGKILL",
     "--virtual-local-rank --nproc-per-node 2": "needs 2 devices",
@@ -148,7 +149,10 @@ def test_a_master_port_in_use_is_named(pool):
 def test_a_failure_past_the_limit_gives_its_code_and_an_error_file(pool):
     env = {"TORCHELASTIC_ERROR_FILE": str(pool.dir / "own/error.json")}
     launcher = node(
-        pool, "--max-restarts 2", "echo try $TORCHELASTIC_RESTART_COUNT; exit 7", env=env
+        pool,
+        "--max-restarts 2 --backoff 0",
+        "echo try $TORCHELASTIC_RESTART_COUNT; exit 7",
+        env=env,
     )
 
     assert launcher.wait() == 7

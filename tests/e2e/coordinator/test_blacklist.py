@@ -11,7 +11,7 @@ FAILS_ON_B = "[ $MUSTER_HOST = b ] && exit 7; until [ -e done ]; do sleep 0.05; 
 
 def test_one_failure_restarts_everyone_and_the_second_blacklists(pool):
     pool.add("ab")
-    job = pool.submit("--min 1 --max 2 --cooldown 1h:1h", FAILS_ON_DEMAND)
+    job = pool.submit("--min 1 --max 2 --cooldown 1h:1h --backoff 0", FAILS_ON_DEMAND)
     job.running(world=2)
 
     status = fail_on(job, "b")
@@ -34,7 +34,8 @@ def test_a_host_that_failed_once_is_back_after_its_cooldown(pool):
     fail_on(job, "b")
 
     job.says("host b sits out for 2s")
-    job.says("host b may work again; the job ran well without it, so 1 failure no longer counts")
+    job.says("host b may work again")
+    job.says("so 1 failure no longer counts")
     status = job.running(world=2)
     assert (status["failures"], status["blacklist"]) == (0, [])
 
@@ -54,7 +55,7 @@ def test_a_bug_on_every_host_blacklists_nobody(pool):
     pool.add("abc")
     # Each has its error in writing before any exits, however unevenly they are scheduled.
     job = pool.submit(
-        "--min 3 --max-failures 2 --blacklist-after 1",
+        "--min 3 --max-failures 2 --blacklist-after 1 --backoff 0",
         """echo '{"message": "no such dataset"}' > $TORCHELASTIC_ERROR_FILE
         touch raised-$MUSTER_GENERATION-$RANK
         until [ $(ls raised-$MUSTER_GENERATION-* | wc -l) = 3 ]; do sleep 0.02; done; exit 9""",
@@ -94,7 +95,7 @@ def test_a_cooldown_that_will_restore_the_minimum_stops_the_timeout(pool):
 def test_cooldowns_double_up_to_their_bound(pool):
     pool.agent("a")
     job = pool.submit(
-        "--min 1 --blacklist-after 1 --cooldown 40ms:900ms --max-failures 5",
+        "--min 1 --blacklist-after 1 --cooldown 40ms:900ms --max-failures 5 --backoff 0",
         "[ $MUSTER_GENERATION = 5 ]",
     )
 
@@ -118,7 +119,7 @@ def test_with_default_settings_a_host_that_always_fails_does_not_end_the_job(poo
 
 def test_a_flaky_host_may_fail_more_often_than_max_failures(pool):
     pool.add("ab")
-    job = pool.submit("--min 1 --max 2 --cooldown 1s:1s", FAILS_ON_B)
+    job = pool.submit("--min 1 --max 2 --cooldown 1s:1s --backoff 0", FAILS_ON_B)
 
     status = job.until(lambda status: any(entry["blames"] >= 5 for entry in status["blacklist"]))
     assert status["failures"] <= 2
@@ -187,7 +188,7 @@ def test_a_lost_host_is_blamed_but_costs_no_failure(pool):
 def test_a_bug_that_follows_a_rank_from_host_to_host_ends_the_job(pool):
     pool.add("abc")
     program = "[ $RANK = 0 ] || exec sleep 600; sleep 0.3; exit 3"
-    job = pool.submit("--min 2 --blacklist-after 1 --cooldown 10ms:20ms", program)
+    job = pool.submit("--min 2 --blacklist-after 1 --cooldown 10ms:20ms --backoff 0", program)
 
     assert job.wait() == 3
 

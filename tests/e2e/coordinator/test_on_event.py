@@ -42,7 +42,7 @@ def test_one_way_of_failing_hides_no_other_and_all_are_throttled(pool):
     script = "echo >>runs; n=$(wc -l <runs); echo way $((n < 4 ? 0 : n)) >&2; exit 4"
     pool.start("--on-event", script)
     pool.agent("a")
-    pool.submit("--min 1 --max-failures 30 --blacklist-after 0", "exit 1").wait()
+    pool.submit("--min 1 --max-failures 30 --blacklist-after 0 --backoff 0", "exit 1").wait()
     until(lambda: (pool.dir / "runs").exists() and (pool.dir / "runs").stat().st_size > 20)
 
     ways = re.findall(r"status 4: way (\d+)$", pool.coordinator.output(), re.MULTILINE)
@@ -54,7 +54,7 @@ def test_a_stuck_command_stops_no_job_and_its_backlog_is_bounded(pool):
     pool.start("--on-event", "echo $$ >pid; exec sleep 600", "--on-event-timeout", "1h")
     pool.agent("a")
     pid = int(read_when_written(pool.dir / "pid"))
-    job = pool.submit("--min 1 --max-failures 100000 --blacklist-after 0", "exit 1")
+    job = pool.submit("--min 1 --max-failures 100000 --blacklist-after 0 --backoff 0", "exit 1")
 
     pool.coordinator.says("the --on-event command is 1000 events behind")
     pool.do("cancel", job.id)

@@ -105,7 +105,7 @@ def test_a_rank_that_never_comes_back_is_replaced(theatre):
 
 
 def test_an_error_that_keeps_recurring_ends_the_job(theatre):
-    job, a, b = theatre.stage(2, "--max-failures 2 --blacklist-after 9")
+    job, a, b = theatre.stage(2, "--max-failures 2 --blacklist-after 9 --backoff 0")
     for generation in 1, 2:
         b.do("fail", "loss-is-NaN", 0)
         a.await_reset()
@@ -129,7 +129,7 @@ def test_a_rank_without_a_slot_is_dismissed(theatre, pool):
 
 
 def test_many_resets_leave_no_descriptors_or_threads_behind(theatre):
-    _, *ranks = theatre.stage(2, "--max-failures 99 --blacklist-after 99")
+    _, *ranks = theatre.stage(2, "--max-failures 99 --blacklist-after 99 --backoff 0")
 
     def reset():
         ranks[0].start("barrier", FOR_EVER)

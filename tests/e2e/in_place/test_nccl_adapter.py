@@ -16,7 +16,8 @@ pytestmark = pytest.mark.skipif(not PROGRAM.exists(), reason="built without -Dnc
 
 
 def submit(pool, flags, program=PROGRAM, libraries=STANDINS):
-    flags += f" --blacklist-after 99 --max-failures 99 --env LD_LIBRARY_PATH={libraries}"
+    flags += " --blacklist-after 99 --max-failures 99 --backoff 0"
+    flags += f" --env LD_LIBRARY_PATH={libraries}"
     return pool.submit(flags, [program, 0, 5])
 
 

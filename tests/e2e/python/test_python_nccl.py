@@ -155,7 +155,7 @@ train(State())
 
 
 def test_a_rank_leaves_a_communicator_that_does_not_start_and_aborts_it_if_it_does(pool):
-    job = submit(pool, STUCK_AS_NCCL_STARTS, "--min 2 --max-failures 4")
+    job = submit(pool, STUCK_AS_NCCL_STARTS, "--min 2 --max-failures 4 --backoff 0")
     assert results_of(job) == [True, True]
     assert job.logs().count("began") == 2
 

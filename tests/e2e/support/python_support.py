@@ -9,7 +9,7 @@ from pool import until
 
 RANK = Path(__file__).with_name("python_rank.py")
 # Faults are these tests' business, so none may end the job or bar a host.
-FORGIVING = "--max-failures 1000 --blacklist-after 0 --settle 0"
+FORGIVING = "--max-failures 1000 --blacklist-after 0 --settle 0 --backoff 0"
 WARM = "--preload torch,muster.torch"
 
 

@@ -12,7 +12,7 @@ from pool import MUSTER, PATIENCE, Pool, until
 PORT = 29300
 # Every blame shows in the log as a cooldown, which is too short to hold anything up.
 JOB_FLAGS = """--min 1 --max 3 --settle 0 --grace 2s --max-failures 100 --preload torch
-    --blacklist-after 1 --cooldown 10ms:10ms --hang-timeout 15s"""
+    --blacklist-after 1 --cooldown 10ms:10ms --hang-timeout 15s --backoff 0"""
 Note = collections.namedtuple("Note", "kind generation host step")
 
 
