@@ -172,6 +172,15 @@ static bool would_mistake_gpu(struct horovod_worker *worker) {
     return (is_first || picks) && worker->device_index >= 0 && worker->device_index != local_rank;
 }
 
+/* Those above it that are still importing would move down in turn, and so would each successor. */
+static void replace_for_gpu(struct review *review) {
+    FOR_EACH (struct horovod_worker, other, review->worker->job->workers)
+        if (other->stage == STAGE_IMPORTING && other->process->local_rank >= 0 &&
+            other->device_index > review->process->local_rank)
+            adapter_replace(other->process, "its local rank is to change, and not match its GPU");
+    replace(review, "its local rank has changed, and no longer matches its GPU");
+}
+
 /* No worker starts on its meshes until all are in hvd.init. Until then a reset costs nothing, and
  * no newcomer is too slow for Gloo's time-out. */
 static void review_waiting(struct review *review) {
@@ -180,7 +189,7 @@ static void review_waiting(struct review *review) {
     if ((worker->is_bound && has_wrong_rank(review)) || !seek_rank(review))
         return;
     if (would_mistake_gpu(worker)) {
-        replace(review, "its local rank has changed, and no longer matches its GPU");
+        replace_for_gpu(review);
         return;
     }
     if (worker->generation != review->job->generation)

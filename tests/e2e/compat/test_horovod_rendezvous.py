@@ -224,6 +224,32 @@ def test_a_newcomer_finds_the_free_gpu_at_its_local_rank(pool, workers):
     assert [rank["gpus"] for rank in job.running(world=3)["ranks"]] == [["1"], ["2"], ["0"]]
 
 
+def test_workers_that_would_each_mistake_their_gpu_in_turn_are_replaced_at_once(pool, workers):
+    pool.agent("a", "--gpus", "0,1", slots=2)
+    job = pool.submit("--horovod --min 2 --blacklist-after 0 --backoff 0", RANK)
+    first, second = everyone = workers.new(2)
+    init(*everyone)
+    for worker in everyone:
+        worker.register()
+
+    def replace(worker, generation):
+        psutil.Process(worker.pid).kill()
+        if worker is first:
+            second.send("GET", "/rank_and_size/a:1")
+        (new,) = workers.new(1)
+        job.running(2, generation)
+        assert new.env["LOCAL_RANK"] == "1"
+        return new
+
+    moved_down = replace(first, 1)
+    next_to_move = replace(second, 2)
+    moved_down.send("GET", "/muster/variables")
+    until(lambda: not is_alive(next_to_move.pid))
+    fresh = workers.new(2)
+    assert [worker.env["LOCAL_RANK"] for worker in fresh] == ["0", "1"]
+    init(*fresh)
+
+
 def test_under_horovodrun_a_survivor_is_replaced_rather_than_take_anothers_gpu(pool, workers):
     env = {"LD_LIBRARY_PATH": str(STANDINS), "NVML_STANDIN_GPUS": "GPU-a,GPU-b"}
     del pool.env["CUDA_VISIBLE_DEVICES"]
