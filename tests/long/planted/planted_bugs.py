@@ -125,7 +125,7 @@ IN_SHELLS = [
         "coordinator/journal/journal.c",
         "core_end_commit(core, failure);",
         "core_end_commit(core, NULL);",
-        "is lost|has lost|has forgotten|cannot start",
+        "is lost|has lost|has forgotten|cannot start|ended twice over",
     ),
     Bug(
         "a Horovod worker's connections are never broken",
