@@ -1,4 +1,4 @@
-foreach name : ['addresses', 'admission', 'core']
+foreach name : ['addresses', 'admission', 'core', 'retries']
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [coordinator_core, cmocka]),
     suite: 'coordinator')
 endforeach
