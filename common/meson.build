@@ -10,5 +10,5 @@ common = declare_dependency(
   dependencies: common_needs,
   link_with: static_library('common',
     'address.c', 'duration.c', 'error.c', 'json_text.c', 'lines.c', 'secrets.c',
-    'secrets/pairs.c', 'secrets/rules.c', 'secrets/search.c', 'signal_name.c', 'size.c', 'text.c',
+    'secrets/pairs.c', 'secrets/rules.c', 'secrets/search.c', 'signal_name.c', 'text.c',
     dependencies: common_needs))

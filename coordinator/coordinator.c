@@ -49,10 +49,8 @@ static void publish_event(const struct pool *pool, const struct action *action,
 static void open_record(const struct pool *pool, const struct action *action) {
     gsize size = 0;
     const uint8_t *packed = g_bytes_get_data(action->spec, &size);
-    struct muster_error err;
-    if (job_records_create(pool->records, core_find_pending_job(pool->core, action->job),
-                           wire__job_spec__unpack(NULL, size, packed), &err) < 0)
-        core_reject_job(rounds_input(pool->rounds), action->job, err.message);
+    job_records_create(pool->records, core_find_pending_job(pool->core, action->job),
+                       wire__job_spec__unpack(NULL, size, packed));
 }
 
 static bool changes_who_is_connected(const struct action *action) {
@@ -69,7 +67,7 @@ static void carry_out(struct coordinator *coordinator, struct action *action, co
         server_send_order(action, next);
         return;
     }
-    /* No order is to wait for a log to be written. */
+    /* No order is to wait for an event to be published. */
     server_flush_orders(coordinator->server);
     struct job_record *record = job_records_find(pool->records, action->job);
     switch (action->kind) {
@@ -106,6 +104,15 @@ static void update_epoch(struct pool *pool) {
         pool->epoch_ms = epoch_ms;
 }
 
+static void write_journal(struct pool *pool) {
+    const struct core *core = pool->core;
+    if (core->commits_begun == core->commits_ended)
+        wait_meter_end(&pool->commits, clock_now_ms());
+    journal_write_changes(pool->journal);
+    if (core->commits_begun > core->commits_ended && !pool->commits.is_waiting)
+        wait_meter_begin(&pool->commits, clock_now_ms());
+}
+
 /* The one place where actions leave the core. Only the loop calls it. An action may lead to an
  * input, such as a link that closes, and that to more actions. */
 static void drain(struct coordinator *coordinator) {
@@ -115,7 +122,7 @@ static void drain(struct coordinator *coordinator) {
             carry_out(coordinator, action, due.head);
         server_flush_orders(coordinator->server);
     }
-    journal_write_changes(coordinator->pool.journal);
+    write_journal(&coordinator->pool);
     server_answer_requests(coordinator->server);
 }
 
@@ -138,7 +145,8 @@ static int open_parts(struct coordinator *coordinator, struct coordinator_option
     if (fd < 0)
         return -EIO;
     if ((coordinator->lock_fd = state_dir_lock(options->state_dir, "coordinator", err)) < 0 ||
-        !(pool->records = job_records_open(pool->base, options->state_dir, err)))
+        !(pool->records = job_records_open(pool->base, options->state_dir, options->max_state_bytes,
+                                           pool->rounds->drain, err)))
         return -EIO;
     core_skip_job_ids(rounds_input(pool->rounds), pool->records->last_id_found);
     pool->journal = journal_open(pool->base, options->state_dir, options->is_transient,

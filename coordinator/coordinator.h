@@ -8,8 +8,9 @@
 struct coordinator_options {
     struct endpoint listen;
     const char *token, *state_dir;
-    bool is_transient;     /* Nothing is to outlive it, so its journal is in memory. */
-    bool key_is_guessable; /* So it serves only nodes, which run nothing that it sends. */
+    bool is_transient;       /* Nothing is to outlive it, so its journal is in memory. */
+    bool key_is_guessable;   /* So it serves only nodes, which run nothing that it sends. */
+    int64_t max_state_bytes; /* 0 for a limit that fits the disk. */
     int64_t host_timeout_ms, lease_ms;
     const char *discovery, *launch_agent;
     int64_t discovery_interval_ms, discovery_timeout_ms;

@@ -5,6 +5,7 @@
 
 #include "common/duration.h"
 #include "launch/timeline.h"
+#include "os/disk/size.h"
 #include "os/log.h"
 #include "proto/inbox.h"
 #include "proto/redial.h"
@@ -92,11 +93,20 @@ static bool take_entry(const void *message, size_t frame_bytes, void *self) {
     return watch->stream != WIRE__FOLLOW__STREAM__LOG || console_show(&watch->console, entry);
 }
 
+static void tell_of_gap(const struct watch *watch, uint64_t bytes) {
+    console_flush();
+    log_line(
+        "some of the %s skipped here, because the coordinator no longer has %s of it; it "
+        "removes the oldest beyond 256MiB, or to keep within its --max-state-size and its disk",
+        watch->stream == WIRE__FOLLOW__STREAM__RESULTS ? "list of results is" : "log is",
+        size_format((int64_t)bytes).text);
+}
+
 static int show_chunk(struct watch *watch, struct progress *progress, const Wire__LogChunk *chunk,
                       struct muster_error *err) {
     if (chunk->offset != progress->offset) {
         inbox_clear(&progress->inbox);
-        log_line("some of the log is skipped here, because the coordinator no longer has it");
+        tell_of_gap(watch, chunk->offset - MIN(chunk->offset, progress->offset));
     }
     progress->offset = chunk->offset + chunk->bytes.len;
     if (inbox_take(&progress->inbox, &wire__message__descriptor, chunk->bytes.data,
@@ -133,6 +143,9 @@ static int follow_once(struct watch *watch, struct progress *progress, struct mu
             r = show_chunk(watch, progress, message->log_chunk, err);
         if (message->body_case != WIRE__MESSAGE__BODY_JOB_END)
             continue;
+        if (message->job_end->unwritten_bytes > 0)
+            log_line("%s of output were dropped here: the coordinator could not write them",
+                     size_format((int64_t)message->job_end->unwritten_bytes).text);
         if (watch->console.shows_events && *message->job_end->detail)
             console_show_end(&watch->console, watch->id, message->job_end);
         return message->job_end->exit_code;

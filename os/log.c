@@ -5,7 +5,7 @@
 
 #include "common/text.h"
 #include "os/clock.h"
-#include "os/log_queue.h"
+#include "os/log/queue.h"
 
 static enum log_style current_style = LOG_COMMAND;
 static void (*current_sink)(const char *line);

@@ -6,7 +6,7 @@
 
 #include "common/error.h"
 
-/* Daemons stamp their lines with the time, and never wait for stderr (log_queue.h). Commands start
+/* Daemons stamp their lines with the time, and never wait for stderr (log/queue.h). Commands start
  * theirs with "muster:". */
 enum log_style { LOG_COMMAND, LOG_DAEMON, LOG_SILENT };
 

@@ -69,3 +69,10 @@ int descriptors_send(int socket_fd, uint8_t byte, const int *fds, size_t count) 
                              .msg_controllen = CMSG_SPACE(size)};
     return sendmsg(socket_fd, &message, MSG_NOSIGNAL | MSG_DONTWAIT) < 0 ? -errno : 0;
 }
+
+struct resources resources_read(void) {
+    struct rlimit locked = {0};
+    getrlimit(RLIMIT_MEMLOCK, &locked);
+    return (struct resources){disk_room_at("/dev/shm"), (int64_t)MIN(locked.rlim_cur, INT64_MAX),
+                              file_size("/dev/infiniband") >= 0};
+}

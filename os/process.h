@@ -1,10 +1,11 @@
-/* Signals and descriptors of this process. */
+/* Signals, descriptors and limits of this process. */
 #pragma once
 
 #include <signal.h>
 #include <stdint.h>
 
 #include "common/error.h"
+#include "os/files.h"
 
 /* In this thread, and so in a thread or child that it then starts. Returns the old mask. */
 sigset_t signals_block_all(void);
@@ -23,3 +24,12 @@ unsigned long long descriptor_limit_inherited(void);
 #define DESCRIPTORS_SENT_MAX 16
 /* Passes them over a Unix socket, with one byte. It never waits, and raises no SIGPIPE. */
 int descriptors_send(int socket_fd, uint8_t byte, const int *fds, size_t count);
+
+/* What data loaders and NCCL need of the machine, as a child would find it. */
+struct resources {
+    struct disk_room shm;
+    int64_t lockable_bytes; /* INT64_MAX if there is no limit. */
+    bool has_rdma;
+};
+
+struct resources resources_read(void);

@@ -4,6 +4,7 @@
 #include "common/arena.h"
 #include "common/each.h"
 #include "os/clock.h"
+#include "os/log/queue.h"
 #include "proto/version.h"
 #include "worker/adapter.h"
 #include "worker/checks/address_watch.h"
@@ -190,10 +191,15 @@ void report_released(struct agent_services *services, uint64_t key) {
     uplink_send(services->uplink, &released.base);
 }
 
+static int64_t if_long(int64_t wait_ms) {
+    return wait_ms >= SECOND_MS ? wait_ms : 0;
+}
+
 void report_heartbeat(struct agent_services *services, bool needs_echo) {
     Wire__Heartbeat beat = WIRE__HEARTBEAT__INIT;
     beat.stamp = clock_now_ms();
     beat.needs_no_echo = !needs_echo;
+    beat.stderr_wait = if_long(log_queue_wait_ms());
     uplink_send(services->uplink, &beat.base);
 }
 

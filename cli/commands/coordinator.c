@@ -7,11 +7,13 @@
 #include "coordinator/http/http.h"
 #include "launch/daemon.h"
 #include "launch/flags/flags.h"
+#include "os/disk/size.h"
 #include "os/log.h"
 #include "proto/message.h"
 #include "proto/token.h"
 
 #define DEFAULT_HTTP_PORT 29380
+#define STATE_SIZE_MIN_BYTES MIB
 #define HOST_TIMEOUT_MIN_MS 100
 #define DISCOVERY_INTERVAL_MIN_MS 10
 
@@ -37,6 +39,15 @@ static int check_observers(struct observers *observers, struct muster_error *err
     if (observers->http_at &&
         endpoint_parse(observers->http_at, DEFAULT_HTTP_PORT, &observers->http_endpoint, err) < 0)
         return muster_error_prefix(err, -EINVAL, "--http");
+    return 0;
+}
+
+static int read_max_state_size(const char *text, int64_t *ret_bytes, struct muster_error *err) {
+    if (text && size_parse_bytes(text, ret_bytes, err) < 0)
+        return muster_error_prefix(err, -EINVAL, "--max-state-size");
+    if (text && *ret_bytes < STATE_SIZE_MIN_BYTES)
+        return muster_error_set(err, -EINVAL, "--max-state-size must be at least %s",
+                                size_format(STATE_SIZE_MIN_BYTES).text);
     return 0;
 }
 
@@ -93,7 +104,7 @@ static int serve(const struct command *command, struct coordinator_options *opti
 
 static int run(const struct command *command, char **argv) {
     g_autofree char *state_dir = daemon_state_dir("coordinator");
-    const char *listen_at = NULL, *token_file = NULL;
+    const char *listen_at = NULL, *max_state_size = NULL, *token_file = NULL;
     struct observers observers = {0};
     struct coordinator_options options = {
         .state_dir = state_dir,
@@ -107,6 +118,8 @@ static int run(const struct command *command, char **argv) {
          "127.0.0.1:29300"},
         {"state-dir", FLAG_TEXT, &options.state_dir, "DIR",
          "For jobs and their logs (~/.local/state/muster/coordinator)"},
+        {"max-state-size", FLAG_TEXT, &max_state_size, "SIZE",
+         "Beyond it the oldest logs are removed (half the disk, up to 16G)"},
         {"token-file", FLAG_TEXT, &token_file, "FILE",
          "The shared secret; made if missing (~/.config/muster/token)"},
         {"host-timeout", FLAG_DURATION, &options.host_timeout_ms, "DURATION",
@@ -134,7 +147,8 @@ static int run(const struct command *command, char **argv) {
         options.lease_ms = MAX(DEFAULT_LEASE_MS, options.host_timeout_ms);
 
     struct muster_error err;
-    if (check_options(&options, listen_at, &err) < 0 || check_observers(&observers, &err) < 0)
+    if (check_options(&options, listen_at, &err) < 0 || check_observers(&observers, &err) < 0 ||
+        read_max_state_size(max_state_size, &options.max_state_bytes, &err) < 0)
         return command_misused(command, &err);
     g_autofree char *token = NULL;
     if (token_read_or_make(token_file, &token, &err) < 0)

@@ -101,7 +101,7 @@ static int run(const struct command *command, char **argv) {
 const struct command doctor_command = {
     .name = "doctor",
     .arguments = "[FLAGS]",
-    .summary = "Check the token, network, GPUs and limits, and say what to change",
+    .summary = "Check the token, network, GPUs, disks and limits, and say what to change",
     .details =
         "Running jobs are not disturbed. If no coordinator answers, it checks this machine.\n"
         "The exit status is 1 if there is a problem; warnings alone give 0.\n\n"

@@ -5,7 +5,9 @@
 #include <sys/resource.h>
 
 #include "cli/views/json_read.h"
+#include "common/duration.h"
 #include "common/text.h"
+#include "os/disk/size.h"
 #include "os/process.h"
 #include "worker/machine/gpus.h"
 #include "worker/machine/limits.h"
@@ -13,6 +15,11 @@
 #define NAMES_SHOWN 6
 /* For files, pipes and data loaders, before any connection between ranks. */
 #define BASE_DESCRIPTORS 256
+#define SHM_WANTED_BYTES GIB
+#define LOCKED_WANTED_BYTES MIB
+#define LOCKED_FOR_RDMA_BYTES (4 * GIB)
+#define SLOW_MS (2 * SECOND_MS)
+#define VERY_SLOW_MS (5 * SECOND_MS)
 
 /* Within one topic, hosts with the same finding share a line. */
 struct topic {
@@ -260,12 +267,94 @@ static void check_descriptors(struct diagnosis *diagnosis, const json_t *status,
     topic_close(&topic, "enough for a job of %lld rank%s", slots, plural(slots));
 }
 
+static void check_waits(struct topic *topic, const char *host, const json_t *found,
+                        const char *what_waits) {
+    long long disk_ms = number_at(found, "disk_wait"), stderr_ms = number_at(found, "stderr_wait");
+    if (disk_ms >= SLOW_MS)
+        add_finding(topic, disk_ms >= VERY_SLOW_MS ? VERDICT_PROBLEM : VERDICT_WARNING, host,
+                    "the disk is slow: a write has waited %s, and %s wait with it; put the "
+                    "--state-dir on a local disk",
+                    duration_format(disk_ms).text, what_waits);
+    if (stderr_ms >= SLOW_MS)
+        add_finding(
+            topic, stderr_ms >= VERY_SLOW_MS ? VERDICT_PROBLEM : VERDICT_WARNING, host,
+            "stderr is blocked: a line has waited %s, and later ones may be dropped; see to "
+            "whatever reads it, or send it to a local file",
+            duration_format(stderr_ms).text);
+}
+
+static void check_disks(struct diagnosis *diagnosis, const json_t *status, const json_t *facts) {
+    static const char head[] = "the coordinator";
+    const json_t *storage = json_object_get(facts, "storage");
+    if (!storage)
+        return;
+    struct topic topic = topic_open(diagnosis, "disks");
+    long long used = number_at(storage, "used"), limit = number_at(storage, "limit");
+    if (*text_at(status, "journal_failure"))
+        add_finding(&topic, VERDICT_PROBLEM, head,
+                    "%s, so it takes no new job; make room there, as with 'muster rm'",
+                    text_at(status, "journal_failure"));
+    else if (is_true_at(storage, "disk_is_short"))
+        add_finding(
+            &topic, VERDICT_WARNING, head,
+            "the disk of its --state-dir is nearly full, so new output replaces the oldest; "
+            "make room there");
+    if (used > limit)
+        add_finding(&topic, VERDICT_WARNING, head,
+                    "its --state-dir holds %s, over its limit of %s, and only logs are removed; "
+                    "raise --max-state-size",
+                    size_format(used).text, size_format(limit).text);
+    check_waits(&topic, head, storage, "starts and logs");
+    FOR_EACH_IN (agent, facts, "agents")
+        check_waits(&topic, text_at(agent, "name"), json_object_get(agent, "resources"),
+                    "notice and error files");
+    topic_close(&topic, "the coordinator's state takes %s of %s, and writes keep up",
+                size_format(used).text, size_format(limit).text);
+}
+
+static void check_memory_of(struct topic *topic, const char *host, struct resources found) {
+    if (found.shm.size > 0 && found.shm.size < SHM_WANTED_BYTES)
+        add_finding(topic, VERDICT_WARNING, host,
+                    "/dev/shm has only %s, and data loaders and NCCL fail when it fills; give it "
+                    "%s or more (Docker: --shm-size; Kubernetes: an emptyDir of medium Memory)",
+                    size_format(found.shm.size).text, size_format(SHM_WANTED_BYTES).text);
+    else if (found.shm.size > 0 && found.shm.free < MIN(SHM_WANTED_BYTES, found.shm.size / 10))
+        add_finding(topic, VERDICT_WARNING, host,
+                    "/dev/shm has only %s free of %s; remove what ended programs have left there",
+                    size_format(found.shm.free).text, size_format(found.shm.size).text);
+    if (found.lockable_bytes < (found.has_rdma ? LOCKED_FOR_RDMA_BYTES : LOCKED_WANTED_BYTES))
+        add_finding(topic, found.has_rdma ? VERDICT_PROBLEM : VERDICT_WARNING, host,
+                    "a rank may have only %s of locked memory, too little for InfiniBand or RoCE; "
+                    "set 'ulimit -l unlimited' (systemd: LimitMEMLOCK=infinity) before starting "
+                    "muster there",
+                    size_format(found.lockable_bytes).text);
+}
+
+static void check_memory(struct diagnosis *diagnosis, const json_t *facts) {
+    struct topic topic = topic_open(diagnosis, "memory");
+    int count = 0;
+    FOR_EACH_IN (agent, facts, "agents") {
+        const json_t *found = json_object_get(agent, "resources");
+        count += found != NULL;
+        if (found)
+            check_memory_of(
+                &topic, text_at(agent, "name"),
+                (struct resources){{number_at(found, "shm_size"), number_at(found, "shm_free")},
+                                   number_at(found, "lockable"),
+                                   is_true_at(found, "has_rdma")});
+    }
+    topic_close(&topic, "enough /dev/shm and locked memory on the %d host%s that told", count,
+                plural(count));
+}
+
 void diagnose_pool(struct diagnosis *diagnosis, const json_t *status, const json_t *facts) {
     check_hosts(diagnosis, status, facts);
     check_versions(diagnosis, facts);
     check_network(diagnosis, facts);
     check_gpus(diagnosis, status, facts);
     check_descriptors(diagnosis, status, facts);
+    check_memory(diagnosis, facts);
+    check_disks(diagnosis, status, facts);
 }
 
 void diagnose_this_machine(struct diagnosis *diagnosis) {
@@ -291,4 +380,8 @@ void diagnose_this_machine(struct diagnosis *diagnosis) {
     check_limit(&topic, here, "a rank", (long long)MIN(limit.rlim_cur, INT32_MAX),
                 descriptors_for(slots));
     topic_close(&topic, "enough for this machine's %d slot%s", slots, plural(slots));
+
+    topic = topic_open(diagnosis, "memory");
+    check_memory_of(&topic, here, resources_read());
+    topic_close(&topic, "enough /dev/shm and locked memory");
 }

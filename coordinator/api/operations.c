@@ -25,6 +25,7 @@ bool operation_is_over(struct operation *operation) {
     const struct core *core = operation->pool->core;
     if (operation->pool->rounds->count < operation->round ||
         core->commits_ended < operation->commit ||
+        (operation->awaits_removal && disk_request_is_pending(operation->pool->records->removal)) ||
         (operation->awaits_job && !core_find_job(core, operation->job)))
         return false;
     /* A change stands even if it cannot be written down, but whoever asked for it must know. */
@@ -60,9 +61,10 @@ static int find_spec(const struct pool *pool, const Wire__JobSpec **spec, const 
                                 ", does not know; upgrade it");
     if (!*again)
         return job_spec_check(*spec, err);
-    const struct job_record *ended = job_records_find_named(pool->records, again, err);
-    if (!ended)
-        return -ENOENT;
+    struct job_record *ended = NULL;
+    int r = job_records_find_named(pool->records, again, false, &ended, err);
+    if (r < 0)
+        return r;
     if (!ended->job->outcome)
         return muster_error_set(err, -EBUSY, "job %u has not ended; cancel it first",
                                 ended->job->id);
@@ -100,17 +102,34 @@ void operation_submit(struct operation *operation, uint64_t key, const Wire__Job
     operation->awaits_job = job->is_pending;
 }
 
-bool operation_find_job(struct operation *operation, uint64_t key, const char *name) {
-    const struct pool *pool = operation->pool;
-    const struct job_record *named =
-        key ? NULL : job_records_find_named(pool->records, name, &operation->err);
-    const struct job *job = named ? named->job : key ? core_find_job(pool->core, key) : NULL;
-    if (!job && key)
-        muster_error_format(&operation->err, "the coordinator no longer knows the job");
-    operation->result = job ? 0 : -ENOENT;
+static struct job *take_job(struct operation *operation, uint64_t key) {
+    struct job *job = core_find_job(operation->pool->core, key);
+    if (!job)
+        FAIL(operation, -ENOENT, "the coordinator no longer knows the job");
     operation->job = job ? job->key : 0;
     operation->job_id = job ? job->id : 0;
     return job;
+}
+
+static struct job *take_named_job(struct operation *operation, const char *name,
+                                  bool must_be_only) {
+    struct job_record *named = NULL;
+    operation->result = job_records_find_named(operation->pool->records, name, must_be_only, &named,
+                                               &operation->err);
+    return named ? take_job(operation, named->job->key) : NULL;
+}
+
+bool operation_find_job(struct operation *operation, uint64_t key, const char *name) {
+    return key ? take_job(operation, key) : take_named_job(operation, name, false);
+}
+
+void operation_remove(struct operation *operation, const char *name) {
+    struct job *job = take_named_job(operation, name, true);
+    if (!job)
+        return;
+    operation->result = core_remove_job(input(operation), job, &operation->err);
+    operation->awaits_removal = operation->result == 0;
+    await_commit(operation);
 }
 
 void operation_cancel(struct operation *operation, bool at_once) {

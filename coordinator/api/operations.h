@@ -15,6 +15,7 @@ struct operation {
     const struct pool *pool;
     uint64_t round, commit; /* The counts that it waits for. */
     bool awaits_job;        /* To be in the journal. */
+    bool awaits_removal;    /* Of a job's folder. */
 
     uint64_t job; /* The key and id of the job that it is about, or 0. */
     unsigned job_id;
@@ -42,6 +43,9 @@ void operation_cancel(struct operation *operation, bool at_once);
 /* 0 keeps a bound as it is. */
 void operation_scale(struct operation *operation, int min, int max);
 void operation_signal(struct operation *operation, int signo);
+
+/* By its id, or by a --name that no other job has. */
+void operation_remove(struct operation *operation, const char *name);
 
 /* DRAIN_NONE undrains. `within_ms` is for DRAIN_NOW. For chaos, an operator's drain is kept. */
 void operation_drain(struct operation *operation, const char *host, enum drain_mode mode,

@@ -4,6 +4,8 @@
 
 #include <stdint.h>
 
+#include "common/wait_meter.h"
+
 struct pool {
     const struct coordinator_options *options;
     struct event_base *base;
@@ -13,4 +15,5 @@ struct pool {
     struct journal *journal;
     struct discovery_sync *discovery_sync; /* NULL without discovery. */
     int64_t epoch_ms;                      /* The Unix time at which the core's clock read 0. */
+    struct wait_meter commits;
 };

@@ -316,6 +316,12 @@ static void put_jobs(GString *out, const struct pool *pool, const struct job *on
     put_close(out, ']');
 }
 
+int64_t status_disk_wait_ms(const struct pool *pool) {
+    int64_t logs_ms = disk_queue_wait_ms(pool->records->disk);
+    int64_t journal_ms = wait_meter_read(&pool->commits, clock_now_ms());
+    return MAX(logs_ms, journal_ms);
+}
+
 char *status_describe(const struct pool *pool, const struct job *only) {
     GString *out = g_string_new("{");
     put_text(out, "version", MUSTER_VERSION);

@@ -14,6 +14,9 @@
 /* `only` may be NULL for all jobs. */
 char *status_describe(const struct pool *pool, const struct job *only);
 
+/* How long the journal or the logs have lately waited for the disk. */
+int64_t status_disk_wait_ms(const struct pool *pool);
+
 /* Its parts, for those who show a page at a time. */
 void status_put_host(GString *out, const struct host *host);
 void status_put_rank(GString *out, const struct node *node, int local_rank);

@@ -1,5 +1,7 @@
 #include "coordinator/core/core.h"
 
+#include <errno.h>
+
 #include "common/duration.h"
 #include "common/each.h"
 #include "coordinator/core/dedicated.h"
@@ -58,6 +60,18 @@ void core_set_time(struct core *core, int64_t now_ms) {
     core->now_ms = now_ms;
 }
 
+static void expire_job(struct core *core, struct job *job) {
+    core_add_action(core, ACTION_JOB_EXPIRED, NULL, job)->removed = job_remove(core, job);
+}
+
+int core_remove_job(struct core *core, struct job *job, struct muster_error *err) {
+    if (!g_queue_remove(&core->history, job))
+        return muster_error_set(err, -EBUSY, "job %u has not ended; %s'muster wait' for it first",
+                                job->id, job->outcome ? "" : "cancel it and ");
+    expire_job(core, job);
+    return 0;
+}
+
 static void retire_done_jobs(struct core *core) {
     for (guint i = 0; i < core->active->len;) {
         const struct job *job = core->active->pdata[i];
@@ -69,10 +83,8 @@ static void retire_done_jobs(struct core *core) {
         if (job->policy.rendezvous)
             dedicated_forget_hosts(core, job);
     }
-    while (core->history.length > HISTORY_JOBS) {
-        struct job *oldest = g_queue_pop_head(&core->history);
-        core_add_action(core, ACTION_JOB_EXPIRED, NULL, oldest)->removed = job_remove(core, oldest);
-    }
+    while (core->history.length > HISTORY_JOBS)
+        expire_job(core, g_queue_pop_head(&core->history));
 }
 
 int64_t core_advance(struct core *core) {

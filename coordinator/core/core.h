@@ -44,6 +44,8 @@ void core_free(struct core *core);
 
 /* Precedes the inputs that happen at that time. The clock is monotonic. */
 void core_set_time(struct core *core, int64_t now_ms);
+/* Takes a job that has ended out of the history. */
+int core_remove_job(struct core *core, struct job *job, struct muster_error *err);
 /* Decides, and returns the time at which to be called again if nothing happens before. */
 int64_t core_advance(struct core *core);
 /* The actions that may be carried out now, in order, for actions_pop and action_free. One for an

@@ -1,8 +1,9 @@
 #include "coordinator/http/charts.h"
 
+#include "common/duration.h"
 #include "common/each.h"
 #include "coordinator/api/event_json.h"
-#include "os/clock.h"
+#include "coordinator/http/tail.h"
 #include "proto/inbox.h"
 
 #define CHARTS_KEPT 16
@@ -10,8 +11,7 @@
 #define SERIES_NAME_MAX_BYTES 200
 #define BUCKETS 256
 #define EVENTS_KEPT 100
-#define WORK_MS 10
-#define CHUNK_BYTES (32 << 10)
+#define PIECE_BYTES (256 << 10)
 
 struct bucket {
     double mean, least, most;
@@ -125,31 +125,33 @@ static bool take_entry(const void *message, size_t frame_bytes, void *self) {
     return true;
 }
 
-/* Returns whether it has reached the end. */
-static bool catch_up(struct chart *chart, struct job_log *log) {
-    job_log_flush(log);
-    for (int64_t deadline_ms = clock_now_ms() + WORK_MS; clock_now_ms() < deadline_ms;) {
-        uint8_t bytes[CHUNK_BYTES];
-        uint64_t wanted = chart->offset;
-        size_t count = job_log_read(log, &chart->offset, bytes, sizeof bytes);
-        if (chart->offset != wanted)
-            inbox_clear(&chart->unread);
-        if (count == 0)
-            return true;
-        chart->offset += count;
-        inbox_take(&chart->unread, &wire__message__descriptor, bytes, count, 2 * MESSAGE_MAX_BYTES,
-                   take_entry, chart);
+/* Another request may have brought some of it already. */
+static void take_piece(struct chart *chart, const struct log_piece *piece) {
+    if (piece->offset > chart->offset) {
+        inbox_clear(&chart->unread);
+        json_array_append_new(chart->events, tail_describe_gap(piece->offset - chart->offset));
+        chart->offset = piece->offset;
     }
-    return false;
+    size_t known = chart->offset - piece->offset;
+    if (known >= piece->length)
+        return;
+    chart->offset += piece->length - known;
+    inbox_take(&chart->unread, &wire__message__descriptor, piece->bytes + known,
+               piece->length - known, 2 * MESSAGE_MAX_BYTES, take_entry, chart);
+}
+
+static struct chart *find_chart(const GQueue *charts, uint64_t job) {
+    for (GList *at = charts->head; at; at = at->next)
+        if (((struct chart *)at->data)->job == job)
+            return at->data;
+    return NULL;
 }
 
 static struct chart *take_chart(GQueue *charts, uint64_t job) {
-    for (GList *at = charts->head; at; at = at->next) {
-        struct chart *chart = at->data;
-        if (chart->job == job) {
-            g_queue_delete_link(charts, at);
-            return chart;
-        }
+    struct chart *known = find_chart(charts, job);
+    if (known) {
+        g_queue_remove(charts, known);
+        return known;
     }
     if (charts->length == CHARTS_KEPT)
         chart_free(g_queue_pop_tail(charts));
@@ -175,10 +177,20 @@ static json_t *describe_series(const struct chart *chart, const struct series *s
                      points);
 }
 
-json_t *charts_describe(GQueue *charts, const struct job_record *record) {
-    struct chart *chart = take_chart(charts, record->job->key);
+struct log_piece *charts_locate(GQueue *charts, uint64_t job, const struct job_log *timeline) {
+    struct chart *chart = take_chart(charts, job);
     g_queue_push_head(charts, chart);
-    bool is_complete = catch_up(chart, record->streams[WIRE__FOLLOW__STREAM__TIMELINE]->log);
+    return job_log_locate(timeline, chart->offset, PIECE_BYTES);
+}
+
+json_t *charts_describe(GQueue *charts, uint64_t job, const struct log_piece *piece) {
+    struct chart *chart = find_chart(charts, job);
+    /* Others have pushed it out meanwhile, so it must begin again. */
+    if (!chart)
+        return json_pack("{s:b, s:b, s:[], s:[]}", "complete", false, "omits_series", false,
+                         "series", "events");
+    take_piece(chart, piece);
+    bool is_complete = piece->length == 0 || piece->offset + piece->length >= piece->log_end;
     json_t *described = json_array();
     FOR_EACH (struct series, series, chart->series)
         json_array_append_new(described, describe_series(chart, series));

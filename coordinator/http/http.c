@@ -1,6 +1,7 @@
 /* Takes requests, checks the credential, and hands each to whatever answers it. */
 #include "coordinator/http/http.h"
 
+#include <event2/bufferevent.h>
 #include <event2/http.h>
 #include <event2/keyvalq_struct.h>
 
@@ -26,7 +27,17 @@ struct http {
     struct http_limiter *limiter;
     struct access access;
     GQueue charts;
+    GQueue waiting;      /* struct waiting_request */
     GTree *event_counts; /* By kind. */
+};
+
+/* For the disk. */
+struct waiting_request {
+    struct http *http;
+    struct evhttp_request *request;
+    struct evhttp_connection *connection;
+    struct log_query query;
+    struct disk_request *read;
 };
 
 static const struct asset {
@@ -78,12 +89,67 @@ static void sign_in(const struct http *http, struct evhttp_request *request) {
     reply(request, HTTP_SEE_OTHER, "text/plain");
 }
 
+static void waiting_request_free(struct waiting_request *waiting) {
+    g_queue_remove(&waiting->http->waiting, waiting);
+    disk_request_free(waiting->read);
+    g_free(waiting);
+}
+
+static void *begin_read(void *self) {
+    struct waiting_request *waiting = self;
+    struct http *http = waiting->http;
+    return log_query_locate(&waiting->query, http->pool->records, &http->charts);
+}
+
+static void answer_from_log(void *self, void *piece) {
+    struct waiting_request *waiting = self;
+    struct evhttp_request *request = waiting->request;
+    json_auto_t *answer =
+        piece ? log_query_answer(&waiting->query, &waiting->http->charts, piece) : NULL;
+    waiting_request_free(waiting);
+    if (answer)
+        reply_json(request, HTTP_OK, answer);
+    else
+        refuse(request, HTTP_NOTFOUND, "the job has left the coordinator's history");
+}
+
+static void wait_for_log(struct http *http, struct evhttp_request *request,
+                         const struct log_query *query) {
+    static const struct disk_task task = {begin_read, log_piece_read, answer_from_log,
+                                          log_piece_free};
+    struct waiting_request *waiting = g_new(struct waiting_request, 1);
+    *waiting =
+        (struct waiting_request){http, request, evhttp_request_get_connection(request), *query,
+                                 disk_request_new(http->pool->records->disk, &task, waiting)};
+    /* evhttp cannot take more input while a request is open. The reply turns it on again. */
+    bufferevent_disable(evhttp_connection_get_bufferevent(waiting->connection), EV_READ);
+    g_queue_push_tail(&http->waiting, waiting);
+    disk_request_post(waiting->read);
+}
+
+/* A connection frees its request, unless it has failed and has let go of that. */
+static void stop_waiting(struct evhttp_connection *connection, void *self) {
+    const struct http *http = self;
+    for (GList *at = http->waiting.head; at; at = at->next) {
+        struct waiting_request *waiting = at->data;
+        if (waiting->connection != connection)
+            continue;
+        if (!evhttp_request_get_connection(waiting->request))
+            evhttp_request_free(waiting->request);
+        waiting_request_free(waiting);
+        return;
+    }
+}
+
 static void serve_api(struct http *http, struct evhttp_request *request, const char *path,
                       const struct evkeyvalq *parameters) {
     struct muster_error err;
     json_auto_t *answer = NULL;
-    int status = json_api_answer(http->pool, &http->charts, path, parameters, &answer, &err);
-    if (status == HTTP_OK)
+    struct log_query query = {VIEW_NONE};
+    int status = json_api_answer(http->pool, path, parameters, &answer, &query, &err);
+    if (query.view != VIEW_NONE)
+        wait_for_log(http, request, &query);
+    else if (status == HTTP_OK)
         reply_json(request, status, answer);
     else
         refuse(request, status, err.message);
@@ -127,6 +193,8 @@ static void on_request(struct evhttp_request *request, void *self) {
     struct http *http = self;
     const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(request);
     struct evkeyvalq parameters;
+    /* evhttp hands a request over again if its connection fails meanwhile. */
+    stop_waiting(evhttp_request_get_connection(request), http);
     http_limiter_note_use(http->limiter, evhttp_request_get_connection(request));
     if (evhttp_parse_query_str(evhttp_uri_get_query(uri) ?: "", &parameters) < 0)
         refuse(request, HTTP_BADREQUEST, "the query must be name=value pairs, joined by &");
@@ -149,6 +217,7 @@ struct http *http_new(struct coordinator *coordinator, struct endpoint *endpoint
     evhttp_set_timeout(http->server, IDLE_SECONDS);
     evhttp_set_gencb(http->server, on_request, http);
     http->limiter = http_limiter_new(pool->base, http->server, fd, HTTP_LIMITS_FOR_PAGES);
+    http_limiter_observe(http->limiter, stop_waiting, http);
     if (access_open(&http->access, pool->options, endpoint, err) == 0)
         return http;
     http_free(http);

@@ -1,17 +1,17 @@
 #include "coordinator/http/json_api.h"
 
+#include <errno.h>
 #include <event2/http.h>
 
 #include "coordinator/api/event_json.h"
 #include "coordinator/api/status.h"
 #include "coordinator/core/core.h"
 #include "coordinator/discovery_sync.h"
-#include "coordinator/http/charts.h"
-#include "coordinator/http/tail.h"
 #include "coordinator/http/totals.h"
 #include "coordinator/logs/job_records.h"
 #include "os/clock.h"
 
+#define HTTP_CONFLICT 409
 #define PAGE_ITEMS 50
 #define PAGE_ITEMS_MAX 500
 
@@ -22,6 +22,8 @@ struct page {
     int offset, limit, rank;
     int total;
     json_t *items;
+    struct log_query *query; /* To fill in, if the answer is in a log. */
+    bool is_ambiguous;
 };
 
 static bool read_number(const struct evkeyvalq *parameters, const char *name, int most, int *number,
@@ -185,24 +187,26 @@ static json_t *list_ranks(const struct job *job, struct page *page) {
     return page_describe(page, "ranks");
 }
 
-static json_t *describe_job_part(const struct pool *pool, GQueue *charts,
-                                 const struct job_record *record, const char *part,
-                                 struct page *page) {
+static json_t *leave_to_log(struct page *page, enum log_view view, uint64_t job) {
+    *page->query = (struct log_query){view, job, page->rank, page->limit};
+    return NULL;
+}
+
+static json_t *describe_job_part(const struct pool *pool, const struct job_record *record,
+                                 const char *part, struct page *page) {
     if (!part)
         return describe_job(pool, record);
     if (g_str_equal(part, "ranks"))
         return list_ranks(record->job, page);
     if (g_str_equal(part, "timeline"))
-        return charts_describe(charts, record);
+        return leave_to_log(page, VIEW_CHART, record->job->key);
     if (g_str_equal(part, "log"))
-        return json_pack("{s:o}", "lines",
-                         tail_describe(record->streams[WIRE__FOLLOW__STREAM__LOG]->log, page->rank,
-                                       page->limit));
+        return leave_to_log(page, VIEW_LINES, record->job->key);
     return NULL;
 }
 
-static json_t *describe(const struct pool *pool, GQueue *charts, const char *path,
-                        struct page *page, struct muster_error *err) {
+static json_t *describe(const struct pool *pool, const char *path, struct page *page,
+                        struct muster_error *err) {
     if (g_str_equal(path, "pool"))
         return describe_pool(pool);
     if (g_str_equal(path, "hosts"))
@@ -210,29 +214,34 @@ static json_t *describe(const struct pool *pool, GQueue *charts, const char *pat
     if (g_str_equal(path, "jobs"))
         return list_jobs(pool, page);
     if (g_str_equal(path, "events"))
-        return json_pack("{s:o}", "events",
-                         tail_describe(pool->records->timeline->log, -1, page->limit));
+        return leave_to_log(page, VIEW_POOL_EVENTS, 0);
     muster_error_format(err, "the API has pool, hosts, events, jobs, jobs/JOB, and under that "
                              "ranks, timeline and log");
     g_auto(GStrv) parts = g_strsplit(path, "/", 3);
     if (g_strv_length(parts) < 2 || !g_str_equal(parts[0], "jobs"))
         return NULL;
     g_autofree char *name = g_uri_unescape_string(parts[1], NULL);
-    const struct job_record *record = job_records_find_named(pool->records, name ?: parts[1], err);
-    return record ? describe_job_part(pool, charts, record, parts[2], page) : NULL;
+    struct job_record *record = NULL;
+    page->is_ambiguous =
+        job_records_find_named(pool->records, name ?: parts[1], false, &record, err) == -ENOTUNIQ;
+    return record ? describe_job_part(pool, record, parts[2], page) : NULL;
 }
 
-int json_api_answer(const struct pool *pool, GQueue *charts, const char *path,
-                    const struct evkeyvalq *parameters, json_t **ret, struct muster_error *err) {
+int json_api_answer(const struct pool *pool, const char *path, const struct evkeyvalq *parameters,
+                    json_t **ret, struct log_query *ret_query, struct muster_error *err) {
     json_auto_t *items = json_array();
     g_auto(GStrv) states = g_strsplit(evhttp_find_header(parameters, "state") ?: "", ",", -1);
-    struct page page = {evhttp_find_header(parameters, "search") ?: "", (const char **)states,
-                        .limit = PAGE_ITEMS, .rank = -1, .items = items};
+    struct page page = {evhttp_find_header(parameters, "search") ?: "",
+                        (const char **)states,
+                        .limit = PAGE_ITEMS,
+                        .rank = -1,
+                        .items = items,
+                        .query = ret_query};
     if (!check_states(path, page.states, err) ||
         !read_number(parameters, "offset", G_MAXINT, &page.offset, err) ||
         !read_number(parameters, "limit", PAGE_ITEMS_MAX, &page.limit, err) ||
         !read_number(parameters, "rank", G_MAXINT, &page.rank, err))
         return HTTP_BADREQUEST;
-    *ret = describe(pool, charts, path, &page, err);
-    return *ret ? HTTP_OK : HTTP_NOTFOUND;
+    *ret = describe(pool, path, &page, err);
+    return *ret || ret_query->view ? HTTP_OK : page.is_ambiguous ? HTTP_CONFLICT : HTTP_NOTFOUND;
 }

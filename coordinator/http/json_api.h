@@ -7,8 +7,9 @@
 
 #include "common/error.h"
 #include "coordinator/api/pool.h"
+#include "coordinator/http/log_query.h"
 
-/* `path` follows /api/v1/, and `charts` is for charts_describe. Returns an HTTP status, and for
- * HTTP_OK the answer. */
-int json_api_answer(const struct pool *pool, GQueue *charts, const char *path,
-                    const struct evkeyvalq *parameters, json_t **ret, struct muster_error *err);
+/* `path` follows /api/v1/. Returns an HTTP status, and for HTTP_OK either the answer or the query
+ * that leads to it. */
+int json_api_answer(const struct pool *pool, const char *path, const struct evkeyvalq *parameters,
+                    json_t **ret, struct log_query *ret_query, struct muster_error *err);

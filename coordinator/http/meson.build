@@ -7,5 +7,5 @@ http_needs = [coordinator, limiter, openssl]
 http = declare_dependency(
   dependencies: http_needs,
   link_with: static_library('http',
-    'access.c', 'charts.c', 'http.c', 'json_api.c', 'metrics.c', 'tail.c', 'totals.c', assets,
+    'access.c', 'charts.c', 'http.c', 'json_api.c', 'log_query.c', 'metrics.c', 'tail.c', 'totals.c', assets,
     dependencies: http_needs))

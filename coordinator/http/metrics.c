@@ -9,7 +9,9 @@
 #include "coordinator/discovery_sync.h"
 #include "coordinator/http/totals.h"
 #include "coordinator/logs/job_records.h"
+#include "coordinator/server/session.h"
 #include "os/clock.h"
+#include "os/log/queue.h"
 
 #define JOBS_MAX 500
 #define HOSTS_MAX 1000
@@ -57,6 +59,40 @@ static void write_pool(const struct pool *pool, struct evbuffer *out) {
     write_value(out, "journal_failing", "1 while the journal cannot be written",
                 pool->core->commit_failure != NULL);
     totals_clear(&totals);
+}
+
+static void write_seconds(struct evbuffer *out, const char *name, const char *help, int64_t ms) {
+    begin_family(out, name, help);
+    evbuffer_add_printf(out, "muster_%s %.3f\n", name, (double)ms / SECOND_MS);
+}
+
+static void write_storage(const struct pool *pool, struct evbuffer *out) {
+    const struct state_space *space = pool->records->space;
+    write_value(out, "state_bytes", "Size of the state directory", state_space_used(space));
+    write_value(out, "state_limit_bytes", "Its --max-state-size", space->limit);
+    write_value(out, "logs_removed_bytes_total", "Logs removed for room", space->removed_bytes);
+    write_seconds(out, "disk_wait_seconds", "Longest wait for the disk in the last minute",
+                  status_disk_wait_ms(pool));
+    write_seconds(out, "stderr_wait_seconds", "Longest wait for stderr in the last minute",
+                  log_queue_wait_ms());
+    write_value(out, "stderr_dropped_lines_total", "Lines that stderr did not take in time",
+                (int64_t)log_queue_dropped_lines());
+}
+
+static void write_slow_hosts(const struct core *core, bool is_of_disk, struct evbuffer *out) {
+    const char *family = is_of_disk ? "host_disk_wait_seconds" : "host_stderr_wait_seconds";
+    begin_family(out, family,
+                 "An agent's longest such wait in the last minute, if a second or more");
+    int written = 0;
+    FOR_EACH_HOST (host, core) {
+        const struct session *agent = host->connection ? host->connection->context : NULL;
+        int64_t wait_ms = !agent ? 0 : is_of_disk ? agent->disk_wait_ms : agent->stderr_wait_ms;
+        if (wait_ms <= 0 || written++ >= HOSTS_MAX)
+            continue;
+        g_autofree char *name = label_escape(host->name);
+        evbuffer_add_printf(out, "muster_%s{host=\"%s\"} %.3f\n", family, name,
+                            (double)wait_ms / SECOND_MS);
+    }
 }
 
 static void write_idle_hosts(const struct core *core, struct evbuffer *out) {
@@ -144,7 +180,10 @@ void metrics_write(const struct pool *pool, GTree *event_counts, struct evbuffer
     begin_family(out, "build_info", "1, with the coordinator's version");
     evbuffer_add_printf(out, "muster_build_info{version=\"%s\"} 1\n", MUSTER_VERSION);
     write_pool(pool, out);
+    write_storage(pool, out);
     write_counts(out, "events_total", "Events since the coordinator started", "kind", event_counts);
     write_idle_hosts(pool->core, out);
+    write_slow_hosts(pool->core, true, out);
+    write_slow_hosts(pool->core, false, out);
     write_jobs(pool, out);
 }

@@ -2,9 +2,10 @@
 
 #include "common/lines.h"
 #include "coordinator/api/event_json.h"
+#include "os/clock.h"
+#include "os/disk/size.h"
 #include "proto/frame.h"
 
-#define WINDOW_BYTES (512 << 10)
 #define LINE_MAX_BYTES 2000
 
 /* A window begins in the middle of a frame. The first whole one is the first place from which
@@ -43,19 +44,20 @@ static void add_lines(json_t *lines, size_t count, const Wire__Output *output) {
     }
 }
 
-static size_t read_window(const struct job_log *log, uint8_t *bytes) {
-    uint64_t offset = job_log_end(log) - MIN(job_log_end(log), WINDOW_BYTES);
-    size_t length = 0;
-    for (size_t count; (count = job_log_read(log, &offset, bytes + length, WINDOW_BYTES - length));
-         offset += count)
-        length += count;
-    return length;
+json_t *tail_describe_gap(uint64_t bytes) {
+    g_autofree char *text = g_strdup_printf(
+        "%s are skipped here, because the coordinator has removed them to stay within its limits",
+        size_format((int64_t)bytes).text);
+    Wire__Event event = WIRE__EVENT__INIT;
+    event.time = clock_read_ms(CLOCK_REALTIME);
+    event.kind = "output_dropped";
+    event.text = text;
+    return event_describe(&event);
 }
 
-json_t *tail_describe(struct job_log *log, int rank, size_t count) {
-    job_log_flush(log);
-    g_autofree uint8_t *bytes = g_malloc(WINDOW_BYTES);
-    g_autoptr(GArray) starts = find_frames(bytes, read_window(log, bytes));
+json_t *tail_describe(const struct log_piece *tail, int rank, size_t count) {
+    const uint8_t *bytes = tail->bytes;
+    g_autoptr(GArray) starts = find_frames(bytes, tail->length);
     json_t *lines = json_array();
     for (guint i = starts->len; i-- > 0 && json_array_size(lines) < count;) {
         const uint8_t *frame = bytes + g_array_index(starts, size_t, i);
@@ -68,5 +70,8 @@ json_t *tail_describe(struct job_log *log, int rank, size_t count) {
                  (rank < 0 || entry->output->rank == rank))
             add_lines(lines, count, entry->output);
     }
+    if (tail->offset > 0 && tail->offset + TAIL_BYTES > tail->log_end &&
+        json_array_size(lines) < count)
+        json_array_insert_new(lines, 0, tail_describe_gap(tail->offset));
     return lines;
 }

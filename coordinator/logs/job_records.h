@@ -26,23 +26,27 @@ struct job_record {
 };
 
 struct job_records {
-    struct event_base *base;
+    struct disk_queue *disk;
+    struct state_space *space;
     char *dir;
     GHashTable *by_key;
+    GHashTable *unclaimed; /* By id: the logs in a folder that no job has. They count too. */
     struct stream *timeline;
-    bool was_used;          /* By an earlier coordinator, */
-    unsigned last_id_found; /* whose highest job id this is. */
-    struct log_throttle write_failures;
+    bool was_used;                /* By an earlier coordinator, */
+    unsigned last_id_found;       /* whose highest job id this is. */
+    struct disk_request *removal; /* Pending until removed jobs' folders are gone, */
+    struct event *on_removed;     /* which activates this. */
 };
 
+/* `max_state_bytes` may be 0, for a limit that fits the disk. */
 struct job_records *job_records_open(struct event_base *base, const char *state_dir,
+                                     int64_t max_state_bytes, struct event *on_removed,
                                      struct muster_error *err);
-/* Accepts NULL. */
+/* Returns once all is written. Accepts NULL. */
 void job_records_free(struct job_records *records);
 
-/* Both take over `spec`. The record is there even if its folder cannot be made. */
-int job_records_create(struct job_records *records, const struct job *job, Wire__JobSpec *spec,
-                       struct muster_error *err);
+/* Both take over `spec`. */
+void job_records_create(struct job_records *records, const struct job *job, Wire__JobSpec *spec);
 /* After a restart. It repairs the logs, and tells the core which events are in them. */
 struct job_record *job_records_restore(struct job_records *records, struct core *core,
                                        const struct job *job, Wire__JobSpec *spec);
@@ -50,9 +54,11 @@ struct job_record *job_records_restore(struct job_records *records, struct core 
 void job_records_remove(struct job_records *records, struct job_record *record);
 
 struct job_record *job_records_find(const struct job_records *records, uint64_t key);
-/* By id, or else the latest with that --name. Never a job that is pending. */
-struct job_record *job_records_find_named(const struct job_records *records, const char *name,
-                                          struct muster_error *err);
+/* By id or by --name. Of several with a name it takes the one that has not ended or, if all have,
+ * the latest. Returns -ENOTUNIQ if that leaves a choice, or if `must_be_only` and several have the
+ * name. It never finds a job that is pending. */
+int job_records_find_named(const struct job_records *records, const char *name, bool must_be_only,
+                           struct job_record **ret, struct muster_error *err);
 
 /* Returns whether it has added to `datasets`. */
 bool job_record_add_output(struct job_record *record, const Wire__Output *output);

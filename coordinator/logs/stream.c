@@ -1,19 +1,51 @@
 #include "coordinator/logs/stream.h"
 
 #include "coordinator/api/outcome.h"
-#include "os/clock.h"
 
 #define CHUNK_BYTES (128 << 10)
 
+static void retry_gap_mark(const struct stream *stream) {
+    if (job_log_unmarked_bytes(stream->log) > 0)
+        job_log_flush(stream->log);
+}
+
+static void *begin_read(void *self) {
+    const struct follower *follower = self;
+    return job_log_locate(follower->stream->log, follower->offset,
+                          follower->skips_log ? 0 : CHUNK_BYTES);
+}
+
+/* A chunk that is empty tells of a gap all the same. */
+static void send_piece(void *self, void *data) {
+    struct follower *follower = self;
+    struct log_piece *piece = data;
+    uint64_t end = job_log_end(follower->stream->log);
+    if (follower->seeks_present)
+        follower->last_offset = end;
+    follower->seeks_present = false;
+    log_piece_limit(piece, MIN(end, follower->last_offset));
+    if (!follower->skips_log && (piece->length > 0 || piece->offset != follower->offset)) {
+        Wire__LogChunk chunk = WIRE__LOG_CHUNK__INIT;
+        chunk.offset = piece->offset;
+        chunk.bytes = (ProtobufCBinaryData){piece->length, piece->bytes};
+        link_send(follower->link, &chunk.base);
+    }
+    follower->offset = piece->offset + piece->length;
+    follower_feed(follower);
+}
+
 void follower_start(struct follower *follower, struct link *link, struct stream *stream,
                     const Wire__Follow *follow) {
+    static const struct disk_task task = {begin_read, log_piece_read, send_piece, log_piece_free};
     follower_stop(follower);
-    job_log_flush(stream->log);
+    retry_gap_mark(stream);
     *follower = (struct follower){
         .stream = stream,
         .link = link,
-        .offset = follow->offset,
-        .last_offset = follow->stops_at_present ? job_log_end(stream->log) : UINT64_MAX,
+        .read = disk_request_new(stream->disk, &task, follower),
+        .offset = MIN(follow->offset, job_log_end(stream->log)),
+        .last_offset = UINT64_MAX,
+        .seeks_present = follow->stops_at_present,
         .skips_log = follow->skips_log,
     };
     g_ptr_array_add(stream->followers, follower);
@@ -21,6 +53,7 @@ void follower_start(struct follower *follower, struct link *link, struct stream 
 
 void follower_stop(struct follower *follower) {
     struct stream *stream = g_steal_pointer(&follower->stream);
+    g_clear_pointer(&follower->read, disk_request_free);
     if (stream)
         g_ptr_array_remove(stream->followers, follower);
 }
@@ -30,46 +63,37 @@ static void follower_finish(struct follower *follower) {
     Wire__Limit limit;
     if (follower->stream->job)
         outcome_describe(follower->stream->job, &end, &limit);
+    if (!follower->skips_log)
+        end.unwritten_bytes = job_log_unmarked_bytes(follower->stream->log);
     link_send(follower->link, &end.base);
     follower_stop(follower);
 }
 
-static bool send_chunk(struct follower *follower) {
-    uint8_t bytes[CHUNK_BYTES];
-    if (follower->skips_log || follower->offset >= follower->last_offset)
-        return false;
-    size_t count = job_log_read(follower->stream->log, &follower->offset, bytes,
-                                MIN(sizeof bytes, follower->last_offset - follower->offset));
-    if (count == 0)
-        return false;
-    Wire__LogChunk chunk = WIRE__LOG_CHUNK__INIT;
-    chunk.offset = follower->offset;
-    chunk.bytes = (ProtobufCBinaryData){count, bytes};
-    link_send(follower->link, &chunk.base);
-    follower->offset += count;
-    return true;
-}
-
 void follower_feed(struct follower *follower) {
     const struct stream *stream = follower->stream;
-    if (!stream || evbuffer_get_length(link_outgoing(follower->link)) > 0)
+    if (!stream || disk_request_is_pending(follower->read) ||
+        evbuffer_get_length(link_outgoing(follower->link)) > 0)
         return;
-    if (stream->has_ended)
-        job_log_flush(stream->log);
-    if (!send_chunk(follower) && (stream->has_ended || follower->offset >= follower->last_offset))
+    uint64_t end = job_log_end(stream->log);
+    if (follower->skips_log)
+        follower->offset = end;
+    if (follower->seeks_present || follower->offset < MIN(end, follower->last_offset))
+        disk_request_post(follower->read);
+    else if (follower->offset >= follower->last_offset ||
+             (stream->has_ended && !job_log_is_writing(stream->log)))
         follower_finish(follower);
 }
 
-static void on_flush(evutil_socket_t fd, short what, void *self) {
-    struct stream *stream = self;
-    job_log_flush(stream->log);
+static void feed_followers(void *self) {
+    const struct stream *stream = self;
     for (guint i = stream->followers->len; i-- > 0;)
         follower_feed(stream->followers->pdata[i]);
 }
 
-struct stream *stream_new(struct event_base *base, struct job_log *log, const struct job *job) {
+struct stream *stream_new(struct disk_queue *disk, struct job_log *log, const struct job *job) {
     struct stream *stream = g_new(struct stream, 1);
-    *stream = (struct stream){job, log, evtimer_new(base, on_flush, stream), g_ptr_array_new()};
+    *stream = (struct stream){job, log, disk, g_ptr_array_new()};
+    job_log_observe(log, feed_followers, stream);
     return stream;
 }
 
@@ -83,22 +107,16 @@ void stream_free(struct stream *stream) {
         follower_stop(follower);
     }
     g_ptr_array_unref(stream->followers);
-    event_free(stream->flush);
     job_log_free(stream->log);
     g_free(stream);
 }
 
-/* A timer fires after the loop has sent what is due, so no order waits for the disk. */
-static void flush_soon(struct stream *stream) {
-    timer_after(stream->flush, 0);
-}
-
 void stream_add(struct stream *stream, const ProtobufCMessage *body) {
     job_log_add(stream->log, body);
-    flush_soon(stream);
 }
 
 void stream_end(struct stream *stream) {
     stream->has_ended = true;
-    flush_soon(stream);
+    retry_gap_mark(stream);
+    feed_followers(stream);
 }

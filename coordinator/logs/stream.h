@@ -12,7 +12,7 @@
 struct stream {
     const struct job *job; /* Whose end is the stream's; NULL if it has none. */
     struct job_log *log;
-    struct event *flush;
+    struct disk_queue *disk;
     GPtrArray *followers;
     bool has_ended;
 };
@@ -21,14 +21,16 @@ struct stream {
 struct follower {
     struct stream *stream;
     struct link *link;
+    struct disk_request *read;
     uint64_t offset;
     uint64_t last_offset; /* At which to end though the job has not. */
+    bool seeks_present;   /* That offset is known once the writes ahead of it are done. */
     bool skips_log;
     bool is_refused; /* Its stream is gone. It has been told, and its link is to be closed. */
 };
 
 /* Takes over the log. */
-struct stream *stream_new(struct event_base *base, struct job_log *log, const struct job *job);
+struct stream *stream_new(struct disk_queue *disk, struct job_log *log, const struct job *job);
 void stream_free(struct stream *stream);
 void stream_add(struct stream *stream, const ProtobufCMessage *body);
 /* Followers get the job's end once they have had all that was added. */

@@ -4,8 +4,11 @@
 #include <sys/resource.h>
 
 #include "common/text.h"
+#include "coordinator/api/status.h"
 #include "coordinator/core/core.h"
+#include "coordinator/logs/job_records.h"
 #include "os/clock.h"
+#include "os/log/queue.h"
 #include "os/random.h"
 
 /* So every pair is tried in a pool of up to one more than this. */
@@ -95,14 +98,37 @@ static json_t *describe_probes(const struct target *target) {
     return probes;
 }
 
+static json_t *amount(uint64_t bytes) {
+    return json_integer((json_int_t)MIN(bytes, INT64_MAX));
+}
+
+/* NULL from an agent that is too old to tell. */
+static json_t *describe_resources(const Wire__Resources *found) {
+    if (!found)
+        return NULL;
+    return json_pack("{s:o, s:o, s:o, s:b, s:I, s:I}", "shm_size", amount(found->shm_size),
+                     "shm_free", amount(found->shm_free), "lockable", amount(found->lockable),
+                     "has_rdma", found->has_rdma, "stderr_wait", (json_int_t)found->stderr_wait,
+                     "disk_wait", (json_int_t)found->disk_wait);
+}
+
+static json_t *describe_storage(const struct pool *pool) {
+    const struct state_space *space = pool->records->space;
+    return json_pack("{s:o, s:o, s:b, s:I, s:I}", "used", amount(state_space_used(space)), "limit",
+                     amount(space->limit), "disk_is_short", space->disk_is_short, "stderr_wait",
+                     (json_int_t)log_queue_wait_ms(), "disk_wait",
+                     (json_int_t)status_disk_wait_ms(pool));
+}
+
 static json_t *describe_target(const struct target *target) {
     const Wire__Findings *own = target->own;
     if (!own)
         return json_pack("{s:s, s:b}", "name", target->name, "is_silent", true);
-    return json_pack("{s:s, s:b, s:o, s:o, s:o, s:o, s:o}", "name", target->name, "is_silent",
+    return json_pack("{s:s, s:b, s:o, s:o, s:o, s:o, s:o, s:o*}", "name", target->name, "is_silent",
                      target->is_awaited, "version", line(own->version), "rank_descriptors",
                      count(own->rank_descriptors), "gpu_problem", line(own->gpu_problem),
-                     "listen_error", line(own->listen_error), "probes", describe_probes(target));
+                     "listen_error", line(own->listen_error), "probes", describe_probes(target),
+                     "resources", describe_resources(own->resources));
 }
 
 static void conclude(struct diagnostics *diagnostics) {
@@ -111,8 +137,9 @@ static void conclude(struct diagnostics *diagnostics) {
         json_array_append_new(agents, describe_target(target));
     struct rlimit limit = {0};
     getrlimit(RLIMIT_NOFILE, &limit);
-    json_auto_t *facts = json_pack("{s:s, s:o, s:o}", "version", MUSTER_VERSION, "descriptors",
-                                   count(limit.rlim_cur), "agents", agents);
+    json_auto_t *facts = json_pack("{s:s, s:o, s:o, s:o}", "version", MUSTER_VERSION, "descriptors",
+                                   count(limit.rlim_cur), "agents", agents, "storage",
+                                   describe_storage(diagnostics->asker->pool));
     g_autofree char *json = json_dumps(facts, JSON_COMPACT);
     Wire__Reply reply = WIRE__REPLY__INIT;
     reply.json = json;

@@ -117,18 +117,24 @@ struct job_report reports_read_job(const Wire__JobReport *report, GPtrArray *are
     };
 }
 
-static void send_receipt(evutil_socket_t fd, short what, void *self) {
+/* All that has been taken so far is written by the end of this batch. */
+static void *begin_receipt(void *self) {
+    const struct host *host = session_host(self);
+    return host ? g_memdup2(&host->output_taken, sizeof host->output_taken) : NULL;
+}
+
+static void send_receipt(void *self, void *sequence) {
     struct session *session = self;
-    const struct host *host = session_host(session);
-    if (!host)
+    if (!sequence || !session_host(session))
         return;
     Wire__OutputTaken receipt = WIRE__OUTPUT_TAKEN__INIT;
-    receipt.sequence = host->output_taken;
+    receipt.sequence = *(uint64_t *)sequence;
     link_send(session->link, &receipt.base);
 }
 
 static void take_output(struct session *session, struct core *core, struct host *host,
                         const Wire__Output *output) {
+    static const struct disk_task receipt = {begin_receipt, NULL, send_receipt, g_free};
     struct job_record *record = job_records_find(session->pool->records, output->job);
     Wire__Output kept = *output;
     kept.job = 0;
@@ -139,8 +145,8 @@ static void take_output(struct session *session, struct core *core, struct host 
         record && !record->job->is_pending && job_record_add_output(record, &kept))
         core_job_data_changed(core, output->job);
     if (!session->receipt)
-        session->receipt = evtimer_new(session->pool->base, send_receipt, session);
-    timer_after(session->receipt, 0);
+        session->receipt = disk_request_new(session->pool->records->disk, &receipt, session);
+    disk_request_post(session->receipt);
 }
 
 void reports_take(struct session *session, struct host *host, const Wire__Message *message) {
@@ -155,6 +161,8 @@ void reports_take(struct session *session, struct host *host, const Wire__Messag
     if (message->body_case == WIRE__MESSAGE__BODY_HEARTBEAT) {
         if (!message->heartbeat->needs_no_echo && !session->hello)
             link_send_now(session->link, &message->heartbeat->base);
+        session->stderr_wait_ms = message->heartbeat->stderr_wait;
+        session->disk_wait_ms = message->heartbeat->disk_wait;
         core_heartbeat(core, session->connection);
     } else if (message->body_case == WIRE__MESSAGE__BODY_OUTPUT) {
         take_output(session, core, host, message->output);

@@ -28,6 +28,10 @@ static void submit(struct operation *operation, const Wire__Submit *request) {
 }
 
 static void act_on_job(struct operation *operation, const Wire__JobRequest *request) {
+    if (request->verb == WIRE__JOB_REQUEST__VERB__REMOVE) {
+        operation_remove(operation, request->name);
+        return;
+    }
     if (!operation_find_job(operation, request->job, request->name))
         return;
     switch (request->verb) {

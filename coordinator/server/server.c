@@ -48,7 +48,7 @@ static void close_session(struct session *session) {
     requests_drop(session);
     diagnostics_cancel(session);
     follower_stop(&session->follower);
-    g_clear_pointer(&session->receipt, event_free);
+    disk_request_free(session->receipt);
     g_queue_unlink(&server->sessions, &session->list_link);
     link_free(session->link);
     g_free(session->known.numbers);

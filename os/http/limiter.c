@@ -18,6 +18,8 @@ struct http_limiter {
     struct bufferevent *newcomer;
     GQueue connections; /* The longest unused first. */
     struct evhttp_connection *spared;
+    void (*before_close)(struct evhttp_connection *connection, void *context);
+    void *context;
 };
 
 static void on_closed(struct evhttp_connection *connection, void *self) {
@@ -25,6 +27,8 @@ static void on_closed(struct evhttp_connection *connection, void *self) {
     g_queue_remove(&limiter->connections, connection);
     if (limiter->spared == connection)
         limiter->spared = NULL;
+    if (limiter->before_close)
+        limiter->before_close(connection, limiter->context);
 }
 
 static void close_longest_unused(struct http_limiter *limiter) {
@@ -91,6 +95,13 @@ void http_limiter_free(struct http_limiter *limiter) {
     event_free(limiter->adopt);
     g_queue_clear(&limiter->connections);
     g_free(limiter);
+}
+
+void http_limiter_observe(struct http_limiter *limiter,
+                          void (*before_close)(struct evhttp_connection *connection, void *context),
+                          void *context) {
+    limiter->before_close = before_close;
+    limiter->context = context;
 }
 
 void http_limiter_note_use(struct http_limiter *limiter, struct evhttp_connection *connection) {

@@ -15,6 +15,10 @@ struct http_limiter *http_limiter_new(struct event_base *base, struct evhttp *se
                                       struct http_limits limits);
 /* After the server has been freed. */
 void http_limiter_free(struct http_limiter *limiter);
+/* `before_close` is called just before a connection is freed. */
+void http_limiter_observe(struct http_limiter *limiter,
+                          void (*before_close)(struct evhttp_connection *connection, void *context),
+                          void *context);
 void http_limiter_note_use(struct http_limiter *limiter, struct evhttp_connection *connection);
 /* Keeps this one open, in place of the last that was spared: closing it would free its request. */
 void http_limiter_spare(struct http_limiter *limiter, struct evhttp_connection *connection);

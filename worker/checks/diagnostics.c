@@ -8,6 +8,7 @@
 #include "os/cleanup.h"
 #include "os/clock.h"
 #include "os/listener.h"
+#include "os/log/queue.h"
 #include "os/process.h"
 #include "os/random.h"
 #include "os/socket.h"
@@ -78,6 +79,17 @@ static void greet(int fd, const struct sockaddr *peer, void *self) {
     close(fd);
 }
 
+static Wire__Resources describe_resources(void) {
+    struct resources found = resources_read();
+    Wire__Resources described = WIRE__RESOURCES__INIT;
+    described.shm_size = found.shm.size;
+    described.shm_free = found.shm.free;
+    described.lockable = found.lockable_bytes;
+    described.has_rdma = found.has_rdma;
+    described.stderr_wait = log_queue_wait_ms();
+    return described;
+}
+
 static void begin(struct agent_services *services, GPtrArray *running, const Wire__Examine *order) {
     struct diagnostics *diagnostics = g_new(struct diagnostics, 1);
     *diagnostics = (struct diagnostics){
@@ -109,6 +121,8 @@ static void begin(struct agent_services *services, GPtrArray *running, const Wir
     findings.listen_error = fd < 0 ? err.message : "";
     findings.port = fd < 0 ? 0 : endpoint.port;
     findings.mark = diagnostics->mark;
+    Wire__Resources resources = describe_resources();
+    findings.resources = &resources;
     uplink_send(services->uplink, &findings.base);
 }
 

@@ -1,3 +1,4 @@
-test('command',
-  executable('test_command', 'test_command.c', dependencies: [os, cmocka]),
-  suite: 'unit')
+foreach name : ['command', 'size']
+  test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [os, cmocka]),
+    suite: 'unit')
+endforeach

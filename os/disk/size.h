@@ -9,7 +9,7 @@
 #define GIB (1024 * MIB)
 
 /* Reads bare bytes, "500M", "1.5Gi" or "2GiB" in powers of 1024, and "2GB" in powers of 1000. */
-int size_parse(const char *text, int64_t *ret_bytes, struct muster_error *err);
+int size_parse_bytes(const char *text, int64_t *ret_bytes, struct muster_error *err);
 
 /* Returned by value, so that size_format(bytes).text can be an argument of printf. */
 struct size_text {

@@ -1,4 +1,4 @@
-#include "os/log_queue.h"
+#include "os/log/queue.h"
 
 #include <errno.h>
 #include <glib.h>
@@ -6,12 +6,12 @@
 #include <limits.h>
 #include <poll.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "common/wait_meter.h"
 #include "os/clock.h"
+#include "os/process.h"
 
 #define QUEUED_MAX_BYTES (4 << 20)
 #define EXIT_WAIT_MS SECOND_MS
@@ -90,12 +90,10 @@ static void wait_until_written(void) {
 
 /* It takes no signal, not even the one that would stop a daemon for writing to a terminal. */
 static bool start_writer(void) {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    sigset_t before = signals_block_all();
     pthread_t thread;
     int r = pthread_create(&thread, NULL, run_writer, NULL);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    signals_restore(&before);
     if (r != 0)
         return false;
     pthread_detach(thread);

@@ -1,4 +1,4 @@
-#include "common/size.h"
+#include "os/disk/size.h"
 
 #include <errno.h>
 #include <glib.h>
@@ -23,7 +23,7 @@ static int64_t unit_bytes(const char *unit) {
     return bytes;
 }
 
-int size_parse(const char *text, int64_t *ret_bytes, struct muster_error *err) {
+int size_parse_bytes(const char *text, int64_t *ret_bytes, struct muster_error *err) {
     g_autofree char *digits = g_strndup(text, strspn(text, "0123456789."));
     char *end = NULL;
     double number = g_ascii_strtod(digits, &end);

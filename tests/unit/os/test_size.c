@@ -1,4 +1,4 @@
-#include "common/size.h"
+#include "os/disk/size.h"
 
 #include <glib.h>
 
@@ -17,7 +17,8 @@ static void test_sizes_are_read_as_people_write_them(void **state) {
     for (size_t i = 0; i < G_N_ELEMENTS(rows); i++) {
         int64_t bytes = -1;
         struct muster_error err;
-        if ((size_parse(rows[i].text, &bytes, &err) < 0) != (bytes < 0) || bytes != rows[i].bytes)
+        if ((size_parse_bytes(rows[i].text, &bytes, &err) < 0) != (bytes < 0) ||
+            bytes != rows[i].bytes)
             fail_msg("'%s' is read as %lld", rows[i].text, (long long)bytes);
     }
 }

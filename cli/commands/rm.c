@@ -1,0 +1,33 @@
+#include <errno.h>
+#include <stdlib.h>
+
+#include "cli/commands.h"
+#include "launch/client.h"
+
+static int run(const struct command *command, char **argv) {
+    struct client_flags pool = {0};
+    const struct flag flags[] = {CLIENT_FLAGS(pool), {0}};
+    char **jobs = flags_parse(command, flags, argv);
+    g_autoptr(Client) client = client_from_flags(command, &pool);
+    int status = EXIT_SUCCESS;
+    for (int r = 0; *jobs && r != -ENOTCONN && r != -ECONNRESET; jobs++) {
+        Wire__JobRequest request = WIRE__JOB_REQUEST__INIT;
+        request.verb = WIRE__JOB_REQUEST__VERB__REMOVE;
+        request.name = *jobs;
+        struct muster_error err;
+        if ((r = client_ask(client, &request.base, NULL, &err)) < 0)
+            status = client_fail(command, r, &err);
+    }
+    return status;
+}
+
+const struct command rm_command = {
+    .name = "rm",
+    .arguments = "[FLAGS] JOB...",
+    .summary = "Remove jobs that have ended, with their logs and results",
+    .details = "It goes on past a job that it cannot remove, and then exits with 1.\n\n"
+               "Example:\n  muster rm 7 8 9\n",
+    .min_arguments = 1,
+    .max_arguments = G_MAXINT,
+    .run = run,
+};
