@@ -29,7 +29,7 @@ static int64_t all_log_bytes(const struct state_space *space) {
 static int64_t allowance(const struct state_space *space) {
     int64_t limit = space->limit;
     int64_t within_limit = limit - space->other_bytes - MIN(limit / 4, JOURNAL_GROWTH_BYTES);
-    return MAX(MIN(within_limit, space->disk_share), MIN(limit / 8, SMALL_LOGS_BYTES));
+    return MAX(MIN(within_limit, space->disk_share), space->least_allowance);
 }
 
 static void *begin_measurement(void *self) {
@@ -78,12 +78,14 @@ struct state_space *state_space_new(struct disk_queue *disk, const char *dir, in
     static const struct disk_task task = {begin_measurement, measure, take_measurement,
                                           measurement_free};
     int64_t half_disk = disk_room_at(dir).size / 2 ?: DEFAULT_LIMIT_MAX_BYTES;
+    limit = limit ?: MIN(half_disk, DEFAULT_LIMIT_MAX_BYTES);
     struct state_space *space = g_new(struct state_space, 1);
     *space = (struct state_space){
         disk,
         g_strdup(dir),
         drop,
-        limit ?: MIN(half_disk, DEFAULT_LIMIT_MAX_BYTES),
+        limit,
+        MIN(MIN(limit, half_disk) / 8, SMALL_LOGS_BYTES),
         .disk_share = INT64_MAX,
         .measurement = disk_request_new(disk, &task, space),
     };

@@ -29,6 +29,7 @@ struct state_space {
     char *dir;
     void (*drop)(struct segment *segment); /* It must resize it to 0. */
     int64_t limit;
+    int64_t least_allowance;
     int64_t other_bytes; /* Mostly the journal's. */
     int64_t disk_share;  /* What logs may have of the disk. */
     bool disk_is_short;  /* So they do not grow. */

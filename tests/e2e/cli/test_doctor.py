@@ -47,7 +47,8 @@ def test_a_sound_pool_passes_and_its_job_is_not_disturbed(pool):
     before = {name: listeners(agent) for name, agent in pool.agents.items()}
     for run in [pool.spawn("doctor", "--timeout", "12s") for _ in range(3)]:
         report = Report(run).has_problems(0).says("ok", "network", "all 6 connections")
-        assert report.text.endswith("0 warnings\n")
+        # These two depend on the machine that runs the tests.
+        assert set(re.findall(r"^warning +(\S+)", report.text, re.MULTILINE)) <= {"memory", "disks"}
     until(lambda: before == {name: listeners(agent) for name, agent in pool.agents.items()})
     job.running(generation=0)
 

@@ -1,0 +1,12 @@
+/* Replaces a small file for a caller that can wait for a sound disk, but not for a stalled one. */
+#pragma once
+
+#include <stdint.h>
+
+/* Writes `draft` on another thread, and renames it to `path`. If that takes half a second, or an
+ * earlier one is still late, it returns -EINPROGRESS and the write goes on. */
+int late_write(const char *path, const char *draft, const char *text);
+/* From here on no earlier write appears at `path`. */
+void late_write_cancel(const char *path);
+/* How long a write has lately taken, as in common/wait_meter.h. */
+int64_t late_write_wait_ms(void);
