@@ -46,11 +46,15 @@ static void publish_event(const struct pool *pool, const struct action *action,
     job_record_add_event(record, &event);
 }
 
-static void open_record(const struct pool *pool, const struct action *action) {
+static Wire__JobSpec *unpack_spec(const struct action *action) {
     gsize size = 0;
     const uint8_t *packed = g_bytes_get_data(action->spec, &size);
+    return wire__job_spec__unpack(NULL, size, packed);
+}
+
+static void open_record(const struct pool *pool, const struct action *action) {
     job_records_create(pool->records, core_find_pending_job(pool->core, action->job),
-                       wire__job_spec__unpack(NULL, size, packed));
+                       unpack_spec(action));
 }
 
 static bool changes_who_is_connected(const struct action *action) {
@@ -77,6 +81,10 @@ static void carry_out(struct coordinator *coordinator, struct action *action, co
     case ACTION_JOB_SUBMITTED:
         open_record(pool, action);
         break;
+    case ACTION_JOB_RECALLED:
+        job_records_restore(pool->records, rounds_input(pool->rounds),
+                            core_find_job(pool->core, action->job), unpack_spec(action));
+        break;
     case ACTION_GENERATION_OVER:
         journal_add_past_generation(pool->journal, record->job->id, g_steal_pointer(&action->past),
                                     pool->epoch_ms);
@@ -100,8 +108,10 @@ static void carry_out(struct coordinator *coordinator, struct action *action, co
 /* One reading of the clocks' offset stands for long, so that a moment reads the same each time. */
 static void update_epoch(struct pool *pool) {
     int64_t epoch_ms = clock_to_wall_ms(0);
-    if (ABS(epoch_ms - pool->epoch_ms) > SECOND_MS)
-        pool->epoch_ms = epoch_ms;
+    if (ABS(epoch_ms - pool->epoch_ms) <= SECOND_MS)
+        return;
+    pool->epoch_ms = epoch_ms;
+    core_clock_was_set(rounds_input(pool->rounds));
 }
 
 static void write_journal(struct pool *pool) {
@@ -163,9 +173,10 @@ static int open_parts(struct coordinator *coordinator, struct coordinator_option
 
 int coordinator_new(struct event_base *base, struct coordinator_options *options,
                     struct coordinator **ret, struct muster_error *err) {
-    struct core_settings settings = {options->host_timeout_ms, options->lease_ms,
-                                     (uint32_t)random_id(), options->discovery != NULL,
-                                     options->matches_names_only};
+    struct core_settings settings = {
+        options->host_timeout_ms,    options->lease_ms,
+        (uint32_t)random_id(),       options->discovery != NULL,
+        options->matches_names_only, options->is_transient ? 0 : random_id()};
     struct core *core = core_new(&settings, clock_now_ms());
     struct coordinator *coordinator = g_new(struct coordinator, 1);
     *coordinator = (struct coordinator){

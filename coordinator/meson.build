@@ -10,7 +10,8 @@ coordinator = declare_dependency(
     'journal/schema.c', 'journal/sql.c',
     'logs/disk_queue.c', 'logs/job_log.c', 'logs/job_records.c', 'logs/log_piece.c',
     'logs/state_space.c', 'logs/stream.c',
-    'server/capacity.c', 'server/diagnostics.c', 'server/hello.c', 'server/orders.c',
+    'server/capacity.c', 'server/diagnostics.c', 'server/hello.c', 'server/memories.c',
+    'server/orders.c',
     'server/reports.c', 'server/requests.c', 'server/server.c', 'server/session.c',
     'server/store_relay.c',
     dependencies: coordinator_needs))

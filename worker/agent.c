@@ -17,6 +17,7 @@
 #include "worker/core/decide.h"
 #include "worker/core/shutdown.h"
 #include "worker/exec/exit_notifier.h"
+#include "worker/history.h"
 #include "worker/machine/gpus.h"
 #include "worker/orders.h"
 #include "worker/rank/outbox.h"
@@ -198,6 +199,7 @@ static void on_welcome(const Wire__Welcome *welcome, void *self) {
     const struct agent_options *options = services->options;
     local_host_welcomed(&services->host, clock_now_ms(), welcome->stamp, welcome->host_timeout,
                         welcome->lease);
+    history_note_mark(services->history, welcome->mark, welcome->stamp);
     log_line("joined %s as %s", endpoint_format(&options->coordinator).text, options->name);
     outbox_use_link(services->outbox, uplink_link(services->uplink));
     tell_of_link(options, true);
@@ -215,6 +217,7 @@ static void on_message(const Wire__Message *message, void *self) {
     switch (message->body_case) {
     case WIRE__MESSAGE__BODY_HEARTBEAT:
         local_host_heartbeat(&services->host, message->heartbeat->stamp);
+        history_note_mark(services->history, message->heartbeat->mark, message->heartbeat->stamp);
         break;
     case WIRE__MESSAGE__BODY_OUTPUT_TAKEN:
         local_host_output_taken(
@@ -280,6 +283,7 @@ static void start_parts(struct agent *agent) {
     const struct agent_options *options = services->options;
     libraries_hold();
     remove_tree(services->jobs_dir);
+    services->history = history_open(services->base, options->state_dir, services->incarnation);
     if (gpus_problem(services->gpus))
         log_line("%s", gpus_problem(services->gpus));
     gpus_watch(services->gpus, services->base, on_host_changed, services);
@@ -348,6 +352,7 @@ void agent_free(struct agent *agent) {
     g_clear_pointer(&agent->signals, g_ptr_array_unref);
     outbox_free(services->outbox);
     uplink_free(services->uplink);
+    history_close(services->history);
     exit_notifier_dismiss(agent->exit_notifier);
     supervisor_free(services->supervisor);
     g_clear_pointer(&services->gpus, gpus_free);

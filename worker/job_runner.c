@@ -81,6 +81,7 @@ void job_runner_start(struct job_runner *runner, const Wire__Start *start) {
     g_clear_pointer(&runner->write_watch, write_watch_free);
     job_runner_close_store(runner);
     runner->start = message_copy(&start->base);
+    runner->started_ms = clock_now_ms();
     runner->store_port = (uint16_t)start->store_port;
     runner->oom_kills_before = limits_oom_kills("/");
     notice_file_reset(runner->notice_file);

@@ -18,6 +18,7 @@ struct job_runner {
 
     /* Of the latest generation. */
     Wire__Start *start;
+    int64_t started_ms;
     char *interface;
     struct store_service *store;
     uint16_t store_port;

@@ -13,7 +13,7 @@ worker_needs = [worker_core, machine, proto, store, jansson]
 worker = declare_dependency(
   dependencies: worker_needs,
   link_with: static_library('worker',
-    'adapter.c', 'agent.c', 'job_runner.c', 'orders.c', 'process_io.c', 'rank_session.c',
+    'adapter.c', 'agent.c', 'history.c', 'job_runner.c', 'orders.c', 'process_io.c', 'rank_session.c',
     'reports.c', 'signals.c', 'uplink.c',
     'checks/address_watch.c',
     'checks/check.c', 'checks/diagnostics.c', 'checks/health.c', 'checks/preemption.c',

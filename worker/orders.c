@@ -6,6 +6,7 @@
 #include "worker/core/job/events.h"
 #include "worker/core/job/watchdog.h"
 #include "worker/core/job/writes.h"
+#include "worker/history.h"
 #include "worker/rank_session.h"
 #include "worker/reports.h"
 #include "worker/warm/warm_start.h"
@@ -122,6 +123,8 @@ static void obey(struct job_runner *runner, const Wire__Message *message) {
 }
 
 void orders_obey(struct agent_services *services, const Wire__Message *message) {
+    if (message->body_case == WIRE__MESSAGE__BODY_RELEASE)
+        history_note_outcome(services->history, message->release->outcome);
     uint64_t key = key_of(message);
     struct local_job *job = local_host_find_job(&services->host, key);
     struct job_runner *runner = job ? job->runner : NULL;

@@ -11,6 +11,7 @@
 #include "worker/checks/health.h"
 #include "worker/core/job/assignment.h"
 #include "worker/core/job/watchdog.h"
+#include "worker/history.h"
 #include "worker/machine/activity.h"
 #include "worker/machine/gpus.h"
 #include "worker/machine/limits.h"
@@ -148,6 +149,29 @@ static Wire__JobReport *describe_job(struct local_job *job, GPtrArray *arena) {
     return report;
 }
 
+/* A spec takes from `room`. A job that is released is not to be adopted. */
+static Wire__JobMemory *describe_memory(const struct local_job *job, size_t *room,
+                                        GPtrArray *arena) {
+    const struct job_runner *runner = job->runner;
+    if (job->is_released)
+        return NULL;
+    Wire__JobMemory *memory = arena_alloc(arena, 1, sizeof *memory);
+    wire__job_memory__init(memory);
+    memory->job_id = runner->prepare->job_id;
+    size_t size = wire__job_spec__get_packed_size(runner->prepare->spec);
+    if (size <= *room) {
+        memory->spec = runner->prepare->spec;
+        *room -= size;
+    }
+    if (runner->start) {
+        memory->start = arena_alloc(arena, 1, sizeof *memory->start);
+        *memory->start = *runner->start;
+        memory->start->n_store_clients = memory->start->other_store_clients.len = 0;
+        memory->start_age = clock_now_ms() - runner->started_ms;
+    }
+    return memory;
+}
+
 void report_hello(struct agent_services *services) {
     const struct agent_options *options = services->options;
     g_autoptr(GPtrArray) arena = arena_new();
@@ -163,8 +187,15 @@ void report_hello(struct agent_services *services) {
     hello.n_labels = options->labels ? g_strv_length(options->labels) : 0;
     hello.state = describe_host(services, arena);
     hello.jobs = arena_alloc(arena, services->host.jobs->len, sizeof(void *));
-    FOR_EACH (struct local_job, job, services->host.jobs)
-        hello.jobs[hello.n_jobs++] = describe_job(job, arena);
+    size_t room = MESSAGE_MAX_BYTES / 2;
+    FOR_EACH (struct local_job, job, services->host.jobs) {
+        hello.jobs[hello.n_jobs] = describe_job(job, arena);
+        hello.jobs[hello.n_jobs++]->memory = describe_memory(job, &room, arena);
+    }
+    hello.history = history_tell(services->history);
+    /* Its state directory is new each time, and its name is made from its address. */
+    if (options->is_embedded)
+        hello.history->n_incarnations = 0;
     struct known_settings known = version_own_settings();
     g_ptr_array_add(arena, known.numbers);
     hello.known_settings = known.numbers;

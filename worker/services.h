@@ -18,6 +18,7 @@ struct agent_services {
     struct gpus *gpus;
     struct address_watch *addresses;
     struct supervisor *supervisor;
+    struct history *history;
     struct outbox *outbox;
     struct uplink *uplink;
     struct health *health; /* NULL without --health-check. */

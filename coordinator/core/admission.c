@@ -1,12 +1,16 @@
 #include "coordinator/core/admission.h"
 
 #include "common/duration.h"
+#include "common/each.h"
+#include "coordinator/core/adoption.h"
 #include "coordinator/core/dedicated.h"
 #include "coordinator/core/lifecycle/hosts.h"
 #include "coordinator/core/lifecycle/jobs.h"
 #include "coordinator/core/model/action.h"
+#include "coordinator/core/model/allocation.h"
 #include "coordinator/core/model/host.h"
 #include "coordinator/core/model/job.h"
+#include "coordinator/core/restart.h"
 
 /* The addresses of this many fit in the one message that a job's store gets. */
 #define HOSTS_MAX 50000
@@ -16,6 +20,10 @@
 
 static void refuse(struct core *core, struct connection *connection, enum refusal refusal,
                    const char *why) {
+    /* Another agent speaks for the host, so no generation counts on this one's ranks. */
+    for (size_t i = 0; refusal <= REFUSAL_NAME_NOT_FREE_YET && i < connection->hello->job_count;
+         i++)
+        core_add_order(core, ACTION_RELEASE, connection)->job = connection->hello->jobs[i].job;
     struct action *action = core_add_order(core, ACTION_REFUSE, connection);
     action->refusal = refusal;
     action->text = g_strdup(why);
@@ -29,7 +37,9 @@ static void welcome(struct core *core, struct connection *connection, struct job
     connection->host = host;
     core_add_action(core, ACTION_WELCOME, host, dedicated_job);
     dedicated_assign(core, host, dedicated_job, hello->dedicated);
-    host_take_hello(core, host, hello);
+    host_join(core, host, hello);
+    adoption_take_hello(core, host, hello);
+    host_reconcile(core, host, hello);
     if (dedicated_job)
         dedicated_greet(core, host, dedicated_job);
 }
@@ -69,6 +79,30 @@ static void refuse_challenger(struct core *core, struct connection *challenger) 
     refuse(core, end_challenge(core, challenger), REFUSAL_NAME_IN_USE, why);
 }
 
+/* Only an agent that has taken over another's state directory knows that its ranks are gone. */
+static bool may_be_another_machine(const struct host *host, const struct host_hello *hello) {
+    for (size_t i = 0; i < hello->incarnation_count; i++)
+        if (hello->incarnations[i] == host->incarnation)
+            return false;
+    return host->keeps_history && hello->incarnation_count > 0;
+}
+
+static const struct job *job_with_ranks_on(const struct host *host) {
+    FOR_EACH (struct allocation, allocation, host->allocations)
+        if (allocation_busy_node(allocation) || allocation->found)
+            return allocation->job;
+    return NULL;
+}
+
+static void put_off_namesake(struct core *core, struct connection *connection,
+                             const struct host *host) {
+    g_autofree char *why = g_strdup_printf(
+        "job %u may still have ranks under another agent named %s, from %s; choose another --name, "
+        "or run 'muster forget %s' if that agent and its ranks are gone",
+        job_with_ranks_on(host)->id, host->name, host->peer_address, host->name);
+    refuse(core, connection, REFUSAL_NAME_NOT_FREE_YET, why);
+}
+
 static void admit(struct core *core, struct connection *connection) {
     const struct host_hello *hello = connection->hello;
     struct host *host = core_find_host(core, hello->name);
@@ -80,6 +114,10 @@ static void admit(struct core *core, struct connection *connection) {
     }
     if (host && host->connection && host->incarnation != hello->incarnation) {
         challenge(core, connection, host->connection);
+        return;
+    }
+    if (host && may_be_another_machine(host, hello) && job_with_ranks_on(host)) {
+        put_off_namesake(core, connection, host);
         return;
     }
     /* The same agent has dialled again, before we noticed that its old link broke. */
@@ -105,6 +143,7 @@ struct connection *core_connect(struct core *core, const struct host_hello *hell
     struct connection *connection = g_rc_box_new0(struct connection);
     connection->context = context;
     connection->hello = hello;
+    restart_take_hello(core, hello);
     admit(core, connection);
     return connection;
 }

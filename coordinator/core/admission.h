@@ -1,8 +1,9 @@
 /* Which agents and jobs are let in.
  *
  * An agent that claims a name in use waits while the incumbent is asked for a heartbeat, twice: the
- * second answer refuses the newcomer, and the end of that link admits it. A job waits until the
- * journal has it.
+ * second answer refuses the newcomer, and the end of that link admits it. While the incumbent may
+ * have ranks, though, only its successor in the same state directory is admitted. A job waits until
+ * the journal has it.
  */
 #pragma once
 

@@ -4,6 +4,7 @@
 
 #include "common/duration.h"
 #include "common/each.h"
+#include "coordinator/core/adoption.h"
 #include "coordinator/core/dedicated.h"
 #include "coordinator/core/lifecycle/hosts.h"
 #include "coordinator/core/lifecycle/jobs.h"
@@ -30,6 +31,7 @@ struct core *core_new(const struct core_settings *settings, int64_t now_ms) {
     core->jobs = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, job_free);
     core->pending = g_ptr_array_new();
     core->active = g_ptr_array_new();
+    core->recovery.settled_jobs = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     durability_init(core);
     return core;
 }
@@ -39,6 +41,7 @@ void core_free(struct core *core) {
         return;
     actions_clear(&core->actions);
     durability_clear(core);
+    g_hash_table_unref(core->recovery.settled_jobs);
     g_ptr_array_unref(core->pending);
     g_queue_clear(&core->history);
     g_ptr_array_unref(core->active);
@@ -94,6 +97,8 @@ int64_t core_advance(struct core *core) {
     while (core->jobs_are_stale) {
         core->jobs_are_stale = false;
         core->jobs_wake_ms = NEVER;
+        FOR_EACH (struct job, job, core->active)
+            adoption_advance(core, job);
         if (core->grants_are_stale)
             allocate(core);
         core->grants_are_stale = false;

@@ -10,8 +10,9 @@
  *   lifecycle/  What hosts and jobs do next.
  *
  * schedule/ and health/ use only model/; lifecycle/ uses all three. On top of them,
- * admission.h lets agents and jobs in, dedicated.h has the rules for torchrun's jobs, and
- * durability.h says what the journal must write and what waits for it. The inputs are the core_*
+ * admission.h lets agents and jobs in, dedicated.h has the rules for torchrun's jobs,
+ * durability.h says what the journal must write and what waits for it, and restart.h and
+ * adoption.h make up for what it has missed. The inputs are the core_*
  * functions of the headers below that are not in model/. */
 #pragma once
 
@@ -36,6 +37,7 @@
 #include "coordinator/core/model/report.h"
 #include "coordinator/core/model/state.h"
 #include "coordinator/core/model/stopwatch.h"
+#include "coordinator/core/restart.h"
 #include "coordinator/core/schedule/listing.h"
 #include "coordinator/core/snapshot.h"
 

@@ -4,6 +4,7 @@
 #include "common/each.h"
 #include "common/text.h"
 #include "coordinator/core/admission.h"
+#include "coordinator/core/model/host.h"
 
 static struct changes changes_new(void) {
     return (struct changes){g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
@@ -54,6 +55,7 @@ uint64_t core_request_commit(struct core *core) {
 static bool depends_on_journal(const struct action *action) {
     return action->kind == ACTION_START || action->kind == ACTION_RELEASE ||
            action->kind == ACTION_JOB_DONE ||
+           (action->kind == ACTION_ASK_HEARTBEAT && action->job) ||
            (action->kind == ACTION_EVENT && event_ends_job(action->event));
 }
 
@@ -159,6 +161,7 @@ static void note_job_saved(struct core *core, struct job_name name) {
         return;
     job->is_being_saved = false;
     job->saved = job->saving;
+    job->has_unsaved_spec = false;
     if (job->is_pending)
         admission_accept_job(core, job);
 }
@@ -177,6 +180,12 @@ static void note_job_not_saved(struct core *core, struct job_name name) {
 
 void core_end_commit(struct core *core, const char *failure) {
     core->commits_ended++;
+    /* Before anything is done that the journal lacks, so that any agent can tell the next term. */
+    for (GList *at = core->up.head; at && failure && !core->commit_failure; at = at->next) {
+        struct action *ask =
+            action_new(ACTION_ASK_HEARTBEAT, ((struct host *)at->data)->connection);
+        g_queue_push_tail_link(&core->released, &ask->list_link);
+    }
     text_replace(&core->commit_failure, failure);
     release_actions(core, failure ? UINT64_MAX : core->commits_ended);
     for (guint i = 0; i < core->saving.jobs->len; i++)

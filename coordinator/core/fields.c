@@ -114,3 +114,11 @@ void fields_restore(const struct field *fields, void *to, const json_t *saved, i
         restore_field(field->type, (char *)to + field->offset, json_object_get(saved, field->name),
                       epoch_ms);
 }
+
+void fields_shift(const struct field *fields, void *in, int64_t by_ms) {
+    for (const struct field *field = fields; field->name; field++) {
+        void *at = (char *)in + field->offset;
+        if (field->type == FIELD_MOMENT)
+            *(int64_t *)at = shift(*(int64_t *)at, by_ms);
+    }
+}

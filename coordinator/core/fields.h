@@ -28,3 +28,4 @@ struct field {
 /* Into the object that is open in `out` (see json_text.h). */
 void fields_save(GString *out, const struct field *fields, const void *from, int64_t epoch_ms);
 void fields_restore(const struct field *fields, void *to, const json_t *saved, int64_t epoch_ms);
+void fields_shift(const struct field *fields, void *in, int64_t by_ms);

@@ -14,6 +14,7 @@
 #include "coordinator/core/model/rank.h"
 #include "coordinator/core/model/state.h"
 #include "coordinator/core/schedule/listing.h"
+#include "coordinator/core/schedule/reclaim.h"
 
 // clang-format off
 #define FIELD(name, type, in, field) {name, FIELD_##type, offsetof(struct in, field)}
@@ -24,6 +25,7 @@ static const struct field host_fields[] = {
     FIELD("peer_address", TEXT, host, peer_address),
     FIELD("coordinator_address", TEXT, host, coordinator_address),
     FIELD("incarnation", INT64, host, incarnation),
+    FIELD("keeps_history", BOOL, host, keeps_history),
     FIELD("labels", TEXTS, host, labels),
     FIELD("dedicated_job", INT64, host, dedicated.job),
     FIELD("node_rank", INT, host, dedicated.node_rank),
@@ -50,6 +52,9 @@ static const struct field job_fields[] = {
     FIELD("max", INT, job, policy.max),
     FIELD("gpus_per_rank", INT, job, policy.gpus_per_rank),
     FIELD("phase", INT, job, phase),
+    FIELD("is_in_doubt", BOOL, job, recovery.is_in_doubt),
+    FIELD("known_position", INT64, job, recovery.position),
+    FIELD("least_generation", INT, job, least_generation),
     FIELD("has_run", BOOL, job, has_run),
     FIELD("is_in_place", BOOL, job, is_in_place),
     FIELD("keeps_home_ranks", BOOL, job, keeps_home_ranks),
@@ -282,40 +287,6 @@ bool core_restore_host(struct core *core, const json_t *saved, int64_t epoch_ms)
     return is_whole;
 }
 
-/* The snapshot of a job that only kept survivors there may be older than their stop. */
-static void give_up_gpu(struct allocation *allocation, guint index) {
-    for (guint i = allocation->gpus->len; i-- > 0;)
-        if (g_array_index(allocation->gpus, guint, i) == index)
-            g_array_remove_index(allocation->gpus, i);
-    allocation->host->gpus[index].owner = NULL;
-    allocation->granted = (int)allocation->gpus->len / allocation->job->policy.gpus_per_rank;
-}
-
-/* The allocator finds everything else anew, but ranks that may be running must keep their room. */
-static void reclaim(struct allocation *allocation) {
-    const struct node *node = allocation->node;
-    int each = allocation->job->policy.gpus_per_rank;
-    if (!allocation_busy_node(allocation) && allocation->warm == 0 &&
-        allocation->job->phase != PHASE_RUNNING)
-        return;
-    for (guint i = 0; i < allocation->host->gpu_count; i++) {
-        struct host_gpu *gpu = &allocation->host->gpus[i];
-        if (!g_strv_contains((const char *const *)node->gpus, gpu->id))
-            continue;
-        if (gpu->owner && allocation_busy_node(allocation) && !allocation_busy_node(gpu->owner))
-            give_up_gpu(gpu->owner, i);
-        if (!gpu->owner) {
-            gpu->owner = allocation;
-            g_array_append_val(allocation->gpus, i);
-        }
-    }
-    allocation->granted = each > 0 ? (int)allocation->gpus->len / each : node->size;
-    allocation->asked = allocation->ready = allocation->is_known_to_agent ? allocation->granted : 0;
-    /* Its ranks may have joined in place since the snapshot. The hello will tell. */
-    if (allocation_busy_node(allocation))
-        allocation->warm = MAX(allocation->warm, allocation->asked);
-}
-
 static void restore_allocation(struct core *core, struct job *job, struct node *node) {
     struct host *host = core_find_host(core, node->host);
     node->allocation = host ? allocation_find(job, host) : NULL;
@@ -325,7 +296,7 @@ static void restore_allocation(struct core *core, struct job *job, struct node *
     if (node->state == NODE_PLACED)
         node->state = NODE_RUNNING;
     if (node->allocation && host->incarnation == node->incarnation && host->link <= LINK_LOST) {
-        reclaim(node->allocation);
+        allocation_reclaim(node->allocation);
         return;
     }
     if (node->state != NODE_STOPPED && !node->loss)
@@ -439,6 +410,7 @@ const struct job *core_restore_job(struct core *core, struct job_name name,
         if (!restore_node(core, job, item, epoch_ms))
             return NULL;
     job->saved = job_stage(job);
+    job->has_unsaved_spec = false;
     job->generation.last_output_ms = core->now_ms;
     job->shortage_is_reported = job->phase == PHASE_WAITING;
     if (job->phase == PHASE_DONE) {
@@ -446,4 +418,18 @@ const struct job *core_restore_job(struct core *core, struct job_name name,
         g_queue_insert_sorted(&core->history, job, compare_ends, NULL);
     }
     return makes_sense(job) ? job : NULL;
+}
+
+void core_shift_restored(struct core *core, int64_t by_ms) {
+    FOR_EACH_HOST (host, core)
+        fields_shift(host_fields, host, by_ms);
+    FOR_EACH (struct job, job, core->active) {
+        if (!job->recovery.is_unconfirmed || job->outcome)
+            continue;
+        fields_shift(job_fields, job, by_ms);
+        fields_shift(failure_fields, &job->last_failure, by_ms);
+        fields_shift(generation_fields, &job->generation, by_ms);
+        FOR_EACH (struct allocation, allocation, job->allocations)
+            fields_shift(allocation_fields, allocation, by_ms);
+    }
 }

@@ -31,3 +31,5 @@ bool core_restore_host(struct core *core, const json_t *saved, int64_t epoch_ms)
 const struct job *core_restore_job(struct core *core, struct job_name name,
                                    const struct job_policy *policy, const json_t *saved,
                                    int64_t epoch_ms);
+/* Moves the moments of what has been restored, since `epoch_ms` has turned out wrong. */
+void core_shift_restored(struct core *core, int64_t by_ms);

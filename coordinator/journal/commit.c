@@ -67,7 +67,7 @@ static void add_job(struct commit *commit, struct job_name name, const struct jo
         put_json(state, "datasets", datasets);
         put_close(state, '}');
         g_string_append_c(state, '\0');
-        row.spec = job->is_pending ? job_spec_pack(record->spec) : NULL;
+        row.spec = job->has_unsaved_spec ? job_spec_pack(record->spec) : NULL;
     }
     g_array_append_val(commit->jobs, row);
 }
@@ -75,6 +75,8 @@ static void add_job(struct commit *commit, struct job_name name, const struct jo
 void commit_add_changes(struct commit *commit, const struct core *core,
                         const struct changes *changes, const struct job_records *records) {
     int64_t epoch_ms = clock_to_wall_ms(0);
+    commit->position = (int64_t)core_mark(core).position + 1;
+    commit->last_job_id = core->last_job_id;
     GHashTableIter keys;
     g_hash_table_iter_init(&keys, changes->hosts);
     for (void *key; g_hash_table_iter_next(&keys, &key, NULL);) {
@@ -118,7 +120,9 @@ static bool write_job(struct sql *sql, const struct job_row *row, const char *st
 void commit_write(struct commit *commit, struct sql *sql) {
     sqlite3_wal_autocheckpoint(sql->db, commit->is_in_haste ? LOG_PAGES_IN_HASTE : LOG_PAGES);
     overwrite_deleted(sql, !commit->is_in_haste);
-    bool is_written = sql_execute(sql, "BEGIN", "");
+    bool is_written =
+        sql_execute(sql, "BEGIN", "") && sql_execute(sql, "REPLACE INTO mark VALUES (0, ?, ?)",
+                                                     "ii", commit->position, commit->last_job_id);
     for (GList *at = commit->past_generations.head; is_written && at; at = at->next)
         is_written = past_generation_write(sql, at->data);
     for (guint i = 0; is_written && i < commit->hosts->len; i++)

@@ -3,6 +3,7 @@
 #include "common/arena.h"
 #include "coordinator/api/job_spec.h"
 #include "coordinator/core/durability.h"
+#include "coordinator/core/restart.h"
 #include "coordinator/core/snapshot.h"
 #include "coordinator/journal/commit.h"
 #include "coordinator/journal/database.h"
@@ -177,12 +178,21 @@ static bool restore_job(sqlite3_stmt *row, void *self) {
     return true;
 }
 
+static bool restore_position(sqlite3_stmt *row, void *self) {
+    struct journal *journal = self;
+    core_restore_position(journal->rounds->core, sqlite3_column_int64(row, 0),
+                          sqlite3_column_int(row, 1));
+    return true;
+}
+
 static bool restore(struct journal *journal, struct muster_error *err) {
     if (sql_for_each_row(journal->writer, "SELECT state FROM hosts", restore_host, journal) &&
         sql_for_each_row(journal->writer,
                          "SELECT id, key, spec, state FROM jobs LEFT JOIN job_states USING (id) "
                          "ORDER BY id",
-                         restore_job, journal))
+                         restore_job, journal) &&
+        sql_for_each_row(journal->writer, "SELECT max(position), max(last_job_id) FROM mark",
+                         restore_position, journal))
         return true;
     return muster_error_set(err, false,
                             "%s is damaged (a row makes no sense); put a backup in its place, or "

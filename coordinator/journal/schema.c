@@ -18,7 +18,8 @@ const char *const schema_steps[] = {
     "ALTER TABLE generations RENAME TO format_2_generations;"
     "CREATE TABLE hosts (key TEXT PRIMARY KEY, state TEXT NOT NULL);"
     "CREATE TABLE generations (job INTEGER, number INTEGER, state TEXT NOT NULL, nodes TEXT,"
-    "                          PRIMARY KEY (job, number));",
+    "                          PRIMARY KEY (job, number));"
+    "CREATE TABLE mark (id INTEGER PRIMARY KEY, position INTEGER, last_job_id INTEGER);",
     NULL,
 };
 

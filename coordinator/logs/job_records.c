@@ -141,13 +141,13 @@ void job_records_create(struct job_records *records, const struct job *job, Wire
     job_log_flush(record->streams[WIRE__FOLLOW__STREAM__LOG]->log);
 }
 
-struct recovery {
+struct log_recovery {
     struct core *core;
     struct job_record *record;
 };
 
 static void note_logged(const Wire__Message *entry, void *self) {
-    const struct recovery *recovery = self;
+    const struct log_recovery *recovery = self;
     if (entry->body_case == WIRE__MESSAGE__BODY_OUTPUT)
         g_hash_table_insert(recovery->record->logged,
                             g_memdup2(&entry->output->incarnation, sizeof(uint64_t)),
@@ -168,7 +168,7 @@ struct job_record *job_records_restore(struct job_records *records, struct core 
     for (int i = 0; i < STREAM_COUNT; i++)
         job_log_recover(record->streams[i]->log,
                         i == WIRE__FOLLOW__STREAM__LOG ? note_logged : NULL,
-                        &(struct recovery){core, record});
+                        &(struct log_recovery){core, record});
     return record;
 }
 

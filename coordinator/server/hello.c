@@ -8,6 +8,7 @@
 #include "coordinator/core/addresses.h"
 #include "coordinator/logs/job_records.h"
 #include "coordinator/rounds.h"
+#include "coordinator/server/memories.h"
 #include "coordinator/server/reports.h"
 #include "os/random.h"
 
@@ -56,7 +57,8 @@ static struct dedicated_hello read_dedicated(const Wire__Hello *said, GPtrArray 
 }
 
 /* Takes over `said`. */
-static struct hello *read_hello(const struct link *link, Wire__Hello *said) {
+static struct hello *read_hello(const struct core *core, const struct link *link,
+                                Wire__Hello *said) {
     GPtrArray *arena = arena_new();
     struct hello *hello = g_new(struct hello, 1);
     *hello = (struct hello){.said = said, arena, link_peer_address(link), link_local_address(link)};
@@ -78,6 +80,7 @@ static struct hello *read_hello(const struct link *link, Wire__Hello *said) {
         .job_count = said->n_jobs,
         .dedicated = said->dedicated_job ? &hello->dedicated : NULL,
     };
+    memories_read(core, said, &hello->told, jobs, arena);
     return hello;
 }
 
@@ -85,6 +88,7 @@ void hello_free(struct hello *hello) {
     if (!hello)
         return;
     g_bytes_unref(hello->dedicated.spec);
+    memories_clear(&hello->told);
     g_ptr_array_unref(hello->arena);
     message_free(hello->said);
     g_free(hello);
@@ -99,7 +103,7 @@ void hello_take(struct session *session, const Wire__Hello *said) {
     session->known = (struct known_settings){
         g_memdup2(said->known_settings, said->n_known_settings * sizeof(uint32_t)),
         said->n_known_settings};
-    session->hello = read_hello(session->link, message_copy(&said->base));
+    session->hello = read_hello(session->pool->core, session->link, message_copy(&said->base));
     session->connection =
         core_connect(rounds_urgent_input(session->pool->rounds), &session->hello->told, session);
 }
@@ -120,6 +124,8 @@ void hello_welcome(struct session *session, const struct action *action) {
     Wire__Welcome welcome = WIRE__WELCOME__INIT;
     welcome.host_timeout = options->host_timeout_ms;
     welcome.lease = options->lease_ms;
+    Wire__Mark mark;
+    welcome.mark = memories_mark(session->pool->core, &mark);
     welcome.stamp = session->hello->said->stamp;
     link_send(session->link, &welcome.base);
     const Wire__HostState *state = session->hello->said->state;

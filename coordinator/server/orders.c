@@ -8,6 +8,10 @@
 #include "coordinator/core/core.h"
 #include "coordinator/logs/job_records.h"
 #include "coordinator/rounds.h"
+#include "coordinator/server/memories.h"
+
+/* This many of a generation's nodes keep the job's counts, in case the journal is lost. */
+#define NODES_WITH_PROGRESS 8
 
 static void send_prepare(struct link *link, const struct action *action,
                          const struct job_record *record) {
@@ -90,6 +94,9 @@ static void send_start(struct session *session, const struct action *action) {
     if (others)
         start.other_store_clients = (ProtobufCBinaryData){others->len, others->data};
     add_gpus(&start, session, placement->gpus);
+    Wire__Progress progress;
+    if (placement->node_rank < NODES_WITH_PROGRESS)
+        start.progress = memories_progress(session->pool->core, action->job, &progress);
     start.role_first_rank = placement->role_first_rank;
     start.role_world_size = placement->role_world_size;
     if (placement->cross_ranks) {
@@ -141,6 +148,8 @@ static void send_end(const struct session *session, const struct action *action)
 
 void orders_send(struct session *session, const struct action *action) {
     struct link *link = session->link;
+    Wire__Outcome outcome;
+    Wire__Mark mark;
     switch (action->kind) {
     case ACTION_PREPARE:
         offer_job(session, action);
@@ -166,7 +175,8 @@ void orders_send(struct session *session, const struct action *action) {
         SEND(link, WatchWrites, watch_writes, .job = action->job, .generation = action->generation);
         break;
     case ACTION_RELEASE:
-        SEND(link, Release, release, .job = action->job);
+        SEND(link, Release, release, .job = action->job,
+             .outcome = memories_outcome(session->pool->core, action->job, &outcome));
         break;
     case ACTION_CHECK_HEALTH:
         SEND(link, CheckHealth, check_health, .serial = action->serial);
@@ -175,7 +185,7 @@ void orders_send(struct session *session, const struct action *action) {
         SEND(link, ClearFaults, clear_faults, );
         break;
     case ACTION_ASK_HEARTBEAT:
-        SEND(link, Heartbeat, heartbeat, );
+        SEND(link, Heartbeat, heartbeat, .mark = memories_mark(session->pool->core, &mark));
         break;
     case ACTION_EVENT:
         SEND(link, Event, event, .kind = (char *)event_code_name(action->event),

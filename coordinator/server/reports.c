@@ -6,6 +6,7 @@
 #include "coordinator/core/core.h"
 #include "coordinator/logs/job_records.h"
 #include "coordinator/rounds.h"
+#include "coordinator/server/memories.h"
 #include "os/clock.h"
 
 struct host_report reports_read_host(const Wire__HostState *state, GPtrArray *arena) {
@@ -149,6 +150,14 @@ static void take_output(struct session *session, struct core *core, struct host 
     disk_request_post(session->receipt);
 }
 
+static void send_echo(struct session *session, const Wire__Heartbeat *beat) {
+    Wire__Heartbeat echo = WIRE__HEARTBEAT__INIT;
+    Wire__Mark mark;
+    echo.stamp = beat->stamp;
+    echo.mark = memories_mark(session->pool->core, &mark);
+    link_send_now(session->link, &echo.base);
+}
+
 void reports_take(struct session *session, struct host *host, const Wire__Message *message) {
     struct rounds *rounds = session->pool->rounds;
     struct core *core = rounds_input(rounds);
@@ -160,7 +169,7 @@ void reports_take(struct session *session, struct host *host, const Wire__Messag
     core_host_heard(core, host);
     if (message->body_case == WIRE__MESSAGE__BODY_HEARTBEAT) {
         if (!message->heartbeat->needs_no_echo && !session->hello)
-            link_send_now(session->link, &message->heartbeat->base);
+            send_echo(session, message->heartbeat);
         session->stderr_wait_ms = message->heartbeat->stderr_wait;
         session->disk_wait_ms = message->heartbeat->disk_wait;
         core_heartbeat(core, session->connection);

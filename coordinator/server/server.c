@@ -247,10 +247,16 @@ void server_read_pending(struct server *server) {
 static void refuse_agent(struct session *session, const struct action *action) {
     struct server *server = session->server;
     if (action->refusal != REFUSAL_JOB)
-        log_throttled(action->refusal == REFUSAL_NAME_IN_USE ? &server->namesakes
-                                                             : &server->excess_hosts,
+        log_throttled(action->refusal == REFUSAL_POOL_IS_FULL ? &server->excess_hosts
+                                                              : &server->namesakes,
                       "refused %s: %s", link_peer_address(session->link).text, action->text);
-    session_refuse(session, action->text);
+    if (action->refusal != REFUSAL_NAME_NOT_FREE_YET) {
+        session_refuse(session, action->text);
+        return;
+    }
+    Wire__Busy busy = WIRE__BUSY__INIT;
+    busy.reason = action->text;
+    session_send_last(session, &busy.base);
 }
 
 void server_send_order(const struct action *action, const GList *next) {

@@ -22,6 +22,7 @@
 #include "coordinator/core/schedule/listing.h"
 
 #define RECONNECT_MS SECOND_MS
+#define DROPPED_THE_JOB "dropped the job on an order that the journal did not record"
 
 void core_host_heard(struct core *core, struct host *host) {
     if (!host_is_in_touch(core, host))
@@ -40,6 +41,7 @@ static void replace_agent(struct core *core, struct host *host, const struct hos
     }
     text_replace(&host->name, hello->name);
     host->incarnation = hello->incarnation;
+    host->keeps_history = hello->incarnation_count > 0;
     host->output_taken = 0;
     host->cpus = hello->cpus;
     g_strfreev(host->labels);
@@ -78,9 +80,15 @@ static void discard_ranks(struct allocation *allocation, const char *loss) {
     allocation_clear_agent_state(allocation);
 }
 
-/* Reconciles what the agent has with what it should have. Anything may have been lost either way.
- */
-static void adopt_jobs(struct core *core, struct host *host, const struct host_hello *hello) {
+/* An agent is told of a job before any start, and drops it only when it is told to. In doubt, a
+ * start that it has missed may be one that a later generation has replaced. */
+static bool is_overtaken(const struct allocation *allocation, const struct job_report *report) {
+    const struct job *job = allocation->job;
+    return allocation_busy_node(allocation) && job->phase == PHASE_RUNNING &&
+           (!report || (job->recovery.is_in_doubt && report->generation < job->generation.number));
+}
+
+void host_reconcile(struct core *core, struct host *host, const struct host_hello *hello) {
     g_array_set_size(host->evictions, 0);
     for (size_t i = 0; i < hello->job_count; i++) {
         struct job *job = core_find_job(core, hello->jobs[i].job);
@@ -88,6 +96,10 @@ static void adopt_jobs(struct core *core, struct host *host, const struct host_h
         if (job)
             job->least_generation = MAX(job->least_generation, hello->jobs[i].generation + 1);
         struct allocation *allocation = job ? allocation_find(job, host) : NULL;
+        if (allocation && allocation->found) {
+            g_array_append_val(host->evictions, job->key);
+            continue;
+        }
         if (!is_unwanted(allocation, &hello->jobs[i]))
             continue;
         host_evict(core, host, hello->jobs[i].job);
@@ -103,15 +115,21 @@ static void adopt_jobs(struct core *core, struct host *host, const struct host_h
             core_add_action(core, ACTION_RELEASE, host, allocation->job);
             continue;
         }
+        if (is_overtaken(allocation, report)) {
+            host_evict(core, host, allocation->job->key);
+            discard_ranks(allocation, DROPPED_THE_JOB);
+            continue;
+        }
         allocation->must_ask = true;
         if (report)
             allocation_take_report(core, allocation, report);
         if (allocation->node)
             node_resume(core, allocation->node, report);
     }
+    core_reallocate(core);
 }
 
-void host_take_hello(struct core *core, struct host *host, const struct host_hello *hello) {
+void host_join(struct core *core, struct host *host, const struct host_hello *hello) {
     bool is_new = !host->name || host->incarnation != hello->incarnation;
     bool was_connected = host_is_connected(host);
     /* A large pool takes long to dial again. While hosts keep coming back, the rest may too. */
@@ -138,17 +156,11 @@ void host_take_hello(struct core *core, struct host *host, const struct host_hel
     core_host_report(core, host, &hello->state);
     if (host_is_being_checked(host))
         core_add_action(core, ACTION_CHECK_HEALTH, host, NULL)->serial = host->health_asked;
-    adopt_jobs(core, host, hello);
-    core_reallocate(core);
 }
 
 void core_job_released(struct core *core, struct host *host, uint64_t key) {
-    for (guint i = host->evictions->len; i-- > 0;) {
-        if (g_array_index(host->evictions, uint64_t, i) == key) {
-            g_array_remove_index_fast(host->evictions, i);
-            core_reallocate(core);
-        }
-    }
+    if (host_end_eviction(host, key))
+        core_reallocate(core);
     host->is_stuck &= host->evictions->len > 0;
     const struct job *job = core_find_job(core, key);
     struct allocation *allocation = job ? allocation_find(job, host) : NULL;
@@ -157,7 +169,7 @@ void core_job_released(struct core *core, struct host *host, uint64_t key) {
     } else if (allocation && allocation->is_known_to_agent) {
         /* An earlier coordinator asked for it. Our own orders since may or may not have counted. */
         host_evict(core, host, key);
-        discard_ranks(allocation, "dropped the job on an order that the journal did not record");
+        discard_ranks(allocation, DROPPED_THE_JOB);
     }
     core_request_round(core);
 }

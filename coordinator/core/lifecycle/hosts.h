@@ -15,7 +15,9 @@ void core_job_released(struct core *core, struct host *host, uint64_t key);
 int core_forget(struct core *core, struct host *host, struct muster_error *err);
 
 /* A hello with another incarnation replaces the agent of that name. */
-void host_take_hello(struct core *core, struct host *host, const struct host_hello *hello);
+void host_join(struct core *core, struct host *host, const struct host_hello *hello);
+/* Next: what the agent has, against what it should have. Anything may have been lost either way. */
+void host_reconcile(struct core *core, struct host *host, const struct host_hello *hello);
 /* From now on its connection, if it has one, speaks for no host. */
 void host_hang_up(struct core *core, struct host *host);
 void host_link_closed(struct core *core, struct host *host);

@@ -8,6 +8,7 @@
 #include "common/signal_name.h"
 #include "common/text.h"
 #include "coordinator/core/health/penalties.h"
+#include "coordinator/core/lifecycle/doubt.h"
 #include "coordinator/core/lifecycle/explain.h"
 #include "coordinator/core/lifecycle/in_place.h"
 #include "coordinator/core/lifecycle/running.h"
@@ -41,7 +42,7 @@ struct job *job_add(struct core *core, struct job_name name, const struct job_po
     struct job *job = g_new0(struct job, 1);
     job->key = name.key;
     job->id = name.id;
-    job->is_pending = true;
+    job->is_pending = job->has_unsaved_spec = true;
     job->submitted_min = policy->min;
     job->submitted_max = policy->max;
     job->has_default_gpus = policy->gpus_per_rank < 0;
@@ -159,6 +160,9 @@ static void begin_release(struct core *core, struct job *job) {
     FOR_EACH (struct allocation, allocation, job->allocations)
         if (allocation->is_known_to_agent)
             core_add_action(core, ACTION_RELEASE, allocation->host, job);
+    /* Some agent must keep the outcome, or an older journal would have the job run after all. */
+    if (job->allocations->len == 0 && core->up.tail && core->settings.term)
+        core_add_action(core, ACTION_RELEASE, core->up.tail->data, job);
     core_request_round(core);
 }
 
@@ -206,6 +210,8 @@ static void enforce_time_limit(struct core *core, struct job *job) {
 }
 
 void job_advance(struct core *core, struct job *job) {
+    if (doubt_holds_job(core, job))
+        return;
     count_productive_time(core, job);
     if (!job->outcome) {
         penalties_advance(core, job);

@@ -58,6 +58,7 @@ static void node_take_report(struct core *core, struct node *node,
         job->generation.write_watch = WRITE_SEEN;
     if (node->state != NODE_RUNNING)
         return;
+    node->was_seen_running |= report->has_processes;
     node->is_quiet = report->is_quiet;
     node->query_serial = report->query_serial;
     if (report->awaits_rejoin)
@@ -163,7 +164,7 @@ void node_resume(struct core *core, struct node *node, const struct job_report *
     }
     if (node->node_rank == 0 && job->generation.write_watch == WRITE_WATCHED)
         job->generation.write_watch = WRITE_UNWATCHED; /* So that it is asked for again. */
-    if (!report || report->generation != job->generation.number) {
+    if (report->generation != job->generation.number) {
         if (node->node_rank == 0 || job->generation.store_port)
             node_start(core, node);
         else

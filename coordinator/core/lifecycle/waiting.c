@@ -6,6 +6,7 @@
 #include "coordinator/core/health/blame.h"
 #include "coordinator/core/health/penalties.h"
 #include "coordinator/core/health/retries.h"
+#include "coordinator/core/lifecycle/doubt.h"
 #include "coordinator/core/lifecycle/explain.h"
 #include "coordinator/core/lifecycle/in_place.h"
 #include "coordinator/core/lifecycle/orders.h"
@@ -67,6 +68,10 @@ static void start_generation(struct core *core, struct job *job) {
     job->below_minimum = (struct stopwatch){0};
     job->shortage_is_reported = false;
     node_start(core, job->generation.nodes->pdata[0]);
+    /* Hosts that it has left hear the journal's position, to show that they are not the latest. */
+    FOR_EACH (struct allocation, allocation, job->allocations)
+        if (core->settings.term && allocation->has_had_ranks && !allocation->node)
+            core_add_action(core, ACTION_ASK_HEARTBEAT, allocation->host, job);
     if (!job_may_grow(job))
         core_reallocate(core);
     core_request_round(core);
@@ -128,7 +133,7 @@ void waiting_advance(struct core *core, struct job *job) {
     bool must_settle = job->generation.number < 0 || job->shortage_is_reported;
     if (retries_must_wait(core, job) || (must_settle && !job_has_settled(core, job)) ||
         job_units(job, allocation_ready_slots) < job_min_units(job) ||
-        waits_for_a_host(core, job) || !home_ranks_are_settled(job))
+        waits_for_a_host(core, job) || !home_ranks_are_settled(job) || doubt_holds_start(core, job))
         return;
     start_generation(core, job);
 }

@@ -37,12 +37,18 @@ enum action_kind {
 
     /* For the coordinator itself. */
     ACTION_JOB_SUBMITTED,   /* It is pending. Keep its `spec`, and make room for its logs. */
+    ACTION_JOB_RECALLED,    /* An agent has brought it. The same, but it may have logs. */
     ACTION_JOB_REJECTED,    /* It was pending, and is dropped because of `text`. */
     ACTION_GENERATION_OVER, /* `past` has been replaced by the next. */
     ACTION_JOB_EXPIRED,     /* It has left the history. */
 };
 
-enum refusal { REFUSAL_NAME_IN_USE, REFUSAL_POOL_IS_FULL, REFUSAL_JOB };
+enum refusal {
+    REFUSAL_NAME_IN_USE,
+    REFUSAL_NAME_NOT_FREE_YET, /* The agent is to try again. */
+    REFUSAL_POOL_IS_FULL,
+    REFUSAL_JOB,
+};
 
 struct placement {
     int first_rank, node_rank, node_count, world_size;

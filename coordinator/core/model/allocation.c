@@ -36,6 +36,7 @@ void allocation_free(struct allocation *allocation) {
     if (allocation->node)
         allocation->node->allocation = NULL;
     g_ptr_array_remove_fast(allocation->host->allocations, allocation);
+    g_clear_pointer(&allocation->found, node_free);
     g_array_unref(allocation->gpus);
     g_array_unref(allocation->home_ranks);
     g_array_unref(allocation->home_ranks_in_use);
@@ -99,6 +100,7 @@ void allocation_clear_agent_state(struct allocation *allocation) {
         allocation->may_be_warming = false;
     allocation->asked = allocation->ready = allocation->warm = 0;
     g_array_set_size(allocation->home_ranks_in_use, 0);
+    g_clear_pointer(&allocation->found, node_free);
     if (allocation->node)
         allocation->node->is_survivor = false;
 }

@@ -15,7 +15,8 @@ struct job;
 struct allocation {
     struct job *job;
     struct host *host;
-    struct node *node; /* In the latest generation, or NULL. */
+    struct node *node;  /* In the latest generation, or NULL. */
+    struct node *found; /* In one that is being adopted; or NULL. See adoption.h. */
 
     int granted;  /* Slots, by the allocator. */
     GArray *gpus; /* For those slots: indices into the host's. */

@@ -17,10 +17,15 @@ enum event_code {
     EVENT_HOST_HEALTHY,
     EVENT_GPU_FAULT,
 
+    /* About the coordinator. */
+    EVENT_JOURNAL_BEHIND,
+    EVENT_CLOCK_CHANGED,
+
     /* About a job. */
     EVENT_WAITING,
     EVENT_STARTED,
     EVENT_RESET,
+    EVENT_ADOPTED,
     EVENT_SCALED,
     EVENT_SIZE_KEPT,  /* Its state allows only one size. */
     EVENT_CUT_OFF,    /* None of its hosts can be reached. */

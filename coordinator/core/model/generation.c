@@ -7,7 +7,7 @@
 #include "coordinator/core/model/rank.h"
 #include "coordinator/core/model/state.h"
 
-static void node_free(void *self) {
+void node_free(void *self) {
     struct node *node = self;
     if (node->allocation && node->allocation->node == node)
         node->allocation->node = NULL;

@@ -35,9 +35,10 @@ struct node {
     struct rank *ranks;
     struct rank_summary summary;
     enum node_state state;
-    bool is_survivor;  /* The agent that was given these ranks is still there. */
-    char *loss;        /* How the host was lost in this generation, or NULL. */
-    bool is_blameless; /* Its loss was announced or asked for, or its hang is a guess. */
+    bool is_survivor;      /* The agent that was given these ranks is still there. */
+    bool was_seen_running; /* By this coordinator. */
+    char *loss;            /* How the host was lost in this generation, or NULL. */
+    bool is_blameless;     /* Its loss was announced or asked for, or its hang is a guess. */
     char *hardware_fault;
     char *hang; /* Why `hung_rank`, a local one, is held to be hung; or NULL. */
     int hung_rank;
@@ -100,6 +101,7 @@ int64_t generation_deadline(const struct generation *generation);
 /* By when every silent node must have stopped its ranks of its own accord. */
 int64_t generation_lease_end(const struct core *core, const struct generation *generation);
 
+void node_free(void *self);
 bool node_has_living_rank(const struct node *node);
 /* Its host is lost, and its ranks may be running still. */
 bool node_is_silent(const struct node *node);

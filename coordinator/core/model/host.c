@@ -84,6 +84,14 @@ bool host_is_evicting(const struct host *host, uint64_t job) {
     return false;
 }
 
+bool host_end_eviction(struct host *host, uint64_t job) {
+    guint before = host->evictions->len;
+    for (guint i = before; i-- > 0;)
+        if (g_array_index(host->evictions, uint64_t, i) == job)
+            g_array_remove_index_fast(host->evictions, i);
+    return host->evictions->len < before;
+}
+
 bool host_is_being_checked(const struct host *host) {
     return host->checks_health && host->health_answered < host->health_asked;
 }

@@ -58,6 +58,7 @@ struct host {
     struct packed_addresses other_ipv4, other_ipv6;
     GTreeNode *tree_node;
     uint64_t incarnation;
+    bool keeps_history;    /* So its successor can show that it is gone. */
     uint64_t output_taken; /* The last sequence number from this incarnation. */
     char **labels;
     struct dedication dedicated;
@@ -85,7 +86,7 @@ struct host {
     bool is_listed;
     int slot_cap;
 
-    GArray *evictions; /* Keys of jobs that have processes here which no generation wants. */
+    GArray *evictions; /* Keys of jobs that have processes here outside their generation. */
     bool is_stuck;     /* They outlived SIGKILL. */
     bool is_reserved;  /* For a queued job, while slots are granted. */
 };
@@ -115,6 +116,8 @@ bool host_is_connected(const struct host *host);
 bool host_has_outlived_job(const struct core *core, const struct host *host);
 bool host_is_in_touch(const struct core *core, const struct host *host);
 bool host_is_evicting(const struct host *host, uint64_t job);
+/* Returns whether there was one. */
+bool host_end_eviction(struct host *host, uint64_t job);
 bool host_is_being_checked(const struct host *host);
 /* Whether a job that is not on the host yet may be put there. */
 bool host_takes_work(const struct host *host);

@@ -9,6 +9,7 @@
 #include "common/error.h"
 #include "coordinator/core/model/failure.h"
 #include "coordinator/core/model/generation.h"
+#include "coordinator/core/model/recovery.h"
 #include "coordinator/core/model/stopwatch.h"
 
 struct core;
@@ -103,9 +104,11 @@ struct job {
     struct generation generation;
 
     bool is_pending; /* Until the journal has it, nothing is done for it and nobody sees it. */
-    bool is_unsaved, is_being_saved;
+    bool is_unsaved, is_being_saved, has_unsaved_spec;
     struct job_stage saved, saving; /* By the last commit, and by the one under way. */
     int64_t release_sent_ms;        /* If that had to wait for a commit. NEVER while it does. */
+
+    struct job_recovery recovery;
 
     /* Of a dedicated job. */
     int submitted_min, submitted_max; /* Its agents must agree on these, even if it is scaled. */

@@ -8,6 +8,7 @@
 
 #include "coordinator/core/model/failure.h"
 #include "coordinator/core/model/job.h"
+#include "coordinator/core/model/state.h"
 
 /* What an agent says of its host: with its hello, and whenever it changes. */
 struct host_report {
@@ -18,6 +19,38 @@ struct host_report {
     const char *health_fault;
     const char *shutdown_reason; /* Why it is about to go, or NULL. */
     int64_t shutdown_in_ms;      /* Or NEVER. */
+};
+
+/* A job as it stood when a generation started. */
+struct job_progress {
+    int min, max, resets, failures;
+    int64_t age_ms, productive_ms;
+};
+
+/* An agent's last start, for adoption. */
+struct node_memory {
+    int size, first_rank, node_rank, node_count, world_size;
+    const char *address;
+    char *const *gpus;
+    size_t gpu_count;
+    bool is_in_home_order;
+    int64_t age_ms;
+    const struct job_progress *progress; /* Or NULL. */
+};
+
+/* What a hello adds to a report, for a coordinator whose journal is behind. */
+struct job_memory {
+    struct job_name name;
+    GBytes *spec; /* As for core_submit. NULL if the core has the job, or the agent left it out. */
+    struct job_policy policy;
+    const struct node_memory *node; /* Or NULL. */
+};
+
+struct job_end {
+    struct job_name name;
+    enum job_outcome outcome;
+    int exit_code;
+    const char *detail;
 };
 
 /* All that an agent knows of one job. Each report replaces the last, so none needs an answer. */
@@ -39,6 +72,7 @@ struct job_report {
     uint16_t store_port;
     const struct rank *ranks;
     size_t rank_count;
+    const struct job_memory *memory; /* Or NULL. */
 };
 
 /* The job that a dedicated agent brings, and its part in it. */
@@ -62,4 +96,12 @@ struct host_hello {
     const struct job_report *jobs;
     size_t job_count;
     const struct dedicated_hello *dedicated; /* NULL for an ordinary agent. */
+
+    /* Of its state directory, whose earlier agents' ranks are gone. None if it keeps no record. */
+    const uint64_t *incarnations;
+    size_t incarnation_count;
+    struct journal_mark mark;
+    int64_t clock_lead_ms; /* Of our wall clock over that coordinator's; 0 if unknown. */
+    const struct job_end *ends;
+    size_t end_count;
 };

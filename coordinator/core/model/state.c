@@ -52,3 +52,8 @@ void core_reallocate(struct core *core) {
 bool core_awaits_reconnects(const struct core *core) {
     return core->closed.length > 0 && core->now_ms < core->timeouts_resume_ms;
 }
+
+struct journal_mark core_mark(const struct core *core) {
+    return (struct journal_mark){core->settings.term,
+                                 core->recovery.first_position + core->commits_ended};
+}

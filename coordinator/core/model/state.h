@@ -6,11 +6,14 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "coordinator/core/model/recovery.h"
+
 struct core_settings {
     int64_t host_timeout_ms, lease_ms;
     uint32_t seed;
     bool has_discovery;      /* No new host works before it has been listed. */
     bool matches_names_only; /* Each entry of the list has an agent of exactly that name. */
+    uint64_t term;           /* See struct journal_mark. */
 };
 
 struct host;
@@ -52,6 +55,7 @@ struct core {
     GPtrArray *active;  /* By priority, and then in order of submission. */
     GQueue history;     /* Done jobs, the oldest first. */
     unsigned last_job_id;
+    struct recovery recovery;
 
     /* See durability.h. Commits are numbered from 1. */
     struct changes unsaved, saving;
@@ -78,5 +82,7 @@ bool core_due(struct core *core, int64_t moment_ms);
 void core_request_round(struct core *core);
 /* The same, after it has granted slots anew. */
 void core_reallocate(struct core *core);
+/* As of the last commit that has ended. */
+struct journal_mark core_mark(const struct core *core);
 /* Whether hosts are still dialling again, after we were stopped or restarted. */
 bool core_awaits_reconnects(const struct core *core);

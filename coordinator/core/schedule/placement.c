@@ -99,7 +99,7 @@ static void choose_addresses(GPtrArray *nodes) {
         node->address = g_strdup(host_reachable_address(node->allocation->host, head));
 }
 
-static void retire_generation(struct core *core, struct job *job) {
+void generation_retire(struct core *core, struct job *job) {
     FOR_EACH (struct node, node, job->generation.nodes) {
         if (node->allocation)
             node->allocation->node = NULL;
@@ -134,7 +134,7 @@ void generation_form(struct core *core, struct job *job) {
     choose_addresses(next.nodes);
     if (!next.is_in_home_order)
         home_ranks_start_over(job);
-    retire_generation(core, job);
+    generation_retire(core, job);
     job->generation = next;
     FOR_EACH (struct node, node, next.nodes)
         node->allocation->node = node;

@@ -6,3 +6,5 @@
 
 /* Replaces the nodes by those of the next generation. */
 void generation_form(struct core *core, struct job *job);
+/* Hands the job's generation to the journal. The caller puts another in its place. */
+void generation_retire(struct core *core, struct job *job);

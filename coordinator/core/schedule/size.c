@@ -3,6 +3,7 @@
 #include "common/each.h"
 #include "coordinator/core/model/allocation.h"
 #include "coordinator/core/model/generation.h"
+#include "coordinator/core/model/host.h"
 #include "coordinator/core/model/job.h"
 #include "coordinator/core/model/state.h"
 
@@ -51,4 +52,19 @@ bool job_has_settled(struct core *core, struct job *job) {
     job->settling_since_ms = MIN(job->settling_since_ms, core->now_ms);
     return job_units(job, allocation_ready_slots) >= job_max_units(job) ||
            core_due(core, job->settling_since_ms + job->policy.settle_ms);
+}
+
+int64_t job_hidden_ranks_end(const struct core *core, const struct job *job) {
+    if (!job->recovery.is_in_doubt)
+        return 0;
+    int64_t end_ms = 0;
+    int units = 0;
+    FOR_EACH_HOST (host, core) {
+        if (!host->awaits_reconnect || host->link > LINK_LOST ||
+            host->dedicated.job != job_dedication(job))
+            continue;
+        units += job_units_of(job, host_slots(host));
+        end_ms = MAX(end_ms, host->heard_ms + MAX(host->lease_ms, core->settings.lease_ms));
+    }
+    return units >= job_min_units(job) ? end_ms + FAILURE_GRACE_MS : 0;
 }

@@ -22,3 +22,6 @@ bool job_may_grow(const struct job *job);
 bool job_may_grow_later(const struct job *job);
 /* Whether arrivals have had their time to share a reset, or no more could matter. */
 bool job_has_settled(struct core *core, struct job *job);
+/* Until when hosts that have not dialled since the restart could be running a generation of the job
+ * that the journal has missed; or 0. */
+int64_t job_hidden_ranks_end(const struct core *core, const struct job *job);

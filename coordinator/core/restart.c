@@ -1,0 +1,144 @@
+#include "coordinator/core/restart.h"
+
+#include "common/duration.h"
+#include "common/each.h"
+#include "coordinator/core/lifecycle/jobs.h"
+#include "coordinator/core/lifecycle/stopping.h"
+#include "coordinator/core/model/action.h"
+#include "coordinator/core/model/host.h"
+#include "coordinator/core/snapshot.h"
+
+/* Agents hear of a position only with their next heartbeat, so the last few may be unknown. */
+#define UNHEARD_POSITIONS 1000
+#define CLOCK_TOLERANCE_MS MINUTE_MS
+
+void core_restore_position(struct core *core, uint64_t position, unsigned last_job_id) {
+    core->recovery.first_position = core->recovery.restored_position = position;
+    core->recovery.restored_job_id = last_job_id;
+    core_skip_job_ids(core, last_job_id);
+    FOR_EACH (struct job, job, core->active) {
+        core->recovery.restored_job_id = MAX(core->recovery.restored_job_id, job->id);
+        job->recovery.is_unconfirmed = true;
+        if (!job->recovery.is_in_doubt)
+            job->recovery.position = position;
+    }
+    for (GList *at = core->history.head; at; at = at->next)
+        core->recovery.restored_job_id =
+            MAX(core->recovery.restored_job_id, ((struct job *)at->data)->id);
+    core->recovery.arrivals_end_ms = core->now_ms + core->settings.host_timeout_ms;
+}
+
+void core_clock_was_set(struct core *core) {
+    FOR_EACH (struct job, job, core->active)
+        core_mark_job_unsaved(core, job);
+    FOR_EACH_HOST (host, core)
+        if (host->drain)
+            core_mark_host_unsaved(core, host);
+}
+
+/* The journal has wall times. An agent that has kept the last coordinator's clock going knows how
+ * long we were really away. */
+static void check_clock(struct core *core, const struct host_hello *hello) {
+    const struct host *host = core_find_host(core, hello->name);
+    bool was_in_touch = host && host->awaits_reconnect && host->incarnation == hello->incarnation;
+    if (core->recovery.has_checked_clock || !was_in_touch)
+        return;
+    core->recovery.has_checked_clock = true;
+    if (ABS(hello->clock_lead_ms) < CLOCK_TOLERANCE_MS)
+        return;
+    core_add_event(core, NULL, EVENT_CLOCK_CHANGED,
+                   "by host %s, this machine's clock has jumped %s by %s since the last "
+                   "coordinator ran; limits and cooldowns go by the time that has really passed",
+                   hello->name, hello->clock_lead_ms > 0 ? "ahead" : "back",
+                   duration_format(ABS(hello->clock_lead_ms)).text);
+    core_shift_restored(core, hello->clock_lead_ms);
+    core_clock_was_set(core);
+}
+
+static void note_journal_is_behind(struct core *core, const struct host_hello *hello) {
+    struct recovery *recovery = &core->recovery;
+    if (recovery->first_position == recovery->restored_position) {
+        core_add_event(core, NULL, EVENT_JOURNAL_BEHIND,
+                       "host %s knows more than the journal, which was lost, put back from a copy, "
+                       "or could not be written; jobs are taken as agents report them",
+                       hello->name);
+        recovery->arrivals_end_ms = core->now_ms + core->settings.host_timeout_ms;
+        FOR_EACH (struct job, job, core->active) {
+            job->recovery.is_in_doubt = job->recovery.is_unconfirmed;
+            core_mark_job_unsaved(core, job);
+        }
+    }
+    recovery->first_position =
+        MAX(recovery->first_position,
+            MAX(hello->mark.position, recovery->restored_position) + UNHEARD_POSITIONS);
+    core_request_round(core);
+}
+
+/* A job that the journal has seen and no longer has, has ended. */
+static bool is_news(struct core *core, struct job_name name) {
+    return name.id > core->recovery.restored_job_id &&
+           !g_hash_table_contains(core->jobs, &name.key) &&
+           g_hash_table_add(core->recovery.settled_jobs, g_memdup2(&name.key, sizeof name.key));
+}
+
+static void take_outcome(struct core *core, const struct host_hello *hello,
+                         const struct job_end *end) {
+    struct job *job = core_find_job(core, end->name.key);
+    if (job && !job->outcome) {
+        note_journal_is_behind(core, hello);
+        job_conclude(core, job, end->outcome, end->exit_code, "%s", end->detail);
+        core_mark_job_unsaved(core, job);
+        stop_for_outcome(core, job);
+    } else if (is_news(core, end->name)) {
+        core_skip_job_ids(core, end->name.id);
+    }
+}
+
+static bool is_taken(const struct core *core, unsigned id) {
+    GHashTableIter all;
+    g_hash_table_iter_init(&all, core->jobs);
+    for (void *job; g_hash_table_iter_next(&all, NULL, &job);)
+        if (((struct job *)job)->id == id)
+            return true;
+    return false;
+}
+
+static struct job *recall_job(struct core *core, const struct host_hello *hello,
+                              const struct job_memory *memory) {
+    struct job_name name = memory->name;
+    if (is_taken(core, name.id))
+        name.id = core->last_job_id + 1;
+    struct job *job = job_add(core, name, &memory->policy);
+    job_activate(core, job);
+    job->recovery = (struct job_recovery){true, true, hello->mark.position};
+    core_add_action(core, ACTION_JOB_RECALLED, NULL, job)->spec = g_bytes_ref(memory->spec);
+    core_add_event(core, job, EVENT_ADOPTED, "host %s has it as job %u, and the journal had none",
+                   hello->name, memory->name.id);
+    return job;
+}
+
+static void take_job(struct core *core, const struct host_hello *hello,
+                     const struct job_report *report) {
+    const struct job_memory *memory = report->memory;
+    struct job *job = core_find_job(core, report->job);
+    if (!job && memory && memory->spec && is_news(core, memory->name)) {
+        note_journal_is_behind(core, hello);
+        job = recall_job(core, hello, memory);
+    }
+    if (job && report->generation > job->generation.number)
+        note_journal_is_behind(core, hello);
+    if (job)
+        job->least_generation = MAX(job->least_generation, report->generation + 1);
+}
+
+void restart_take_hello(struct core *core, const struct host_hello *hello) {
+    if (!core->settings.term || hello->mark.term == core->settings.term)
+        return;
+    check_clock(core, hello);
+    if (hello->mark.position > core->recovery.restored_position)
+        note_journal_is_behind(core, hello);
+    for (size_t i = 0; i < hello->end_count; i++)
+        take_outcome(core, hello, &hello->ends[i]);
+    for (size_t i = 0; i < hello->job_count; i++)
+        take_job(core, hello, &hello->jobs[i]);
+}

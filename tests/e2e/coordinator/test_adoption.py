@@ -1,0 +1,192 @@
+"""A coordinator whose journal is behind, whose clock is wrong, or that meets a namesake."""
+
+import shutil
+import signal
+
+import pytest
+from pool import Job, is_alive, until
+
+QUICK = "--host-timeout", "2s"
+NOTE = 'echo "$MUSTER_GENERATION" >>"runs-$RANK";'
+UNTIL_TOLD = NOTE + "until [ -e done ]; do sleep 0.02; done; echo last"
+
+
+def state_of(pool):
+    return pool.dir / "state/muster/coordinator"
+
+
+def back_up(pool, *flags):
+    pool.coordinator.stop()
+    shutil.copytree(state_of(pool), pool.dir / "backup")
+    pool.start(*flags, listen=pool.address)
+
+
+def restore(pool, *flags):
+    """With no state at all, if there is no backup."""
+    pool.coordinator.kill()
+    shutil.rmtree(state_of(pool))
+    if (pool.dir / "backup").exists():
+        shutil.copytree(pool.dir / "backup", state_of(pool))
+    pool.start(*flags, listen=pool.address)
+
+
+def generations_run(pool):
+    return [int(line) for line in (pool.dir / "runs-0").read_text().split()]
+
+
+def test_an_empty_state_directory_adopts_jobs_with_their_counts(pool):
+    pool.add("ab", slots=2)
+    job = pool.submit("--min 3 --name kept", UNTIL_TOLD)
+    other = pool.submit("--min 1", "exec sleep 600")
+    job.running(), other.running()
+    pool.do("signal", job.id, "KILL")
+    before = job.running(generation=1)
+
+    restore(pool)
+    until(lambda: len(pool.status()["jobs"]) == 2)
+    after = job.running()
+    for field in "generation", "failures", "resets", "ranks", "name":
+        assert after[field] == before[field]
+    assert other.running()["generation"] == 0
+    queued = pool.submit("--min 1", "true")
+    assert int(queued.id) == 3
+
+    pool.coordinator.kill()
+    pool.start(listen=pool.address)
+    (pool.dir / "done").touch()
+    assert job.wait() == queued.wait() == 0
+    assert generations_run(pool)[-1] == 1
+    assert job.logs().count("] last") == 3 and "adopted generation 1" in job.logs()
+
+
+def test_a_job_that_finished_unseen_is_adopted_as_finished(pool):
+    pool.start(*QUICK)
+    pool.add("ab")
+    job = pool.submit("--min 2", UNTIL_TOLD)
+    job.running()
+    pids = job.pids()
+    pool.coordinator.kill()
+    (pool.dir / "done").touch()
+    until(lambda: not any(map(is_alive, pids)))
+
+    restore(pool, *QUICK)
+    until(lambda: pool.status()["jobs"])
+    assert job.wait() == 0
+    assert generations_run(pool) == [0]
+
+
+def test_an_older_journal_adopts_a_job_that_has_moved_to_a_host_it_never_knew(pool):
+    pool.agent("a")
+    job = pool.submit("--min 1", UNTIL_TOLD)
+    job.running()
+    back_up(pool)
+    pool.agent("b")
+    pool.do("drain", "a")
+    moved = job.running(generation=1)
+    until(lambda: len(generations_run(pool)) == 2)
+    pool.agents["b"].signal(signal.SIGSTOP)
+
+    restore(pool)
+    until(lambda: pool.host("a")["reason"] == "")
+    pool.agents["b"].signal(signal.SIGCONT)
+    assert job.running(generation=1)["ranks"] == moved["ranks"]
+    assert generations_run(pool) == [0, 1]
+
+
+@pytest.mark.slow
+def test_no_generation_number_repeats_though_no_agent_remembers_it(pool):
+    pool.start(*QUICK)
+    pool.agent("a")
+    job = pool.submit("--min 1 --max-failures 9", UNTIL_TOLD)
+    job.running()
+    back_up(pool, *QUICK)
+    until(lambda: pool.host("a")["reason"] == "" and generations_run(pool) == [0])
+    pool.do("signal", job.id, "KILL")
+    job.running(generation=1)
+    history = pool.dir / "state/muster/agent-a/history"
+    # The next coordinator's welcome is a sure way for the agent to hear of the position.
+    seen = history.read_bytes()
+    pool.coordinator.kill()
+    pool.start(*QUICK, listen=pool.address)
+    until(lambda: history.read_bytes() != seen and generations_run(pool) == [0, 1])
+    pool.coordinator.kill()
+    pool.agents["a"].stop()
+
+    restore(pool, *QUICK)
+    pool.agent("a")
+    until(lambda: len(generations_run(pool)) == 3)
+    assert generations_run(pool)[2] > 1
+
+
+@pytest.mark.parametrize("restarts_agent", [False, True])
+def test_jobs_that_have_ended_stay_ended_under_an_older_journal(pool, restarts_agent):
+    pool.agent("a")
+    finished = pool.submit("--min 1", UNTIL_TOLD)
+    finished.running()
+    failed = pool.submit("--min 1 --max-failures 0", "echo run >>failed; exit 7")
+    cancelled = pool.submit("--min 1", "touch cancelled")
+    back_up(pool)
+    until(lambda: pool.host("a")["reason"] == "")
+    pool.do("cancel", cancelled.id)
+    (pool.dir / "done").touch()
+    assert (finished.wait(), failed.wait()) == (0, 7)
+    unknown = pool.submit("--min 1", "true")
+    assert unknown.wait() == 0
+    if restarts_agent:
+        pool.agents["a"].stop()
+
+    restore(pool)
+    if restarts_agent:
+        pool.agent("a")
+    assert (finished.wait(), failed.wait(), cancelled.wait()) == (0, 7, 1)
+    assert cancelled.status()["state"] == "cancelled"
+    later = pool.submit("--min 1", "true")
+    assert later.wait() == 0 and int(later.id) > int(unknown.id)
+    assert generations_run(pool) == [0] and (pool.dir / "failed").read_text() == "run\n"
+    assert not (pool.dir / "cancelled").exists()
+
+
+def test_an_adopted_job_whose_number_is_taken_gets_another(pool):
+    agent = pool.agent("a")
+    job = pool.submit("--min 1")
+    pids = job.running() and job.pids()
+    agent.signal(signal.SIGSTOP)
+    restore(pool)
+    assert pool.submit("--min 1", "true").id == job.id
+    agent.signal(signal.SIGCONT)
+
+    until(lambda: len(pool.status()["jobs"]) == 2)
+    adopted = Job(pool, "2")
+    assert adopted.running() and adopted.pids() == pids
+
+
+def test_a_namesake_waits_while_the_first_agent_may_have_ranks(pool):
+    first = pool.agent("a")
+    job = pool.submit("--min 1", UNTIL_TOLD)
+    before = job.running()
+    first.signal(signal.SIGSTOP)
+    pool.coordinator.kill()
+    pool.start(listen=pool.address)
+    namesake = pool.spawn("agent", "--name", "a", "--state-dir", "elsewhere")
+    namesake.says("may still have ranks under another agent named a.*muster forget a")
+    first.signal(signal.SIGCONT)
+
+    assert namesake.wait() != 0 and "already connected" in namesake.output()
+    assert job.running()["ranks"] == before["ranks"]
+    assert generations_run(pool) == [0]
+
+
+def test_an_agent_whose_name_was_given_away_ends_its_ranks(pool):
+    pool.start(*QUICK)
+    first = pool.agent("a")
+    job = pool.submit("--min 1")
+    (pid,) = job.running() and job.pids()
+    first.signal(signal.SIGSTOP)
+    pool.host_becomes("a", "lost")
+    pool.do("forget", "a")
+    pool.agent("a", "--state-dir", "elsewhere")
+    job.running(generation=1)
+
+    first.signal(signal.SIGCONT)
+    until(lambda: not is_alive(pid))
+    job.running(generation=1)

@@ -1,0 +1,182 @@
+#include "worker/history.h"
+
+#include "common/duration.h"
+#include "os/background.h"
+#include "os/clock.h"
+#include "os/files.h"
+#include "os/log.h"
+
+#define INCARNATIONS_KEPT 16
+#define OUTCOMES_KEPT 256
+#define DETAIL_MAX_BYTES 300
+/* A later answer says too little about the time at which it was sent. */
+#define ROUND_TRIP_MAX_MS (10 * SECOND_MS)
+
+struct history {
+    struct event_base *base;
+    char *path;
+    uint64_t incarnations[INCARNATIONS_KEPT];
+    size_t incarnation_count;
+    GPtrArray *outcomes; /* The oldest first. */
+    Wire__Mark mark;
+    int64_t clock_lead_ms; /* Of the coordinator's wall clock over our steady one; 0 if unknown. */
+    Wire__History told;
+
+    struct background *write;
+    bool has_changed; /* Since that began. */
+    struct log_throttle complaints;
+};
+
+struct file_write {
+    struct history *history;
+    char *path, *text;
+    int result;
+};
+
+static Wire__History *describe(struct history *history, int64_t clock_ms) {
+    Wire__History *told = &history->told;
+    wire__history__init(told);
+    told->incarnations = history->incarnations;
+    told->n_incarnations = history->incarnation_count;
+    told->outcomes = (Wire__Outcome **)history->outcomes->pdata;
+    told->n_outcomes = history->outcomes->len;
+    history->mark.clock = clock_ms;
+    told->mark = &history->mark;
+    return told;
+}
+
+Wire__History *history_tell(struct history *history) {
+    return describe(history, history->clock_lead_ms ? clock_now_ms() + history->clock_lead_ms : 0);
+}
+
+static struct file_write *begin_write(struct history *history) {
+    const Wire__History *told = describe(history, 0);
+    g_autofree uint8_t *packed = g_malloc(wire__history__get_packed_size(told));
+    struct file_write write = {history, g_strdup(history->path),
+                               g_base64_encode(packed, wire__history__pack(told, packed))};
+    history->has_changed = false;
+    return g_memdup2(&write, sizeof write);
+}
+
+static void write_file(void *self) {
+    struct file_write *write = self;
+    write->result = file_replace(write->path, write->text);
+}
+
+static void free_write(void *self) {
+    struct file_write *write = self;
+    g_free(write->path);
+    g_free(write->text);
+    g_free(write);
+}
+
+static void report_failure(const struct file_write *write) {
+    if (write->result < 0)
+        log_throttled(&write->history->complaints,
+                      "cannot write %s: %s; if this agent is restarted, it will not remember how "
+                      "its jobs ended",
+                      write->path, g_strerror(-write->result));
+}
+
+static void write_now(struct history *history) {
+    struct file_write *write = begin_write(history);
+    write_file(write);
+    report_failure(write);
+    free_write(write);
+}
+
+static void write_soon(struct history *history);
+
+static void end_write(void *self) {
+    const struct file_write *write = self;
+    report_failure(write);
+    write->history->write = NULL;
+    if (write->history->has_changed)
+        write_soon(write->history);
+}
+
+static void write_soon(struct history *history) {
+    static const struct background_task task = {write_file, end_write, free_write};
+    struct muster_error unused;
+    if (!history->write)
+        history->write = background_start(history->base, &task, begin_write(history), &unused);
+    else
+        history->has_changed = true;
+    history->has_changed |= !history->write;
+}
+
+static void add_outcome(struct history *history, const Wire__Outcome *outcome) {
+    g_autofree char *cut = g_strndup(outcome->detail, DETAIL_MAX_BYTES);
+    g_autofree char *detail = g_utf8_make_valid(cut, -1);
+    Wire__Outcome kept = *outcome;
+    kept.detail = detail;
+    if (history->outcomes->len == OUTCOMES_KEPT)
+        g_ptr_array_remove_index(history->outcomes, 0);
+    g_ptr_array_add(history->outcomes, message_copy(&kept.base));
+}
+
+/* A file that makes no sense costs only what it would have told. */
+static void read_file(struct history *history) {
+    g_autofree char *text = NULL;
+    struct muster_error unused;
+    if (text_read_file(history->path, &text, &unused) < 0)
+        return;
+    gsize size = 0;
+    g_autofree uint8_t *packed = g_base64_decode(text, &size);
+    Wire__History *saved = wire__history__unpack(NULL, size, packed);
+    if (!saved)
+        return;
+    for (size_t i = 0; i < MIN(saved->n_incarnations, INCARNATIONS_KEPT - 1); i++)
+        history->incarnations[history->incarnation_count++] = saved->incarnations[i];
+    for (size_t i = 0; i < saved->n_outcomes; i++)
+        add_outcome(history, saved->outcomes[i]);
+    history->mark.term = saved->mark ? saved->mark->term : 0;
+    history->mark.position = saved->mark ? saved->mark->position : 0;
+    message_free(saved);
+}
+
+struct history *history_open(struct event_base *base, const char *state_dir, uint64_t incarnation) {
+    struct history *history = g_new(struct history, 1);
+    *history = (struct history){
+        base, g_build_filename(state_dir, "history", NULL), {incarnation},
+        1,    g_ptr_array_new_with_free_func(message_free), WIRE__MARK__INIT,
+    };
+    read_file(history);
+    write_now(history);
+    return history;
+}
+
+void history_close(struct history *history) {
+    if (!history)
+        return;
+    while (history->write)
+        background_finish(history->write);
+    if (history->has_changed)
+        write_now(history);
+    g_ptr_array_unref(history->outcomes);
+    g_free(history->path);
+    g_free(history);
+}
+
+void history_note_mark(struct history *history, const Wire__Mark *mark, int64_t stamp_ms) {
+    if (!mark)
+        return;
+    int64_t now_ms = clock_now_ms();
+    if (stamp_ms && now_ms - stamp_ms < ROUND_TRIP_MAX_MS)
+        history->clock_lead_ms = mark->clock - now_ms;
+    if (mark->term == history->mark.term && mark->position == history->mark.position)
+        return;
+    history->mark.term = mark->term;
+    history->mark.position = mark->position;
+    write_soon(history);
+}
+
+void history_note_outcome(struct history *history, const Wire__Outcome *outcome) {
+    if (!outcome)
+        return;
+    for (guint i = 0; i < history->outcomes->len; i++)
+        if (((const Wire__Outcome *)history->outcomes->pdata[i])->job == outcome->job)
+            return;
+    add_outcome(history, outcome);
+    write_soon(history);
+}
