@@ -59,15 +59,30 @@ void variables_add_job(char ***env, struct horovod_job *job, const char *dir) {
     job->lacks_hook = !install_hook(env, dir);
 }
 
-/* Survivors come first on their host, then those that began without a local rank, in order. */
+static bool is_another_worker(const struct process *other, const struct process *process) {
+    return other != process && other->has_begun && !other->is_killed &&
+           other->state < PROCESS_EXITED && other->membership != MEMBERSHIP_ENDED;
+}
+
+/* The local rank that it has or had, or -1. */
+static int kept_rank(const struct process *process) {
+    return process->local_rank >= 0 ? process->local_rank : process->former_rank;
+}
+
+/* Survivors keep their local ranks, and those that began without one fill the gaps, in order. */
 static int expected_local_rank(const struct process *process) {
     if (process->local_rank >= 0)
         return process->local_rank;
-    int others = 0;
+    int newcomers = 0;
     FOR_EACH (struct process, other, process->job->processes)
-        others += other != process && other->has_begun && !other->is_killed &&
-                  other->state < PROCESS_EXITED && other->membership != MEMBERSHIP_ENDED;
-    return others;
+        newcomers += is_another_worker(other, process) && kept_rank(other) < 0;
+    for (int rank = 0;; rank++) {
+        bool is_kept = false;
+        FOR_EACH (struct process, other, process->job->processes)
+            is_kept |= is_another_worker(other, process) && kept_rank(other) == rank;
+        if (!is_kept && newcomers-- == 0)
+            return rank;
+    }
 }
 
 /* Scripts choose their GPU by hvd.local_rank(), and survivors need not be on the first ones. So
