@@ -18,7 +18,7 @@ void core_restore_position(struct core *core, uint64_t position, unsigned last_j
     core_skip_job_ids(core, last_job_id);
     FOR_EACH (struct job, job, core->active) {
         core->recovery.restored_job_id = MAX(core->recovery.restored_job_id, job->id);
-        job->recovery.is_unconfirmed = true;
+        job->recovery.is_unconfirmed = job->recovery.has_unchecked_moments = true;
         if (!job->recovery.is_in_doubt)
             job->recovery.position = position;
     }
@@ -110,7 +110,7 @@ static struct job *recall_job(struct core *core, const struct host_hello *hello,
         name.id = core->last_job_id + 1;
     struct job *job = job_add(core, name, &memory->policy);
     job_activate(core, job);
-    job->recovery = (struct job_recovery){true, true, hello->mark.position};
+    job->recovery = (struct job_recovery){true, true, .position = hello->mark.position};
     core_add_action(core, ACTION_JOB_RECALLED, NULL, job)->spec = g_bytes_ref(memory->spec);
     core_add_event(core, job, EVENT_ADOPTED, "host %s has it as job %u, and the journal had none",
                    hello->name, memory->name.id);

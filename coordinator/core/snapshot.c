@@ -290,8 +290,10 @@ bool core_restore_host(struct core *core, const json_t *saved, int64_t epoch_ms)
 static void restore_allocation(struct core *core, struct job *job, struct node *node) {
     struct host *host = core_find_host(core, node->host);
     node->allocation = host ? allocation_find(job, host) : NULL;
-    if (node->allocation)
+    if (node->allocation) {
         node->allocation->node = node;
+        node->allocation->has_had_ranks = true;
+    }
     /* Its start may have gone out after the snapshot was taken. */
     if (node->state == NODE_PLACED)
         node->state = NODE_RUNNING;
@@ -424,7 +426,7 @@ void core_shift_restored(struct core *core, int64_t by_ms) {
     FOR_EACH_HOST (host, core)
         fields_shift(host_fields, host, by_ms);
     FOR_EACH (struct job, job, core->active) {
-        if (!job->recovery.is_unconfirmed || job->outcome)
+        if (!job->recovery.has_unchecked_moments || job->outcome)
             continue;
         fields_shift(job_fields, job, by_ms);
         fields_shift(failure_fields, &job->last_failure, by_ms);

@@ -71,8 +71,12 @@ static int64_t time_limit_end(const struct workload *workload) {
                                               : NEVER;
 }
 
-/* Whose ranks may have finished while the coordinator was away. */
+/* Whose ranks may have finished while the coordinator was away, or that can tell it the time. */
 static bool awaits_a_host(const struct job *job) {
+    const struct core *core = world.head.core;
+    if (!core->recovery.has_checked_clock && job->recovery.is_unconfirmed &&
+        core_awaits_reconnects(core))
+        return true;
     FOR_EACH (struct node, node, job->generation.nodes)
         if (node->state == NODE_RUNNING && node->allocation->host->link == LINK_CLOSED)
             return true;

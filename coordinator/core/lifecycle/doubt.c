@@ -22,8 +22,14 @@ static void confirm(struct core *core, struct job *job) {
     job->recovery = (struct job_recovery){0};
 }
 
-static bool awaits_known_hosts(struct core *core) {
-    return core_awaits_reconnects(core) && !core_due(core, core->timeouts_resume_ms);
+/* A wrong clock would end a job that has a time limit. Any other waits only while it loses nothing
+ * by that. */
+static bool awaits_clock_check(struct core *core, const struct job *job) {
+    if (core->recovery.has_checked_clock || !job->recovery.has_unchecked_moments ||
+        !core_awaits_reconnects(core))
+        return false;
+    return (job->policy.time_limit_ms || core->up.length == 0) &&
+           !core_due(core, core->timeouts_resume_ms);
 }
 
 bool doubt_holds_job(struct core *core, struct job *job) {
@@ -31,9 +37,9 @@ bool doubt_holds_job(struct core *core, struct job *job) {
         return true;
     if (!job->recovery.is_unconfirmed || job->outcome)
         return false;
-    if (!core->recovery.has_checked_clock && awaits_known_hosts(core))
+    if (awaits_clock_check(core, job))
         return true;
-    core->recovery.has_checked_clock = true;
+    job->recovery.has_unchecked_moments = false;
     if (runs_on_every_node(job))
         confirm(core, job);
     return job->recovery.is_in_doubt && !core_due(core, core->recovery.arrivals_end_ms);
@@ -43,7 +49,7 @@ bool doubt_holds_start(struct core *core, struct job *job) {
     const struct job_recovery *recovery = &job->recovery;
     if (!recovery->is_unconfirmed)
         return false;
-    if (awaits_known_hosts(core) || !core_due(core, job_hidden_ranks_end(core, job)))
+    if (!core_due(core, job_hidden_ranks_end(core, job)))
         return true;
     /* Each generation takes a commit, so there have been no more of them than positions. */
     uint64_t unknown = core_mark(core).position - recovery->position;

@@ -211,13 +211,14 @@ char *explain_job(const struct core *core, const struct job *job) {
         return g_strdup_printf("adopting generation %d; waiting for the rest of its hosts",
                                job->recovery.generation);
     int64_t hidden_ms = job_hidden_ranks_end(core, job) - core->now_ms;
-    if (job->phase == PHASE_WAITING && !job->outcome && hidden_ms > 0)
+    bool may_start = job->phase == PHASE_WAITING && !job->outcome;
+    if (may_start && job->recovery.is_in_doubt && hidden_ms > 0)
         return g_strdup_printf("the journal is behind, and hosts that are out of touch may be "
                                "running it; their lease ends in %s, or 'muster forget HOST' "
                                "declares a host's ranks gone",
                                duration_format(hidden_ms).text);
-    if (job->recovery.is_in_doubt && job->phase == PHASE_WAITING && !job->outcome &&
-        core->now_ms < core->recovery.arrivals_end_ms)
+    if (may_start && (hidden_ms > 0 ||
+                      (job->recovery.is_in_doubt && core->now_ms < core->recovery.arrivals_end_ms)))
         return g_strdup("hosts are reconnecting");
     if (generation->is_unreachable) {
         g_autofree char *hosts = explain_nodes(generation);

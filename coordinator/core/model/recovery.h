@@ -24,8 +24,9 @@ struct recovery {
 struct job_recovery {
     /* It is from an earlier term, and we have neither started its ranks nor seen them all run. */
     bool is_unconfirmed;
-    bool is_in_doubt;  /* Besides, the journal is behind, so it may have had later generations. */
-    uint64_t position; /* Up to which its generations are known. */
+    bool is_in_doubt; /* Besides, the journal is behind, so it may have had later generations. */
+    bool has_unchecked_moments; /* They are all from the journal, so they may be shifted. */
+    uint64_t position;          /* Up to which its generations are known. */
 
     /* A later generation has been found, and its other nodes are awaited. */
     bool is_being_adopted;

@@ -6,6 +6,7 @@
 #include "coordinator/core/model/host.h"
 #include "coordinator/core/model/job.h"
 #include "coordinator/core/model/state.h"
+#include "coordinator/core/schedule/fit.h"
 
 int job_units_of(const struct job *job, int slots) {
     return job->policy.whole_hosts ? slots > 0 : slots;
@@ -55,16 +56,19 @@ bool job_has_settled(struct core *core, struct job *job) {
 }
 
 int64_t job_hidden_ranks_end(const struct core *core, const struct job *job) {
-    if (!job->recovery.is_in_doubt)
+    bool is_in_doubt = job->recovery.is_in_doubt;
+    if (!job->recovery.is_unconfirmed || !(is_in_doubt || core_awaits_reconnects(core)))
         return 0;
     int64_t end_ms = 0;
     int units = 0;
     FOR_EACH_HOST (host, core) {
-        if (!host->awaits_reconnect || host->link > LINK_LOST ||
-            host->dedicated.job != job_dedication(job))
+        if (!host->awaits_reconnect || host->link > LINK_LOST || !job_labels_fit(job, host))
             continue;
-        units += job_units_of(job, host_slots(host));
+        units += job_units_of(job, job_room_on(job, host, OTHERS_IGNORED));
         end_ms = MAX(end_ms, host->heard_ms + MAX(host->lease_ms, core->settings.lease_ms));
     }
-    return units >= job_min_units(job) ? end_ms + FAILURE_GRACE_MS : 0;
+    if (units < job_min_units(job))
+        return 0;
+    /* Otherwise they only get the time to tell us that the journal is behind. */
+    return is_in_doubt ? end_ms + FAILURE_GRACE_MS : core->timeouts_resume_ms;
 }
