@@ -56,7 +56,7 @@ if os.environ["MUSTER_GENERATION"] == "0":
 
 def test_a_kernels_own_bug_costs_neither_the_gpu_nor_the_host(pool):
     agent = pool.agent("a")
-    job = pool.submit("--min 1 --blacklist-after 1", python(INDEXES_PAST_THE_END))
+    job = pool.submit("--min 1 --blacklist-after 1 --backoff 0", python(INDEXES_PAST_THE_END))
     assert job.wait() == 0
     status = job.status()
     assert "device-side assert triggered" in status["last_failure"]["message"]

@@ -53,7 +53,7 @@ def test_a_real_fine_tune_changes_no_bit(pool, monkeypatch):
 def test_the_example(pool):
     pool.add("abc")
     program = [sys.executable, ROOT / "examples/elastic_train.py", "--step-time=0.02"]
-    job = pool.submit("--min 2 --max 3 --blacklist-after 0", program)
+    job = pool.submit("--min 2 --max 3 --blacklist-after 0 --backoff 0", program)
     job.says("world 3 from step 0")
     until(lambda: '"loss"' in pool.do("events", job.id, "--json"), job.logs)
     victim, *survivors = job.pids()

@@ -1,6 +1,5 @@
 """GPUs, as the stand-in for NVML in tests/standins shows them to real agents."""
 
-
 import psutil
 import pytest
 from gpu_support import STANDINS, gpu_agent
@@ -60,7 +59,7 @@ def test_a_start_leaves_out_unchanged_gpus(pool):
     pool.start()
     with rewriter(pool, down=changing([START], note_start)) as env:
         gpu_agent(pool, "a", "GPU-a,GPU-b", env=env)
-        job = pool.submit("--min 1 --max 1 --blacklist-after 0", SHOWS_DEVICES)
+        job = pool.submit("--min 1 --max 1 --blacklist-after 0 --backoff 0", SHOWS_DEVICES)
         assert devices(job) == ["GPU-a 0"]
         psutil.Process(job.pids()[0]).kill()
         job.running(generation=1)

@@ -34,6 +34,13 @@ IN_CORES = [
         "shares a GPU",
     ),
     Bug(
+        "growth is not damped",
+        "coordinator/core/lifecycle/running.c",
+        "!core_due(core, damping_ends_ms(job)) || ",
+        "",
+        "grows at once",
+    ),
+    Bug(
         "a restart lifts cooldowns",
         "coordinator/core/snapshot.c",
         'FIELD("cooldown_until", MOMENT, allocation, cooldown_until_ms),',
