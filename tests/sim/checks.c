@@ -245,6 +245,7 @@ static void check_generation(struct workload *workload, const struct job *job) {
         group = take_generation(workload, job);
     if (!group)
         return;
+    group->has_had_deadline |= generation_deadline(generation) < NEVER;
     group->is_free |= generation->stop_is_free && workload->spec.is_preemptible;
     if (!group->is_stopped && (job->phase == PHASE_STOPPING || generation->invitation))
         check_stop(group, job);
@@ -397,18 +398,17 @@ void check_ending(const struct trainer *trainer, const char *how) {
             "%s holds the state of job %u, and is %s without cause", trainer->name, job->id, how);
 }
 
-/* A write that begins as the signal is on its way cannot be seen. Hosts in trouble have deadlines
- * of their own, as do the other hosts of their jobs. */
+/* A write that begins as the signal is on its way cannot be seen. A host in trouble may have a
+ * deadline, and that of a drain or a preemption holds for the whole job. */
 void check_write(const struct trainer *trainer) {
     const struct workload *workload = trainer->workload;
     const struct group *group = trainer->group;
     if (!trainer_is_writing(trainer) || !group || trainer->hang || workload->may_be_cancelled)
         return;
     int64_t began_ms = trainer->writes_until_ms - workload->write_ms;
-    int64_t since_ms = group->started_ms - 10 * SECOND_MS;
-    bool has_deadline = world.upset_until_ms >= since_ms;
-    for (int rank = 0; rank < group->size; rank++)
-        has_deadline |= group->machines[rank]->troubled_until_ms >= since_ms;
+    int64_t since_ms = group->stopped_ms - 10 * SECOND_MS;
+    bool has_deadline = group->has_had_deadline ||
+                        MAX(world.upset_until_ms, trainer->machine->troubled_until_ms) >= since_ms;
     REQUIRE(has_deadline || began_ms >= engine.now_ms - 200 || !group->stopped_ms ||
                 engine.now_ms >= group->stopped_ms + workload->spec.grace - 200,
             "the checkpoint of %s is cut within its grace", trainer->name);

@@ -191,6 +191,7 @@ struct group {
     unsigned coordinator_life;
     bool is_sent; /* Until some start has been, a crash may leave no trace of it. */
     bool is_connected, is_stopped;
+    bool has_had_deadline; /* By which one of its hosts had to be empty. */
     bool is_free;          /* Its end does not count against --reset-limit. */
     bool is_declared_gone; /* An operator has said that a host of it is, truly or not. */
     int steps;

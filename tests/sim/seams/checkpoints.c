@@ -23,10 +23,10 @@ static void on_done(evutil_socket_t fd, short what, void *self) {
     probe->on_looked(probe->context, (void *)writers->data, writers->len);
 }
 
-struct checkpoint_probe *checkpoint_probe_new(struct event_base *loop, int64_t long_open_ms,
+struct checkpoint_probe *checkpoint_probe_new(struct event_base *base, int64_t long_open_ms,
                                               checkpoint_probe_fn *on_looked, void *context) {
     struct checkpoint_probe *probe = g_new(struct checkpoint_probe, 1);
-    *probe = (struct checkpoint_probe){on_looked, context, evtimer_new(loop, on_done, probe),
+    *probe = (struct checkpoint_probe){on_looked, context, evtimer_new(base, on_done, probe),
                                        g_array_new(FALSE, FALSE, sizeof(pid_t))};
     return probe;
 }
