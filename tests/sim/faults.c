@@ -327,6 +327,15 @@ static void cancel(const struct injection *injection) {
     operator_cancel(injection->workload, chance(30));
 }
 
+/* Other jobs try to grow into its slots, on hosts where they have ranks. */
+static void cancel_without_memory(const struct injection *injection) {
+    int64_t until_ms = engine.now_ms + NEWCOMER_WAIT_MS;
+    world.mended_ms = MAX(world.mended_ms, until_ms);
+    FOR_EACH_MACHINE (machine)
+        machine->forkless_until_ms = MAX(machine->forkless_until_ms, until_ms);
+    operator_cancel(injection->workload, true);
+}
+
 static void scale(const struct injection *injection) {
     int min = roll(1, world.machine_count);
     operator_scale(injection->workload, min, min + roll(0, world.machine_count));
@@ -411,6 +420,7 @@ static const struct fault {
     {"rank floods its log", flood, A_RANK},
     {"submit", submit, THE_POOL, true},
     {"cancel", cancel, A_JOB, true},
+    {"cancel, with no memory to spawn", cancel_without_memory, A_JOB, true},
     {"scale", scale, A_JOB, true},
     {"drain", drain, A_HOST, true},
     {"forget", forget, A_HOST, true},

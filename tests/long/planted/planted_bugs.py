@@ -111,7 +111,7 @@ IN_SHELLS = [
         "worker/rank/outbox.c",
         "while (outbox->sent.tail)",
         "while (false)",
-        "missing from the log",
+        "missing from the log|something is left",
     ),
     Bug(
         "agents are told of a longer lease than the core counts on",
