@@ -153,6 +153,7 @@ const struct local_host *rank_host_init(void (*on_told)(const ProtobufCMessage *
     tell = on_told;
     processes = g_ptr_array_new();
     clearenv(); /* Jobs inherit it. */
+    g_setenv("PATH", "/bin", TRUE);
     struct muster_error err;
     if (!agent_new(event_base_new(), &options, &err))
         g_error("%s", err.message);
