@@ -15,6 +15,6 @@ coordinator_core = declare_dependency(
     'health/retries.c', 'health/watchdog.c',
     'lifecycle/explain.c', 'lifecycle/hosts.c', 'lifecycle/in_place.c', 'lifecycle/jobs.c',
     'lifecycle/kept_size.c', 'lifecycle/orders.c', 'lifecycle/reports.c', 'lifecycle/running.c',
-    'lifecycle/stopping.c', 'lifecycle/waiting.c', 'lifecycle/write_wait.c',
+    'lifecycle/stopping.c', 'lifecycle/waiting.c',
     'lifecycle/doubt.c',
     dependencies: coordinator_core_needs))
