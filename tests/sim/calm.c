@@ -11,6 +11,7 @@ struct calm {
     struct alarm look;
     int64_t progress_ms;
     int jobs_left;
+    int64_t extra_ms; /* The most so far, since a job forgets a wait once it is over. */
 };
 
 /* The coordinator has it, and its end has not been read. */
@@ -141,13 +142,12 @@ static void on_look(void *self) {
         return;
     }
     int jobs_left = 0;
-    int64_t extra_ms = 0;
     struct workload *owed = NULL, *unfit = NULL;
     FOR_EACH (struct workload, workload, world.workloads) {
         if (!workload->has_command && !(is_open(workload) && workload->is_acknowledged))
             continue;
         jobs_left++;
-        extra_ms = MAX(extra_ms, extra_patience(workload));
+        calm->extra_ms = MAX(calm->extra_ms, extra_patience(workload));
         if (see_to(workload))
             owed = owed ?: workload;
         else
@@ -156,7 +156,7 @@ static void on_look(void *self) {
     if (jobs_left != calm->jobs_left)
         calm->progress_ms = engine.now_ms;
     calm->jobs_left = jobs_left;
-    bool is_late = !is_before(calm->progress_ms + PATIENCE_MS + extra_ms);
+    bool is_late = !is_before(calm->progress_ms + PATIENCE_MS + calm->extra_ms);
     if (owed && is_late)
         complain(owed);
     else if (!owed && unfit)
