@@ -7,6 +7,7 @@
 #include "common/error.h"
 #include "common/signal_name.h"
 #include "common/text.h"
+#include "coordinator/core/health/damping.h"
 #include "coordinator/core/health/penalties.h"
 #include "coordinator/core/lifecycle/doubt.h"
 #include "coordinator/core/lifecycle/explain.h"
@@ -22,7 +23,6 @@
 #include "coordinator/core/model/job.h"
 #include "coordinator/core/model/state.h"
 #include "coordinator/core/model/stopwatch.h"
-#include "coordinator/core/schedule/damping.h"
 #include "coordinator/core/schedule/prepare.h"
 #include "coordinator/core/schedule/size.h"
 

@@ -3,6 +3,7 @@
 #include "common/duration.h"
 #include "common/each.h"
 #include "coordinator/core/health/blame.h"
+#include "coordinator/core/health/damping.h"
 #include "coordinator/core/health/penalties.h"
 #include "coordinator/core/health/retries.h"
 #include "coordinator/core/health/watchdog.h"
@@ -19,7 +20,6 @@
 #include "coordinator/core/model/host.h"
 #include "coordinator/core/model/job.h"
 #include "coordinator/core/model/state.h"
-#include "coordinator/core/schedule/damping.h"
 #include "coordinator/core/schedule/size.h"
 
 /* After a plain error, the other ranks get this long to show theirs. */

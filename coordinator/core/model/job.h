@@ -87,7 +87,7 @@ struct retry_wait {
     bool is_unreported;
 };
 
-/* See schedule/damping.h. */
+/* See health/damping.h. */
 struct damping {
     bool has_grown; /* At `grown_ms`, and has lost no host since. */
     int64_t grown_ms;

@@ -1,4 +1,4 @@
-#include "coordinator/core/schedule/damping.h"
+#include "coordinator/core/health/damping.h"
 
 #include "common/duration.h"
 #include "common/each.h"
