@@ -42,8 +42,6 @@ static void act_on_process(enum agent_action_kind kind, struct process *process)
     switch (kind) {
     case AGENT_SPAWN:
         process_io_spawn(process->job->runner, process);
-        io = process->io;
-        transcript_follow_job(&io->transcript, io->runner->prepare->spec);
         break;
     case AGENT_BEGIN:
         rank_session_open(io);

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <jansson.h>
+#include <limits.h>
+#include <unistd.h>
 
 #include "common/text.h"
 #include "os/clock.h"
@@ -169,4 +171,18 @@ void job_runner_send_remark(struct job_runner *runner, int generation, int rank,
     output.is_stderr = true;
     output.lines = (ProtobufCBinaryData){strlen(line), (uint8_t *)line};
     job_runner_send(runner, &output);
+}
+
+void job_runner_tell_folder(struct job_runner *runner, int cause) {
+    if (runner->has_told_folder)
+        return;
+    runner->has_told_folder = true;
+    char own[PATH_MAX];
+    g_autofree char *raw = g_strdup_printf(
+        "ranks on this host run in %s, since they cannot enter %s: %s; give --chdir to choose",
+        getcwd(own, sizeof own) ?: "the agent's folder", runner->prepare->spec->dir,
+        g_strerror(cause));
+    g_autofree char *text = text_one_line(raw);
+    job_runner_send_remark(runner, MAX(runner->job->generation, 0), WIRE__OUTPUT__SPEAKER__AGENT,
+                           text);
 }

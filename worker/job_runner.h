@@ -14,6 +14,7 @@ struct job_runner {
     void *adapter_context;          /* NULL unless the adapter has taken the job. */
     struct checkpoint_probe *probe; /* NULL before the first look. */
     unsigned processes_made;
+    bool has_told_folder;
     int job_slots; /* On all hosts: the size that a newcomer is to expect. */
 
     /* Of the latest generation. */
@@ -41,3 +42,5 @@ void job_runner_write_notice(struct job_runner *runner, int64_t due_ms);
 void job_runner_send(struct job_runner *runner, Wire__Output *output);
 /* The same for a line of muster's own. */
 void job_runner_send_remark(struct job_runner *runner, int generation, int rank, const char *text);
+/* Says, once, that this host lacks the submitter's folder, and where ranks run instead. */
+void job_runner_tell_folder(struct job_runner *runner, int cause);

@@ -131,6 +131,10 @@ static void on_held(void *self, pid_t pid) {
     services_wake(io->runner->services);
 }
 
+static void on_elsewhere(void *self, int cause) {
+    job_runner_tell_folder(((struct process_io *)self)->runner, cause);
+}
+
 static void on_running(void *self) {
     struct process_io *io = self;
     process_running(io->process);
@@ -215,8 +219,13 @@ static void on_gone(void *self) {
 }
 
 void process_io_spawn(struct job_runner *runner, struct process *process) {
-    static const struct subprocess_observer observer = {on_held,   on_running, on_spawn_error,
-                                                        on_output, on_exited,  on_gone};
+    static const struct subprocess_observer observer = {on_held,
+                                                        on_running,
+                                                        on_spawn_error,
+                                                        on_output,
+                                                        on_exited,
+                                                        on_gone,
+                                                        .on_elsewhere = on_elsewhere};
     struct process_io *io = process->io = g_new0(struct process_io, 1);
     io->runner = runner;
     io->process = process;
@@ -224,6 +233,7 @@ void process_io_spawn(struct job_runner *runner, struct process *process) {
     io->error_file = g_strdup_printf("%s/error-%u.json", runner->dir, runner->processes_made++);
     transcript_init(&io->transcript, on_lines, io);
     transcript_hide(&io->transcript, runner->env);
+    transcript_follow_job(&io->transcript, runner->prepare->spec);
     struct subprocess_spec spec = warm_start_claim(runner);
     struct muster_error err;
     struct supervisor *supervisor = runner->services->supervisor;

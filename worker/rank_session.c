@@ -50,8 +50,11 @@ static void take_note(struct process_io *io, const Rank__Note *note) {
         return;
     Wire__Output output = WIRE__OUTPUT__INIT;
     output.kind = kinds[note->kind];
-    g_autoptr(GString) masked = (note->kind == RANK__NOTE__KIND__RESULT ? result_mask : note_mask)(
-        io->transcript.secrets, (char *)note->json.data, note->json.len);
+    /* A result is data for its owner, and only holders of the token can read it. */
+    g_autoptr(GString) masked =
+        note->kind == RANK__NOTE__KIND__RESULT
+            ? NULL
+            : note_mask(io->transcript.secrets, (char *)note->json.data, note->json.len);
     output.lines = masked ? (ProtobufCBinaryData){masked->len, (uint8_t *)masked->str} : note->json;
     output.time = clock_read_ms(CLOCK_REALTIME);
     process_io_post(io, &output);

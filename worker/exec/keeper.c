@@ -108,6 +108,8 @@ static _Noreturn void become_rank(const struct keeper_plan *plan, pid_t keeper) 
         put_variable(plan->env, plan->dir_variable);
     else if (plan->dir && !plan->dir_is_optional)
         give_up(KEEPER_GATE, KEEPER_CANNOT_CHDIR);
+    else if (plan->dir)
+        say(KEEPER_GATE, KEEPER_ELSEWHERE, errno);
     const char *program = find_program(plan->candidates);
     if (!program)
         give_up(KEEPER_GATE, KEEPER_CANNOT_EXEC);

@@ -44,6 +44,7 @@ enum keeper_word {
     KEEPER_CANNOT_CHDIR,
     KEEPER_CANNOT_EXEC,
     KEEPER_NO_INTERPRETER,
+    KEEPER_ELSEWHERE, /* With an errno: it goes on in the agent's folder. */
 };
 
 struct keeper_packet {

@@ -103,8 +103,9 @@ static void report_spawn_error(struct subprocess *process, struct keeper_packet 
     g_autofree char *message = NULL;
     int cause = packet.value, exit_code = cause == ENOENT ? 127 : 126;
     if (packet.word == KEEPER_CANNOT_CHDIR)
-        message =
-            g_strdup_printf("cannot enter %s: %s; check --chdir", process->dir, g_strerror(cause));
+        message = g_strdup_printf("cannot enter %s, which the job needs: %s; put that folder on "
+                                  "this host, or give --chdir one that it has",
+                                  process->dir, g_strerror(cause));
     else if (cause == ENOENT && (process->pid || packet.word == KEEPER_NO_INTERPRETER))
         message = g_strdup_printf("the interpreter that '%s' names in its first line is missing, "
                                   "or that line ends in a carriage return",
@@ -151,6 +152,8 @@ static void read_gate(struct subprocess *process) {
             process->pid = packet.value;
             g_clear_pointer(&process->fallback, fallback_free);
             process->observer->on_held(process->context, process->pid);
+        } else if (packet.word == KEEPER_ELSEWHERE) {
+            process->observer->on_elsewhere(process->context, packet.value);
         } else {
             report_spawn_error(process, packet);
         }

@@ -33,6 +33,8 @@ struct subprocess_observer {
     void (*on_exit)(void *context, int exit_code, int signo); /* After what it wrote. */
     void (*on_gone)(void *context); /* With every descendant. Always last. */
     void (*on_let_go)(void *context, bool has_orphans);
+    /* Before on_held: it could not enter its optional folder, for this errno. */
+    void (*on_elsewhere)(void *context, int cause);
 };
 
 /* Waits for the ranks of an earlier agent with this folder to be gone. Keepers hold `presence_fd`

@@ -70,7 +70,3 @@ GString *note_mask(const struct secrets *secrets, const char *json, size_t lengt
         return g_steal_pointer(&as_text);
     return g_string_new(masked);
 }
-
-GString *result_mask(const struct secrets *secrets, const char *json, size_t length) {
-    return NULL;
-}

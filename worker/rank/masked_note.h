@@ -5,5 +5,3 @@
 
 /* A masked copy, or NULL if there is nothing to hide. Numbers are never touched. */
 GString *note_mask(const struct secrets *secrets, const char *json, size_t length);
-/* Always NULL: a result is data for its owner, and only holders of the token can read it. */
-GString *result_mask(const struct secrets *secrets, const char *json, size_t length);

@@ -136,6 +136,11 @@ static void on_let_go(void *self, bool has_orphans) {
 static void on_held(void *self, pid_t pid) {
 }
 
+static void on_elsewhere(void *self, int cause) {
+    struct preloader *preloader = self;
+    preloader->observer->on_elsewhere(preloader->context, cause);
+}
+
 static void on_running(void *self) {
 }
 
@@ -197,8 +202,9 @@ static int open_line(struct preloader *preloader, struct muster_error *err) {
 }
 
 static int spawn_server(struct preloader *preloader, struct muster_error *err) {
-    static const struct subprocess_observer observer = {
-        on_held, on_running, on_spawn_error, on_output, on_exited, on_gone, on_let_go};
+    static const struct subprocess_observer observer = {on_held,   on_running,  on_spawn_error,
+                                                        on_output, on_exited,   on_gone,
+                                                        on_let_go, on_elsewhere};
     struct subprocess_spec spec = preloader->spec.rank;
     if (!command_is_python(spec.argv[0]))
         return muster_error_set(err, -EINVAL,

@@ -9,6 +9,7 @@ struct preloader;
 struct preloader_observer {
     void (*on_change)(void *context);
     void (*on_trouble)(void *context, const char *message);
+    void (*on_elsewhere)(void *context, int cause); /* As for a subprocess. */
 };
 
 struct preloader_spec {

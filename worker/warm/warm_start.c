@@ -49,8 +49,12 @@ static void on_trouble(void *self, const char *message) {
                            text);
 }
 
+static void on_elsewhere(void *self, int cause) {
+    job_runner_tell_folder(self, cause);
+}
+
 void warm_start_prepare(struct job_runner *runner) {
-    static const struct preloader_observer observer = {on_change, on_trouble};
+    static const struct preloader_observer observer = {on_change, on_trouble, on_elsewhere};
     const Wire__JobSpec *spec = runner->prepare->spec;
     if (!*spec->preload)
         return;
