@@ -37,7 +37,6 @@ def metric(site, name):
 def stalling(pool, folder):
     return {
         "LD_PRELOAD": str(STALLED_DISK),
-        "ASAN_OPTIONS": pool.env.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0",
         "STALLED_DISK": str(folder),
         "STALLED_WHILE": str(pool.dir / "stalled"),
     }
