@@ -152,7 +152,7 @@ void job_runner_write_notice(struct job_runner *runner, int64_t due_ms) {
     g_autofree char *trouble = g_strdup_printf(
         "cannot write the notice file %s: %s; ranks get only the signal until the agent's "
         "--state-dir can be written",
-        runner->notice_file, g_strerror(-r));
+        runner->notice_file, r == -EINPROGRESS ? "its disk is slow" : g_strerror(-r));
     log_line("job %u: %s", runner->prepare->job_id, trouble);
     job_runner_send_remark(runner, runner->job->generation, WIRE__OUTPUT__SPEAKER__AGENT, trouble);
 }

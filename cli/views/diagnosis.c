@@ -307,7 +307,7 @@ static void check_disks(struct diagnosis *diagnosis, const json_t *status, const
     check_waits(&topic, head, storage, "starts and logs");
     FOR_EACH_IN (agent, facts, "agents")
         check_waits(&topic, text_at(agent, "name"), json_object_get(agent, "resources"),
-                    "notice and error files");
+                    "notice files");
     topic_close(&topic, "the coordinator's state takes %s of %s, and writes keep up",
                 size_format(used).text, size_format(limit).text);
 }

@@ -7,6 +7,7 @@
 #include "common/each.h"
 #include "os/cleanup.h"
 #include "os/clock.h"
+#include "os/disk/late_write.h"
 #include "os/listener.h"
 #include "os/log/queue.h"
 #include "os/process.h"
@@ -86,6 +87,7 @@ static Wire__Resources describe_resources(void) {
     described.shm_free = found.shm.free;
     described.lockable = found.lockable_bytes;
     described.has_rdma = found.has_rdma;
+    described.disk_wait = late_write_wait_ms();
     described.stderr_wait = log_queue_wait_ms();
     return described;
 }

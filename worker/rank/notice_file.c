@@ -1,13 +1,11 @@
 #include "worker/rank/notice_file.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <glib.h>
-#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "os/cleanup.h"
+#include "os/disk/late_write.h"
 
 static char *target_of(const char *path) {
     return g_strconcat(path, ".text", NULL);
@@ -25,6 +23,8 @@ static void clear_access_time(const char *path) {
 
 void notice_file_reset(const char *path) {
     g_autofree char *target = target_of(path);
+    late_write_cancel(target);
+    late_write_cancel(path);
     unlink(target);
     struct stat link;
     if (lstat(path, &link) < 0 || !S_ISLNK(link.st_mode)) {
@@ -44,11 +44,7 @@ void notice_file_reset(const char *path) {
 int notice_file_write(const char *path, const char *text) {
     g_autofree char *target = target_of(path);
     g_autofree char *draft = g_strconcat(path, ".new", NULL);
-    MUSTER_AUTOCLOSE int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    ssize_t length = fd < 0 ? -1 : write(fd, text, strlen(text));
-    if (length != (ssize_t)strlen(text))
-        return length < 0 ? -errno : -ENOSPC;
     struct stat link;
     bool has_link = lstat(path, &link) == 0 && S_ISLNK(link.st_mode);
-    return rename(draft, has_link ? target : path) < 0 ? -errno : 0;
+    return late_write(has_link ? target : path, draft, text);
 }

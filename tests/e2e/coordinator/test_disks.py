@@ -181,6 +181,20 @@ def test_a_stalled_disk_delays_no_time_out_and_no_stop_and_loses_no_line(pool):
     until(lambda: len(re.findall(r"\] \d+$", job.logs(), re.MULTILINE)) == 2000)
 
 
+def test_an_agent_whose_disk_stalls_stops_its_ranks(pool):
+    site = Site(pool)
+    pool.agent("a", env=stalling(pool, pool.dir / "state/muster/agent-a"))
+    job = pool.submit("--min 1")
+    (rank,) = job.running()["ranks"]
+    with stall(pool):
+        pool.do("cancel", job.id)
+        until(lambda: not is_alive(rank["pid"]))
+        job.says("cannot write the notice file .*: its disk is slow")
+        until(lambda: "a: the disk is slow" in pool.muster("doctor").stdout)
+        until(lambda: metric(site, 'host_disk_wait_seconds{host="a"}') >= 1)
+    assert job.wait() == 1
+
+
 def test_output_that_was_not_written_is_sent_again_after_a_crash(pool):
     site = Site(pool, env=stalling(pool, state_of(pool) / "jobs"))
     pool.add("a")
