@@ -93,10 +93,26 @@ static void test_one_that_ignores_its_notice_is_killed_though_the_store_failed(v
     assert_int_equal(scene->now_ms, SECOND_MS);
 }
 
+static void test_a_join_that_overtakes_the_news_of_its_exec_is_reported(void **state) {
+    struct scene *scene = *state;
+    struct process *newcomer = await(scene, AGENT_SPAWN);
+    while (local_job_next(scene->job, 0).kind != AGENT_WAIT)
+        continue;
+    assert_true(newcomer->has_begun);
+    process_joined(newcomer);
+    await(scene, AGENT_REPORT_JOB);
+    assert_int_equal(local_job_count_warm(scene->job), 0);
+
+    process_running(newcomer);
+    assert_int_equal(local_job_next(scene->job, 0).kind, AGENT_REPORT_JOB);
+    assert_int_equal(local_job_count_warm(scene->job), 1);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        TEST(test_a_join_that_overtakes_the_news_of_its_exec_is_reported),
         TEST(test_by_default_each_newcomer_has_twice_as_long_to_join),
         TEST(test_the_host_is_stuck_for_as_long_as_a_released_process_stays),
         TEST(test_one_that_ignores_its_notice_is_killed_though_the_store_failed),

@@ -191,6 +191,8 @@ void process_running(struct process *process) {
     if (!process->has_begun || process->state != PROCESS_HELD)
         return;
     process->state = PROCESS_RUNNING;
+    /* Its join may be read before its keeper's word, and it is warm only after both. */
+    job->needs_report |= process->membership == MEMBERSHIP_WAITING;
     if (!rank)
         return;
     rank->state = LOCAL_RANK_RUNNING;
