@@ -52,9 +52,18 @@ uint64_t core_request_commit(struct core *core) {
     return core->commits_wanted = core->commits_begun + 1;
 }
 
-static bool depends_on_journal(const struct action *action) {
+/* It was stopped before its start went out. After a crash its number would be used again. */
+static bool announces_unsaved_generation(const struct core *core, const struct action *action) {
+    if (action->kind != ACTION_EVENT ||
+        (action->event != EVENT_STARTED && action->event != EVENT_RESET))
+        return false;
+    const struct job *job = core_find_job(core, action->job);
+    return job && job->saved.generation < action->generation;
+}
+
+static bool depends_on_journal(const struct core *core, const struct action *action) {
     return action->kind == ACTION_START || action->kind == ACTION_RELEASE ||
-           action->kind == ACTION_JOB_DONE ||
+           action->kind == ACTION_JOB_DONE || announces_unsaved_generation(core, action) ||
            (action->kind == ACTION_ASK_HEARTBEAT && action->job) ||
            (action->kind == ACTION_EVENT && event_ends_job(action->event));
 }
@@ -68,7 +77,7 @@ static bool is_up_to_date(struct job_stage stage, const struct job *job) {
 
 /* The number of the commit that the action itself depends on, or 0. */
 static uint64_t commit_for(struct core *core, const struct action *action) {
-    struct job *job = depends_on_journal(action) ? core_find_job(core, action->job) : NULL;
+    struct job *job = depends_on_journal(core, action) ? core_find_job(core, action->job) : NULL;
     if (!job || is_up_to_date(job->saved, job))
         return 0;
     if (job->is_being_saved && is_up_to_date(job->saving, job))

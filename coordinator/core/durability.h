@@ -1,8 +1,9 @@
 /* What the journal must write, and which actions wait until it has.
  *
  * A start cannot be taken back, agents forget a job once it is released, and whoever has heard of a
- * job's end acts on it. So these wait until the journal has the job as it stands. What follows them
- * for the same job and the same receiver waits too, to stay in order. Nothing else does.
+ * job's end acts on it. So these wait until the journal has the job as it stands, and so does the
+ * news of a generation that the journal lacks. What follows them for the same job and the same
+ * receiver waits too, to stay in order. Nothing else does.
  *
  * While commits fail nothing waits: a job is better off running unrecorded than standing still. */
 #pragma once
