@@ -39,7 +39,7 @@ static int start_thread(struct store_service *service) {
 }
 
 static int service_open(struct store_service *service, int *listen_fd, char *const *allowed,
-                        struct muster_error *err) {
+                        const struct packed_peers *others, struct muster_error *err) {
     /* libevent would end the process rather than fail. */
     if (descriptors_check(LOOP_DESCRIPTORS, err) < 0)
         return -EMFILE;
@@ -53,6 +53,8 @@ static int service_open(struct store_service *service, int *listen_fd, char *con
     int r = allowed ? allow_list_parse(allowed, &list, err) : 0;
     if (r < 0)
         return r;
+    if (list && others)
+        allow_list_add_packed(list, others);
     service->server =
         store_server_new(service->base, g_steal_fd(listen_fd), list, store_default_limits());
     r = start_thread(service);
@@ -68,11 +70,12 @@ static void service_free(struct store_service *service) {
 }
 
 struct store_service *store_service_start(int listen_fd, char *const *allowed,
+                                          const struct packed_peers *others,
                                           struct muster_error *err) {
     MUSTER_AUTOCLOSE int fd = listen_fd;
     struct store_service *service = g_new0(struct store_service, 1);
     service->stop_fd = -1;
-    if (service_open(service, &fd, allowed, err) < 0) {
+    if (service_open(service, &fd, allowed, others, err) < 0) {
         muster_error_prepend(err, "starting the store");
         g_clear_pointer(&service, service_free);
     }

@@ -2,12 +2,15 @@
 #pragma once
 
 #include "common/error.h"
+#include "store/allow.h"
 
 struct store_service;
 
 /* Takes over `listen_fd`, a socket from endpoint_listen. Only peers within `allowed`, a
- * NULL-terminated list of addresses and CIDR blocks, are served; NULL admits everyone. */
+ * NULL-terminated list of addresses and CIDR blocks, are served, and `others` unless that is NULL.
+ * A NULL `allowed` admits everyone. */
 struct store_service *store_service_start(int listen_fd, char *const *allowed,
+                                          const struct packed_peers *others,
                                           struct muster_error *err);
 /* Closes the port and every connection, which releases waiting clients. Accepts NULL. */
 void store_service_stop(struct store_service *service);

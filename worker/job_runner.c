@@ -107,7 +107,9 @@ static int start_store(struct job_runner *runner, struct muster_error *err) {
     if (options->store_allow)
         g_strv_builder_addv(clients, (const char **)options->store_allow);
     g_auto(GStrv) allowed = g_strv_builder_end(clients);
-    runner->store = store_service_start(fd, allowed, err);
+    struct packed_peers others = {start->other_store_clients.data, start->other_store_clients.len,
+                                  .is_ipv6 = strchr(start->store_address, ':')};
+    runner->store = store_service_start(fd, allowed, &others, err);
     runner->store_port = endpoint.port;
     return runner->store ? 0 : -EIO;
 }

@@ -5,6 +5,7 @@
 
 #include "common/text.h"
 #include "coordinator/api/status.h"
+#include "coordinator/core/addresses.h"
 #include "coordinator/core/core.h"
 #include "coordinator/logs/job_records.h"
 #include "os/clock.h"
@@ -17,7 +18,7 @@
 #define REPORT_MS (2 * SECOND_MS)
 
 struct target {
-    char *key, *name, *address, *peer_address;
+    char *key, *name, *address;
     bool is_awaited;
     Wire__Findings *own, *dialled; /* NULL until they come. */
 };
@@ -39,7 +40,6 @@ static void target_free(void *self) {
     g_free(target->key);
     g_free(target->name);
     g_free(target->address);
-    g_free(target->peer_address);
     message_free(target->own);
     message_free(target->dialled);
     g_free(target);
@@ -83,13 +83,14 @@ static json_t *count(uint64_t limit) {
     return json_integer((json_int_t)MIN(limit, INT32_MAX));
 }
 
-static json_t *describe_probes(const struct target *target) {
+static json_t *describe_probes(const struct core *core, const struct target *target) {
+    const struct host *host = core_find_host(core, target->key);
     json_t *probes = json_array();
     for (size_t i = 0; target->dialled && i < target->dialled->n_probes; i++) {
         const Wire__Probe *probe = target->dialled->probes[i];
         /* The same addresses as a generation's store lets in. */
         bool is_known = probe->source_is_allowed || g_str_equal(probe->source, target->address) ||
-                        g_str_equal(probe->source, target->peer_address);
+                        (host && host_has_address(host, probe->source));
         json_array_append_new(probes, json_pack("{s:o, s:o, s:o, s:o, s:b}", "host",
                                                 line(probe->host), "address", line(probe->address),
                                                 "error", line(probe->error), "source",
@@ -120,21 +121,22 @@ static json_t *describe_storage(const struct pool *pool) {
                      (json_int_t)status_disk_wait_ms(pool));
 }
 
-static json_t *describe_target(const struct target *target) {
+static json_t *describe_target(const struct core *core, const struct target *target) {
     const Wire__Findings *own = target->own;
     if (!own)
         return json_pack("{s:s, s:b}", "name", target->name, "is_silent", true);
     return json_pack("{s:s, s:b, s:o, s:o, s:o, s:o, s:o, s:o*}", "name", target->name, "is_silent",
                      target->is_awaited, "version", line(own->version), "rank_descriptors",
                      count(own->rank_descriptors), "gpu_problem", line(own->gpu_problem),
-                     "listen_error", line(own->listen_error), "probes", describe_probes(target),
-                     "resources", describe_resources(own->resources));
+                     "listen_error", line(own->listen_error), "probes",
+                     describe_probes(core, target), "resources",
+                     describe_resources(own->resources));
 }
 
 static void conclude(struct diagnostics *diagnostics) {
     json_t *agents = json_array();
     FOR_EACH (struct target, target, diagnostics->targets)
-        json_array_append_new(agents, describe_target(target));
+        json_array_append_new(agents, describe_target(diagnostics->asker->pool->core, target));
     struct rlimit limit = {0};
     getrlimit(RLIMIT_NOFILE, &limit);
     json_auto_t *facts = json_pack("{s:s, s:o, s:o, s:o}", "version", MUSTER_VERSION, "descriptors",
@@ -215,7 +217,6 @@ static void list_targets(struct diagnostics *diagnostics, const struct core *cor
             g_strdup(host->key),
             g_strdup(host->name),
             g_strdup(host_reachable_address(host, head)),
-            g_strdup(host->peer_address),
         };
         g_ptr_array_add(diagnostics->targets, target);
         g_hash_table_insert(diagnostics->by_key, target->key, target);

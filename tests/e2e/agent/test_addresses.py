@@ -4,10 +4,11 @@ import contextlib
 import re
 import socket
 import sys
+from pathlib import Path
 
 import pytest
 from forwarder import Forwarder
-from namespace_support import Machine
+from namespace_support import Machine, pings_store, two_machines
 from pool import ROOT
 
 DIAL_THE_STORE = [
@@ -65,6 +66,44 @@ def test_gloo_takes_the_working_path(run_on_two_machines):
     program = [sys.executable, ROOT / "examples/ddp_train.py", "--steps", 3]
 
     assert "step 3 world 2" in run_on_two_machines("a", "b", 1, program)
+
+
+@pytest.mark.parametrize(
+    ("store", "early", "late", "strange"),
+    [
+        ("192.0.2.1", "192.0.2.3/24", "192.0.2.4/24", "192.0.2.5/24"),
+        ("2001:db8::1", "2001:db8::3/64", "2001:db8::4/64", "2001:db8::5/64"),
+    ],
+)
+def test_a_store_serves_its_hosts_by_any_of_their_addresses(pool, store, early, late, strange):
+    with contextlib.ExitStack() as stack:
+        head, far = two_machines(stack, pool.dir)
+        stranger = Machine(stack, pool.dir)
+        at_once = " nodad" * (":" in store)
+        if at_once:
+            if not Path("/proc/net/if_inet6").exists():
+                pytest.skip("this machine has no IPv6")
+            head.ip(f"address add {store}/64 dev left nodad")
+        head.ip(f"link add spur type veth peer name spur netns {stranger.pid}")
+        head.ip("link set spur up")
+        head.ip(f"address add {store} dev spur{at_once}")
+        head.ip(f"route add {strange.split('/')[0]} dev spur")
+        stranger.ip(f"address add {strange} dev spur{at_once}")
+        stranger.ip("link set spur up")
+        far.ip(f"address add {early} dev right{at_once}")
+        pool.start(listen="192.0.2.1:29300", prefix=head.enter)
+        pool.agent("a", "--advertise-addr", store, prefix=head.enter)
+        pool.agent("b", prefix=far.enter)
+        far.ip(f"address add {late} dev right{at_once}")
+
+        script = 'echo "store $MASTER_PORT"; exec sleep 600'
+        run = pool.spawn("run", "--hosts", 2, "--", "sh", "-c", script, prefix=head.enter)
+        port = run.says(r"store (\d+)$")[1]
+
+        callers = (far, early), (far, late), (stranger, strange)
+        served = [pings_store(at, source.split("/")[0], store, port) for at, source in callers]
+        assert served == [True, True, False]
+        run.stop()
 
 
 def test_a_coordinator_behind_a_forwarder(pool):

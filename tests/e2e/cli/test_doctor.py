@@ -191,9 +191,19 @@ def test_an_address_that_others_cannot_reach_is_named(pool, machines):
     report.says("PROBLEM", "network", "head: cannot reach far at 198.51.100.2 .*--advertise-addr")
 
 
-def test_a_caller_whom_the_store_would_refuse_is_named(pool, machines):
+def test_a_caller_by_another_of_its_own_addresses_is_no_problem(pool, machines):
     head, far = machines
     ip(head, "address add 198.51.100.1/24 dev wire")
+    ip(far, "address add 198.51.100.2/24 dev wire")
+    pool.agent("far", "--advertise-addr", "198.51.100.2", prefix=far)
+    doctor(pool, prefix=head).has_problems(0)
+
+
+def test_a_caller_whom_the_store_would_refuse_is_named(pool, machines):
+    """It calls from an address that none of its interfaces has, as from behind NAT."""
+    head, far = machines
+    ip(head, "route add local 198.51.100.1 dev lo")
+    ip(head, "route add 198.51.100.2 dev wire src 198.51.100.1")
     ip(far, "address add 198.51.100.2/24 dev wire")
     pool.agent("far", "--advertise-addr", "198.51.100.2", prefix=far)
     report = doctor(pool, prefix=head).has_problems(1)

@@ -128,6 +128,19 @@ def test_store_allow_lets_in_another_launch_and_nobody_else(pool, flags, env):
         stop_ranks(pool)
 
 
+def test_a_node_may_call_the_store_and_the_master_port_from_any_of_its_addresses(pool):
+    with contextlib.ExitStack() as stack:
+        head, far = two_machines(stack, pool.dir)
+        far.ip("address add 192.0.2.200/24 dev right")
+        flags = "--nnodes 2 --master-addr 192.0.2.1 --master-port 29500 --node-rank"
+        node(pool, f"{flags} 0", SHOW_STORE, prefix=head.enter)
+        host, port = store_of(node(pool, f"{flags} 1", SHOW_STORE, prefix=far.enter))
+
+        assert pings_store(far, "192.0.2.200", host, port)
+        assert pings_store(far, "192.0.2.200", host, 29500)
+        stop_ranks(pool)
+
+
 def test_a_bad_store_allow_is_named(pool):
     result = pool.muster("torchrun", "--store-allow", "head", "--no-python", "true")
 
