@@ -134,7 +134,7 @@ static const struct job_family {
     {"job_world_size", "Ranks that are running", world_size},
     {"job_resets_total", "Resets", resets},
     {"job_failures", "Failures that count against --max-failures", failures},
-    {"job_blacklisted_hosts", "Hosts that sit out a cooldown", blacklisted_hosts},
+    {"job_blacklisted_hosts", "Hosts that are excluded for a cooldown", blacklisted_hosts},
     {"job_goodput_ratio", "Share of the time since its start spent running", status_goodput},
     {"job_waited_seconds", "Time from submission to start", status_waited_seconds},
 };

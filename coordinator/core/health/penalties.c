@@ -47,15 +47,15 @@ static void blame_allocation(struct core *core, struct allocation *allocation) {
     if (allocation->job->policy.cooldown_min_ms >= NEVER) {
         allocation->cooldown_until_ms = NEVER;
         core_add_event(core, allocation->job, EVENT_BLACKLISTED,
-                       "host %s sits out for the rest of the job", allocation->host->name);
+                       "host %s is excluded for the rest of the job", allocation->host->name);
         return;
     }
     int64_t cooldown_ms = next_cooldown(core, allocation);
     allocation->cooldown_until_ms = core->now_ms + cooldown_ms;
     allocation->is_refundable = true;
     core_add_event(core, allocation->job, EVENT_BLACKLISTED,
-                   "host %s sits out for %s, having been blamed %d time%s", allocation->host->name,
-                   duration_format(cooldown_ms).text, allocation->blames,
+                   "host %s is excluded for %s, having been blamed %d time%s",
+                   allocation->host->name, duration_format(cooldown_ms).text, allocation->blames,
                    plural(allocation->blames));
 }
 

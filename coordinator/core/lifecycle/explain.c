@@ -116,7 +116,7 @@ static char *why_unused(const struct core *core, const struct job *job, const st
     if (idle)
         return idle;
     if (allocation && allocation->spawn_error.message)
-        return g_strdup_printf("sits out: %s", allocation->spawn_error.message);
+        return g_strdup_printf("is excluded: %s", allocation->spawn_error.message);
     if (allocation && allocation->cooldown_until_ms >= NEVER)
         return g_strdup("is blacklisted");
     if (allocation && allocation->cooldown_until_ms)
@@ -224,7 +224,7 @@ char *explain_job(const struct core *core, const struct job *job) {
         g_autofree char *hosts = explain_nodes(generation);
         int64_t left_ms = MAX(generation_lease_end(core, generation) - core->now_ms, 0);
         return g_strdup_printf("out of touch with %s, whose ranks may be running still; the lease "
-                               "ends in %s, or 'muster forget HOST' vouches that they are gone",
+                               "ends in %s, or 'muster forget HOST' confirms that they are gone",
                                hosts, duration_format(left_ms).text);
     }
     if (job->phase == PHASE_STOPPING)

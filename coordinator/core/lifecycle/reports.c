@@ -94,8 +94,8 @@ static void take_spawn_error(struct core *core, struct allocation *allocation,
     bool has_ranks = allocation->job->has_run && allocation_busy_node(allocation);
     if (allocation->spawn_error_streak++ == 0)
         core_add_event(core, allocation->job, EVENT_HOST_UNFIT, "host %s %s: %s",
-                       allocation->host->name, has_ranks ? "can start no more ranks" : "sits out",
-                       error->message);
+                       allocation->host->name,
+                       has_ranks ? "can start no more ranks" : "is excluded", error->message);
     core_reallocate(core);
 }
 

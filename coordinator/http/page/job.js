@@ -74,7 +74,7 @@ function rootCause({ last_failure: failure, blacklist }) {
     html("p", { class: "faint" }, `${clock(failure.at)}, in generation ${failure.generation}`,
       victims > 0 && `; ${victims} more ended because of it`),
     blacklist.map(({ host, until }) =>
-      html("p", { class: "warn" }, `${host} sits out`, until && ` until ${clock(until)}`)),
+      html("p", { class: "warn" }, `${host} is excluded`, until && ` until ${clock(until)}`)),
     html("pre", {}, failure.message.split("\n").map((line) => `${line.replace(TERMINAL_CODES, "")}\n`)),
   ];
 }

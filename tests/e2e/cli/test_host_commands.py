@@ -35,14 +35,14 @@ def test_a_drain_when_idle_lets_jobs_finish_and_takes_no_new_ones(pool):
     assert (pool.host("a")["state"], late.status()["state"]) == ("drained", "waiting")
 
 
-def test_forget_vouches_for_a_silent_host(pool):
+def test_forget_confirms_that_a_silent_host_is_gone(pool):
     pool.start("--host-timeout", "2s")
     pool.agent("a")
     job = pool.submit("--min 1")
     job.running()
     assert "stop its agent first" in pool.muster("forget", "a").stderr
     pool.agents["a"].signal(signal.SIGSTOP)
-    job.until(lambda status: "'muster forget HOST' vouches" in status["detail"])
+    job.until(lambda status: "'muster forget HOST' confirms" in status["detail"])
     pool.agent("b")
     assert job.status()["generation"] == 0
     pool.do("forget", "a")

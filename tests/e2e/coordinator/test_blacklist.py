@@ -33,7 +33,7 @@ def test_a_host_that_failed_once_is_back_after_its_cooldown(pool):
     job.running(world=2)
     fail_on(job, "b")
 
-    job.says("host b sits out for 2s")
+    job.says("host b is excluded for 2s")
     job.says("host b may work again")
     job.says("so 1 failure no longer counts")
     status = job.running(world=2)
@@ -65,7 +65,7 @@ def test_a_bug_on_every_host_blacklists_nobody(pool):
     status = job.status()
     assert (status["generation"], status["failures"]) == (2, 3)
     assert "ranks failed on 3 hosts in all; that is failure 3, and --max" in status["detail"]
-    assert "sits out" not in job.logs()
+    assert "is excluded" not in job.logs()
 
 
 def test_a_job_waits_while_every_host_is_blacklisted(pool):
@@ -89,7 +89,7 @@ def test_a_cooldown_that_will_restore_the_minimum_stops_the_timeout(pool):
     )
 
     assert job.wait() == 0
-    assert "host a sits out for 2s" in job.logs()
+    assert "host a is excluded for 2s" in job.logs()
 
 
 def test_cooldowns_double_up_to_their_bound(pool):
@@ -100,7 +100,7 @@ def test_cooldowns_double_up_to_their_bound(pool):
     )
 
     assert job.wait() == 0
-    *doubling, last = map(int, re.findall(r"host a sits out for (\d+)ms", job.logs()))
+    *doubling, last = map(int, re.findall(r"host a is excluded for (\d+)ms", job.logs()))
     assert [cooldown // 40 for cooldown in doubling] == [2, 4, 8, 16]
     assert last == 900
 
@@ -110,8 +110,8 @@ def test_with_default_settings_a_host_that_always_fails_does_not_end_the_job(poo
     pool.add("ab")
     job = pool.submit("--min 1 --max 2", FAILS_ON_B)
 
-    # By then it has failed twice, sat out, come back and failed again.
-    job.says("host b sits out for .*, having been blamed 3 times")
+    # By then it has failed twice, been excluded, come back and failed again.
+    job.says("host b is excluded for .*, having been blamed 3 times")
     assert job.running(world=1)["failures"] == 1
     (pool.dir / "done").touch()
     assert job.wait() == 0

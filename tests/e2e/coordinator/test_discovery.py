@@ -188,7 +188,7 @@ def test_dns_lists_hosts_by_address(pool):
     assert [pool.host(name)["state"] for name in "ab"] == ["ready", "unlisted"]
 
 
-def test_unlisting_a_silent_host_vouches_that_it_is_gone(pool):
+def test_unlisting_a_silent_host_confirms_that_it_is_gone(pool):
     hosts = start_on_list(pool, "a\n", "script:cat hosts", "--host-timeout", "2s")
     pool.add("ab")
     job = pool.submit("--min 1")

@@ -137,7 +137,7 @@ def test_a_host_that_was_told_to_forget_a_generation_never_starts_it_again(pool)
     job.running(world=2)
     pid, agent = job.pids()[0], pool.agents["a"]
     agent.signal(signal.SIGSTOP)
-    pool.coordinator.says("a sits out")
+    pool.coordinator.says("a is excluded")
     agent.signal(signal.SIGCONT)
     until(lambda: not is_alive(pid))
 

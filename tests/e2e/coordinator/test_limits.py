@@ -266,7 +266,7 @@ def test_an_agent_that_is_short_of_descriptors_refuses_the_next_job(pool):
     jobs = []
     while not jobs or jobs[-1].status()["state"] == "running":
         jobs.append(pool.submit("--min 1 --max-failures 0"))
-        jobs[-1].until(lambda job: job["state"] == "running" or "sits out" in job["detail"])
+        jobs[-1].until(lambda job: job["state"] == "running" or "is excluded" in job["detail"])
     *running, refused = jobs
 
     assert "too few of its 96 descriptors are free" in refused.status()["detail"]

@@ -192,7 +192,7 @@ def test_a_program_that_is_missing_for_a_moment_is_tried_again(pool):
     job.running()
     aside = program.rename(pool.dir / "aside")
     pool.do("signal", job.id, "TERM")
-    job.says(" a sits out: ")
+    job.says(" a is excluded: ")
     aside.rename(program)
 
     job.running()

@@ -44,7 +44,7 @@ def test_a_job_is_followed_live_and_its_text_stays_text(pool, browser):
     browser.shows("#log", rf"\[b rank 1\] {MARKUP} api_key=\*\*\*")
     fail_on(job, "b")
     browser.shows("#resets", r"2 → 1.*rank 1 on b exited with code 7")
-    browser.shows("#cause", r"(?s)b sits out until.*told to fail")
+    browser.shows("#cause", r"(?s)b is excluded until.*told to fail")
     browser.shows("#plots", rf"(?s)loss\s+0.25.*{MARKUP}\s+4")
     browser.shows("#ranks", r"0\s+running\s+a\s")
     assert (browser.count("#size .reset"), browser.count("#plots polyline")) == (1, 2)

@@ -127,7 +127,7 @@ def test_it_survives_a_killed_rank_0_and_then_a_frozen_host(training):
 
     training.kill(before, before[0])
     assert pids(training.world(3)) == before[1:]
-    training.launcher.says(f"host {A} sits out for the rest of the job")
+    training.launcher.says(f"host {A} is excluded for the rest of the job")
 
     rank = psutil.Process(before[3])
     frozen = [rank.parent().parent(), rank]
@@ -166,7 +166,7 @@ def test_a_host_whose_rank_raised_is_blamed_and_comes_back_after_its_cooldown(tr
     (training.dir / f"raise-{culprit}").touch()
     assert pids(training.world(1)) == [survivor]
     training.launcher.says(rf"rank 1 on {B} exited with code 1 \(ValueError: a planted error\)")
-    training.launcher.says(rf"host {B} sits out for [23](\.\d)?s")
+    training.launcher.says(rf"host {B} is excluded for [23](\.\d)?s")
     back = training.world(2)
     assert back[0]["pid"] == survivor
     assert back[1]["host"] == B and back[1]["pid"] != culprit

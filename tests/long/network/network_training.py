@@ -80,7 +80,7 @@ class Training:
         return self.job.logs()[self.log_length :]
 
     def blamed(self):
-        return set(re.findall(r"host (\w) sits out", self.log()))
+        return set(re.findall(r"host (\w) is excluded", self.log()))
 
     def store(self):
         return self.job.says(rf"generation {self.generation} .* with store (\S+) (\d+)$").groups()
