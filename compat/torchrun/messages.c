@@ -39,16 +39,6 @@ static char *describe_limit(const Wire__Limit *limit) {
     }
 }
 
-/* For a coordinator that sends the sentence without its limit. */
-static char *rename_flags_in(const char *sentence) {
-    GString *text = g_string_new(sentence);
-    g_string_replace(text, "--reset-limit 0 allows no more resets",
-                     "with a fixed --nnodes, --max-restarts 0 allows no restart", 0);
-    g_string_replace(text, ", and --max-failures is ", ", and --max-restarts is ", 0);
-    g_string_replace(text, "(--elastic-timeout): ", "(join_timeout): ", 0);
-    return g_string_free(text, FALSE);
-}
-
 void messages_log_event(const Wire__Event *event) {
     g_autofree char *limit = describe_limit(event->limit);
     log_line("%s%s", limit ? "failed: " : "", limit ?: event->text);
@@ -65,7 +55,7 @@ static void write_error_file(const char *path, const Wire__JobEnd *end, const ch
 }
 
 void messages_log_end(const Wire__JobEnd *end) {
-    g_autofree char *detail = describe_limit(end->limit) ?: rename_flags_in(end->detail);
+    g_autofree char *detail = describe_limit(end->limit) ?: g_strdup(end->detail);
     console_show_last_output(end);
     if (*end->state)
         log_line("the job %s: %s", end->exit_code ? "failed" : end->state, detail);

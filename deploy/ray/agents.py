@@ -24,7 +24,7 @@ import ray
 
 def run_agent(token: str, cpus: int, flags: list[str]) -> int:
     address = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
-    # Never used twice: an agent that took an old one's name would vouch that its ranks are gone.
+    # Never used twice: an agent that took an old one's name would confirm that its ranks are gone.
     name = f"ray-{address.replace(':', '-').replace('.', '-')}-{uuid.uuid4().hex[:6]}"
     env = dict(os.environ)
     # Ray sets it for the whole task, and each rank would start that many threads.
