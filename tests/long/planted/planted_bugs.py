@@ -66,7 +66,7 @@ IN_CORES = [
         "worker/core/job/decide.c",
         "process->join_by_ms = now_ms + time_to_join(job);",
         "process->join_by_ms = NEVER;",
-        "does not grow",
+        "does not grow|without cause: .* has not called hvd.init",
     ),
     Bug(
         "a newcomer's failed fork takes the host from its job",
