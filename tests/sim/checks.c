@@ -142,8 +142,9 @@ static void check_size(const struct workload *workload, const struct job *job) {
     int resets = generation->number;
     FOR_EACH (struct group, group, workload->groups)
         resets -= group->is_free;
-    REQUIRE(resets <= workload->spec.reset_limit, "job %u is reset beyond --reset-limit", job->id);
+    REQUIRE(resets <= workload->spec.reset_limit || workload->has_lost_state, "job %u is reset beyond --reset-limit", job->id);
     REQUIRE(!is_before(job->backoff.until_ms), "job %u starts during its back-off", job->id);
+    REQUIRE(!workload->outcome, "job %u starts after it has ended", job->id);
     REQUIRE(!workload->is_cancelled, "job %u starts after it was cancelled", job->id);
 }
 
@@ -239,6 +240,13 @@ static void check_generation(struct workload *workload, const struct job *job) {
     const struct generation *generation = &job->generation;
     const GPtrArray *groups = workload->groups;
     struct group *group = groups->len ? groups->pdata[groups->len - 1] : NULL;
+    if (group && generation->number < group->generation && workload->has_lost_state &&
+        generation->started_ms < world.head.started_ms)
+        return;
+    REQUIRE(!group || group->generation != generation->number ||
+                group->coordinator_life == world.head.life ||
+                generation->started_ms < world.head.started_ms + 5 * SECOND_MS,
+            "job %u starts generation %d a second time", job->id, generation->number);
     REQUIRE(!group || group->generation <= generation->number,
             "job %u has forgotten generation %d, which has started", job->id, group->generation);
     if (generation->number > (group ? group->generation : -1))
@@ -255,6 +263,15 @@ static void check_job(struct workload *workload, const struct job *job) {
     note_cooldowns(workload, job);
     check_generation(workload, job);
     check_survivors(job);
+    if (workload->has_lost_state && !workload->has_command) {
+        workload->spec.min = job->policy.min;
+        workload->spec.max = job->policy.max;
+    }
+    if (workload->has_lost_state) {
+        REQUIRE(!workload->outcome || !job->outcome || workload->outcome == job->outcome,
+                "job %u has ended twice over", job->id);
+        return;
+    }
     REQUIRE(!workload->outcome || workload->outcome == job->outcome, "job %u has ended twice over",
             job->id);
     REQUIRE(job->outcome || !workload->is_cancelled, "job %u has lost its cancellation", job->id);
@@ -282,7 +299,7 @@ void check_core(void) {
         if (job)
             check_job(workload, job);
         else
-            REQUIRE(!workload->is_acknowledged && workload->groups->len == 0,
+            REQUIRE(workload->has_lost_state || (!workload->is_acknowledged && workload->groups->len == 0),
                     "workload %u was acknowledged or started, and is lost", workload->number);
     }
 }
@@ -340,7 +357,7 @@ void check_outcome(struct workload *workload, const Wire__JobEnd *end) {
         return;
     const struct group *group = workload->groups->pdata[workload->groups->len - 1];
     if (group->coordinator_life != world.head.life)
-        tally("adopted");
+        tally("outlived a coordinator");
     for (int rank = 0; rank < group->size; rank++)
         REQUIRE(group->ranks[rank] && group->ranks[rank]->has_finished,
                 "workload %u has succeeded, but rank %d did not finish", number, rank);

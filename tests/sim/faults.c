@@ -89,13 +89,29 @@ static void freeze_coordinator(const struct injection *injection) {
         actor_freeze(&world.head.actor, injection->duration_ms);
 }
 
-/* What the journal could not take is not promised to outlive the coordinator. */
 static void restart_coordinator(const struct injection *injection) {
-    if (!world.head.coordinator || world.head.is_unsaved ||
-        is_before(world.head.full_disk_until_ms))
+    bool is_behind = world.head.is_unsaved || is_before(world.head.full_disk_until_ms);
+    if (!world.head.coordinator || (is_behind && !state_may_be_lost()))
         return;
+    if (is_behind) {
+        tally("restart on a full disk");
+        state_note_loss(injection->duration_ms);
+    }
     note_absence(injection);
     head_restart(injection->duration_ms, actor_is_frozen(&world.head.actor) || chance(85));
+}
+
+/* At times this only takes the backup for the next. */
+static void lose_journal(const struct injection *injection) {
+    if (chance(40)) {
+        database_back_up();
+    } else if (state_may_be_lost()) {
+        tally("journal put back");
+        state_note_loss(injection->duration_ms);
+        note_absence(injection);
+        head_restart(injection->duration_ms, true);
+        database_put_back();
+    }
 }
 
 static void slow_disk(const struct injection *injection) {
@@ -108,6 +124,15 @@ static void fill_disk(const struct injection *injection) {
 }
 
 /* Hosts */
+
+static void add_namesake(const struct injection *injection) {
+    if (injection->machine->is_node)
+        return;
+    if (chance(70))
+        cut_off(injection);
+    upset_jobs(injection->duration_ms);
+    namesake_begin(injection->machine, injection->duration_ms);
+}
 
 static void freeze_agent(const struct injection *injection) {
     actor_freeze(&injection->machine->agent_actor, injection->duration_ms);
@@ -389,7 +414,9 @@ static const struct fault {
     enum target target;
     bool is_command;
 } faults[] = {
-    {"coordinator restarts", restart_coordinator, THE_POOL}, /* First, as it gets extra turns. */
+    {"coordinator restarts", restart_coordinator, THE_POOL}, /* These two get extra turns. */
+    {"journal backed up or put back", lose_journal, THE_POOL},
+    {"namesake", add_namesake, A_HOST},
     {"slow link", slow_link, A_HOST},
     {"broken link", break_link, AN_AGENT},
     {"host cut off from the coordinator", cut_off, A_HOST},
@@ -434,6 +461,8 @@ static const char *aim(const struct fault *fault, struct injection *injection) {
         &world.machines[roll(0, world.machine_count - 1)];
     if ((fault->is_command && !head_is_up()) ||
         (fault->target == AN_AGENT && (!machine->agent || actor_is_frozen(&machine->agent_actor))))
+        return NULL;
+    if (fault->target != A_RANK && is_before(world.head.recovered_ms))
         return NULL;
     switch (fault->target) {
     case THE_POOL:
@@ -504,5 +533,7 @@ void faults_begin(void) {
         g_ptr_array_add(storm.faults, (void *)&faults[roll(0, G_N_ELEMENTS(faults) - 1)]);
     if (chance(25))
         g_ptr_array_add(storm.faults, (void *)&faults[0]);
+    for (int turns = chance(15) ? 3 : 0; turns > 0; turns--)
+        g_ptr_array_add(storm.faults, (void *)&faults[1]);
     alarm_after(&storm.timer, roll(1, 10 * SECOND_MS));
 }

@@ -53,6 +53,8 @@ static void check_lines(const struct workload *workload, ProtobufCBinaryData lin
 
 static void check_event(struct follower *follower, const Wire__Event *event) {
     static const char *const ends[] = {"succeeded", "failed", "cancelled", NULL};
+    if (follower->workload->has_lost_state)
+        return;
     if (g_strv_contains(ends, event->kind)) {
         REQUIRE(!follower->has_seen_end, "the end of job %u is logged twice", event->job_id);
         follower->has_seen_end = true;
@@ -86,12 +88,16 @@ static void hang_up(void *self) {
     g_clear_pointer(&((struct follower *)self)->link, link_free);
 }
 
+static void on_end(enum link_end end, const char *why, void *self);
+
 static void on_message(const Wire__Message *message, void *self) {
     struct follower *follower = self;
     struct workload *workload = follower->workload;
     if (message->body_case == WIRE__MESSAGE__BODY_REPLY) {
-        REQUIRE(!*message->reply->error, "workload %u was acknowledged, and is lost",
-                workload->number);
+        REQUIRE(!*message->reply->error || workload->has_lost_state,
+                "workload %u was acknowledged, and is lost", workload->number);
+        if (*message->reply->error)
+            on_end(LINK_END_BROKEN, message->reply->error, follower);
     } else if (message->body_case == WIRE__MESSAGE__BODY_LOG_CHUNK) {
         take_chunk(follower, message->log_chunk);
     } else if (message->body_case == WIRE__MESSAGE__BODY_JOB_END) {
@@ -117,7 +123,8 @@ static void dial(void *self);
 
 static void on_end(enum link_end end, const char *why, void *self) {
     hang_up(self);
-    call_after(RETRY_MS, dial, self);
+    if (!((struct follower *)self)->workload->is_done)
+        call_after(RETRY_MS, dial, self);
 }
 
 static void dial(void *self) {

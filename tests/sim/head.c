@@ -33,6 +33,7 @@ static void on_failure(void *unused) {
 void head_start(void) {
     struct head *head = &world.head;
     head->life++;
+    head->started_ms = engine.now_ms;
     head->is_new = true;
     head->options.on_event = on_event;
     loop_enter(head->loop = loop_new("coordinator", NULL, &head->actor));

@@ -89,6 +89,7 @@ static bool has_been_everywhere(void) {
     static const char *const places[] = {
         "started cold",
         "adopted",
+        "outlived a coordinator",
         "yielded",
         "growth wasted twice",
         "timed out",
@@ -116,6 +117,10 @@ static bool has_been_everywhere(void) {
         "output paused",
         "slow commit",
         "failed commit",
+        "restart on a full disk",
+        "journal put back",
+        "journal_behind",
+        "namesake put off",
         "node told of the end",
     };
     for (size_t i = 0; i < G_N_ELEMENTS(places); i++) {

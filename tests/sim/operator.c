@@ -115,6 +115,7 @@ void operator_cancel(struct workload *workload, bool at_once) {
 }
 
 static void on_scaled(const struct command *command) {
+    command->workload->was_ever_scaled = true;
     command->workload->spec.min = command->job.min;
     command->workload->spec.max = command->job.max;
     trouble_job(command->workload, 0);
@@ -147,6 +148,7 @@ void operator_order_host(struct machine *machine, Wire__HostRequest__Verb verb, 
         return;
     struct command command = {
         .host = WIRE__HOST_REQUEST__INIT, .machine = machine, .on_done = on_host_ordered};
+    machine->was_ever_drained |= verb != WIRE__HOST_REQUEST__VERB__UNDRAIN;
     command.host.verb = verb;
     command.host.host = machine->name;
     command.host.within = within_ms;

@@ -105,6 +105,16 @@ void wire_note_arrival(struct machine *machine, const Wire__Message *message) {
                            : 0;
     if (message->body_case == WIRE__MESSAGE__BODY_WELCOME)
         machine->welcomed_ms = engine.now_ms;
+    if (message->body_case == WIRE__MESSAGE__BODY_START) {
+        struct group *group =
+            group_find(workload_of(message->start->job), message->start->generation);
+        if (group)
+            group->is_received = true;
+    }
+    if (message->body_case == WIRE__MESSAGE__BODY_RELEASE && message->release->outcome) {
+        workload_of(message->release->job)->outcome_keeper = machine;
+        workload_of(message->release->job)->outcome_kept_ms = engine.now_ms;
+    }
     if (stamp_ms)
         alarm_at(&machine->lease_end, stamp_ms - machine_clock_offset(machine) +
                                           world.head.options.lease_ms + FAILURE_GRACE_MS * 9 / 10 -

@@ -34,6 +34,8 @@ struct head {
     int64_t saved_ms; /* The journal has what had been decided before then. */
     bool is_unsaved;  /* The last commit failed. */
     bool has_lost_output;
+    int64_t started_ms;
+    int64_t recovered_ms; /* From a journal that is behind. */
 };
 
 void head_start(void);
@@ -41,6 +43,12 @@ void head_start(void);
 void head_restart(int64_t down_ms, bool is_killed);
 bool head_is_up(void);
 void head_end(void);
+
+/* lost_state.c */
+
+bool state_may_be_lost(void);
+/* Precedes the coordinator's restart. */
+void state_note_loss(int64_t down_ms);
 
 /* machine.c */
 
@@ -69,6 +77,7 @@ struct machine {
     struct gpus *gpus; /* The agent's. */
     bool gpu_is_faulty[SLOTS_MAX];
     bool is_unlisted, is_retired, is_terminated, has_command;
+    bool was_ever_drained, has_had_namesake;
     enum drain_order drain;
     int slot_cap;                         /* Negative for none. */
     int64_t preempted_ms;                 /* When it is to be taken away, or 0. */
@@ -88,6 +97,10 @@ void machine_kill_agent(struct machine *machine, int64_t down_ms);
 void machine_lose_power(struct machine *machine, int64_t down_ms);
 void machine_remove_trainer(struct machine *machine, struct trainer *trainer);
 void machine_end(struct machine *machine);
+
+/* namesake.c */
+
+void namesake_begin(struct machine *machine, int64_t duration_ms);
 
 /* node.c: the front end of `muster torchrun`. */
 
@@ -190,8 +203,8 @@ struct group {
     int64_t started_ms, stopped_ms;    /* The latter is 0 until it is decided on. */
     unsigned coordinator_life;
     bool is_sent; /* Until some start has been, a crash may leave no trace of it. */
-    bool is_connected, is_stopped;
     bool has_had_deadline; /* By which one of its hosts had to be empty. */
+    bool is_received, is_connected, is_stopped;
     bool is_free;          /* Its end does not count against --reset-limit. */
     bool is_declared_gone; /* An operator has said that a host of it is, truly or not. */
     int steps;
@@ -237,6 +250,10 @@ struct workload {
 
     bool is_acknowledged, has_command, may_be_cancelled, is_cancelled, is_done;
     enum job_outcome outcome; /* As users were told it. */
+    const struct machine *outcome_keeper; /* Whose agent was last told it, or NULL. */
+    int64_t outcome_kept_ms;
+    bool has_lost_state; /* So its counts, limits and blacklists may have been set back. */
+    bool must_be_adopted, was_ever_scaled;
     const struct group *watched;
     int steps_before_watch;
 };

@@ -157,11 +157,15 @@ int core_signal(struct core *core, struct job *job, int signo, struct muster_err
 static void begin_release(struct core *core, struct job *job) {
     job->phase = PHASE_RELEASING;
     job->ended_ms = core->now_ms;
-    FOR_EACH (struct allocation, allocation, job->allocations)
-        if (allocation->is_known_to_agent)
-            core_add_action(core, ACTION_RELEASE, allocation->host, job);
+    bool is_heard = false;
+    FOR_EACH (struct allocation, allocation, job->allocations) {
+        if (!allocation->is_known_to_agent)
+            continue;
+        core_add_action(core, ACTION_RELEASE, allocation->host, job);
+        is_heard |= allocation->host->link == LINK_UP;
+    }
     /* Some agent must keep the outcome, or an older journal would have the job run after all. */
-    if (job->allocations->len == 0 && core->up.tail && core->settings.term)
+    if (!is_heard && core->up.tail && core->settings.term)
         core_add_action(core, ACTION_RELEASE, core->up.tail->data, job);
     core_request_round(core);
 }

@@ -4,6 +4,7 @@
 #include "tests/sim/seams/seams.h"
 
 static sqlite3 *holder; /* Keeps the memory. */
+static sqlite3 *copy;   /* The last backup, at first of the empty journal. */
 
 static sqlite3 *connect_to_memory(void) {
     sqlite3 *db = NULL;
@@ -13,11 +14,28 @@ static sqlite3 *connect_to_memory(void) {
 }
 
 static void let_go(void *unused) {
+    sqlite3_close(g_steal_pointer(&copy));
     g_assert_true(sqlite3_close(g_steal_pointer(&holder)) == SQLITE_OK);
 }
 
 void database_begin(void) {
     engine_defer(let_go, NULL);
+}
+
+static void copy_all(sqlite3 *to, sqlite3 *from) {
+    sqlite3_backup *backup = sqlite3_backup_init(to, "main", from, "main");
+    g_assert_true(sqlite3_backup_step(backup, -1) == SQLITE_DONE);
+    sqlite3_backup_finish(backup);
+}
+
+void database_back_up(void) {
+    if (!copy)
+        g_assert_true(sqlite3_open(":memory:", &copy) == SQLITE_OK);
+    copy_all(copy, holder);
+}
+
+void database_put_back(void) {
+    copy_all(holder, copy);
 }
 
 static int refuses_commit(void *unused) {
@@ -38,6 +56,7 @@ sqlite3 *database_open(const char *path, const char *const *steps, struct muster
         holder = connect_to_memory();
         for (; *steps; steps++)
             g_assert_true(sqlite3_exec(holder, *steps, NULL, NULL, NULL) == SQLITE_OK);
+        database_back_up();
     }
     sqlite3 *db = connect_to_memory();
     sqlite3_commit_hook(db, refuses_commit, NULL);

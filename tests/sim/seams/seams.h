@@ -37,6 +37,9 @@ void loop_signal(struct event_base *loop, int signo);
 void files_begin(void);
 bool files_exist_below(const char *folder);
 void database_begin(void);
+void database_back_up(void);
+/* While the coordinator is down. Without a backup the journal is then empty. */
+void database_put_back(void);
 
 /* link.c */
 
