@@ -14,7 +14,7 @@
 #define LONGEST_RETRY_MS (2 * SECOND_MS)
 
 struct progress {
-    uint64_t offset;
+    uint64_t term, offset;
     struct inbox inbox;
     int cancels;
     bool stdout_is_closed;
@@ -104,10 +104,11 @@ static void tell_of_gap(const struct watch *watch, uint64_t bytes) {
 
 static int show_chunk(struct watch *watch, struct progress *progress, const Wire__LogChunk *chunk,
                       struct muster_error *err) {
-    if (chunk->offset != progress->offset) {
+    if (chunk->offset != progress->offset)
         inbox_clear(&progress->inbox);
-        tell_of_gap(watch, chunk->offset - MIN(chunk->offset, progress->offset));
-    }
+    if (chunk->offset > progress->offset)
+        tell_of_gap(watch, chunk->offset - progress->offset);
+    progress->term = chunk->term;
     progress->offset = chunk->offset + chunk->bytes.len;
     if (inbox_take(&progress->inbox, &wire__message__descriptor, chunk->bytes.data,
                    chunk->bytes.len, MESSAGE_MAX_BYTES, take_entry, watch) < 0)
@@ -127,6 +128,7 @@ static int follow_once(struct watch *watch, struct progress *progress, struct mu
     Wire__Follow follow = WIRE__FOLLOW__INIT;
     follow.job = watch->job;
     follow.stream = watch->stream;
+    follow.term = progress->term;
     follow.offset = progress->offset;
     follow.skips_log = watch->skips_log || progress->stdout_is_closed;
     follow.stops_at_present = watch->stops_at_present;

@@ -131,7 +131,7 @@ static void append_missing(const struct job *job, struct generation *generation,
         int size = MIN(end_rank - generation->world_size, HOST_CPUS_MAX);
         struct node *node = node_new("unknown", "", size, (size_t)size * job->policy.gpus_per_rank);
         node->state = NODE_STOPPED;
-        node->loss = g_strdup("was lost while the coordinator was away");
+        node->loss = g_strdup("did not report its ranks to the new coordinator");
         node->is_blameless = true;
         append_node(generation, node);
     }

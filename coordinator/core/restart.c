@@ -36,6 +36,11 @@ void core_clock_was_set(struct core *core) {
             core_mark_host_unsaved(core, host);
 }
 
+bool core_may_recall(const struct core *core, uint64_t key) {
+    return key && core->settings.term && !g_hash_table_contains(core->jobs, &key) &&
+           core->now_ms < core->recovery.arrivals_end_ms;
+}
+
 /* The journal has wall times. An agent that has kept the last coordinator's clock going knows how
  * long we were really away. */
 static void check_clock(struct core *core, const struct host_hello *hello) {

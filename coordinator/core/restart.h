@@ -9,5 +9,8 @@ void core_restore_position(struct core *core, uint64_t position, unsigned last_j
 /* The wall clock has been set, so the moments in the journal are off. */
 void core_clock_was_set(struct core *core);
 
+/* Whether the job is unknown, but an agent that has yet to dial again may have it. */
+bool core_may_recall(const struct core *core, uint64_t key);
+
 /* Whether or not the agent is then admitted. */
 void restart_take_hello(struct core *core, const struct host_hello *hello);

@@ -101,7 +101,7 @@ struct job_records *job_records_open(struct event_base *base, const char *state_
         disk,
         job_log_new(records->space, LOG_OF_TIMELINE, state_dir, POOL_TIMELINE_NAME, top_names),
         NULL);
-    job_log_recover(records->timeline->log, NULL, NULL);
+    stream_recover(records->timeline, NULL, NULL);
     return records;
 }
 
@@ -136,7 +136,7 @@ static struct job_record *add_record(struct job_records *records, const struct j
 void job_records_create(struct job_records *records, const struct job *job, Wire__JobSpec *spec) {
     const struct job_record *record = add_record(records, job, spec);
     for (int i = 0; i < STREAM_COUNT; i++)
-        job_log_recover(record->streams[i]->log, NULL, NULL);
+        stream_recover(record->streams[i], NULL, NULL);
     /* The folder keeps the id from being given again, should the journal be lost. */
     job_log_flush(record->streams[WIRE__FOLLOW__STREAM__LOG]->log);
 }
@@ -166,9 +166,8 @@ struct job_record *job_records_restore(struct job_records *records, struct core 
     }
     record->logged = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     for (int i = 0; i < STREAM_COUNT; i++)
-        job_log_recover(record->streams[i]->log,
-                        i == WIRE__FOLLOW__STREAM__LOG ? note_logged : NULL,
-                        &(struct log_recovery){core, record});
+        stream_recover(record->streams[i], i == WIRE__FOLLOW__STREAM__LOG ? note_logged : NULL,
+                       &(struct log_recovery){core, record});
     return record;
 }
 

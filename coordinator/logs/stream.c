@@ -26,6 +26,7 @@ static void send_piece(void *self, void *data) {
     log_piece_limit(piece, MIN(end, follower->last_offset));
     if (!follower->skips_log && (piece->length > 0 || piece->offset != follower->offset)) {
         Wire__LogChunk chunk = WIRE__LOG_CHUNK__INIT;
+        chunk.term = follower->term;
         chunk.offset = piece->offset;
         chunk.bytes = (ProtobufCBinaryData){piece->length, piece->bytes};
         link_send(follower->link, &chunk.base);
@@ -35,15 +36,18 @@ static void send_piece(void *self, void *data) {
 }
 
 void follower_start(struct follower *follower, struct link *link, struct stream *stream,
-                    const Wire__Follow *follow) {
+                    const Wire__Follow *follow, uint64_t term) {
     static const struct disk_task task = {begin_read, log_piece_read, send_piece, log_piece_free};
     follower_stop(follower);
     retry_gap_mark(stream);
+    bool is_from_earlier_term = follow->term && follow->term != term;
     *follower = (struct follower){
         .stream = stream,
         .link = link,
         .read = disk_request_new(stream->disk, &task, follower),
-        .offset = MIN(follow->offset, job_log_end(stream->log)),
+        .term = term,
+        .offset = MIN(follow->offset,
+                      is_from_earlier_term ? stream->inherited_end : job_log_end(stream->log)),
         .last_offset = UINT64_MAX,
         .seeks_present = follow->stops_at_present,
         .skips_log = follow->skips_log,
@@ -92,9 +96,15 @@ static void feed_followers(void *self) {
 
 struct stream *stream_new(struct disk_queue *disk, struct job_log *log, const struct job *job) {
     struct stream *stream = g_new(struct stream, 1);
-    *stream = (struct stream){job, log, disk, g_ptr_array_new()};
+    *stream = (struct stream){job, log, disk, g_ptr_array_new(), job_log_end(log)};
     job_log_observe(log, feed_followers, stream);
     return stream;
+}
+
+void stream_recover(struct stream *stream, void (*visit)(const Wire__Message *entry, void *context),
+                    void *context) {
+    job_log_recover(stream->log, visit, context);
+    stream->inherited_end = job_log_end(stream->log);
 }
 
 void stream_free(struct stream *stream) {

@@ -109,13 +109,15 @@ static char *describe(struct operation *operation, const Wire__StatusRequest *re
 static void follow(struct session *session, struct operation *operation,
                    const Wire__Follow *request) {
     const struct job_records *records = session->pool->records;
+    uint64_t term = session->pool->core->settings.term;
     if ((size_t)request->stream >= STREAM_COUNT)
         operation_refuse_unknown(operation);
     else if (!request->job)
-        follower_start(&session->follower, session->link, records->timeline, request);
+        follower_start(&session->follower, session->link, records->timeline, request, term);
     else if (operation_find_job(operation, request->job, NULL))
         follower_start(&session->follower, session->link,
-                       job_records_find(records, request->job)->streams[request->stream], request);
+                       job_records_find(records, request->job)->streams[request->stream], request,
+                       term);
 }
 
 static void answer(struct session *session, struct request *request) {

@@ -63,9 +63,7 @@ static bool has_room(struct session *session, bool is_needed) {
         return true;
     log_throttled(&server->turned_away, "turned %s away: %s", link_peer_address(session->link).text,
                   err.message);
-    Wire__Busy busy = WIRE__BUSY__INIT;
-    busy.reason = err.message;
-    session_send_last(session, &busy.base);
+    session_put_off(session, err.message);
     return false;
 }
 
@@ -94,6 +92,11 @@ static bool may_ask(struct session *session, const Wire__Message *message) {
     }
     if (is_hello)
         return has_room(session, core_needs_agent(core, message->hello->name));
+    if (message->body_case == WIRE__MESSAGE__BODY_FOLLOW &&
+        core_may_recall(rounds_input(session->pool->rounds), message->follow->job)) {
+        session_put_off(session, "the coordinator does not know the job, and waits for its hosts");
+        return false;
+    }
     if (message->body_case == WIRE__MESSAGE__BODY_FOLLOW && will_last(core, message->follow))
         return has_room(session, false);
     return true;
@@ -250,13 +253,10 @@ static void refuse_agent(struct session *session, const struct action *action) {
         log_throttled(action->refusal == REFUSAL_POOL_IS_FULL ? &server->excess_hosts
                                                               : &server->namesakes,
                       "refused %s: %s", link_peer_address(session->link).text, action->text);
-    if (action->refusal != REFUSAL_NAME_NOT_FREE_YET) {
+    if (action->refusal == REFUSAL_NAME_NOT_FREE_YET)
+        session_put_off(session, action->text);
+    else
         session_refuse(session, action->text);
-        return;
-    }
-    Wire__Busy busy = WIRE__BUSY__INIT;
-    busy.reason = action->text;
-    session_send_last(session, &busy.base);
 }
 
 void server_send_order(const struct action *action, const GList *next) {

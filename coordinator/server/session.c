@@ -16,3 +16,9 @@ void session_refuse(struct session *session, const char *reason) {
     refusal.reason = (char *)reason;
     session_send_last(session, &refusal.base);
 }
+
+void session_put_off(struct session *session, const char *reason) {
+    Wire__Busy busy = WIRE__BUSY__INIT;
+    busy.reason = (char *)reason;
+    session_send_last(session, &busy.base);
+}

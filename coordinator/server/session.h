@@ -40,3 +40,5 @@ struct host *session_host(const struct session *session);
 void session_send_last(struct session *session, const ProtobufCMessage *body);
 /* The same, with a refusal. */
 void session_refuse(struct session *session, const char *reason);
+/* The caller is to try again later. */
+void session_put_off(struct session *session, const char *reason);

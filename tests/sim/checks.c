@@ -142,7 +142,8 @@ static void check_size(const struct workload *workload, const struct job *job) {
     int resets = generation->number;
     FOR_EACH (struct group, group, workload->groups)
         resets -= group->is_free;
-    REQUIRE(resets <= workload->spec.reset_limit || workload->has_lost_state, "job %u is reset beyond --reset-limit", job->id);
+    REQUIRE(resets <= workload->spec.reset_limit || workload->has_lost_state,
+            "job %u is reset beyond --reset-limit", job->id);
     REQUIRE(!is_before(job->backoff.until_ms), "job %u starts during its back-off", job->id);
     REQUIRE(!workload->outcome, "job %u starts after it has ended", job->id);
     REQUIRE(!workload->is_cancelled, "job %u starts after it was cancelled", job->id);
@@ -299,7 +300,8 @@ void check_core(void) {
         if (job)
             check_job(workload, job);
         else
-            REQUIRE(workload->has_lost_state || (!workload->is_acknowledged && workload->groups->len == 0),
+            REQUIRE(workload->has_lost_state ||
+                        (!workload->is_acknowledged && workload->groups->len == 0),
                     "workload %u was acknowledged or started, and is lost", workload->number);
     }
 }

@@ -17,7 +17,8 @@ static bool agents_know(const struct workload *workload) {
         return false;
     if (job && job->outcome)
         return workload->is_done && workload->outcome_keeper;
-    return !job || groups->len == 0 || ((struct group *)groups->pdata[groups->len - 1])->is_received;
+    return !job || groups->len == 0 ||
+           ((struct group *)groups->pdata[groups->len - 1])->is_received;
 }
 
 bool state_may_be_lost(void) {
@@ -37,6 +38,11 @@ static bool has_rank(const struct workload *workload) {
     return false;
 }
 
+static bool is_starting(const struct workload *workload) {
+    const GPtrArray *groups = workload->groups;
+    return groups->len > 0 && !((struct group *)groups->pdata[groups->len - 1])->is_connected;
+}
+
 static void on_recovered(void *unused) {
     if (!head_is_up() || is_before(world.head.recovered_ms)) {
         call_after(SECOND_MS, on_recovered, NULL);
@@ -45,7 +51,8 @@ static void on_recovered(void *unused) {
     FOR_EACH (struct workload, workload, world.workloads) {
         if (!workload->has_lost_state || workload_job(workload) || workload->is_done)
             continue;
-        REQUIRE(!workload->must_be_adopted, "workload %u was running, and is lost", workload->number);
+        REQUIRE(!workload->must_be_adopted, "workload %u was running, and is lost",
+                workload->number);
         workload->is_done = true;
     }
     /* Their drains are as the journal had them. */
@@ -60,10 +67,13 @@ void state_note_loss(int64_t down_ms) {
     world.mended_ms = MAX(world.mended_ms, head->recovered_ms + 2 * SECOND_MS);
     FOR_EACH (struct workload, workload, world.workloads) {
         workload->has_lost_state = true;
-        workload->must_be_adopted = has_rank(workload);
+        /* Nodes exit when their lease ends. */
+        workload->must_be_adopted =
+            has_rank(workload) && (!*workload->spec.rendezvous || down_ms < 5 * SECOND_MS);
         memset(workload->banned_until_ms, 0, sizeof workload->banned_until_ms);
-        /* The journal may have another size, or a blacklist that has been lifted. */
-        if (workload->was_ever_scaled || workload->faults > 0)
+        /* The journal may have another size, or a blacklist that has been lifted. And a generation
+         * that has started only in part is not completed. */
+        if (is_starting(workload) || workload->was_ever_scaled || workload->faults > 0)
             trouble_job(workload, head->recovered_ms - engine.now_ms);
     }
     FOR_EACH_MACHINE (machine) {

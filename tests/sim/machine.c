@@ -22,7 +22,8 @@ static void end_agent(struct machine *machine, bool is_killed, int64_t down_ms) 
     /* It may not have been written yet. */
     FOR_EACH (struct workload, workload, world.workloads)
         if (workload->outcome_keeper == machine && is_killed &&
- is_before(MAX(workload->outcome_kept_ms, machine->agent_actor.frozen_until_ms) + SECOND_MS))
+            is_before(MAX(workload->outcome_kept_ms, machine->agent_actor.frozen_until_ms) +
+                      SECOND_MS))
             workload->outcome_keeper = NULL;
     exit_notifier_consider(machine);
     machine_trouble(machine, down_ms);
@@ -34,7 +35,8 @@ static void on_agent_exit(void *self) {
     const char *failure = agent_failure(machine->agent);
     TRACE(machine->name, "exits: %s", failure ?: "as planned");
     /* A coordinator that cannot write refuses to open a node's job. */
-    REQUIRE(!failure || machine->has_had_namesake || (machine->is_node && world.head.full_disk_until_ms),
+    REQUIRE(!failure || machine->has_had_namesake ||
+                (machine->is_node && world.head.full_disk_until_ms),
             "the agent of %s gives up: %s", machine->name, failure);
     REQUIRE(failure || machine->is_node || machine->is_terminated, "the agent of %s exits unasked",
             machine->name);

@@ -249,7 +249,7 @@ struct workload {
     int64_t banned_ms[MACHINES_MAX], banned_until_ms[MACHINES_MAX];
 
     bool is_acknowledged, has_command, may_be_cancelled, is_cancelled, is_done;
-    enum job_outcome outcome; /* As users were told it. */
+    enum job_outcome outcome;             /* As users were told it. */
     const struct machine *outcome_keeper; /* Whose agent was last told it, or NULL. */
     int64_t outcome_kept_ms;
     bool has_lost_state; /* So its counts, limits and blacklists may have been set back. */

@@ -1,5 +1,6 @@
 """A coordinator whose journal is behind, whose clock is wrong, or that meets a namesake."""
 
+import re
 import shutil
 import signal
 
@@ -57,6 +58,22 @@ def test_an_empty_state_directory_adopts_jobs_with_their_counts(pool):
     assert job.wait() == queued.wait() == 0
     assert generations_run(pool)[-1] == 1
     assert job.logs().count("] last") == 3 and "adopted generation 1" in job.logs()
+
+
+def test_run_follows_its_job_into_an_empty_state_directory(pool):
+    agent = pool.agent("a")
+    script = "seq 100; until [ -e done ]; do sleep 0.02; done; seq 1001 3000; exit 0"
+    run = pool.spawn("run", "--min", 1, "--", "sh", "-c", script)
+    run.says(r"\b100$")
+    agent.signal(signal.SIGSTOP)
+    restore(pool)
+    (pool.dir / "done").touch()
+    run.says("lost|cannot|closed")
+    agent.signal(signal.SIGCONT)
+
+    assert run.wait() == 0, run.output()
+    numbers = re.findall(r"(?m)(?:^|\] )(\d+)$", run.output())
+    assert list(map(int, numbers)) == [*range(1, 101), *range(1001, 3001)]
 
 
 def test_a_job_that_finished_unseen_is_adopted_as_finished(pool):
