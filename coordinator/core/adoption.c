@@ -132,7 +132,7 @@ static void append_missing(const struct job *job, struct generation *generation,
         struct node *node = node_new("unknown", "", size, (size_t)size * job->policy.gpus_per_rank);
         node->state = NODE_STOPPED;
         node->loss = g_strdup("did not report its ranks to the new coordinator");
-        node->is_blameless = true;
+        node->is_blameless = node->is_unknown = true;
         append_node(generation, node);
     }
 }

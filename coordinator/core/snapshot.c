@@ -145,6 +145,7 @@ static const struct field node_fields[] = {
     FIELD("size", INT, node, size),
     FIELD("gpus", IDS, node, gpus),
     FIELD("state", INT, node, state),
+    FIELD("is_unknown", BOOL, node, is_unknown),
     FIELD("is_survivor", BOOL, node, is_survivor),
     FIELD("loss", TEXT, node, loss),
     FIELD("is_excused", BOOL, node, is_blameless),

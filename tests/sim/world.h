@@ -202,7 +202,7 @@ struct group {
     const struct store_service *store; /* NULL until a rank has been sent to one. */
     int64_t started_ms, stopped_ms;    /* The latter is 0 until it is decided on. */
     unsigned coordinator_life;
-    bool is_sent; /* Until some start has been, a crash may leave no trace of it. */
+    bool is_sent;          /* Until some start has been, a crash may leave no trace of it. */
     bool has_had_deadline; /* By which one of its hosts had to be empty. */
     bool is_received, is_connected, is_stopped;
     bool is_free;          /* Its end does not count against --reset-limit. */

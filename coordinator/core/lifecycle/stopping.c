@@ -205,7 +205,7 @@ static bool has_stopped(struct core *core, struct job *job) {
     struct generation *generation = &job->generation;
     bool is_fenced = false, is_awaited = false;
     FOR_EACH (struct node, node, generation->nodes) {
-        if (node_is_silent(node))
+        if (node_is_silent(node) || node->is_unknown)
             continue;
         if (node->state != NODE_STOPPED && is_stuck(core, node))
             abandon_stuck_node(core, node);

@@ -35,7 +35,8 @@ struct node {
     struct rank *ranks;
     struct rank_summary summary;
     enum node_state state;
-    bool is_survivor;      /* The agent that was given these ranks is still there. */
+    bool is_survivor; /* The agent that was given these ranks is still there. */
+    bool is_unknown;  /* It stands for hosts that an adoption missed, whose ranks may run on. */
     bool was_seen_running; /* By this coordinator. */
     char *loss;            /* How the host was lost in this generation, or NULL. */
     bool is_blameless;     /* Its loss was announced or asked for, or its hang is a guess. */
