@@ -8,9 +8,9 @@
 #include "coordinator/core/model/action.h"
 #include "coordinator/core/model/allocation.h"
 #include "coordinator/core/model/rank.h"
+#include "coordinator/core/reclaim.h"
 #include "coordinator/core/schedule/gpus.h"
 #include "coordinator/core/schedule/placement.h"
-#include "coordinator/core/schedule/reclaim.h"
 
 static void give_up_slots(struct allocation *allocation) {
     allocation->granted = 0;

@@ -10,7 +10,7 @@ coordinator_core = declare_dependency(
     'schedule/allocate.c', 'schedule/fit.c', 'schedule/gpus.c', 'schedule/home_ranks.c',
     'schedule/listing.c', 'schedule/placement.c', 'schedule/preempt.c', 'schedule/prepare.c',
     'schedule/size.c', 'schedule/gpu_default.c',
-    'schedule/reclaim.c',
+    'reclaim.c',
     'health/blame.c', 'health/drain.c', 'health/host_health.c', 'health/penalties.c',
     'health/damping.c', 'health/retries.c', 'health/watchdog.c',
     'lifecycle/explain.c', 'lifecycle/hosts.c', 'lifecycle/in_place.c', 'lifecycle/jobs.c',

@@ -13,8 +13,8 @@
 #include "coordinator/core/model/job.h"
 #include "coordinator/core/model/rank.h"
 #include "coordinator/core/model/state.h"
+#include "coordinator/core/reclaim.h"
 #include "coordinator/core/schedule/listing.h"
-#include "coordinator/core/schedule/reclaim.h"
 
 // clang-format off
 #define FIELD(name, type, in, field) {name, FIELD_##type, offsetof(struct in, field)}

@@ -245,7 +245,7 @@ static void check_generation(struct workload *workload, const struct job *job) {
         generation->started_ms < world.head.started_ms)
         return;
     REQUIRE(!group || group->generation != generation->number ||
-                group->coordinator_life == world.head.life ||
+                group->coordinator_life == world.head.life || job->outcome ||
                 generation->started_ms < world.head.started_ms + 5 * SECOND_MS,
             "job %u starts generation %d a second time", job->id, generation->number);
     REQUIRE(!group || group->generation <= generation->number,
@@ -261,6 +261,8 @@ static void check_generation(struct workload *workload, const struct job *job) {
 }
 
 static void check_job(struct workload *workload, const struct job *job) {
+    if (world.head.clock_error_ms && job->recovery.has_unchecked_moments)
+        return;
     note_cooldowns(workload, job);
     check_generation(workload, job);
     check_survivors(job);

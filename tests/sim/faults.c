@@ -101,6 +101,18 @@ static void restart_coordinator(const struct injection *injection) {
     head_restart(injection->duration_ms, actor_is_frozen(&world.head.actor) || chance(85));
 }
 
+/* Only agents that are in touch can tell it so, and only if they dial before nodes give up. */
+static void reboot_with_wrong_clock(const struct injection *injection) {
+    struct head *head = &world.head;
+    if (!state_may_be_lost() || head->is_unsaved || is_before(head->full_disk_until_ms) ||
+        world.node_template)
+        return;
+    head->recovered_ms = engine.now_ms + injection->duration_ms + 2 * head->options.host_timeout_ms;
+    note_absence(injection);
+    head_restart(injection->duration_ms, true);
+    head->clock_error_ms += (chance(50) ? 1 : -1) * roll(2, 600) * MINUTE_MS;
+}
+
 /* At times this only takes the backup for the next. */
 static void lose_journal(const struct injection *injection) {
     if (chance(40)) {
@@ -416,6 +428,7 @@ static const struct fault {
 } faults[] = {
     {"coordinator restarts", restart_coordinator, THE_POOL}, /* These two get extra turns. */
     {"journal backed up or put back", lose_journal, THE_POOL},
+    {"coordinator reboots with a wrong clock", reboot_with_wrong_clock, THE_POOL},
     {"namesake", add_namesake, A_HOST},
     {"slow link", slow_link, A_HOST},
     {"broken link", break_link, AN_AGENT},

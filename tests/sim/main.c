@@ -120,6 +120,7 @@ static bool has_been_everywhere(void) {
         "restart on a full disk",
         "journal put back",
         "journal_behind",
+        "clock_changed",
         "namesake put off",
         "node told of the end",
     };

@@ -111,7 +111,8 @@ void wire_note_arrival(struct machine *machine, const Wire__Message *message) {
         if (group)
             group->is_received = true;
     }
-    if (message->body_case == WIRE__MESSAGE__BODY_RELEASE && message->release->outcome) {
+    if (message->body_case == WIRE__MESSAGE__BODY_RELEASE && message->release->outcome &&
+        workload_of(message->release->job)) {
         workload_of(message->release->job)->outcome_keeper = machine;
         workload_of(message->release->job)->outcome_kept_ms = engine.now_ms;
     }

@@ -60,12 +60,17 @@ struct job *job_add(struct core *core, struct job_name name, const struct job_po
     return job;
 }
 
+static bool goes_before(const struct job *job, const struct job *other) {
+    return job->policy.priority != other->policy.priority
+               ? job->policy.priority > other->policy.priority
+               : job->id < other->id;
+}
+
 void job_activate(struct core *core, struct job *job) {
     job->is_pending = false;
     g_ptr_array_remove(core->pending, job);
     guint at = core->active->len;
-    while (at > 0 &&
-           ((struct job *)core->active->pdata[at - 1])->policy.priority < job->policy.priority)
+    while (at > 0 && goes_before(job, core->active->pdata[at - 1]))
         at--;
     g_ptr_array_insert(core->active, (int)at, job);
     core_reallocate(core);

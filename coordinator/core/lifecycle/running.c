@@ -164,6 +164,7 @@ static char *reason_to_reset(struct core *core, struct job *job, const struct ta
     if (tally->stopped_unasked)
         return g_strdup(generation->invitation)
                    ?: explain_shrink(tally->stopped_unasked)
+                   ?: g_strdup(generation->signals_sent ? "ranks exited after 'muster signal'" : NULL)
                    ?: g_strdup_printf("host %s stopped its ranks", tally->stopped_unasked->host);
     if (tally->evidence != EVIDENCE_NONE || generation->is_unreachable)
         return NULL;

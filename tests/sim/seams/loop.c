@@ -140,7 +140,7 @@ int event_base_loopbreak(struct event_base *loop) {
 int64_t clock_read_ms(clockid_t clock) {
     const struct machine *machine = running_loop->machine;
     if (clock == CLOCK_REALTIME)
-        return WALL_EPOCH_MS + engine.now_ms;
+        return WALL_EPOCH_MS + engine.now_ms + (machine ? 0 : world.head.clock_error_ms);
     return engine.now_ms + (machine ? machine_clock_offset(machine) : 0);
 }
 

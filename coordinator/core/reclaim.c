@@ -1,4 +1,4 @@
-#include "coordinator/core/schedule/reclaim.h"
+#include "coordinator/core/reclaim.h"
 
 #include "coordinator/core/model/generation.h"
 #include "coordinator/core/model/host.h"
