@@ -65,9 +65,7 @@ static bool depends_on_journal(const struct core *core, const struct action *act
     return action->kind == ACTION_START || action->kind == ACTION_RELEASE ||
            action->kind == ACTION_JOB_DONE || announces_unsaved_generation(core, action) ||
            (action->kind == ACTION_ASK_HEARTBEAT && action->job) ||
-           (action->kind == ACTION_EVENT &&
-            (event_ends_job(action->event) || action->event == EVENT_STARTED ||
-             action->event == EVENT_RESET));
+           (action->kind == ACTION_EVENT && event_ends_job(action->event));
 }
 
 /* Whether the job has neither begun nor stopped a generation since, nor ended. */
