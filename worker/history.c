@@ -174,9 +174,22 @@ void history_note_mark(struct history *history, const Wire__Mark *mark, int64_t 
 void history_note_outcome(struct history *history, const Wire__Outcome *outcome) {
     if (!outcome)
         return;
-    for (guint i = 0; i < history->outcomes->len; i++)
-        if (((const Wire__Outcome *)history->outcomes->pdata[i])->job == outcome->job)
+    for (guint i = history->outcomes->len; i-- > 0;) {
+        const Wire__Outcome *known = history->outcomes->pdata[i];
+        if (known->job != outcome->job)
+            continue;
+        if (known->kind || !outcome->kind)
             return;
+        g_ptr_array_remove_index(history->outcomes, i);
+    }
     add_outcome(history, outcome);
     write_soon(history);
+}
+
+void history_note_start(struct history *history, uint64_t job, unsigned job_id) {
+    Wire__Outcome started = WIRE__OUTCOME__INIT;
+    started.job = job;
+    started.job_id = job_id;
+    if (history->mark.term)
+        history_note_outcome(history, &started);
 }

@@ -1,5 +1,5 @@
 /* What the agent keeps in its state directory for coordinators: which agents had the directory
- * before it, how far the journal had come, and how recent jobs ended. */
+ * before it, how far the journal had come, and which recent jobs have started or ended. */
 #pragma once
 
 #include <event2/event.h>
@@ -15,6 +15,7 @@ struct history *history_open(struct event_base *base, const char *state_dir, uin
 void history_close(struct history *history);
 /* `stamp_ms` is when we sent what the mark came in answer to, or 0. `mark` may be NULL. */
 void history_note_mark(struct history *history, const Wire__Mark *mark, int64_t stamp_ms);
+void history_note_start(struct history *history, uint64_t job, unsigned job_id);
 /* `outcome` may be NULL. */
 void history_note_outcome(struct history *history, const Wire__Outcome *outcome);
 

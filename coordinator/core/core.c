@@ -32,6 +32,7 @@ struct core *core_new(const struct core_settings *settings, int64_t now_ms) {
     core->pending = g_ptr_array_new();
     core->active = g_ptr_array_new();
     core->recovery.settled_jobs = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+    core->recovery.started_jobs = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     durability_init(core);
     return core;
 }
@@ -42,6 +43,7 @@ void core_free(struct core *core) {
     actions_clear(&core->actions);
     durability_clear(core);
     g_hash_table_unref(core->recovery.settled_jobs);
+    g_hash_table_unref(core->recovery.started_jobs);
     g_ptr_array_unref(core->pending);
     g_queue_clear(&core->history);
     g_ptr_array_unref(core->active);

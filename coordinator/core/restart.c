@@ -26,6 +26,8 @@ void core_restore_position(struct core *core, uint64_t position, unsigned last_j
         core->recovery.restored_job_id =
             MAX(core->recovery.restored_job_id, ((struct job *)at->data)->id);
     core->recovery.arrivals_end_ms = core->now_ms + core->settings.host_timeout_ms;
+    if (core->active->len > 0)
+        core->timeouts_resume_ms = core->recovery.arrivals_end_ms;
 }
 
 void core_clock_was_set(struct core *core) {
@@ -45,7 +47,9 @@ bool core_may_recall(const struct core *core, uint64_t key) {
  * long we were really away. */
 static void check_clock(struct core *core, const struct host_hello *hello) {
     const struct host *host = core_find_host(core, hello->name);
-    bool was_in_touch = host && host->awaits_reconnect && host->incarnation == hello->incarnation;
+    bool was_in_touch =
+        (host && host->awaits_reconnect && host->incarnation == hello->incarnation) ||
+        (hello->clock_lead_ms && hello->mark.position >= core->recovery.restored_position);
     if (core->recovery.has_checked_clock || !was_in_touch)
         return;
     core->recovery.has_checked_clock = true;
@@ -86,10 +90,21 @@ static bool is_news(struct core *core, struct job_name name) {
            g_hash_table_add(core->recovery.settled_jobs, g_memdup2(&name.key, sizeof name.key));
 }
 
+static void take_start(struct core *core, const struct host_hello *hello, struct job_name name) {
+    const struct job *job = core_find_job(core, name.key);
+    if (job ? job->generation.number >= 0 || job->outcome
+            : name.id <= core->recovery.restored_job_id)
+        return;
+    note_journal_is_behind(core, hello);
+    g_hash_table_add(core->recovery.started_jobs, g_memdup2(&name.key, sizeof name.key));
+}
+
 static void take_outcome(struct core *core, const struct host_hello *hello,
                          const struct job_end *end) {
     struct job *job = core_find_job(core, end->name.key);
-    if (job && !job->outcome) {
+    if (!end->outcome) {
+        take_start(core, hello, end->name);
+    } else if (job && !job->outcome) {
         note_journal_is_behind(core, hello);
         job_conclude(core, job, end->outcome, end->exit_code, "%s", end->detail);
         core_mark_job_unsaved(core, job);

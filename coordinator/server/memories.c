@@ -71,8 +71,7 @@ static void read_outcomes(const Wire__History *history, struct host_hello *hello
     struct job_end *ends = arena_alloc(arena, history->n_outcomes, sizeof *ends);
     for (size_t i = 0; i < history->n_outcomes; i++) {
         const Wire__Outcome *said = history->outcomes[i];
-        if (said->job_id <= JOB_ID_MAX && said->kind > OUTCOME_NONE &&
-            said->kind <= OUTCOME_CANCELLED)
+        if (said->job_id <= JOB_ID_MAX && said->kind <= OUTCOME_CANCELLED)
             ends[hello->end_count++] = (struct job_end){{said->job, said->job_id},
                                                         said->kind,
                                                         CLAMP(said->exit_code, 0, 255),

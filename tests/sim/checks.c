@@ -48,14 +48,20 @@ static void check_grants(const struct host *host) {
     REQUIRE(cpus <= host->cpus, "%d CPUs of %s are granted, of %d", cpus, host->name, host->cpus);
 }
 
+/* A jump of the clock is measured over the network. */
+static int64_t clock_slack_ms(void) {
+    return world.head.clock_error_ms ? 10 * SECOND_MS : 0;
+}
+
 static void note_cooldowns(struct workload *workload, const struct job *job) {
     FOR_EACH (struct allocation, allocation, job->allocations) {
         int i = machine_index(machine_named(allocation->host->key));
         if (allocation->cooldown_until_ms <= workload->banned_until_ms[i])
             continue;
+        bool may_be_restored = world.head.is_new || is_before(world.head.recovered_ms);
         int64_t length_ms = allocation->cooldown_until_ms - engine.now_ms;
-        REQUIRE((world.head.is_new || length_ms >= workload->spec.cooldown_min) &&
-                    length_ms <= workload->spec.cooldown_max,
+        REQUIRE((may_be_restored || length_ms >= workload->spec.cooldown_min) &&
+                    length_ms <= workload->spec.cooldown_max + clock_slack_ms(),
                 "job %u has a cooldown outside its bounds", job->id);
         REQUIRE(workload->spec.blacklist_after > 0 &&
                     allocation->blames >= workload->spec.blacklist_after,
@@ -278,7 +284,8 @@ static void check_job(struct workload *workload, const struct job *job) {
     REQUIRE(!workload->outcome || workload->outcome == job->outcome, "job %u has ended twice over",
             job->id);
     REQUIRE(job->outcome || !workload->is_cancelled, "job %u has lost its cancellation", job->id);
-    REQUIRE(job->outcome || is_before(time_limit_end(workload)) || awaits_a_host(job),
+    REQUIRE(job->outcome || is_before(time_limit_end(workload) + clock_slack_ms()) ||
+                awaits_a_host(job),
             "job %u goes on beyond --time-limit", job->id);
     REQUIRE(workload->has_command || job->outcome ||
                 (job->policy.min == workload->spec.min && job->policy.max == workload->spec.max),
@@ -353,7 +360,8 @@ void check_outcome(struct workload *workload, const Wire__JobEnd *end) {
             "workload %u has %s with exit code %d", number, end->state, end->exit_code);
     if (strstr(end->detail, "--time-limit")) {
         tally("timed out");
-        REQUIRE(!is_before(time_limit_end(workload)), "workload %u has timed out early", number);
+        REQUIRE(!is_before(time_limit_end(workload) - clock_slack_ms()),
+                "workload %u has timed out early", number);
     }
     REQUIRE(outcome != OUTCOME_CANCELLED || workload->may_be_cancelled,
             "workload %u was cancelled by nobody", number);

@@ -2,6 +2,7 @@
 
 #include "common/each.h"
 #include "coordinator/core/model/action.h"
+#include "coordinator/core/model/allocation.h"
 #include "coordinator/core/model/generation.h"
 #include "coordinator/core/model/host.h"
 #include "coordinator/core/schedule/size.h"
@@ -22,14 +23,15 @@ static void confirm(struct core *core, struct job *job) {
     job->recovery = (struct job_recovery){0};
 }
 
-/* A wrong clock would end a job that has a time limit. Any other waits only while it loses nothing
- * by that. */
+/* A wrong clock would end a job that has a time limit. Any other waits only for its own hosts. */
 static bool awaits_clock_check(struct core *core, const struct job *job) {
     if (core->recovery.has_checked_clock || !job->recovery.has_unchecked_moments ||
         !core_awaits_reconnects(core))
         return false;
-    return (job->policy.time_limit_ms || core->up.length == 0) &&
-           !core_due(core, core->timeouts_resume_ms);
+    bool must_wait = job->policy.time_limit_ms || core->up.length == 0;
+    FOR_EACH (struct allocation, allocation, job->allocations)
+        must_wait |= allocation->host->awaits_reconnect;
+    return must_wait && !core_due(core, core->timeouts_resume_ms);
 }
 
 bool doubt_holds_job(struct core *core, struct job *job) {
@@ -53,7 +55,8 @@ bool doubt_holds_start(struct core *core, struct job *job) {
         return true;
     /* Each generation takes a commit, so there have been no more of them than positions. */
     uint64_t unknown = core_mark(core).position - recovery->position;
-    if (recovery->is_in_doubt && job->has_run)
+    if (recovery->is_in_doubt && (job->generation.number >= 0 ||
+                                  g_hash_table_contains(core->recovery.started_jobs, &job->key)))
         job->least_generation =
             MAX(job->least_generation,
                 job->generation.number + 1 + (int)MIN(unknown, SKIPPED_GENERATIONS_MAX));

@@ -17,6 +17,7 @@ struct recovery {
     uint64_t restored_position; /* An agent that has heard of a later one is ahead of us. */
     unsigned restored_job_id;   /* The journal has seen every job up to this one. */
     GHashTable *settled_jobs;   /* Keys that are not to be adopted (again). */
+    GHashTable *started_jobs;   /* Keys of those that have started, though not by the journal. */
     int64_t arrivals_end_ms;    /* Hosts that we do not know of have until then to dial. */
     bool has_checked_clock;
 };

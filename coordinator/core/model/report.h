@@ -48,7 +48,7 @@ struct job_memory {
 
 struct job_end {
     struct job_name name;
-    enum job_outcome outcome;
+    enum job_outcome outcome; /* OUTCOME_NONE: the agent knows only that it has started. */
     int exit_code;
     const char *detail;
 };
