@@ -180,10 +180,11 @@ void job_runner_tell_folder(struct job_runner *runner, int cause) {
         return;
     runner->has_told_folder = true;
     char own[PATH_MAX];
-    g_autofree char *raw = g_strdup_printf(
-        "ranks on this host run in %s, since they cannot enter %s: %s; give --chdir to choose",
-        getcwd(own, sizeof own) ?: "the agent's folder", runner->prepare->spec->dir,
-        g_strerror(cause));
+    g_autofree char *raw =
+        g_strdup_printf("ranks on this host run in %s, since they cannot enter %s: %s; to choose, "
+                        "start the job from a folder that it has",
+                        getcwd(own, sizeof own) ?: "the agent's folder", runner->prepare->spec->dir,
+                        g_strerror(cause));
     g_autofree char *text = text_one_line(raw);
     job_runner_send_remark(runner, MAX(runner->job->generation, 0), WIRE__OUTPUT__SPEAKER__AGENT,
                            text);

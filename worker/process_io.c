@@ -135,6 +135,10 @@ static void on_elsewhere(void *self, int cause) {
     job_runner_tell_folder(((struct process_io *)self)->runner, cause);
 }
 
+static void on_wrapped(void *self, int signo) {
+    ((struct process_io *)self)->wrapped_signal = signo;
+}
+
 static void on_running(void *self) {
     struct process_io *io = self;
     process_running(io->process);
@@ -200,11 +204,17 @@ static void on_exited(void *self, int exit_code, int signo) {
         .message = message,
         .missed_signals = !subprocess_may_have_noticed(io->child),
         .missed_notice_file = !message && !notice_file_may_be_watched(runner->notice_file),
+        .was_wrapper = signo && signo == io->wrapped_signal,
     };
     process_exited(io->process, clock_now_ms(), &end);
     if (io->process->has_answered_signal && !runner->job->is_stopping)
         process_io_remark(io, "this rank exited 0 within --grace of a signal, so it is taken to "
                               "have saved and not to have finished");
+    else if (end.was_wrapper && !runner->job->is_stopping)
+        process_io_remark(io,
+                          "%s ended this rank's shell script, so the program behind it has --grace "
+                          "to save and is then started again; to go on instead, start it with exec",
+                          signal_format(signo).text);
     services_wake(runner->services);
 }
 
@@ -225,7 +235,8 @@ void process_io_spawn(struct job_runner *runner, struct process *process) {
                                                         on_output,
                                                         on_exited,
                                                         on_gone,
-                                                        .on_elsewhere = on_elsewhere};
+                                                        .on_elsewhere = on_elsewhere,
+                                                        .on_wrapped = on_wrapped};
     struct process_io *io = process->io = g_new0(struct process_io, 1);
     io->runner = runner;
     io->process = process;

@@ -196,7 +196,13 @@ static void let_go(pid_t child) {
     say(KEEPER_CONTROL, KEEPER_LET_GO, count.orphans);
 }
 
-static void signal_child(pid_t child, int signo) {
+static void signal_child(struct watch *watch, int signo) {
+    pid_t child = watch->child;
+    if (!watch->is_killing && signalling_is_for_wrapped(child, signo)) {
+        say(KEEPER_CONTROL, KEEPER_WRAPPED, signo);
+        give_notice(watch, signo);
+        return;
+    }
     struct task_status status = task_status_of(child);
     if (task_may_notice(&status, signo))
         say(KEEPER_CONTROL, KEEPER_NOTICED, signo);
@@ -215,7 +221,7 @@ static void obey(struct watch *watch, struct keeper_packet order) {
         watch->has_let_go = true;
         let_go(watch->child);
     } else {
-        signal_child(watch->child, order.value);
+        signal_child(watch, order.value);
     }
 }
 

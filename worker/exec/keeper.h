@@ -45,6 +45,7 @@ enum keeper_word {
     KEEPER_CANNOT_EXEC,
     KEEPER_NO_INTERPRETER,
     KEEPER_ELSEWHERE, /* With an errno: it goes on in the agent's folder. */
+    KEEPER_WRAPPED,   /* From the keeper: this signal goes to a program behind the child too. */
 };
 
 struct keeper_packet {

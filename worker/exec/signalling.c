@@ -60,6 +60,34 @@ void signalling_notify(pid_t rank, bool has_exited, int signo, struct notified *
         notify(-rank, signo);
 }
 
+/* For the sake of an EXIT trap, bash catches every fatal signal, and then dies of it all the same.
+ */
+static bool shell_may_die(const struct task_status *status, int signo) {
+    bool has_exit_trap = status->caught_signals >> (SIGVTALRM - 1) & 1;
+    return task_may_notice(status, signo) && (has_exit_trap || !task_may_survive(status, signo));
+}
+
+static bool has_only_shells_above(const struct relative *member) {
+    for (size_t i = 0; i < family.count && (member = family_parent(&family, member)); i++)
+        if (!task_is_shell(member->pid))
+            return false;
+    return true;
+}
+
+bool signalling_is_for_wrapped(pid_t rank, int signo) {
+    struct task_status own = task_status_of(rank);
+    if (!task_is_shell(rank) || !shell_may_die(&own, signo))
+        return false;
+    family_read(&family, getpid());
+    family_find_helpers(&family, rank, false);
+    for (const struct relative *member = family.members; member < family.members + family.count;
+         member++)
+        if (is_trainer(member, signo) && task_may_notice(&member->status, signo) &&
+            !is_left_out(member, signo) && has_only_shells_above(member))
+            return true;
+    return false;
+}
+
 bool signalling_any_is_left(const struct notified *notified) {
     for (size_t i = 0; i < notified->count; i++)
         if (kill(notified->pids[i], 0) == 0)

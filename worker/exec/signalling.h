@@ -16,6 +16,9 @@ struct notified {
  * of it, PyTorch would raise in the middle of the save. Its wrappers get it too, so that they do
  * not go on to their next command. Helpers and daemons do not, and all others do. */
 void signalling_notify(pid_t rank, bool has_exited, int signo, struct notified *ret);
+/* Whether the rank is a shell script that may die of the signal, and runs a program that handles
+ * it. */
+bool signalling_is_for_wrapped(pid_t rank, int signo);
 bool signalling_any_is_left(const struct notified *notified);
 /* Kills all that it finds but helpers. False if it has found nobody, helpers included. */
 bool signalling_kill_all_but_helpers(pid_t rank);

@@ -104,7 +104,8 @@ static void report_spawn_error(struct subprocess *process, struct keeper_packet 
     int cause = packet.value, exit_code = cause == ENOENT ? 127 : 126;
     if (packet.word == KEEPER_CANNOT_CHDIR)
         message = g_strdup_printf("cannot enter %s, which the job needs: %s; put that folder on "
-                                  "this host, or give --chdir one that it has",
+                                  "this host, or start the job from one that it has (muster run "
+                                  "and submit also take --chdir)",
                                   process->dir, g_strerror(cause));
     else if (cause == ENOENT && (process->pid || packet.word == KEEPER_NO_INTERPRETER))
         message = g_strdup_printf("the interpreter that '%s' names in its first line is missing, "
@@ -115,7 +116,8 @@ static void report_spawn_error(struct subprocess *process, struct keeper_packet 
                                   "PATH and, on a pool, give --env PATH (searched: %s)",
                                   program, process->path);
     else if (cause == ENOENT)
-        message = g_strdup_printf("'%s' was not found; check the path, and --chdir", program);
+        message = g_strdup_printf(
+            "'%s' was not found; check the path, and the folder that the job starts in", program);
     else
         message = g_strdup_printf("cannot run '%s': %s", program, g_strerror(cause));
     if (packet.word == KEEPER_CANNOT_FORK || cause == ENOMEM || cause == EAGAIN ||
@@ -184,6 +186,8 @@ static void read_control(struct subprocess *process) {
             report_exit(process, packet.value);
         else if (packet.word == KEEPER_NOTICED)
             process->may_have_noticed = true;
+        else if (packet.word == KEEPER_WRAPPED)
+            process->observer->on_wrapped(process->context, packet.value);
         else if (packet.word == KEEPER_FORKED)
             process->keeper = packet.value;
         else if (packet.word == KEEPER_LET_GO)

@@ -35,6 +35,8 @@ struct subprocess_observer {
     void (*on_let_go)(void *context, bool has_orphans);
     /* Before on_held: it could not enter its optional folder, for this errno. */
     void (*on_elsewhere)(void *context, int cause);
+    /* After subprocess_signal: it is a wrapper, so the program behind it gets the signal too. */
+    void (*on_wrapped)(void *context, int signo);
 };
 
 /* Waits for the ranks of an earlier agent with this folder to be gone. Keepers hold `presence_fd`

@@ -215,6 +215,27 @@ def test_an_exit_0_after_a_signal_that_was_passed_on_is_no_success(pool, sender)
     assert "exited 0 within --grace of a signal" in job.logs()
 
 
+@pytest.mark.parametrize("sender", ["command", "agent"])
+@pytest.mark.parametrize("wrapper", ["PYTHON", "PYTHON 2>&1 | cat", "trap 'echo' EXIT; PYTHON"])
+def test_a_signal_that_is_passed_on_reaches_a_trainer_behind_a_wrapper(pool, wrapper, sender):
+    (pool.dir / "train.py").write_text(TRAINER.replace("SIGTERM", "SIGUSR1"))
+    script = f"[ $MUSTER_GENERATION = 0 ] || exit 0; {wrapper}; touch went-on"
+    agent = pool.agent("a")
+    job = pool.submit(
+        "--min 1 --max-failures 0 --grace 1h",
+        ["bash", "-c", script.replace("PYTHON", f"{sys.executable} train.py")],
+    )
+    until((pool.dir / "ready").exists)
+    if sender == "command":
+        pool.do("signal", job.id, "USR1")
+    else:
+        agent.signal(signal.SIGUSR1)
+
+    assert (job.wait(), job.status()["generation"]) == (0, 1)
+    assert "saved with its loader alive" in job.logs()
+    assert not (pool.dir / "went-on").exists()
+
+
 def test_the_first_rank_to_exit_on_such_a_signal_does_not_cut_the_others_short(pool):
     pool.add("ab")
     job = pool.submit(

@@ -252,7 +252,10 @@ void process_exited(struct process *process, int64_t now_ms, const struct proces
     bool is_clean = !end->exit_code && !end->signo;
     /* After a notice the wrapper may go first, while the program behind it is still saving. */
     if (!process->is_stopped)
-        process->deadline_ms = process->heard_notice ? NEVER : now_ms + (is_clean ? LINGER_MS : 0);
+        process->deadline_ms =
+            process->heard_notice || (end->was_wrapper && process->local_rank >= 0)
+                ? NEVER
+                : now_ms + (is_clean ? LINGER_MS : 0);
     struct local_rank *rank = process_rank(process);
     if (!rank || rank->is_alive)
         return;
@@ -264,10 +267,10 @@ void process_exited(struct process *process, int64_t now_ms, const struct proces
                      (now_ms < process->passed_signal_ends_ms && !end->missed_signals));
     rank->after_notice =
         (is_clean ? may_have_obeyed(process, end) : process->heard_notice || process->is_aborted) ||
-        process->has_answered_signal || process->is_killed || process->is_dumping_stack ||
-        job->expects_signals;
+        process->has_answered_signal || end->was_wrapper || process->is_killed ||
+        process->is_dumping_stack || job->expects_signals;
     rank->by_our_signal = (process->is_killed && end->signo == SIGKILL) ||
-                          process->is_dumping_stack ||
+                          process->is_dumping_stack || end->was_wrapper ||
                           (process->heard_notice && end->signo == job->notice_signal);
     rank->had_raised = end->had_raised;
     rank->out_of_memory = end->out_of_memory && !rank->by_our_signal;
