@@ -357,14 +357,17 @@ static bool restore_node(struct core *core, struct job *job, const json_t *saved
     return true;
 }
 
-struct generation *past_generation_restore(const json_t *saved, const json_t *nodes) {
+struct generation *past_generation_restore(const json_t *saved, const char *nodes) {
     struct generation past = generation_new(0);
     fields_restore(generation_fields, &past, saved, 0);
-    size_t i;
-    const json_t *item;
-    json_array_foreach (nodes, i, item)
-        if (!append_node(&past, item, 0))
+    /* One node at a time: a tree of them all would double the memory of a large pool. */
+    const char *end = nodes ? nodes + strlen(nodes) : NULL;
+    json_error_t parsed;
+    for (const char *at = nodes; at && (*at == '[' || *at == ','); at += 1 + parsed.position) {
+        json_auto_t *item = json_loadb(at + 1, end - at - 1, JSON_DISABLE_EOF_CHECK, &parsed);
+        if (!item || !append_node(&past, item, 0))
             break;
+    }
     past.world_size = (int)json_integer_value(json_object_get(saved, "world_size"));
     return g_memdup2(&past, sizeof past);
 }

@@ -22,8 +22,8 @@ void job_save(GString *out, const struct job *job, int64_t epoch_ms);
  * sooner. Both return compact text, and touch nothing but `past`. */
 char *past_generation_save(const struct generation *past, int64_t epoch_ms);
 char *past_nodes_save(const struct generation *past);
-/* `nodes` may be NULL. Its moments are Unix times. Release it with generation_free. */
-struct generation *past_generation_restore(const json_t *saved, const json_t *nodes);
+/* `nodes` is text, or NULL. Its moments are Unix times. Release it with generation_free. */
+struct generation *past_generation_restore(const json_t *saved, const char *nodes);
 
 /* Into a new core: first all hosts, then the jobs in order of their ids. Both fail, having done
  * nothing that matters, for what they could not have written. `policy` is as it was submitted. */

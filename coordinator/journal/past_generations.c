@@ -50,8 +50,9 @@ void past_generations_visit(struct sql *sql, unsigned job_id, const GPtrArray *u
                                    last ? last_dropped(last->generation) : INT64_MIN,
                                    first ? (int64_t)first->generation->number : INT64_MAX);
     while (sqlite3_step(rows) == SQLITE_ROW) {
-        json_auto_t *state = sql_column_json(rows, 0), *nodes = sql_column_json(rows, 1);
-        struct generation *past = past_generation_restore(state, nodes);
+        json_auto_t *state = sql_column_json(rows, 0);
+        struct generation *past =
+            past_generation_restore(state, (const char *)sqlite3_column_text(rows, 1));
         visit(past, 0, context);
         generation_free(past);
     }
