@@ -74,11 +74,19 @@ static void put_in_order(GPtrArray *values) {
             g_ptr_array_remove_index(values, i - 1);
 }
 
+#define WEBHOOK_PATH_MIN 16
+
 /* The value in NAME=value if it is a secret, or NULL. */
 static const char *assigned_secret(const char *word) {
     const char *equals = strchr(word, '=');
     if (!equals || memchr(word, ' ', (size_t)(equals - word)))
         return NULL;
+    /* Whoever knows a webhook's path can post to it. */
+    g_autofree char *name = g_strndup(word, (size_t)(equals - word));
+    const char *host = strcasestr(name, "webhook") ? strstr(equals, "://") : NULL;
+    const char *path = host ? strchr(host + 3, '/') : NULL;
+    if (path && strlen(path) > WEBHOOK_PATH_MIN)
+        return path + 1;
     enum secrecy secrecy = secrecy_of_name((struct span){word, equals});
     return secrecy_covers(secrecy, span_of(equals + 1)) ? equals + 1 : NULL;
 }
@@ -105,7 +113,27 @@ static const char *secret_of_flag(char *const *words, size_t index) {
     return *word == '-' ? assigned_secret(word) : NULL;
 }
 
+/* `curl -u me:X` and `docker login -p X`. To other programs these flags mean other things. */
+static void learn_logins(struct secrets *secrets, char *const *words, size_t count) {
+    g_autoptr(GString) line = g_string_new(NULL);
+    for (size_t i = 0; i < count; i++)
+        g_string_append_c(g_string_append(line, words[i]), ' ');
+    if (!strstr(line->str, "curl ") && !strstr(line->str, " login "))
+        return;
+    g_autoptr(GRegex) login =
+        g_regex_new("(?:\\bcurl(?: [^|;&]{0,300}?)? (?:-u ?|--user )['\"]?[^ :]{1,100}:"
+                    "| login(?: [^|;&]{0,300}?)? -p ['\"]?)([^$\\s'\";][^\\s'\";]*)",
+                    G_REGEX_RAW, 0, NULL);
+    g_autoptr(GMatchInfo) match = NULL;
+    for (g_regex_match(login, line->str, 0, &match); g_match_info_matches(match);
+         g_match_info_next(match, NULL)) {
+        g_autofree char *password = g_match_info_fetch(match, 1);
+        learn(secrets, span_of(password));
+    }
+}
+
 void secrets_add_command(struct secrets *secrets, char *const *words, size_t count) {
+    learn_logins(secrets, words, count);
     for (size_t i = 0; i < count; i++) {
         const char *secret = secret_of_flag(words, i);
         if (secret)

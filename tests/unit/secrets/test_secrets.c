@@ -287,6 +287,23 @@ static void test_a_command(void **state) {
     assert_string_equal(printed, "*** *** *** f1_macro");
 }
 
+static void test_logins_and_webhooks(void **state) {
+    char *variables[] = {"CHAT_WEBHOOK_URL=https://chat.example/hooks/abcdefghijklmnop",
+                         "WEBHOOK_BASE=https://chat.example/api/v1"};
+    char *words[] = {"sh", "-c",
+                     "curl -s -u me:hunter-two x; docker login -u me -p 'opensesame' r; "
+                     "docker run -u trainer:trainers -p 8080:8080 i; curl -u me:$FROM_ENV y"};
+    g_autoptr(Secrets) secrets = secrets_new(variables, G_N_ELEMENTS(variables));
+    secrets_add_command(secrets, words, G_N_ELEMENTS(words));
+    g_auto(GStrv) masked = secrets_mask_command(secrets, words, G_N_ELEMENTS(words));
+    assert_string_equal(masked[2],
+                        "curl -s -u me:*** x; docker login -u me -p '***' r; "
+                        "docker run -u trainer:trainers -p 8080:8080 i; curl -u me:$FROM_ENV y");
+    g_autofree char *printed = secrets_mask_text(
+        secrets, "https://chat.example/hooks/abcdefghijklmnop https://chat.example/api/v1");
+    assert_string_equal(printed, "https://chat.example/*** https://chat.example/api/v1");
+}
+
 static void test_a_report_stays_json(void **state) {
     static const char *const rows[][2] = {
         {"{\"sort_key\":\"id\",\"token\":\"Paris\",\"accuracy\":0.1}", NULL},
@@ -361,6 +378,7 @@ int main(void) {
         cmocka_unit_test(test_which_variables_are_secret),
         cmocka_unit_test(test_a_line_of_many_clues_takes_linear_time),
         cmocka_unit_test(test_a_command),
+        cmocka_unit_test(test_logins_and_webhooks),
         cmocka_unit_test(test_a_report_stays_json),
         cmocka_unit_test(test_a_report_does_not_outgrow_its_limit),
         cmocka_unit_test(test_no_cut_lets_a_part_of_a_secret_out),
