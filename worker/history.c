@@ -11,6 +11,7 @@
 #define DETAIL_MAX_BYTES 300
 /* A later answer says too little about the time at which it was sent. */
 #define ROUND_TRIP_MAX_MS (10 * SECOND_MS)
+#define CLOCK_DRIFT_MAX_MS (15 * SECOND_MS)
 
 struct history {
     struct event_base *base;
@@ -20,6 +21,7 @@ struct history {
     GPtrArray *outcomes; /* The oldest first. */
     Wire__Mark mark;
     int64_t clock_lead_ms; /* Of the coordinator's wall clock over our steady one; 0 if unknown. */
+    int64_t saved_wall_lead_ms; /* The same over our wall clock, as the file has it. */
     Wire__History told;
 
     struct background *write;
@@ -33,24 +35,26 @@ struct file_write {
     int result;
 };
 
-static Wire__History *describe(struct history *history, int64_t clock_ms) {
+Wire__History *history_tell(struct history *history) {
     Wire__History *told = &history->told;
     wire__history__init(told);
     told->incarnations = history->incarnations;
     told->n_incarnations = history->incarnation_count;
     told->outcomes = (Wire__Outcome **)history->outcomes->pdata;
     told->n_outcomes = history->outcomes->len;
-    history->mark.clock = clock_ms;
+    history->mark.clock = history->clock_lead_ms ? clock_now_ms() + history->clock_lead_ms : 0;
     told->mark = &history->mark;
     return told;
 }
 
-Wire__History *history_tell(struct history *history) {
-    return describe(history, history->clock_lead_ms ? clock_now_ms() + history->clock_lead_ms : 0);
+static int64_t wall_lead_ms(const struct history *history) {
+    return history->clock_lead_ms - clock_to_wall_ms(0);
 }
 
 static struct file_write *begin_write(struct history *history) {
-    const Wire__History *told = describe(history, 0);
+    Wire__History *told = history_tell(history);
+    told->written = clock_read_ms(CLOCK_REALTIME);
+    history->saved_wall_lead_ms = wall_lead_ms(history);
     g_autofree uint8_t *packed = g_malloc(wire__history__get_packed_size(told));
     struct file_write write = {history, g_strdup(history->path),
                                g_base64_encode(packed, wire__history__pack(told, packed))};
@@ -115,6 +119,15 @@ static void add_outcome(struct history *history, const Wire__Outcome *outcome) {
     g_ptr_array_add(history->outcomes, message_copy(&kept.base));
 }
 
+/* Only our wall clock has run meanwhile. If it has gone back, it tells nothing. */
+static void resume_clock(struct history *history, const Wire__History *saved) {
+    if (!saved->mark || saved->mark->clock <= 0 || saved->mark->clock > G_MAXINT64 / 2 ||
+        saved->written <= 0 || saved->written > clock_read_ms(CLOCK_REALTIME))
+        return;
+    history->clock_lead_ms = clock_to_wall_ms(0) + saved->mark->clock - saved->written;
+    history->mark.clock_is_rough = true;
+}
+
 /* A file that makes no sense costs only what it would have told. */
 static void read_file(struct history *history) {
     g_autofree char *text = NULL;
@@ -132,6 +145,7 @@ static void read_file(struct history *history) {
         add_outcome(history, saved->outcomes[i]);
     history->mark.term = saved->mark ? saved->mark->term : 0;
     history->mark.position = saved->mark ? saved->mark->position : 0;
+    resume_clock(history, saved);
     message_free(saved);
 }
 
@@ -162,9 +176,15 @@ void history_note_mark(struct history *history, const Wire__Mark *mark, int64_t 
     if (!mark)
         return;
     int64_t now_ms = clock_now_ms();
-    if (stamp_ms && now_ms - stamp_ms < ROUND_TRIP_MAX_MS)
+    if (stamp_ms && now_ms - stamp_ms < ROUND_TRIP_MAX_MS) {
         history->clock_lead_ms = mark->clock - now_ms;
-    if (mark->term == history->mark.term && mark->position == history->mark.position)
+        history->mark.clock_is_rough = false;
+    }
+    bool has_drifted =
+        history->clock_lead_ms &&
+        ABS(wall_lead_ms(history) - history->saved_wall_lead_ms) > CLOCK_DRIFT_MAX_MS;
+    if (mark->term == history->mark.term && mark->position == history->mark.position &&
+        !has_drifted)
         return;
     history->mark.term = mark->term;
     history->mark.position = mark->position;

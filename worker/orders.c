@@ -127,6 +127,8 @@ static void obey(struct job_runner *runner, const Wire__Message *message) {
 void orders_obey(struct agent_services *services, const Wire__Message *message) {
     if (message->body_case == WIRE__MESSAGE__BODY_RELEASE)
         history_note_outcome(services->history, message->release->outcome);
+    if (message->body_case == WIRE__MESSAGE__BODY_STOP)
+        history_note_outcome(services->history, message->stop->outcome);
     uint64_t key = key_of(message);
     struct local_job *job = local_host_find_job(&services->host, key);
     struct job_runner *runner = job ? job->runner : NULL;

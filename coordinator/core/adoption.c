@@ -44,7 +44,11 @@ static void begin_adoption(struct core *core, struct job *job, const struct host
         .is_in_home_order = told->is_in_home_order,
         .started_ms = core->now_ms - told->age_ms,
     };
-    job->policy.gpus_per_rank = (int)told->gpu_count / told->size;
+    int gpus_per_rank = (int)told->gpu_count / told->size;
+    FOR_EACH (struct allocation, allocation, job->allocations)
+        if (gpus_per_rank != job->policy.gpus_per_rank)
+            give_up_slots(allocation);
+    job->policy.gpus_per_rank = gpus_per_rank;
     job->started_ms = MIN(job->started_ms, job->recovery.started_ms);
     core_mark_job_unsaved(core, job);
 }
@@ -111,7 +115,7 @@ void adoption_take_hello(struct core *core, struct host *host, const struct host
             continue;
         int known =
             job->recovery.is_being_adopted ? job->recovery.generation : job->generation.number;
-        if (report->generation > known && !job->outcome)
+        if (report->generation > known && job->phase < PHASE_RELEASING)
             begin_adoption(core, job, hello, report);
         if (fits(job, report))
             note_found(job, host, report);

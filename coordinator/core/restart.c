@@ -12,19 +12,28 @@
 #define UNHEARD_POSITIONS 1000
 #define CLOCK_TOLERANCE_MS MINUTE_MS
 
+/* Returns false if it was already. */
+static bool settle(struct core *core, uint64_t key) {
+    return g_hash_table_add(core->recovery.settled_jobs, g_memdup2(&key, sizeof key));
+}
+
+static void note_restored(struct core *core, const struct job *job) {
+    core->recovery.restored_job_id = MAX(core->recovery.restored_job_id, job->id);
+    settle(core, job->key);
+}
+
 void core_restore_position(struct core *core, uint64_t position, unsigned last_job_id) {
     core->recovery.first_position = core->recovery.restored_position = position;
     core->recovery.restored_job_id = last_job_id;
     core_skip_job_ids(core, last_job_id);
     FOR_EACH (struct job, job, core->active) {
-        core->recovery.restored_job_id = MAX(core->recovery.restored_job_id, job->id);
+        note_restored(core, job);
         job->recovery.is_unconfirmed = job->recovery.has_unchecked_moments = true;
         if (!job->recovery.is_in_doubt)
             job->recovery.position = position;
     }
     for (GList *at = core->history.head; at; at = at->next)
-        core->recovery.restored_job_id =
-            MAX(core->recovery.restored_job_id, ((struct job *)at->data)->id);
+        note_restored(core, at->data);
     core->recovery.arrivals_end_ms = core->now_ms + core->settings.host_timeout_ms;
     if (core->active->len > 0)
         core->timeouts_resume_ms = core->recovery.arrivals_end_ms;
@@ -43,14 +52,32 @@ bool core_may_recall(const struct core *core, uint64_t key) {
            core->now_ms < core->recovery.arrivals_end_ms;
 }
 
+static bool has_future_moments(const struct core *core) {
+    FOR_EACH (struct job, job, core->active) {
+        int64_t latest_ms =
+            MAX(job->submitted_ms, MAX(job->generation.started_ms, job->last_failure.at_ms));
+        if (job->recovery.has_unchecked_moments && latest_ms > core->now_ms)
+            return true;
+    }
+    return false;
+}
+
+/* A host's wall clock may be as wrong as ours, or be the wrong one. Its word must end no job. */
+static bool shows_a_jump(const struct core *core, int64_t lead_ms) {
+    return lead_ms >= CLOCK_TOLERANCE_MS ||
+           (lead_ms <= -CLOCK_TOLERANCE_MS && has_future_moments(core));
+}
+
 /* The journal has wall times. An agent that has kept the last coordinator's clock going knows how
  * long we were really away. */
 static void check_clock(struct core *core, const struct host_hello *hello) {
     const struct host *host = core_find_host(core, hello->name);
     bool was_in_touch =
-        (host && host->awaits_reconnect && host->incarnation == hello->incarnation) ||
+        (host && host->awaits_reconnect &&
+         (host->incarnation == hello->incarnation || hello->clock_is_rough)) ||
         (hello->clock_lead_ms && hello->mark.position >= core->recovery.restored_position);
-    if (core->recovery.has_checked_clock || !was_in_touch)
+    if (core->recovery.has_checked_clock || !was_in_touch ||
+        (hello->clock_is_rough && !shows_a_jump(core, hello->clock_lead_ms)))
         return;
     core->recovery.has_checked_clock = true;
     if (ABS(hello->clock_lead_ms) < CLOCK_TOLERANCE_MS)
@@ -83,11 +110,12 @@ static void note_journal_is_behind(struct core *core, const struct host_hello *h
     core_request_round(core);
 }
 
-/* A job that the journal has seen and no longer has, has ended. */
-static bool is_news(struct core *core, struct job_name name) {
-    return name.id > core->recovery.restored_job_id &&
-           !g_hash_table_contains(core->jobs, &name.key) &&
-           g_hash_table_add(core->recovery.settled_jobs, g_memdup2(&name.key, sizeof name.key));
+/* A job that the journal has seen and no longer has, has ended. But a journal that is behind the
+ * agent may have given the id to another. */
+static bool is_news(struct core *core, const struct host_hello *hello, struct job_name name) {
+    return (name.id > core->recovery.restored_job_id ||
+            hello->mark.position > core->recovery.restored_position) &&
+           !g_hash_table_contains(core->jobs, &name.key) && settle(core, name.key);
 }
 
 static void take_start(struct core *core, const struct host_hello *hello, struct job_name name) {
@@ -109,7 +137,8 @@ static void take_outcome(struct core *core, const struct host_hello *hello,
         job_conclude(core, job, end->outcome, end->exit_code, "%s", end->detail);
         core_mark_job_unsaved(core, job);
         stop_for_outcome(core, job);
-    } else if (is_news(core, end->name)) {
+    } else if (!job) {
+        settle(core, end->name.key);
         core_skip_job_ids(core, end->name.id);
     }
 }
@@ -137,16 +166,24 @@ static struct job *recall_job(struct core *core, const struct host_hello *hello,
     return job;
 }
 
+/* An old journal may be from before our clock was set, which the agent's reading has followed. */
+static void take_age(struct core *core, struct job *job, const struct node_memory *node) {
+    if (job->recovery.is_in_doubt && core->recovery.has_checked_clock && node && node->progress)
+        job->started_ms = core->now_ms - node->age_ms - node->progress->age_ms;
+}
+
 static void take_job(struct core *core, const struct host_hello *hello,
                      const struct job_report *report) {
     const struct job_memory *memory = report->memory;
     struct job *job = core_find_job(core, report->job);
-    if (!job && memory && memory->spec && is_news(core, memory->name)) {
+    if (!job && memory && memory->spec && is_news(core, hello, memory->name)) {
         note_journal_is_behind(core, hello);
         job = recall_job(core, hello, memory);
     }
     if (job && report->generation > job->generation.number)
         note_journal_is_behind(core, hello);
+    if (job && memory && report->generation == job->generation.number)
+        take_age(core, job, memory->node);
     if (job)
         job->least_generation = MAX(job->least_generation, report->generation + 1);
 }
@@ -157,8 +194,10 @@ void restart_take_hello(struct core *core, const struct host_hello *hello) {
     check_clock(core, hello);
     if (hello->mark.position > core->recovery.restored_position)
         note_journal_is_behind(core, hello);
-    for (size_t i = 0; i < hello->end_count; i++)
-        take_outcome(core, hello, &hello->ends[i]);
+    /* Jobs first: one whose ranks are stopping for its outcome is adopted, so that they can save.
+     */
     for (size_t i = 0; i < hello->job_count; i++)
         take_job(core, hello, &hello->jobs[i]);
+    for (size_t i = 0; i < hello->end_count; i++)
+        take_outcome(core, hello, &hello->ends[i]);
 }

@@ -56,8 +56,8 @@ static struct job_memory *read_job(const struct core *core, const Wire__JobRepor
     struct job_memory *memory = arena_alloc(arena, 1, sizeof *memory);
     *memory = (struct job_memory){{report->job, said->job_id}};
     struct muster_error unused;
-    if (said->spec && said->job_id <= JOB_ID_MAX && !core_find_job(core, report->job) &&
-        job_spec_check(said->spec, &unused) == 0) {
+    if (said->spec && report->job && said->job_id >= 1 && said->job_id <= JOB_ID_MAX &&
+        !core_find_job(core, report->job) && job_spec_check(said->spec, &unused) == 0) {
         memory->policy = job_spec_policy(said->spec, arena);
         memory->spec = job_spec_pack(said->spec);
     }
@@ -94,6 +94,7 @@ void memories_read(const struct core *core, const Wire__Hello *said, struct host
     const Wire__Mark *mark = history->mark;
     if (mark)
         hello->mark = (struct journal_mark){mark->term, MIN(mark->position, POSITION_MAX)};
+    hello->clock_is_rough = mark && mark->clock_is_rough;
     if (mark && mark->clock > 0)
         hello->clock_lead_ms = CLAMP(clock_to_wall_ms(clock_now_ms()) - mark->clock,
                                      -10 * AGE_MAX_MS, 10 * AGE_MAX_MS);
@@ -115,7 +116,7 @@ Wire__Mark *memories_mark(const struct core *core, Wire__Mark *mark) {
 
 Wire__Outcome *memories_outcome(const struct core *core, uint64_t key, Wire__Outcome *outcome) {
     const struct job *job = core_find_job(core, key);
-    if (!job || job->phase < PHASE_RELEASING || !core->settings.term)
+    if (!job || !job->outcome || !core->settings.term)
         return NULL;
     wire__outcome__init(outcome);
     outcome->job = key;

@@ -107,7 +107,8 @@ static void send_start(struct session *session, const struct action *action) {
     link_send_batched(session->link, &start.base);
 }
 
-static void send_stop(struct link *link, const struct action *action) {
+static void send_stop(struct link *link, const struct core *core, const struct action *action) {
+    Wire__Outcome outcome;
     Wire__Stop stop = WIRE__STOP__INIT;
     stop.job = action->job;
     stop.generation = action->generation;
@@ -121,6 +122,7 @@ static void send_stop(struct link *link, const struct action *action) {
     stop.rejoin_within = action->rejoin_ms;
     stop.has_hung_rank = action->hung_rank >= 0;
     stop.hung_rank = MAX(action->hung_rank, 0);
+    stop.outcome = memories_outcome(core, action->job, &outcome);
     link_send_batched(link, &stop.base);
 }
 
@@ -158,7 +160,7 @@ void orders_send(struct session *session, const struct action *action) {
         send_start(session, action);
         break;
     case ACTION_STOP:
-        send_stop(link, action);
+        send_stop(link, session->pool->core, action);
         break;
     case ACTION_INVITE:
         SEND(link, Invite, invite, .job = action->job, .generation = action->generation,

@@ -100,7 +100,7 @@ struct job_report reports_read_job(const Wire__JobReport *report, GPtrArray *are
         .ready = MAX(report->ready, 0),
         .spawn_error = {null_if_empty(report->spawn_error), report->spawn_exit_code,
                         report->spawn_error_is_transient},
-        .generation = report->generation,
+        .generation = MIN(report->generation, G_MAXINT / 2),
         .has_processes = report->has_processes,
         .saw_write = report->saw_write,
         .is_in_place = report->is_in_place,

@@ -23,10 +23,20 @@ static void confirm(struct core *core, struct job *job) {
     job->recovery = (struct job_recovery){0};
 }
 
+/* An agent that died while we were away may be started again, and tell the time. */
+static bool seems_overdue(const struct core *core, const struct job *job) {
+    if (!job->policy.time_limit_ms || core->now_ms - job->policy.time_limit_ms < job->started_ms)
+        return false;
+    FOR_EACH (struct allocation, allocation, job->allocations)
+        if (allocation->host->awaits_reconnect)
+            return true;
+    return false;
+}
+
 /* A wrong clock would end a job that has a time limit. Any other waits only for its own hosts. */
 static bool awaits_clock_check(struct core *core, const struct job *job) {
     if (core->recovery.has_checked_clock || !job->recovery.has_unchecked_moments ||
-        !core_awaits_reconnects(core))
+        !(core_awaits_reconnects(core) || seems_overdue(core, job)))
         return false;
     bool must_wait = job->policy.time_limit_ms || core->up.length == 0;
     FOR_EACH (struct allocation, allocation, job->allocations)

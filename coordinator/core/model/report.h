@@ -102,6 +102,7 @@ struct host_hello {
     size_t incarnation_count;
     struct journal_mark mark;
     int64_t clock_lead_ms; /* Of our wall clock over that coordinator's; 0 if unknown. */
+    bool clock_is_rough;   /* It goes by the host's own wall clock. */
     const struct job_end *ends;
     size_t end_count;
 };

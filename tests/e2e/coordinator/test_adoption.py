@@ -3,10 +3,12 @@
 import re
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
-from pool import Job, is_alive, until
+from pool import MUSTER, Job, is_alive, until
 
+WRONG_CLOCK = Path(MUSTER).parents[1] / "tests/standins/libwrong_clock.so"
 QUICK = "--host-timeout", "2s"
 NOTE = 'echo "$MUSTER_GENERATION" >>"runs-$RANK";'
 UNTIL_TOLD = NOTE + "until [ -e done ]; do sleep 0.02; done; echo last"
@@ -22,13 +24,17 @@ def back_up(pool, *flags):
     pool.start(*flags, listen=pool.address)
 
 
-def restore(pool, *flags):
+def restore(pool, *flags, **options):
     """With no state at all, if there is no backup."""
     pool.coordinator.kill()
     shutil.rmtree(state_of(pool))
     if (pool.dir / "backup").exists():
         shutil.copytree(pool.dir / "backup", state_of(pool))
-    pool.start(*flags, listen=pool.address)
+    pool.start(*flags, listen=pool.address, **options)
+
+
+def clock_ahead(hours):
+    return {"LD_PRELOAD": str(WRONG_CLOCK), "WRONG_CLOCK": str(hours * 3600)}
 
 
 def generations_run(pool):
@@ -175,6 +181,93 @@ def test_an_adopted_job_whose_number_is_taken_gets_another(pool):
     until(lambda: len(pool.status()["jobs"]) == 2)
     adopted = Job(pool, "2")
     assert adopted.running() and adopted.pids() == pids
+
+
+def test_a_job_is_adopted_though_a_new_journal_has_passed_its_number(pool):
+    agent = pool.agent("a")
+    for _ in range(3):
+        assert pool.submit("--min 1", "true").wait() == 0
+    job = pool.submit("--min 1")
+    pids = job.running() and job.pids()
+    pool.coordinator.kill()
+    pool.start(listen=pool.address)
+    until(lambda: agent.output().count("joined") == 2)
+    agent.signal(signal.SIGSTOP)
+    restore(pool)
+    for _ in range(4):
+        pool.submit("--min 9", "true")
+    pool.coordinator.kill()
+    pool.start(listen=pool.address)
+    agent.signal(signal.SIGCONT)
+
+    until(lambda: len(pool.status()["jobs"]) == 5)
+    adopted = Job(pool, "5")
+    assert adopted.running() and adopted.pids() == pids
+
+
+@pytest.mark.parametrize("has_backup", [False, True])
+def test_a_cancelled_job_whose_ranks_are_still_saving_stays_cancelled(pool, has_backup):
+    agent = pool.agent("a")
+    save = "touch saving; until [ -e done ]; do sleep 0.02; done; touch saved; exit"
+    job = pool.submit("--min 1 --grace 10m", f"trap '{save}' TERM; {NOTE} sleep 600 & wait")
+    until((pool.dir / "runs-0").exists)
+    if has_backup:
+        back_up(pool)
+        until(lambda: agent.output().count("joined") == 2)
+    pool.do("cancel", job.id)
+    until((pool.dir / "saving").exists)
+
+    restore(pool)
+    until(lambda: agent.output().count("joined") == 2 + has_backup)
+    (pool.dir / "done").touch()
+    assert job.wait() == 1 and job.status()["state"] == "cancelled"
+    assert (pool.dir / "saved").exists() and generations_run(pool) == [0]
+
+
+def test_an_agent_that_was_restarted_shows_that_the_clock_has_jumped(pool):
+    agent = pool.agent("a")
+    job = pool.submit("--min 1 --time-limit 1h", UNTIL_TOLD)
+    job.running()
+    pool.coordinator.kill()
+    agent.stop()
+
+    pool.start(listen=pool.address, env=clock_ahead(2))
+    pool.host_becomes("a", "absent")
+    pool.agent("a")
+    pool.coordinator.says("jumped ahead")
+    job.running(generation=1)
+
+
+def test_a_restarted_agent_whose_own_clock_has_jumped_ends_no_job(pool):
+    agent = pool.agent("a")
+    job = pool.submit("--min 1 --time-limit 1h", UNTIL_TOLD)
+    job.running()
+    pool.coordinator.kill()
+    agent.stop()
+
+    pool.start(listen=pool.address)
+    pool.agent("a", env=clock_ahead(2))
+    job.running(generation=1)
+    assert "jumped" not in pool.coordinator.output()
+
+
+def test_a_copy_from_before_the_clock_jumped_ends_no_job(pool):
+    agent = pool.agent("a")
+    job = pool.submit("--min 1 --time-limit 1h", UNTIL_TOLD)
+    job.running()
+    pool.coordinator.stop()
+    shutil.copytree(state_of(pool), pool.dir / "backup")
+    pool.start(listen=pool.address, env=clock_ahead(2))
+    until(lambda: agent.output().count("joined") == 2)
+    assert pool.submit("--min 9", "true").id == "2"
+    pool.coordinator.kill()
+    pool.start(listen=pool.address, env=clock_ahead(2))
+    until(lambda: agent.output().count("joined") == 3)
+
+    restore(pool, env=clock_ahead(2))
+    until(lambda: agent.output().count("joined") == 4)
+    (pool.dir / "done").touch()
+    assert job.wait() == 0 and generations_run(pool) == [0]
 
 
 def test_a_namesake_waits_while_the_first_agent_may_have_ranks(pool):
