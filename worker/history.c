@@ -143,6 +143,7 @@ static void read_file(struct history *history) {
         history->incarnations[history->incarnation_count++] = saved->incarnations[i];
     for (size_t i = 0; i < saved->n_outcomes; i++)
         add_outcome(history, saved->outcomes[i]);
+    history->mark.journal = saved->mark ? saved->mark->journal : 0;
     history->mark.term = saved->mark ? saved->mark->term : 0;
     history->mark.position = saved->mark ? saved->mark->position : 0;
     resume_clock(history, saved);
@@ -186,6 +187,7 @@ void history_note_mark(struct history *history, const Wire__Mark *mark, int64_t 
     if (mark->term == history->mark.term && mark->position == history->mark.position &&
         !has_drifted)
         return;
+    history->mark.journal = mark->journal;
     history->mark.term = mark->term;
     history->mark.position = mark->position;
     write_soon(history);

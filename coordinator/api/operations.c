@@ -164,6 +164,7 @@ static struct host *find_host(struct operation *operation, const char *name) {
 
 static void undrain(struct operation *operation, struct host *host) {
     core_undrain(input(operation), host);
+    await_commit(operation); /* It stands, whatever the answer. */
     if (host->link == LINK_UP && host->shutdown_reason)
         FAIL(operation, -EBUSY,
              "host %s takes no work yet, because it %s; wait until that has passed, or start its "

@@ -175,7 +175,9 @@ static void take_over(struct core *core, struct node *node) {
     FOR_EACH (struct allocation, other, own->host->allocations)
         if (other != own && !allocation_busy_node(other) && other->warm == 0)
             give_up_slots(other);
-    allocation_reclaim(own);
+    /* Ranks that have ended may have left their slots to a job that is being adopted too. */
+    if (node->was_seen_running || own->warm > 0)
+        allocation_reclaim(own);
     own->must_ask = true;
     core_add_action(core, ACTION_QUERY_RANKS, own->host, own->job)->serial = ++core->serial;
 }

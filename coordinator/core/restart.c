@@ -22,7 +22,9 @@ static void note_restored(struct core *core, const struct job *job) {
     settle(core, job->key);
 }
 
-void core_restore_position(struct core *core, uint64_t position, unsigned last_job_id) {
+void core_restore_position(struct core *core, uint64_t journal, uint64_t position,
+                           unsigned last_job_id) {
+    core->recovery.journal = journal ?: core->settings.term;
     core->recovery.first_position = core->recovery.restored_position = position;
     core->recovery.restored_job_id = last_job_id;
     core_skip_job_ids(core, last_job_id);
@@ -110,18 +112,22 @@ static void note_journal_is_behind(struct core *core, const struct host_hello *h
     core_request_round(core);
 }
 
-/* A job that the journal has seen and no longer has, has ended. But a journal that is behind the
- * agent may have given the id to another. */
+/* Job ids tell only if the agent has them from this journal, as far as it has come. */
+static bool journal_has_seen(const struct core *core, const struct host_hello *hello, unsigned id) {
+    const struct recovery *recovery = &core->recovery;
+    return id <= recovery->restored_job_id && hello->mark.journal == recovery->journal &&
+           hello->mark.position <= recovery->restored_position;
+}
+
+/* A job that the journal has seen and no longer has, has ended. */
 static bool is_news(struct core *core, const struct host_hello *hello, struct job_name name) {
-    return (name.id > core->recovery.restored_job_id ||
-            hello->mark.position > core->recovery.restored_position) &&
+    return !journal_has_seen(core, hello, name.id) &&
            !g_hash_table_contains(core->jobs, &name.key) && settle(core, name.key);
 }
 
 static void take_start(struct core *core, const struct host_hello *hello, struct job_name name) {
     const struct job *job = core_find_job(core, name.key);
-    if (job ? job->generation.number >= 0 || job->outcome
-            : name.id <= core->recovery.restored_job_id)
+    if (job ? job->generation.number >= 0 || job->outcome : journal_has_seen(core, hello, name.id))
         return;
     note_journal_is_behind(core, hello);
     g_hash_table_add(core->recovery.started_jobs, g_memdup2(&name.key, sizeof name.key));

@@ -4,8 +4,9 @@
 #include "coordinator/core/model/report.h"
 #include "coordinator/core/model/state.h"
 
-/* Follows the restoring of the journal's hosts and jobs. Both are 0 for an empty one. */
-void core_restore_position(struct core *core, uint64_t position, unsigned last_job_id);
+/* Follows the restoring of the journal's hosts and jobs. All are 0 for an empty one. */
+void core_restore_position(struct core *core, uint64_t journal, uint64_t position,
+                           unsigned last_job_id);
 /* The wall clock has been set, so the moments in the journal are off. */
 void core_clock_was_set(struct core *core);
 

@@ -280,7 +280,7 @@ bool core_restore_host(struct core *core, const json_t *saved, int64_t epoch_ms)
         is_whole &= host->gpus[i].id != NULL;
     }
     host->heard_ms = core->now_ms;
-    host->awaits_reconnect = link == LINK_UP;
+    host->awaits_reconnect = link <= LINK_CLOSED;
     host_set_link(core, host, link == LINK_UP ? LINK_CLOSED : (enum link_state)link);
     host_match_listing(core, host);
     core->timeouts_resume_ms = core->now_ms + core->settings.host_timeout_ms;

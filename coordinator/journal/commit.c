@@ -75,6 +75,7 @@ static void add_job(struct commit *commit, struct job_name name, const struct jo
 void commit_add_changes(struct commit *commit, const struct core *core,
                         const struct changes *changes, const struct job_records *records) {
     int64_t epoch_ms = clock_to_wall_ms(0);
+    commit->journal = (int64_t)core_mark(core).journal;
     commit->position = (int64_t)core_mark(core).position + 1;
     commit->last_job_id = core->last_job_id;
     GHashTableIter keys;
@@ -120,9 +121,9 @@ static bool write_job(struct sql *sql, const struct job_row *row, const char *st
 void commit_write(struct commit *commit, struct sql *sql) {
     sqlite3_wal_autocheckpoint(sql->db, commit->is_in_haste ? LOG_PAGES_IN_HASTE : LOG_PAGES);
     overwrite_deleted(sql, !commit->is_in_haste);
-    bool is_written =
-        sql_execute(sql, "BEGIN", "") && sql_execute(sql, "REPLACE INTO mark VALUES (0, ?, ?)",
-                                                     "ii", commit->position, commit->last_job_id);
+    bool is_written = sql_execute(sql, "BEGIN", "") &&
+                      sql_execute(sql, "REPLACE INTO mark VALUES (0, ?, ?, ?)", "iii",
+                                  commit->journal, commit->position, commit->last_job_id);
     for (GList *at = commit->past_generations.head; is_written && at; at = at->next)
         is_written = past_generation_write(sql, at->data);
     for (guint i = 0; is_written && i < commit->hosts->len; i++)

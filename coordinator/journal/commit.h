@@ -12,7 +12,7 @@ struct commit {
     GArray *hosts, *jobs;    /* Rows. */
     GString *job_states;     /* Kept, since a start would wait for megabytes of fresh memory. */
     GQueue past_generations; /* struct past_generation; the caller's to fill and to empty. */
-    int64_t position, last_job_id;
+    int64_t journal, position, last_job_id;
     bool is_in_haste; /* A large start waits for it, so what can wait is left undone. */
     char *error;      /* SQLite's, if it has failed. */
 };

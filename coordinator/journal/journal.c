@@ -181,7 +181,7 @@ static bool restore_job(sqlite3_stmt *row, void *self) {
 static bool restore_position(sqlite3_stmt *row, void *self) {
     struct journal *journal = self;
     core_restore_position(journal->rounds->core, sqlite3_column_int64(row, 0),
-                          sqlite3_column_int(row, 1));
+                          sqlite3_column_int64(row, 1), sqlite3_column_int(row, 2));
     return true;
 }
 
@@ -191,7 +191,8 @@ static bool restore(struct journal *journal, struct muster_error *err) {
                          "SELECT id, key, spec, state FROM jobs LEFT JOIN job_states USING (id) "
                          "ORDER BY id",
                          restore_job, journal) &&
-        sql_for_each_row(journal->writer, "SELECT max(position), max(last_job_id) FROM mark",
+        sql_for_each_row(journal->writer,
+                         "SELECT max(journal), max(position), max(last_job_id) FROM mark",
                          restore_position, journal))
         return true;
     return muster_error_set(err, false,

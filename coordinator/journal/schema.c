@@ -19,7 +19,8 @@ const char *const schema_steps[] = {
     "CREATE TABLE hosts (key TEXT PRIMARY KEY, state TEXT NOT NULL);"
     "CREATE TABLE generations (job INTEGER, number INTEGER, state TEXT NOT NULL, nodes TEXT,"
     "                          PRIMARY KEY (job, number));"
-    "CREATE TABLE mark (id INTEGER PRIMARY KEY, position INTEGER, last_job_id INTEGER);",
+    "CREATE TABLE mark (id INTEGER PRIMARY KEY, journal INTEGER, position INTEGER,"
+    "                   last_job_id INTEGER);",
     NULL,
 };
 

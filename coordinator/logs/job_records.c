@@ -141,6 +141,20 @@ void job_records_create(struct job_records *records, const struct job *job, Wire
     job_log_flush(record->streams[WIRE__FOLLOW__STREAM__LOG]->log);
 }
 
+/* Returns whether the output is new. */
+static bool note_sequence(struct job_record *record, const Wire__Output *output) {
+    if (!record->logged)
+        record->logged = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, g_free);
+    uint64_t *last = g_hash_table_lookup(record->logged, &output->incarnation);
+    if (!last)
+        g_hash_table_insert(record->logged, g_memdup2(&output->incarnation, sizeof(uint64_t)),
+                            last = g_new0(uint64_t, 1));
+    if (output->sequence <= *last)
+        return false;
+    *last = output->sequence;
+    return true;
+}
+
 struct log_recovery {
     struct core *core;
     struct job_record *record;
@@ -149,9 +163,7 @@ struct log_recovery {
 static void note_logged(const Wire__Message *entry, void *self) {
     const struct log_recovery *recovery = self;
     if (entry->body_case == WIRE__MESSAGE__BODY_OUTPUT)
-        g_hash_table_insert(recovery->record->logged,
-                            g_memdup2(&entry->output->incarnation, sizeof(uint64_t)),
-                            GSIZE_TO_POINTER(entry->output->sequence));
+        note_sequence(recovery->record, entry->output);
     else if (entry->body_case == WIRE__MESSAGE__BODY_EVENT)
         core_recall_event(recovery->core, recovery->record->job->key,
                           event_code_parse(entry->event->kind), entry->event->generation);
@@ -164,7 +176,6 @@ struct job_record *job_records_restore(struct job_records *records, struct core 
         job_record_end(record);
         return record;
     }
-    record->logged = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     for (int i = 0; i < STREAM_COUNT; i++)
         stream_recover(record->streams[i], i == WIRE__FOLLOW__STREAM__LOG ? note_logged : NULL,
                        &(struct log_recovery){core, record});
@@ -240,9 +251,9 @@ bool job_record_add_output(struct job_record *record, const Wire__Output *output
         stream_add(record->streams[WIRE__FOLLOW__STREAM__RESULTS], &output->base);
         return false;
     }
-    /* Agents send again what an earlier coordinator wrote down but never acknowledged. */
-    if (record->logged && output->sequence <= GPOINTER_TO_SIZE(g_hash_table_lookup(
-                                                  record->logged, &output->incarnation)))
+    /* An agent sends again what was not acknowledged, also to a later coordinator, or after its
+     * host was forgotten or given to another. */
+    if (!note_sequence(record, output))
         return false;
     stream_add(record->streams[WIRE__FOLLOW__STREAM__LOG], &output->base);
     if (output->kind != WIRE__OUTPUT__KIND__LINES)
@@ -256,6 +267,7 @@ void job_record_add_event(struct job_record *record, const Wire__Event *event) {
 }
 
 void job_record_end(struct job_record *record) {
+    g_clear_pointer(&record->logged, g_hash_table_unref);
     for (int i = 0; i < STREAM_COUNT; i++)
         stream_end(record->streams[i]);
 }

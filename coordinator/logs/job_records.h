@@ -22,7 +22,7 @@ struct job_record {
     char *dir;
     struct stream *streams[STREAM_COUNT]; /* By Wire__Follow__Stream. */
     json_t *datasets;
-    GHashTable *logged; /* From before a restart: the last sequence number, by incarnation. */
+    GHashTable *logged; /* The last sequence number in its log, by incarnation. NULL at first. */
 };
 
 struct job_records {

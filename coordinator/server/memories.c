@@ -93,7 +93,8 @@ void memories_read(const struct core *core, const Wire__Hello *said, struct host
     read_outcomes(history, hello, arena);
     const Wire__Mark *mark = history->mark;
     if (mark)
-        hello->mark = (struct journal_mark){mark->term, MIN(mark->position, POSITION_MAX)};
+        hello->mark =
+            (struct journal_mark){mark->term, MIN(mark->position, POSITION_MAX), mark->journal};
     hello->clock_is_rough = mark && mark->clock_is_rough;
     if (mark && mark->clock > 0)
         hello->clock_lead_ms = CLAMP(clock_to_wall_ms(clock_now_ms()) - mark->clock,
@@ -109,6 +110,7 @@ void memories_clear(const struct host_hello *hello) {
 Wire__Mark *memories_mark(const struct core *core, Wire__Mark *mark) {
     wire__mark__init(mark);
     mark->term = core_mark(core).term;
+    mark->journal = core_mark(core).journal;
     mark->position = core_mark(core).position;
     mark->clock = clock_to_wall_ms(clock_now_ms());
     return mark->term ? mark : NULL;

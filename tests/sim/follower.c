@@ -20,15 +20,6 @@ static bool may_have_lost_output(const struct trainer *trainer) {
     return world.head.has_lost_output || trainer->machine->troubled_until_ms >= trainer->spawned_ms;
 }
 
-/* With a host, the coordinator forgets which of its lines it has, so the last may come again. */
-static bool was_declared_gone(const struct trainer *trainer) {
-    FOR_EACH (struct group, group, trainer->workload->groups)
-        for (int rank = 0; rank < group->size && group->is_declared_gone; rank++)
-            if (group->ranks[rank] == trainer)
-                return true;
-    return false;
-}
-
 /* A trainer's lines begin with its pid and their number. */
 static void check_lines(const struct workload *workload, ProtobufCBinaryData lines) {
     for (char *line = (char *)lines.data, *end = line + lines.len; line < end;
@@ -41,8 +32,6 @@ static void check_lines(const struct workload *workload, ProtobufCBinaryData lin
         int number = (int)strtol(line, &line, 10);
         tally("line logged");
         REQUIRE(trainer->workload == workload, "%s is in the log of another job", trainer->name);
-        if (number <= trainer->lines_logged && was_declared_gone(trainer))
-            continue;
         REQUIRE(number > trainer->lines_logged, "line %d of %s is logged twice", number,
                 trainer->name);
         REQUIRE(number == trainer->lines_logged + 1 || may_have_lost_output(trainer),

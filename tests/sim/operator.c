@@ -43,6 +43,10 @@ static void on_reply(const Wire__Message *message, void *self) {
     g_assert(message->body_case == WIRE__MESSAGE__BODY_REPLY);
     const char *error = message->reply->error;
     if (*error && (command->dialled_ms <= world.head.full_disk_until_ms || world.head.is_unsaved)) {
+        /* A change stands though it is not written, and a second forget may then be refused. */
+        if (command->machine && command->host.verb == WIRE__HOST_REQUEST__VERB__FORGET &&
+            strstr(error, "it is done"))
+            command->on_done(command);
         on_end(LINK_END_BROKEN, error, command);
         return;
     }
@@ -131,9 +135,8 @@ static void on_host_ordered(const struct command *command) {
     Wire__HostRequest__Verb verb = command->host.verb;
     if (verb == WIRE__HOST_REQUEST__VERB__DRAIN_WHEN_IDLE)
         machine->drain = DRAINED_WHEN_IDLE;
-    else if (verb == WIRE__HOST_REQUEST__VERB__DRAIN)
-        machine->drain = DRAINED;
-    else if (verb == WIRE__HOST_REQUEST__VERB__DRAIN_ABRUPTLY && !machine->drain)
+    else if (verb == WIRE__HOST_REQUEST__VERB__DRAIN ||
+             (verb == WIRE__HOST_REQUEST__VERB__DRAIN_ABRUPTLY && !machine->drain))
         machine->drain = DRAINED;
     if (verb != WIRE__HOST_REQUEST__VERB__FORGET)
         return;

@@ -20,9 +20,9 @@ char **environment_inherit(void) {
  * would take it for the rank's. */
 static bool is_about_agents_task(const char *variable) {
     static const char *const prefixes[] = {
-        "SLURM_PROCID=", "SLURM_LOCALID=", "SLURM_NODEID=", "SLURM_GTIDS=", "SLURM_NPROCS=",
-        "SLURM_NNODES=", "SLURM_NTASKS",   "SLURM_TASK",    "SLURM_STEP",   "OMPI_COMM_WORLD_",
-        "MV2_COMM_WORLD_", "MPI_LOCAL",    "PMI_",          "PMIX_RANK=",   "PMIX_NAMESPACE=",
+        "SLURM_PROCID=",   "SLURM_LOCALID=", "SLURM_NODEID=", "SLURM_GTIDS=", "SLURM_NPROCS=",
+        "SLURM_NNODES=",   "SLURM_NTASKS",   "SLURM_TASK",    "SLURM_STEP",   "OMPI_COMM_WORLD_",
+        "MV2_COMM_WORLD_", "MPI_LOCAL",      "PMI_",          "PMIX_RANK=",   "PMIX_NAMESPACE=",
     };
     for (size_t i = 0; i < G_N_ELEMENTS(prefixes); i++)
         if (g_str_has_prefix(variable, prefixes[i]))

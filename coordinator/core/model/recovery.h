@@ -10,9 +10,11 @@
 struct journal_mark {
     uint64_t term;     /* Names one run of a coordinator. 0 for one that keeps no journal. */
     uint64_t position; /* Counts commits over all terms, failed ones too. */
+    uint64_t journal;  /* Names the journal and its copies: the term in which it was made. */
 };
 
 struct recovery {
+    uint64_t journal;
     uint64_t first_position;    /* Of this term: add the commits since. */
     uint64_t restored_position; /* An agent that has heard of a later one is ahead of us. */
     unsigned restored_job_id;   /* The journal has seen every job up to this one. */

@@ -55,5 +55,6 @@ bool core_awaits_reconnects(const struct core *core) {
 
 struct journal_mark core_mark(const struct core *core) {
     return (struct journal_mark){core->settings.term,
-                                 core->recovery.first_position + core->commits_ended};
+                                 core->recovery.first_position + core->commits_ended,
+                                 core->recovery.journal};
 }

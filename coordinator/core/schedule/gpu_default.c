@@ -10,7 +10,7 @@
 /* Ranks that recover in place hold the job's state, and cannot be given a GPU afterwards. */
 static bool is_open(const struct job *job) {
     return job->has_default_gpus && job->policy.gpus_per_rank < 1 && job->phase == PHASE_WAITING &&
-           !job->outcome && !job->is_in_place;
+           !job->outcome && !job->is_in_place && !job->recovery.is_being_adopted;
 }
 
 static GPtrArray *list_gpu_hosts(const struct core *core) {

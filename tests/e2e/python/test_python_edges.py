@@ -1,6 +1,5 @@
 """Elastic functions at their edges: exits, last commits, second calls and caught errors."""
 
-
 import pytest
 from pool import until
 from script_support import results_of

@@ -76,12 +76,12 @@ static void on_said(void *self, const struct packet *packet) {
         pass_on(channel, packet);
 }
 
-struct channel *channel_new(struct event_base *loop, const struct channel_observer *observer,
+struct channel *channel_new(struct event_base *base, const struct channel_observer *observer,
                             void *context) {
     struct channel *channel = engine_alloc(sizeof *channel);
-    *channel = (struct channel){observer, context, loop};
+    *channel = (struct channel){observer, context, base};
     g_snprintf(channel->name, sizeof channel->name, "%u", channels->len);
-    pipe_init(&channel->said, loop->actor, on_said, channel);
+    pipe_init(&channel->said, base->actor, on_said, channel);
     g_ptr_array_add(channels, channel);
     return channel;
 }

@@ -30,11 +30,11 @@ static void on_end(evutil_socket_t fd, short what, void *self) {
     observer->on_gone(command->context);
 }
 
-struct running_command *command_start(struct event_base *loop, const struct command_spec *spec,
+struct running_command *command_start(struct event_base *base, const struct command_spec *spec,
                                       const struct command_observer *observer, void *context,
                                       struct muster_error *err) {
     struct running_command *command = g_new(struct running_command, 1);
-    *command = (struct running_command){observer, context, evtimer_new(loop, on_end, command),
+    *command = (struct running_command){observer, context, evtimer_new(base, on_end, command),
                                         g_strv_contains((const char **)spec->argv, "health")};
     timer_after(command->end, roll_duration(command->is_health_check ? 3 * SECOND_MS : 100));
     return command;

@@ -27,11 +27,11 @@ void discovery_note_change(void) {
         timer_after(current->poll, 0);
 }
 
-struct discovery *discovery_start(struct event_base *loop, const char *source, int64_t interval_ms,
+struct discovery *discovery_start(struct event_base *base, const char *source, int64_t interval_ms,
                                   int64_t timeout_ms, const struct discovery_observer *observer,
                                   void *context, struct muster_error *err) {
     current = g_new(struct discovery, 1);
-    *current = (struct discovery){observer, context, evtimer_new(loop, on_poll, current)};
+    *current = (struct discovery){observer, context, evtimer_new(base, on_poll, current)};
     timer_after(current->poll, roll_duration(SECOND_MS));
     return current;
 }

@@ -92,15 +92,15 @@ int64_t file_read_at(const char *path, int64_t offset, void *out, size_t room) {
     return count;
 }
 
-int file_write_at(const char *path, int64_t offset, struct evbuffer *source) {
+int file_write_at(const char *path, int64_t offset, struct evbuffer *bytes) {
     int r = check_room();
     world.head.has_lost_output |= r == -ENOSPC;
     if (r < 0)
         return r;
-    size_t length = evbuffer_get_length(source);
-    GByteArray *bytes = obtain(path);
-    g_assert(offset == bytes->len);
-    evbuffer_remove(source, g_byte_array_set_size(bytes, offset + length)->data + offset, length);
+    size_t length = evbuffer_get_length(bytes);
+    GByteArray *file = obtain(path);
+    g_assert(offset == file->len);
+    evbuffer_remove(bytes, g_byte_array_set_size(file, offset + length)->data + offset, length);
     return 0;
 }
 

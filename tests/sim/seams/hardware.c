@@ -40,7 +40,7 @@ const char *gpus_problem(const struct gpus *gpus) {
     return NULL;
 }
 
-void gpus_watch(struct gpus *gpus, struct event_base *loop, void (*on_change)(void *context),
+void gpus_watch(struct gpus *gpus, struct event_base *base, void (*on_change)(void *context),
                 void *context) {
     gpus->on_change = on_change;
     gpus->context = context;
@@ -100,10 +100,10 @@ static void on_written(evutil_socket_t fd, short what, void *self) {
     watch->on_quiet(watch->context);
 }
 
-struct write_watch *write_watch_new(struct event_base *loop, const char *path, int64_t quiet_ms,
+struct write_watch *write_watch_new(struct event_base *base, const char *path, int64_t quiet_ms,
                                     void (*on_quiet)(void *context), void *context) {
     struct write_watch *watch = g_new(struct write_watch, 1);
-    *watch = (struct write_watch){evtimer_new(loop, on_written, watch), on_quiet, context};
+    *watch = (struct write_watch){evtimer_new(base, on_written, watch), on_quiet, context};
     timer_after(watch->written, quiet_ms + roll_duration(10 * SECOND_MS));
     return watch;
 }

@@ -27,11 +27,11 @@ struct request {
     char *body;
 };
 
-struct request_server *request_server_new(struct event_base *loop, request_fn *on_request,
+struct request_server *request_server_new(struct event_base *base, request_fn *on_request,
                                           void *context, uint16_t *ret_port,
                                           struct muster_error *err) {
     struct request_server *server = engine_alloc(sizeof *server);
-    *server = (struct request_server){loop, on_request, context};
+    *server = (struct request_server){base, on_request, context};
     g_ptr_array_add(world.request_servers, server);
     *ret_port = (uint16_t)world.request_servers->len;
     return server;
@@ -89,11 +89,11 @@ static void ask(struct trainer *trainer, enum request_kind kind) {
 void worker_request_hold(struct worker_request *request) {
 }
 
-void worker_request_answer(struct worker_request *told, enum request_status status,
+void worker_request_answer(struct worker_request *request, enum request_status status,
                            const void *body, size_t size) {
-    struct request *request = (struct request *)told;
-    struct trainer *trainer = request->trainer;
-    if (request->kind == ASK_PLACE && status == REQUEST_OK) {
+    struct request *asked = (struct request *)request;
+    struct trainer *trainer = asked->trainer;
+    if (asked->kind == ASK_PLACE && status == REQUEST_OK) {
         g_autofree char *text = g_strndup(body, size);
         char **variables = g_strsplit(text, "\n", -1);
         REQUIRE(variable_number(variables, "HOROVOD_RANK") == variable_number(variables, "RANK") &&
@@ -103,10 +103,10 @@ void worker_request_answer(struct worker_request *told, enum request_status stat
         trainer->has_cause = true; /* Horovod cannot survive a reset during its hvd.init. */
         trainer_tell(trainer, WORD_PLACE, 0, variables);
     } else if (!world.is_over) {
-        pipe_send(&trainer->horovod->answers, roll(0, 2), (struct packet){request->kind, status});
+        pipe_send(&trainer->horovod->answers, roll(0, 2), (struct packet){asked->kind, status});
     }
-    g_free(request->body);
-    g_free(request);
+    g_free(asked->body);
+    g_free(asked);
 }
 
 static void on_answer(void *self, const struct packet *answer) {
@@ -162,7 +162,7 @@ static void close_library(struct trainer *trainer) {
 
 const struct library horovod = {open_library, join, enter, leave, step, close_library};
 
-struct notifier *notifier_new(struct event_base *loop, const struct registration *registration,
+struct notifier *notifier_new(struct event_base *base, const struct registration *registration,
                               int generation) {
     trainer_tell(trainer_of(FIRST_PID + registration->port - 1), WORD_INVITE, generation, NULL);
     return engine_alloc(1);

@@ -42,9 +42,9 @@ void links_begin(void) {
     listening = NULL;
 }
 
-struct listener *listener_new(struct event_base *loop, int fd, listener_accept_fn *on_accept,
+struct listener *listener_new(struct event_base *base, int fd, listener_accept_fn *on_accept,
                               void *context) {
-    return listening = g_memdup2(&(struct listener){loop, on_accept, context}, sizeof *listening);
+    return listening = g_memdup2(&(struct listener){base, on_accept, context}, sizeof *listening);
 }
 
 void listener_reserve(struct listener *listener, unsigned descriptors) {
@@ -160,21 +160,21 @@ static struct link *open_end(struct link *link, struct event_base *loop,
     return link;
 }
 
-struct link *link_accept(struct event_base *loop, struct link_key *key, int fd,
+struct link *link_accept(struct event_base *base, struct link_key *key, int fd,
                          const struct link_handlers *handlers, void *context) {
     transmit(accepting, (struct packet){PACKET_READY});
-    return open_end(accepting, loop, handlers, context);
+    return open_end(accepting, base, handlers, context);
 }
 
-struct link *link_dial(struct event_base *loop, struct link_key *key,
+struct link *link_dial(struct event_base *base, struct link_key *key,
                        const struct endpoint *endpoint, const struct link_handlers *handlers,
                        void *context) {
     struct tcp_connection *connection = engine_alloc(sizeof *connection);
     struct link *near = &connection->dialled, *far = &connection->accepted;
-    struct machine *machine = connection->machine = loop->machine;
+    struct machine *machine = connection->machine = base->machine;
     *near = (struct link){connection, far};
     *far = (struct link){connection, near};
-    pipe_init(&near->incoming, loop->actor, on_packet, near);
+    pipe_init(&near->incoming, base->actor, on_packet, near);
     pipe_init(&far->incoming, &world.head.actor, on_packet, far);
     if (machine) {
         near->incoming.blocked_until_ms = &machine->deaf_until_ms;
@@ -182,7 +182,7 @@ struct link *link_dial(struct event_base *loop, struct link_key *key,
         machine->connection = connection;
     }
     transmit(near, (struct packet){PACKET_CONNECT});
-    return open_end(near, loop, handlers, context);
+    return open_end(near, base, handlers, context);
 }
 
 void connection_break(struct tcp_connection *connection) {

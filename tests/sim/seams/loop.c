@@ -87,14 +87,14 @@ struct event *event_new(struct event_base *loop, evutil_socket_t fd, short what,
     return event;
 }
 
-int event_add(struct event *event, const struct timeval *delay) {
+int event_add(struct event *event, const struct timeval *timeout) {
     if (event->signo && !event->signal_node.data) {
         event->signal_node.data = event;
         g_queue_push_tail_link(&event->loop->signals, &event->signal_node);
     }
-    if (!delay)
+    if (!timeout)
         return 0;
-    int64_t delay_ms = delay->tv_sec * SECOND_MS + delay->tv_usec / 1000;
+    int64_t delay_ms = timeout->tv_sec * SECOND_MS + timeout->tv_usec / 1000;
     deactivate(event);
     event->is_immediate = delay_ms == 0;
     alarm_after(&event->timer, delay_ms);
@@ -114,7 +114,7 @@ void event_free(struct event *event) {
     g_free(event);
 }
 
-void event_active(struct event *event, int what, short calls) {
+void event_active(struct event *event, int res, short calls) {
     if (event->is_active)
         return;
     event->is_active = true;
@@ -123,8 +123,8 @@ void event_active(struct event *event, int what, short calls) {
         alarm_after(&event->loop->turn, 0);
 }
 
-int event_pending(const struct event *event, short what, struct timeval *due) {
-    return event->timer.is_set || event->is_active ? what & EV_TIMEOUT : 0;
+int event_pending(const struct event *event, short events, struct timeval *tv) {
+    return event->timer.is_set || event->is_active ? events & EV_TIMEOUT : 0;
 }
 
 struct event_base *event_get_base(const struct event *event) {
@@ -199,14 +199,14 @@ static void report_done(void *self) {
     background_abandon(background);
 }
 
-struct background *background_start(struct event_base *loop, const struct background_task *task,
+struct background *background_start(struct event_base *base, const struct background_task *task,
                                     void *data, struct muster_error *err) {
     struct background *background = g_new(struct background, 1);
-    *background = (struct background){loop,
+    *background = (struct background){base,
                                       task,
                                       data,
-                                      {do_work, background, loop->actor},
-                                      {report_done, background, loop->actor}};
+                                      {do_work, background, base->actor},
+                                      {report_done, background, base->actor}};
     bool is_slow = is_before(world.head.slow_disk_until_ms);
     if (is_slow)
         tally("slow commit");

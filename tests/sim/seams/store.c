@@ -89,12 +89,12 @@ struct store_service *store_service_start(int listen_fd, char *const *allowed,
     return store;
 }
 
-void store_service_stop(struct store_service *store) {
-    if (!store)
+void store_service_stop(struct store_service *service) {
+    if (!service)
         return;
-    store->is_open = false;
-    store->machine->stores--;
-    tell_links(store);
+    service->is_open = false;
+    service->machine->stores--;
+    tell_links(service);
 }
 
 const struct store_service *store_at(const char *address, int port) {
@@ -115,7 +115,7 @@ static void on_link_news(evutil_socket_t fd, short what, void *self) {
     link->on_news(link->context);
 }
 
-struct store_link *store_link_new(struct event_base *loop, const char *address, uint16_t port,
+struct store_link *store_link_new(struct event_base *base, const char *address, uint16_t port,
                                   int size, const char *claim, void (*on_news)(void *context),
                                   void *context) {
     struct store_service *store = (struct store_service *)store_at(address, port);
@@ -125,7 +125,7 @@ struct store_link *store_link_new(struct event_base *loop, const char *address, 
                                 size,
                                 g_intern_string(claim),
                                 list_new(),
-                                evtimer_new(loop, on_link_news, link),
+                                evtimer_new(base, on_link_news, link),
                                 on_news,
                                 context,
                                 NEVER};

@@ -22,10 +22,10 @@ struct subprocess {
     GString *unread[2]; /* By is_stderr, while output is paused. */
 };
 
-struct supervisor *supervisor_new(struct event_base *loop, const char *state_dir, int presence_fd,
+struct supervisor *supervisor_new(struct event_base *base, const char *state_dir, int presence_fd,
                                   struct muster_error *err) {
     struct supervisor *supervisor = engine_alloc(sizeof *supervisor);
-    *supervisor = (struct supervisor){loop->machine, .subprocesses = list_new()};
+    *supervisor = (struct supervisor){base->machine, .subprocesses = list_new()};
     supervisor_set_lease(supervisor, NEVER);
     return supervisor;
 }
@@ -196,12 +196,12 @@ static void on_imported(evutil_socket_t fd, short what, void *self) {
     preloader->observer->on_change(preloader->context);
 }
 
-struct preloader *preloader_new(struct event_base *loop, struct supervisor *supervisor,
+struct preloader *preloader_new(struct event_base *base, struct supervisor *supervisor,
                                 const struct preloader_spec *spec,
                                 const struct preloader_observer *observer, void *context) {
     struct preloader *preloader = g_new(struct preloader, 1);
     *preloader =
-        (struct preloader){observer, context, evtimer_new(loop, on_imported, preloader), true};
+        (struct preloader){observer, context, evtimer_new(base, on_imported, preloader), true};
     timer_after(preloader->imported, roll_duration(4 * SECOND_MS));
     return preloader;
 }
