@@ -169,13 +169,20 @@ def test_jobs_that_have_ended_stay_ended_under_an_older_journal(pool, restarts_a
     assert not (pool.dir / "cancelled").exists()
 
 
-def test_an_adopted_job_whose_number_is_taken_gets_another(pool):
+@pytest.mark.parametrize("restarts_again", [False, True])
+def test_an_adopted_job_whose_number_is_taken_gets_another(pool, restarts_again):
     agent = pool.agent("a")
     job = pool.submit("--min 1")
     pids = job.running() and job.pids()
     agent.signal(signal.SIGSTOP)
     restore(pool)
     assert pool.submit("--min 1", "true").id == job.id
+    if restarts_again:
+        # Each takes a commit, until the new journal has come further than the old.
+        for size in range(1, 9):
+            pool.do("scale", job.id, "--max", size)
+        pool.coordinator.kill()
+        pool.start(listen=pool.address)
     agent.signal(signal.SIGCONT)
 
     until(lambda: len(pool.status()["jobs"]) == 2)
