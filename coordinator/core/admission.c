@@ -120,10 +120,9 @@ static void admit(struct core *core, struct connection *connection) {
         put_off_namesake(core, connection, host);
         return;
     }
-    /* The same agent has dialled again, before we noticed that its old link broke. */
+    /* The same agent has dialled again, before we noticed that its old link broke. It may have died
+     * since, so those that wait for its name go on to challenge the new link. */
     if (host && host->connection) {
-        while (host->connection->challengers)
-            refuse_challenger(core, host->connection->challengers->data);
         host_hang_up(core, host);
         host_link_closed(core, host);
     }

@@ -139,7 +139,7 @@ static void take_outcome(struct core *core, const struct host_hello *hello,
     if (!end->outcome) {
         take_start(core, hello, end->name);
     } else if (job && !job->outcome) {
-        note_journal_is_behind(core, hello);
+        /* A stop waits for no commit, so this alone does not put other jobs in doubt. */
         job_conclude(core, job, end->outcome, end->exit_code, "%s", end->detail);
         core_mark_job_unsaved(core, job);
         stop_for_outcome(core, job);

@@ -58,7 +58,10 @@ static void note_cooldowns(struct workload *workload, const struct job *job) {
         int i = machine_index(machine_named(allocation->host->key));
         if (allocation->cooldown_until_ms <= workload->banned_until_ms[i])
             continue;
-        bool may_be_restored = world.head.is_new || is_before(world.head.recovered_ms);
+        bool may_be_restored =
+            world.head.is_new || is_before(world.head.recovered_ms) ||
+            (world.head.clock_error_ms &&
+             is_before(world.head.started_ms + world.head.options.host_timeout_ms));
         int64_t length_ms = allocation->cooldown_until_ms - engine.now_ms;
         REQUIRE((may_be_restored || length_ms >= workload->spec.cooldown_min) &&
                     length_ms <= workload->spec.cooldown_max + clock_slack_ms(),
