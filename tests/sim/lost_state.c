@@ -9,14 +9,15 @@ static bool is_in_touch(const struct machine *machine) {
            !is_before(machine->troubled_until_ms);
 }
 
-/* A command is the operator's to repeat, and an outcome that no agent has is lost. */
+/* A command is the operator's to repeat, and an outcome that no agent has is lost. Nodes exit
+ * with their job. */
 static bool agents_know(const struct workload *workload) {
     const struct job *job = workload_job(workload);
     const GPtrArray *groups = workload->groups;
     if (workload->has_command)
         return false;
     if (job && job->outcome)
-        return workload->is_done && workload->outcome_keeper;
+        return workload->is_done && workload->outcome_keeper && !*workload->spec.rendezvous;
     return !job || groups->len == 0 ||
            ((struct group *)groups->pdata[groups->len - 1])->is_received;
 }
