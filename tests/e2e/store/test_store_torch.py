@@ -36,7 +36,8 @@ def connect(store, dist):
 def test_random_operations_get_the_answers_of_pytorchs_server():
     # PyTorch's server looks up the name of each peer, which only loopback makes quick.
     command = [ISOLATED, sys.executable, HERE / "store_differential.py", "1", "6000"]
-    result = subprocess.run(command, capture_output=True, text=True)
+    env = {**os.environ, "PYTHONPATH": str(HERE.parent / "support")}
+    result = subprocess.run(command, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-2000:]
     assert set(json.loads(result.stdout)) >= {
         *("add ok", "add dropped", "long_key dropped", "get ok", "get DistStoreError"),
