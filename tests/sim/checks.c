@@ -83,8 +83,8 @@ static int64_t time_limit_end(const struct workload *workload) {
 /* Whose ranks may have finished while the coordinator was away, or that can tell it the time. */
 static bool awaits_a_host(const struct job *job) {
     const struct core *core = world.head.core;
-    if (!core->recovery.has_checked_clock && job->recovery.is_unconfirmed &&
-        core_awaits_reconnects(core))
+    if (!core->recovery.has_checked_clock && job->recovery.has_unchecked_moments &&
+        is_before(core->timeouts_resume_ms + SECOND_MS))
         return true;
     FOR_EACH (struct node, node, job->generation.nodes)
         if (node->state == NODE_RUNNING && node->allocation->host->link == LINK_CLOSED)
