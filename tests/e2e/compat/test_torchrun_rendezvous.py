@@ -137,7 +137,9 @@ def test_a_node_that_cannot_host_says_why(pool):
         elastic = node(pool, c10d(squatter.address, 2))
         elastic.says("cannot host the coordinator: .* the port is in use.*; still dialling")
         assert static.wait() == 1
-    assert re.fullmatch("muster: this node cannot host .* the port is in use.*\n", static.output())
+    # Either node may be the one to make the token.
+    said = re.sub(r"\Amuster: made a token .*\n", "", static.output())
+    assert re.fullmatch("muster: this node cannot host .* the port is in use.*\n", said)
 
 
 def test_a_warning_to_every_process_of_a_node_leaves_its_coordinator_alone(pool):
