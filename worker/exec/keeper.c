@@ -21,6 +21,8 @@
 #include "worker/exec/signalling.h"
 
 /* While killing, look again this often for orphans that came without a SIGCHLD. */
+/* A host's deadline brings the kill time forward, and the agent may freeze before it says more. */
+#define LEASE_READ_MS 1000
 #define SWEEP_MS 50
 /* For helpers to end by themselves. torch_shm_manager waits 2 s before it cleans up. */
 #define HELPERS_MS (4 * SECOND_MS)
@@ -250,7 +252,9 @@ static _Noreturn void keep_watch(pid_t child, int exits_fd, const _Atomic int64_
         }
         if (watch.is_killing)
             sweep(&watch);
-        poll(fds, 2, watch.is_killing ? SWEEP_MS : wait_ms > INT_MAX ? INT_MAX : (int)wait_ms);
+        poll(fds, 2,
+             watch.is_killing ? SWEEP_MS
+                              : (int)(wait_ms < LEASE_READ_MS ? wait_ms : LEASE_READ_MS));
         struct signalfd_siginfo info;
         while (read(exits_fd, &info, sizeof info) > 0)
             continue;
