@@ -251,7 +251,7 @@ static void check_generation(struct workload *workload, const struct job *job) {
     const GPtrArray *groups = workload->groups;
     struct group *group = groups->len ? groups->pdata[groups->len - 1] : NULL;
     if (group && generation->number < group->generation && workload->has_lost_state &&
-        generation->started_ms < world.head.started_ms)
+        (job->outcome || generation->started_ms < world.head.started_ms))
         return;
     REQUIRE(!group || group->generation != generation->number ||
                 group->coordinator_life == world.head.life || job->outcome ||

@@ -78,6 +78,10 @@ static void cut_off_coordinator(const struct injection *injection) {
 /* This is no cause to end any rank, until a lease ends. But news of other causes has to wait. */
 static void note_absence(const struct injection *injection) {
     prolong(&world.head.away_until_ms, injection);
+    /* Horovod's workers wait only so long for the rest of a generation that has half started. */
+    FOR_EACH (struct workload, workload, world.workloads)
+        if (workload->spec.horovod && workload_is_starting(workload))
+            workload->faults++;
     FOR_EACH_MACHINE (machine)
         if (is_before(machine->troubled_until_ms))
             machine_trouble(machine, 0);

@@ -39,11 +39,6 @@ static bool has_rank(const struct workload *workload) {
     return false;
 }
 
-static bool is_starting(const struct workload *workload) {
-    const GPtrArray *groups = workload->groups;
-    return groups->len > 0 && !((struct group *)groups->pdata[groups->len - 1])->is_connected;
-}
-
 static void on_recovered(void *unused) {
     if (!head_is_up() || is_before(world.head.recovered_ms)) {
         call_after(SECOND_MS, on_recovered, NULL);
@@ -74,7 +69,7 @@ void state_note_loss(int64_t down_ms) {
         memset(workload->banned_until_ms, 0, sizeof workload->banned_until_ms);
         /* The journal may have another size, or a blacklist that has been lifted. And a generation
          * that has started only in part is not completed. */
-        if (is_starting(workload) || workload->was_ever_scaled || workload->faults > 0)
+        if (workload_is_starting(workload) || workload->was_ever_scaled || workload->faults > 0)
             trouble_job(workload, head->recovered_ms - engine.now_ms);
     }
     FOR_EACH_MACHINE (machine) {

@@ -162,3 +162,8 @@ int workload_room(const struct workload *workload) {
     room = MIN(room, spec->max);
     return room - room % spec->multiple_of;
 }
+
+bool workload_is_starting(const struct workload *workload) {
+    const GPtrArray *groups = workload->groups;
+    return groups->len > 0 && !((struct group *)groups->pdata[groups->len - 1])->is_connected;
+}

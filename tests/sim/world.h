@@ -266,6 +266,7 @@ struct workload *workload_open_for_nodes(uint64_t key);
 struct workload *workload_of(uint64_t key);
 /* NULL while the coordinator is down, or has yet to take it. */
 const struct job *workload_job(const struct workload *workload);
+bool workload_is_starting(const struct workload *workload);
 /* The most that the pool could give it if it were alone, in its own unit. */
 int workload_room(const struct workload *workload);
 
