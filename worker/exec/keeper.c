@@ -20,9 +20,9 @@
 #include "os/process.h"
 #include "worker/exec/signalling.h"
 
-/* While killing, look again this often for orphans that came without a SIGCHLD. */
 /* A host's deadline brings the kill time forward, and the agent may freeze before it says more. */
 #define LEASE_READ_MS 1000
+/* While killing, look again this often for orphans that came without a SIGCHLD. */
 #define SWEEP_MS 50
 /* For helpers to end by themselves. torch_shm_manager waits 2 s before it cleans up. */
 #define HELPERS_MS (4 * SECOND_MS)
