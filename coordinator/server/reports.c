@@ -124,10 +124,17 @@ static void *begin_receipt(void *self) {
     return host ? g_memdup2(&host->output_taken, sizeof host->output_taken) : NULL;
 }
 
+static void note_late_receipt(struct session *session) {
+    if (clock_now_ms() - session->receipt_asked_ms > SECOND_MS)
+        core_output_was_held(rounds_input(session->pool->rounds), session_host(session));
+}
+
 static void send_receipt(void *self, void *sequence) {
     struct session *session = self;
     if (!sequence || !session_host(session))
         return;
+    note_late_receipt(session);
+    session->receipt_asked_ms = clock_now_ms();
     Wire__OutputTaken receipt = WIRE__OUTPUT_TAKEN__INIT;
     receipt.sequence = *(uint64_t *)sequence;
     link_send(session->link, &receipt.base);
@@ -147,6 +154,8 @@ static void take_output(struct session *session, struct core *core, struct host 
         core_job_data_changed(core, output->job);
     if (!session->receipt)
         session->receipt = disk_request_new(session->pool->records->disk, &receipt, session);
+    if (!disk_request_is_pending(session->receipt))
+        session->receipt_asked_ms = clock_now_ms();
     disk_request_post(session->receipt);
 }
 
@@ -167,6 +176,8 @@ void reports_take(struct session *session, struct host *host, const Wire__Messag
     }
     g_autoptr(GPtrArray) arena = arena_new();
     core_host_heard(core, host);
+    if (session->receipt && disk_request_is_pending(session->receipt))
+        note_late_receipt(session);
     if (message->body_case == WIRE__MESSAGE__BODY_HEARTBEAT) {
         if (!message->heartbeat->needs_no_echo && !session->hello)
             send_echo(session, message->heartbeat);

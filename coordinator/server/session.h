@@ -22,10 +22,11 @@ struct session {
     struct caller caller;
 
     /* An agent's. */
-    struct hello *hello;                  /* Until it is welcomed. */
-    struct known_settings known;          /* To that agent. */
-    bool has_reported_host;               /* Since its hello. */
-    struct disk_request *receipt;         /* Tells it what output has been written. */
+    struct hello *hello;          /* Until it is welcomed. */
+    struct known_settings known;  /* To that agent. */
+    bool has_reported_host;       /* Since its hello. */
+    struct disk_request *receipt; /* Tells it what output has been written. */
+    int64_t receipt_asked_ms;
     int64_t stderr_wait_ms, disk_wait_ms; /* As its last heartbeat said. */
 
     /* A command's. */

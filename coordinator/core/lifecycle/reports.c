@@ -187,3 +187,9 @@ bool core_job_output(struct core *core, struct host *host, uint64_t sequence, ui
         writer->generation.last_output_ms = core->now_ms;
     return true;
 }
+
+void core_output_was_held(struct core *core, const struct host *host) {
+    FOR_EACH (struct allocation, allocation, host->allocations)
+        if (allocation_busy_node(allocation) && allocation->job->generation.last_output_ms < NEVER)
+            allocation->job->generation.last_output_ms = core->now_ms;
+}

@@ -11,6 +11,8 @@ void core_job_report(struct core *core, struct host *host, const struct job_repo
 /* Returns false for output that the agent has sent before. `rank` is negative if none wrote it. */
 bool core_job_output(struct core *core, struct host *host, uint64_t sequence, uint64_t job,
                      int generation, int rank);
+/* Its output waits for our disk, so the silence of its ranks may be our doing. */
+void core_output_was_held(struct core *core, const struct host *host);
 void allocation_take_report(struct core *core, struct allocation *allocation,
                             const struct job_report *report);
 /* Repeats what the node's agent may have missed. */
