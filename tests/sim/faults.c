@@ -114,7 +114,8 @@ static void reboot_with_wrong_clock(const struct injection *injection) {
     head->recovered_ms = engine.now_ms + injection->duration_ms + 2 * head->options.host_timeout_ms;
     note_absence(injection);
     head_restart(injection->duration_ms, true);
-    head->clock_error_ms += (chance(50) ? 1 : -1) * roll(2, 600) * MINUTE_MS;
+    /* Two jumps never cancel, so the checks can tell that there has been one. */
+    head->clock_error_ms += (chance(50) ? 1 : -1) * roll(2, 600) * MINUTE_MS + 1;
 }
 
 /* At times this only takes the backup for the next. One from before the clock jumped has times that
