@@ -123,8 +123,8 @@ IN_SHELLS = [
     Bug(
         "output that is sent again after a restart is logged again",
         "coordinator/logs/job_records.c",
-        "if (record->logged && output->sequence <=",
-        "if (false && output->sequence <=",
+        "if (output->sequence <= *last)",
+        "if (false)",
         "logged twice",
     ),
     Bug(
