@@ -5,10 +5,7 @@
 #include "common/lines.h"
 #include "common/text.h"
 #include "launch/timeline.h"
-#include "os/clock.h"
 #include "os/log.h"
-
-#define SLOW_RESTART_MS (2 * SECOND_MS)
 
 static bool is_terminal(FILE *out) {
     static int known[STDERR_FILENO + 1];
@@ -101,30 +98,7 @@ static bool is_ending(const Wire__Event *event) {
     return g_strv_contains((const char *[]){"succeeded", "failed", "cancelled", NULL}, event->kind);
 }
 
-/* All that can be seen of a restart from here is how long the new ranks stay silent. */
-static void time_restart(struct console *console, const Wire__Message *entry) {
-    if (entry->body_case == WIRE__MESSAGE__BODY_EVENT && g_str_equal(entry->event->kind, "reset") &&
-        entry->event->generation > console->latest_generation)
-        console->reset_ms = clock_now_ms();
-    if (entry->body_case != WIRE__MESSAGE__BODY_OUTPUT ||
-        entry->output->generation <= console->latest_generation)
-        return;
-    int64_t silent_ms = console->reset_ms ? clock_now_ms() - console->reset_ms : 0;
-    console->latest_generation = entry->output->generation;
-    console->reset_ms = 0;
-    if (silent_ms < SLOW_RESTART_MS)
-        return;
-    console->may_suggest_preload = false;
-    console_flush();
-    finish_line(console);
-    log_line("the ranks were silent for %s after that reset; if their imports are slow, --preload "
-             "does them ahead of time, as in --preload torch",
-             duration_format(silent_ms).text);
-}
-
 bool console_show(struct console *console, const Wire__Message *entry) {
-    if (console->may_suggest_preload)
-        time_restart(console, entry);
     if (entry->body_case == WIRE__MESSAGE__BODY_OUTPUT &&
         entry->output->kind != WIRE__OUTPUT__KIND__LINES)
         show_report(console, entry);

@@ -12,10 +12,6 @@ struct console {
     /* If set, ranks' lines are left to it. */
     void (*show_lines)(const Wire__Output *output, void *context);
     void *context;
-
-    bool may_suggest_preload; /* The job is Python, has no --preload, and has not been told. */
-    int latest_generation;    /* In which a rank has printed. */
-    int64_t reset_ms;         /* When a later one began, or 0. */
 };
 
 /* False once stdout is closed. */

@@ -40,8 +40,10 @@ static bool is_set(const Wire__JobSpec *spec, const ProtobufCFieldDescriptor *fi
 
 const char *version_missing_setting(const Wire__JobSpec *spec, struct known_settings known) {
     const ProtobufCMessageDescriptor *type = &wire__job_spec__descriptor;
+    Wire__JobSpec needed = *spec;
+    needed.no_preload = false; /* An agent that does not know it starts ranks cold anyway. */
     for (size_t i = 0; i < type->n_fields; i++)
-        if (!is_known(known, type->fields[i].id) && is_set(spec, &type->fields[i]))
+        if (!is_known(known, type->fields[i].id) && is_set(&needed, &type->fields[i]))
             return type->fields[i].name;
     return NULL;
 }

@@ -10,7 +10,6 @@
 #include "launch/watch.h"
 #include "os/log.h"
 #include "proto/token.h"
-#include "worker/warm/preloader.h"
 
 static int run_job(const struct command *command, struct watch *watch, Wire__JobSpec *spec) {
     struct muster_error err;
@@ -18,7 +17,6 @@ static int run_job(const struct command *command, struct watch *watch, Wire__Job
     int r = watch_submit(watch, spec, &err);
     if (r < 0)
         return client_fail(command, r, &err);
-    watch->console.may_suggest_preload = !*spec->preload && command_is_python(spec->argv[0]);
     if (watch->is_embedded)
         log_line("job %u runs on this machine alone, since no --coordinator is named", watch->id);
     else

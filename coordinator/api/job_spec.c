@@ -84,7 +84,7 @@ int job_spec_check(const Wire__JobSpec *spec, struct muster_error *err) {
     if (*spec->preload && !names_modules(spec->preload))
         return muster_error_set(err, -EINVAL,
                                 "--preload takes names of Python modules, parted by commas alone, "
-                                "as in torch,numpy.random");
+                                "as in torch,numpy.random; or auto, or none");
     if (spec->fatal_exit_code < 0 || spec->fatal_exit_code > 255)
         return muster_error_set(err, -EINVAL, "--fatal-exit-code must be from 1 to 255");
     if (spec->cpus_per_rank > PER_RANK_MAX || spec->gpus_per_rank > PER_RANK_MAX)

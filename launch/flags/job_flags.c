@@ -16,7 +16,7 @@
 
 /* The flags that need more reading than their type gives them. */
 struct job_args {
-    const char *max, *hosts, *grow, *cooldown, *backoff, *visibility, *dir, *priority;
+    const char *max, *hosts, *grow, *cooldown, *backoff, *visibility, *dir, *priority, *preload;
     char **env, **env_files;
     bool is_preemptible, is_horovod, no_mask;
 };
@@ -74,6 +74,11 @@ int backoff_parse(const char *text, int64_t *ret_min_ms, int64_t *ret_max_ms,
     return 0;
 }
 
+void preload_apply(const char *text, Wire__JobSpec *spec) {
+    spec->no_preload = g_strcmp0(text, "none") == 0;
+    spec->preload = empty_if_null(spec->no_preload || g_strcmp0(text, "auto") == 0 ? NULL : text);
+}
+
 static int read_modes(Wire__JobSpec *spec, const struct job_args *args, struct muster_error *err) {
     spec->never_grows = g_str_equal(args->grow, "never");
     bool waits = g_str_has_prefix(args->grow, "after:") && args->grow[strlen("after:")];
@@ -93,6 +98,7 @@ static int read_modes(Wire__JobSpec *spec, const struct job_args *args, struct m
     spec->is_preemptible = args->is_preemptible;
     spec->horovod = args->is_horovod;
     spec->no_mask = args->no_mask;
+    preload_apply(args->preload, spec);
     if (labels_check(spec->required_labels, err) < 0)
         return muster_error_prefix(err, -EINVAL, "--require");
     for (char **key = spec->same_labels; key && *key; key++)
@@ -184,8 +190,7 @@ Wire__JobSpec *job_flags_parse(const struct command *command, const struct flag 
          "Shrink toward --min for a queued job of no lower priority"},
         {"time-limit", FLAG_DURATION, &spec.time_limit, "DURATION",
          "From its first start; then it is stopped, and has failed (none)"},
-        {"preload", FLAG_TEXT, &spec.preload, "MODULES",
-         "Import these once on each host, and fork Python ranks from that, as in torch,numpy"},
+        {"preload", FLAG_TEXT, &args.preload, "WHAT", PRELOAD_HELP},
         {"horovod", FLAG_SWITCH, &args.is_horovod, NULL,
          "The ranks are Horovod workers: serve them its Gloo rendezvous"},
         {"max-failures", FLAG_COUNT, &spec.max_failures, "N",

@@ -5,6 +5,7 @@
 #include "proto/message.h"
 
 #define BACKOFF_HELP "The wait after repeated failures; 0 for none (2s:2m)"
+#define PRELOAD_HELP "What Python ranks import ahead of a restart: auto, none, or modules (auto)"
 
 /* Parses the command line: the job flags, `own_flags`, and the program. Exits on wrong usage.
  * A job that was given no size has a `min` of 0, and one without --settle or --blacklist-after has
@@ -18,5 +19,7 @@ int size_parse(const char *text, int *ret, struct muster_error *err);
 /* --backoff, as a JobSpec has it. NULL leaves both alone. */
 int backoff_parse(const char *text, int64_t *ret_min_ms, int64_t *ret_max_ms,
                   struct muster_error *err);
+/* --preload, or NULL for its default. The spec borrows the text. */
+void preload_apply(const char *text, Wire__JobSpec *spec);
 /* USER@HOST, for a job that is started here. */
 char *job_owner(void);

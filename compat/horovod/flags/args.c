@@ -143,6 +143,7 @@ void horovodrun_args_parse(const struct command *command, char **argv,
         {"blacklist-cooldown-range", FLAG_TEXT, &raw.cooldown, "MIN MAX",
          "Seconds for which a failed host is excluded (for good)"},
         {"backoff", FLAG_TEXT, &raw.backoff, "MIN:MAX", BACKOFF_HELP},
+        {"preload", FLAG_TEXT, &ret->preload, "WHAT", PRELOAD_HELP},
         {"elastic-timeout", FLAG_POSITIVE, &raw.elastic_timeout, "SECONDS",
          "How long to wait for slots (HOROVOD_ELASTIC_TIMEOUT, or 600)"},
         {"start-timeout", FLAG_POSITIVE, &raw.start_timeout, "SECONDS",
@@ -214,6 +215,7 @@ Wire__JobSpec *horovodrun_args_job(const struct horovodrun_args *args) {
     spec.cooldown_max = args->cooldown_max_ms;
     spec.backoff_min = args->backoff_min_ms;
     spec.backoff_max = args->backoff_max_ms;
+    preload_apply(args->preload, &spec);
     spec.horovod = spec.horovod_picks_gpus = spec.needs_survivor = true;
     spec.horovod_is_static = !args->is_elastic;
     return message_copy(&spec.base);

@@ -15,7 +15,7 @@ struct horovodrun_args {
     const char *hosts, *hostfile, *discovery_script;
     char *interface; /* The first that is named, or NULL. */
     int ssh_port;    /* 0 for ssh's own choice. */
-    const char *ssh_identity_file, *output_dir;
+    const char *ssh_identity_file, *output_dir, *preload;
     bool stamps_output;
 };
 

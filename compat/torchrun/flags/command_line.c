@@ -4,7 +4,6 @@
 #include <stdio.h>
 
 #include "worker/exec/keeper.h"
-#include "worker/warm/preloader.h"
 
 #define RUN_PATH_CODE                                                                              \
     "import runpy, sys; del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
@@ -47,7 +46,7 @@ static char *python_of_torchrun(void) {
     if (!torchrun || !g_file_get_contents(torchrun, &script, NULL, NULL))
         return NULL;
     script[strcspn(script, "\n")] = '\0';
-    if (g_str_has_prefix(script, "#!/") && command_is_python(script + 2) &&
+    if (g_regex_match_simple("^#!(/.*)?/python[0-9.]*[dt]?$", script, 0, 0) &&
         g_file_test(script + 2, G_FILE_TEST_IS_EXECUTABLE))
         return g_strdup(script + 2);
     g_autofree char *dir = g_path_get_dirname(torchrun);
@@ -80,7 +79,8 @@ char **command_line_build(const struct torchrun_args *args, struct muster_error 
         return muster_error_set(err, NULL, "name the script to run, after the flags");
     if (is_program && args->module)
         return muster_error_set(err, NULL, "--no-python and --module exclude each other; drop one");
-    if (args->preload && strchr(args->script, '$'))
+    if (args->preload && !g_strv_contains((const char *[]){"auto", "none", NULL}, args->preload) &&
+        strchr(args->script, '$'))
         return muster_error_set(err, NULL, "--preload needs one script for all ranks; drop its $");
     g_autofree char *program = is_program ? g_strdup(args->script) : choose_python();
     g_autofree char *found = g_find_program_in_path(program);

@@ -159,7 +159,7 @@ static int make_spec(const struct torchrun_args *args, struct settings *settings
     spec.settle = rendezvous->last_call_ms;
     spec.notice_signal = SIGTERM;
     spec.cooldown_min = spec.cooldown_max = SECOND_MS;
-    spec.preload = empty_if_null(args->preload);
+    preload_apply(args->preload, &spec);
     if (read_limits(args, &spec, err) < 0 ||
         backoff_parse(args->backoff, &spec.backoff_min, &spec.backoff_max, err) < 0)
         return -EINVAL;

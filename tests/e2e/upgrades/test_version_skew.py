@@ -27,7 +27,7 @@ from rewriter import (
 )
 
 PROTOCOL, VERSION, KNOWN_SETTINGS = 1, 2, 20
-SPEC, SPEC_NAME = 2, 5
+SPEC, SPEC_NAME, SPEC_NO_PRELOAD = 2, 5, 90
 FOLDED_PIDS = 17
 NEWS = field(UNKNOWN, b"news")
 
@@ -146,6 +146,19 @@ def test_a_job_keeps_off_agents_that_would_ignore_one_of_its_settings(pool):
         pool.agents["a"].stop()
     pool.agent("a")
     job.running(world=2)
+
+
+def test_preload_none_runs_on_agents_that_never_knew_another_default(pool):
+    def forget_no_preload(known):
+        assert SPEC_NO_PRELOAD in known
+        return known.replace(bytes([SPEC_NO_PRELOAD]), b"")
+
+    pool.start()
+    with rewriter(pool, changing([HELLO, KNOWN_SETTINGS], forget_no_preload)) as env:
+        pool.agent("a", env=env)
+        for what in ("none", "auto"):
+            shown = pool.do("run", "--min", 1, "--preload", what, "--", "echo", "ran")
+            assert "rank 0] ran" in shown
 
 
 @contextlib.contextmanager

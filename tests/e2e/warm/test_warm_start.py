@@ -249,15 +249,3 @@ def test_bad_module_names_are_refused(pool, modules):
     result = pool.muster("run", "--preload", modules, "--", sys.executable, "rank.py")
 
     assert result.returncode == 2 and "--preload takes names of Python modules" in result.stderr
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("flags", "count"), [([], 1), (["--preload", "json"], 0)])
-def test_slow_restarts_bring_one_suggestion(pool, flags, count):
-    program = (
-        "import os, time; n = int(os.environ['MUSTER_GENERATION']); time.sleep(4 * (n > 0)); "
-        "print('up'); exit(n < 2)"
-    )
-    result = pool.muster("run", "--slots", 1, *flags, "--", sys.executable, "-c", program)
-
-    assert result.returncode == 0 and result.stderr.count("as in --preload torch") == count
