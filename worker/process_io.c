@@ -189,7 +189,9 @@ static void explain_unassigned_end(struct process_io *io, int exit_code, int sig
 static void on_exited(void *self, int exit_code, int signo) {
     struct process_io *io = self;
     struct job_runner *runner = io->runner;
-    transcript_flush(&io->transcript, clock_now_ms());
+    /* The program behind a wrapper may be in the middle of a line, or of a secret. */
+    if (!subprocess_may_write(io->child))
+        transcript_flush(&io->transcript, clock_now_ms());
     local_host_process_signalled(&runner->services->host, io->process, clock_now_ms(), signo);
     channel_read(io->channel);
     explain_unassigned_end(io, exit_code, signo);

@@ -98,6 +98,10 @@ void subprocess_read_output(struct subprocess *process) {
             continue;
 }
 
+bool subprocess_may_write(const struct subprocess *process) {
+    return process->channels[KEEPER_STDOUT] || process->channels[KEEPER_STDERR];
+}
+
 static void report_spawn_error(struct subprocess *process, struct keeper_packet packet) {
     const char *program = process->program;
     g_autofree char *message = NULL;

@@ -67,6 +67,8 @@ struct subprocess *subprocess_spawn(struct supervisor *supervisor,
 void subprocess_release(struct subprocess *process, char *const *variables);
 /* Passes on what it has written so far, even while output is paused. */
 void subprocess_read_output(struct subprocess *process);
+/* Whether it or a descendant held its output open when that was last read. */
+bool subprocess_may_write(const struct subprocess *process);
 void subprocess_signal(struct subprocess *process, int signo);
 /* Whether it is on its way out. */
 bool subprocess_is_exiting(const struct subprocess *process);

@@ -129,7 +129,16 @@ char *error_text_tidy(const char *text, size_t length, unsigned max_lines) {
 }
 
 char *transcript_last_output(const struct transcript *transcript) {
-    const GString *tail = transcript->tail;
+    g_autoptr(GString) tail =
+        g_string_new_len(transcript->tail->str, (gssize)transcript->tail->len);
+    for (int is_stderr = 0; is_stderr < 2; is_stderr++) {
+        const GString *line = transcript->unfinished[is_stderr];
+        bool is_in_key = transcript->is_in_key[is_stderr];
+        g_autoptr(GString) masked =
+            secrets_mask_lines(transcript->secrets, line->str, line->len, &is_in_key);
+        line = masked ?: line;
+        g_string_append_c(g_string_append_len(tail, line->str, (gssize)line->len), '\n');
+    }
     g_autofree char *all = error_text_tidy(tail->str, tail->len, G_MAXUINT);
     const char *traceback = g_strrstr(all, TRACEBACK_OPENING);
     if (traceback && transcript_ends_in_traceback(transcript))

@@ -236,6 +236,48 @@ def test_a_signal_that_is_passed_on_reaches_a_trainer_behind_a_wrapper(pool, wra
     assert not (pool.dir / "went-on").exists()
 
 
+PRINTS_IN_PIECES = """
+import os, signal, time
+signal.signal(signal.SIGUSR1, lambda *_: None)
+os.write(1, b"with first-half")
+open("ready", "w").close()
+while not os.path.exists("go"):
+    time.sleep(0.02)
+os.write(1, b"-second-half\\nlast")
+"""
+
+
+def test_a_line_of_a_program_that_outlives_its_wrapper_stays_whole(pool):
+    (pool.dir / "train.py").write_text(PRINTS_IN_PIECES)
+    pool.agent("a")
+    job = pool.submit(
+        "--min 1 --grace 1h --env MY_TOKEN=first-half-second-half",
+        ["bash", "-c", f"[ $MUSTER_GENERATION = 0 ] || exit 0; {sys.executable} train.py; true"],
+    )
+    until((pool.dir / "ready").exists)
+    pool.do("signal", job.id, "USR1")
+    job.says("ended this rank's shell script")
+    (pool.dir / "go").touch()
+
+    assert job.wait() == 0
+    assert "half" not in job.logs()
+    assert "] with ***\n" in job.logs() and "] last\n" in job.logs()
+
+
+@pytest.mark.parametrize("leftover", ["", "sleep 600 &"])
+def test_a_failure_s_message_has_a_last_line_that_is_unfinished(pool, leftover):
+    pool.agent("a")
+    script = leftover + r"printf 'one\nbad %s' $MY_TOKEN >&2; exit 3"
+    job = pool.submit("--min 1 --max-failures 0 --env MY_TOKEN=first-half-second-half", script)
+
+    assert job.wait() != 0
+    assert job.status()["last_failure"]["message"] == "one\nbad ***"
+    until(lambda: "] bad ***\n" in job.logs())
+    assert job.logs().count("] bad") == 1
+    if not leftover:
+        assert job.logs().index("] bad") < job.logs().index("exited with code 3")
+
+
 def test_the_first_rank_to_exit_on_such_a_signal_does_not_cut_the_others_short(pool):
     pool.add("ab")
     job = pool.submit(

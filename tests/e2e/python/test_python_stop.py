@@ -104,7 +104,7 @@ def train(state):
         state.step += 1
         with torch.random.fork_rng(devices=[]):
             state.next = torch.rand(()).item()
-        print("step", state.step)
+        print(f"step {state.step}\\n", end="")  # One write, which no kill can cut.
         time.sleep(0.02)
         state.commit()
 

@@ -76,6 +76,11 @@ void subprocess_read_output(struct subprocess *subprocess) {
     read_output(subprocess);
 }
 
+/* A simulated rank prints nothing after its exit. */
+bool subprocess_may_write(const struct subprocess *subprocess) {
+    return false;
+}
+
 void supervisor_pause_output(struct supervisor *supervisor, enum output_reader reader,
                              bool is_paused) {
     unsigned before = supervisor->paused_by;
