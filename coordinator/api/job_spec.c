@@ -42,7 +42,9 @@ static struct job_policy policy_without_labels(const Wire__JobSpec *spec) {
         .hang_timeout_ms = spec->hang_timeout,
         .startup_timeout_ms = spec->startup_timeout,
         .silence_timeout_ms = spec->silence_timeout,
-        .preloads = *spec->preload,
+        .preload = spec->no_preload ? PRELOAD_NONE
+                   : *spec->preload ? PRELOAD_MODULES
+                                    : PRELOAD_AUTO,
         .ranks_by_age = spec->horovod,
         .needs_survivor = spec->needs_survivor,
         .needs_cross_ranks = spec->horovod,

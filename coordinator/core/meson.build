@@ -16,5 +16,5 @@ coordinator_core = declare_dependency(
     'lifecycle/explain.c', 'lifecycle/hosts.c', 'lifecycle/in_place.c', 'lifecycle/jobs.c',
     'lifecycle/kept_size.c', 'lifecycle/orders.c', 'lifecycle/reports.c', 'lifecycle/running.c',
     'lifecycle/stopping.c', 'lifecycle/waiting.c',
-    'lifecycle/doubt.c',
+    'lifecycle/doubt.c', 'lifecycle/warm_wait.c',
     dependencies: coordinator_core_needs))

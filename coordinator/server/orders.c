@@ -25,6 +25,10 @@ static void send_prepare(struct link *link, const struct action *action,
     prepare.n_gpus = g_strv_length(prepare.gpus);
     prepare.is_in_place = action->in_place;
     prepare.warms = action->warms;
+    prepare.is_spare = action->is_spare;
+    if (action->import_plan)
+        prepare.import_plan.data =
+            (uint8_t *)g_bytes_get_data(action->import_plan, &prepare.import_plan.len);
     prepare.newcomer_rank = action->placement.first_rank;
     prepare.keeps_home_ranks = action->placement.is_in_home_order;
     prepare.job_slots = action->placement.world_size;

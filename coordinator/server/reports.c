@@ -2,6 +2,7 @@
 
 #include "common/arena.h"
 #include "common/prefetch.h"
+#include "coordinator/coordinator.h"
 #include "coordinator/core/addresses.h"
 #include "coordinator/core/core.h"
 #include "coordinator/logs/job_records.h"
@@ -107,6 +108,7 @@ struct job_report reports_read_job(const Wire__JobReport *report, GPtrArray *are
         .awaits_rejoin = report->awaits_rejoin,
         .is_quiet = report->is_quiet,
         .warm = MAX(report->warm, 0),
+        .is_warming = report->is_warming,
         .keeps_home_ranks = report->keeps_home_ranks,
         .home_ranks = report->home_ranks,
         .home_rank_count = report->n_home_ranks,
@@ -196,6 +198,11 @@ void reports_take(struct session *session, struct host *host, const Wire__Messag
         host_set_other_addresses(host, message->host_state->addresses,
                                  message->host_state->n_addresses);
         session->has_reported_host = true;
+    } else if (message->body_case == WIRE__MESSAGE__BODY_IMPORT_PLAN) {
+        /* A plan names code to run, so it is taken only from a host that has shown a secret. */
+        const Wire__ImportPlan *said = message->import_plan;
+        if (!session->pool->options->key_is_guessable)
+            core_import_plan(core, host, said->job, said->plan.data, said->plan.len);
     } else if (message->body_case == WIRE__MESSAGE__BODY_RELEASED) {
         core_job_released(core, host, message->released->job);
     }

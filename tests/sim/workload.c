@@ -33,6 +33,7 @@ static void choose_limits(Wire__JobSpec *spec) {
     spec->hang_timeout = chance(30) ? roll(4, 15) * SECOND_MS : 0;
     spec->startup_timeout = 20 * SECOND_MS;
     spec->preload = chance(25) ? "torch" : "";
+    spec->no_preload = !*spec->preload && chance(25);
 }
 
 static void choose_policy(Wire__JobSpec *spec) {

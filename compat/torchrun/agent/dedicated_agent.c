@@ -172,7 +172,7 @@ static void take_event(struct dedicated_agent *agent, const Wire__Event *event) 
     text_replace(&agent->last_event, event->text);
 }
 
-/* Whatever command came with it is never looked at. */
+/* Whatever command came with it is never looked at, and nor are a stranger's imports. */
 static void take_prepare(struct dedicated_agent *agent, const Wire__Message *message) {
     Wire__Prepare prepare = *message->prepare;
     if (prepare.job != agent->key || agent->has_ended)
@@ -180,6 +180,8 @@ static void take_prepare(struct dedicated_agent *agent, const Wire__Message *mes
     prepare.spec = (Wire__JobSpec *)agent->job->spec;
     prepare.slots = CLAMP(prepare.slots, 0, adapter_options(agent->services)->slots);
     prepare.n_gpus = 0;
+    if (agent->job->key_is_guessable)
+        prepare.import_plan.len = 0;
     Wire__Message own = *message;
     own.prepare = &prepare;
     adapter_obey(agent->services, &own);

@@ -203,6 +203,15 @@ static char *explain_delayed_growth(const struct core *core, const struct job *j
         job->generation.write_watch == WRITE_WATCHED ? "will grow after its next checkpoint" : "");
 }
 
+static char *explain_warm_wait(const struct job *job) {
+    g_autoptr(GPtrArray) names = g_ptr_array_new();
+    FOR_EACH (struct allocation, allocation, job->allocations)
+        if (allocation_is_warming(allocation))
+            g_ptr_array_add(names, allocation->host->name);
+    g_autofree char *hosts = join_some(names, NAMES_SHOWN, ", ");
+    return g_strdup_printf("will reset once its imports are done on %s", hosts);
+}
+
 char *explain_job(const struct core *core, const struct job *job) {
     const struct generation *generation = &job->generation;
     if (job->phase >= PHASE_RELEASING)
@@ -233,6 +242,8 @@ char *explain_job(const struct core *core, const struct job *job) {
         return g_strdup_printf("stopping its ranks: %s", job->outcome_detail);
     if (job->phase == PHASE_RUNNING && generation->invitation)
         return g_strdup_printf("will reset at its next commit: %s", generation->invitation);
+    if (job->phase == PHASE_RUNNING && generation->warm_wait.is_on)
+        return explain_warm_wait(job);
     if (job->phase == PHASE_RUNNING)
         return explain_delayed_growth(core, job);
     if (!job->shortage && job->backoff.until_ms > core->now_ms)

@@ -121,6 +121,7 @@ void host_reconcile(struct core *core, struct host *host, const struct host_hell
             continue;
         }
         allocation->must_ask = true;
+        allocation->plan_serial = 0;
         if (report)
             allocation_take_report(core, allocation, report);
         if (allocation->node)

@@ -20,6 +20,7 @@
 #include "coordinator/core/schedule/home_ranks.h"
 
 #define SPAWN_RETRY_MS (10 * SECOND_MS)
+#define IMPORT_PLAN_MAX_BYTES (256 << 10)
 
 static void take_rank(struct core *core, struct rank *rank, const struct rank *news) {
     if (rank->state >= RANK_EXITED)
@@ -124,9 +125,11 @@ void allocation_take_report(struct core *core, struct allocation *allocation,
         FOR_EACH (struct allocation, other, allocation->job->allocations)
             other->must_ask = other->is_known_to_agent;
     }
+    if (report->prepare_serial == allocation->serial)
+        allocation->is_importing = report->is_warming;
     if (report->prepare_serial == allocation->serial && !allocation->spawn_error.message) {
-        if (allocation->job->policy.preloads && allocation->job->generation.number < 0 &&
-            report->ready > 0)
+        if (allocation->job->policy.preload == PRELOAD_MODULES &&
+            allocation->job->generation.number < 0 && report->ready > 0)
             wait_for_other_imports(core, allocation);
         allocation->ready = MIN(report->ready, allocation->asked);
         if (allocation->ready > 0)
@@ -147,6 +150,22 @@ void core_job_report(struct core *core, struct host *host, const struct job_repo
     struct allocation *allocation = job ? allocation_find(job, host) : NULL;
     if (allocation && allocation->is_known_to_agent)
         allocation_take_report(core, allocation, report);
+}
+
+void core_import_plan(struct core *core, const struct host *host, uint64_t key, const void *plan,
+                      size_t size) {
+    struct job *job = core_find_job(core, key);
+    const struct allocation *allocation = job ? allocation_find(job, host) : NULL;
+    if (!allocation || !allocation->node || job->outcome || job->policy.preload == PRELOAD_NONE ||
+        size == 0 || size > IMPORT_PLAN_MAX_BYTES)
+        return;
+    g_autoptr(GBytes) latest = g_bytes_new(plan, size);
+    if (job->import_plan && g_bytes_equal(job->import_plan, latest))
+        return;
+    g_bytes_unref(job->import_plan);
+    job->import_plan = g_steal_pointer(&latest);
+    job->plan_serial++;
+    core_request_round(core);
 }
 
 void node_resume(struct core *core, struct node *node, const struct job_report *report) {

@@ -8,6 +8,9 @@
 #include "coordinator/core/model/state.h"
 
 void core_job_report(struct core *core, struct host *host, const struct job_report *report);
+/* Ignored unless the host has ranks of the job. The plan is copied. */
+void core_import_plan(struct core *core, const struct host *host, uint64_t key, const void *plan,
+                      size_t size);
 /* Returns false for output that the agent has sent before. `rank` is negative if none wrote it. */
 bool core_job_output(struct core *core, struct host *host, uint64_t sequence, uint64_t job,
                      int generation, int rank);

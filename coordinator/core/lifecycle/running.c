@@ -12,6 +12,7 @@
 #include "coordinator/core/lifecycle/orders.h"
 #include "coordinator/core/lifecycle/stopping.h"
 #include "coordinator/core/lifecycle/waiting.h"
+#include "coordinator/core/lifecycle/warm_wait.h"
 #include "coordinator/core/model/action.h"
 #include "coordinator/core/model/allocation.h"
 #include "coordinator/core/model/event.h"
@@ -141,11 +142,13 @@ static char *reason_to_grow(struct core *core, struct job *job) {
     if (!core_due(core, damping_ends_ms(job)) || penalties_delay_growth(job))
         return NULL;
     if (job->policy.grow == GROW_AFTER_WRITE && job->generation.write_watch != WRITE_SEEN) {
-        if (job->generation.write_watch == WRITE_UNWATCHED)
+        if (job->generation.write_watch == WRITE_UNWATCHED && !warm_wait_holds_growth(core, job))
             watch_writes(core, job);
         return NULL;
     }
-    return has_settled ? explain_growth(job) : NULL;
+    if (!has_settled || (job->policy.grow == GROW_NOW && warm_wait_holds_growth(core, job)))
+        return NULL;
+    return explain_growth(job);
 }
 
 /* Ranks that have agreed to leave do so at about the same time, and need not be aborted. */
@@ -169,6 +172,8 @@ static char *reason_to_reset(struct core *core, struct job *job, const struct ta
     if (tally->evidence != EVIDENCE_NONE || generation->is_unreachable)
         return NULL;
     g_autofree char *reason = reason_to_shrink(job, tally->finished > 0);
+    if (reason && tally->finished == 0 && warm_wait_holds_shrink(core, job))
+        return NULL;
     bool can_wait = !reason;
     if (!reason && tally->finished == 0)
         reason = reason_to_grow(core, job);
@@ -192,7 +197,11 @@ void running_advance(struct core *core, struct job *job) {
         stop_begin(core, job, false, NULL);
         return;
     }
+    /* The wait goes on only for as long as the reset is wanted. */
+    generation->warm_wait.is_on = false;
     g_autofree char *reason = reason_to_reset(core, job, &tally);
+    if (!generation->warm_wait.is_on)
+        generation->warm_wait.began_ms = NEVER;
     if (reason) {
         stop_begin(core, job, true, reason);
         return;

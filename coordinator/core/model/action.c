@@ -67,6 +67,7 @@ void action_free(struct action *action) {
     g_clear_pointer(&action->removed, job_free);
     g_clear_pointer(&action->connection, connection_release);
     g_clear_pointer(&action->spec, g_bytes_unref);
+    g_bytes_unref(action->import_plan);
     g_free(action->text);
     g_free(action->placement.address);
     g_free(action->placement.store_address);

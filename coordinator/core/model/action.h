@@ -83,9 +83,10 @@ struct action {
     bool keeps_store;       /* Ranks that are saving may still need it. */
     bool in_place;          /* Ranks that use muster_join are kept, and have `rejoin_ms` for it. */
     int64_t rejoin_ms;
-    bool warms;
-    bool is_answered; /* By a report. */
-    int hung_rank;    /* Local; -1 for none. */
+    bool warms, is_spare;
+    GBytes *import_plan; /* Or NULL. */
+    bool is_answered;    /* By a report. */
+    int hung_rank;       /* Local; -1 for none. */
     enum event_code event;
     enum refusal refusal;
     char *text;

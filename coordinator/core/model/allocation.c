@@ -76,6 +76,12 @@ int allocation_ready_slots(const struct allocation *allocation) {
     return is_whole && ready < allocation->granted ? 0 : ready;
 }
 
+bool allocation_is_warming(const struct allocation *allocation) {
+    int kept = allocation->job->is_in_place ? allocation->warm : 0;
+    return allocation->is_importing && allocation->granted > kept &&
+           allocation->host->link == LINK_UP;
+}
+
 int allocation_healthy_gpus(const struct allocation *allocation) {
     int count = 0;
     for (size_t i = 0; i < allocation->host->gpu_count; i++)
@@ -97,7 +103,8 @@ void allocation_retry(struct allocation *allocation) {
 
 void allocation_clear_agent_state(struct allocation *allocation) {
     allocation->is_known_to_agent = allocation->must_ask = allocation->has_had_ranks =
-        allocation->may_be_warming = false;
+        allocation->may_be_warming = allocation->is_spare = allocation->is_importing = false;
+    allocation->plan_serial = 0;
     allocation->asked = allocation->ready = allocation->warm = 0;
     g_array_set_size(allocation->home_ranks_in_use, 0);
     g_clear_pointer(&allocation->found, node_free);

@@ -11,6 +11,11 @@ struct core;
 struct host;
 struct job;
 
+/* A host's part in the next generation, as far as it can be foreseen. */
+struct forecast {
+    int first_rank, world_size;
+};
+
 /* What one job has, and has been through, on one host. */
 struct allocation {
     struct job *job;
@@ -33,7 +38,11 @@ struct allocation {
     int warm;         /* Processes that could become a rank without starting afresh. */
     bool warms;       /* It was asked to start the missing ones ahead of a reset. */
     uint32_t serial;
-    int64_t asked_ms; /* From when its answer is waited for. */
+    int64_t asked_ms;               /* From when its answer is waited for. */
+    struct forecast forecast, told; /* The latter by the latest ACTION_PREPARE or ACTION_START. */
+    uint32_t plan_serial;           /* Of the import plan that it has been sent, or 0. */
+    bool is_spare;                  /* It was asked to import ahead without having slots. */
+    bool is_importing;              /* Or it has yet to answer an order that may make it. */
     struct spawn_error spawn_error;
     int64_t spawn_retry_ms;
     int spawn_error_streak; /* Such errors since it was last ready. */
@@ -55,6 +64,8 @@ struct node *allocation_busy_node(const struct allocation *allocation);
 int allocation_survivors_left(const struct allocation *allocation);
 int allocation_slots_to_ask(const struct allocation *allocation);
 int allocation_ready_slots(const struct allocation *allocation);
+/* Whether the next generation would have to wait for imports there. */
+bool allocation_is_warming(const struct allocation *allocation);
 int allocation_healthy_gpus(const struct allocation *allocation);
 int host_slots_used(const struct host *host);
 

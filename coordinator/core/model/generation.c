@@ -32,6 +32,7 @@ struct generation generation_new(int number) {
         .last_output_ms = NEVER,
         .first_error_ms = NEVER,
         .in_touch_ms = NEVER,
+        .warm_wait.began_ms = NEVER,
     };
 }
 

@@ -77,6 +77,12 @@ struct generation {
     unsigned yields_to;    /* The id of a queued job that needs some of its slots, or 0. */
     int64_t max_raised_ms; /* When `muster scale` raised the --max that it had reached, or 0. */
 
+    /* See lifecycle/warm_wait.h. */
+    struct warm_wait {
+        bool is_on;
+        int64_t began_ms;
+    } warm_wait;
+
     int64_t stop_began_ms, kill_ms;
     int64_t write_kill_ms; /* In place of `kill_ms`, for ranks that are writing a checkpoint. */
     /* While a planned stop waits for a checkpoint to be written, and no rank has been told. */

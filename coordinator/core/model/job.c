@@ -44,6 +44,7 @@ void job_free(void *self) {
     g_strfreev(job->policy.required_labels);
     g_strfreev(job->policy.same_labels);
     g_free(job->policy.rendezvous);
+    g_bytes_unref(job->import_plan);
     g_free(job->reset_reason);
     g_free(job->outcome_detail);
     g_free(job->limit.cause);
@@ -61,6 +62,10 @@ uint64_t job_dedication(const struct job *job) {
 bool job_is_stopping(const struct job *job) {
     return job->phase == PHASE_STOPPING ||
            (job->phase == PHASE_RUNNING && job->generation.first_error_ms < NEVER);
+}
+
+bool job_has_imports(const struct job *job) {
+    return job->import_plan || job->policy.preload == PRELOAD_MODULES;
 }
 
 bool job_counts_warm_only(const struct job *job) {

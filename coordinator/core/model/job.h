@@ -17,6 +17,7 @@ struct core;
 #define UNLIMITED INT32_MAX
 
 enum grow_mode { GROW_NOW, GROW_NEVER, GROW_AFTER_WRITE };
+enum preload_mode { PRELOAD_AUTO, PRELOAD_NONE, PRELOAD_MODULES };
 
 struct job_policy {
     int min, max, multiple_of; /* In ranks, or in hosts with `whole_hosts`. */
@@ -37,7 +38,7 @@ struct job_policy {
     bool is_preemptible;
     int64_t time_limit_ms;                                           /* 0 for none. */
     int64_t hang_timeout_ms, startup_timeout_ms, silence_timeout_ms; /* 0 for none. */
-    bool preloads; /* A host does the job's imports before its slots are ready. */
+    enum preload_mode preload;
     /* Newcomers go last, because ranks copy their state from rank 0, whether it has any or not. */
     bool ranks_by_age;
     bool needs_survivor;    /* It fails rather than start again from nothing. */
@@ -126,6 +127,10 @@ struct job {
     bool keeps_home_ranks;      /* Its ranks are to be in that order, and rank 0 may be new. */
     int kept_ranks, kept_units; /* The one size that its state allows, or 0. */
 
+    GBytes *import_plan; /* What its ranks import, for agents to read; or NULL. Never stored. */
+    uint32_t plan_serial;
+    bool may_lack_spares; /* Slots have been granted anew since they were chosen. */
+
     /* The reset under way. */
     char *reset_reason;
     int64_t reset_began_ms;
@@ -161,6 +166,8 @@ struct job_stage job_stage(const struct job *job);
 uint64_t job_dedication(const struct job *job);
 /* Also while it is still deciding why some of its ranks have ended. */
 bool job_is_stopping(const struct job *job);
+/* Whether a host can import ahead for it without having run a rank. */
+bool job_has_imports(const struct job *job);
 /* Whether only slots that have a process already count as ready. */
 bool job_counts_warm_only(const struct job *job);
 

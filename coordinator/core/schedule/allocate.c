@@ -363,6 +363,8 @@ static bool has_freed_slots(const struct core *core) {
 }
 
 void allocate(struct core *core) {
+    FOR_EACH (struct job, job, core->active)
+        job->may_lack_spares = true;
     gpu_default_choose(core);
     grant_slots(core);
     /* What a job gave up in its turn, the jobs before it have not been offered yet. */

@@ -12,8 +12,9 @@
 #include "coordinator/core/schedule/home_ranks.h"
 #include "coordinator/core/schedule/size.h"
 
-static bool is_survivor(const struct allocation *allocation) {
-    return allocation && allocation->node && allocation_ready_slots(allocation) > 0 &&
+static bool is_survivor(const struct allocation *allocation,
+                        int (*slots)(const struct allocation *)) {
+    return allocation && allocation->node && slots(allocation) > 0 &&
            (allocation->job->is_in_place
                 ? allocation->warm > 0 && node_has_living_rank(allocation->node) &&
                       allocation->node->incarnation == allocation->host->incarnation
@@ -45,16 +46,17 @@ static GPtrArray *order_allocations_by_home(const struct job *job) {
 }
 
 /* Survivors stay where they were, newcomers fill the gaps, and rank 0 goes to a survivor. */
-static GPtrArray *order_allocations(const struct job *job) {
+static GPtrArray *order_allocations(const struct job *job,
+                                    int (*slots)(const struct allocation *)) {
     g_autoptr(GPtrArray) newcomers = g_ptr_array_new();
     FOR_EACH (struct allocation, allocation, job->allocations)
-        if (!is_survivor(allocation) && allocation_ready_slots(allocation) > 0)
+        if (!is_survivor(allocation, slots) && slots(allocation) > 0)
             g_ptr_array_add(newcomers, allocation);
     g_ptr_array_sort(newcomers, compare_hosts);
     GPtrArray *order = g_ptr_array_new();
     guint placed = 0;
     FOR_EACH (struct node, node, job->generation.nodes) {
-        if (is_survivor(node->allocation))
+        if (is_survivor(node->allocation, slots))
             g_ptr_array_add(order, node->allocation);
         else if (placed < newcomers->len && !job->policy.ranks_by_age)
             g_ptr_array_add(order, newcomers->pdata[placed++]);
@@ -68,7 +70,7 @@ static GPtrArray *order_allocations(const struct job *job) {
     }
     for (guint i = 0; i < order->len; i++) {
         struct allocation *allocation = order->pdata[i];
-        if (is_survivor(allocation)) {
+        if (is_survivor(allocation, slots)) {
             order->pdata[i] = order->pdata[0];
             order->pdata[0] = allocation;
             break;
@@ -115,8 +117,9 @@ void generation_retire(struct core *core, struct job *job) {
 void generation_form(struct core *core, struct job *job) {
     struct generation next = generation_new(MAX(job->generation.number + 1, job->least_generation));
     next.is_in_home_order = home_ranks_set_the_order(job);
-    g_autoptr(GPtrArray) order =
-        next.is_in_home_order ? order_allocations_by_home(job) : order_allocations(job);
+    g_autoptr(GPtrArray) order = next.is_in_home_order
+                                     ? order_allocations_by_home(job)
+                                     : order_allocations(job, allocation_ready_slots);
     int units_left = job_units(job, allocation_ready_slots);
     FOR_EACH (struct allocation, allocation, order) {
         if (units_left == 0)
@@ -136,6 +139,37 @@ void generation_form(struct core *core, struct job *job) {
         home_ranks_start_over(job);
     generation_retire(core, job);
     job->generation = next;
-    FOR_EACH (struct node, node, next.nodes)
+    FOR_EACH (struct node, node, next.nodes) {
         node->allocation->node = node;
+        node->allocation->told = (struct forecast){node->first_rank, next.world_size};
+    }
+}
+
+static int granted_slots(const struct allocation *allocation) {
+    return allocation->granted;
+}
+
+bool generation_forecast(struct job *job) {
+    const struct generation *generation = &job->generation;
+    guint count = generation->nodes->len;
+    /* A spare may replace any host, but never gets rank 0 while another survives. */
+    const struct node *last = count > 0 ? generation->nodes->pdata[count - 1] : NULL;
+    bool differs = false;
+    int world_size = 0;
+    FOR_EACH (struct allocation, allocation, job->allocations) {
+        const struct node *node = allocation->node, *model = node ?: last;
+        allocation->forecast =
+            (struct forecast){model ? model->first_rank : 0, generation->world_size};
+        differs |= allocation->granted != (node ? node->size : 0);
+        world_size += allocation->granted;
+    }
+    if (!differs && world_size == generation->world_size)
+        return false;
+    g_autoptr(GPtrArray) order = order_allocations(job, granted_slots);
+    int first_rank = 0;
+    FOR_EACH (struct allocation, allocation, order) {
+        allocation->forecast = (struct forecast){first_rank, world_size};
+        first_rank += allocation->granted;
+    }
+    return true;
 }

@@ -12,12 +12,33 @@
 #include "coordinator/core/schedule/fit.h"
 #include "coordinator/core/schedule/gpus.h"
 #include "coordinator/core/schedule/home_ranks.h"
+#include "coordinator/core/schedule/placement.h"
 
-/* With --preload, this many spares do the imports, and one more for so many of the job's hosts. */
+/* This many spares import ahead, and one more for so many of the job's hosts. */
 #define HOT_SPARES 2
 #define HOSTS_PER_HOT_SPARE 32
 /* Newcomers wait for the survivors' first step, so as not to slow it, but no longer than this. */
 #define RESUME_WAIT_MS (2 * SECOND_MS)
+
+static bool is_idle(const struct host *host) {
+    FOR_EACH (struct allocation, allocation, host->allocations)
+        if (allocation->granted > 0)
+            return false;
+    return true;
+}
+
+static bool may_be_spare(const struct allocation *allocation) {
+    return allocation->granted == 0 && !allocation->spawn_error.message &&
+           !allocation->cooldown_until_ms && is_idle(allocation->host) &&
+           job_could_use(allocation->job, allocation->host);
+}
+
+/* A host that has run the job's ranks has a plan of its own. */
+static bool lacks_plan(const struct allocation *allocation) {
+    return allocation->plan_serial != allocation->job->plan_serial &&
+           (allocation->granted > 0 || allocation->is_spare) &&
+           !(allocation->node && allocation->node->is_survivor);
+}
 
 static void ask(struct core *core, struct allocation *allocation, int slots, bool warms,
                 int job_slots) {
@@ -38,8 +59,17 @@ static void ask(struct core *core, struct allocation *allocation, int slots, boo
     action->warms = allocation->warms = warms;
     allocation->may_be_warming |= warms;
     action->placement.is_in_home_order = allocation->job->keeps_home_ranks;
-    action->placement.first_rank = allocation->job->generation.world_size;
-    action->placement.world_size = job_slots;
+    allocation->told = allocation->job->is_in_place
+                           ? (struct forecast){allocation->job->generation.world_size, job_slots}
+                           : allocation->forecast;
+    action->placement.first_rank = allocation->told.first_rank;
+    action->placement.world_size = allocation->told.world_size;
+    action->is_spare = allocation->is_spare;
+    if (lacks_plan(allocation)) {
+        action->import_plan = g_bytes_ref(allocation->job->import_plan);
+        allocation->plan_serial = allocation->job->plan_serial;
+    }
+    allocation->is_importing |= job_has_imports(allocation->job);
     action->placement.home_ranks =
         allocation->home_ranks->len > 0 ? g_array_copy(allocation->home_ranks) : NULL;
     action->placement.gpus = allocation_gpu_ids(allocation, allocation->gpus->len);
@@ -55,20 +85,12 @@ static bool is_probing(const struct job *job) {
     return false;
 }
 
-static bool is_idle(const struct host *host) {
-    FOR_EACH (struct allocation, allocation, host->allocations)
-        if (allocation->granted > 0)
-            return false;
-    return true;
-}
-
 /* A spare is told of the job by a request for no slots. The allocator too goes by name. */
 static void prepare_spares(struct core *core, struct job *job) {
+    job->may_lack_spares = false;
     int missing = HOT_SPARES + (int)job->generation.nodes->len / HOSTS_PER_HOT_SPARE;
     FOR_EACH (struct allocation, allocation, job->allocations)
-        missing -= allocation->is_known_to_agent && allocation->granted == 0 &&
-                   !allocation->spawn_error.message && !allocation->cooldown_until_ms &&
-                   job_could_use(job, allocation->host);
+        missing -= allocation->is_known_to_agent && may_be_spare(allocation);
     FOR_EACH_HOST (host, core) {
         if (missing <= 0)
             break;
@@ -92,8 +114,26 @@ static bool may_warm_newcomers(struct core *core, const struct job *job) {
     return true;
 }
 
+/* Hosts tend to come one by one, so the rest hear of new ranks only once the reset is due. */
+static void keep_imports_current(struct job *job, bool will_change) {
+    bool tells_forecast = job->phase == PHASE_RUNNING && !job->is_in_place &&
+                          (!will_change || job->generation.warm_wait.is_on);
+    FOR_EACH (struct allocation, allocation, job->allocations) {
+        if (!allocation->is_known_to_agent && !allocation->must_ask)
+            continue;
+        bool was_spare = allocation->is_spare;
+        allocation->is_spare = may_be_spare(allocation);
+        bool is_misled = allocation->told.first_rank != allocation->forecast.first_rank ||
+                         allocation->told.world_size != allocation->forecast.world_size;
+        allocation->must_ask |=
+            allocation->is_spare != was_spare || lacks_plan(allocation) ||
+            (tells_forecast && is_misled && (allocation->granted > 0 || allocation->is_spare));
+    }
+}
+
 void allocations_prepare(struct core *core, struct job *job) {
-    if (job->policy.preloads && job->shortage == SHORTAGE_NONE && !core->grants_are_stale)
+    if (job_has_imports(job) && job->may_lack_spares && job->shortage == SHORTAGE_NONE &&
+        !core->grants_are_stale)
         prepare_spares(core, job);
     bool probes = is_probing(job);
     if (probes) {
@@ -107,6 +147,8 @@ void allocations_prepare(struct core *core, struct job *job) {
         FOR_EACH (struct allocation, allocation, job->allocations)
             job_slots += allocation->granted;
     }
+    if (job_has_imports(job))
+        keep_imports_current(job, !job->is_in_place && generation_forecast(job));
     bool may_warm = may_warm_newcomers(core, job);
     FOR_EACH (struct allocation, allocation, job->allocations) {
         if (allocation->spawn_error.message && core_due(core, allocation->spawn_retry_ms)) {

@@ -1,6 +1,10 @@
-foreach name : ['addresses', 'admission', 'core', 'retries']
+foreach name : ['addresses', 'admission', 'core']
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [coordinator_core, cmocka]),
     suite: 'coordinator')
+endforeach
+foreach name : ['retries', 'warm_start']
+  test(name, executable('test_' + name, 'test_' + name + '.c', 'scene.c',
+    dependencies: [coordinator_core, cmocka]), suite: 'coordinator')
 endforeach
 foreach name : ['database', 'schema']
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [coordinator, cmocka]),
