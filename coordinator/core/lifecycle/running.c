@@ -12,7 +12,6 @@
 #include "coordinator/core/lifecycle/orders.h"
 #include "coordinator/core/lifecycle/stopping.h"
 #include "coordinator/core/lifecycle/waiting.h"
-#include "coordinator/core/lifecycle/warm_wait.h"
 #include "coordinator/core/model/action.h"
 #include "coordinator/core/model/allocation.h"
 #include "coordinator/core/model/event.h"
@@ -22,6 +21,7 @@
 #include "coordinator/core/model/job.h"
 #include "coordinator/core/model/state.h"
 #include "coordinator/core/schedule/size.h"
+#include "coordinator/core/schedule/warm_wait.h"
 
 /* After a plain error, the other ranks get this long to show theirs. */
 #define ERROR_WINDOW_MS 250

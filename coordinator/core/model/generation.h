@@ -77,7 +77,7 @@ struct generation {
     unsigned yields_to;    /* The id of a queued job that needs some of its slots, or 0. */
     int64_t max_raised_ms; /* When `muster scale` raised the --max that it had reached, or 0. */
 
-    /* See lifecycle/warm_wait.h. */
+    /* See schedule/warm_wait.h. */
     struct warm_wait {
         bool is_on;
         int64_t began_ms;

@@ -1,4 +1,4 @@
-#include "coordinator/core/lifecycle/warm_wait.h"
+#include "coordinator/core/schedule/warm_wait.h"
 
 #include "common/duration.h"
 #include "common/each.h"
