@@ -18,6 +18,7 @@
 #include "os/cleanup.h"
 #include "os/clock.h"
 #include "os/process.h"
+#include "worker/exec/pipeline.h"
 #include "worker/exec/signalling.h"
 
 /* A host's deadline brings the kill time forward, and the agent may freeze before it says more. */
@@ -131,6 +132,7 @@ struct watch {
     int64_t helpers_end_ms;
     int signal_for_the_rest; /* Once those that have had it are gone; or 0. */
     struct notified notified;
+    struct pipelines pipelines;
 };
 
 static void begin_killing(struct watch *watch) {
@@ -162,10 +164,11 @@ static void reap(struct watch *watch) {
     int status;
     pid_t pid;
     while ((pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0) {
-        if (pid != watch->child)
+        if (pipelines_take(&watch->pipelines, pid, status, watch->child, watch->notified.count) ||
+            pid != watch->child)
             continue;
         watch->child_has_exited = true;
-        say(KEEPER_CONTROL, KEEPER_EXITED, status);
+        say(KEEPER_CONTROL, KEEPER_EXITED, pipelines_status(&watch->pipelines, status));
     }
     if (pid < 0)
         _exit(EXIT_SUCCESS);
@@ -219,6 +222,8 @@ static void obey(struct watch *watch, struct keeper_packet order) {
             give_notice(watch, order.value);
     } else if (watch->child_has_exited) {
         return;
+    } else if (order.word == KEEPER_BEGUN) {
+        pipelines_begin(&watch->pipelines);
     } else if (order.word == KEEPER_LET_GO) {
         watch->has_let_go = true;
         let_go(watch->child);
@@ -252,6 +257,9 @@ static _Noreturn void keep_watch(pid_t child, int exits_fd, const _Atomic int64_
         }
         if (watch.is_killing)
             sweep(&watch);
+        int64_t look_ms =
+            watch.child_has_exited ? wait_ms : pipelines_look(&watch.pipelines, child);
+        wait_ms = look_ms < wait_ms ? look_ms : wait_ms;
         poll(fds, 2,
              watch.is_killing ? SWEEP_MS
                               : (int)(wait_ms < LEASE_READ_MS ? wait_ms : LEASE_READ_MS));

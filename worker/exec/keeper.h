@@ -30,6 +30,7 @@ enum keeper_word {
     /* From the child, with its pid. It goes on when sent NAME=value strings, each ended by NUL. */
     KEEPER_HELD = 2,
     /* To the keeper. */
+    KEEPER_BEGUN, /* The child has been sent those. */
     KEEPER_SIGNAL_CHILD,
     KEEPER_NOTICE,   /* See signalling.h. */
     KEEPER_KILL_ALL, /* Helpers get a moment to end by themselves. */

@@ -103,3 +103,13 @@ bool signalling_kill_all_but_helpers(pid_t rank) {
             kill(family.members[i].pid, SIGKILL);
     return family.count > 0;
 }
+
+void signalling_kill_writers(pid_t rank, uint64_t pipe) {
+    family_read(&family, getpid());
+    family_find_helpers(&family, rank, false);
+    for (const struct relative *member = family.members; member < family.members + family.count;
+         member++)
+        if (!member->is_helper && (task_standard_pipe(member->pid, STDOUT_FILENO) == pipe ||
+                                   task_standard_pipe(member->pid, STDERR_FILENO) == pipe))
+            kill(member->pid, SIGKILL);
+}

@@ -22,3 +22,5 @@ bool signalling_is_for_wrapped(pid_t rank, int signo);
 bool signalling_any_is_left(const struct notified *notified);
 /* Kills all that it finds but helpers. False if it has found nobody, helpers included. */
 bool signalling_kill_all_but_helpers(pid_t rank);
+/* Kills those whose output goes to this pipe, except helpers. */
+void signalling_kill_writers(pid_t rank, uint64_t pipe);

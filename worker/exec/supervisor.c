@@ -524,6 +524,8 @@ void subprocess_release(struct subprocess *process, char *const *variables) {
     for (; *variables; variables++)
         g_string_append_len(packed, *variables, (gssize)strlen(*variables) + 1);
     transmit(process, KEEPER_GATE, packed->str, packed->len + 1);
+    transmit(process, KEEPER_CONTROL, &(struct keeper_packet){KEEPER_BEGUN},
+             sizeof(struct keeper_packet));
 }
 
 void subprocess_signal(struct subprocess *process, int signo) {

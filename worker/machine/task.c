@@ -125,6 +125,21 @@ bool task_is_shell(pid_t pid) {
     return (length > 2 && strcmp(program + length - 2, "sh") == 0) || strstr(program, "/busybox");
 }
 
+bool task_is_python(pid_t pid) {
+    char program[PATH_MAX];
+    read_task_link(pid, "exe", program, sizeof program);
+    return strstr(strrchr(program, '/') ?: "", "python");
+}
+
+size_t task_children(pid_t pid, pid_t *out, size_t room) {
+    char list[1024], *at = list;
+    size_t count = 0;
+    read_task_file(pid, "children", list, sizeof list);
+    while (count < room && (out[count] = (pid_t)strtol(at, &at, 10)) > 0 && *at == ' ')
+        count++;
+    return count;
+}
+
 bool task_command_has(pid_t pid, const char *text) {
     char command[1024];
     ssize_t length = read_task_file(pid, "cmdline", command, sizeof command);

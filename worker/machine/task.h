@@ -26,6 +26,9 @@ bool task_may_notice(const struct task_status *status, int signo);
 pid_t task_newest_pid(void);
 bool task_is_or_descends_from(pid_t pid, pid_t ancestor);
 bool task_is_shell(pid_t pid);
+bool task_is_python(pid_t pid);
+/* Those of its main thread. Returns how many it has listed. */
+size_t task_children(pid_t pid, pid_t *out, size_t room);
 /* Whether the beginning of its command line holds the text. */
 bool task_command_has(pid_t pid, const char *text);
 /* The number of the pipe that is its standard input, output or error, or 0 if that is no pipe. */
