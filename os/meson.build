@@ -3,7 +3,8 @@ os = declare_dependency(
   dependencies: os_needs,
   link_with: static_library('os',
     'background.c', 'child.c', 'clock.c', 'command.c', 'disk/late_write.c', 'disk/size.c',
-    'files.c', 'listener.c', 'log.c', 'log/queue.c', 'process.c', 'random.c', 'socket.c',
+    'files.c', 'listener.c', 'log.c', 'log/queue.c', 'net/caller.c', 'process.c', 'random.c',
+    'socket.c',
     dependencies: os_needs))
 
 limiter_needs = [os, libevent_extra]

@@ -6,6 +6,7 @@
 #include "common/address.h"
 #include "os/listener.h"
 #include "os/log.h"
+#include "os/net/caller.h"
 #include "os/process.h"
 #include "store/conversation.h"
 
@@ -33,7 +34,7 @@ struct store_server {
     struct event_base *base;
     int listen_fd;
     struct listener *listener;
-    struct allow_list *allowed;
+    struct allow_list *allowed, *guests;
     struct store_limits limits;
     struct table *table;
     struct bundles *bundles;
@@ -189,7 +190,9 @@ static bool make_room(struct store_server *server) {
     return oldest != NULL;
 }
 
-static bool admit(struct store_server *server, const struct sockaddr *peer) {
+static bool may_connect(struct store_server *server, int fd, const struct sockaddr *peer) {
+    if (server->guests && allow_list_admits(server->guests, peer))
+        return true;
     if (!allow_list_admits(server->allowed, peer)) {
         log_throttled(&server->refusals,
                       "store: refused a connection from %s; if that host belongs to the job, "
@@ -197,6 +200,21 @@ static bool admit(struct store_server *server, const struct sockaddr *peer) {
                       address_format(peer).text);
         return false;
     }
+    /* A job's ranks wait for an answer, but a client of `muster store` may write and leave. */
+    enum caller caller = caller_identify(fd, peer);
+    if (caller == CALLER_OTHER_USER || (caller == CALLER_GONE && server->allowed)) {
+        log_throttled(&server->refusals,
+                      "store: refused a connection from %s that is another user's, or was closed "
+                      "at once; to admit every user of this host, name it in --store-allow",
+                      address_format(peer).text);
+        return false;
+    }
+    return true;
+}
+
+static bool admit(struct store_server *server, int fd, const struct sockaddr *peer) {
+    if (!may_connect(server, fd, peer))
+        return false;
     if (!make_room(server)) {
         log_throttled(&server->shortages,
                       "store: refused a connection from %s because %zu are open; raise the limit "
@@ -209,7 +227,7 @@ static bool admit(struct store_server *server, const struct sockaddr *peer) {
 
 static void on_accept(int fd, const struct sockaddr *peer, void *self) {
     struct store_server *server = self;
-    if (!admit(server, peer)) {
+    if (!admit(server, fd, peer)) {
         hang_up(fd);
         return;
     }
@@ -229,7 +247,8 @@ static void on_accept(int fd, const struct sockaddr *peer, void *self) {
 }
 
 struct store_server *store_server_new(struct event_base *base, int listen_fd,
-                                      struct allow_list *allowed, struct store_limits limits) {
+                                      struct allow_list *allowed, struct allow_list *guests,
+                                      struct store_limits limits) {
     /* Connections inherit this, so those of a host that vanished do not stay for ever. */
     setsockopt(listen_fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
     struct store_server *server = g_new(struct store_server, 1);
@@ -238,6 +257,7 @@ struct store_server *store_server_new(struct event_base *base, int listen_fd,
         .listen_fd = listen_fd,
         .listener = listener_new(base, listen_fd, on_accept, server),
         .allowed = allowed,
+        .guests = guests,
         .limits = limits,
         .table = table_new(limits.data_bytes),
         .bundles = bundles_new(limits.bundle_bytes),
@@ -261,6 +281,7 @@ void store_server_free(struct store_server *server) {
     bundles_free(server->bundles);
     table_free(server->table);
     allow_list_free(server->allowed);
+    allow_list_free(server->guests);
     g_free(server->input);
     g_free(server);
 }

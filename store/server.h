@@ -17,8 +17,10 @@ struct store_limits store_default_limits(void);
 
 struct store_server;
 
-/* Takes over `listen_fd` and `allowed`. */
+/* Takes over `listen_fd` and both lists. It serves the hosts of `allowed`, or all if that is NULL,
+ * but no other user of this machine. It also serves every user of those in `guests`, if any. */
 struct store_server *store_server_new(struct event_base *base, int listen_fd,
-                                      struct allow_list *allowed, struct store_limits limits);
+                                      struct allow_list *allowed, struct allow_list *guests,
+                                      struct store_limits limits);
 /* Accepts NULL. */
 void store_server_free(struct store_server *server);

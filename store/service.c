@@ -39,7 +39,8 @@ static int start_thread(struct store_service *service) {
 }
 
 static int service_open(struct store_service *service, int *listen_fd, char *const *allowed,
-                        const struct packed_peers *others, struct muster_error *err) {
+                        const struct packed_peers *others, char *const *guests,
+                        struct muster_error *err) {
     /* libevent would end the process rather than fail. */
     if (descriptors_check(LOOP_DESCRIPTORS, err) < 0)
         return -EMFILE;
@@ -49,14 +50,16 @@ static int service_open(struct store_service *service, int *listen_fd, char *con
     service->stop = event_new(service->base, service->stop_fd, EV_READ, on_stop, service->base);
     if (event_add(service->stop, NULL) < 0)
         return muster_error_errno(err, errno, "cannot make an event loop");
-    struct allow_list *list = NULL;
+    struct allow_list *list = NULL, *guest_list = NULL;
     int r = allowed ? allow_list_parse(allowed, &list, err) : 0;
-    if (r < 0)
+    if (r < 0 || (guests && (r = allow_list_parse(guests, &guest_list, err)) < 0)) {
+        allow_list_free(list);
         return r;
+    }
     if (list && others)
         allow_list_add_packed(list, others);
-    service->server =
-        store_server_new(service->base, g_steal_fd(listen_fd), list, store_default_limits());
+    service->server = store_server_new(service->base, g_steal_fd(listen_fd), list, guest_list,
+                                       store_default_limits());
     r = start_thread(service);
     return r < 0 ? muster_error_errno(err, -r, "cannot start a thread") : 0;
 }
@@ -70,12 +73,12 @@ static void service_free(struct store_service *service) {
 }
 
 struct store_service *store_service_start(int listen_fd, char *const *allowed,
-                                          const struct packed_peers *others,
+                                          const struct packed_peers *others, char *const *guests,
                                           struct muster_error *err) {
     MUSTER_AUTOCLOSE int fd = listen_fd;
     struct store_service *service = g_new0(struct store_service, 1);
     service->stop_fd = -1;
-    if (service_open(service, &fd, allowed, others, err) < 0) {
+    if (service_open(service, &fd, allowed, others, guests, err) < 0) {
         muster_error_prepend(err, "starting the store");
         g_clear_pointer(&service, service_free);
     }

@@ -101,15 +101,10 @@ static int start_store(struct job_runner *runner, struct muster_error *err) {
                            : endpoint_listen_as(start->address, &endpoint, err);
     if (fd < 0)
         return fd;
-    g_autoptr(GStrvBuilder) clients = g_strv_builder_new();
-    for (size_t i = 0; i < start->n_store_clients; i++)
-        g_strv_builder_add(clients, start->store_clients[i]);
-    if (options->store_allow)
-        g_strv_builder_addv(clients, (const char **)options->store_allow);
-    g_auto(GStrv) allowed = g_strv_builder_end(clients);
+    g_auto(GStrv) allowed = message_strings(start->store_clients, start->n_store_clients);
     struct packed_peers others = {start->other_store_clients.data, start->other_store_clients.len,
                                   .is_ipv6 = strchr(start->store_address, ':')};
-    runner->store = store_service_start(fd, allowed, &others, err);
+    runner->store = store_service_start(fd, allowed, &others, options->store_allow, err);
     runner->store_port = endpoint.port;
     return runner->store ? 0 : -EIO;
 }

@@ -21,7 +21,8 @@ static int serve(struct endpoint *endpoint, char *const *allowed) {
 
     struct muster_error err;
     int fd = endpoint_listen(endpoint, &err);
-    struct store_service *service = fd < 0 ? NULL : store_service_start(fd, allowed, NULL, &err);
+    struct store_service *service =
+        fd < 0 ? NULL : store_service_start(fd, allowed, NULL, allowed, &err);
     if (!service)
         return command_fail(&err);
     log_set_style(LOG_DAEMON);
@@ -39,7 +40,7 @@ static int run(const struct command *command, char **argv) {
         {"listen", FLAG_TEXT, &listen_at, "ADDR:PORT", "Where to listen; port 0 takes a free one",
          "127.0.0.1:29400"},
         {"store-allow", FLAG_LIST, &allowed, "CIDR",
-         "Serve only this address or block; may be repeated (everyone)"},
+         "Serve only this address or block, and all its users; may be repeated"},
         {0},
     };
     flags_parse(command, flags, argv);

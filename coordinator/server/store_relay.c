@@ -6,6 +6,7 @@
 
 #include "coordinator/core/addresses.h"
 #include "coordinator/core/core.h"
+#include "os/net/caller.h"
 #include "os/socket.h"
 
 #define TLS_HANDSHAKE_BYTE 0x16
@@ -86,7 +87,9 @@ static void on_first_byte(evutil_socket_t fd, short what, void *self) {
 
 void store_relay_accept(int fd, const struct sockaddr *peer, void *self) {
     struct store_relay *relay = self;
-    if (generation_for(relay->core, address_format(peer).text))
+    /* The store would see only the coordinator's user. */
+    if (generation_for(relay->core, address_format(peer).text) &&
+        caller_identify(fd, peer) == CALLER_TRUSTED)
         event_base_once(relay->base, fd, EV_READ, on_first_byte, relay,
                         &(struct timeval){.tv_sec = FIRST_BYTE_SECONDS});
     else

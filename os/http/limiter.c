@@ -7,6 +7,7 @@
 #include <glib.h>
 
 #include "os/listener.h"
+#include "os/net/caller.h"
 #include "os/process.h"
 
 #define DESCRIPTORS_SPARED 32
@@ -36,13 +37,20 @@ static void close_longest_unused(struct http_limiter *limiter) {
     evhttp_connection_free(g_queue_pop_nth(&limiter->connections, position));
 }
 
+static enum caller caller_of(struct evhttp_connection *connection) {
+    return caller_identify(bufferevent_getfd(evhttp_connection_get_bufferevent(connection)),
+                           evhttp_connection_get_addr(connection));
+}
+
 /* By now evhttp has made the connection, and given it to its callbacks as their context. */
 static void adopt_newcomer(evutil_socket_t fd, short what, void *self) {
     struct http_limiter *limiter = self;
     void *connection = NULL;
     bufferevent_getcb(limiter->newcomer, NULL, NULL, NULL, &connection);
     bufferevent_decref(g_steal_pointer(&limiter->newcomer));
-    if (connection) {
+    if (connection && limiter->limits.is_private && caller_of(connection) != CALLER_TRUSTED) {
+        evhttp_connection_free(connection);
+    } else if (connection) {
         evhttp_connection_set_closecb(connection, on_closed, limiter);
         g_queue_push_tail(&limiter->connections, connection);
     }

@@ -58,7 +58,8 @@ struct request_server *request_server_new(struct event_base *base, request_fn *o
     evhttp_set_gencb(server->http, on_http, server);
     server->limiter =
         http_limiter_new(base, server->http, fd,
-                         (struct http_limits){CONNECTIONS_MAX, BODY_MAX_BYTES + HEADERS_MAX_BYTES});
+                         (struct http_limits){CONNECTIONS_MAX, BODY_MAX_BYTES + HEADERS_MAX_BYTES,
+                                              .is_private = true});
     *ret_port = endpoint.port;
     return server;
 }

@@ -5,21 +5,13 @@ import socket
 import subprocess
 
 import pytest
-from store_support import MUSTER, PATIENCE, Op, Store
+from store_support import MUSTER, PATIENCE, Op, Store, has_ipv6
 
 
 def run_store(*flags):
     return subprocess.run(
         [MUSTER, "store", *flags], capture_output=True, text=True, timeout=PATIENCE
     )
-
-
-def has_ipv6():
-    try:
-        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
-    except OSError:
-        return False
-    return True
 
 
 @pytest.mark.parametrize("stop_signal", [signal.SIGTERM, signal.SIGINT])

@@ -24,6 +24,14 @@ Op = IntEnum(
 )
 
 
+def has_ipv6():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        return False
+    return True
+
+
 def encode(field):
     if isinstance(field, int):
         return struct.pack("<q", field)

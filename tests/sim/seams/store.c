@@ -79,7 +79,7 @@ int machine_addresses_subscribe(void) {
 }
 
 struct store_service *store_service_start(int listen_fd, char *const *allowed,
-                                          const struct packed_peers *others,
+                                          const struct packed_peers *others, char *const *guests,
                                           struct muster_error *err) {
     struct store_service *store = ports->pdata[listen_fd - FAKE_FD];
     if (is_before(store->machine->forkless_until_ms))

@@ -17,7 +17,7 @@ static uint16_t port;
 
 static int set_up(void **state) {
     base = event_base_new();
-    server = store_server_new(base, loopback_listen(&port), NULL,
+    server = store_server_new(base, loopback_listen(&port), NULL, NULL,
                               (struct store_limits){DATA_BYTES, BUFFER_BYTES, CONNECTIONS});
     return 0;
 }
