@@ -186,6 +186,12 @@ static void explain_unassigned_end(struct process_io *io, int exit_code, int sig
                           when);
 }
 
+/* Negative if it has none. An older one it got over, even if it has been quiet since. */
+static int traceback_age_ms(const struct process_io *io) {
+    int64_t age_ms = clock_now_ms() - io->transcript.traceback_ms;
+    return age_ms <= DYING_MS && transcript_ends_in_traceback(&io->transcript) ? (int)age_ms : -1;
+}
+
 static void on_exited(void *self, int exit_code, int signo) {
     struct process_io *io = self;
     struct job_runner *runner = io->runner;
@@ -207,6 +213,7 @@ static void on_exited(void *self, int exit_code, int signo) {
         .missed_signals = !subprocess_may_have_noticed(io->child),
         .missed_notice_file = !message && !notice_file_may_be_watched(runner->notice_file),
         .was_wrapper = signo && signo == io->wrapped_signal,
+        .exit_took_ms = exit_code ? MAX(traceback_age_ms(io), 0) : 0,
     };
     process_exited(io->process, clock_now_ms(), &end);
     if (io->process->has_answered_signal && !runner->job->is_stopping)
@@ -308,10 +315,7 @@ void process_io_joined(struct process_io *io) {
 /* So that nothing that the stop causes is mistaken for a cause. */
 void process_io_take_evidence(struct process_io *io) {
     subprocess_read_output(io->child);
-    /* An older traceback is one that it got over, even if it has been quiet since. */
-    bool is_fresh = clock_now_ms() - io->transcript.traceback_ms <= DYING_MS;
-    io->had_raised = (is_fresh && transcript_ends_in_traceback(&io->transcript)) ||
-                     file_size(io->error_file) >= 0;
+    io->had_raised = traceback_age_ms(io) >= 0 || file_size(io->error_file) >= 0;
     process_noticed(io->process, !subprocess_is_exiting(io->child));
 }
 

@@ -67,6 +67,7 @@ static Wire__RankReport *describe_rank(const struct local_job *job, const struct
     rank->after_notice = local->after_notice;
     rank->by_our_signal = local->by_our_signal;
     rank->had_raised = local->had_raised;
+    rank->exit_took = local->exit_took_ms;
     rank->out_of_memory = local->out_of_memory;
     rank->is_alive = local->is_alive;
     rank->lost_peer = local->lost_peer;

@@ -69,6 +69,7 @@ static struct rank read_rank(const Wire__RankReport *rank, GPtrArray *arena) {
         .is_alive = rank->is_alive,
         .lost_peer = rank->lost_peer,
         .has_resumed = rank->has_resumed,
+        .exit_took_ms = MIN(rank->exit_took, UINT8_MAX),
         .progress = rank->vitals ? read_progress(rank->vitals, arena) : NULL,
         .gpus = rank->gpus,
         .gpu_count = rank->n_gpus,

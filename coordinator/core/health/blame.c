@@ -11,6 +11,7 @@
 #include "coordinator/core/model/rank.h"
 
 #define QUOTE_MAX_CHARACTERS 200
+#define TRACEBACK_OPENING "Traceback (most recent call last)"
 
 struct suspect {
     const struct node *node;
@@ -121,17 +122,18 @@ static struct suspect find_fatal_exit(const struct generation *generation, int c
     return (struct suspect){0};
 }
 
-/* The line that names the error: in a Python traceback the first that is not indented, or else
- * the last of the message. */
-static char *quote_error(const char *message) {
-    g_autofree char *line = NULL;
-    const char *traceback = g_strrstr(message, "Traceback (most recent call last)");
+/* The line that names the error: in a Python traceback the first that is not indented, or NULL. */
+static char *traceback_error(const char *message) {
+    const char *traceback = g_strrstr(message, TRACEBACK_OPENING);
     g_auto(GStrv) lines = g_strsplit(traceback ?: "", "\n", -1);
-    for (guint i = 1; !line && traceback && lines[i]; i++)
+    for (guint i = 1; traceback && lines[i]; i++)
         if (g_ascii_isgraph(*lines[i]))
-            line = g_strdup(lines[i]);
-    if (!line)
-        line = text_last_line(message);
+            return g_strdup(lines[i]);
+    return NULL;
+}
+
+static char *quote_error(const char *message) {
+    g_autofree char *line = traceback_error(message) ?: text_last_line(message);
     char *quote = text_one_line(line);
     if (g_utf8_strlen(quote, -1) > QUOTE_MAX_CHARACTERS)
         memcpy(g_utf8_offset_to_pointer(quote, QUOTE_MAX_CHARACTERS - 3), "...", sizeof "...");
@@ -238,13 +240,24 @@ static GArray *list_victims(const struct generation *generation, const struct su
     return victims;
 }
 
-/* How many hosts have evidence that is as good as the culprit's. Ranks that were stopped in the
- * middle of a traceback of their own count as having that error. */
+/* It was stopped before its traceback had named the error, which may well be a lost peer. */
+static bool was_cut_short(const struct suspect *suspect) {
+    const char *message = suspect->evidence == EVIDENCE_INTERRUPTED ? suspect->rank->message : NULL;
+    if (!message || !strstr(message, TRACEBACK_OPENING))
+        return false;
+    g_autofree char *error = traceback_error(message);
+    return !error;
+}
+
+/* How many hosts have evidence that is as good as the culprit's. Ranks that were stopped after
+ * a traceback of their own count as having that error. */
 static int count_hosts_alike(const struct generation *generation, enum evidence evidence) {
     enum evidence least = evidence == EVIDENCE_OWN_ERROR ? EVIDENCE_INTERRUPTED : evidence;
     int count = 0;
-    FOR_EACH (struct node, node, generation->nodes)
-        count += node_evidence(node) >= least;
+    FOR_EACH (struct node, node, generation->nodes) {
+        struct suspect suspect = prime_suspect_of(node);
+        count += suspect.evidence >= least && !was_cut_short(&suspect);
+    }
     return count;
 }
 

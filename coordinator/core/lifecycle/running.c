@@ -19,14 +19,17 @@
 #include "coordinator/core/model/generation.h"
 #include "coordinator/core/model/host.h"
 #include "coordinator/core/model/job.h"
+#include "coordinator/core/model/rank.h"
 #include "coordinator/core/model/state.h"
 #include "coordinator/core/schedule/size.h"
 #include "coordinator/core/schedule/warm_wait.h"
 
-/* After a plain error, the other ranks get this long to show theirs. */
+/* From a plain error, or its traceback, the other ranks get this long to show theirs. */
 #define ERROR_WINDOW_MS 250
 /* And this long while all that is known is that some peer went away. */
 #define VICTIMS_WINDOW_MS SECOND_MS
+/* Ranks that fail as they start often leave it to one of them to say why. */
+#define STARTUP_MS (5 * SECOND_MS)
 /* Agents give up on spawning a rank within this time. Until then the rest are right to wait. */
 #define SPAWN_WAIT_MS (2 * MINUTE_MS)
 
@@ -41,6 +44,8 @@ static void watch_writes(struct core *core, struct job *job) {
 struct tally {
     int starting, running, finished;
     enum evidence evidence;
+    int exit_took_ms;       /* The longest, of ranks with an error of their own. */
+    int erring, unaffected; /* Nodes with such an error, and those that run on without any. */
     int silent, in_touch;
     const struct node *stopped_unasked;
 };
@@ -48,13 +53,19 @@ struct tally {
 static struct tally take_tally(const struct core *core, const struct generation *generation) {
     struct tally tally = {0};
     FOR_EACH (struct node, node, generation->nodes) {
-        tally.evidence = MAX(tally.evidence, node_evidence(node));
+        enum evidence evidence = node_evidence(node);
+        tally.evidence = MAX(tally.evidence, evidence);
         tally.silent += node_is_silent(node);
         tally.in_touch += node->allocation && host_is_in_touch(core, node->allocation->host);
         const struct rank_summary *ranks = &node->summary;
         tally.starting += ranks->starting;
         tally.running += ranks->running;
         tally.finished += ranks->finished;
+        tally.unaffected += evidence == EVIDENCE_NONE && ranks->starting + ranks->running > 0;
+        if (evidence == EVIDENCE_OWN_ERROR) {
+            tally.erring++;
+            tally.exit_took_ms = MAX(tally.exit_took_ms, node->ranks[ranks->suspect].exit_took_ms);
+        }
         /* A stop that comes before a rank was spawned leaves no exit to tell by. */
         if (ranks->had_notice || (node->state == NODE_STOPPED && ranks->starting > 0))
             tally.stopped_unasked = node;
@@ -87,6 +98,20 @@ static bool silence_is_loss(struct core *core, struct job *job, const struct tal
            core_due(core, generation->in_touch_ms + core->settings.host_timeout_ms);
 }
 
+/* The wait shows whether one host is to blame or the job, and whether some exit is fatal. A stop
+ * notes the tracebacks that ranks have begun, so their slow exits need not be waited for. */
+static int64_t error_window(const struct job *job, const struct tally *tally) {
+    const struct generation *generation = &job->generation;
+    if (tally->evidence == EVIDENCE_VICTIM)
+        return VICTIMS_WINDOW_MS;
+    if (job->policy.fatal_exit_code)
+        return ERROR_WINDOW_MS;
+    bool is_settled = tally->erring > 1 || (tally->erring == 1 && tally->unaffected == 0);
+    return is_settled && generation->first_error_ms >= generation->started_ms + STARTUP_MS
+               ? 0
+               : ERROR_WINDOW_MS - tally->exit_took_ms;
+}
+
 static bool has_failed(struct core *core, struct job *job, const struct tally *tally) {
     if (silence_is_loss(core, job, tally) || tally->evidence > EVIDENCE_OWN_ERROR)
         return true;
@@ -99,9 +124,8 @@ static bool has_failed(struct core *core, struct job *job, const struct tally *t
     if (tally->evidence == EVIDENCE_VICTIM && tally->in_touch < (int)generation->nodes->len &&
         !core_due(core, core->timeouts_resume_ms))
         return false;
-    int64_t window_ms = tally->evidence == EVIDENCE_VICTIM ? VICTIMS_WINDOW_MS : ERROR_WINDOW_MS;
     return tally->starting + tally->running == 0 ||
-           core_due(core, generation->first_error_ms + window_ms);
+           core_due(core, generation->first_error_ms + error_window(job, tally));
 }
 
 /* Once a rank has finished the rest are about to, so only a host that cannot wait stops them. */

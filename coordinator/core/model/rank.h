@@ -30,6 +30,7 @@ struct rank {
     bool is_alive;  /* It has left the generation rather than exited. */
     bool lost_peer; /* By its own account, its error is only that. */
     bool has_resumed;
+    uint8_t exit_took_ms;           /* At least this long, from the start of its traceback. */
     struct rank_progress *progress; /* NULL if unknown. */
     char *const *gpus;              /* Only in a report. */
     size_t gpu_count;

@@ -2,7 +2,7 @@ foreach name : ['addresses', 'admission', 'core']
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [coordinator_core, cmocka]),
     suite: 'coordinator')
 endforeach
-foreach name : ['retries', 'warm_start']
+foreach name : ['error_window', 'retries', 'warm_start']
   test(name, executable('test_' + name, 'test_' + name + '.c', 'scene.c',
     dependencies: [coordinator_core, cmocka]), suite: 'coordinator')
 endforeach

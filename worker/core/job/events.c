@@ -273,6 +273,7 @@ void process_exited(struct process *process, int64_t now_ms, const struct proces
                           process->is_dumping_stack || end->was_wrapper ||
                           (process->heard_notice && end->signo == job->notice_signal);
     rank->had_raised = end->had_raised;
+    rank->exit_took_ms = rank->after_notice ? 0 : end->exit_took_ms;
     rank->out_of_memory = end->out_of_memory && !rank->by_our_signal;
     bool is_evidence =
         !rank->after_notice || end->had_raised || !rank->by_our_signal || process->is_hung;

@@ -42,6 +42,7 @@ struct process_end {
     /* For an exit 0: it can have known of no signal that it was sent, and of no notice file. */
     bool missed_signals, missed_notice_file;
     bool was_wrapper; /* It died of a signal that was passed on, and that its program handles. */
+    int exit_took_ms; /* Since it began the traceback that it ended with, or 0. */
 };
 
 /* Orders. A repeated or stale one changes nothing; start returns whether it was new. */

@@ -27,7 +27,7 @@ struct local_rank {
     enum local_rank_state state;
     char **gpus;   /* NULL until it is assigned to a process. */
     int home_rank; /* Of that process. */
-    int pid, exit_code, signo;
+    int pid, exit_code, signo, exit_took_ms;
     bool after_notice, by_our_signal, had_raised, out_of_memory;
     bool is_alive, lost_peer; /* It left the generation rather than exited. */
     bool has_resumed;
