@@ -448,7 +448,7 @@ def test_ranks_run_on_through_a_restart_of_a_running_coordinator(pool):
 def test_survivors_of_a_lost_node_recover_in_place(pool):
     rank = ROOT / "tests/e2e/support/python_rank.py"
     flags = c10d(local_endpoint(), "1:2", conf="last_call_timeout=90").split()
-    words = ["torchrun", *flags, "--max-restarts", 3, "--preload", "torch,muster.torch", rank]
+    words = ["torchrun", *flags, "--max-restarts", 3, rank]
     a, b = (pool.spawn(*words, env={"PYTHON_EXEC": sys.executable}) for _ in range(2))
 
     def stepping(world):

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 from pool import is_alive, until
-from python_support import WARM, Training, pids_of
+from python_support import COLD, Training, pids_of
 
 pytestmark = [pytest.mark.torch, pytest.mark.in_place, pytest.mark.timeout(600)]
 
@@ -165,7 +165,7 @@ send(muster.torch.State(step=0))
 
 def test_a_rank_is_released_from_a_send_that_is_partly_written(pool):
     pool.agent("a", slots=2)
-    job = pool.submit(f"{WARM} --min 1 --max 2", [sys.executable, "-c", SENDS_TO_A_FROZEN_PEER])
+    job = pool.submit(f"{COLD} --min 1 --max 2", [sys.executable, "-c", SENDS_TO_A_FROZEN_PEER])
     sender, receiver = pids_of(job.running(world=2))
     until(lambda: psutil.Process(receiver).status() == psutil.STATUS_STOPPED)
     (pool.dir / "frozen").touch()

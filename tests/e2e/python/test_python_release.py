@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 from pool import is_alive, until
-from python_support import FORGIVING, WARM, pids_of
+from python_support import COLD, FORGIVING, pids_of
 from script_support import results_of
 from two_rank_support import PRELUDE, submit
 
@@ -57,7 +57,7 @@ train(State(model=model, optimizer=torch.optim.SGD(model.parameters(), lr=1), st
 def test_survivors_of_a_large_all_reduce_keep_their_processes(pool):
     pool.agent("a", slots=3)
     program = [sys.executable, "-c", PRELUDE + LARGE_DDP, MODEL_MB]
-    job, chance = pool.submit(f"{FORGIVING} {WARM} --min 3", program), random.Random(13)
+    job, chance = pool.submit(f"{FORGIVING} {COLD} --min 3", program), random.Random(13)
     for generation in range(KILLS):
         step_time = float(job.says(rf"generation {generation} takes (\S+)\n")[1])
         pids = job.pids()

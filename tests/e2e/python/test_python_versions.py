@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from python_support import WARM
+from python_support import COLD
 from script_support import results_of
 from two_rank_support import PRELUDE, submit
 
@@ -53,7 +53,7 @@ def test_at_a_drain_the_ranks_save_and_restart(pool, notice):
     pool.add("ab")
     script = PRELUDE + "import signal; signal.signal(signal.SIGUSR1, signal.SIG_IGN)" + COUNTS
     settings = "--env STEPS=1000000 --env DIES_AT=-1 --env EVERY=1000000"
-    flags = f"{WARM} {settings} --min 1 --max 2 --settle 0 --notice-signal {notice} --grace 10m"
+    flags = f"{COLD} {settings} --min 1 --max 2 --settle 0 --notice-signal {notice} --grace 10m"
     job = pool.submit(flags, [sys.executable, "-c", script])
     job.says(r"committed 3\.")
     pool.do("drain", "b")

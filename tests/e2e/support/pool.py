@@ -19,11 +19,12 @@ IDLE = "exec sleep 600"
 
 def until(condition, what=None, patience=PATIENCE):
     """Returns the first true value of condition(). `what` may be a function."""
-    deadline = time.monotonic() + patience
+    began = time.monotonic()
     while not (value := condition()):
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - began) > patience:
             raise TimeoutError(what() if callable(what) else what or "a condition never held")
-        time.sleep(0.02)
+        # Most conditions run a command, which takes CPU time from what is waited for.
+        time.sleep(min(0.02 + waited / 10, 0.2))
     return value
 
 

@@ -10,11 +10,12 @@ from pool import until
 RANK = Path(__file__).with_name("python_rank.py")
 # Faults are these tests' business, so none may end the job or bar a host.
 FORGIVING = "--max-failures 1000 --blacklist-after 0 --settle 0 --backoff 0"
-WARM = "--preload torch,muster.torch"
+# Most of these jobs end before a rank that was held ready for them could be used.
+COLD = "--preload none"
 
 
 class Training:
-    def __init__(self, pool, flags, *arguments, start=WARM):
+    def __init__(self, pool, flags, *arguments, start=COLD):
         self.pool = pool
         self.job = pool.submit(f"{FORGIVING} {start} {flags}", [sys.executable, RANK, *arguments])
 

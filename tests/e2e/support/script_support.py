@@ -3,7 +3,7 @@
 import json
 import sys
 
-from python_support import WARM
+from python_support import COLD
 
 PRELUDE = """
 import os, random, signal, sys, time, numpy as np, torch, torch.distributed as dist
@@ -40,7 +40,7 @@ def wait_for(name):
 
 def submit(pool, flags, script, *arguments, wrapper=()):
     (pool.dir / "script.py").write_text(PRELUDE + script)
-    flags = f"{WARM} --blacklist-after 0 --settle 0 {flags}"
+    flags = f"{COLD} --blacklist-after 0 --settle 0 {flags}"
     return pool.submit(flags, [*wrapper, sys.executable, "script.py", *arguments])
 
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from python_support import WARM
+from python_support import COLD
 
 PRELUDE = """
 import os, sys, time, torch, torch.distributed as dist, muster, muster.torch
@@ -23,4 +23,4 @@ def total(group=None):
 def submit(pool, script, flags="--min 2"):
     pool.agent("a", slots=2)
     program = [sys.executable, "-c", PRELUDE + script]
-    return pool.submit(f"{WARM} --blacklist-after 0 {flags}", program)
+    return pool.submit(f"{COLD} --blacklist-after 0 {flags}", program)

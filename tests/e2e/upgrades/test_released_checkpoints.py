@@ -7,14 +7,9 @@ import sys
 
 import pytest
 from pool import ROOT
-from python_support import WARM
+from python_support import COLD
 
-pytestmark = [
-    pytest.mark.torch,
-    pytest.mark.in_place,
-    pytest.mark.in_place,
-    pytest.mark.timeout(300),
-]
+pytestmark = [pytest.mark.torch, pytest.mark.in_place, pytest.mark.timeout(300)]
 
 FIXTURES = sorted((ROOT / "tests/fixtures").glob("checkpoints-*"))
 RANK = ROOT / "tests/e2e/support/released_checkpoint_rank.py"
@@ -23,7 +18,7 @@ TORCH = tuple(map(int, importlib.metadata.version("torch").split(".")[:2]))
 
 
 def run(pool, size, *arguments):
-    flags = f"{WARM} --min {size} --max-failures 0"
+    flags = f"{COLD} --min {size} --max-failures 0"
     job = pool.submit(flags, [sys.executable, RANK, *arguments])
     waited = pool.muster("wait", job.id, "--json")
     assert waited.returncode == 0, job.logs()
