@@ -22,7 +22,7 @@ define compile
 	meson compile -C $(1)
 endef
 
-.PHONY: all test test-long test-all simulate soak lint sanitize fuzz demo bench clean
+.PHONY: all all-sanitized test test-long test-all simulate soak lint sanitize fuzz demo bench clean
 .NOTPARALLEL:
 
 all:
@@ -49,9 +49,11 @@ soak: all
 lint: all
 	scripts/lint build
 
-# Python cannot load a sanitized libmuster, so its ranks take the plain one.
-sanitize: all
+all-sanitized:
 	$(call compile,build-asan,$(SANITIZER_FLAGS))
+
+# Python cannot load a sanitized libmuster, so its ranks take the plain one.
+sanitize: all all-sanitized
 	MUSTER_LIBRARY="$(CURDIR)/build/client/libmuster.so.0" scripts/sanitize build-asan $(PYTEST_FLAGS)
 
 fuzz:

@@ -1,7 +1,17 @@
+import shlex
+import sys
+
 import pytest
-from pool import Pool
+from pool import ROOT, Pool
 from puppets import Theatre
 from ssh_support import own_sshd
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(specs):
+    """Each worker has its own loopback, so none takes a port that another is about to use."""
+    for spec in specs:
+        spec.python = shlex.join([str(ROOT / "scripts/isolated"), sys.executable])
 
 
 @pytest.fixture

@@ -27,6 +27,7 @@ def test_ctrl_c_leaves_nothing_behind(demo, tmp_path):
     assert list((tmp_path / "tmp").iterdir()) == []
 
 
+@pytest.mark.long
 def test_a_job_that_fails_fails_the_demo(demo):
     demo.says(r"step \d+ world 2")
     (run,) = (child for child in psutil.Process(demo.pid).children() if "run" in child.cmdline())

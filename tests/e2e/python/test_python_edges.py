@@ -32,6 +32,7 @@ def test_an_exit_counts_though_a_peer_complains_first(pool):
     assert job.status()["last_failure"]["rank"] == 0
 
 
+@pytest.mark.long
 def test_a_clean_exit_fails_the_peers_that_train_on(pool):
     (pool.dir / "go").touch()
     job = submit(pool, EXITS, "--min 2 --max-failures 0 --env CODE=0")
@@ -119,6 +120,7 @@ train(State(step=0))
 """
 
 
+@pytest.mark.long
 def test_growth_and_a_death_after_the_last_step_keep_the_result(pool):
     job = submit(pool, RETURNS_ITS_LOSS, "--min 2 --max 3 --settle 0 --max-failures 1")
     until((pool.dir / "last").exists, job.logs)
@@ -143,6 +145,7 @@ train(State())
 """
 
 
+@pytest.mark.long
 def test_a_time_out_shows_where_the_rank_waited(pool):
     job = submit(pool, WAITS_ALONE, "--min 2 --max-failures 0")
     assert job.wait() == 1
@@ -165,13 +168,14 @@ else:
 """
 
 
-@pytest.mark.parametrize("destroyer", ["muster", "script"])
+@pytest.mark.parametrize("destroyer", ["muster", pytest.param("script", marks=pytest.mark.long)])
 def test_a_rank_exits_though_a_gloo_thread_needs_the_gil(pool, destroyer):
     flags = f"--min 2 --max-failures 0 --env DESTROYER={destroyer}"
     job = submit(pool, EXITS_DURING_A_COLLECTIVE, flags)
     assert job.wait() == 0, job.logs()
 
 
+@pytest.mark.long
 def test_the_rehearsal_leaves_no_rank_in_the_flight_recorder(pool):
     job = submit(pool, "elastic(lambda state: total())(State())")
     assert results_of(job) == [2, 2]

@@ -73,6 +73,7 @@ def test_hangs(pool):
     assert "in spin_holding_the_gil" in training.job.logs()
 
 
+@pytest.mark.long
 def test_faults_during_a_reset(pool):
     pool.agent("a", slots=3)
     training = Training(pool, "--min 1 --max 3", "no-copy")
@@ -163,6 +164,7 @@ send(muster.torch.State(step=0))
 """
 
 
+@pytest.mark.long
 def test_a_rank_is_released_from_a_send_that_is_partly_written(pool):
     pool.agent("a", slots=2)
     job = pool.submit(f"{COLD} --min 1 --max 2", [sys.executable, "-c", SENDS_TO_A_FROZEN_PEER])

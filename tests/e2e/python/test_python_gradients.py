@@ -60,7 +60,14 @@ train(State(sampler=sampler, checkpoint="state.pt", checkpoint_every=1, **items)
 """
 
 
-@pytest.mark.parametrize("habit", ["after each", "never after a step", "sharded"])
+@pytest.mark.parametrize(
+    "habit",
+    [
+        "after each",
+        pytest.param("never after a step", marks=pytest.mark.long),
+        pytest.param("sharded", marks=pytest.mark.long),
+    ],
+)
 def test_through_a_drain_and_a_checkpoint(pool, habit):
     pool.add("ab")
     job = submit(pool, "--min 1 --max 2", COUNTS, habit)

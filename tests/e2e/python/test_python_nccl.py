@@ -115,6 +115,7 @@ train(State())
     [("", ["0", "0", "0"]), ("--env TORCH_NCCL_DUMP_ON_TIMEOUT=1", ["0", "1", None])],
     ids=["by default", "asked for"],
 )
+@pytest.mark.long
 def test_pytorch_is_told_to_pause_for_nccl_dumps_only_if_they_are_asked_for(pool, flags, settings):
     assert results_of(submit(pool, NCCL_SETTINGS, f"--min 2 {flags}")) == [settings] * 2
 
@@ -231,7 +232,7 @@ train(State(model=model, optimizer=optimizer, step=0, copy=os.environ["COPY"] ==
 
 
 @needs_abort
-@pytest.mark.parametrize("copy", [True, False])
+@pytest.mark.parametrize("copy", [True, pytest.param(False, marks=pytest.mark.long)])
 def test_the_result_of_an_aborted_collective_is_never_committed(pool, copy):
     flags = f"--min 2 --max-failures 1 --env COPY={copy}"
     job = submit(pool, ON_THE_STAND_IN + ABORTED_IN_FLIGHT, flags)
@@ -254,6 +255,7 @@ train(State())
 """
 
 
+@pytest.mark.long
 def test_nccl_without_an_abort_is_named_at_the_start(pool):
     job = submit(pool, ON_THE_STAND_IN + WITHOUT_AN_ABORT)
     assert results_of(job) == [[2, False]] * 2

@@ -164,6 +164,7 @@ train(state)
 
 
 @pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.long
 def test_a_loader_keeps_its_place_and_the_job_its_size(pool, workers):
     pool.agent("a", slots=2)
     job = submit(pool, "--min 1 --max 3", LOADS, "disturbed.pt", workers)
@@ -198,6 +199,7 @@ train(state)
 """
 
 
+@pytest.mark.long
 def test_what_is_overwritten_or_would_be_is_named_once(pool):
     pool.agent("a", slots=2)
     job = submit(pool, "--min 2", DIFFERS)
@@ -223,6 +225,7 @@ train(State())
 """
 
 
+@pytest.mark.long
 def test_rank_0_s_replacement_logs_though_the_job_went_on_without_it(pool):
     pool.agent("a", slots=2)
     job = submit(pool, "--min 1 --max 2", LOGS)
@@ -258,6 +261,7 @@ train(State(model=model, optimizer=optimizer, drawn=[], count=PerRank(0), copy=F
 """
 
 
+@pytest.mark.long
 def test_without_a_copy_a_record_that_is_late_is_owned_up_to(pool):
     pool.agent("a", slots=2)
     job = submit(pool, "--min 2", LOST_WITHIN_A_COMMIT)
@@ -286,6 +290,7 @@ train(State())
 """
 
 
+@pytest.mark.long
 def test_accelerate_follows_a_resize(pool):
     pool.agent("a", slots=2)
     job = submit(pool, "--min 2 --max-failures 0", ACCELERATES)

@@ -54,6 +54,7 @@ train(State(model=model, optimizer=torch.optim.SGD(model.parameters(), lr=1), st
 """
 
 
+@pytest.mark.long
 def test_survivors_of_a_large_all_reduce_keep_their_processes(pool):
     pool.agent("a", slots=3)
     program = [sys.executable, "-c", PRELUDE + LARGE_DDP, MODEL_MB]
@@ -139,6 +140,7 @@ def test_a_receive_that_is_partly_read_fails_and_its_rank_is_kept(pool):
     assert "received" not in job.logs()
 
 
+@pytest.mark.long
 def test_a_rank_is_released_from_a_collective_that_it_does_not_wait_for(pool):
     job, sender, receiver = send_half_a_message(pool, "forgotten")
     os.kill(receiver, signal.SIGKILL)
@@ -150,8 +152,8 @@ def test_a_rank_is_released_from_a_collective_that_it_does_not_wait_for(pool):
     ("way", "reason"),
     [
         ("send", "still in a collective 5s after"),
-        ("wait", "still in a collective 5s after"),
-        ("forgotten", "finalize took longer than 10s"),
+        pytest.param("wait", "still in a collective 5s after", marks=pytest.mark.long),
+        pytest.param("forgotten", "finalize took longer than 10s", marks=pytest.mark.long),
     ],
 )
 def test_a_rank_that_cannot_be_released_is_replaced_long_before_its_grace_ends(pool, way, reason):
@@ -190,6 +192,7 @@ train(State())
 """
 
 
+@pytest.mark.long
 def test_a_rank_that_sleeps_or_computes_keeps_its_grace(pool):
     job = submit(pool, WORKS_ALONE, "--min 2 --grace 10m")
     results_of(job)

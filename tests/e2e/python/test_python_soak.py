@@ -14,6 +14,7 @@ SLACK = {"descriptors": 0, "threads": 0, "memory": 4 << 20, "gpu_tensors": 0}
 pytestmark = [pytest.mark.torch, pytest.mark.in_place, pytest.mark.timeout(300 + 30 * RESETS)]
 
 
+@pytest.mark.long
 def test_chaos_and_killed_ranks(pool):
     pool.add(HOSTS)
     training = Training(pool, f"--min 1 --max {len(HOSTS)}")

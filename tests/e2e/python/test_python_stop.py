@@ -50,13 +50,18 @@ def test_a_cancel_saves_once_without_waiting_for_a_commit(pool):
     assert_saved(pool)
 
 
+@pytest.mark.long
 def test_a_time_limit_saves(pool):
-    job = stalled(pool, "--time-limit 20s")
+    job = stalled(pool, "--time-limit 60s")
     assert job.wait() == 1 and "--time-limit" in job.status()["detail"]
     assert_saved(pool)
 
 
-@pytest.mark.parametrize("is_waiting", [False, True], ids=["in a step", "while short of hosts"])
+@pytest.mark.parametrize(
+    "is_waiting",
+    [False, pytest.param(True, marks=pytest.mark.long)],
+    ids=["in a step", "while short of hosts"],
+)
 def test_the_end_of_the_lease_saves(pool, is_waiting):
     pool.start("--host-timeout", "4s", "--lease", "8s")
     job = stalled(pool)
@@ -69,6 +74,7 @@ def test_the_end_of_the_lease_saves(pool, is_waiting):
     assert_saved(pool)
 
 
+@pytest.mark.long
 def test_a_survivor_that_waits_for_hosts_saves_for_all(pool):
     job = stalled(pool, "--grace 1h")
     pool.agents[job.hosts()[1]].kill()
@@ -78,6 +84,7 @@ def test_a_survivor_that_waits_for_hosts_saves_for_all(pool):
     assert_saved(pool)
 
 
+@pytest.mark.long
 def test_a_rank_that_was_left_behind_does_not_overwrite_a_newer_checkpoint(pool):
     job = stalled(pool)
     pool.add("c")
@@ -145,6 +152,7 @@ train(State(model=model, optimizer=optimizer, step=0, own=PerRank(0), **options)
 """
 
 
+@pytest.mark.long
 def test_without_a_copy_it_waits_for_every_rank_s_part_of_the_commit(pool):
     pool.agent("a", slots=2)
     job = submit(pool, "--min 2 --grace 1h", STEPS_WITHOUT_A_COPY)

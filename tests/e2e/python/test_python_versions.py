@@ -49,6 +49,7 @@ def test_after_a_failure_every_rank_restarts_from_the_checkpoint(pool):
 
 
 @pytest.mark.parametrize("notice", ["TERM", "USR1"])
+@pytest.mark.long
 def test_at_a_drain_the_ranks_save_and_restart(pool, notice):
     pool.add("ab")
     script = PRELUDE + "import signal; signal.signal(signal.SIGUSR1, signal.SIG_IGN)" + COUNTS
@@ -76,6 +77,7 @@ elastic(lambda state: bool(muster.torch._group.Group.current._agent))(State())
         ("2.17.0a0+git1", True, "is tested on PyTorch 2.6 to 2.16, and this is PyTorch 2.17.0a0"),
     ],
 )
+@pytest.mark.long
 def test_a_version_outside_the_tested_range_is_named(pool, version, is_in_place, said):
     job = submit(pool, PRETENDS, f"--min 2 --env VERSION={version}")
     assert results_of(job) == [is_in_place] * 2

@@ -13,7 +13,7 @@ import psutil
 
 ROOT = Path(__file__).parents[3]
 MUSTER = os.environ.get("MUSTER_BIN", str(ROOT / "build/cli/muster"))
-PATIENCE = 90
+PATIENCE = 150
 IDLE = "exec sleep 600"
 
 

@@ -25,6 +25,7 @@ def train(world, steps, checkpoint):
 
 
 @pytest.mark.torch
+@pytest.mark.long
 def test_resuming_at_another_size_gives_the_same_weights(tmp_path):
     import torch
 
