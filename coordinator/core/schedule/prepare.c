@@ -42,9 +42,6 @@ static bool lacks_plan(const struct allocation *allocation) {
 
 static void ask(struct core *core, struct allocation *allocation, int slots, bool warms,
                 int job_slots) {
-    if ((slots == allocation->asked && warms == allocation->warms && !allocation->must_ask) ||
-        allocation->host->link != LINK_UP)
-        return;
     if (slots > allocation->asked)
         allocation->asked_ms = core->now_ms;
     allocation->is_known_to_agent = true;
@@ -147,6 +144,7 @@ void allocations_prepare(struct core *core, struct job *job) {
         FOR_EACH (struct allocation, allocation, job->allocations)
             job_slots += allocation->granted;
     }
+    bool lacks_forecast = !job->is_in_place && !job_has_imports(job);
     if (job_has_imports(job))
         keep_imports_current(job, !job->is_in_place && generation_forecast(job));
     bool may_warm = may_warm_newcomers(core, job);
@@ -159,7 +157,14 @@ void allocations_prepare(struct core *core, struct job *job) {
             probes && !allocation->spawn_error.message && job_could_use(job, allocation->host);
         bool warms =
             may_warm && allocation->granted > (allocation->node ? allocation->node->size : 0);
-        ask(core, allocation, is_probed ? 1 : allocation_slots_to_ask(allocation), warms,
-            job_slots);
+        int slots = is_probed ? 1 : allocation_slots_to_ask(allocation);
+        if ((slots == allocation->asked && warms == allocation->warms && !allocation->must_ask) ||
+            allocation->host->link != LINK_UP)
+            continue;
+        /* Most rounds ask nobody, and are spared it. */
+        if (lacks_forecast)
+            generation_forecast(job);
+        lacks_forecast = false;
+        ask(core, allocation, slots, warms, job_slots);
     }
 }

@@ -51,6 +51,13 @@ static void test_two_spares_get_each_plan_once(void **state) {
     }
 }
 
+static void test_a_host_is_told_its_likely_ranks_without_a_plan(void **state) {
+    struct scene *scene = *state;
+    submit(scene, 1, &defaults);
+    join(scene, B, "b", 0);
+    assert_told(scene, B, 1, 2);
+}
+
 static void test_a_spare_that_cannot_be_used_is_let_off_and_another_is_found(void **state) {
     struct scene *scene = *state;
     run_with_plan(scene, 5, 2, 2);
@@ -209,6 +216,7 @@ static void test_ranks_in_place_wait_only_for_hosts_that_need_new_processes(void
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(test_two_spares_get_each_plan_once),
+        TEST(test_a_host_is_told_its_likely_ranks_without_a_plan),
         TEST(test_a_spare_that_cannot_be_used_is_let_off_and_another_is_found),
         TEST(test_a_plan_is_taken_only_from_a_host_with_ranks_and_within_its_limit),
         TEST(test_preload_none_has_no_spares),
