@@ -198,6 +198,9 @@ static void on_exited(void *self, int exit_code, int signo) {
     /* The program behind a wrapper may be in the middle of a line, or of a secret. */
     if (!subprocess_may_write(io->child))
         transcript_flush(&io->transcript, clock_now_ms());
+    /* At the head of a pipeline, that is over before the keeper can look. */
+    if (!exit_code && !signo && transcript_ends_in_missing_python(&io->transcript, clock_now_ms()))
+        exit_code = 127;
     local_host_process_signalled(&runner->services->host, io->process, clock_now_ms(), signo);
     channel_read(io->channel);
     explain_unassigned_end(io, exit_code, signo);

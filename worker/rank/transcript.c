@@ -2,6 +2,7 @@
 
 #include "common/duration.h"
 #include "common/lines.h"
+#include "common/text.h"
 
 #define TRACEBACK_OPENING "Traceback (most recent call last)"
 /* Room for a traceback with all its C++ frames. */
@@ -99,6 +100,14 @@ void transcript_flush(struct transcript *transcript, int64_t now_ms) {
 bool transcript_ends_in_traceback(const struct transcript *transcript) {
     return transcript->has_traceback &&
            transcript->last_line_ms - transcript->traceback_ms <= TRACEBACK_ECHO_MS;
+}
+
+bool transcript_ends_in_missing_python(const struct transcript *transcript, int64_t now_ms) {
+    g_autofree char *line = text_last_line(transcript->tail->str);
+    return now_ms - transcript->last_line_ms <= SECOND_MS && strstr(line, "python") &&
+           g_regex_match_simple("^\\S+: (line )?\\d+: (\\S*/)?python[\\d.]*: "
+                                "((command )?not found|No such file or directory)$",
+                                line, G_REGEX_RAW, 0);
 }
 
 /* "[rank3]: text" gives "text". */

@@ -39,7 +39,9 @@ void transcript_flush(struct transcript *transcript, int64_t now_ms);
 
 /* Whether a Python traceback is the last thing that it printed, rather than one it got over. */
 bool transcript_ends_in_traceback(const struct transcript *transcript);
-/* That traceback, or else the last lines, with those that are unfinished. */
+/* Whether a shell has just said, as the last line, that it cannot find Python. */
+bool transcript_ends_in_missing_python(const struct transcript *transcript, int64_t now_ms);
+/* Its closing traceback, or else the last lines, with those that are unfinished. */
 char *transcript_last_output(const struct transcript *transcript);
 /* Valid UTF-8 of bounded size, without the C++ frames and rank marks that PyTorch adds. */
 char *error_text_tidy(const char *text, size_t length, unsigned max_lines);

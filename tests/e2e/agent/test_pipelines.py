@@ -48,6 +48,11 @@ def test_an_error_behind_a_pipe_fails_the_job(pool, shell, script):
     assert (pool.dir / "log").read_text().endswith("ValueError: the loss is not finite\n")
 
 
+@pytest.mark.parametrize(("shell", "python"), [("bash", "python0.1"), ("sh", "venv/bin/python")])
+def test_so_does_a_missing_python(pool, shell, python):
+    assert submit(pool, shell, f"{python} train.py 2>&1 | tee log").wait() == 127
+
+
 @pytest.mark.parametrize("option", ["+o", "-o"])
 def test_a_kill_behind_a_pipe_is_named(pool, option):
     job = submit(pool, "bash", f"set {option} pipefail; TRAIN kill | tee log")
