@@ -7,12 +7,10 @@ import pytest
 from pool import ROOT
 
 
-@pytest.mark.torch
-def test_both_launchers_are_measured_and_nothing_is_left(tmp_path):
-    flags = "--only", "restart", "--repeats", "1", "--json"
+def measure(*flags, **variables):
     result = subprocess.run(
-        [sys.executable, ROOT / "bench/recovery", *flags],
-        env={**os.environ, "TMPDIR": str(tmp_path)},
+        [sys.executable, ROOT / "bench/recovery", "--repeats=1", "--json", *flags],
+        env={**os.environ, **variables},
         capture_output=True,
         text=True,
         timeout=300,
@@ -20,8 +18,22 @@ def test_both_launchers_are_measured_and_nothing_is_left(tmp_path):
     if "needs a network namespace" in result.stderr:
         pytest.skip("no network namespace is to be had")
     assert result.returncode == 0, result.stderr
-    torchrun, muster = json.loads(result.stdout)["rows"]
-    assert (torchrun["launcher"], muster["launcher"]) == ("torchrun", "muster")
-    assert muster["ratio"] == torchrun["median"] / muster["median"]
-    assert muster["target_met"] == (muster["ratio"] >= 100)
+    (row,) = json.loads(result.stdout)["rows"]
+    return row
+
+
+@pytest.mark.torch
+def test_both_launchers_are_measured_and_nothing_is_left(tmp_path):
+    row = measure("--only=restart", TMPDIR=str(tmp_path))
+    muster, torchrun = row["contenders"]
+    assert (muster["name"], torchrun["name"]) == ("muster", "torchrun")
+    assert torchrun["ratio"] == torchrun["median"] / muster["median"]
+    (target,) = row["targets"]
+    assert (target["figure"], target["met"]) == (torchrun["ratio"], torchrun["ratio"] >= 100)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_contender_that_cannot_run_is_named_and_no_target_is_judged(tmp_path):
+    row = measure("--only=finetune", XDG_CACHE_HOME=str(tmp_path))
+    assert all("run bench/peers/setup" in each["problem"] for each in row["contenders"])
+    assert [target["met"] for target in row["targets"]] == [None, None]

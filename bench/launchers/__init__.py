@@ -1,0 +1,1 @@
+"""Ways to start the same job, with one rank on each host."""
