@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import random
 import types
 
 import pytest
@@ -127,6 +128,44 @@ def test_without_a_copy_it_notices_a_change(change):
     change(state)
     with pytest.raises(mt.StateLostError):
         state.rollback()
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_stream_that_shuffles_and_has_no_state_is_read_again_in_its_order(workers):
+    import numpy as np
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    class Stream(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            worker = torch.utils.data.get_worker_info()
+            left = [x for x in torch.randperm(12).tolist() if not worker or x % 2 == worker.id]
+            np.random.shuffle(left)
+            while left:
+                yield left.pop(random.randrange(len(left)))
+
+    def read(failures):
+        @mt.elastic(backend="gloo")
+        def train(state):
+            while len(state.read) < 24:
+                for sample in state.loader:
+                    state.read.append(sample.item())
+                    state.drawn.append((random.random(), torch.rand(()).item()))
+                    if len(state.read) in failures:
+                        failures.remove(len(state.read))
+                        state.rollback()
+                        break
+                    state.commit()
+            return state.read, state.drawn
+
+        torch.manual_seed(0), random.seed(0), np.random.seed(0)
+        loader = StatefulDataLoader(Stream(), num_workers=workers)
+        return train(mt.State(loader=loader, read=[], drawn=[]))
+
+    samples, drawn = read({1, 5, 6, 18})
+    assert sorted(samples[:12]) == sorted(samples[12:]) == list(range(12))
+    assert samples[:12] != samples[12:]
+    if workers == 0:
+        assert (samples, drawn) == read(set())
 
 
 def test_what_belongs_to_one_generation_is_refused():

@@ -97,6 +97,27 @@ def test_a_rank_that_was_left_behind_does_not_overwrite_a_newer_checkpoint(pool)
     assert (pool.dir / "state.pt").read_bytes() == newer
 
 
+EXITS = """
+@elastic
+def train(state):
+    while state.step < 3:
+        state.step += 1
+        state.own = state.step * 10 + RANK
+        state.commit()
+    state.step += 1
+    dist.barrier()
+    sys.exit(0)
+
+train(State(step=0, own=PerRank(0), checkpoint="state.pt"))
+"""
+
+
+def test_a_function_that_ends_the_job_with_an_exit_saves_its_last_commit(pool):
+    pool.agent("a", slots=2)
+    assert submit(pool, "--min 2 --max-failures 0", EXITS).wait() == 0
+    assert_saved(pool)
+
+
 SHARDED = """
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
@@ -10,7 +9,8 @@ import torch
 from torch.optim import Optimizer
 from torch.utils.data import DataLoader
 
-from muster.torch import _generators, _internals
+from muster._streaming import is_streaming_dataset
+from muster.torch import _generators, _internals, _loaders
 from muster.torch._packing import SHARDED_ADVICE, class_names, copy_of, fits
 from muster.torch._sampler import ElasticSampler
 
@@ -94,6 +94,11 @@ def check(name: str, value: object) -> None:
             f"state.{name} reads ahead of its ElasticSampler, and would set it back; keep only "
             "the sampler in the State, and use its loader()"
         )
+    if is_streaming_dataset(value):
+        raise TypeError(
+            f"state.{name} is a streaming dataset, which cannot say where a loader over it is; "
+            "keep torchdata's StatefulDataLoader over it in the State instead"
+        )
     for part in value.modules() if isinstance(value, torch.nn.Module) else [value]:
         if "DistributedDataParallel" in class_names(part):
             raise TypeError(f"state.{name} is wrapped in DDP; keep the plain module in the State")
@@ -153,17 +158,9 @@ def _assign(items: dict[str, Any], name: str, value: Any) -> None:
         items[name] = value
 
 
-def _give_workers_new_seeds(saved: Any) -> None:
-    """A StatefulDataLoader's workers would draw their epoch's numbers over again."""
-    with contextlib.suppress(KeyError, TypeError):
-        snapshot = saved["_snapshot"]
-        main, batches = snapshot["_main_snapshot"], snapshot["_snapshot_step"]
-        main["_base_seed"] = (main["_base_seed"] + (batches << 16)) % (1 << 62)
-
-
 def write_item(items: dict[str, Any], name: str, saved: Any) -> None:
     if isinstance(items.get(name), DataLoader):
-        _give_workers_new_seeds(saved)
+        _loaders.prepare_workers(saved)
     if is_stateful(items.get(name)):
         _load(items[name], saved)
     else:

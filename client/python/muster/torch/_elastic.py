@@ -57,7 +57,7 @@ def _run_kept(
         Group.current = group
         try:
             manager.sync(group, call, variables)
-            with variables.carried():
+            with manager.saving_at_exit(), variables.carried():
                 value = function()
             end_watch()
             manager.save_if_new()

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
+from muster import _streaming
 from muster._watch import heartbeat
 from muster.torch import _contents
 from muster.torch._checkpoints.files import Shards
@@ -71,6 +72,8 @@ class State:
             or (mark and name not in manager.last.own.merges)
         ):
             raise TypeError(f"a new rank would have no state.{name}; pass it to State(...)")
+        if _contents.is_loader(value):
+            _streaming.make_exact()
         if mark:
             manager.last.own.merges[name] = mark.merge
         elif _contents.is_loader(value):

@@ -196,6 +196,16 @@ class StateManager:
         if self.saver:
             self.saver.save_if_new(self._record_exchange)
 
+    @contextlib.contextmanager
+    def saving_at_exit(self) -> Iterator[None]:
+        """Around the function, since sys.exit(0) finishes a job just as a return does."""
+        try:
+            yield
+        except SystemExit as ending:
+            if self.saver and not ending.code:
+                self.saver.save_at_exit()
+            raise
+
     def save(self) -> None:
         assert self.saver
         # Shards are saved as they are now, and without their gradients.

@@ -162,22 +162,37 @@ class Saver:
             can_act &= not last.awaits_records
             return can_act or self._is_returning or not self.stop.is_asked
 
+        with last.snapshot.lock:
+            last.snapshot.lock.wait_for(is_decided)
+            self._save_alone()
+            self.stop.end()
+
+    def save_at_exit(self) -> None:
+        """Whether the peers exit too is not known, so it can be no collective."""
+        if self._is_saved:
+            return
+        if self.shards:
+            warn("sys.exit() saves no shards; call state.save() before it, or return instead")
+            return
+        with pause_watch(DISK_TIMEOUT), self._last.snapshot.lock:
+            self._save_alone()
+
+    def _save_alone(self) -> None:
+        last = self._last
+
         def is_newer() -> bool:
             # A rank that was cut off finds that the job has gone on without it. A peer's save of
             # the commit before is better than a late table.
             own = last.earlier if last.table and last.table.is_late else last.offer
             return last.is_whole() and files.commits_in(self.path, self.loader) < own
 
-        with last.snapshot.lock:
-            last.snapshot.lock.wait_for(is_decided)
-            if last.offer > 0 and last.is_whole():
-                job = os.environ.get("TORCHELASTIC_RUN_ID") or os.getpid()
-                occasion = f"{job} {self._generation} {last.offer}"
-                with last.snapshot.reading_aside():
-                    has_written = files.write_once(self.path, self._contents(), occasion, is_newer)
-                if has_written:
-                    warn(f"saved commit {last.offer} in {self.path}")
-            self.stop.end()
+        if last.offer > 0 and last.is_whole():
+            job = os.environ.get("TORCHELASTIC_RUN_ID") or os.getpid()
+            occasion = f"{job} {self._generation} {last.offer}"
+            with last.snapshot.reading_aside():
+                has_written = files.write_once(self.path, self._contents(), occasion, is_newer)
+            if has_written:
+                warn(f"saved commit {last.offer} in {self.path}")
 
     def finish_stop(self) -> None:
         """Once the shards are saved."""

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
-from muster.torch import _contents, _generators
+from muster.torch import _contents, _generators, _loaders
 from muster.torch._commits.fingerprint import Fingerprint, fingerprint, generators_in_attributes
 from muster.torch._commits.records import (
     CHECKSUM,
@@ -70,6 +70,7 @@ class OwnState:
         """Before there is a process group, which a loader may need even to say where it is."""
         for name in self.loaders():
             loader = self._items[name]
+            _loaders.keep_order(loader)
             # Or each start, of which a reset makes one more, would draw from the global generator.
             if isinstance(loader, DataLoader) and loader.generator is None:
                 loader.generator = torch.Generator()
