@@ -7,7 +7,6 @@
 #include "cli/commands.h"
 #include "os/child.h"
 #include "os/log.h"
-#include "worker/exec/keeper.h"
 
 static const struct command *const commands[] = {
     &run_command,        &submit_command,
@@ -59,8 +58,6 @@ int main(int argc, char **argv) {
     signal(SIGPIPE, SIG_IGN);
     signal(SIGCHLD, SIG_DFL); /* Ignoring it is inherited, and would hide how children end. */
     helper_note_arguments(argv);
-    if (argc > 0 && g_str_equal(argv[0], KEEPER_TITLE))
-        keeper_take_over(argv + 1);
     if (argc < 2) {
         print_overview(stderr);
         return EXIT_USAGE;

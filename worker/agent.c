@@ -25,7 +25,6 @@
 #include "worker/reports.h"
 #include "worker/signals.h"
 #include "worker/uplink.h"
-#include "worker/warm/libraries.h"
 #include "worker/warm/warm_start.h"
 
 struct agent {
@@ -139,11 +138,9 @@ static void carry_out(struct agent *agent, const struct agent_action *action) {
     case AGENT_REPORT_JOB:
         report_job(services, job);
         break;
-    case AGENT_STOP_FORK_SERVER:
-        warm_start_stop(job->runner);
-        break;
     case AGENT_FORGET_JOB:
         report_released(services, job->settings.key);
+        warm_start_free(job->runner->warm);
         job_runner_free(job->runner);
         local_job_free(job);
         break;
@@ -200,6 +197,8 @@ static void on_welcome(const Wire__Welcome *welcome, void *self) {
     history_note_mark(services->history, welcome->mark, welcome->stamp);
     log_line("joined %s as %s", endpoint_format(&options->coordinator).text, options->name);
     outbox_use_link(services->outbox, uplink_link(services->uplink));
+    FOR_EACH (struct local_job, job, services->host.jobs)
+        warm_start_send_plan(job->runner->warm);
     tell_of_link(options, true);
     services_wake(services);
 }
@@ -279,7 +278,6 @@ static void start_parts(struct agent *agent) {
                                                     on_rejected};
     struct agent_services *services = &agent->services;
     const struct agent_options *options = services->options;
-    libraries_hold();
     remove_tree(services->jobs_dir);
     services->history = history_open(services->base, options->state_dir, services->incarnation);
     if (gpus_problem(services->gpus))
@@ -339,6 +337,7 @@ void agent_free(struct agent *agent) {
     FOR_EACH (struct local_job, job, services->host.jobs) {
         FOR_EACH (struct process, process, job->processes)
             process_io_free(process->io);
+        warm_start_free(job->runner->warm);
         job_runner_free(job->runner);
     }
     g_ptr_array_unref(agent->diagnostics);

@@ -21,7 +21,6 @@
 #include "worker/rank/environment.h"
 #include "worker/rank/notice_file.h"
 #include "worker/rank/outbox.h"
-#include "worker/warm/preloader.h"
 
 struct job_runner *job_runner_new(struct agent_services *services, const Wire__Prepare *prepare) {
     const Wire__JobSpec *spec = prepare->spec;
@@ -49,7 +48,6 @@ struct job_runner *job_runner_new(struct agent_services *services, const Wire__P
 void job_runner_free(struct job_runner *runner) {
     if (runner->adapter_context && runner->services->adapter->close_job)
         runner->services->adapter->close_job(runner->adapter_context);
-    preloader_free(runner->preloader);
     checkpoint_probe_free(runner->probe);
     store_service_stop(runner->store);
     g_clear_pointer(&runner->write_watch, write_watch_free);

@@ -1,4 +1,4 @@
-/* The files, store and fork server of one job on this host. */
+/* The files, store and successors of one job on this host. */
 #pragma once
 
 #include "proto/message.h"
@@ -10,7 +10,7 @@ struct job_runner {
     Wire__Prepare *prepare; /* The first, for its key, id and spec. */
     char **argv, **env;
     char *dir, *notice_file;
-    struct preloader *preloader;    /* NULL without --preload. */
+    struct warm_start *warm;
     void *adapter_context;          /* NULL unless the adapter has taken the job. */
     struct checkpoint_probe *probe; /* NULL before the first look. */
     unsigned processes_made;

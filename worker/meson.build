@@ -6,7 +6,7 @@ worker_core = declare_dependency(
   link_with: static_library('worker_core',
     'core/decide.c', 'core/lease.c', 'core/liveness.c', 'core/local_host.c', 'core/shutdown.c',
     'core/job/assignment.c', 'core/job/decide.c', 'core/job/events.c', 'core/job/local_job.c',
-    'core/job/membership.c', 'core/job/watchdog.c', 'core/job/writes.c',
+    'core/job/membership.c', 'core/job/successors.c', 'core/job/watchdog.c', 'core/job/writes.c',
     dependencies: common))
 
 worker_needs = [worker_core, machine, proto, store, jansson]
@@ -17,11 +17,12 @@ worker = declare_dependency(
     'reports.c', 'signals.c', 'uplink.c',
     'checks/address_watch.c',
     'checks/check.c', 'checks/diagnostics.c', 'checks/health.c', 'checks/preemption.c',
+    'exec/early.c', 'exec/keeper_child.c', 'exec/pythonpath.c',
     'exec/exit_notifier.c', 'exec/family.c', 'exec/keeper.c', 'exec/pipeline.c',
     'exec/signalling.c', 'exec/supervisor.c',
     'rank/channel.c', 'rank/checkpoint_probe.c',
     'rank/devices.c', 'rank/environment.c', 'rank/masked_note.c', 'rank/notice_file.c',
     'rank/outbox.c', 'rank/transcript.c',
-    'warm/libraries.c', 'warm/preloader.c', 'warm/warm_start.c',
+    'warm/guess.c', 'warm/hook.c', 'warm/plan_file.c', 'warm/successor.c', 'warm/warm_start.c',
     warm_sources,
     dependencies: worker_needs))

@@ -18,7 +18,7 @@ static void take_prepare(struct job_runner *runner, const Wire__Prepare *prepare
                                        prepare->serial, prepare->slots, gpus, prepare->is_in_place,
                                        prepare->warms, prepare->home_ranks, prepare->n_home_ranks,
                                        prepare->newcomer_rank, prepare->keeps_home_ranks});
-    warm_start_prepare(runner);
+    warm_start_prepare(runner->warm, prepare);
 }
 
 static void take_start(struct job_runner *runner, const Wire__Start *start) {
@@ -26,8 +26,10 @@ static void take_start(struct job_runner *runner, const Wire__Start *start) {
     struct start_order order = {start->generation,      start->slots,      gpus,
                                 start->store_port == 0, start->first_rank, start->is_in_home_order};
     rank_session_read_pulses(runner->job); /* Earlier beats are not this generation's. */
-    if (start->slots >= 1 && local_job_start(runner->job, clock_now_ms(), &order))
-        job_runner_start(runner, start);
+    if (start->slots < 1 || !local_job_start(runner->job, clock_now_ms(), &order))
+        return;
+    job_runner_start(runner, start);
+    warm_start_begin_generation(runner->warm);
 }
 
 static void take_stop(struct job_runner *runner, const Wire__Stop *told) {
@@ -133,8 +135,10 @@ void orders_obey(struct agent_services *services, const Wire__Message *message) 
     struct local_job *job = local_host_find_job(&services->host, key);
     struct job_runner *runner = job ? job->runner : NULL;
     if (!runner && message->body_case == WIRE__MESSAGE__BODY_PREPARE && message->prepare->spec &&
-        message->prepare->spec->n_argv > 0)
+        message->prepare->spec->n_argv > 0) {
         runner = job_runner_new(services, message->prepare);
+        runner->warm = warm_start_new(runner);
+    }
     if (runner && !runner->job->is_released)
         obey(runner, message);
     else if (!runner && message->body_case == WIRE__MESSAGE__BODY_RELEASE)

@@ -139,6 +139,23 @@ static void on_wrapped(void *self, int signo) {
     ((struct process_io *)self)->wrapped_signal = signo;
 }
 
+static void on_unhooked(void *self, enum pythonpath_use cause) {
+    warm_start_unhooked(((struct process_io *)self)->runner->warm, cause);
+}
+
+static void on_taken_over(void *self, pid_t pid, bool is_itself) {
+    struct process_io *io = self;
+    if (is_itself)
+        process_taken_over(io->process, pid);
+    else
+        io->proxied = pid;
+    services_wake(io->runner->services);
+}
+
+static void on_cold(void *self, const char *reason) {
+    process_io_remark(self, "this rank starts cold, because %s", reason);
+}
+
 static void on_running(void *self) {
     struct process_io *io = self;
     process_running(io->process);
@@ -248,7 +265,9 @@ void process_io_spawn(struct job_runner *runner, struct process *process) {
                                                         on_exited,
                                                         on_gone,
                                                         .on_elsewhere = on_elsewhere,
-                                                        .on_wrapped = on_wrapped};
+                                                        .on_wrapped = on_wrapped,
+                                                        .on_unhooked = on_unhooked,
+                                                        .on_taken_over = on_taken_over};
     struct process_io *io = process->io = g_new0(struct process_io, 1);
     io->runner = runner;
     io->process = process;
@@ -257,11 +276,15 @@ void process_io_spawn(struct job_runner *runner, struct process *process) {
     transcript_init(&io->transcript, on_lines, io);
     transcript_hide(&io->transcript, runner->env);
     transcript_follow_job(&io->transcript, runner->prepare->spec);
-    struct subprocess_spec spec = warm_start_claim(runner);
+    const Wire__JobSpec *job = runner->prepare->spec;
+    struct subprocess_spec spec = {runner->argv, runner->env, null_if_empty(job->dir),
+                                   job->dir_is_optional, .is_leased = true};
+    warm_start_equip(runner->warm, process, &spec, on_cold, io);
     struct muster_error err;
     struct supervisor *supervisor = runner->services->supervisor;
     if (supervisor_check_room(supervisor, &err) == 0)
         io->child = subprocess_spawn(supervisor, &spec, &observer, io, &err);
+    warm_start_spawned(runner->warm, process);
     if (!io->child) {
         on_spawn_error(io, err.message, 0);
         on_gone(io);
@@ -306,6 +329,7 @@ void process_io_release(struct process_io *io, char **variables) {
     g_auto(GStrv) all = g_strdupv(variables);
     all = g_environ_setenv(all, "TORCHELASTIC_ERROR_FILE", io->error_file, TRUE);
     all = g_environ_setenv(all, "MUSTER_SOCKET", channel_name(io->channel), TRUE);
+    warm_start_add_hook(io->runner->warm, io->process, &all);
     subprocess_release(io->child, all);
 }
 
@@ -357,6 +381,8 @@ void process_io_look_for_writes(struct job_runner *runner) {
 /* It may be aborted, so it is never a process outside the rank. */
 pid_t process_io_trainer(const struct process_io *io) {
     pid_t peer = channel_peer(io->channel), rank = io->process->pid;
+    if (io->proxied && task_is_or_descends_from(io->proxied, subprocess_keeper(io->child)))
+        rank = io->proxied;
     return task_is_or_descends_from(peer, rank) ? peer : activity_skip_shells(rank);
 }
 
@@ -383,6 +409,7 @@ void process_io_kill(struct process_io *io) {
 void process_io_free(struct process_io *io) {
     subprocess_free(io->child);
     channel_free(io->channel);
+    warm_start_forget(io->runner->warm, io->process);
     if (!io->keeps_error_file)
         file_remove(io->error_file);
     if (io->adapter_context)

@@ -12,6 +12,7 @@ struct process_io {
     struct process *process;
     struct subprocess *child;
     struct channel *channel;
+    pid_t proxied;         /* The interpreter that runs the script behind a wrapper, or 0. */
     void *adapter_context; /* Once it has begun, if the adapter has taken its job. */
     /* That its output is marked with. The rank is -1 before it has had one. */
     int generation, rank;

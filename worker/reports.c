@@ -11,6 +11,7 @@
 #include "worker/checks/address_watch.h"
 #include "worker/checks/health.h"
 #include "worker/core/job/assignment.h"
+#include "worker/core/job/successors.h"
 #include "worker/core/job/watchdog.h"
 #include "worker/history.h"
 #include "worker/machine/activity.h"
@@ -136,6 +137,7 @@ static Wire__JobReport *describe_job(struct local_job *job, GPtrArray *arena) {
     report->keeps_home_ranks = job->keeps_home_ranks;
     report->home_ranks = arena_alloc(arena, job->processes->len, sizeof(int));
     report->n_home_ranks = local_job_home_ranks(job, report->home_ranks);
+    report->is_warming = successors_are_warming(job);
     report->kept_size = job->kept_size;
     report->awaits_rejoin = local_job_awaits_rejoin(job);
     report->is_quiet = job->watchdog.is_quiet;

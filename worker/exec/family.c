@@ -109,7 +109,8 @@ static bool is_large(const struct relative *member) {
 
 /* The size comes first, since reading the command line of a process that is stuck may block. */
 static bool is_helper(const struct family *family, const struct relative *member, bool has_ended) {
-    if (strcmp(member->status.name, "torch_shm_manag") == 0)
+    if (strcmp(member->status.name, "torch_shm_manag") == 0 ||
+        strcmp(member->status.name, "python-proxy") == 0)
         return true;
     if (is_large(member))
         return false;

@@ -11,7 +11,8 @@ struct relative {
     pid_t pid, session;
     struct task_status status;
     /* It ends by itself once the others have, and has work left then: a log filter,
-     * torch_shm_manager, or Python's resource tracker. Set by family_find_helpers. */
+     * torch_shm_manager, Python's resource tracker, or a warm rank's proxy. Set by
+     * family_find_helpers. */
     bool is_helper;
 };
 

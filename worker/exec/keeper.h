@@ -17,26 +17,26 @@ enum keeper_fd {
     KEEPER_CONTROL,  /* Packets between the agent and the keeper. */
     KEEPER_PRESENCE, /* Only held open, as is the next: they tell others that ranks may exist. */
     KEEPER_LOCK,
-    KEEPER_EXTRA, /* A fork server's line, or the lease for a keeper that such a server made. */
+    KEEPER_EARLY_LINE, /* These two are for an early interpreter: to the agent, and for Python. */
+    KEEPER_EARLY_LISTENER,
     KEEPER_FD_COUNT,
 };
 
-/* warm/muster_server.py knows these, the order of the descriptors, and the first two words. */
-#define KEEPER_LINE_FD 4
-#define KEEPER_TITLE "rank-keeper"
-
 enum keeper_word {
-    KEEPER_FORKED = 1, /* From a keeper that is not the agent's own fork, with its pid. */
+    /* muster_takeover.py knows these three. From an early interpreter, with the pid of the Python
+     * whose place it takes. */
+    KEEPER_TAKE = 1,
+    /* The answers, which the agent gets too, with its pid. It is the child now; or that Python
+     * stays for the sake of its parent, passes signals on, and is sent KEEPER_EXITED. */
+    KEEPER_ADOPTED,
+    KEEPER_PROXIED,
     /* From the child, with its pid. It goes on when sent NAME=value strings, each ended by NUL. */
-    KEEPER_HELD = 2,
+    KEEPER_HELD,
     /* To the keeper. */
     KEEPER_BEGUN, /* The child has been sent those. */
     KEEPER_SIGNAL_CHILD,
     KEEPER_NOTICE,   /* See signalling.h. */
     KEEPER_KILL_ALL, /* Helpers get a moment to end by themselves. */
-    /* Leave further orphans to the agent. Answered with the number that it has taken in so far,
-     * and obeyed only if that is 0. */
-    KEEPER_LET_GO,
     /* From the keeper. */
     KEEPER_NOTICED,     /* The rank may know of a signal that it has been sent. */
     KEEPER_EXITED,      /* With the wait status. */
@@ -46,6 +46,7 @@ enum keeper_word {
     KEEPER_CANNOT_EXEC,
     KEEPER_NO_INTERPRETER,
     KEEPER_ELSEWHERE, /* With an errno: it goes on in the agent's folder. */
+    KEEPER_UNHOOKED,  /* With an enum pythonpath_use: it goes on without Python's hook. */
     KEEPER_WRAPPED,   /* From the keeper: this signal goes to a program behind the child too. */
 };
 
@@ -58,6 +59,7 @@ struct keeper_packet {
 #define KEEPER_LATE_BYTES 65536
 /* This and N, as a late variable's name, replaces the Nth argument from the end instead. */
 #define KEEPER_LATE_ARGUMENT "MUSTER_ARGUMENT_"
+#define KEEPER_HOOK_VARIABLE "MUSTER_WARM"
 
 struct keeper_plan {
     int fds[KEEPER_FD_COUNT];
@@ -67,13 +69,11 @@ struct keeper_plan {
     const char *dir;         /* Or NULL. */
     char *dir_variable;      /* PWD=dir. */
     bool dir_is_optional;
-    bool has_line; /* The child gets KEEPER_EXTRA, as KEEPER_LINE_FD. */
+    bool is_hooked; /* Its late PYTHONPATH and KEEPER_HOOK_VARIABLE are for Python's hook. */
+    char *const *early_argv, *const *early_env; /* Or NULL. */
     /* In shared memory, or NULL: when to kill all, should the agent be too stuck to do it. */
     const _Atomic int64_t *lease_end_ms;
 };
 
 /* For the child of a fork, with all signals blocked. */
 _Noreturn void keeper_run(const struct keeper_plan *plan);
-/* For a process that has forked its rank already, and then run this program as KEEPER_TITLE. The
- * arguments are the rank's pid and the descriptors. Returns only if they are not. */
-void keeper_take_over(char **arguments);

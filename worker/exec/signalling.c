@@ -5,6 +5,19 @@
 
 /* Too large for the stack that a keeper inherits. */
 static struct family family;
+static pid_t proxied, proxy;
+
+void signalling_note_proxy(pid_t interpreter, pid_t its_proxy) {
+    proxied = interpreter;
+    proxy = its_proxy;
+}
+
+static void read_family(void) {
+    family_read(&family, getpid());
+    for (size_t i = 0; proxied && i < family.count; i++)
+        if (family.members[i].pid == proxied)
+            family.members[i].status.parent = task_status_of(proxy).parent;
+}
 
 static void notify(pid_t target, int signo) {
     kill(target, signo);
@@ -41,7 +54,7 @@ void signalling_notify(pid_t rank, bool has_exited, int signo, struct notified *
         notify(rank, signo);
         return;
     }
-    family_read(&family, getpid());
+    read_family();
     family_find_helpers(&family, rank, has_exited);
     bool takes_group = true;
     for (size_t i = 0; i < family.count; i++) {
@@ -78,7 +91,7 @@ bool signalling_is_for_wrapped(pid_t rank, int signo) {
     struct task_status own = task_status_of(rank);
     if (!task_is_shell(rank) || !shell_may_die(&own, signo))
         return false;
-    family_read(&family, getpid());
+    read_family();
     family_find_helpers(&family, rank, false);
     for (const struct relative *member = family.members; member < family.members + family.count;
          member++)
@@ -96,7 +109,7 @@ bool signalling_any_is_left(const struct notified *notified) {
 }
 
 bool signalling_kill_all_but_helpers(pid_t rank) {
-    family_read(&family, getpid());
+    read_family();
     family_find_helpers(&family, rank, true);
     for (size_t i = 0; i < family.count; i++)
         if (!family.members[i].is_helper)
@@ -105,7 +118,7 @@ bool signalling_kill_all_but_helpers(pid_t rank) {
 }
 
 void signalling_kill_writers(pid_t rank, uint64_t pipe) {
-    family_read(&family, getpid());
+    read_family();
     family_find_helpers(&family, rank, false);
     for (const struct relative *member = family.members; member < family.members + family.count;
          member++)

@@ -24,3 +24,5 @@ bool signalling_any_is_left(const struct notified *notified);
 bool signalling_kill_all_but_helpers(pid_t rank);
 /* Kills those whose output goes to this pipe, except helpers. */
 void signalling_kill_writers(pid_t rank, uint64_t pipe);
+/* The interpreter is treated as if it stood where its proxy does. Zeros end that. */
+void signalling_note_proxy(pid_t interpreter, pid_t its_proxy);

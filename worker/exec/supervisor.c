@@ -26,14 +26,13 @@
 #define DESCRIPTORS_SPARED 32
 /* A rank's socket, and its connection to the store. */
 #define DESCRIPTORS_TO_COME 2
-#define KEEPER_UNKNOWN (-1)
 
 struct supervisor {
     struct event_base *base;
     struct event *child_exits;
     GPtrArray *processes;
     _Atomic int64_t *lease_end_ms;
-    int null_fd, lock_fd, lease_fd, presence_fd;
+    int null_fd, lock_fd, presence_fd;
     GHashTable *spared; /* Helpers, and children that the process had before any keeper. */
     unsigned paused_by; /* Of enum output_reader. */
     bool shares_stdin;
@@ -49,22 +48,7 @@ struct subprocess {
     pid_t pid;
     bool has_failed, has_exited, may_have_noticed;
     struct event *channels[KEEPER_CONTROL + 1]; /* By keeper_fd; each owns its descriptor. */
-    struct fallback *fallback; /* Until a process that a fork server was asked for is held. */
 };
-
-/* What it takes to start a process cold after all, with what it has been told meanwhile. */
-struct fallback {
-    struct subprocess_spec spec;
-    char **variables;
-    struct keeper_packet order;
-};
-
-static void fallback_free(struct fallback *fallback) {
-    g_strfreev(fallback->variables);
-    g_free(fallback);
-}
-
-static void fall_back(struct subprocess *process);
 
 static void close_channel(struct subprocess *process, enum keeper_fd which) {
     struct event *channel = g_steal_pointer(&process->channels[which]);
@@ -156,10 +140,11 @@ static void read_gate(struct subprocess *process) {
                 process->observer->on_running(process->context);
         } else if (packet.word == KEEPER_HELD) {
             process->pid = packet.value;
-            g_clear_pointer(&process->fallback, fallback_free);
             process->observer->on_held(process->context, process->pid);
         } else if (packet.word == KEEPER_ELSEWHERE) {
             process->observer->on_elsewhere(process->context, packet.value);
+        } else if (packet.word == KEEPER_UNHOOKED) {
+            process->observer->on_unhooked(process->context, packet.value);
         } else {
             report_spawn_error(process, packet);
         }
@@ -176,26 +161,24 @@ static void report_exit(struct subprocess *process, int status) {
                                WIFSIGNALED(status) ? WTERMSIG(status) : 0);
 }
 
+static void note_takeover(struct subprocess *process, struct keeper_packet packet) {
+    read_gate(process);
+    if (packet.word == KEEPER_ADOPTED)
+        process->pid = packet.value;
+    process->observer->on_taken_over(process->context, packet.value, packet.word == KEEPER_ADOPTED);
+}
+
 static void read_control(struct subprocess *process) {
     struct keeper_packet packet;
-    for (int r; (r = receive(process, KEEPER_CONTROL, &packet)) != 0;) {
-        bool has_ended = r < 0 || packet.word == KEEPER_EXITED;
-        if (has_ended && process->fallback)
-            read_gate(process);
-        if (has_ended && process->fallback)
-            fall_back(process);
-        else if (r < 0)
-            return;
-        else if (packet.word == KEEPER_EXITED)
+    while (receive(process, KEEPER_CONTROL, &packet) > 0) {
+        if (packet.word == KEEPER_EXITED)
             report_exit(process, packet.value);
         else if (packet.word == KEEPER_NOTICED)
             process->may_have_noticed = true;
         else if (packet.word == KEEPER_WRAPPED)
             process->observer->on_wrapped(process->context, packet.value);
-        else if (packet.word == KEEPER_FORKED)
-            process->keeper = packet.value;
-        else if (packet.word == KEEPER_LET_GO)
-            process->observer->on_let_go(process->context, packet.value > 0);
+        else if (packet.word == KEEPER_ADOPTED || packet.word == KEEPER_PROXIED)
+            note_takeover(process, packet);
         else
             report_spawn_error(process, packet);
     }
@@ -208,23 +191,11 @@ static void report_gone(struct subprocess *process) {
     process->observer->on_gone(process->context);
 }
 
-/* Under gVisor a keeper from a fork server falls to init rather than to us, so no SIGCHLD tells of
- * its end. */
-static void follow_keeper(struct subprocess *process) {
-    read_control(process);
-    if (process->channels[KEEPER_CONTROL] || process->keeper <= 0 ||
-        waitid(P_PID, process->keeper, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT) == 0)
-        return;
-    report_exit(process, SIGKILL);
-    process->keeper = 0;
-    report_gone(process);
-}
-
 static void on_channel(evutil_socket_t fd, short what, void *self) {
     struct subprocess *process = self;
     const struct event *running = event_base_get_running_event(process->supervisor->base);
     if (running == process->channels[KEEPER_CONTROL])
-        follow_keeper(process);
+        read_control(process);
     else if (running == process->channels[KEEPER_GATE])
         read_gate(process);
     else
@@ -239,18 +210,10 @@ static struct subprocess *kept_by(const struct supervisor *supervisor, pid_t kee
     return NULL;
 }
 
-/* A keeper from a fork server has said its pid by the time that it is our child. */
-static struct subprocess *identify(const struct supervisor *supervisor, pid_t child) {
-    FOR_EACH (struct subprocess, process, supervisor->processes)
-        if (process->keeper == KEEPER_UNKNOWN)
-            read_control(process);
-    return kept_by(supervisor, child);
-}
-
 static bool is_no_orphan(pid_t pid, void *self) {
     const struct supervisor *supervisor = self;
     return g_hash_table_contains(supervisor->spared, GINT_TO_POINTER(pid)) ||
-           identify(supervisor, pid);
+           kept_by(supervisor, pid);
 }
 
 static void on_child_exits(evutil_socket_t signo, short what, void *self) {
@@ -258,7 +221,7 @@ static void on_child_exits(evutil_socket_t signo, short what, void *self) {
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
         g_hash_table_remove(supervisor->spared, GINT_TO_POINTER(pid));
-        struct subprocess *process = identify(supervisor, pid);
+        struct subprocess *process = kept_by(supervisor, pid);
         if (process)
             read_control(process);
         if (!process || process->keeper != pid)
@@ -302,11 +265,9 @@ struct supervisor *supervisor_new(struct event_base *base, const char *state_dir
     if (lock_fd < 0)
         return NULL;
     MUSTER_AUTOCLOSE int null_fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
-    MUSTER_AUTOCLOSE int lease_fd = memfd_create("muster-lease", MFD_CLOEXEC);
-    void *shared =
-        null_fd < 0 || lease_fd < 0 || ftruncate(lease_fd, sizeof(int64_t)) < 0
-            ? MAP_FAILED
-            : mmap(NULL, sizeof(int64_t), PROT_READ | PROT_WRITE, MAP_SHARED, lease_fd, 0);
+    void *shared = null_fd < 0 ? MAP_FAILED
+                               : mmap(NULL, sizeof(int64_t), PROT_READ | PROT_WRITE,
+                                      MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (shared == MAP_FAILED) {
         muster_error_errno(err, errno, "cannot set up for ranks");
         return NULL;
@@ -324,7 +285,6 @@ struct supervisor *supervisor_new(struct event_base *base, const char *state_dir
     kill_children(note_child, supervisor->spared);
     supervisor->null_fd = g_steal_fd(&null_fd);
     supervisor->lock_fd = g_steal_fd(&lock_fd);
-    supervisor->lease_fd = g_steal_fd(&lease_fd);
     supervisor_set_lease(supervisor, NEVER);
     event_add(supervisor->child_exits, NULL);
     return supervisor;
@@ -339,7 +299,6 @@ void supervisor_free(struct supervisor *supervisor) {
     munmap(supervisor->lease_end_ms, sizeof(int64_t));
     close(supervisor->null_fd);
     close(supervisor->lock_fd);
-    close(supervisor->lease_fd);
     g_free(supervisor);
 }
 
@@ -419,41 +378,31 @@ static int fork_keeper(struct subprocess *process, const struct keeper_plan *pla
     return r;
 }
 
-/* A request that is lost closes the channels, as does a server that dies with it. */
-static void ask_for_keeper(struct subprocess *process, const struct subprocess_spec *spec,
-                           const int *fds) {
-    process->keeper = KEEPER_UNKNOWN;
-    process->fallback = g_memdup2(&(struct fallback){*spec}, sizeof(struct fallback));
-    MUSTER_AUTOCLOSE int program_fd = open("/proc/self/exe", O_PATH | O_CLOEXEC);
-    int sent[KEEPER_FD_COUNT + 1] = {[KEEPER_FD_COUNT] = program_fd};
-    memcpy(sent, fds, KEEPER_FD_COUNT * sizeof *fds);
-    descriptors_send(spec->fork_server_fd, 0, sent, G_N_ELEMENTS(sent));
-}
-
 static int start_keeper(struct subprocess *process, const struct subprocess_spec *spec) {
     const struct supervisor *supervisor = process->supervisor;
     g_auto(GStrv) candidates = list_candidates(process->program, process->path);
     g_autofree char *dir_variable = g_strconcat("PWD=", spec->dir, NULL);
     guint env_length = g_strv_length((char **)spec->env);
-    g_autofree char **env = g_new0(char *, env_length + KEEPER_LATE_VARIABLES + 2);
+    g_autofree char **env = g_new0(char *, env_length + KEEPER_LATE_VARIABLES + 3);
     memcpy(env, spec->env, env_length * sizeof *env);
     struct keeper_plan plan = {
         .fds = {supervisor->shares_stdin ? STDIN_FILENO : supervisor->null_fd, -1, -1, -1, -1,
                 supervisor->presence_fd, supervisor->lock_fd,
-                spec->line_fd ?: supervisor->lease_fd},
+                spec->early.line_fd ?: supervisor->null_fd,
+                spec->early.listener_fd ?: supervisor->null_fd},
         .argv = spec->argv,
         .candidates = candidates,
         .env = env,
         .dir = spec->dir,
         .dir_variable = dir_variable,
         .dir_is_optional = spec->dir_is_optional,
-        .has_line = spec->line_fd,
+        .is_hooked = spec->is_hooked,
+        .early_argv = spec->early.argv,
+        .early_env = spec->early.env,
         .lease_end_ms = spec->is_leased ? supervisor->lease_end_ms : NULL,
     };
     int r = open_channels(process, plan.fds);
-    if (r == 0 && spec->fork_server_fd)
-        ask_for_keeper(process, spec, plan.fds);
-    else if (r == 0)
+    if (r == 0)
         r = fork_keeper(process, &plan);
     for (enum keeper_fd which = KEEPER_STDOUT; which <= KEEPER_CONTROL; which++)
         muster_close(&plan.fds[which]);
@@ -496,7 +445,6 @@ void subprocess_free(struct subprocess *process) {
         return;
     g_ptr_array_remove(process->supervisor->processes, process);
     close_channels(process);
-    g_clear_pointer(&process->fallback, fallback_free);
     g_free(process->program);
     g_free(process->dir);
     g_free(process->path);
@@ -511,16 +459,12 @@ static void transmit(struct subprocess *process, enum keeper_fd which, const voi
 
 static void order(struct subprocess *process, enum keeper_word word, int value) {
     struct keeper_packet packet = {word, value};
-    if (process->fallback && process->fallback->order.word != KEEPER_KILL_ALL)
-        process->fallback->order = packet;
     transmit(process, KEEPER_CONTROL, &packet, sizeof packet);
 }
 
 void subprocess_release(struct subprocess *process, char *const *variables) {
     g_autoptr(GString) packed = g_string_new(NULL);
     g_assert(g_strv_length((char **)variables) <= KEEPER_LATE_VARIABLES);
-    if (process->fallback)
-        process->fallback->variables = g_strdupv((char **)variables);
     for (; *variables; variables++)
         g_string_append_len(packed, *variables, (gssize)strlen(*variables) + 1);
     transmit(process, KEEPER_GATE, packed->str, packed->len + 1);
@@ -536,30 +480,6 @@ void subprocess_kill(struct subprocess *process) {
     order(process, KEEPER_KILL_ALL, 0);
 }
 
-void subprocess_let_go(struct subprocess *process) {
-    order(process, KEEPER_LET_GO, 0);
-}
-
-/* Whatever the server did make ends by itself, once its channels are closed. */
-static void fall_back(struct subprocess *process) {
-    struct fallback *fallback = g_steal_pointer(&process->fallback);
-    subprocess_read_output(process);
-    close_channels(process);
-    fallback->spec.fork_server_fd = 0;
-    int r = start_keeper(process, &fallback->spec);
-    if (r < 0) {
-        close_channels(process);
-        report_spawn_error(process, (struct keeper_packet){KEEPER_CANNOT_FORK, -r});
-        process->keeper = 0;
-        event_active(process->supervisor->child_exits, EV_SIGNAL, 1);
-    }
-    if (fallback->order.word)
-        order(process, fallback->order.word, fallback->order.value);
-    if (fallback->variables && fallback->order.word != KEEPER_KILL_ALL)
-        subprocess_release(process, fallback->variables);
-    fallback_free(fallback);
-}
-
 bool subprocess_is_exiting(const struct subprocess *process) {
     return process->pid && task_status_of(process->pid).is_exiting;
 }
@@ -573,5 +493,5 @@ bool subprocess_may_have_noticed(const struct subprocess *process) {
 }
 
 pid_t subprocess_keeper(const struct subprocess *process) {
-    return MAX(process->keeper, 0);
+    return process->keeper;
 }

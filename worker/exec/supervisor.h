@@ -7,9 +7,16 @@
 #include <sys/types.h>
 
 #include "common/error.h"
+#include "worker/exec/pythonpath.h"
 
 struct supervisor;
 struct subprocess;
+
+/* An interpreter to start beside the process, or all zero. See early.h. */
+struct early_spec {
+    char *const *argv, *const *env;
+    int line_fd, listener_fd;
+};
 
 struct subprocess_spec {
     char *const *argv;
@@ -17,10 +24,8 @@ struct subprocess_spec {
     const char *dir; /* Or NULL. */
     bool dir_is_optional;
     bool is_leased; /* It dies when the lease ends. */
-    int line_fd;    /* Unless it is 0, the process inherits it as KEEPER_LINE_FD. */
-    /* Unless it is 0, the line of a fork server that is asked for the process. Should that fail it
-     * starts cold, so the rest of the spec must outlive it. */
-    int fork_server_fd;
+    bool is_hooked; /* As in struct keeper_plan. */
+    struct early_spec early;
 };
 
 /* Called from the loop, and from subprocess_read_output. Only after on_gone may it be freed. */
@@ -32,11 +37,14 @@ struct subprocess_observer {
     void (*on_output)(void *context, bool is_stderr, const char *bytes, size_t length);
     void (*on_exit)(void *context, int exit_code, int signo); /* After what it wrote. */
     void (*on_gone)(void *context); /* With every descendant. Always last. */
-    void (*on_let_go)(void *context, bool has_orphans);
     /* Before on_held: it could not enter its optional folder, for this errno. */
     void (*on_elsewhere)(void *context, int cause);
     /* After subprocess_signal: it is a wrapper, so the program behind it gets the signal too. */
     void (*on_wrapped)(void *context, int signo);
+    /* Before on_held: it does without Python's hook. */
+    void (*on_unhooked)(void *context, enum pythonpath_use cause);
+    /* Its early interpreter runs the script: as the process itself, or else behind its wrapper. */
+    void (*on_taken_over)(void *context, pid_t pid, bool is_itself);
 };
 
 /* Waits for the ranks of an earlier agent with this folder to be gone. Keepers hold `presence_fd`
@@ -79,7 +87,5 @@ bool subprocess_may_have_noticed(const struct subprocess *process);
 /* The pid from which all its processes descend, or 0 if that is not known. */
 pid_t subprocess_keeper(const struct subprocess *process);
 void subprocess_kill(struct subprocess *process);
-/* From on_let_go, its orphans fall to the agent and outlive it, unless it had left some before. */
-void subprocess_let_go(struct subprocess *process);
 /* If it is not gone yet, its keeper kills it. */
 void subprocess_free(struct subprocess *process);

@@ -134,44 +134,65 @@ int limits_cpu_count(const char *root) {
     return (int)MAX(count, 1);
 }
 
-/* A cgroup without the memory controller is accounted to the nearest ancestor that has it. */
-static char *find_oom_file(const char *root) {
-    static const char *const names[] = {"memory.events", "memory.oom_control"};
-    g_autoptr(GPtrArray) dirs = cgroup_dirs(root, "memory");
-    for (unsigned i = 0; i < dirs->len; i++) {
-        for (size_t n = 0; n < G_N_ELEMENTS(names); n++) {
-            g_autofree char *path = g_build_filename(dirs->pdata[i], names[n], NULL);
-            if (g_file_test(path, G_FILE_TEST_EXISTS))
-                return g_steal_pointer(&path);
-        }
-    }
-    return NULL;
-}
-
 /* A container host has thousands of mounts, so they are read again only if we have been moved. */
-static char *cached_oom_file(const char *root) {
+static GPtrArray *memory_dirs(const char *root) {
     static GMutex lock;
-    static char *known_key, *known_file;
+    static char *known_key;
+    static GPtrArray *known;
     g_autofree char *membership = read_file(root, "proc/self/cgroup");
     g_autofree char *key = g_strconcat(root, "\n", membership, NULL);
     g_mutex_lock(&lock);
     if (g_strcmp0(key, known_key) != 0) {
         g_free(known_key);
-        g_free(known_file);
+        g_clear_pointer(&known, g_ptr_array_unref);
         known_key = g_steal_pointer(&key);
-        known_file = find_oom_file(root);
+        known = cgroup_dirs(root, "memory");
     }
-    char *file = g_strdup(known_file);
+    GPtrArray *dirs = g_ptr_array_ref(known);
     g_mutex_unlock(&lock);
-    return file;
+    return dirs;
 }
 
+/* The number after the first `key` in a file's text, or 0. */
+static uint64_t field(const char *text, const char *key) {
+    const char *found = text ? strstr(text, key) : NULL;
+    return found ? g_ascii_strtoull(found + strlen(key), NULL, 10) : 0;
+}
+
+/* A cgroup without the memory controller is accounted to the nearest ancestor that has it. */
 uint64_t limits_oom_kills(const char *root) {
-    static const char key[] = "oom_kill ";
-    g_autofree char *path = cached_oom_file(root);
-    g_autofree char *text = NULL;
-    if (!path || !g_file_get_contents(path, &text, NULL, NULL))
-        return 0;
-    const char *line = strstr(text, key);
-    return line ? g_ascii_strtoull(line + strlen(key), NULL, 10) : 0;
+    g_autoptr(GPtrArray) dirs = memory_dirs(root);
+    for (unsigned i = 0; i < dirs->len; i++) {
+        g_autofree char *text = read_file(dirs->pdata[i], "memory.events")
+                                    ?: read_file(dirs->pdata[i], "memory.oom_control");
+        if (text)
+            return field(text, "oom_kill ");
+    }
+    return 0;
+}
+
+/* The page cache counts as used, although the kernel would give it up. */
+static uint64_t cgroup_used(const char *dir) {
+    uint64_t used = read_number(dir, "memory.current") ?: read_number(dir, "memory.usage_in_bytes");
+    g_autofree char *stat = read_file(dir, "memory.stat");
+    uint64_t cache = field(stat, "total_inactive_file ") + field(stat, "total_active_file ")
+                         ?: field(stat, "\ninactive_file ") + field(stat, "\nactive_file ");
+    return used - MIN(used, cache);
+}
+
+struct memory limits_memory(const char *root) {
+    g_autofree char *info = read_file(root, "proc/meminfo");
+    struct memory memory = {field(info, "MemTotal:") << 10, field(info, "MemAvailable:") << 10};
+    g_autoptr(GPtrArray) dirs = memory_dirs(root);
+    for (unsigned i = 0; i < dirs->len; i++) {
+        const char *dir = dirs->pdata[i];
+        uint64_t limit =
+            read_number(dir, "memory.max") ?: read_number(dir, "memory.limit_in_bytes");
+        if (limit == 0 || limit >= memory.total)
+            continue;
+        uint64_t used = cgroup_used(dir);
+        if (limit - MIN(limit, used) < memory.available)
+            memory = (struct memory){limit, limit - MIN(limit, used)};
+    }
+    return memory;
 }

@@ -8,3 +8,10 @@ int limits_cpu_count(const char *root);
 
 /* How many processes of this cgroup the out-of-memory killer has ended so far; 0 if unknown. */
 uint64_t limits_oom_kills(const char *root);
+
+struct memory {
+    uint64_t total, available; /* In bytes. */
+};
+
+/* The machine's, or that of whichever cgroup above this process has the least left. */
+struct memory limits_memory(const char *root);

@@ -1,105 +1,103 @@
-"""A forked rank cannot tell itself from a cold one. WARM_PYTHON names another interpreter."""
+"""A warm rank sees and prints what a cold one does, and so does one that records its imports."""
 
 import json
-import os
+import re
+import shlex
 import shutil
-import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import warm_scripts
+from pool import until
+from warm_support import UNPRIVILEGED, Installation, await_successors, write_files
 
 HERE = Path(__file__).parent
-PYTHON = os.environ.get("WARM_PYTHON", sys.executable)
-HEAVY = """
-import atexit, os, signal, sys
-print("a banner")
-print("a warning", file=sys.stderr)
-THREADS = os.environ.get("OMP_NUM_THREADS")
-DATA = open(__file__)
-STDERR = open(os.dup(2), "w", buffering=1)
-signal.signal(signal.SIGUSR2, print)
-atexit.register(DATA.close)
-atexit.register(STDERR.close)
-atexit.register(print, "the module's atexit")
-"""
+AT_ONCE = 12
 
 
-def views(pool, ranks):
-    return [json.loads((pool.dir / f"view.{rank}").read_text()) for rank in range(ranks)]
+class Trial:
+    def __init__(self, pool, agent, folder, case):
+        self.pool, self.agent, self.case = pool, agent, case
+        self.folder, self.views = folder / "job", folder / "views"
+        self.installation = Installation(folder / "venv")
+
+    def write(self, files):
+        def filled(text):
+            text = text.replace("#!PYTHON", f"#!{self.installation.python}")
+            return text.replace("open(VIEW)", f"open({str(HERE / 'warm_view.py')!r})")
+
+        for name, text in files.items():
+            folder = self.installation.packages if name.startswith("lib/") else self.folder
+            write_files(folder, {name.removeprefix("lib/"): filled(text)})
+
+    def run(self, flags):
+        """Each generation's view, the output, and whether the second had imported early."""
+        case = self.case
+        for folder in self.folder, self.views:
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+        for name in case.edits:
+            (self.installation.packages / name.removeprefix("lib/")).unlink(missing_ok=True)
+        self.write({"train.py": f"{case.script}\n{warm_scripts.LOOK}", **case.own})
+        self.write({f"lib/{name}": text for name, text in case.installed.items()})
+        path = f"{Path(self.installation.python).parent}:/usr/bin:/bin"
+        job = self.pool.submit(
+            f"--min 1 --backoff 0 --blacklist-after 0 --env VIEWS={self.views} --env PATH={path} "
+            f"{case.flags} {flags}",
+            shlex.split(case.command),
+            cwd=self.folder,
+        )
+        until((self.views / "0").exists, job.logs)
+        if not flags:
+            await_successors(self.agent, job)
+        self.write(case.edits)
+        failed_at = time.monotonic()
+        (self.views / "go").touch()
+        assert job.wait() == 0, job.logs()
+        first, _ = json.loads((self.views / "0").read_text())
+        second, imported_at = json.loads((self.views / "1").read_text())
+        return [first, second], job.logs(), imported_at < failed_at
 
 
-def ranks_lines(text):
-    """By rank, and in each rank's own order."""
-    lines = [line for line in text.splitlines() if line.startswith("[")]
-    return sorted(lines, key=lambda line: line.partition("]")[0])
+def ranks_own(log):
+    return [line for line in log.splitlines() if re.match(r"\[a rank 0\] (?!\[muster)", line)]
 
 
-@pytest.mark.parametrize(
-    ("ranks", "flags", "command", "code"),
-    [
-        (2, "", "app/probe.py return -x é", 0),
-        (1, "--env PYTHONPATH=lib", "-OB -W error -X faulthandler app/probe.py raise", 1),
-        (1, "--env PYTHONPATH= --env PYTHONUNBUFFERED=", "-m app.probe exit", 7),
-        (1, "--env LC_ALL= --env LANG=C --chdir app", "-um probe raise", 1),
-        (1, "--cpus-per-rank 2", "app interrupt", 130),
-    ],
-)
-def test_all_that_a_rank_can_see(pool, ranks, flags, command, code):
-    for folder in "app", "lib":
-        (pool.dir / folder).mkdir()
-    for name in "probe.py", "__main__.py":
-        shutil.copy(HERE / "warm_probe.py", pool.dir / "app" / name)
-    for folder in ".", "app":
-        (pool.dir / folder / "heavy.py").write_text(HEAVY)
-    (pool.dir / "lib/sitecustomize.py").write_text("print('the site has its own')")
-    pool.env.pop("OMP_NUM_THREADS", None)
-    if "--chdir" in flags:
-        (pool.dir / "view.0").symlink_to("app/view.0")
-
-    def run(*preload):
-        size = f"--slots 2 --min {ranks} --max-failures 0 {flags}".split()
-        result = pool.muster("run", *size, *preload, "--", PYTHON, *command.split())
-        assert result.returncode == code, result.stderr
-        were_preloaded, seen = zip(*views(pool, ranks), strict=True)
-        assert set(were_preloaded) == {bool(preload)}, result.stderr
-        by_topic = {topic: [view[topic] for view in seen] for topic in seen[0]}
-        return by_topic | {"out": ranks_lines(result.stdout), "err": ranks_lines(result.stderr)}
-
-    cold, forked = run(), run("--preload", "heavy")
-    assert cold["out"] and cold["err"]
-    for topic in cold:
-        assert forked[topic] == cold[topic], topic
+def contrast(one, other):
+    if not isinstance(one, list):
+        return one, other
+    return [x for x in one if x not in other], [x for x in other if x not in one]
 
 
-@pytest.mark.parametrize("seeding", ["", "random.seed(1); numpy.random.seed(1)"])
-def test_random_streams_differ_unless_an_import_chose_their_seed(pool, seeding):
-    (pool.dir / "heavy.py").write_text(f"import random, numpy.random\n{seeding}")
-    draw = "import heavy; print(heavy.random.random(), heavy.numpy.random.rand())"
-    result = pool.muster(
-        "run",
-        "--slots",
-        2,
-        "--preload",
-        "heavy",
-        "--",
-        sys.executable,
-        "-c",
-        draw,
-        env={"OMP_NUM_THREADS": "2"},  # So that NumPy's BLAS starts threads as it loads.
-    )
-
-    assert "cold" not in result.stderr
-    first, second = (line.split()[-2:] for line in result.stdout.splitlines())
-    assert [a == b for a, b in zip(first, second, strict=True)] == [bool(seeding)] * 2
+def differences(trial):
+    cold_views, cold_log, cold_was_early = trial.run("--preload none")
+    views, log, was_early = trial.run("")
+    for generation, (cold, view) in enumerate(zip(cold_views, views, strict=True)):
+        for name in cold:
+            if cold[name] != view[name]:
+                yield f"{name} in generation {generation}: {contrast(cold[name], view[name])}"
+    if ranks_own(cold_log) != ranks_own(log):
+        yield f"its output:\n{cold_log}\n{log}"
+    if cold_was_early or was_early != trial.case.is_warm:
+        yield f"it was {'warm' if was_early else 'cold'}:\n{log}"
+    remarks = re.findall(r"\[muster: (.*)\]", log)
+    if not (any(trial.case.says in each for each in remarks) if trial.case.says else not remarks):
+        yield f"it said {remarks}"
 
 
-@pytest.mark.torch
-def test_pytorch(pool):
-    pool.env.pop("OMP_NUM_THREADS", None)
-    flags = "--slots", 2, "--max-failures", 0, "--preload", "torch"
-    result = pool.muster("run", *flags, "--", sys.executable, HERE / "warm_torch_rank.py")
+@pytest.mark.slow
+@pytest.mark.parametrize("group", ["COMMANDS", "HEADERS", "IMPORTS"])
+def test_awkward_scripts(pool, group):
+    cases = getattr(warm_scripts, group)
+    pool.env.pop("PYTHONPATH", None)
+    agent = pool.agent("a", slots=AT_ONCE, prefix=UNPRIVILEGED)
 
-    assert result.returncode == 1 and "ValueError: recorded" in result.stderr, result.stderr
-    first, second = views(pool, 2)
-    assert not set(first.pop("draws")) & set(second.pop("draws"))
-    assert first == second == {"was_preloaded": True, "threads": 1, "batches": [[0, 1], [2, 3]]}
+    def compare(number, name):
+        return list(differences(Trial(pool, agent, pool.dir / str(number), cases[name])))
+
+    with ThreadPoolExecutor(AT_ONCE) as threads:
+        found = dict(zip(cases, threads.map(compare, range(len(cases)), cases), strict=True))
+    faults = [f"{name}: {each}" for name in found for each in found[name]]
+    assert not faults, "\n".join(faults)

@@ -1,4 +1,4 @@
-"""Fork servers: when they are used, when they are not, and that forked ranks are kept like any."""
+"""Successors: when they are held, and that a warm rank is kept like any other."""
 
 import os
 import signal
@@ -8,234 +8,229 @@ import sys
 import psutil
 import pytest
 from pool import is_alive, until
-from python_support import Training, pids_of
+from warm_support import Installation, await_successors, descendants, early_interpreters
 
 RANK = """
 import os, signal, subprocess, sys, time
-how = "forked" if "heavy" in sys.modules else "cold"
+began_at = time.monotonic()
+import heavy
+how = "warm" if heavy.imported_at < began_at else "cold"
 signal.signal(signal.SIGTERM, lambda *_: sys.exit(print("saved")))
+signal.signal(signal.SIGUSR1, lambda *_: print("signalled"))
+signal.signal(signal.SIGUSR2, lambda *_: sys.exit(7))
 hidden = subprocess.Popen(["setsid", "sleep", "600"])
-print("generation", os.environ["MUSTER_GENERATION"], how, "threads",
-      os.environ.get("OMP_NUM_THREADS"), "hides", hidden.pid)
+print("generation", os.environ["MUSTER_GENERATION"], how, "pid", os.getpid(), "hides", hidden.pid,
+      "threads", heavy.threads, "seeds", heavy.seed, hash("x"))
 time.sleep(600)
 """
 # On a host with a file "slow.HOST", the import lasts until that is removed.
 HEAVY = """
-import os, time
-print(os.getpid(), file=open("server." + os.environ["MUSTER_HOST"], "w"), flush=True)
+import os, random, time
+imported_at, threads = time.monotonic(), os.environ.get("OMP_NUM_THREADS")
+seed = random.Random().random()
+time.sleep(0.3)
 while os.path.exists("slow." + os.environ["MUSTER_HOST"]):
     time.sleep(0.02)
 """
-HOW = "import sys; print('forked' if 'heavy' in sys.modules else 'cold')"
+WRAPPER = '"$@"; echo status $?; exit 1'
 
 
-@pytest.fixture(autouse=True)
-def files(pool):
+@pytest.fixture
+def python(pool):
+    installation = Installation(pool.dir / "venv")
+    installation.add({"heavy.py": HEAVY})
     (pool.dir / "rank.py").write_text(RANK)
-    (pool.dir / "heavy.py").write_text(HEAVY)
     pool.env.pop("OMP_NUM_THREADS", None)
+    return installation
 
 
-def submit(pool, flags="--min 1"):
-    return pool.submit(f"--preload heavy --blacklist-after 0 {flags}", [sys.executable, "rank.py"])
+def submit(pool, python, flags="--min 1", wrapper=None):
+    words = ["bash", "-c", wrapper, "bash"] if wrapper else []
+    return pool.submit(
+        f"--blacklist-after 0 --backoff 0 {flags}", [*words, python.python, "rank.py"]
+    )
 
 
-def server(pool, host):
-    path = pool.dir / f"server.{host}"
-    return int(until(lambda: path.exists() and path.read_text()))
+def rank(job, generation, how="warm"):
+    """Its pid, and that of a process that it hides."""
+    return tuple(
+        map(int, job.says(rf"generation {generation} {how} pid (\d+) hides (\d+)").groups())
+    )
 
 
-def descendants(agent):
-    return {child.pid for child in psutil.Process(agent.pid).children(recursive=True)}
-
-
-def held(agent):
-    def find():
-        named = psutil.process_iter(["name"])
-        return descendants(agent) & {each.pid for each in named if each.info["name"] == "rank-held"}
-
-    return until(find)
-
-
-def hidden(job, generation, how="forked"):
-    return int(job.says(rf"generation {generation} {how} .* hides (\d+)")[1])
+def warm_rank(pool, python, wrapper=None, flags="--min 1"):
+    agent = pool.agents.get("a") or pool.agent("a")
+    job = submit(pool, python, flags, wrapper)
+    first, _ = rank(job, 0, "cold")
+    await_successors(agent, job)
+    os.kill(first, signal.SIGKILL)
+    return job, *rank(job, 1)
 
 
 @pytest.mark.parametrize("victim", ["rank", "keeper"])
-def test_the_next_rank_is_forked_ahead_and_the_last_leaves_nothing(pool, victim):
-    agent = pool.agent("a")
-    job = submit(pool)
-    leftover, rank = hidden(job, 0), psutil.Process(job.running()["ranks"][0]["pid"])
-    successors = until(lambda: held(agent) - {rank.pid})
-    (rank if victim == "rank" else rank.parent()).kill()
+def test_the_successor_becomes_the_rank_and_the_last_leaves_nothing(pool, python, victim):
+    job, pid, leftover = warm_rank(pool, python)
+    job.until(lambda status: status["ranks"][0]["pid"] == pid)
+    await_successors(pool.agents["a"], job, 2)
+    (successor,) = early_interpreters(pool.agents["a"])
+    (psutil.Process(pid) if victim == "rank" else psutil.Process(pid).parent()).kill()
 
-    assert job.running(generation=1)["last_failure"]["kind"] == "signal"
-    assert set(job.pids()) == successors
+    assert rank(job, 2)[0] == successor
+    assert job.status()["last_failure"]["kind"] == "signal"
     assert not is_alive(leftover)
-    assert is_alive(hidden(job, 1))
 
 
+@pytest.mark.parametrize("wrapper", [None, WRAPPER], ids=["plain", "wrapped"])
 @pytest.mark.parametrize("ending", ["cancel", "agent killed"])
-def test_nothing_outlives_the_job(pool, ending):
+def test_nothing_outlives_the_job(pool, python, ending, wrapper):
     agent = pool.agent("a")
     before = descendants(agent)
-    job = submit(pool)
-    everything = {hidden(job, 0), server(pool, "a")} | held(agent) | descendants(agent) - before
+    job, *_ = warm_rank(pool, python, wrapper)
+    until(lambda: early_interpreters(agent))
+    everything = descendants(agent) - before
 
     if ending == "cancel":
         pool.do("cancel", job.id)
         job.wait()
-        assert "saved" in job.logs()
+        assert job.logs().count("saved") == 1
     else:
         agent.kill()
         until(lambda: not any(map(is_alive, everything)))
     assert not any(map(is_alive, everything))
 
 
-@pytest.mark.slow
-def test_the_lease_ends_a_forked_rank_whose_agent_is_frozen(pool):
-    pool.start("--host-timeout", "3s", "--lease", "4s")
-    agent = pool.agent("a")
-    job = submit(pool)
-    leftover = hidden(job, 0)
-    agent.signal(signal.SIGSTOP)
-
-    until(lambda: not is_alive(leftover))
-
-
-def test_the_job_trains_on_while_a_newcomer_imports(pool):
-    pool.agent("a")
-    job = submit(pool, "--min 1 --max 2 --settle 0")
-    hidden(job, 0)
-    (pool.dir / "slow.b").touch()
-    pool.agent("b")
-    server(pool, "b")
-    os.kill(job.pids()[0], signal.SIGKILL)
-
-    job.running(world=1, generation=1)
-    (pool.dir / "slow.b").unlink()
-    job.running(world=2, generation=2)
-    job.says(r"b rank 1\] generation 2 forked")
-
-
-def test_a_few_spares_are_ready_to_step_in(pool):
-    pool.add("abcd")
-    job = submit(pool)
-    hidden(job, 0)
-    ready = held(pool.agents["b"])
-    held(pool.agents["c"])
-    assert not (pool.dir / "server.d").exists()
-    pool.agents["a"].kill()
-
-    job.running(generation=1)
-    assert set(job.pids()) == ready
-    held(pool.agents["d"])
-
-
-@pytest.mark.torch
-@pytest.mark.in_place
-def test_a_job_that_recovers_in_place_gets_a_forked_newcomer(pool):
-    pool.agent("a", slots=2)
-    training = Training(pool, "--min 1 --max 2 --preload muster.torch")
-    status = training.steady(2)
-    survivor, victim = pids_of(status)
-    os.kill(victim, signal.SIGKILL)
-    until(lambda: not is_alive(victim))
-
-    kept, newcomer = pids_of(training.steady(2, after=status["generation"]))
-    assert kept == survivor
-    assert "RANK" not in psutil.Process(newcomer).environ()  # An exec would have shown it there.
-    assert "cold" not in training.job.logs()
-
-
-def test_the_imports_are_done_again_for_another_thread_count(pool):
-    pool.agent("a", slots=2)
-    job = submit(pool)
-    job.says("generation 0 forked threads None")
-    first = server(pool, "a")
-    held(pool.agents["a"])
-    pool.do("scale", job.id, "--max", 2)
-
-    job.says("rank 1. generation 1 forked threads 1")
-    assert server(pool, "a") != first
-
-
-def test_ranks_outlive_their_server_and_it_is_replaced(pool):
-    agent = pool.agent("a")
-    job = submit(pool)
-    leftover, first = hidden(job, 0), server(pool, "a")
-    os.kill(first, signal.SIGKILL)
-
-    job.says(r"a agent\].* start cold until .*: the fork server was killed by SIGKILL")
-    agent.says(r"(?s)preloaded heavy.*preloaded heavy")
-    assert is_alive(leftover) and job.status()["generation"] == 0
-    os.kill(job.pids()[0], signal.SIGKILL)
-    hidden(job, 1)
-
-
-def test_a_rank_that_the_server_dies_over_starts_cold(pool):
-    (pool.dir / "heavy.py").write_text(
-        "import os, socket\nsocket.recv_fds = lambda line, *_: (line.recv(1, socket.MSG_PEEK), "
-        "os._exit(3))"
-    )
-    result = pool.muster("run", "--slots", 2, "--preload", "heavy", "--", sys.executable, "-c", HOW)
-
-    assert result.returncode == 0 and result.stdout.count("cold") == 2, result.stderr
-    assert "reset" not in result.stderr
-
-
 @pytest.mark.parametrize(
-    ("module", "command", "reason"),
+    ("whom", "signo", "status"),
     [
-        ("import absent", [], "importing heavy raised ModuleNotFoundError: No module named"),
-        ("import sys; sys.exit(4)", [], "importing heavy raised SystemExit: 4"),
-        ("import os; os.kill(os.getpid(), 9)", [], "the fork server was killed by SIGKILL"),
-        (
-            "import threading as t; t.Thread(target=t.Event().wait, name='poller').start()",
-            [],
-            "the imports started a thread (poller)",
-        ),
-        ("import subprocess as s; p = s.Popen(['sleep', '600'])", [], "left a process running"),
-        ("import os; os.system('setsid sleep 600 &')", [], "left a daemon running"),
-        ("import socket; s = socket.socket()", [], "left a network socket open"),
-        ("import os; os.getenv('LOCAL_RANK')", [], "used LOCAL_RANK before it was known"),
-        ("", [sys.executable, "-uI"], "cannot work under Python's -E, -I or -S"),
-        ("", ["env", sys.executable], "'env' is not Python"),
+        ("rank", signal.SIGUSR2, 7),
+        ("rank", signal.SIGHUP, 129),
+        ("proxy", signal.SIGUSR2, 7),
+        ("proxy", signal.SIGKILL, 137),
     ],
 )
-def test_it_says_why_ranks_start_cold(pool, module, command, reason):
-    (pool.dir / "heavy.py").write_text(module)
-    python = command or [sys.executable]
-    result = pool.muster("run", "--slots", 1, "--preload", "heavy", "--", *python, "-c", HOW)
+def test_a_wrapper_signals_and_awaits_a_warm_rank_as_its_own_child(
+    pool, python, whom, signo, status
+):
+    job, pid, _ = warm_rank(pool, python, WRAPPER)
+    (proxy,) = psutil.Process(job.pids()[0]).children()
+    proxy.send_signal(signal.SIGUSR1)
+    job.says("signalled")
+    os.kill(pid if whom == "rank" else proxy.pid, signo)
 
-    assert result.returncode == 0 and result.stdout.endswith("] cold\n"), result.stderr
-    assert result.stderr.count(reason) == 1, result.stderr
+    job.says(rf"(?s)signalled.*status {status}$")
+    until(lambda: not is_alive(pid))
+    assert job.logs().count("signalled") == 1
 
 
-@pytest.mark.parametrize(("call", "how"), [("", "forked"), (".cuInit(0)", "cold")])
-def test_cuda_may_be_loaded_but_not_initialised(pool, call, how):
+def test_a_warm_rank_s_failure_behind_a_pipe_is_seen(pool, python):
+    job, pid, _ = warm_rank(pool, python, '"$@" | tee log')
+    os.kill(pid, signal.SIGUSR2)
+
+    assert job.running(generation=2)["last_failure"]["exit_code"] == 7
+
+
+@pytest.mark.slow
+def test_the_lease_ends_a_warm_rank_whose_agent_is_frozen(pool, python):
+    pool.start("--host-timeout", "3s", "--lease", "4s")
+    _, pid, leftover = warm_rank(pool, python, WRAPPER)
+    pool.agents["a"].signal(signal.SIGSTOP)
+
+    until(lambda: not is_alive(pid) and not is_alive(leftover))
+
+
+def test_each_rank_has_generators_and_a_hash_seed_of_its_own(pool, python):
+    pool.agent("a", slots=3)
+    job, *_ = warm_rank(pool, python, flags="--min 3")
+    until(lambda: job.logs().count(" warm pid") == 3)
+
+    seeds = [line.split()[-2:] for line in job.logs().splitlines() if " seeds " in line]
+    assert len({each for pair in seeds for each in pair}) == 2 * len(seeds) >= 8
+
+
+def test_a_fault_during_the_imports_takes_over_what_is_done(pool, python):
+    agent = pool.agent("a")
+    job = submit(pool, python)
+    first, _ = rank(job, 0, "cold")
+    (pool.dir / "slow.a").touch()
+    (successor,) = until(lambda: early_interpreters(agent))
+    os.kill(first, signal.SIGKILL)
+    job.running(generation=1)
+    (pool.dir / "slow.a").unlink()
+
+    assert rank(job, 1, r"\w+")[0] == successor
+
+
+def test_the_imports_are_done_again_for_another_thread_count(pool, python):
+    agent = pool.agent("a", slots=2)
+    job = submit(pool, python)
+    job.says("generation 0 cold .* threads None")
+    await_successors(agent, job)
+    pool.do("scale", job.id, "--max", 2)
+
+    for number in 0, 1:
+        job.says(f"rank {number}. generation 1 warm .* threads 1")
+
+
+def test_a_successor_that_dies_is_replaced_but_not_for_ever(pool, python):
+    agent = pool.agent("a")
+    job = submit(pool, python)
+    first, _ = rank(job, 0, "cold")
+    killed = set()
+    for _ in range(3):
+        (successor,) = until(lambda: early_interpreters(agent) - killed)
+        os.kill(successor, signal.SIGKILL)
+        killed.add(successor)
+
+    job.says(r"a agent\].* ranks restart cold on this host, because the interpreter .* has died")
+    assert is_alive(first) and job.status()["generation"] == 0
+    os.kill(first, signal.SIGKILL)
+    rank(job, 1, "cold")
+
+
+def test_preload_none_adds_nothing_to_a_rank(pool):
+    shown = pool.do(
+        "run", "--slots", 1, "--preload", "none", "--", "env", env={"PYTHONPATH": "/opt"}
+    )
+
+    assert "] PYTHONPATH=/opt\n" in shown and "MUSTER_WARM" not in shown
+
+
+def test_a_named_module_is_imported_first_though_it_is_the_user_s(pool):
+    (pool.dir / "mine.py").write_text("import time\nat = time.monotonic()\nprint('mine')")
+    script = "import sys, time\nprint('at', sys.modules['mine'].at)\ntime.sleep(600)"
+    agent = pool.agent("a")
+    job = pool.submit("--min 1 --preload mine,missing", [sys.executable, "-c", script])
+    job.says(r"(?s)mine\n.*at \d")
+    await_successors(agent, job)
+    (successor,) = early_interpreters(agent)
+    os.kill(job.pids()[0], signal.SIGKILL)
+
+    job.says(r"(?s)(\] mine\n.*\] at \d.*){2}")
+    job.until(lambda status: status["ranks"][0]["pid"] == successor)
+    assert job.logs().count("--preload missing: ModuleNotFoundError") == 2
+
+
+@pytest.mark.parametrize(("call", "how"), [("", "warm"), (".cuInit(0)", "cold")])
+def test_cuda_may_be_loaded_but_not_initialised(pool, python, call, how):
     driver = """
         static int status = 3;
         int cuInit(unsigned flags) { return status = 0; }
         int cuDeviceGetCount(int *count) { return status; }
     """
-    build = "cc -shared -fPIC -Wl,-soname,libcuda.so.1 -o standin.so -x c -"
+    build = "cc -shared -fPIC -Wl,-soname,libcuda.so.1 -o libcuda.so.1 -x c -"
     subprocess.run(build.split(), input=driver, text=True, cwd=pool.dir, check=True)
-    (pool.dir / "heavy.py").write_text(f"import ctypes; ctypes.CDLL('./standin.so'){call}")
-    result = pool.muster("run", "--slots", 1, "--preload", "heavy", "--", sys.executable, "-c", HOW)
+    python.add({"heavy.py": f"{HEAVY}\nimport ctypes\nctypes.CDLL('./libcuda.so.1'){call}"})
+    agent = pool.agent("a")
+    job = submit(pool, python)
+    first, _ = rank(job, 0, "cold")
+    await_successors(agent, job)
+    (successor,) = early_interpreters(agent)
+    has_driver = any("libcuda" in each.path for each in psutil.Process(successor).memory_maps())
+    os.kill(first, signal.SIGKILL)
 
-    assert result.stdout.endswith(f"] {how}\n"), result.stderr
-    assert ("the imports initialised CUDA" in result.stderr) == bool(call)
-
-
-def test_a_wrapper_that_sets_the_path_is_no_obstacle(pool):
-    wrapper = pool.dir / "python"
-    wrapper.write_text(f'#!/bin/sh\nPYTHONPATH=/opt exec {sys.executable} -B "$@"\n')
-    wrapper.chmod(0o755)
-    program = f"{HOW}; print(sys.path[1], sys.dont_write_bytecode)"
-    output = pool.do("run", "--slots", 1, "--preload", "heavy", "--", wrapper, "-c", program)
-
-    assert "] forked\n" in output and "] /opt True\n" in output
+    rank(job, 1, how)
+    assert has_driver == (not call)
+    assert ("because it initialises CUDA" in job.logs()) == bool(call)
 
 
 def test_a_missing_interpreter_fails_the_job_as_ever(pool):

@@ -4,32 +4,36 @@ import json
 import os
 import random
 import sys
+import time
 from pathlib import Path
 
-was_preloaded = "torch" in sys.modules
-
-import numpy  # noqa: E402
-import torch  # noqa: E402
-import torch.distributed as dist  # noqa: E402
-from torch.distributed.elastic.multiprocessing.errors import record  # noqa: E402
-from torch.utils.data import DataLoader  # noqa: E402
+import numpy
+import torch
+import torch.distributed as dist
+from torch.distributed.elastic.multiprocessing.errors import record
+from torch.utils.data import DataLoader
 
 
 @record
 def main():
+    had_late_imports = "torch._dynamo" in sys.modules
+    generation = os.environ["MUSTER_GENERATION"]
     dist.init_process_group("gloo")
     draws = [random.random(), numpy.random.rand(), torch.rand(1, dtype=torch.float64).item()]
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(256, 256))
     model(torch.ones(256, 256)).sum().backward()
+    torch.optim.AdamW(model.parameters()).step()
     context = "spawn" if dist.get_rank() else "fork"
     loader = DataLoader(range(4), batch_size=2, num_workers=1, multiprocessing_context=context)
     view = {
-        "was_preloaded": was_preloaded,
+        "had_late_imports": had_late_imports,
         "draws": draws,
         "threads": torch.get_num_threads(),
         "batches": [batch.tolist() for batch in loader],
     }
-    Path(f"view.{os.environ['RANK']}").write_text(json.dumps(view))
+    Path(f"view.{generation}.{os.environ['RANK']}").write_text(json.dumps(view))
+    if generation == "0":
+        time.sleep(600)
     dist.barrier()
     dist.destroy_process_group()
     if context == "spawn":

@@ -64,6 +64,10 @@ int limits_cpu_count(const char *root) {
     return running_loop->machine->cpus;
 }
 
+struct memory limits_memory(const char *root) {
+    return (struct memory){1000, chance(1) ? 0 : 900};
+}
+
 uint64_t limits_oom_kills(const char *root) {
     return 0;
 }

@@ -1,10 +1,8 @@
-/* worker/exec/supervisor.h and the fork server: processes, and the keepers that report on them. */
+/* worker/exec/supervisor.h: processes, and the keepers that report on them. */
 #include "worker/exec/supervisor.h"
 
 #include "os/clock.h"
 #include "tests/sim/seams/seams.h"
-#include "worker/warm/libraries.h"
-#include "worker/warm/preloader.h"
 
 struct supervisor {
     struct machine *machine;
@@ -185,61 +183,4 @@ void subprocess_free(struct subprocess *subprocess) {
     read_output(subprocess);
     g_ptr_array_remove(subprocess->supervisor->subprocesses, subprocess);
     trainer_kill(subprocess->trainer);
-}
-
-struct preloader {
-    const struct preloader_observer *observer;
-    void *context;
-    struct event *imported;
-    bool is_importing, is_ready, has_ended;
-};
-
-static void on_imported(evutil_socket_t fd, short what, void *self) {
-    struct preloader *preloader = self;
-    preloader->is_importing = false;
-    preloader->is_ready = chance(90);
-    preloader->observer->on_change(preloader->context);
-}
-
-struct preloader *preloader_new(struct event_base *base, struct supervisor *supervisor,
-                                const struct preloader_spec *spec,
-                                const struct preloader_observer *observer, void *context) {
-    struct preloader *preloader = g_new(struct preloader, 1);
-    *preloader =
-        (struct preloader){observer, context, evtimer_new(base, on_imported, preloader), true};
-    timer_after(preloader->imported, roll_duration(4 * SECOND_MS));
-    return preloader;
-}
-
-void preloader_free(struct preloader *preloader) {
-    if (preloader)
-        event_free(preloader->imported);
-    g_free(preloader);
-}
-
-bool preloader_start(struct preloader *preloader, const char *threads) {
-    return preloader->is_ready && chance(5);
-}
-
-void preloader_stop(struct preloader *preloader) {
-    preloader->has_ended = true;
-}
-
-bool preloader_has_ended(const struct preloader *preloader) {
-    return preloader->has_ended;
-}
-
-bool preloader_is_importing(const struct preloader *preloader) {
-    return preloader->is_importing;
-}
-
-bool preloader_is_ready(const struct preloader *preloader) {
-    return preloader->is_ready;
-}
-
-int preloader_claim_fork(struct preloader *preloader) {
-    return 0;
-}
-
-void libraries_hold(void) {
 }

@@ -4,6 +4,7 @@
 #include "worker/core/job/assignment.h"
 #include "worker/core/job/events.h"
 #include "worker/core/job/membership.h"
+#include "worker/core/job/successors.h"
 #include "worker/core/job/watchdog.h"
 #include "worker/core/job/writes.h"
 
@@ -153,11 +154,14 @@ static struct agent_action next_admission(struct local_job *job) {
     return (struct agent_action){0};
 }
 
-static struct agent_action spawn_process(struct local_job *job, int64_t now_ms) {
+/* One that is to begin at once has no time for early imports. */
+static struct agent_action spawn_process(struct local_job *job, int64_t now_ms, bool is_ahead) {
     struct process *process = g_new0(struct process, 1);
     process->job = job;
     process->local_rank = process->former_rank = process->home_rank = -1;
     process->deadline_ms = now_ms + READY_MS;
+    process->slot = is_ahead ? successors_missing_slot(job) : successors_free_slot(job);
+    process->is_early = process->is_importing = is_ahead && successors_wanted(job) > 0;
     g_ptr_array_add(job->processes, process);
     return action_on(process, AGENT_SPAWN);
 }
@@ -184,7 +188,11 @@ static bool begin_process(struct local_job *job, struct process *process, int64_
     }
     if (count < each || count_begun(job) >= slots)
         return false;
+    process->slot = process->is_early ? process->slot : successors_free_slot(job);
     process->has_begun = true;
+    /* Newcomers get their local ranks in the list's order, which must be that of their GPUs. */
+    g_ptr_array_remove(job->processes, process);
+    g_ptr_array_add(job->processes, process);
     watchdog_watch(process, now_ms);
     process->join_by_ms = now_ms + time_to_join(job);
     process->gpus = g_strv_builder_end(own);
@@ -193,20 +201,13 @@ static bool begin_process(struct local_job *job, struct process *process, int64_
     return true;
 }
 
-static struct process *unbegun_process(const struct local_job *job) {
-    FOR_EACH (struct process, process, job->processes)
-        if (process_is_available(process) && !process->has_begun)
-            return process;
-    return NULL;
-}
-
 static struct agent_action next_assignment(struct local_job *job, int64_t now_ms) {
     struct local_rank *rank = local_job_open_rank(job);
     if (!rank)
         return (struct agent_action){0};
-    struct process *process = unbegun_process(job);
+    struct process *process = successors_choose(job);
     if (!process)
-        return spawn_process(job, now_ms);
+        return spawn_process(job, now_ms, false);
     if (begin_process(job, process, now_ms)) {
         assign_rank(process, rank);
         return action_on(process, AGENT_BEGIN);
@@ -229,72 +230,72 @@ static struct agent_action remove_surplus(struct local_job *job, struct process 
 
 /* By how much would be lost with it. */
 static int cost_to_replace(const struct process *process) {
-    return process->has_begun + (process->membership == MEMBERSHIP_WAITING) +
-           (process->former_rank >= 0);
+    return (process->membership == MEMBERSHIP_WAITING) + (process->former_rank >= 0);
 }
 
 /* The lowest home ranks stay, so that fewer ranks are renumbered. */
 static bool goes_before(const struct process *one, const struct process *other) {
+    if (!one->has_begun)
+        return one->slot >= other->slot;
     return cost_to_replace(one) == cost_to_replace(other)
                ? one->home_rank >= other->home_rank
                : cost_to_replace(one) < cost_to_replace(other);
 }
 
-/* Ranks that stay in place need no successors. */
-static int forks_wanted(const struct local_job *job) {
-    return job->is_in_place || job->is_released || job->spawn_error ? 0
-                                                                    : job->fork_server.forks_ahead;
-}
-
 /* Slots that have not been shown to work get a held process, which proves the program and its
- * folder. Once that is done, later generations spawn theirs when they start, unless
- * a fork server has them ready before. */
+ * folder. Once that is done, later generations spawn theirs when they start, unless they have
+ * successors. */
 static struct agent_action next_preparation(struct local_job *job, int64_t now_ms) {
     int needed = MAX(job->wanted - local_job_count_assigned(job), 0);
-    int available = 0, proven = 0;
-    struct process *least = NULL;
+    int available = 0, begun = 0, proven = 0;
+    struct process *least[2] = {0}; /* By has_begun. */
     FOR_EACH (struct process, process, job->processes) {
         if (!process_is_available(process))
             continue;
         if (!process_has_granted_gpus(process))
             return remove_surplus(job, process, now_ms);
         available++;
+        begun += process->has_begun;
         proven += process->state >= PROCESS_HELD;
-        if (!least || goes_before(process, least))
-            least = process;
+        if (!least[process->has_begun] || goes_before(process, least[process->has_begun]))
+            least[process->has_begun] = process;
     }
     /* Ranks that are yet to leave the generation may be the ones that have to go. */
     bool is_emptying = (job->is_stopping || job->is_invited) && local_job_count_assigned(job) > 0;
     if (local_job_open_rank(job))
         return (struct agent_action){0};
-    bool is_in_doubt = job->spawn_error && least && !least->has_begun;
-    int kept = is_in_doubt ? 0 : MAX(needed, forks_wanted(job));
-    if (least && available > kept && !(is_emptying && least->former_rank >= 0))
-        return remove_surplus(job, least, now_ms);
+    int held_kept = job->spawn_error ? 0 : MAX(needed - begun, successors_wanted(job));
+    if (least[false] && available - begun > held_kept)
+        return remove_surplus(job, least[false], now_ms);
+    if (least[true] && begun > needed && !(is_emptying && least[true]->former_rank >= 0))
+        return remove_surplus(job, least[true], now_ms);
     if (job->spawn_error)
         return (struct agent_action){0};
     bool warms = job->warms && now_ms >= job->warm_after_ms;
-    if (available < needed && !job->fork_server.is_importing && (warms || job->ready < job->wanted))
-        return spawn_process(job, now_ms);
+    if (available < needed && (warms || job->ready < job->wanted))
+        return spawn_process(job, now_ms, !warms);
     if (proven >= needed && job->ready < job->wanted) {
         job->ready = job->wanted;
         job->needs_report = true;
     }
-    struct process *newcomer = warms ? unbegun_process(job) : NULL;
+    struct process *newcomer = warms ? successors_choose(job) : NULL;
     if (newcomer && begin_process(job, newcomer, now_ms)) {
         newcomer->home_rank = unused_home_rank(job, -1);
         job->needs_report |= job->keeps_home_ranks;
         return action_on(newcomer, AGENT_BEGIN);
     }
-    if (!job->needs_report && available < forks_wanted(job) && now_ms >= job->fork_after_ms)
-        return spawn_process(job, now_ms);
+    struct process *cold = warms ? NULL : successors_find_cold(job);
+    if (cold)
+        return remove_surplus(job, cold, now_ms);
+    if (!job->needs_report && successors_are_due(job, now_ms))
+        return spawn_process(job, now_ms, true);
     return (struct agent_action){0};
 }
 
 static int64_t wake_time(const struct local_job *job, int64_t now_ms) {
     int64_t wake_ms = job->warms && job->warm_after_ms > now_ms ? job->warm_after_ms : NEVER;
-    if (forks_wanted(job) > 0 && job->fork_after_ms > now_ms)
-        wake_ms = MIN(wake_ms, job->fork_after_ms);
+    if (successors_wanted(job) > 0 && job->successors.after_ms > now_ms)
+        wake_ms = MIN(wake_ms, job->successors.after_ms);
     if (local_job_open_rank(job))
         wake_ms = MIN(wake_ms, job->assigned_by_ms);
     if (local_job_awaits_rejoin(job))
@@ -350,13 +351,10 @@ struct agent_action local_job_next(struct local_job *job, int64_t now_ms) {
         action = next_preparation(job, now_ms);
     if (action.kind)
         return action;
-    if (job->needs_report) {
+    if (job->needs_report || job->successors.are_reported_warming != successors_are_warming(job)) {
         job->needs_report = false;
+        job->successors.are_reported_warming = successors_are_warming(job);
         return (struct agent_action){AGENT_REPORT_JOB};
-    }
-    if (job->is_released && job->fork_server.exists && !job->is_ending_fork_server) {
-        job->is_ending_fork_server = true;
-        return (struct agent_action){AGENT_STOP_FORK_SERVER};
     }
     return agent_wait(MIN(MIN(looking.at_ms, watching.at_ms), wake_time(job, now_ms)));
 }

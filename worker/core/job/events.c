@@ -5,13 +5,12 @@
 #include "common/each.h"
 #include "common/text.h"
 #include "worker/core/job/assignment.h"
+#include "worker/core/job/successors.h"
 #include "worker/core/job/watchdog.h"
 #include "worker/core/job/writes.h"
 
 /* After a clean exit, what is left of the rank's process group (a `tee`, say) may finish. */
 #define LINGER_MS SECOND_MS
-/* Forks for the next generation leave the CPU to this one's start for so long. */
-#define FORK_PAUSE_MS SECOND_MS
 /* A scheduler's signal may reach the ranks ahead of the agent, by about this much at most. */
 #define HOST_SIGNAL_MIN_MS 300
 #define HOST_SIGNAL_MAX_MS SECOND_MS
@@ -43,7 +42,7 @@ bool local_job_start(struct local_job *job, int64_t now_ms, const struct start_o
     local_job_enter_generation(job, order->generation, order->size);
     replace_list(&job->gpus, order->gpus);
     job->assigned_by_ms = now_ms + READY_MS;
-    job->fork_after_ms = now_ms + FORK_PAUSE_MS;
+    successors_delay(job, now_ms);
     job->wants_store = order->serves_store;
     job->has_store = job->saw_write = false;
     assign_survivors(job, order->first_rank, order->serves_store, order->is_in_home_order);
@@ -133,15 +132,6 @@ void local_job_release(struct local_job *job) {
     job->is_released = true;
 }
 
-void local_job_fork_server_changed(struct local_job *job, struct fork_server_state state) {
-    job->fork_server = state;
-}
-
-void local_job_discard_held(struct local_job *job) {
-    FOR_EACH (struct process, process, job->processes)
-        process->is_discarded |= !process->has_begun;
-}
-
 void local_job_saw_write(struct local_job *job) {
     job->saw_write = job->needs_report = true;
 }
@@ -203,6 +193,15 @@ void process_running(struct process *process) {
     job->needs_report |= is_last;
 }
 
+void process_taken_over(struct process *process, int pid) {
+    struct local_rank *rank = process_rank(process);
+    process->pid = pid;
+    if (!rank || rank->state != LOCAL_RANK_RUNNING)
+        return;
+    rank->pid = pid;
+    process->job->needs_report |= !process->job->is_stopping;
+}
+
 void process_noticed(struct process *process, bool was_there) {
     process->heard_notice = was_there;
     process->is_owed_signal &= was_there;
@@ -247,7 +246,7 @@ void process_exited(struct process *process, int64_t now_ms, const struct proces
     if (process->has_begun && process->local_rank < 0 && !process->is_killed)
         local_job_delay_newcomers(job, now_ms);
     if (!process->has_begun)
-        job->fork_after_ms = now_ms + FORK_PAUSE_MS;
+        successors_delay(job, now_ms);
     process->state = PROCESS_EXITED;
     bool is_clean = !end->exit_code && !end->signo;
     /* After a notice the wrapper may go first, while the program behind it is still saving. */

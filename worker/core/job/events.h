@@ -56,9 +56,6 @@ void local_job_stop_unasked(struct local_job *job, int64_t now_ms, int signo, in
                             const char *reason);
 void local_job_release(struct local_job *job);
 
-void local_job_fork_server_changed(struct local_job *job, struct fork_server_state state);
-/* Those that have not begun are out of date. */
-void local_job_discard_held(struct local_job *job);
 void local_job_saw_write(struct local_job *job);
 void local_job_output_queued(struct local_job *job, uint64_t sequence);
 /* `process` is NULL if it is the store that could not be opened. */
@@ -69,6 +66,8 @@ void local_job_delay_newcomers(struct local_job *job, int64_t now_ms);
 
 void process_held(struct process *process, int pid);
 void process_running(struct process *process);
+/* Its early interpreter has taken its place. */
+void process_taken_over(struct process *process, int pid);
 /* `was_there` is false if it was on its way out already. */
 void process_noticed(struct process *process, bool was_there);
 /* A signal is passed on to it, which may have come to all of the host's processes, or not. */

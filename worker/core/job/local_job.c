@@ -121,7 +121,7 @@ uint32_t local_job_answered_survey(const struct local_job *job) {
 }
 
 bool local_job_is_over(const struct local_job *job) {
-    return job->is_released && job->processes->len == 0 && !job->fork_server.exists;
+    return job->is_released && job->processes->len == 0;
 }
 
 /* Survivors hold GPUs that need not be the first of the grant, so newcomers choose from all. But a

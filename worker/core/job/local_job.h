@@ -41,11 +41,13 @@ struct job_settings {
     int64_t startup_timeout_ms, hang_timeout_ms; /* 0 for none. */
 };
 
-/* All zero for a job without --preload. */
-struct fork_server_state {
-    bool exists;       /* Something of it is left, or may yet be started. */
-    bool is_importing; /* Processes that can wait for it do. */
-    int forks_ahead;   /* How many to keep held for the next generation. */
+/* Successors are processes that are held for the next generation, each with an interpreter that
+ * does its imports early. */
+struct successors {
+    int wanted;  /* 0 while nothing is known to import, or they cannot be had. */
+    int at_once; /* How many may be importing. */
+    int64_t after_ms;
+    bool are_reported_warming;
 };
 
 struct watchdog {
@@ -85,9 +87,7 @@ struct local_job {
     int overdue_newcomers;
     bool is_stuck; /* A process without a local rank has outlived SIGKILL, and holds a slot. */
 
-    struct fork_server_state fork_server;
-    bool is_ending_fork_server;
-    int64_t fork_after_ms;
+    struct successors successors;
 
     int generation; /* -1 before the first. */
     struct local_rank *ranks;

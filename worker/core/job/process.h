@@ -45,11 +45,13 @@ struct process {
     int local_rank;  /* -1 while it has none. */
     int former_rank; /* In the last generation that admitted it, or -1. */
     int home_rank;   /* The RANK that it began with, or -1. */
+    int slot; /* Whose imports it goes by. Unless the job is in place, the local rank it is for. */
     int pid;
-    bool has_begun;    /* It has been let go to its exec. */
-    char **gpus;       /* Its own, from then on. */
-    bool is_told;      /* A stop has come to it, or it needs none. */
-    bool heard_notice; /* And it was still there then. */
+    bool is_early, is_importing; /* It has an early interpreter, which is not done yet. */
+    bool has_begun;              /* It has been let go to its exec. */
+    char **gpus;                 /* Its own, from then on. */
+    bool is_told;                /* A stop has come to it, or it needs none. */
+    bool heard_notice;           /* And it was still there then. */
     bool is_owed_signal;
     bool is_invited, is_aborted, is_dismissed, is_hung, is_dumping_stack, is_killed;
     bool is_discarded;

@@ -1,0 +1,104 @@
+"""Tells installed modules from the user's own, and says how a module has come out."""
+
+from __future__ import annotations
+
+import marshal
+import os
+import sys
+
+from muster_plan import FOLDER, digest
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
+AGENT_FOLDER = os.path.dirname(FOLDER) + "/"
+FUNCTION = type(digest)
+# Larger numbers are as likely to be addresses or hashes as settings.
+NUMBER_MAX = 1 << 16
+
+
+def is_installed(path: str) -> bool:
+    in_packages = "/site-packages/" in path or "/dist-packages/" in path
+    return in_packages or path.startswith((STANDARD_LIBRARY, AGENT_FOLDER, "<"))
+
+
+def is_standard(path: str) -> bool:
+    return path.startswith((STANDARD_LIBRARY, "<")) and "-packages/" not in path
+
+
+def is_named(module: str, named: list[str]) -> bool:
+    """By --preload, which vouches for the whole package."""
+    return any(module.partition(".")[0] == name.partition(".")[0] for name in named)
+
+
+def first_path_entry() -> list[str]:
+    """What Python is going to put in front of sys.path for this command."""
+    program = sys.argv[0]
+    if os.path.isdir(program) or program.endswith((".zip", ".pyz")):
+        return [os.path.abspath(program)]
+    if getattr(sys.flags, "safe_path", False):
+        return []
+    if program == "-m":
+        return [os.getcwd()]
+    return ["" if program in ("-c", "-", "") else os.path.dirname(os.path.realpath(program))]
+
+
+def import_named(named: list[str]) -> None:
+    """Those of --preload come before the script's first line, in a cold start too."""
+    entries = first_path_entry() if named else []
+    sys.path[:0] = entries
+    for name in named:
+        try:
+            __import__(name)
+        except Exception as error:
+            print(f"[muster: --preload {name}: {type(error).__name__}: {error}]", file=sys.stderr)
+    for entry in entries:
+        if entry in sys.path:
+            sys.path.remove(entry)
+
+
+def namespace(module: object) -> dict[str, Any]:
+    """Without waking a module that loads itself when it is first used."""
+    try:
+        found: dict[str, Any] = object.__getattribute__(module, "__dict__")
+    except AttributeError:
+        return {}
+    return found
+
+
+def location(module: object) -> str:
+    names = namespace(module)
+    path = names.get("__file__") or next(iter(names.get("__path__", ())), "<built-in>")
+    return path if isinstance(path, str) else "<unknown>"
+
+
+def modules_since(count: int) -> list[str]:
+    return list(sys.modules)[count:]
+
+
+def sketch(value: Any) -> object:
+    kind = type(value)
+    if kind in (bool, str) or (kind is int and abs(value) < NUMBER_MAX):
+        return value
+    if kind is FUNCTION:
+        return value.__code__.co_filename, value.__code__.co_name
+    if issubclass(kind, type):
+        return [type.__repr__(each) for each in (value, *type.__getattribute__(value, "__bases__"))]
+    if kind.__name__ in ("dtype", "device") and kind.__module__ == "torch":
+        return str(value)
+    if kind.__name__ == "Tensor" and kind.__module__ == "torch":
+        return str(value.dtype), str(value.device)
+    return kind.__name__
+
+
+def fingerprint(names: list[str]) -> bytes:
+    """Differs if the modules took up something that the script had patched or set by then."""
+    sketches = [
+        (name, key, sketch(value))
+        for name in sorted(names)
+        for key, value in sorted(namespace(sys.modules.get(name)).items(), key=lambda p: str(p[0]))
+        if type(key) is str and (key == "__file__" or not key.startswith("__"))
+    ]
+    return digest(marshal.dumps(sketches, 2))  # Later versions depend on reference counts.

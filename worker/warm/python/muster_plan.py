@@ -1,0 +1,148 @@
+"""The import plan, and the memory file in which a slot's processes and their agent keep it."""
+
+from __future__ import annotations
+
+import _imp
+import marshal
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NamedTuple, TypedDict
+
+    Variables = dict[bytes, bytes]
+    Changes = dict[bytes, bytes | None]  # None unsets.
+    Hash = bytes
+    Source = tuple[str, Hash]  # A file of the user's.
+
+    class Frame(NamedTuple):
+        module: str
+        source: Source
+        function_line: int  # 0 at the top of a module.
+        line: int
+        instruction: int
+        opcode: int
+
+    class Start(TypedDict):
+        """How a Python was started."""
+
+        executable: str
+        argv: list[bytes]
+        folder: str
+        changes: Changes  # What wrappers did to the variables that the agent gave.
+        streams: list[str]
+        settings: dict[str, Any]  # Those that a wrapper may have chosen.
+
+    class Step(TypedDict):
+        """One import of an installed module, with all that it imports in turn."""
+
+        name: str
+        seconds: float
+        bytes: int  # Of memory.
+        has_failed: bool
+        starts_cuda: bool
+        # The user's code round it, outermost first. None if a library had called that code.
+        frames: list[Frame] | None
+        issuer: str  # The installed module that asked for it, or "" for the user's code.
+        fingerprint: Hash
+        # What the user's code has done since the step before.
+        finished: list[Source]
+        changes: Changes
+        path: list[str | int] | None  # A number is a place in the former sys.path.
+        folder: str
+        argv: list[str] | None
+
+    class Plan(TypedDict):
+        start: Start
+        steps: list[Step]
+        writer: tuple[str, int]  # A token of the rank's, and a pid.
+
+
+FOLDER = os.path.dirname(__file__)
+
+# Where the parts of the file begin, as in plan_file.h. Each begins with its length.
+PLAN, AVOIDED, GUESS, LATE, JOB = (kib << 10 for kib in (0, 256, 320, 384, 512))
+HASH_BYTES = 8
+
+
+def digest(data: bytes) -> bytes:
+    return _imp.source_hash(0, data)
+
+
+def read_file(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.read()
+
+
+def parse_variables(packed: bytes) -> Variables:
+    pairs = (entry.partition(b"=") for entry in reversed(packed.split(b"\0")))
+    return dict(reversed([(name, value) for name, equals, value in pairs if equals]))
+
+
+def changes_between(before: Variables, after: Variables) -> Changes:
+    changes: Changes = {name: value for name, value in after.items() if before.get(name) != value}
+    return {**changes, **dict.fromkeys(before.keys() - after.keys())}
+
+
+def apply_changes(changes: Changes, variables: Any) -> None:
+    for name, value in changes.items():
+        if value is None:
+            variables.pop(name, None)
+        else:
+            variables[name] = value
+
+
+class Setup:
+    """What the agent says in MUSTER_WARM, and the file that it names there."""
+
+    KEEPER_FD, AGENT_FD, LISTENER_FD = 3, 4, 5  # An early interpreter's, as in keeper.h.
+
+    def __init__(self, text: str) -> None:
+        role, agent, fd, self.token, self.listener, modules = text.split(":")
+        self.text, self.is_early, self.agent = text, role == "early", int(agent)
+        self.path = f"/proc/{agent}/fd/{fd}"
+        self.named = list(filter(None, modules.split(",")))  # By --preload.
+
+    def open(self) -> Any:
+        """For each use anew, so that a rank has no descriptor of ours."""
+        if not os.readlink(self.path).startswith("/memfd:muster-plan"):
+            raise FileNotFoundError(self.path)
+        return open(self.path, "r+b", buffering=0)
+
+    def read(self, part: int) -> bytes:
+        with self.open() as file:
+            length = int.from_bytes(os.pread(file.fileno(), 4, part), "little")
+            return os.pread(file.fileno(), length, part + 4)
+
+    def write(self, part: int, data: bytes) -> None:
+        with self.open() as file:
+            os.pwrite(file.fileno(), len(data).to_bytes(4, "little") + data, part)
+
+    def variables(self, part: int) -> Variables:
+        return parse_variables(self.read(part))
+
+    def read_plan(self) -> Plan | None:
+        """None also while it is being written."""
+        data = self.read(PLAN)
+        if digest(data[HASH_BYTES:]) != data[:HASH_BYTES]:
+            return None
+        plan: Plan = marshal.loads(data[HASH_BYTES:].split(b"\0", 3)[3])
+        return plan
+
+    def write_plan(self, plan: Any, resident_bytes: int, library_path: bytes) -> bool:
+        """The agent reads the first three fields. False if the plan is too large."""
+        fields = b"%d" % resident_bytes, os.fsencode(plan["start"]["executable"]), library_path
+        body = b"\0".join([*fields, marshal.dumps(plan)])
+        fits = 4 + HASH_BYTES + len(body) <= AVOIDED
+        if fits:
+            self.write(PLAN, digest(body) + body)
+        return fits
+
+    def avoided(self) -> dict[str, str]:
+        """Steps that proved unfit to be done early, with the reasons."""
+        lines = self.read(AVOIDED).decode(errors="replace").splitlines()
+        return dict(line.partition(" ")[::2] for line in lines)
+
+    def avoid(self, name: str, reason: str) -> None:
+        line = f"{name} {' '.join(reason.split())[:400]}\n".encode(errors="replace")
+        self.write(AVOIDED, (line + self.read(AVOIDED))[: GUESS - AVOIDED - 4])

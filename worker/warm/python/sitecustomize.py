@@ -1,0 +1,20 @@
+"""Runs as any Python of a rank starts up, however old it is. docs/warm-start.md says what for."""
+
+import os
+import sys
+
+if sys.hexversion >= 0x03090000 and sys.implementation.name == "cpython":
+    known = set(sys.modules)
+    import muster_hook
+
+    muster_hook.run(known)
+else:
+    import site
+
+    sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
+    own = sys.modules.pop(__name__)
+    site.execsitecustomize()
+    sys.modules.setdefault(__name__, own)
+
+if __name__ not in sys.modules:
+    raise ModuleNotFoundError(name=__name__)  # The installation has no such module of its own.
