@@ -33,7 +33,13 @@ def test_when_all_are_quiet_the_one_furthest_behind_is_named(pool):
     job = submit(
         pool,
         "--min 3 --hang-timeout 1s",
-        "muster.heartbeat(7 if rank == 1 else 8)\nstall()",
+        """
+open(f"started-{rank}", "w").close()
+while not all(os.path.exists(f"started-{other}") for other in range(3)):
+    time.sleep(0.01)
+muster.heartbeat(7 if rank == 1 else 8)
+stall()
+""",
     )
 
     failure = first_failure(job)

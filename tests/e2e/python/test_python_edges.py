@@ -52,6 +52,7 @@ train(State(), True)
 """
 
 
+@pytest.mark.long
 def test_a_replacement_is_not_mixed_into_a_later_call(pool):
     job = submit(pool, TWO_CALLS)
     assert results_of(job) == [2, 2]

@@ -129,6 +129,7 @@ def runner(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @needs_nccl
 def test_a_check_that_hangs_takes_only_its_own_time(runner, tmp_path):
     runner.start("-k", "not hangs_too", "--limit", 8, "--logs", tmp_path / "logs")
@@ -144,6 +145,7 @@ def test_a_check_that_hangs_takes_only_its_own_time(runner, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @needs_nccl
 def test_the_deadline_ends_a_run_and_what_is_left_is_no_pass(runner):
     began = time.monotonic()
