@@ -19,6 +19,7 @@ fuzz_targets = {
   'rank_socket': rank_host,
   'secrets': os,
   'size': os,
+  'warm_start': worker,
 }
 
 # `make fuzz` instruments a build of its own. In any other, a target replays its seeds as a test.

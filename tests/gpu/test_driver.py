@@ -43,7 +43,7 @@ if os.environ["MUSTER_GENERATION"] == "0":
 
 def test_a_dead_rank_and_its_orphan_free_the_gpu_before_the_next_starts(pool):
     pool.add("a")
-    job = pool.submit("--min 1 --max-failures 1 --preload torch", python(HOLDS_MOST_OF_THE_GPU))
+    job = pool.submit("--min 1 --max-failures 1", python(HOLDS_MOST_OF_THE_GPU))
     assert job.wait() == 0
     assert job.status()["generation"] == 1
 

@@ -7,7 +7,8 @@ import sys
 
 import pytest
 from gpu_pool import IS_REHEARSAL, assert_on_nccl, needs_gpu
-from pool import ROOT
+from pool import ROOT, until
+from warm_support import await_successors, early_interpreters
 
 SCRIPT = [sys.executable, ROOT / "examples/ddp_train.py"]
 FLAGS = "--steps=60", "--step-time=0.05", "--checkpoint=model.pt"
@@ -19,13 +20,20 @@ def losses(output):
     }
 
 
-@pytest.mark.parametrize("start", ["", "--preload torch"], ids=["cold", "warm"])
+@pytest.mark.parametrize("start", ["--preload none", ""], ids=["cold", "warm"])
 def test_a_killed_rank_is_named_and_the_job_learns_the_same(pool, start):
     pool.add("abc")
     job = pool.submit(f"--min 3 --blacklist-after 0 {start}", [*SCRIPT, *FLAGS])
     job.says("step 20 world 3")
-    os.kill(job.pids()[1], signal.SIGKILL)
+    victim, successors = job.pids()[1], set()
+    if not start:
+        os.kill(victim, signal.SIGSTOP)  # Or the job would be over before they are.
+        for agent in pool.agents.values():
+            await_successors(agent, job)
+            successors |= early_interpreters(agent)
+    os.kill(victim, signal.SIGKILL)
     assert job.wait() == 0
+    assert start or set(job.pids()) == successors
 
     status = job.status()
     assert (status["failures"], status["last_failure"]["rank"]) == (1, 1)
@@ -61,7 +69,7 @@ ON_GLOO = {"backend": "'gloo'", "device": "cpu"}
 )
 def test_the_rank_at_fault_is_named_and_not_those_that_wait_for_it(pool, fault, words):
     pool.add("abc")
-    flags = "--min 3 --max-failures 0 --preload torch --silence-timeout 10s"
+    flags = "--min 3 --max-failures 0 --silence-timeout 10s"
     script = FAILS_WHILE_PEERS_WAIT.format(fault=fault, **(ON_GLOO if IS_REHEARSAL else ON_NCCL))
     job = pool.submit(flags, [sys.executable, "-c", script])
     assert job.wait() != 0
@@ -76,13 +84,19 @@ def test_the_rank_at_fault_is_named_and_not_those_that_wait_for_it(pool, fault, 
 )
 def test_ranks_start_cold_only_if_an_import_initialises_cuda(pool, call, is_cold):
     pool.add("ab")
-    (pool.dir / "eager.py").write_text(f"import torch\ntorch.cuda.{call}\n")
-    script = "import eager, torch; print('drew', torch.rand(2, device='cuda').tolist())"
-    job = pool.submit("--min 2 --max-failures 0 --preload eager", [sys.executable, "-c", script])
-    assert job.wait() == 0
-    assert ("the imports initialised CUDA" in job.logs()) == is_cold
-    assert ("cold" in job.logs()) == is_cold
-    assert len(set(re.findall("drew .*", job.logs()))) == 2
+    packages = pool.dir / "site-packages"
+    packages.mkdir()
+    (packages / "eager.py").write_text(f"import torch\ntorch.cuda.{call}\n")
+    script = (
+        "import eager, signal, torch; print('drew', torch.rand(2, device='cuda')); signal.pause()"
+    )
+    job = pool.submit(f"--min 2 --env PYTHONPATH={packages}", [sys.executable, "-c", script])
+    for agent in pool.agents.values():
+        await_successors(agent, job)
+    os.kill(job.pids()[0], signal.SIGKILL)
+    until(lambda: len(set(re.findall("drew .*", job.logs()))) == 4, job.logs)
+    assert ("because it initialises CUDA" in job.logs()) == is_cold
+    assert ("[muster: " in job.logs()) == is_cold
 
 
 @needs_gpu

@@ -1,12 +1,15 @@
 """What gVisor lacks, as tests/standins/gvisor.c takes it away from agents and their ranks."""
 
 import errno
+import os
+import signal
 import socket
 import sys
 
 import psutil
 import pytest
 from pool import PATIENCE, is_alive, until
+from warm_support import await_successors, early_interpreters
 from puppets import BUILD
 from watchdog_support import BEATING, first_failure, submit
 
@@ -100,14 +103,18 @@ def test_a_notice_reaches_a_ranks_helpers_only_after_the_rank_has_gone(gvisor, p
     assert ("saved with its helper" in job.logs()) == (manner == "handles")
 
 
-def test_a_preloaded_rank_is_seen_to_have_gone(gvisor, pool):
-    pool.add("a")
-    script = "import os; os.environ['MUSTER_GENERATION'] == '0' and os.kill(os.getpid(), 9)"
-    job = pool.submit("--min 1 --preload json", [sys.executable, "-c", script])
+def test_a_warm_rank_takes_over_and_is_seen_to_have_gone(gvisor, pool):
+    agent = pool.agent("a")
+    job = pool.submit(
+        "--min 1 --preload json", [sys.executable, "-c", "import signal; signal.pause()"]
+    )
+    await_successors(agent, job)
+    (successor,) = early_interpreters(agent)
+    os.kill(job.pids()[0], signal.SIGKILL)
+    job.until(lambda status: [rank["pid"] for rank in status["ranks"]] == [successor])
+    os.kill(successor, signal.SIGKILL)
 
-    assert job.wait() == 0
-    assert job.status()["generation"] == 1
-    assert "cold" not in job.logs()
+    job.running(generation=2)
 
 
 def test_gloo_is_not_named_an_interface_whose_first_address_may_be_of_either_family(gvisor, pool):

@@ -11,7 +11,7 @@ checkpoint = Path("step")
 step = int(checkpoint.read_text()) if checkpoint.exists() else 0
 muster.report(
     resumed_at=step,
-    is_forked="wave" in sys.modules,
+    has_named_module="wave" in sys.modules,
     uid=os.getuid(),
     loader_variables=[name for name in os.environ if name.startswith("LD_")],
 )

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from machine import NOBODY
 from pool import until
+from warm_support import early_interpreters
 
 
 def reports(pool, job, generation):
@@ -25,7 +26,7 @@ def trains(pool, job, world, generation):
     for report in reports(pool, job, generation):
         assert report["uid"] == NOBODY
         assert report["loader_variables"] == []
-        assert report["is_forked"], job.logs()
+        assert report["has_named_module"], job.logs()
         assert (report["resumed_at"] > 0) == (generation > 0)
     until((pool.dir / "step").exists)
 
@@ -47,9 +48,11 @@ def run_elastic_job(machine, pool, python, upgrade):
     trains(pool, job, world=2, generation=1)
     second.kill()
     trains(pool, job, world=1, generation=2)
-    # By now even a rank that was forked ahead is younger than the upgrade.
+    # By now even a rank that was held ahead is younger than the upgrade.
+    (successor,) = until(lambda: early_interpreters(first))
     os.kill(job.pids()[0], signal.SIGKILL)
     trains(pool, job, world=1, generation=3)
+    assert job.pids() == [successor]
 
     (pool.dir / "enough").touch()
     assert json.loads(pool.do("wait", job.id, "--json"))["results"] == ["1"]

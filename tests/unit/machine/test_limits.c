@@ -138,10 +138,44 @@ static void test_oom_kills_follow_the_counter_and_the_process(void **state) {
     scratch_free(root);
 }
 
+static void test_memory(void **state) {
+    static const struct row rows[] = {
+        {"no limit", "0::/a\n", V2, {{"cg/a/memory.max", "max\n"}}, 8192},
+        {"v2, without the page cache",
+         "0::/a\n",
+         V2,
+         {{"cg/a/memory.max", "4096\n"},
+          {"cg/a/memory.current", "4000\n"},
+          {"cg/a/memory.stat", "anon 1\ninactive_file 1000\nactive_file 500\n"}},
+         1596},
+        {"an ancestor over its limit",
+         "0::/a/b\n",
+         V2,
+         {{"cg/a/memory.max", "4096\n"}, {"cg/a/memory.current", "5000\n"}},
+         0},
+        {"v1",
+         "4:memory:/\n",
+         V1("/"),
+         {{"cg/memory/memory.limit_in_bytes", "4096\n"},
+          {"cg/memory/memory.usage_in_bytes", "4000\n"},
+          {"cg/memory/memory.stat", "x 0\ninactive_file 1\ntotal_inactive_file 100\n"}},
+         196},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(rows); i++) {
+        char *root = make_root(&rows[i]);
+        scratch_write(root, "proc/meminfo", "MemTotal: 16 kB\nMemFree: 1 kB\nMemAvailable: 8 kB\n");
+        int got = (int)limits_memory(root).available;
+        scratch_free(root);
+        if (got != rows[i].expected)
+            fail_msg("%s: %d bytes, want %d", rows[i].name, got, rows[i].expected);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_cpu_quota),
         cmocka_unit_test(test_affinity_beyond_1024_cpus),
+        cmocka_unit_test(test_memory),
         cmocka_unit_test(test_oom_kills),
         cmocka_unit_test(test_oom_kills_follow_the_counter_and_the_process),
     };

@@ -8,7 +8,7 @@ import site
 import sys
 
 from muster_follow import Follower
-from muster_handover import peer, receive, signal, socket
+from muster_handover import check_peer, receive, signal, socket
 from muster_hazards import has_children
 from muster_launch import await_plan, expected_variables, launch, read_guess, time
 from muster_modules import is_installed
@@ -106,7 +106,7 @@ class EarlyInterpreter:
 
     def consider(self, connection: Any, received: list[int]) -> Offer | None:
         connection.settimeout(OFFER_SECONDS)
-        pid = peer(connection)
+        check_peer(connection)
         data, received[:] = receive(connection)
         offer: Offer = marshal.loads(data)
         if not is_same_command(offer["start"], self.start):
@@ -117,7 +117,7 @@ class EarlyInterpreter:
         reason = self.takeover.objection(self.follower, offer, [*received, connection.fileno()])
         if reason:
             self.say("cold", reason)
-        if reason or not self.takeover.ask_keeper(connection, pid):
+        if reason or not self.takeover.ask_keeper(connection, offer["pid"]):
             os._exit(0)
         return offer
 

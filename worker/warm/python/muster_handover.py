@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         traits: dict[str, Any]
         variables: Variables
         setup: str
+        pid: int  # Under gVisor the socket does not tell.
         descriptors: list[int]
         kernel: dict[str, bytes]  # Files in /proc/self.
 
@@ -52,12 +53,11 @@ def receive(connection: Any) -> tuple[bytes, list[int]]:
     return data, unpack(extras[0][2]) if extras else []
 
 
-def peer(connection: Any) -> int:
-    """Its pid. Any account can reach an abstract socket."""
-    pid, uid, _ = unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+def check_peer(connection: Any) -> None:
+    """Any account can reach an abstract socket."""
+    _, uid, _ = unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
     if uid != os.geteuid():
         raise PermissionError("another account has connected")
-    return pid
 
 
 def end_as(status: int) -> NoReturn:
@@ -98,6 +98,7 @@ def hand_over(setup: Setup, start: Start) -> None:
         "traits": traits(),
         "variables": dict(os.environb),
         "setup": setup.text,
+        "pid": os.getpid(),
         "descriptors": descriptors,
         "kernel": {**kernel, "environ": read_file("/proc/self/environ")},
     }
@@ -105,7 +106,7 @@ def hand_over(setup: Setup, start: Start) -> None:
     try:
         connection.settimeout(ANSWER_SECONDS)
         connection.connect("\0" + setup.listener)
-        peer(connection)
+        check_peer(connection)
         send(connection, marshal.dumps(offer), descriptors)
         if not connection.recv(1):
             return

@@ -59,7 +59,7 @@ def stream_kind(stream: Any) -> str:
 
 
 def describe_start(setup: Setup) -> Start:
-    if os.readlink("/proc/self/ns/mnt") != os.readlink(f"/proc/{setup.agent}/ns/mnt"):
+    if kernel_says("ns/mnt") != kernel_says("ns/mnt", str(setup.agent)):
         raise FileNotFoundError("an early interpreter would see other files")
     given = without_hook({**setup.variables(JOB), **setup.variables(LATE)})
     affinity, own = os.sched_getaffinity(0), status()
@@ -82,12 +82,12 @@ def describe_start(setup: Setup) -> Start:
     }
 
 
-def kernel_says(name: str) -> bytes:
+def kernel_says(name: str, pid: str = "self") -> bytes:
     """Nothing where it has no such file, as under gVisor."""
     try:
         if name.startswith("ns/") or name in ("root", "exe"):
-            return os.fsencode(os.readlink(f"/proc/self/{name}"))
-        with open(f"/proc/self/{name}", "rb") as file:
+            return os.fsencode(os.readlink(f"/proc/{pid}/{name}"))
+        with open(f"/proc/{pid}/{name}", "rb") as file:
             return file.readline().split()[1] if name == "numa_maps" else file.read()
     except OSError:
         return b""
