@@ -9,8 +9,8 @@ import sys
 import psutil
 import pytest
 from pool import PATIENCE, is_alive, until
-from warm_support import await_successors, early_interpreters
 from puppets import BUILD
+from warm_support import await_successors, early_interpreters
 from watchdog_support import BEATING, first_failure, submit
 
 

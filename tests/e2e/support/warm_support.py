@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 from pool import until
 
+PYTHON = os.environ.get("RANK_PYTHON", sys.executable)
 # Slow enough to be worth a successor, at no cost in CPU.
 HEAVY = "import time\nimported_at = time.monotonic()\ntime.sleep(0.3)\n"
 # Root in name would pass for any user; it is the privileges that have to go.
@@ -20,7 +21,7 @@ UNPRIVILEGED = (
 
 class Installation:
     def __init__(self, folder):
-        subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+        subprocess.run([PYTHON, "-m", "venv", "--without-pip", folder], check=True)
         self.python = str(folder / "bin/python")
         self.packages = next(folder.glob("lib/*/site-packages"))
         self.add({"heavy.py": HEAVY})

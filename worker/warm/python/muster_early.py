@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import marshal
 import os
 import site
@@ -158,5 +159,7 @@ class EarlyInterpreter:
                     return
             elif self.steps:
                 self.follower.follow(self.steps.pop(0))
+                if not self.steps and self.deadline is None:
+                    gc.collect()  # Or the imports' objects could call for one in the first step.
             else:
                 os._exit(0)
