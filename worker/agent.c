@@ -25,6 +25,7 @@
 #include "worker/reports.h"
 #include "worker/signals.h"
 #include "worker/uplink.h"
+#include "worker/warm/hook.h"
 #include "worker/warm/warm_start.h"
 
 struct agent {
@@ -279,6 +280,8 @@ static void start_parts(struct agent *agent) {
     struct agent_services *services = &agent->services;
     const struct agent_options *options = services->options;
     remove_tree(services->jobs_dir);
+    /* Now, since the disk may be slow when a job comes. A job that cannot have it says why. */
+    g_free(hook_install(services->jobs_dir, &(struct muster_error){0}));
     services->history = history_open(services->base, options->state_dir, services->incarnation);
     if (gpus_problem(services->gpus))
         log_line("%s", gpus_problem(services->gpus));

@@ -46,6 +46,8 @@ IMPORT_NAME = opcode.opmap["IMPORT_NAME"]
 IMPORTS = (ast.Import, ast.ImportFrom)
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
+ast.unparse(ast.Pass())  # It may import, which must not come between the script's imports.
+
 
 class NotPlain(Exception):
     """Completes "it is imported after ..."."""

@@ -42,7 +42,7 @@ def run_early(setup: Setup, known: set[str]) -> None:
     try:
         from muster_early import EarlyInterpreter
 
-        hide(known | {"warnings"})
+        hide(known | {"warnings", "_py_warnings"})
         EarlyInterpreter(setup).wait_to_be_a_rank()
     except BaseException as error:
         # Otherwise Python would go on to run the script, in a process that is no rank.
