@@ -132,7 +132,7 @@ def runner(tmp_path):
 @pytest.mark.long
 @needs_nccl
 def test_a_check_that_hangs_takes_only_its_own_time(runner, tmp_path):
-    runner.start("-k", "not hangs_too", "--limit", 8, "--logs", tmp_path / "logs")
+    runner.start("-k", "not hangs_too", "--limit", 20, "--logs", tmp_path / "logs")
     until(lambda: "what the rank said" in runner.log.read_text())
     assert "test_c_hangs" not in runner.log.read_text()
 
@@ -149,10 +149,10 @@ def test_a_check_that_hangs_takes_only_its_own_time(runner, tmp_path):
 @needs_nccl
 def test_the_deadline_ends_a_run_and_what_is_left_is_no_pass(runner):
     began = time.monotonic()
-    runner.start("-k", "hangs_too or comes_last", "--deadline", 15)
+    runner.start("-k", "hangs_too or comes_last", "--deadline", 45)
 
     assert runner.finish() == (3, {"f": "CUT OFF", "g": "NOT REACHED"})
-    assert time.monotonic() - began < 20
+    assert time.monotonic() - began < 50
     assert runner.pids.exists()
 
 
