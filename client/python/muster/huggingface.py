@@ -43,10 +43,14 @@ class MusterCallback(TrainerCallback):  # type: ignore[misc, unused-ignore]
     """Sends heartbeats and reports. At a notice it saves a checkpoint and ends the process.
 
     A resumed job goes on with the samples that its epoch has not used, at any size.
+    Data that cannot be shared out anew keeps the job at its size, unless `allow_inexact_resize`.
     Give it as the last callback. `notice_signal` is the job's --notice-signal.
     """
 
-    def __init__(self, notice_signal: int = signal.SIGTERM) -> None:
+    def __init__(
+        self, notice_signal: int = signal.SIGTERM, *, allow_inexact_resize: bool = False
+    ) -> None:
+        self._allows_inexact_resize = allow_inexact_resize
         self._notice_signal = notice_signal
         self._peers: Peers | None = None
         self._run: Run | None = None
@@ -59,7 +63,9 @@ class MusterCallback(TrainerCallback):  # type: ignore[misc, unused-ignore]
         # With auto_find_batch_size, training begins again without having ended.
         self._close()
         self._peers = Peers()
-        self._run = Run(trainer, checkpoint, self._peers, self._after_epoch)
+        self._run = Run(
+            trainer, checkpoint, self._peers, self._after_epoch, self._allows_inexact_resize
+        )
 
     def _close_run(self) -> None:
         if self._run:

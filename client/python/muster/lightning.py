@@ -32,13 +32,19 @@ class MusterCallback(pl.Callback):  # type: ignore[misc, unused-ignore]
     """Sends heartbeats and reports. At a notice it saves a checkpoint and ends the process.
 
     A resumed job goes on with the samples that its epoch has not used, at any size.
+    Data that cannot be shared out anew keeps the job at its size, unless `allow_inexact_resize`.
     The checkpoint goes to `path`, or else to the ModelCheckpoint's last.ckpt, where
     `fit(ckpt_path="last")` finds it. `notice_signal` is the job's --notice-signal.
     """
 
     def __init__(
-        self, path: str | os.PathLike[str] | None = None, notice_signal: int = signal.SIGTERM
+        self,
+        path: str | os.PathLike[str] | None = None,
+        notice_signal: int = signal.SIGTERM,
+        *,
+        allow_inexact_resize: bool = False,
     ) -> None:
+        self._allows_inexact_resize = allow_inexact_resize
         self._path = path and os.fspath(path)
         self._notice_signal = notice_signal
         self._notice: Notice | None = None
@@ -63,7 +69,7 @@ class MusterCallback(pl.Callback):  # type: ignore[misc, unused-ignore]
                 lambda: self._leave_if(trainer, self._hears() and not trainer.fit_loop.done),
                 lambda: self._end(trainer),
             )
-            self._run = Run(trainer, self._peers, stops)
+            self._run = Run(trainer, self._peers, stops, self._allows_inexact_resize)
         elif trainer.is_global_zero:
             warn(
                 "MusterCallback cannot follow this version's training loop, so a resume may "

@@ -77,6 +77,10 @@ def shuffled(samples=64):
     return random.sample(range(samples), samples)
 
 
+def own_part():
+    return range(int(os.environ["RANK"]), 64, int(os.environ["WORLD_SIZE"]))
+
+
 def _be_rank(script, start, options, folder, env):
     os.chdir(folder)
     os.environ.update(env)

@@ -8,7 +8,7 @@ import muster._trainers.sampler_position
 import muster.lightning
 import pytest
 import torch
-from forked_job import Job, Start, note
+from forked_job import Job, SizedStream, Start, Stream, own_part
 from tiny_scripts import lightning
 from torch.utils.data import DataLoader, DistributedSampler, Sampler, SubsetRandomSampler
 from torchdata.stateful_dataloader import StatefulDataLoader
@@ -76,7 +76,7 @@ def test_an_epoch_too_long_to_record_resumes_at_its_size(tmp_path, monkeypatch):
     monkeypatch.setattr(muster._trainers.sampler_position, "MOST_SAMPLES", 10)
     job = Job(tmp_path, lightning, [Start(1, 3), Start(1, 20)])
     assert (job.uses(0), job.warnings) == (Counter(DATA), [])
-    job.run(Start(2))
+    job.run(Start(2), is_inexact=True)
     assert ["more than 10 samples" in line for line in job.warnings] == [True]
 
 
@@ -145,23 +145,72 @@ def test_data_without_one_batch_sampler_resumes_at_its_size(tmp_path, loader):
     assert job.warnings == []
 
 
-class ResumesByItself:
+class ResumesByItself(torch.utils.data.IterableDataset):
+    """It cannot be read again, since each epoch has an order of its own."""
+
+    def __init__(self):
+        self.state = {"part": int(os.environ["RANK"]), "epoch": 0, "read": 0}
+
     def __iter__(self):
-        return iter(batches())
+        state = self.state
+        if state["read"] == 32:
+            state.update(epoch=state["epoch"] + 1, read=0)
+        while state["read"] < 32:
+            state["read"] += 1
+            yield 32 * state["part"] + (state["read"] + 5 * state["epoch"]) % 32
 
     def state_dict(self):
-        return {"saved": True}
+        return dict(self.state)
 
     def load_state_dict(self, state):
-        note("loaded", **state)
+        self.state = dict(state)
 
 
-def test_a_loader_with_its_own_state_keeps_it_and_is_reported(tmp_path):
-    job = Job(
-        tmp_path, lightning, [Start(1, 3), Start(1)], loader=ResumesByItself, schedule="by epoch"
-    )
-    assert len(job.rows("loaded")) == 1
-    assert ["resumes by itself" in line for line in job.warnings] == [True]
+def resumes_by_itself():
+    return StatefulDataLoader(ResumesByItself(), 4)
+
+
+def streams():
+    import datasets
+    import pyarrow
+
+    data = datasets.Dataset(pyarrow.table({"x": own_part()}), fingerprint="numbers")
+    return StatefulDataLoader(data.to_iterable_dataset().shuffle(0, buffer_size=10), 4)
+
+
+def has_a_length():
+    class Sized(SizedStream):
+        read = skipped = 0
+
+        def __iter__(self):
+            self.read, self.skipped = self.skipped, 0
+            return map(self.count, self.order()[self.read :])
+
+        def count(self, sample):
+            self.read += 1
+            return sample
+
+        def state_dict(self):
+            return {"read": self.read}
+
+        def load_state_dict(self, state):
+            self.skipped = self.read = state["read"]
+
+    return StatefulDataLoader(Sized(own_part), 4)
+
+
+def only_counts():
+    return StatefulDataLoader(Stream(own_part), 4)
+
+
+@pytest.mark.parametrize("loader", [resumes_by_itself, streams, has_a_length, only_counts])
+def test_each_rank_s_loader_goes_on_from_its_own_state(tmp_path, loader):
+    options = {"loader": loader, "schedule": "by epoch", "accumulate": 2, "epochs": 3}
+    starts = [Start(2, 1), Start(2, 2), Start(2, 4), Start(2, 6), Start(2)]
+    job = Job(tmp_path / "reset", lightning, starts, **options)
+    job.assert_each_sample_once(64, 3)
+    assert job.history == Job(tmp_path / "plain", lightning, [Start(2)], **options).history
+    assert job.warnings == []
 
 
 def test_on_train_end_runs_when_the_notice_comes_at_the_last_step(tmp_path):

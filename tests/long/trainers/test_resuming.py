@@ -1,13 +1,12 @@
 """What both callbacks make of a reset: the samples, the steps, the rate and the random numbers."""
 
 import itertools
-import os
 import random
 from collections import Counter
 
 import pytest
 import torch
-from forked_job import Job, SizedStream, Start, Stream, shuffled
+from forked_job import Job, SizedStream, Start, Stream, own_part, shuffled
 from tiny_scripts import huggingface, lightning
 
 pytestmark = [pytest.mark.torch, pytest.mark.timeout(600)]
@@ -211,16 +210,14 @@ def test_a_stream_that_does_not_repeat_its_order_is_reported(tmp_path, script):
     assert ["did not come again" in line for line in job.warnings] == [True]
 
 
-def own_part():
-    return range(int(os.environ["RANK"]), 64, int(os.environ["WORLD_SIZE"]))
-
-
-def test_a_stream_in_parts_resumes_at_its_size_and_is_reported_at_another(tmp_path, script):
+def test_a_stream_in_parts_resumes_at_its_size_and_at_another_only_if_allowed(tmp_path, script):
     options = {"data": Stream(own_part)}
     if script is huggingface:
         config = {"dispatch_batches": False}
         options = {"data": Stream(lambda: range(64)), "workers": 2, "accelerator_config": config}
     job = Job(tmp_path, script, [Start(2, 3), Start(2, 10)], steps=12, **options)
     assert (job.uses(0), job.warnings) == (Counter(range(64)), [])
-    job.run(Start(1))
+    with pytest.raises(AssertionError, match="the checkpoint is of 2 ranks, and 1 would repeat"):
+        job.run(Start(1))
+    job.run(Start(1), is_inexact=True)
     assert ["its own part" in line for line in job.warnings] == [True]

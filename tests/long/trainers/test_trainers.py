@@ -145,6 +145,22 @@ def test_a_job_that_grows_moves_and_shrinks_uses_each_sample_once_and_ends(pool,
     assert [(row["start"], row["step"]) for row in rows.rows("weights")] == [(3, 10)]
 
 
+def test_a_job_whose_ranks_read_their_own_parts_keeps_its_size_and_returns_to_it(pool):
+    pool.agent("a")
+    command = [sys.executable, Path(__file__).with_name("tiny_rank.py"), "lightning"]
+    flags = "--min 1 --max 2 --max-failures 0 --settle 0 --grace 10m --env IN_PARTS=1"
+    job = pool.submit(flags, [*command, 3])
+    until((pool.dir / "waiting-0").exists, job.logs, PATIENCE)
+    job.says("keeps a size of 1 rank")
+    cancel(job)
+
+    pool.agent("b")
+    job = pool.submit(flags, command)
+    assert ends(job)["state"] == "succeeded", job.logs()
+    assert "2 -> 1 rank" in job.logs()
+    Rows(pool.dir, script=None).assert_each_sample_once(64, 1)
+
+
 def test_a_stranger_s_signal_to_one_rank_saves_all_and_does_not_finish_the_job(pool):
     pool.add("ab")
     job = pool.submit("--min 2 --max-failures 1", lightning(callback=True))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import tiny_scripts
 import torch.distributed as dist
-from forked_job import Start
+from forked_job import Start, Stream, own_part
 
 
 class Waiting(Start):
@@ -30,4 +30,5 @@ class Waiting(Start):
 generation = int(os.environ["MUSTER_GENERATION"])
 steps = dict(enumerate(map(int, sys.argv[2:])))
 start = Waiting(int(os.environ["WORLD_SIZE"]), steps.get(generation))
-getattr(tiny_scripts, sys.argv[1])(start, epochs=1)
+options = {"data": Stream(own_part), "schedule": "by epoch"} if "IN_PARTS" in os.environ else {}
+getattr(tiny_scripts, sys.argv[1])(start, epochs=1, **options)

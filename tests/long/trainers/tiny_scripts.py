@@ -37,6 +37,7 @@ def huggingface(
     trainer_class=transformers.Trainer,
     make_scheduler=None,
     callbacks=(),
+    is_inexact=False,
     **more,
 ):
     class Model(torch.nn.Module):
@@ -110,7 +111,7 @@ def huggingface(
         optimizers=optimizers,
     )
     if start.has_callback:
-        trainer.add_callback(muster.huggingface.MusterCallback())
+        trainer.add_callback(muster.huggingface.MusterCallback(allow_inexact_resize=is_inexact))
     trainer.train(resume_from_checkpoint=muster.huggingface.last_checkpoint("saved"))
     note("weights", values=trainer.model.weights.tolist(), step=trainer.state.global_step)
 
@@ -134,6 +135,7 @@ def lightning(
     loader=None,
     schedule="linear",
     callbacks=(),
+    is_inexact=False,
     **more,
 ):
     class Model(pl.LightningModule):
@@ -211,11 +213,12 @@ def lightning(
         "enable_progress_bar": False,
         "enable_model_summary": False,
     }
+    ours = muster.lightning.MusterCallback(allow_inexact_resize=is_inexact)
     # With one rank this is not DDP, and has a different sampler.
     trainer = pl.Trainer(
         accelerator="cpu",
         devices=start.size,
-        callbacks=[saver, *callbacks, *[muster.lightning.MusterCallback()] * start.has_callback],
+        callbacks=[saver, *callbacks, *[ours] * start.has_callback],
         **settings | more,
     )
     model = Model()

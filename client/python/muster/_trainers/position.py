@@ -11,6 +11,7 @@ from typing import Any, Callable
 import torch
 
 from muster._agent import warn
+from muster._trainers import kept_size
 from muster._trainers.peers import Peers
 from muster._trainers.rng_state import Generators, States
 
@@ -36,7 +37,7 @@ class Position:
     then divided, the ranks' next batches take `reads` of those that are read.
     """
 
-    why_a_resize_is_inexact = "each rank reads its own part of the data, and the parts have changed"
+    why_a_resize_is_inexact = "each rank reads its own part of the data"
 
     def __init__(
         self,
@@ -50,6 +51,8 @@ class Position:
         self._peers, self._generators = peers, generators
         self._length, self._batch_size = length, batch_size
         self._readers, self._reads = readers or peers.size, reads
+        self.is_resizable = readers == 1
+        self.allows_inexact_resize = False
         # From the first resize on, a last step is not padded.
         self.is_resized = False
         self._start: States = {}
@@ -72,6 +75,15 @@ class Position:
     def is_filler(self, taken: int) -> bool:
         """Whether the batch after those taken only keeps this rank in step with the others."""
         return False
+
+    def keep_size_if_needed(self) -> None:
+        """Once training is about to begin."""
+        if not (self.is_resizable or self.allows_inexact_resize):
+            kept_size.keep(self._peers, self.why_a_resize_is_inexact)
+
+    def _refuse_resize(self, saved: list[Saved], reason: str) -> None:
+        if len(saved) != self._peers.size and not self.allows_inexact_resize:
+            kept_size.restart_at(len(saved), self._peers, reason)
 
     def begin(self) -> None:
         """Before the loader is iterated for a new epoch."""
@@ -111,6 +123,9 @@ class Position:
     def resume(self, saved: list[Saved]) -> None:
         """`saved` has an entry for each rank of the size that saved it."""
         rank, old = self._peers.rank, saved[0]
+        is_in_parts = max(old["readers"], self._readers) > 1
+        if old["read"] and (is_in_parts or not self.is_resizable):
+            self._refuse_resize(saved, self.why_a_resize_is_inexact)
         if self._readers == 1:
             self._start = old["start"]
         else:
@@ -120,7 +135,7 @@ class Position:
             return
         samples = old["read"] * old["readers"] * (old["batch_size"] or 1)
         self._skipped, over = divmod(samples, self._readers * (self._batch_size or 1))
-        if max(old["readers"], self._readers) > 1:
+        if is_in_parts:
             warn_inexact(self._peers, self.why_a_resize_is_inexact)
         elif over:
             warn_inexact(self._peers, "the batch size has changed")

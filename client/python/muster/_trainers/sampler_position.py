@@ -99,7 +99,7 @@ class SamplerPosition(Position):
             self.why_a_resize_is_inexact = f"an epoch has more than {MOST_SAMPLES:,} samples"
         else:
             self.why_a_resize_is_inexact = "the sampler gives something other than indices"
-            self._is_recorded = True
+            self._is_recorded = self.is_resizable = True
 
         self._is_tracking = False
         self._share: Batches | None = None
@@ -237,9 +237,11 @@ class SamplerPosition(Position):
         if is_same_data and self._is_as_long_as(planned, old):
             self._divide(used, left)
             return
+        reason = "the dataset, or the part of it that a rank reads, has changed"
+        self._refuse_resize(saved, reason)
         self._start = self._generators.save()
         self._skipped = (self._length or 0) * len(used) // max(1, planned)
-        warn_inexact(self._peers, "the dataset, or the part of it that a rank reads, has changed")
+        warn_inexact(self._peers, reason)
 
     def _is_as_long_as(self, planned: int, old: Saved) -> bool:
         """An epoch that grows with the number of ranks is not divided among them by its sampler."""

@@ -37,6 +37,7 @@ _OVERRIDDEN = (
     "set_initial_training_values",
 )
 _CALLED = ("_get_output_dir", "_inner_training_loop", "_maybe_log_save_evaluate", "get_sp_size")
+_SKIPPED_BY_SCRIPT = "the script's get_resumed_dataloader() counts batches"
 
 
 def missing_methods() -> list[str]:
@@ -45,8 +46,14 @@ def missing_methods() -> list[str]:
 
 class Run:
     def __init__(
-        self, trainer: Any, checkpoint: str | None, peers: Peers, after_epoch: Callable[[], None]
+        self,
+        trainer: Any,
+        checkpoint: str | None,
+        peers: Peers,
+        after_epoch: Callable[[], None],
+        allows_inexact_resize: bool,
     ) -> None:
+        self._allows_inexact_resize = allows_inexact_resize
         self._after_epoch = after_epoch
         self._trainer, self._args, self._peers = trainer, trainer.args, peers
         self._checkpoint = Path(checkpoint) if checkpoint else None
@@ -108,6 +115,10 @@ class Run:
         self._position, self._loader = follow_loader(
             loader, self._peers, self._generators, is_data_parallel
         )
+        self._position.allows_inexact_resize = self._allows_inexact_resize
+        if self._is_skipped_by_script():
+            self._position.is_resizable = False
+            self._position.why_a_resize_is_inexact = _SKIPPED_BY_SCRIPT
         self._original_loader = loader
         self._ticks_per_epoch, self._pace = steps_per_epoch, Pace(0, 0, max_steps, max_steps)
         if self._checkpoint:
@@ -130,6 +141,13 @@ class Run:
             else:
                 self._first_epoch = epochs
         return epochs, steps_per_epoch, *others, max_steps
+
+    def _is_skipped_by_script(self) -> bool:
+        skip = type(self._trainer).get_resumed_dataloader
+        return (
+            isinstance(self._position, StreamPosition)
+            and skip is not Trainer.get_resumed_dataloader
+        )
 
     def _resume(self, record: dict[str, Any]) -> None:
         self._position.is_resized = record["is_resized"] or len(record["ranks"]) != self._peers.size
@@ -216,6 +234,8 @@ class Run:
 
     def _run_epoch(self, original: Any, **given: Any) -> None:
         is_resumed = self._is_first_epoch and self._checkpoint is not None
+        if self._is_first_epoch:
+            self._position.keep_size_if_needed()
         self._is_first_epoch = False
         self._epoch, self._trial = given["epoch"], given["trial"]
         self._taken, self._has_epoch_ended = 0, False
@@ -284,16 +304,13 @@ class Run:
 
     def _reopen(self) -> Iterator[Any]:
         loader, trainer = self._loader, self._trainer
-        skip = type(trainer).get_resumed_dataloader
-        if (
-            isinstance(self._position, StreamPosition)
-            and skip is not Trainer.get_resumed_dataloader
-        ):
+        if self._is_skipped_by_script():
+            skip = type(trainer).get_resumed_dataloader
             loader = skip(trainer, self._original_loader, self._position.done)
             if hasattr(loader, "set_epoch"):
                 loader.set_epoch(self._epoch)
             if self._position.is_resized:
-                warn_inexact(self._peers, "the script's get_resumed_dataloader() counts batches")
+                warn_inexact(self._peers, _SKIPPED_BY_SCRIPT)
         states = self._generators.save()
         self._position.reopen()
         batches = iter(loader)

@@ -13,6 +13,8 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any, Callable, NamedTuple
 
+from muster import _streaming
+from muster._trainers.lightning.loader_position import LoaderPosition, has_state, states_after_epoch
 from muster._trainers.lightning.schedule import FreshSchedulers
 from muster._trainers.overrides import Overrides
 from muster._trainers.peers import Peers
@@ -43,12 +45,14 @@ class Stops(NamedTuple):
 
 
 class Run:
-    def __init__(self, trainer: Any, peers: Peers, stops: Stops) -> None:
+    def __init__(
+        self, trainer: Any, peers: Peers, stops: Stops, allows_inexact_resize: bool
+    ) -> None:
+        self._allows_inexact_resize = allows_inexact_resize
         self._trainer, self._peers, self._stops = trainer, peers, stops
         self._fit, self._loop = trainer.fit_loop, trainer.fit_loop.epoch_loop
         self._generators = Generators(trainer.strategy.root_device)
         self._position: Position | None = None
-        self._why_not_followed = ""
         self._schedulers: FreshSchedulers | None = None
         self._is_resized = False
         # From the checkpoint's loading until training goes on from it.
@@ -100,10 +104,12 @@ class Run:
         self.count_step()
         taken = self._stepped_batch - self._first_batch
         position = None if self._is_exhausted else self._position
-        own = {
+        own: dict[str, Any] = {
             "generators": self._generators.save(),
             "position": position.save(taken) if position else None,
         }
+        if self._is_exhausted and self._has_loader_states():
+            own["loaders"] = states_after_epoch(self._fit._combined_loader)
         checkpoint[RECORD] = {
             "ranks": self._peers.gather(own),
             "distinct": self._generators.distinct,
@@ -125,6 +131,8 @@ class Run:
         if step != self._step or is_last:
             self._step, self._stepped_batch = step, progress.current.processed
             self._is_exhausted = self._is_exhausted or is_last
+            if isinstance(self._position, LoaderPosition):
+                self._position.forget_before(self._stepped_batch - self._first_batch)
 
     def is_filler(self) -> bool:
         taken = self._loop.batch_progress.current.processed - self._first_batch
@@ -150,20 +158,20 @@ class Run:
         loaders = combined.flattened
         add_generators_of(loaders[0], self._generators)
         replicas = (trainer.distributed_sampler_kwargs or {}).get("num_replicas", self._peers.size)
-        self._position = None
         if (
             "dataloader_iter"
             in inspect.signature(trainer.lightning_module.training_step).parameters
         ):
-            self._why_not_followed = "training_step() fetches its own batches"
+            self._position = None
         elif len(loaders) == 1 and has_batch_sampler(loaders[0]):
             self._position = position = SamplerPosition(
                 loaders[0], self._peers, self._generators, replicas == self._peers.size
             )
             position.stops_at_length = loaders[0].num_workers == 0
             combined.flattened = [position.loader]
-        elif any(hasattr(loader, "load_state_dict") for loader in loaders):
-            self._why_not_followed = "the loader resumes by itself, from rank 0's state"
+        elif len(loaders) == 1 and has_state(loaders[0]):
+            _streaming.make_exact()
+            self._position = LoaderPosition(loaders[0], self._peers, self._generators)
         else:
             sizes = [getattr(loader, "batch_size", None) for loader in loaders]
             self._position = StreamPosition(self._peers, self._generators, None, sizes[0])
@@ -171,10 +179,27 @@ class Run:
                 self._position.why_a_resize_is_inexact = "several loaders are combined"
         if self._position is None:
             load_states()
-        else:
-            self._position.is_resized = self._is_resized
-            self._position.begin()
-            self._track()
+            return
+        self._position.is_resized = self._is_resized
+        self._position.allows_inexact_resize = self._allows_inexact_resize
+        self._position.begin()
+        self._track()
+
+    def _has_loader_states(self) -> bool:
+        loaders = self._fit._combined_loader.flattened
+        return not isinstance(self._position, SamplerPosition) and any(map(has_state, loaders))
+
+    def _load_states_between_epochs(self) -> None:
+        """Not in setup_data(), whose iterator takes a batch and is then dropped."""
+        states = self._fit._combined_loader_states_to_load
+        ranks = self._record["ranks"] if self._record else []
+        if len(ranks) == self._peers.size and "loaders" in ranks[0]:
+            states = ranks[self._peers.rank]["loaders"]
+        generators = self._generators.save()
+        self._fit._combined_loader._load_state_dicts(states)
+        # A StatefulDataLoader now opens the finished epoch, for which it draws a seed.
+        self._fit._combined_loader._state_dicts()
+        self._generators.load(generators)
 
     def _track(self) -> None:
         """Until `_opening` is left."""
@@ -182,7 +207,7 @@ class Run:
             self._opening.enter_context(self._position.tracked())
 
     def _watch_stream(self) -> None:
-        if not isinstance(self._position, StreamPosition):
+        if not isinstance(self._position, (StreamPosition, LoaderPosition)):
             return
         fetcher = self._fit._data_fetcher
         # iter() would start the CombinedLoader again.
@@ -234,8 +259,8 @@ class Run:
         fit.setup_data()
         if self._position is None:
             fit.epoch_progress.load_state_dict(loaded)
-            if has_more and self._why_not_followed:
-                warn_inexact(self._peers, self._why_not_followed)
+            if has_more:
+                warn_inexact(self._peers, "training_step() fetches its own batches")
             return
         self._position.is_resized = self._is_resized
 
@@ -318,6 +343,8 @@ class Run:
 
     def _start_training(self, original: Any) -> None:
         original()
+        if self._position:
+            self._position.keep_size_if_needed()
         if not self._is_resuming:
             return
         # After on_train_start(), in which a script may seed.
@@ -362,6 +389,8 @@ class Run:
             iterates = trainer.current_epoch > 0 and not (fit.is_resuming or self._loop.restarting)
             with self._opening:
                 if iterates and self._position:
+                    if self._epoch is None and self._has_loader_states():
+                        self._load_states_between_epochs()
                     self._position.begin()
                     self._track()
                 original(fetcher)
