@@ -33,6 +33,10 @@ void adapter_obey(struct agent_services *agent, const Wire__Message *message) {
     orders_obey(agent, message);
 }
 
+void adapter_keep_plans(struct agent_services *agent) {
+    agent->keeps_plans = true;
+}
+
 void adapter_keep_lines(struct agent_services *agent, bool keeps_lines) {
     agent->keeps_lines = keeps_lines;
 }

@@ -28,6 +28,8 @@ struct adapter {
     /* The core has nothing more to do. Returns whether this has given it something. */
     bool (*review_job)(void *job_context);
     void (*on_spawn_error)(void *job_context, const struct local_job *job);
+    /* Turns the variables that a plain job's next rank is likely to have into this job's. */
+    void (*amend_guess)(void *job_context, int slot, char ***variables);
 
     /* The process is held before its exec, until adapter_release. `variables` say nothing of GPUs
      * yet. An adapter that takes jobs needs this hook and the next. */
@@ -53,6 +55,8 @@ void adapter_wake(struct agent_services *agent);
 void adapter_obey(struct agent_services *agent, const Wire__Message *message);
 /* Whether the lines that ranks print stay on this host. */
 void adapter_keep_lines(struct agent_services *agent, bool keeps_lines);
+/* From now on its import plans, which have arguments and variables, stay on this host. */
+void adapter_keep_plans(struct agent_services *agent);
 /* While it is paused, ranks that write are held up. */
 void adapter_pause_output(struct agent_services *agent, bool is_paused);
 /* The agent exits unannounced, as soon as its ranks are gone. */

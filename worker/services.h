@@ -26,6 +26,7 @@ struct agent_services {
     const struct adapter *adapter; /* Without one, it has no hooks. */
     void *adapter_context;
     bool keeps_lines; /* What ranks print is not for the coordinator. */
+    bool keeps_plans; /* Nor is what they import. */
 };
 
 /* After an event: whatever the core now calls for is done in this turn of the loop. */

@@ -48,6 +48,10 @@ static void on_begin(struct dedicated_rank *rank, char ***variables, void *self)
     settings_add_rank_variables(launcher->settings, rank->slot, variables);
 }
 
+static void on_guess(int slot, char ***variables, void *self) {
+    settings_add_rank_variables(((struct launcher *)self)->settings, slot, variables);
+}
+
 static void on_output(struct dedicated_rank *rank, bool is_stderr, const char *bytes, size_t length,
                       void *self) {
     logs_add(rank, is_stderr, bytes, length);
@@ -104,7 +108,7 @@ static int run_agent(struct launcher *launcher, const struct agent_options *opti
 
 static int run_node(struct launcher *launcher, struct muster_error *err) {
     static const struct dedicated_job_observer observer = {
-        on_enrolled, on_event, on_begin, on_output, on_gone, is_congested, on_end};
+        on_enrolled, on_event, on_begin, on_output, on_gone, is_congested, on_end, on_guess};
     const struct settings *settings = launcher->settings;
     g_autofree char *state_dir = daemon_temporary_dir(err);
     if (!state_dir)

@@ -1,4 +1,5 @@
 /* The promises about processes, and about each round of the coordinator's decisions. */
+#include "coordinator/core/health/blame.h"
 #include "coordinator/core/schedule/fit.h"
 #include "tests/sim/seams/seams.h"
 
@@ -218,6 +219,16 @@ static void check_damping(const struct group *group, const struct job *job, int 
     }
 }
 
+static void check_growth_is_warm(const struct group *group, const struct job *job) {
+    if (job->outcome || job->is_in_place || *group->workload->spec.grow_after ||
+        !is_before(group->started_ms + 2 * MINUTE_MS))
+        return;
+    FOR_EACH (struct allocation, allocation, job->allocations)
+        REQUIRE(!allocation->granted || !allocation->is_importing ||
+                    allocation->host->link != LINK_UP,
+                "job %u grows while %s imports", job->id, allocation->host->name);
+}
+
 /* In particular, a coordinator that has only been away adopts the ranks that it finds. */
 static void check_stop(struct group *group, const struct job *job) {
     struct workload *workload = group->workload;
@@ -240,6 +251,8 @@ static void check_stop(struct group *group, const struct job *job) {
                     "job %u has to yield to job %u", job->id, queued->id);
     } else {
         bool grows = granted > group->size && !workload->spec.never_grows;
+        if (grows && !has_met_trouble(group))
+            check_growth_is_warm(group, job);
         REQUIRE(job->outcome || grows || has_met_trouble(group),
                 "generation %d of job %u is ended without cause: %s", group->generation, job->id,
                 job->generation.invitation ?: job->generation.stop_reason);
@@ -269,12 +282,27 @@ static void check_generation(struct workload *workload, const struct job *job) {
         check_stop(group, job);
 }
 
+/* Ranks that a deadline or a failure is about to stop are not kept waiting. */
+static void check_warm_wait(const struct job *job) {
+    const struct generation *generation = &job->generation;
+    if (job->phase != PHASE_RUNNING || !generation->warm_wait.is_on)
+        return;
+    tally("waited for imports");
+    REQUIRE(is_before(generation->warm_wait.began_ms + 2 * MINUTE_MS) &&
+                is_before(generation_deadline(generation) - job->policy.grace_ms),
+            "job %u waits too long for imports", job->id);
+    FOR_EACH (struct node, node, generation->nodes)
+        REQUIRE(node_evidence(node) == EVIDENCE_NONE, "job %u waits for imports after a failure",
+                job->id);
+}
+
 static void check_job(struct workload *workload, const struct job *job) {
     if (world.head.clock_error_ms && job->recovery.has_unchecked_moments)
         return;
     note_cooldowns(workload, job);
     check_generation(workload, job);
     check_survivors(job);
+    check_warm_wait(job);
     if (workload->has_lost_state && !workload->has_command) {
         workload->spec.min = job->policy.min;
         workload->spec.max = job->policy.max;

@@ -24,7 +24,17 @@ static void check_start(struct machine *machine, const Wire__Start *start) {
         trainer->may_be_placed |= trainer->workload == workload;
 }
 
+static void check_prepare(const struct machine *machine, const Wire__Prepare *prepare) {
+    if (prepare->import_plan.len == 0)
+        return;
+    tally(prepare->is_spare ? "plan for a spare" : "plan for a joiner");
+    REQUIRE(!prepare->spec->no_preload && (prepare->is_spare || prepare->slots > 0),
+            "%s is sent a plan that it has no use for", machine->name);
+}
+
 void wire_check_order(struct machine *machine, const Wire__Message *message) {
+    if (message->body_case == WIRE__MESSAGE__BODY_PREPARE)
+        check_prepare(machine, message->prepare);
     if (message->body_case == WIRE__MESSAGE__BODY_START)
         check_start(machine, message->start);
     if (message->body_case == WIRE__MESSAGE__BODY_ENROLMENT) {

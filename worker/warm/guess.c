@@ -1,6 +1,7 @@
 #include "worker/warm/guess.h"
 
 #include "common/each.h"
+#include "worker/adapter.h"
 #include "worker/machine/gpus.h"
 #include "worker/machine/limits.h"
 #include "worker/rank/devices.h"
@@ -61,5 +62,7 @@ char **guess_variables(const struct job_runner *runner, struct likely_place plac
     memcpy(own, all + (size_t)slot * each, each * sizeof *own);
     bool has_own = survivor && each > 0 && g_strv_length(survivor->gpus) == each;
     devices_add_variables(&variables, spec, all, has_own ? survivor->gpus : own, job->is_in_place);
+    if (runner->adapter_context && runner->services->adapter->amend_guess)
+        runner->services->adapter->amend_guess(runner->adapter_context, slot, &variables);
     return variables;
 }

@@ -42,6 +42,8 @@ struct warm_start {
     int64_t changed_ms; /* Of a plan that has not been taken up yet, or NEVER. */
     int losses;
     bool is_off, has_said_warm;
+    bool is_needless;      /* The host has no slots, and is no spare. */
+    bool has_foreign_plan; /* And has run no rank since. */
     GHashTable *remarks;
 };
 
@@ -103,7 +105,7 @@ static bool has_memory(struct warm_start *warm, int count) {
 
 static void choose_count(struct warm_start *warm) {
     struct job_runner *runner = warm->runner;
-    int count = warm->plan && !warm->is_off ? guess_slots(runner) : 0;
+    int count = warm->plan && !warm->is_off && !warm->is_needless ? guess_slots(runner) : 0;
     if (count > 0 && !has_memory(warm, count))
         count = 0;
     if (count == runner->job->successors.wanted)
@@ -124,8 +126,8 @@ static void update(struct held *held) {
 
 void warm_start_send_plan(struct warm_start *warm) {
     const struct job_runner *runner = warm->runner;
-    if (!warm->plan || !runner->start || runner->start->first_rank > 0 ||
-        !local_job_is_busy(runner->job))
+    if (!warm->plan || warm->is_off || !runner->start || runner->start->first_rank > 0 ||
+        !local_job_is_busy(runner->job) || runner->services->keeps_plans)
         return;
     Wire__ImportPlan message = WIRE__IMPORT_PLAN__INIT;
     message.job = runner->prepare->job;
@@ -182,6 +184,7 @@ static void on_look(evutil_socket_t fd, short what, void *self) {
 
 static void take_foreign_plan(struct warm_start *warm, ProtobufCBinaryData sent) {
     take_plan(warm, g_bytes_new(sent.data, sent.len));
+    warm->has_foreign_plan = true;
     for (int i = 0; i < (int)warm->slots->len; i++)
         plan_file_put_plan(slot_at(warm, i)->fd, warm->plan);
     note_changes(warm);
@@ -193,6 +196,7 @@ void warm_start_prepare(struct warm_start *warm, const Wire__Prepare *prepare) {
     if (prepare->import_plan.len > 0 && !local_job_is_busy(warm->runner->job))
         take_foreign_plan(warm, prepare->import_plan);
     warm->place = (struct likely_place){prepare->newcomer_rank, prepare->job_slots};
+    warm->is_needless = prepare->slots == 0 && !prepare->is_spare;
     choose_count(warm);
     if (!evtimer_pending(warm->look, NULL))
         timer_after(warm->look, LOOK_MS);
@@ -205,6 +209,13 @@ void warm_start_begin_generation(struct warm_start *warm) {
     if (!warm->hook_dir)
         return;
     warm->has_said_warm = false;
+    /* Another host's Python or folder need not be here, as under torchrun. Its own will be. */
+    if (warm->has_foreign_plan && warm->is_off) {
+        take_plan(warm, NULL);
+        warm->is_off = false;
+        warm->losses = 0;
+    }
+    warm->has_foreign_plan = false;
     /* The next look tells the successors that stay, so as not to hold up those that begin. */
     warm->place = (struct likely_place){start->first_rank, start->world_size};
     for (int i = 0; i < (int)warm->slots->len; i++)
@@ -326,6 +337,11 @@ void warm_start_unhooked(struct warm_start *warm, enum pythonpath_use cause) {
     remark_cold(warm, reasons[CLAMP(cause, PYTHONPATH_TESTED, PYTHONPATH_IGNORED)]);
 }
 
+/* Under torchrun and horovodrun, a job of fixed size by default may not. */
+static bool may_be_reset(const Wire__JobSpec *spec) {
+    return !spec->horovod_is_static && (spec->reset_limit > 0 || spec->is_preemptible);
+}
+
 struct warm_start *warm_start_new(struct job_runner *runner) {
     struct warm_start *warm = g_new(struct warm_start, 1);
     *warm = (struct warm_start){
@@ -334,6 +350,7 @@ struct warm_start *warm_start_new(struct job_runner *runner) {
         .held = g_ptr_array_new(),
         .look = evtimer_new(runner->services->base, on_look, warm),
         .changed_ms = NEVER,
+        .is_off = !may_be_reset(runner->prepare->spec),
         .remarks = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
     };
     const char *own = g_environ_getenv(runner->env, "PYTHONPATH");

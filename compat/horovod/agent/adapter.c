@@ -359,6 +359,7 @@ const struct adapter horovod_adapter = {
     .open_job = open_job,
     .close_job = close_job,
     .review_job = review_job,
+    .amend_guess = variables_amend_guess,
     .open_process = open_worker,
     .close_process = close_worker,
     .needs_interface = true,

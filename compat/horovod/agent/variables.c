@@ -107,6 +107,11 @@ void variables_add_own(char ***variables, struct horovod_worker *worker) {
         arrange_gpus(variables, worker);
 }
 
+void variables_amend_guess(void *job, int slot, char ***variables) {
+    if (((struct horovod_job *)job)->spec->horovod_picks_gpus)
+        *variables = g_environ_unsetenv(*variables, "CUDA_VISIBLE_DEVICES");
+}
+
 char *variables_describe_ranks(const struct process *process) {
     const Wire__Start *start = adapter_setting(process).start;
     int local = process->local_rank, home = process->home_rank;

@@ -7,6 +7,8 @@
 void variables_add_job(char ***env, struct horovod_job *job, const char *dir);
 /* Those that hold for the process's whole life. */
 void variables_add_own(char ***variables, struct horovod_worker *worker);
+/* For the adapter's hook of that name. */
+void variables_amend_guess(void *job, int slot, char ***variables);
 /* Those of its local rank, or provisional ones. */
 void variables_add_ranks(char ***variables, const struct process *process);
 /* "rank,size,local_rank,local_size,cross_rank,cross_size". */

@@ -128,6 +128,8 @@ static void *open_agent(struct agent_services *services) {
         .processes = g_ptr_array_new_with_free_func(g_free),
     };
     adapter_keep_lines(services, true);
+    if (agent->job->key_is_guessable)
+        adapter_keep_plans(services);
     timer_after(agent->tick, TICK_MS);
     return agent;
 }
@@ -261,6 +263,13 @@ static void *open_process(void *self, const struct process *process, char **vari
     return own;
 }
 
+static void amend_guess(void *self, int slot, char ***variables) {
+    const struct dedicated_job *job = ((struct dedicated_agent *)self)->job;
+    *variables = g_environ_unsetenv(*variables, "CUDA_VISIBLE_DEVICES");
+    if (job->observer->on_guess)
+        job->observer->on_guess(slot, variables, job->context);
+}
+
 static void close_process(void *self) {
     struct dedicated_process *own = self;
     struct dedicated_agent *agent = own->agent;
@@ -293,6 +302,7 @@ void dedicated_agent_configure(struct agent_options *options, const struct dedic
         .on_lease_end = on_lease_end,
         .open_job = open_job,
         .on_spawn_error = on_spawn_error,
+        .amend_guess = amend_guess,
         .open_process = open_process,
         .close_process = close_process,
         .on_output = on_output,

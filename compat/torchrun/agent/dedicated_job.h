@@ -29,6 +29,8 @@ struct dedicated_job_observer {
     bool (*is_congested)(void *context);
     /* Once, unless a signal ends the agent first. The agent then leaves. */
     void (*on_end)(const Wire__JobEnd *end, void *context);
+    /* Optional. Adds the variables that on_begin would for that slot. */
+    void (*on_guess)(int slot, char ***variables, void *context);
 };
 
 struct dedicated_job {

@@ -79,9 +79,6 @@ char **command_line_build(const struct torchrun_args *args, struct muster_error 
         return muster_error_set(err, NULL, "name the script to run, after the flags");
     if (is_program && args->module)
         return muster_error_set(err, NULL, "--no-python and --module exclude each other; drop one");
-    if (args->preload && !g_strv_contains((const char *[]){"auto", "none", NULL}, args->preload) &&
-        strchr(args->script, '$'))
-        return muster_error_set(err, NULL, "--preload needs one script for all ranks; drop its $");
     g_autofree char *program = is_program ? g_strdup(args->script) : choose_python();
     g_autofree char *found = g_find_program_in_path(program);
     if (!found)

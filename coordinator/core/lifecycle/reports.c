@@ -100,18 +100,6 @@ static void take_spawn_error(struct core *core, struct allocation *allocation,
     core_reallocate(core);
 }
 
-/* Hosts end their imports at different moments. Rather than start small and reset at once, the job
- * gives the others as long again as the first one took. */
-static void wait_for_other_imports(struct core *core, const struct allocation *first) {
-    const struct job *job = first->job;
-    FOR_EACH (struct allocation, allocation, job->allocations)
-        if (allocation->ready > 0)
-            return;
-    int64_t until_ms = core->now_ms + MAX(core->now_ms - first->asked_ms, 0);
-    FOR_EACH (struct allocation, allocation, job->allocations)
-        allocation->asked_ms = until_ms;
-}
-
 void allocation_take_report(struct core *core, struct allocation *allocation,
                             const struct job_report *report) {
     /* A job that is short has slots only for its survivors. */
@@ -128,9 +116,6 @@ void allocation_take_report(struct core *core, struct allocation *allocation,
     if (report->prepare_serial == allocation->serial)
         allocation->is_importing = report->is_warming;
     if (report->prepare_serial == allocation->serial && !allocation->spawn_error.message) {
-        if (allocation->job->policy.preload == PRELOAD_MODULES &&
-            allocation->job->generation.number < 0 && report->ready > 0)
-            wait_for_other_imports(core, allocation);
         allocation->ready = MIN(report->ready, allocation->asked);
         if (allocation->ready > 0)
             allocation->spawn_error_streak = 0;

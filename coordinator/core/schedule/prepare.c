@@ -61,7 +61,7 @@ static void ask(struct core *core, struct allocation *allocation, int slots, boo
                            : allocation->forecast;
     action->placement.first_rank = allocation->told.first_rank;
     action->placement.world_size = allocation->told.world_size;
-    action->is_spare = allocation->is_spare;
+    action->is_spare = allocation->is_spare = may_be_spare(allocation);
     if (lacks_plan(allocation)) {
         action->import_plan = g_bytes_ref(allocation->job->import_plan);
         allocation->plan_serial = allocation->job->plan_serial;

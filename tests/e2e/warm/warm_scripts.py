@@ -91,6 +91,15 @@ COMMANDS = {
     "changing arguments": cold(
         "its arguments", command="sh -c 'python train.py $MUSTER_GENERATION'"
     ),
+    "the installation's sitecustomize": Case(
+        "import sys\nsys.path.append('more')\n" + READS,
+        own={
+            "site-packages/sitecustomize.py": "import os, sys\nprint('customized')\n"
+            "os.environ['MODE'] = 'a'\nsys.path.remove(os.path.dirname(__file__))"
+        },
+        installed=reader("MODE"),
+        flags="--env PYTHONPATH=site-packages",
+    ),
     "the user's sitecustomize": cold(
         "sitecustomize.py would have to run early",
         own={"site/sitecustomize.py": "print('customized')"},

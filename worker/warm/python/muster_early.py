@@ -5,7 +5,6 @@ from __future__ import annotations
 import gc
 import marshal
 import os
-import site
 import sys
 
 from muster_follow import Follower
@@ -78,8 +77,7 @@ class EarlyInterpreter:
             if spec and (name == "usercustomize" or not is_installed(spec.origin or "")):
                 self.say("unfit", f"{spec.origin} would have to run early")
                 os._exit(0)
-        site.execsitecustomize()
-        self.follower.capture.take()
+        self.follower.customize()
 
     def read_plan(self) -> None:
         """Starts afresh if what has been imported would not do for the rank that is expected."""

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import os
+import site
 import sys
 
 from muster_hazards import Guard, left_behind, shared_state
 from muster_header import Header, is_at_import
 from muster_imports import Capture, Done, import_early
 from muster_modules import fingerprint, is_named, is_standard, location
-from muster_plan import apply_changes
-from muster_record import WORTHWHILE_SECONDS, command_argument
+from muster_plan import apply_changes, changes_between
+from muster_record import WORTHWHILE_SECONDS, command_argument, variables_now
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import NoReturn
+    from typing import Any, NoReturn
 
     from muster_plan import Setup, Start, Step
 
@@ -44,6 +45,14 @@ class Follower:
         self.stop = ""  # Why nothing more is imported.
         self.lost_seconds = 0.0
         self.current = "sitecustomize"
+
+    def customize(self) -> None:
+        """Runs the installation's sitecustomize, whose effects the rank gets before any other."""
+        step: Any = {"name": "sitecustomize", "frames": []}
+        done = self.customized = Done(step, is_checked=True)
+        site.execsitecustomize()
+        done.output, done.path_after = self.capture.take(), sys.path[:]
+        done.changes = changes_between(done.variables, variables_now())
 
     def refuse(self, reason: str) -> NoReturn:
         """What an import has done cannot be undone."""

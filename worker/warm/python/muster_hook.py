@@ -65,6 +65,7 @@ def run_rank(setup: Setup, known: set[str]) -> None:
         site.execsitecustomize()
     else:
         site.execsitecustomize()
+        recorder.mark()
         recorder.install()
 
 

@@ -133,7 +133,13 @@ class Takeover:
         recorder.steps = [done.step for done in follower.done]
         recorder.install()
         own = self.rank_variables()
-        Replay(follower.done[:], own, recorder, self.start_cold, lambda: os.close(self.agent_fd))
+        Replay(
+            [follower.customized, *follower.done],
+            own,
+            recorder,
+            self.start_cold,
+            lambda: os.close(self.agent_fd),
+        )
 
     def start_cold(self, reason: str) -> NoReturn:
         """Only plain statements have run so far."""
