@@ -25,6 +25,8 @@ class InProcess(Bare):
 
     def start(self, size: Size) -> None:
         self.cluster.env["WRAPPER_PORT"] = str(free_port())
+        # Or PyTorch would log a warning each time that the wrapper polls its store.
+        self.cluster.env["TORCH_CPP_LOG_LEVEL"] = "ERROR"
         super().start(size)
 
     def variables(self, rank: int, world: int) -> dict[str, str]:

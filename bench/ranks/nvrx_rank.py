@@ -3,6 +3,7 @@
 import gc
 import os
 import time
+import traceback
 from datetime import timedelta
 
 import torch
@@ -14,6 +15,7 @@ from torch.distributed import PrefixStore, TCPStore  # type: ignore[attr-defined
 from torch.nn.parallel import DistributedDataParallel
 
 INTERVAL = timedelta(milliseconds=20)
+GLOO_TIMEOUT = timedelta(seconds=1)
 
 
 def train(
@@ -24,13 +26,23 @@ def train(
 ) -> None:
     rank, world = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     fresh_store = PrefixStore(str(call.iteration), store)
-    dist.init_process_group("gloo", store=fresh_store, rank=rank, world_size=world)
+    dist.init_process_group(
+        "gloo", store=fresh_store, rank=rank, world_size=world, timeout=GLOO_TIMEOUT
+    )
     replicated = DistributedDataParallel(model)
     log = StepLog(rank, world)
-    for _ in range(STEPS):
-        take_step(replicated, optimizer)
-        log.note()
-        time.sleep(STEP_SECONDS)
+    try:
+        for _ in range(STEPS):
+            take_step(replicated, optimizer)
+            log.note()
+            time.sleep(STEP_SECONDS)
+    except BaseException as error:
+        # NVRx can abort only NCCL. A rank that waits for this one in Gloo is freed when the
+        # group's sockets close, so nothing may keep the group alive.
+        traceback.clear_frames(error.__traceback__)
+        del replicated
+        gc.collect()
+        raise
 
 
 def main() -> None:

@@ -7,12 +7,13 @@ from typing import Any
 
 import torch
 import torchft  # type: ignore[import-not-found]
-from ddp_rank import DEVICE, STEP_SECONDS, STEPS, take_step
+from ddp_rank import DEVICE, STEP_SECONDS, STEPS
 from step_log import StepLog
 from torch.distributed import TCPStore  # type: ignore[attr-defined]
 from torchft.checkpointing.pg_transport import PGTransport  # type: ignore[import-not-found]
 
-TIMEOUT = timedelta(seconds=10)
+# It frees a survivor that waits in Gloo for another survivor.
+GLOO_TIMEOUT = timedelta(seconds=1)
 HEARTBEAT_INTERVAL = timedelta(milliseconds=20)
 
 
@@ -26,7 +27,7 @@ def main() -> None:
         optimizer.load_state_dict(state["optimizer"])
 
     store = TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
-    group = torchft.ProcessGroupGloo(TIMEOUT)
+    group = torchft.ProcessGroupGloo(GLOO_TIMEOUT)
     manager = torchft.Manager(
         group,
         load,
@@ -39,13 +40,17 @@ def main() -> None:
         replica_id=f"replica{replica}",
         hostname="127.0.0.1",
         heartbeat_interval=HEARTBEAT_INTERVAL,
-        checkpoint_transport=PGTransport(group, TIMEOUT, DEVICE),
+        checkpoint_transport=PGTransport(group, GLOO_TIMEOUT, DEVICE),
     )
-    replicated = torchft.DistributedDataParallel(manager, model)
     guarded = torchft.Optimizer(manager, optimizer)
     world = 0
     while (step := manager.current_step()) < STEPS:
-        take_step(replicated, guarded)
+        guarded.zero_grad()
+        model(torch.randn(16, 32)).square().mean().backward()
+        # torchft's DistributedDataParallel fails an assertion when a collective does.
+        for work in [manager.allreduce(each.grad) for each in model.parameters()]:
+            work.wait()
+        guarded.step()
         if manager.current_step() == step:  # It was not committed.
             continue
         if world != manager.num_participants():
