@@ -162,7 +162,7 @@ static void on_message(const Wire__Message *message, void *self) {
     liveness_heard(&agent->liveness);
     if (message->body_case == WIRE__MESSAGE__BODY_HEARTBEAT) {
         if (message->heartbeat->stamp == 0) {
-            liveness_request_beat(&agent->liveness);
+            liveness_request_beat(&agent->liveness, 0);
             keep_alive(-1, 0, agent);
         }
         return;

@@ -214,7 +214,8 @@ static void on_message(const Wire__Message *message, void *self) {
         return;
     switch (message->body_case) {
     case WIRE__MESSAGE__BODY_HEARTBEAT:
-        local_host_heartbeat(&services->host, message->heartbeat->stamp);
+        local_host_heartbeat(&services->host, message->heartbeat->stamp,
+                             message->heartbeat->challenge);
         history_note_mark(services->history, message->heartbeat->mark, message->heartbeat->stamp);
         break;
     case WIRE__MESSAGE__BODY_OUTPUT_TAKEN:

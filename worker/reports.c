@@ -234,6 +234,7 @@ void report_heartbeat(struct agent_services *services, bool needs_echo) {
     Wire__Heartbeat beat = WIRE__HEARTBEAT__INIT;
     beat.stamp = clock_now_ms();
     beat.needs_no_echo = !needs_echo;
+    beat.challenge = services->host.liveness.challenge;
     beat.disk_wait = if_long(late_write_wait_ms());
     beat.stderr_wait = if_long(log_queue_wait_ms());
     uplink_send(services->uplink, &beat.base);

@@ -1,6 +1,5 @@
 #include "coordinator/core/admission.h"
 
-#include "common/duration.h"
 #include "common/each.h"
 #include "coordinator/core/adoption.h"
 #include "coordinator/core/dedicated.h"
@@ -14,9 +13,6 @@
 
 /* The addresses of this many fit in the one message that a job's store gets. */
 #define HOSTS_MAX 50000
-/* A heartbeat may have been held up in the network, and be from an agent that has died since. So an
- * incumbent must show itself again this much later, when any such backlog is through. */
-#define RECHECK_MS 250
 
 static void refuse(struct core *core, struct connection *connection, enum refusal refusal,
                    const char *why) {
@@ -60,14 +56,13 @@ static void challenge(struct core *core, struct connection *connection,
                       struct connection *incumbent) {
     connection->incumbent = incumbent;
     incumbent->challengers = g_slist_append(incumbent->challengers, connection);
-    core_add_order(core, ACTION_ASK_HEARTBEAT, incumbent);
+    connection->challenge = ++incumbent->last_challenge;
+    core_add_order(core, ACTION_ASK_HEARTBEAT, incumbent)->serial = connection->challenge;
 }
 
-static struct connection *end_challenge(struct core *core, struct connection *challenger) {
+static struct connection *end_challenge(struct connection *challenger) {
     struct connection *incumbent = g_steal_pointer(&challenger->incumbent);
     incumbent->challengers = g_slist_remove(incumbent->challengers, challenger);
-    g_queue_remove(&core->rechecks, challenger);
-    challenger->recheck_ms = 0;
     return challenger;
 }
 
@@ -76,7 +71,7 @@ static void refuse_challenger(struct core *core, struct connection *challenger) 
     g_autofree char *why = g_strdup_printf(
         "an agent named %s is already connected, from %s; stop it, or choose another --name",
         host->name, host->peer_address);
-    refuse(core, end_challenge(core, challenger), REFUSAL_NAME_IN_USE, why);
+    refuse(core, end_challenge(challenger), REFUSAL_NAME_IN_USE, why);
 }
 
 /* Only an agent that has taken over another's state directory knows that its ranks are gone. */
@@ -147,33 +142,21 @@ struct connection *core_connect(struct core *core, const struct host_hello *hell
     return connection;
 }
 
-void core_heartbeat(struct core *core, struct connection *connection) {
+/* Any other heartbeat may have been held up in the network, and be from an agent that has died
+ * since. One of 0.2.0, which keeps no history, has no other kind. */
+void core_heartbeat(struct core *core, struct connection *connection, uint32_t challenge) {
     for (GSList *at = connection->challengers, *next; at; at = next) {
         struct connection *challenger = at->data;
         next = at->next;
-        if (!challenger->recheck_ms) {
-            challenger->recheck_ms = core->now_ms + RECHECK_MS;
-            g_queue_push_tail(&core->rechecks, challenger);
-        } else if (core->now_ms >= challenger->recheck_ms) {
+        if (challenge >= challenger->challenge || !connection->host->keeps_history)
             refuse_challenger(core, challenger);
-        }
     }
-}
-
-int64_t admission_advance(struct core *core) {
-    for (const struct connection *challenger; (challenger = g_queue_peek_head(&core->rechecks));
-         g_queue_pop_head(&core->rechecks)) {
-        if (core->now_ms < challenger->recheck_ms)
-            return challenger->recheck_ms;
-        core_add_order(core, ACTION_ASK_HEARTBEAT, challenger->incumbent);
-    }
-    return NEVER;
 }
 
 void core_disconnect(struct core *core, struct connection *connection) {
     connection->context = NULL;
     if (connection->incumbent)
-        end_challenge(core, connection);
+        end_challenge(connection);
     if (connection->awaited_job)
         g_queue_remove(&core->awaiting_jobs, connection);
     struct host *host = g_steal_pointer(&connection->host);
@@ -182,7 +165,7 @@ void core_disconnect(struct core *core, struct connection *connection) {
         host_link_closed(core, host);
     }
     while (connection->challengers)
-        admit(core, end_challenge(core, connection->challengers->data));
+        admit(core, end_challenge(connection->challengers->data));
     connection_release(connection);
 }
 

@@ -1,7 +1,7 @@
 /* Which agents and jobs are let in.
  *
- * An agent that claims a name in use waits while the incumbent is asked for a heartbeat, twice: the
- * second answer refuses the newcomer, and the end of that link admits it. While the incumbent may
+ * An agent that claims a name in use waits while the incumbent is asked for a heartbeat: its
+ * answer refuses the newcomer, and the end of that link admits it. While the incumbent may
  * have ranks, though, only its successor in the same state directory is admitted. A job waits until
  * the journal has it.
  */
@@ -20,8 +20,8 @@
  * then. The connection is valid until core_disconnect. */
 struct connection *core_connect(struct core *core, const struct host_hello *hello, void *context);
 void core_disconnect(struct core *core, struct connection *connection);
-/* From an agent that speaks for a host. */
-void core_heartbeat(struct core *core, struct connection *connection);
+/* From an agent that speaks for a host, with the last challenge that it has had on this link. */
+void core_heartbeat(struct core *core, struct connection *connection, uint32_t challenge);
 /* The agent has exited, and every process that it started is known to be gone. */
 void core_agent_exited(struct core *core, struct host *host, bool was_planned);
 /* Whether an agent of that name must be let in even if links are scarce, so that a full
@@ -32,5 +32,3 @@ bool core_needs_agent(const struct core *core, const char *name);
 void core_reject_job(struct core *core, uint64_t key, const char *why);
 
 void admission_accept_job(struct core *core, struct job *job);
-/* Returns when to be called again. */
-int64_t admission_advance(struct core *core);

@@ -109,8 +109,7 @@ int64_t core_advance(struct core *core) {
         retire_done_jobs(core);
     }
     dedicated_report_waiting(core);
-    int64_t admission_wake_ms = admission_advance(core);
-    return core->wake_ms = MIN(MIN(hosts_wake_ms, admission_wake_ms), core->jobs_wake_ms);
+    return core->wake_ms = MIN(hosts_wake_ms, core->jobs_wake_ms);
 }
 
 static void hand_over(struct core *core, struct action *action, GQueue *out) {

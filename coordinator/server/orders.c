@@ -191,7 +191,8 @@ void orders_send(struct session *session, const struct action *action) {
         SEND(link, ClearFaults, clear_faults, );
         break;
     case ACTION_ASK_HEARTBEAT:
-        SEND(link, Heartbeat, heartbeat, .mark = memories_mark(session->pool->core, &mark));
+        SEND(link, Heartbeat, heartbeat, .mark = memories_mark(session->pool->core, &mark),
+             .challenge = action->serial);
         break;
     case ACTION_EVENT:
         SEND(link, Event, event, .kind = (char *)event_code_name(action->event),

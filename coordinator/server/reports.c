@@ -186,7 +186,7 @@ void reports_take(struct session *session, struct host *host, const Wire__Messag
             send_echo(session, message->heartbeat);
         session->stderr_wait_ms = message->heartbeat->stderr_wait;
         session->disk_wait_ms = message->heartbeat->disk_wait;
-        core_heartbeat(core, session->connection);
+        core_heartbeat(core, session->connection, message->heartbeat->challenge);
     } else if (message->body_case == WIRE__MESSAGE__BODY_OUTPUT) {
         take_output(session, core, host, message->output);
     } else if (message->body_case == WIRE__MESSAGE__BODY_JOB_REPORT) {

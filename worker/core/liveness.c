@@ -13,6 +13,7 @@ static void schedule_beat(struct liveness *liveness, int64_t now_ms) {
 
 void liveness_connected(struct liveness *liveness, int64_t now_ms) {
     liveness->is_connected = true;
+    liveness->challenge = 0;
     liveness->needs_extra_beat = false;
     liveness->unanswered_beats = 0;
     schedule_beat(liveness, now_ms);
@@ -44,7 +45,9 @@ void liveness_reported(struct liveness *liveness, int64_t now_ms) {
     schedule_beat(liveness, now_ms);
 }
 
-void liveness_request_beat(struct liveness *liveness) {
+void liveness_request_beat(struct liveness *liveness, uint32_t challenge) {
+    if (challenge > liveness->challenge)
+        liveness->challenge = challenge;
     liveness->needs_extra_beat = true;
 }
 

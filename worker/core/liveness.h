@@ -11,6 +11,7 @@ struct liveness {
     int64_t beat_ms; /* When the next is due. */
     int unanswered_beats;
     bool needs_extra_beat;
+    uint32_t challenge;  /* For its beats to repeat. */
     bool may_defer_beat; /* The next has not been put off for a report yet. */
     bool may_skip_echo;  /* The last asked for one, and the lease is long. */
 };
@@ -24,7 +25,7 @@ void liveness_heard(struct liveness *liveness);
 /* A job's report has been sent. */
 void liveness_reported(struct liveness *liveness, int64_t now_ms);
 /* Asks for one now, besides the regular ones. */
-void liveness_request_beat(struct liveness *liveness);
+void liveness_request_beat(struct liveness *liveness, uint32_t challenge);
 
 /* AGENT_SEND_HEARTBEAT, AGENT_DROP_LINK or AGENT_WAIT. */
 struct agent_action liveness_next(struct liveness *liveness, int64_t now_ms);

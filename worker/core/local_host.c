@@ -82,9 +82,9 @@ void local_host_welcomed(struct local_host *host, int64_t now_ms, int64_t stamp_
     host->needs_report = true; /* What it said while its hello was waiting was not heard. */
 }
 
-void local_host_heartbeat(struct local_host *host, int64_t stamp_ms) {
+void local_host_heartbeat(struct local_host *host, int64_t stamp_ms, uint32_t challenge) {
     if (stamp_ms == 0)
-        liveness_request_beat(&host->liveness);
+        liveness_request_beat(&host->liveness, challenge);
     else
         lease_renew(&host->lease, stamp_ms);
 }

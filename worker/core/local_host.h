@@ -58,7 +58,7 @@ void local_host_heard(struct local_host *host);
 void local_host_welcomed(struct local_host *host, int64_t now_ms, int64_t stamp_ms,
                          int64_t timeout_ms, int64_t lease_ms);
 /* A stamp of 0 asks for a heartbeat. */
-void local_host_heartbeat(struct local_host *host, int64_t stamp_ms);
+void local_host_heartbeat(struct local_host *host, int64_t stamp_ms, uint32_t challenge);
 void local_host_output_taken(struct local_host *host, uint64_t sequence);
 
 /* Its GPUs or its health, which only the shell knows, have changed. */

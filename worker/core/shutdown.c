@@ -123,7 +123,7 @@ static void call_off(struct local_host *host, int64_t now_ms) {
     /* Until the coordinator hears of this, it takes the deadline for the lease's end. */
     if (local_host_is_busy(host) && shutdown->deadline_ms < host->lease.end_ms) {
         lease_cut(&host->lease, now_ms, shutdown->deadline_ms);
-        liveness_request_beat(&host->liveness);
+        liveness_request_beat(&host->liveness, 0);
     }
     g_clear_pointer(&shutdown->reason, g_free);
     shutdown->deadline_ms = shutdown->stop_ms = NEVER;

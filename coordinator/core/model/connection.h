@@ -16,8 +16,10 @@ struct connection {
     const struct host_hello *hello;
     struct connection *incumbent; /* To learn whether this one, which has its name, is alive. */
     uint64_t awaited_job;         /* For the journal to have its dedicated job. */
-    int64_t recheck_ms;  /* When to ask the incumbent again; 0 until it has answered once. */
+    uint32_t challenge;           /* The number that its incumbent was sent for it. */
+
     GSList *challengers; /* Those whose incumbent it is. */
+    uint32_t last_challenge;
 };
 
 static inline void connection_release(void *self) {

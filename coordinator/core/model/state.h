@@ -46,7 +46,6 @@ struct core {
     GTree *listing;                  /* By name; NULL without discovery. */
     GTree *listing_by_short_name;
 
-    GQueue rechecks;       /* Connections with a recheck_ms to come, the soonest first. */
     GQueue awaiting_jobs;  /* Connections whose dedicated job is pending. */
     bool has_new_arrivals; /* Some job has. */
 

@@ -21,7 +21,7 @@ struct agent {
     struct dedicated_hello dedicated;
     struct connection *connection;
     GString *heard; /* A word for each order. */
-    uint32_t serial;
+    uint32_t serial, challenge;
 };
 
 struct scene {
@@ -42,6 +42,8 @@ static void hear(struct agent *agent, const struct action *action) {
                                words[action->kind]);
     if (action->kind == ACTION_PREPARE)
         agent->serial = action->serial;
+    if (action->kind == ACTION_ASK_HEARTBEAT)
+        agent->challenge = action->serial;
 }
 
 static void decide(struct scene *scene) {
@@ -77,6 +79,8 @@ static struct agent *dial(struct scene *scene, const char *name, uint64_t incarn
         {one_host, scene->spec, .unused_key = scene->count, .role = "default"},
         .heard = g_string_new(NULL),
     };
+    agent->hello.incarnations = &agent->hello.incarnation;
+    agent->hello.incarnation_count = 1;
     agent->dedicated.policy.rendezvous = (char *)rendezvous;
     agent->connection = core_connect(scene->core, &agent->hello, agent);
     return agent;
@@ -111,16 +115,17 @@ static void test_a_name_goes_to_a_newcomer_only_if_the_incumbent_is_gone(void **
     struct agent *incumbent = dial(scene, "a", 1, NULL), *second = dial(scene, "A", 2, NULL);
     assert_hears(scene, incumbent, "welcome ask");
     assert_hears(scene, second, "");
-    core_heartbeat(scene->core, incumbent->connection);
-    core_set_time(scene->core, core_advance(scene->core));
-    assert_hears(scene, incumbent, "ask");
-    core_heartbeat(scene->core, incumbent->connection);
+    core_heartbeat(scene->core, incumbent->connection, incumbent->challenge);
     assert_hears(scene, second, "refuse");
 
     /* These heartbeats were held up in the network. */
+    uint32_t earlier = incumbent->challenge;
     struct agent *third = dial(scene, "a", 3, NULL);
-    core_heartbeat(scene->core, incumbent->connection);
-    core_heartbeat(scene->core, incumbent->connection);
+    for (int i = 0; i < 3; i++) {
+        core_heartbeat(scene->core, incumbent->connection, earlier);
+        core_set_time(scene->core, scene->core->now_ms + SECOND_MS);
+        assert_hears(scene, third, "");
+    }
     hang_up(scene, incumbent);
     assert_hears(scene, third, "welcome");
 }

@@ -254,7 +254,7 @@ static void apply(struct scene *scene, const struct row_event *event) {
     case ECHO:
     case ASK:
         local_host_heard(host);
-        local_host_heartbeat(host, event->kind == ASK ? 0 : ORIGIN_MS + event->value);
+        local_host_heartbeat(host, event->kind == ASK ? 0 : ORIGIN_MS + event->value, 0);
         break;
     case DISCONNECT:
         local_host_disconnected(host);
