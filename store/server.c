@@ -200,9 +200,7 @@ static bool may_connect(struct store_server *server, int fd, const struct sockad
                       address_format(peer).text);
         return false;
     }
-    /* A job's ranks wait for an answer, but a client of `muster store` may write and leave. */
-    enum caller caller = caller_identify(fd, peer);
-    if (caller == CALLER_OTHER_USER || (caller == CALLER_GONE && server->allowed)) {
+    if (!caller_is_trusted(fd, peer)) {
         log_throttled(&server->refusals,
                       "store: refused a connection from %s that is another user's, or was closed "
                       "at once; to admit every user of this host, name it in --store-allow",

@@ -5,7 +5,6 @@
 #include <linux/sock_diag.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <stdbool.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -77,20 +76,15 @@ static bool is_on_this_machine(const struct end *end) {
            route.rtm_type == RTN_LOCAL;
 }
 
-enum caller caller_identify(int fd, const struct sockaddr *peer) {
+bool caller_is_trusted(int fd, const struct sockaddr *peer) {
     struct sockaddr_in6 address = {0};
     if (getsockname(fd, (struct sockaddr *)&address, &(socklen_t){sizeof address}) < 0)
-        return CALLER_TRUSTED;
+        return true;
     struct end own = end_of((struct sockaddr *)&address), caller = end_of(peer);
     struct inet_diag_msg found;
-    if (find_socket(&caller, &own, &found) && found.idiag_state != TCP_LISTEN) {
-        if (!found.idiag_inode)
-            return CALLER_GONE;
-        return found.idiag_uid == geteuid() || found.idiag_uid == 0 ? CALLER_TRUSTED
-                                                                    : CALLER_OTHER_USER;
-    }
+    if (find_socket(&caller, &own, &found) && found.idiag_state != TCP_LISTEN)
+        return found.idiag_inode && (found.idiag_uid == geteuid() || found.idiag_uid == 0);
     /* Its socket has been reset, or is bound to a device. But a kernel that does not find our own
      * end finds none. */
-    bool is_hidden = is_on_this_machine(&caller) && find_socket(&own, &caller, &found);
-    return is_hidden ? CALLER_OTHER_USER : CALLER_TRUSTED;
+    return !is_on_this_machine(&caller) || !find_socket(&own, &caller, &found);
 }

@@ -1,15 +1,9 @@
 /* Keeps the other users of this machine from ports whose protocol cannot ask for proof. */
 #pragma once
 
+#include <stdbool.h>
 #include <sys/socket.h>
 
-enum caller {
-    /* This user, root or another machine; or anyone, where the kernel does not tell. */
-    CALLER_TRUSTED,
-    CALLER_OTHER_USER,
-    /* On this machine, and closed already. It has no owner any more, and can read nothing. */
-    CALLER_GONE,
-};
-
-/* Who is at the other end of an accepted TCP connection. */
-enum caller caller_identify(int fd, const struct sockaddr *peer);
+/* Whether an accepted TCP connection is from this user, root or another machine; true also where
+ * the kernel does not tell. A local socket that is closed already has no owner, so it is not. */
+bool caller_is_trusted(int fd, const struct sockaddr *peer);

@@ -118,6 +118,23 @@ def test_a_store_on_its_own_serves_no_other_user(listen, host, source):
 
 
 @needs_root
+@pytest.mark.parametrize("flags", [[], ["--store-allow", "127.0.0.1"]], ids=["default", "allowed"])
+def test_nor_one_who_has_left_unless_it_is_told_to(flags):
+    with Store(*flags) as store:
+        store.process.send_signal(signal.SIGSTOP)
+        threads = psutil.Process(store.process.pid).threads()
+        until(lambda: all(psutil.Process(each.id).status() == "stopped" for each in threads))
+        with dial(NOBODY, store.host, store.port) as connection:
+            connection.sendall(VALIDATE + request(Op.ADD, b"count", 10))
+        store.process.send_signal(signal.SIGCONT)
+
+        client = store.connect()
+        client.add(b"admitted", 1)
+        assert client.add(b"count", 0) == (10 if flags else 0)
+        assert any("closed at once" in line for line in store.stop()) != bool(flags)
+
+
+@needs_root
 def test_the_master_port_leads_no_other_user_to_the_store(pool):
     port = free_port()
     flags = f"--nnodes 2 --master-addr 127.0.0.1 --master-port {port} --node-rank"

@@ -89,6 +89,7 @@ def test_a_woken_client_can_wake_the_next(store):
 
 def test_writes_of_a_client_that_left_at_once_are_applied(store):
     writer, reader = store.connect(), store.connect()
+    writer.add(b"admitted", 1)
     writer.socket.sendall(request(Op.APPEND, b"log", b"x" * 100) * 5000)
     writer.send(Op.SET, b"done", b"")
     writer.socket.close()
