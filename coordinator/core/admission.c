@@ -126,7 +126,7 @@ static void admit(struct core *core, struct connection *connection) {
         return;
     }
     struct muster_error err;
-    struct job *job = dedicated_find_or_submit(core, hello->dedicated, &err);
+    struct job *job = dedicated_find_or_submit(core, hello, &err);
     if (job)
         admit_dedicated(core, connection, job);
     else

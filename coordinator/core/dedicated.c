@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "common/duration.h"
 #include "common/each.h"
 #include "common/text.h"
 #include "coordinator/core/lifecycle/explain.h"
@@ -11,6 +12,8 @@
 
 /* While no more agents than this are waiting, all of them hear of each arrival. */
 #define FEW_AGENTS 16
+/* For so long after a job has succeeded, an agent that it had room for is taken to be late. */
+#define LATE_MS HOUR_MS
 
 static bool has_id(const struct job *job, const char *rendezvous) {
     return job && g_strcmp0(job->policy.rendezvous, rendezvous) == 0;
@@ -21,17 +24,6 @@ static struct job *find_open(const GPtrArray *jobs, const char *rendezvous) {
         if (!job->outcome && has_id(job, rendezvous))
             return job;
     return NULL;
-}
-
-struct job *dedicated_find_or_submit(struct core *core, const struct dedicated_hello *hello,
-                                     struct muster_error *err) {
-    const char *rendezvous = hello->policy.rendezvous;
-    struct job *last = core_find_job(core, hello->last_job);
-    if (has_id(last, rendezvous))
-        return last;
-    return find_open(core->active, rendezvous)
-               ?: find_open(core->pending, rendezvous)
-               ?: core_submit(core, hello->unused_key, &hello->policy, hello->spec, err);
 }
 
 static const char *backend_name(const struct job_policy *policy) {
@@ -53,6 +45,52 @@ static int check_agreement(const struct job *job, const struct job_policy *broug
                                 brought->min, brought->max, policy->rendezvous, job->submitted_min,
                                 job->submitted_max);
     return 0;
+}
+
+/* Only the latest job of an id keeps its comers. */
+static struct job *find_ended(const struct core *core, const char *rendezvous) {
+    FOR_EACH (struct job, job, core->active)
+        if (job->comers && has_id(job, rendezvous))
+            return job;
+    for (const GList *at = core->history.tail; at; at = at->prev) {
+        struct job *job = at->data;
+        if (job->comers && has_id(job, rendezvous))
+            return job;
+    }
+    return NULL;
+}
+
+/* An agent that the job has had is being launched again, and so opens the next job. */
+static bool is_late_for(const struct core *core, const struct job *job,
+                        const struct host_hello *hello) {
+    struct muster_error unused;
+    g_autofree char *key = g_ascii_strdown(hello->name, -1);
+    return job && job->outcome == OUTCOME_SUCCEEDED &&
+           (int)g_hash_table_size(job->comers) < job->submitted_max &&
+           !g_hash_table_contains(job->comers, key) &&
+           (job->phase != PHASE_DONE || core->now_ms - job->ended_ms < LATE_MS) &&
+           check_agreement(job, &hello->dedicated->policy, &unused) == 0;
+}
+
+struct job *dedicated_find_or_submit(struct core *core, const struct host_hello *hello,
+                                     struct muster_error *err) {
+    const struct dedicated_hello *brought = hello->dedicated;
+    const char *rendezvous = brought->policy.rendezvous;
+    struct job *job = core_find_job(core, brought->last_job);
+    if (has_id(job, rendezvous) ||
+        (job = find_open(core->active, rendezvous) ?: find_open(core->pending, rendezvous)))
+        return job;
+    struct job *ended = find_ended(core, rendezvous);
+    if (!is_late_for(core, ended, hello)) {
+        if (ended)
+            g_clear_pointer(&ended->comers, g_hash_table_unref);
+        return core_submit(core, brought->unused_key, &brought->policy, brought->spec, err);
+    }
+    muster_error_format(err,
+                        "this node comes too late: the job of rendezvous '%.200s' has succeeded "
+                        "without it; to run it again, give another --rdzv-id, or run 'muster rm %u'",
+                        rendezvous, ended->id);
+    return NULL;
 }
 
 int dedicated_check(const struct core *core, const struct job *job, const struct host_hello *hello,
@@ -81,6 +119,11 @@ void dedicated_assign(struct core *core, struct host *host, struct job *job,
     host->dedicated = (struct dedication){
         job->key, job->policy.ranks_are_fixed ? hello->node_rank : -1, g_strdup(hello->role)};
     job->has_roles |= !g_str_equal(hello->role, "default");
+    if (job->outcome)
+        return;
+    job->comers = job->comers ?: g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    if ((int)g_hash_table_size(job->comers) < job->submitted_max)
+        g_hash_table_add(job->comers, g_strdup(host->key));
 }
 
 static void send_event(struct core *core, const struct host *host, const struct job *job,

@@ -12,8 +12,8 @@
 #include "coordinator/core/model/report.h"
 #include "coordinator/core/model/state.h"
 
-/* The job may be pending. */
-struct job *dedicated_find_or_submit(struct core *core, const struct dedicated_hello *hello,
+/* The job may be pending. An agent that is late for one that has succeeded gets none. */
+struct job *dedicated_find_or_submit(struct core *core, const struct host_hello *hello,
                                      struct muster_error *err);
 /* Whether the agent's settings allow it to join the job. */
 int dedicated_check(const struct core *core, const struct job *job, const struct host_hello *hello,

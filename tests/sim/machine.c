@@ -34,8 +34,10 @@ static void on_agent_exit(void *self) {
     struct machine *machine = self;
     const char *failure = agent_failure(machine->agent);
     TRACE(machine->name, "exits: %s", failure ?: "as planned");
+    bool is_late = failure && machine->is_node && strstr(failure, "comes too late");
+    machine->is_retired |= is_late;
     /* A coordinator that cannot write refuses to open a node's job. */
-    REQUIRE(!failure || machine->has_had_namesake ||
+    REQUIRE(!failure || machine->has_had_namesake || is_late ||
                 (machine->is_node && world.head.full_disk_until_ms),
             "the agent of %s gives up: %s", machine->name, failure);
     REQUIRE(failure || machine->is_node || machine->is_terminated, "the agent of %s exits unasked",

@@ -44,6 +44,7 @@ void job_free(void *self) {
     g_strfreev(job->policy.required_labels);
     g_strfreev(job->policy.same_labels);
     g_free(job->policy.rendezvous);
+    g_clear_pointer(&job->comers, g_hash_table_unref);
     g_bytes_unref(job->import_plan);
     g_free(job->reset_reason);
     g_free(job->outcome_detail);

@@ -115,6 +115,7 @@ struct job {
     int submitted_min, submitted_max; /* Its agents must agree on these, even if it is scaled. */
     bool has_roles;                   /* Some agent has named one. */
     bool has_new_arrivals;
+    GHashTable *comers; /* Keys of its first `submitted_max` hosts, or NULL. Never stored. */
 
     enum shortage shortage;
     int pool_offers; /* What it could have, in its own unit, while it is short. */

@@ -427,6 +427,23 @@ def test_an_id_can_be_used_again_however_its_last_job_ended(pool):
     assert len(pool.status()["jobs"]) == 5
 
 
+def test_a_node_that_is_late_does_not_run_a_finished_job_again(pool):
+    pool.start()
+
+    def launch(name, script="echo $MUSTER_HOST >> runs"):
+        return node(pool, f"{c10d(pool.address, '1:2')} --name {name}", script)
+
+    assert launch("failing", "exit 5").wait() == 5
+    assert launch("early").wait() == 0
+    late = launch("late")
+    assert late.wait() == 1
+    assert "comes too late" in late.output()
+    assert launch("early").wait() == 0
+    pool.do("rm", launch("late").says(r"muster rm (\d+)")[1])
+    assert launch("late").wait() == 0
+    assert (pool.dir / "runs").read_text().split() == ["early", "early", "late"]
+
+
 def test_ranks_run_on_through_a_restart_of_a_running_coordinator(pool):
     pool.start(listen=local_endpoint())
     nodes = [node(pool, c10d(pool.address, 2) + " --max-restarts 1") for _ in range(2)]
