@@ -10,6 +10,7 @@
 #include "os/cleanup.h"
 #include "os/clock.h"
 #include "worker/exec/family.h"
+#include "worker/rank/uploads.h"
 
 /* A file that has not changed for so long has stopped growing. */
 #define QUIET_MS (3 * SECOND_MS)
@@ -33,6 +34,7 @@ struct checkpoint_probe {
     checkpoint_probe_fn *on_looked;
     void *context;
     GHashTable *files; /* By device and inode, as of the last look; or NULL. */
+    GHashTable *uploads; /* The same, by inode. */
     int64_t looked_ms;
     struct background *looking;
 };
@@ -43,6 +45,7 @@ struct look {
     int signo;
     int64_t long_open_ms, now_ms, previous_ms;
     GHashTable *previous, *files;
+    GHashTable *previous_uploads, *uploads; /* Read only once a socket is found. */
 };
 
 static bool matches_any(const char *name, const char *const *patterns) {
@@ -116,10 +119,19 @@ static long open_flags(pid_t pid, const char *fd) {
     return flags ? strtol(flags + strlen("flags:"), NULL, 8) : O_RDONLY;
 }
 
+static bool is_upload(struct look *look, unsigned inode) {
+    if (!look->uploads)
+        look->uploads = uploads_read(look->previous_uploads, look->now_ms);
+    int64_t age_ms = uploads_age_ms(look->uploads, inode);
+    return age_ms >= 0 && age_ms < look->long_open_ms;
+}
+
 static bool is_checkpoint(struct look *look, const struct relative *member, const char *fd,
                           const char *stderr_path) {
     g_autofree char *link = g_strdup_printf("/proc/%d/fd/%s", member->pid, fd);
     g_autofree char *path = g_file_read_link(link, NULL);
+    if (path && g_str_has_prefix(path, "socket:["))
+        return is_upload(look, strtoul(path + strlen("socket:["), NULL, 10));
     bool is_shared_memory = path && g_str_has_prefix(path, "/dev/shm/");
     if (!path || *path != '/' || g_strcmp0(path, stderr_path) == 0 ||
         (g_str_has_prefix(path, "/dev/") && !is_shared_memory) ||
@@ -173,12 +185,14 @@ static void look_at_all(void *self) {
 }
 
 static void on_done(void *self) {
-    const struct look *look = self;
+    struct look *look = self;
     struct checkpoint_probe *probe = look->probe;
     probe->looking = NULL;
     probe->looked_ms = look->now_ms;
     g_clear_pointer(&probe->files, g_hash_table_unref);
     probe->files = g_hash_table_ref(look->files);
+    g_clear_pointer(&probe->uploads, g_hash_table_unref);
+    probe->uploads = g_steal_pointer(&look->uploads);
     probe->on_looked(probe->context, (void *)look->writers->data, look->writers->len);
 }
 
@@ -188,6 +202,8 @@ static void look_free(void *self) {
     g_array_unref(look->writers);
     g_clear_pointer(&look->previous, g_hash_table_unref);
     g_hash_table_unref(look->files);
+    g_clear_pointer(&look->previous_uploads, g_hash_table_unref);
+    g_clear_pointer(&look->uploads, g_hash_table_unref);
     g_free(look);
 }
 
@@ -205,6 +221,7 @@ void checkpoint_probe_look(struct checkpoint_probe *probe, const pid_t *keepers,
         probe->looked_ms,
         probe->files ? g_hash_table_ref(probe->files) : NULL,
         g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free),
+        probe->uploads ? g_hash_table_ref(probe->uploads) : NULL,
     };
     struct muster_error err;
     probe->looking = background_start(probe->base, &task, look, &err);
@@ -224,5 +241,6 @@ void checkpoint_probe_free(struct checkpoint_probe *probe) {
         return;
     background_abandon(probe->looking);
     g_clear_pointer(&probe->files, g_hash_table_unref);
+    g_clear_pointer(&probe->uploads, g_hash_table_unref);
     g_free(probe);
 }

@@ -1,5 +1,6 @@
 /* Finds the ranks that are in the middle of writing a checkpoint, by the files that their processes
- * have open: one that was lately opened, not for appending, is growing, and is no log. */
+ * have open: one that was lately opened, not for appending, is growing, and is no log.
+ * An upload counts too: see uploads.h. */
 #pragma once
 
 #include <event2/event.h>

@@ -2,11 +2,12 @@
 
 import os
 import signal
+import socket
 import sys
 
 import psutil
 import pytest
-from pool import is_alive, until
+from pool import PATIENCE, is_alive, until
 
 ELASTIC = "--min 1 --max 2 --settle 0"
 # It has no handler, and writes until the file `enough` exists.
@@ -18,6 +19,16 @@ with open(sys.argv[1], sys.argv[2], 0) as file:
         open("writing", "w").close()
         time.sleep(0.02)
     file.write(b"whole")
+time.sleep(600)
+"""
+# It keeps its connection, as an object store's client does.
+UPLOADER = """
+import os, socket, sys, time
+connection = socket.create_connection((sys.argv[1], 9000))
+while not os.path.exists("enough"):
+    connection.sendall(bytes(1 << 18))
+    time.sleep(0.01)
+connection.sendall(b"whole")
 time.sleep(600)
 """
 FAIL_ONCE_WRITING = "until [ -e writing ]; do sleep 0.02; done; exit 3"
@@ -58,6 +69,29 @@ def test_a_planned_reset_tells_no_rank_while_one_is_writing(pool, cause):
     (pool.dir / "enough").touch()
     assert job.running(generation=1)["last_failure"] is None
     assert (pool.dir / "weights").read_bytes().endswith(b"whole")
+
+
+def test_a_planned_reset_waits_for_an_upload(pool):
+    pool.add("ab")
+    (pool.dir / "uploader.py").write_text(UPLOADER)
+    with socket.create_server(("127.0.0.90", 9000)) as server:
+        server.settimeout(PATIENCE)
+        job = pool.submit(
+            f"{ELASTIC} --grace 1h",
+            "[ $MUSTER_GENERATION$RANK = 01 ] || exec sleep 600;"
+            f"exec {sys.executable} uploader.py 127.0.0.90",
+        )
+        with server.accept()[0] as connection, connection.makefile("rb") as upload:
+            connection.settimeout(PATIENCE)
+            upload.read(2 << 20)
+            job.running(world=2)
+            pool.do("drain", job.hosts()[0])
+            stopping(job)
+
+            assert len(upload.read(32 << 20)) == 32 << 20, "the upload was cut"
+            (pool.dir / "enough").touch()
+            assert upload.read().endswith(b"whole")
+    assert job.running(generation=1)["last_failure"] is None
 
 
 @pytest.mark.slow

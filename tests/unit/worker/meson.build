@@ -4,6 +4,8 @@ foreach name : ['local_host', 'local_job']
     suite: 'worker')
 endforeach
 
-test('checkpoint_probe',
-  executable('test_checkpoint_probe', 'test_checkpoint_probe.c', dependencies: [worker, cmocka]),
-  suite: 'worker')
+foreach name : ['checkpoint_probe', 'uploads']
+  test(name,
+    executable('test_' + name, 'test_@0@.c'.format(name), dependencies: [worker, cmocka]),
+    suite: 'worker')
+endforeach

@@ -1,0 +1,102 @@
+#include "worker/rank/uploads.h"
+
+#include <linux/inet_diag.h>
+#include <linux/rtnetlink.h>
+#include <linux/sock_diag.h>
+#include <linux/tcp.h>
+#include <netinet/in.h>
+
+#include "common/duration.h"
+#include "os/cleanup.h"
+
+#define ESTABLISHED 1 /* Its header clashes with the one that has all of tcp_info. */
+#define HIGHEST_PORT 9000
+/* A connection's surplus is what it has sent beyond what it received, less this for each
+ * millisecond. So a trickle of metrics never adds up to an upload. */
+#define TRICKLE_BYTES 64
+#define UPLOAD_BYTES (1 << 20)
+#define SURPLUS_MAX_BYTES (UPLOAD_BYTES + (256 << 10))
+/* For the next part or object to follow. */
+#define QUIET_MS SECOND_MS
+
+struct connection {
+    uint64_t sent, received;
+    int64_t surplus, read_ms;
+    int64_t began_ms; /* NEVER unless it is uploading. */
+};
+
+struct reading {
+    GHashTable *previous, *connections;
+    int64_t now_ms;
+};
+
+/* HTTP and HTTPS, their usual proxies, and MinIO. */
+static bool is_web_port(int port) {
+    return port == 80 || port == 443 || port == 3128 || port == 8080 || port == HIGHEST_PORT;
+}
+
+static struct tcp_info info_of(const struct nlmsghdr *header) {
+    struct tcp_info info = {0};
+    size_t offset = NLMSG_SPACE(sizeof(struct inet_diag_msg));
+    int left = (int)(header->nlmsg_len - offset);
+    for (const struct rtattr *at = (const void *)((const char *)header + offset); RTA_OK(at, left);
+         at = RTA_NEXT(at, left))
+        if (at->rta_type == INET_DIAG_INFO)
+            memcpy(&info, RTA_DATA(at), MIN(sizeof info, RTA_PAYLOAD(at)));
+    return info;
+}
+
+static void note_connection(struct reading *reading, const struct nlmsghdr *header) {
+    const struct inet_diag_msg *found = NLMSG_DATA(header);
+    if (!is_web_port(ntohs(found->id.idiag_dport)))
+        return;
+    void *key = GUINT_TO_POINTER(found->idiag_inode);
+    const struct connection unseen = {.read_ms = reading->now_ms, .began_ms = NEVER};
+    const struct connection *before =
+        (reading->previous ? g_hash_table_lookup(reading->previous, key) : NULL) ?: &unseen;
+    struct tcp_info info = info_of(header);
+    struct connection now = {info.tcpi_bytes_acked + found->idiag_wqueue, info.tcpi_bytes_received,
+                             .read_ms = reading->now_ms, .began_ms = NEVER};
+    /* What it sent may all be recent, however long ago the last reading was. */
+    int64_t kept = MAX(before->surplus - (now.read_ms - before->read_ms) * TRICKLE_BYTES, 0);
+    int64_t added = (int64_t)(now.sent - before->sent) - (int64_t)(now.received - before->received);
+    now.surplus = CLAMP(kept + added, 0, SURPLUS_MAX_BYTES);
+    if (now.surplus >= UPLOAD_BYTES && (found->idiag_wqueue || info.tcpi_last_data_sent < QUIET_MS))
+        now.began_ms = MIN(before->began_ms, now.read_ms);
+    g_hash_table_replace(reading->connections, key, g_memdup2(&now, sizeof now));
+}
+
+static void read_family(struct reading *reading, int family) {
+    struct {
+        struct nlmsghdr header;
+        struct inet_diag_req_v2 body;
+        struct rtattr attribute;
+        struct inet_diag_bc_op filter[2]; /* Leaves out the many connections between ranks. */
+    } request = {
+        {sizeof request, SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST | NLM_F_DUMP},
+        {family, IPPROTO_TCP, 1 << (INET_DIAG_INFO - 1), .idiag_states = 1 << ESTABLISHED},
+        {RTA_LENGTH(sizeof request.filter), INET_DIAG_REQ_BYTECODE},
+        {{INET_DIAG_BC_D_LE, sizeof request.filter, sizeof request.filter + 4},
+         {.no = HIGHEST_PORT}},
+    };
+    MUSTER_AUTOCLOSE int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
+    if (fd < 0 || send(fd, &request, sizeof request, 0) < 0)
+        return;
+    struct nlmsghdr answer[1024];
+    for (ssize_t left; (left = recv(fd, answer, sizeof answer, MSG_DONTWAIT)) > 0;)
+        for (const struct nlmsghdr *at = answer; NLMSG_OK(at, left); at = NLMSG_NEXT(at, left))
+            if (at->nlmsg_type == SOCK_DIAG_BY_FAMILY)
+                note_connection(reading, at);
+}
+
+GHashTable *uploads_read(GHashTable *previous, int64_t now_ms) {
+    struct reading reading = {previous, g_hash_table_new_full(NULL, NULL, NULL, g_free), now_ms};
+    read_family(&reading, AF_INET);
+    read_family(&reading, AF_INET6);
+    return reading.connections;
+}
+
+int64_t uploads_age_ms(GHashTable *uploads, unsigned inode) {
+    const struct connection *found = g_hash_table_lookup(uploads, GUINT_TO_POINTER(inode));
+    return found && found->began_ms != NEVER ? found->read_ms - found->began_ms : -1;
+}
