@@ -86,10 +86,11 @@ struct job *dedicated_find_or_submit(struct core *core, const struct host_hello 
             g_clear_pointer(&ended->comers, g_hash_table_unref);
         return core_submit(core, brought->unused_key, &brought->policy, brought->spec, err);
     }
-    muster_error_format(err,
-                        "this node comes too late: the job of rendezvous '%.200s' has succeeded "
-                        "without it; to run it again, give another --rdzv-id, or run 'muster rm %u'",
-                        rendezvous, ended->id);
+    muster_error_format(
+        err,
+        "this node comes too late: the job of rendezvous '%.200s' has succeeded "
+        "without it; to run it again, give another --rdzv-id, or run 'muster rm %u'",
+        rendezvous, ended->id);
     return NULL;
 }
 

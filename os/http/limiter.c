@@ -39,7 +39,7 @@ static void close_longest_unused(struct http_limiter *limiter) {
 
 static bool is_trusted(struct evhttp_connection *connection) {
     return caller_is_trusted(bufferevent_getfd(evhttp_connection_get_bufferevent(connection)),
-                           evhttp_connection_get_addr(connection));
+                             evhttp_connection_get_addr(connection));
 }
 
 /* By now evhttp has made the connection, and given it to its callbacks as their context. */

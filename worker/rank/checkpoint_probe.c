@@ -33,7 +33,7 @@ struct checkpoint_probe {
     int64_t long_open_ms;
     checkpoint_probe_fn *on_looked;
     void *context;
-    GHashTable *files; /* By device and inode, as of the last look; or NULL. */
+    GHashTable *files;   /* By device and inode, as of the last look; or NULL. */
     GHashTable *uploads; /* The same, by inode. */
     int64_t looked_ms;
     struct background *looking;

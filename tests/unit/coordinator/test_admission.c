@@ -72,6 +72,7 @@ static void commit(struct scene *scene, const char *failure) {
 static struct agent *dial(struct scene *scene, const char *name, uint64_t incarnation,
                           const char *rendezvous) {
     static char *const no_labels[] = {NULL};
+    static const uint64_t history[] = {1, 2, 3};
     struct agent *agent = &scene->agents[scene->count++];
     *agent = (struct agent){
         {name, incarnation, "::1", "::1", "::1", .cpus = 1, .labels = no_labels,
@@ -79,8 +80,8 @@ static struct agent *dial(struct scene *scene, const char *name, uint64_t incarn
         {one_host, scene->spec, .unused_key = scene->count, .role = "default"},
         .heard = g_string_new(NULL),
     };
-    agent->hello.incarnations = &agent->hello.incarnation;
-    agent->hello.incarnation_count = 1;
+    agent->hello.incarnations = history;
+    agent->hello.incarnation_count = G_N_ELEMENTS(history);
     agent->dedicated.policy.rendezvous = (char *)rendezvous;
     agent->connection = core_connect(scene->core, &agent->hello, agent);
     return agent;
