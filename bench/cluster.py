@@ -156,11 +156,13 @@ def empty_cluster() -> Iterator[Cluster]:
         try:
             yield cluster
         finally:
-            # A second Ctrl-C must not cut the clearing up short.
-            handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+            # No signal may cut the clearing up short.
+            stops = signal.SIGINT, signal.SIGTERM
+            handlers = {number: signal.signal(number, signal.SIG_IGN) for number in stops}
             for process in reversed(cluster.processes):
                 process.stop()
-            signal.signal(signal.SIGINT, handler)
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
 
 
 @contextlib.contextmanager
