@@ -7,8 +7,9 @@
 /* The later, the worse. */
 enum pythonpath_use {
     PYTHONPATH_KEPT,
-    PYTHONPATH_JOINED, /* With a colon only if it is set, as by ${PYTHONPATH:+...}. */
-    PYTHONPATH_TESTED, /* Something else happens if it is not set. */
+    PYTHONPATH_JOINED,  /* With a colon only if it is set, as by ${PYTHONPATH:+...}. */
+    PYTHONPATH_UNKNOWN, /* It sources a file that cannot be found from here. */
+    PYTHONPATH_TESTED,  /* Something else happens if it is not set. */
     PYTHONPATH_REPLACED,
     PYTHONPATH_IGNORED, /* By one of Python's own flags. */
 };

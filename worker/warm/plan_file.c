@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #define PLAN_MAX_BYTES ((256 << 10) - sizeof(uint32_t))
+#define BUSY_PLACE (319 << 10)
 /* A plan begins with its hash. */
 #define VERSION_BYTES sizeof(uint64_t)
 
@@ -39,6 +40,11 @@ void plan_file_put_plan(int fd, GBytes *plan) {
 uint64_t plan_file_version(int fd) {
     uint64_t version;
     return pread(fd, &version, sizeof version, sizeof(uint32_t)) == sizeof version ? version : 0;
+}
+
+bool plan_file_is_busy(int fd) {
+    uint32_t length;
+    return pread(fd, &length, sizeof length, BUSY_PLACE) == sizeof length && length;
 }
 
 GBytes *plan_file_plan(int fd) {

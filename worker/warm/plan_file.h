@@ -26,6 +26,8 @@ void plan_file_put_variables(int fd, enum plan_part part, char *const *variables
 void plan_file_put_plan(int fd, GBytes *plan);
 /* Changes whenever the plan does. 0 without one. */
 uint64_t plan_file_version(int fd);
+/* Whether the rank is in the middle of an import. */
+bool plan_file_is_busy(int fd);
 /* NULL without one, and while it changes. */
 GBytes *plan_file_plan(int fd);
 

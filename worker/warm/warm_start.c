@@ -169,10 +169,17 @@ static void settle(struct warm_start *warm) {
     }
 }
 
+static bool is_learning(struct warm_start *warm) {
+    for (int i = 0; !warm->plan && warm->changed_ms < NEVER && i < (int)warm->slots->len; i++)
+        if (plan_file_is_busy(slot_at(warm, i)->fd))
+            return true;
+    return false;
+}
+
 static void on_look(evutil_socket_t fd, short what, void *self) {
     struct warm_start *warm = self;
     int64_t now_ms = clock_now_ms(), started_ms = warm->runner->started_ms;
-    if (note_changes(warm))
+    if (note_changes(warm) || is_learning(warm))
         warm->changed_ms = now_ms;
     int64_t pause_ms = MIN(PAUSE_MIN_MS + (warm->changed_ms - started_ms) / 2, PAUSE_MAX_MS);
     if (now_ms - warm->changed_ms >= (warm->plan ? LOOK_MS : pause_ms))
@@ -327,14 +334,16 @@ void warm_start_add_hook(struct warm_start *warm, const struct process *process,
 
 void warm_start_unhooked(struct warm_start *warm, enum pythonpath_use cause) {
     static const char *const reasons[] = {
-        [PYTHONPATH_TESTED] = "the job's shell script acts on whether PYTHONPATH is set; give "
+        [PYTHONPATH_UNKNOWN] = "the job's shell script sources a file that muster cannot find, and "
+                               "that may test PYTHONPATH; give that variable with --env",
+        [PYTHONPATH_TESTED] = "the job's wrapper acts on whether PYTHONPATH is set; give "
                               "that variable with --env",
         [PYTHONPATH_REPLACED] = "the job's command replaces PYTHONPATH; add to it instead, as in "
-                                "PYTHONPATH=src:$PYTHONPATH",
+                                "PYTHONPATH=src:${PYTHONPATH:-}",
         [PYTHONPATH_IGNORED] = "Python has -E, -I or -S; leave that flag out",
     };
     warm->is_off = true;
-    remark_cold(warm, reasons[CLAMP(cause, PYTHONPATH_TESTED, PYTHONPATH_IGNORED)]);
+    remark_cold(warm, reasons[CLAMP(cause, PYTHONPATH_UNKNOWN, PYTHONPATH_IGNORED)]);
 }
 
 /* Under torchrun and horovodrun, a job of fixed size by default may not. */

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -185,6 +186,16 @@ def test_a_successor_that_dies_is_replaced_but_not_for_ever(pool, python):
     assert is_alive(first) and job.status()["generation"] == 0
     os.kill(first, signal.SIGKILL)
     rank(job, 1, "cold")
+
+
+def test_a_wrapper_s_secret_stays_out_of_the_plan_that_other_hosts_get(pool, python):
+    warm_rank(pool, python, 'HF_TOKEN=$(echo terces-yrev-a | rev) SHARED=in-the-open "$@"')
+    links = Path(f"/proc/{pool.agents['a'].pid}/fd").iterdir()
+    (file,) = (link for link in links if "muster-plan" in str(link.resolve()))
+    content = file.read_bytes()
+    plan = content[4 : 4 + int.from_bytes(content[:4], "little")]
+
+    assert b"in-the-open" in plan and b"a-very-secret" not in plan
 
 
 def test_preload_none_adds_nothing_to_a_rank(pool):

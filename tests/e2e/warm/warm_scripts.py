@@ -35,6 +35,8 @@ if __name__ == "__main__":
     sys.exit(main())
 """
 LAZY = "def use():\n    import inner\n    return inner.value\n"
+COPIES_SCALE = "import heavy\nfrom lib import scale as value"
+IF_RESUMED = "if os.environ['MUSTER_GENERATION'] == '1':"
 
 COMMANDS = {
     "a script": Case(command="python train.py --lr 0.1 'two words' ''"),
@@ -70,7 +72,7 @@ COMMANDS = {
         command='bash -c \'ulimit -n 500; umask 027; trap "" HUP; '
         "nice -n 3 taskset -c 0 python train.py'"
     ),
-    "two Pythons": Case(command="sh -c 'python -c \"import heavy\" && python train.py'"),
+    "two Pythons": Case(command="sh -c 'python -u -c \"import heavy\" && python -u train.py'"),
     "a longer PYTHONPATH": Case(command="sh -c 'PYTHONPATH=$PYTHONPATH:/opt python train.py'"),
     "a PYTHONPATH joined with care": Case(
         command="sh -c 'PYTHONPATH=/opt${PYTHONPATH:+:$PYTHONPATH} python train.py'"
@@ -81,6 +83,57 @@ COMMANDS = {
         "whether PYTHONPATH is set",
         own={"env.sh": "export PYTHONPATH=${PYTHONPATH:-/opt}"},
         command="sh -c '. ./env.sh; python train.py'",
+    ),
+    "a default in a file beside the wrapper": cold(
+        "whether PYTHONPATH is set",
+        own={
+            "in/env.sh": "export PYTHONPATH=${PYTHONPATH:-/opt}",
+            "in/run.sh": 'source "$(dirname "$0")/env.sh"\npython train.py',
+        },
+        command="bash in/run.sh",
+    ),
+    "a file that cannot be found": cold(
+        "sources a file",
+        own={"paths": "export PYTHONPATH=${PYTHONPATH:-/opt}"},
+        command="bash -c 'F=paths; source $F; python train.py'",
+    ),
+    "a careful wrapper": Case(
+        own={
+            "run.sh": "# The source of truth. Run PYTHONPATH=x . $HERE\nset -eu\n"
+            "source $PWD/../venv/bin/activate\n"
+            "[ -e x ] || ls . >/dev/null; PYTHONPATH=/opt:${PYTHONPATH:-} python train.py"
+        },
+        command="bash run.sh",
+    ),
+    "make": Case(own={"Makefile": "go:\n\t@python train.py"}, command="make"),
+    "a default in a Makefile": cold(
+        "whether PYTHONPATH is set",
+        own={"Makefile": "export PYTHONPATH ?= /opt\ngo:\n\t@python train.py"},
+        command="make",
+    ),
+    "a new name for each run": Case(
+        command="sh -c 'RUN_NAME=run-1000$MUSTER_GENERATION python train.py'"
+    ),
+    "a new name that an import reads": cold(
+        "lib read RUN_NAME",
+        READS,
+        reader("RUN_NAME"),
+        command="sh -c 'RUN_NAME=run-1000$MUSTER_GENERATION python train.py'",
+    ),
+    "a new value for C code": cold(
+        "GLIBC_TUNABLES", command="sh -c 'GLIBC_TUNABLES=x=1000$MUSTER_GENERATION python train.py'"
+    ),
+    "a secret that an import reads": Case(
+        READS, reader("HF_TOKEN"), command="sh -c 'HF_TOKEN=0123456789 python train.py'"
+    ),
+    "a folder that the wrapper removes": cold(
+        "cache has changed",
+        "import heavy, lib, os\nseen = os.listdir('cache')",
+        {"lib.py": "import os\nos.makedirs('cache', exist_ok=True)"},
+        command="sh -c 'rm -rf cache; python train.py'",
+    ),
+    "a module that is named like one of the hook's": Case(
+        own={"site/opcode.py": "print('mine')"}, flags="--env PYTHONPATH=site"
     ),
     "another PYTHONPATH": cold(
         "replaces PYTHONPATH", command="env PYTHONPATH=/opt python train.py"
@@ -135,7 +188,7 @@ HEADERS = {
     "a copy of the environment": Case(
         "import os, heavy, lib\nseen = lib.value == os.environ",
         {"lib.py": SLOW + "import os\nvalue = dict(os.environ)"},
-        says="it keeps a copy of the environment",
+        says="it reads MASTER_PORT",
     ),
     "a path set before": Case(
         "import sys\nsys.path.insert(0, 'other/site-packages')\n" + READS,
@@ -191,6 +244,27 @@ HEADERS = {
         "    traceback.print_exc()",
         own={"broken.py": "import json\nraise ValueError('mine')"},
     ),
+    "a configuration": Case(
+        "from config import settings\nimport heavy\nseen = settings",
+        own={
+            "config.py": "import dataclasses, json, math\n@dataclasses.dataclass\nclass Config:\n"
+            "    rate: float\n    def __post_init__(self):\n"
+            "        self.root = math.sqrt(self.rate)\n"
+            "settings = Config(**json.load(open('config.json')))",
+            "config.json": '{"rate": 4}',
+        },
+    ),
+    "the user's function with a plain name": cold(
+        "line 3 of utils.py",
+        "from utils import parse_args\nparse_args()\n" + READS,
+        {"lib.py": "import random\nvalue = random.random()"},
+        {"utils.py": "import random\ndef parse_args():\n    random.seed(1)"},
+    ),
+    "a folder that can be made only once": cold(
+        "line 3 of train.py",
+        "import os\nos.environ['RUN'] = os.environ['MUSTER_GENERATION']\n"
+        "os.mkdir(os.environ['RUN'])\nimport heavy",
+    ),
     "work before an import": cold(
         "heavy is not imported early, because it comes after line 2 of train.py",
         "import random\nrandom.seed(1)\n" + READS,
@@ -235,6 +309,34 @@ IMPORTS = {
         "it depends on what the script has done by then",
         "import json, lib\njson.loads = len\nseen = lib.use().__name__",
         {"lib.py": LAZY, "inner.py": "import heavy\nfrom json import loads as value"},
+    ),
+    "a late import after a setting": cold(
+        "it depends on what the script has done by then",
+        "import lib\nlib.scale = (0.5, 123456)\nseen = lib.use()",
+        {"lib.py": LAZY + "scale = (1.0, 100000)", "inner.py": COPIES_SCALE},
+    ),
+    "a setting that only a resumed run has": cold(
+        "inner is imported again, because lib.scale has changed",
+        f"import os, lib\n{IF_RESUMED} lib.scale = 2\nseen = lib.use()",
+        {"lib.py": LAZY + "scale = 1", "inner.py": COPIES_SCALE},
+    ),
+    "a variable that only a resumed run has": cold(
+        "lib.inner is imported again, because MODE has changed",
+        f"import os, lib\nopen('work', 'w').close()\n{IF_RESUMED} os.environ['MODE'] = 'a'\n"
+        "seen = lib.use()",
+        {
+            "lib/__init__.py": "def use():\n    from lib import inner\n    return inner.value",
+            "lib/inner.py": "import heavy, os\nvalue = os.getenv('MODE')",
+        },
+    ),
+    "a late import with a random name and a variable": Case(
+        "import os, lib\nopen('work', 'w').close()\n"
+        "seen = os.getenv('SET'), lib.use(), os.getenv('SET')",
+        {
+            "lib.py": LAZY,
+            "inner.py": "import heavy, os\nvalue = os.environ['SET'] = '1'\n"
+            "key = 'key_' + os.urandom(16).hex()",
+        },
     ),
     "a late import that draws": cold(
         "it draws from Python's generator",

@@ -36,7 +36,7 @@ def _look():
 
     child = subprocess.run(["env", "-0"], stdout=subprocess.PIPE, text=True).stdout
     streams = _sys.stdin, _sys.stdout, _sys.stderr
-    lines = ("Umask", "SigBlk", "SigIgn", "SigCgt", "Cpus_allowed_list", "Threads", "Uid")
+    lines = ("Umask", "SigBlk", "SigCgt", "Cpus_allowed_list", "Threads", "Uid")
     view = {
         "seen": repr(globals().get("seen")),
         "modules": _modules,
@@ -63,7 +63,9 @@ def _look():
         "status": [line for line in kernel("status").splitlines() if line.startswith(lines)],
         "limits": [resource.getrlimit(number) for number in range(16)],
         "priority": [_os.nice(0), kernel("oom_score_adj")],
-        "handlers": [getattr(signal.getsignal(n), "__name__", None) for n in range(1, 32)],
+        "handlers": [getattr(h, "__name__", h) for h in map(signal.getsignal, range(1, 32))],
+        # Without the two that the C library keeps to itself.
+        "ignored": int(kernel("status").partition("SigIgn:")[2].split()[0], 16) & ~(3 << 31),
         "threads": [thread.name for thread in threading.enumerate()],
         "main thread": threading.main_thread().native_id == _os.getpid(),
         "tracing": [_sys.gettrace(), _sys.getprofile(), _sys.getrecursionlimit()],

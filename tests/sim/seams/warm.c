@@ -29,6 +29,10 @@ uint64_t plan_file_version(int fd) {
     return fd ? 1 + chance(1) : 0;
 }
 
+bool plan_file_is_busy(int fd) {
+    return false;
+}
+
 GBytes *plan_file_plan(int fd) {
     return fd ? g_bytes_new_static(plan, sizeof plan) : NULL;
 }

@@ -5,7 +5,6 @@ from __future__ import annotations
 import gc
 import marshal
 import os
-import sys
 
 from muster_follow import Follower
 from muster_handover import check_peer, receive, signal, socket
@@ -36,14 +35,15 @@ def is_same_command(one: Start, other: Start) -> bool:
     return all(one[key] == other[key] for key in ("executable", "argv", "folder"))
 
 
+def program_of(start: Start) -> bytes | None:
+    return next((word for word in start["argv"][1:] if not word.startswith(b"-")), None)
+
+
 class EarlyInterpreter:
     def __init__(self, setup: Setup) -> None:
         self.setup, self.start = setup, await_plan(setup)["start"]
         for fd in setup.KEEPER_FD, setup.AGENT_FD, setup.LISTENER_FD:
             os.set_inheritable(fd, False)
-        if self.start["settings"]["version"] != sys.version:
-            self.say("unfit", "this host has another version of Python than the job's others")
-            os._exit(0)
         self.listener = socket.socket(fileno=setup.LISTENER_FD)
         self.given = without_hook(first_variables())
         self.takeover = Takeover(setup)
@@ -109,7 +109,7 @@ class EarlyInterpreter:
         data, received[:] = receive(connection)
         offer: Offer = marshal.loads(data)
         if not is_same_command(offer["start"], self.start):
-            if offer["start"]["argv"][1:2] != self.start["argv"][1:2]:
+            if program_of(offer["start"]) != program_of(self.start):
                 return None  # Another Python of the wrapper's.
             self.say("cold", "its arguments or its folder are not those of the last generation")
             return None
@@ -157,7 +157,9 @@ class EarlyInterpreter:
                     return
             elif self.steps:
                 self.follower.follow(self.steps.pop(0))
+                self.takeover.free.clear()
                 if not self.steps and self.deadline is None:
+                    self.takeover.note_free_variables(self.follower)
                     gc.collect()  # Or the imports' objects could call for one in the first step.
             else:
                 os._exit(0)

@@ -42,6 +42,7 @@ class Follower:
         self.seen: list[str] = []
         self.done: list[Done] = []
         self.unchecked: set[bytes] = set()  # Set by the script since its last checked import.
+        self.changes = dict(start["changes"])  # All that the wrapper and the script have made.
         self.stop = ""  # Why nothing more is imported.
         self.lost_seconds = 0.0
         self.current = "sitecustomize"
@@ -63,12 +64,14 @@ class Follower:
     def leave_out(self, step: Step, why: str) -> None:
         """Says so once, when it has come to matter."""
         has_told = self.lost_seconds >= WORTHWHILE_SECONDS
+        self.unchecked.update(step["sets"])
         self.lost_seconds += step["seconds"]
         if self.lost_seconds >= WORTHWHILE_SECONDS and not has_told:
             self.remark(why)
 
     def take_script_s_changes(self, step: Step, is_in_header: bool) -> None:
-        apply_changes(step["changes"], os.environb)
+        apply_changes(self.setup.with_secrets(step["changes"]), os.environb)
+        self.changes.update(step["changes"])
         self.unchecked |= step["changes"].keys()
         if is_in_header:
             path = step["path"] or range(len(sys.path))
@@ -118,7 +121,7 @@ class Follower:
             return "it has been installed or mended meanwhile"
         if unknown := done.read & (UNKNOWN_VARIABLES | self.unchecked):
             return f"it reads {os.fsdecode(min(unknown))}, which is not known that early"
-        return left_behind(done.modules)
+        return left_behind()
 
     def disturbance(self, done: Done, before: dict[str, object]) -> str | None:
         """How an import from the middle of the script would show, were it early."""
@@ -137,6 +140,7 @@ class Follower:
                 return f"it {effect}"
         known = done.step["fingerprint"]
         are_standard = all(is_standard(location(sys.modules.get(name))) for name in done.modules)
-        if not are_standard and known != fingerprint(done.modules):
+        done.is_late = not are_standard
+        if done.is_late and known != fingerprint(done.modules):
             return "it depends on what the script has done by then"
         return None

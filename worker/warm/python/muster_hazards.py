@@ -45,6 +45,7 @@ class Guard:
         self.is_on = self.is_trusted = False
         self.statement: object = None  # Our own code, under the name of the user's file.
         self.made: list[str] = []
+        self.wanted: set[str] = set()  # Files and folders that an import saw to.
         self.read: dict[str, tuple[int, ...] | None] = {}
         self.sought: set[str] = set()
         self.folders: dict[str, tuple[tuple[int, ...] | None, set[str]]] = {}
@@ -63,8 +64,11 @@ class Guard:
             path = getattr(arguments[0], "co_filename", "")
             if os.path.isfile(path):
                 self.on_code(path)
-        elif event in ("os.mkdir", "tempfile.mkdtemp") and not os.path.exists(arguments[0]):
-            self.made.append(os.path.abspath(os.fsdecode(arguments[0])))
+        elif event in ("os.mkdir", "tempfile.mkdtemp"):
+            path = os.path.abspath(os.fsdecode(arguments[0]))
+            self.wanted.add(path)
+            if not os.path.exists(path):
+                self.made.append(path)
         elif event in ("os.remove", "os.rename", "os.truncate", "shutil.rmtree"):
             self.on_change(arguments[event == "os.rename"])
         elif event in ("socket.connect", "socket.sendto") and arguments[0].family in NETWORK:
@@ -105,6 +109,10 @@ class Guard:
             self.on_change(path)
         elif not os.path.exists(path):
             self.made.append(path)
+            self.wanted.add(path)
+
+    def forget_what_is_gone(self) -> None:
+        self.wanted = {p for p in self.wanted if os.path.exists(p) and "__pycache__" not in p}
 
     def note_search_path(self) -> None:
         for folder in sys.path:
@@ -115,6 +123,9 @@ class Guard:
         """One that has changed since an import read it, or that an import would now find."""
         for path, known in self.read.items():
             if signature(path) != known:
+                return path
+        for path in self.wanted:
+            if not os.path.exists(path):
                 return path
         for folder, (known, names) in self.folders.items():
             for name in listing(folder) ^ names if signature(folder or ".") != known else ():
@@ -155,21 +166,14 @@ def has_network_socket() -> bool:
     return False
 
 
-def keeps_variables(modules: list[str]) -> bool:
-    values = (value for name in modules for value in namespace(sys.modules.get(name)).values())
-    return any(type(value) is dict and "MUSTER_NOTICE_FILE" in value for value in values)
-
-
-def left_behind(modules: list[str]) -> str | None:
-    """What these new modules have left, that no process may have before it is a rank."""
+def left_behind() -> str | None:
+    """What an import has left, that no process may have before it is a rank."""
     if cuda_driver_is_initialised():
         return "it initialises CUDA"
     if has_children():
         return "it leaves a process running"
     if has_network_socket():
         return "it leaves a network socket open"
-    if keeps_variables(modules):
-        return "it keeps a copy of the environment"
     return None
 
 

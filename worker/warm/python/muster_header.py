@@ -27,9 +27,12 @@ PLAIN_NAMES = """
     abspath basename cwd dirname exists expanduser expandvars getcwd home is_dir is_file isdir
     isfile join joinpath normpath Path realpath relpath resolve absolute as_posix
     with_name with_suffix
-    chdir getenv getpid cpu_count gethostname load_dotenv find_dotenv makedirs mkdir
+    chdir getenv getpid cpu_count gethostname load_dotenv find_dotenv
+    read read_text readlines splitlines splitext safe_load loads version find_spec
+    abs cast unique runtime_checkable SimpleNamespace Namespace Field
+    is_available device_count add_subparsers add_parser NullHandler
     time monotonic perf_counter process_time now strftime timedelta
-    filterwarnings simplefilter getLogger get_logger compile device
+    filterwarnings simplefilter getLogger get_logger device
     ArgumentParser add_argument add_argument_group add_mutually_exclusive_group set_defaults
     parse_args parse_known_args
     auto defaultdict field namedtuple NewType OrderedDict ParamSpec partial TypeVar
@@ -38,7 +41,27 @@ PLAIN_NAMES = """
     lru_cache no_grad overload override property record setter staticmethod total_ordering wraps
 """
 PLAIN_CALLS = frozenset(PLAIN_NAMES.split())
-CONTAINER_CALLS = {"append", "copy", "extend", "get", "insert", "pop", "setdefault", "update"}
+OWN_OBJECT_CALLS = {
+    "replace",
+    "append",
+    "copy",
+    "extend",
+    "get",
+    "insert",
+    "pop",
+    "setdefault",
+    "update",
+}
+# By how their whole names begin.
+PLAIN_PREFIXES = (
+    "re.compile",
+    "math.",
+    "json.load",
+    "yaml.load",
+    "tomllib.load",
+    "click.",
+    "transforms.",
+)
 CONTAINERS = frozenset(("os.environ", "environ", "sys.path", "sys.argv"))
 MAIN_TEST = "__name__ == '__main__'"
 FIXED_TESTS = ("TYPE_CHECKING", MAIN_TEST, "sys.version_info", "sys.platform")
@@ -69,33 +92,89 @@ def has_fixed_test(node: ast.If) -> bool:
     return ast.unparse(node.test).removeprefix("typing.").startswith(FIXED_TESTS)
 
 
+def root_name(node: ast.AST) -> str:
+    while isinstance(node, (ast.Attribute, ast.Subscript, ast.Call)):
+        node = node.func if isinstance(node, ast.Call) else node.value
+    return getattr(node, "id", "")
+
+
+def is_repeatable(call: ast.Call, name: str) -> bool:
+    """For calls that are plain only with the right arguments."""
+    words = {keyword.arg: ast.unparse(keyword.value) for keyword in call.keywords}
+    if name in ("mkdir", "makedirs"):
+        return words.get("exist_ok") == "True"
+    modes = [ast.unparse(each) for each in call.args[1:2]] or [words.get("mode", "'r'")]
+    return ast.unparse(call.func) == "open" and modes[0] in ("'r'", "'rb'", "'rt'")
+
+
 class File:
-    def __init__(self, path: str, text: bytes) -> None:
+    """`others` are all the user's files that have run, this one included."""
+
+    def __init__(self, path: str, text: bytes, others: Iterable[File]) -> None:
         self.name = "the command" if path == "<string>" else os.path.basename(path)
-        self.tree = ast.parse(text)
+        self.tree, self.others = ast.parse(text), others
         self.functions = {node.name: node for node in self.tree.body if isinstance(node, FUNCTIONS)}
-        self.containers = CONTAINERS | {
-            target.id
-            for node in self.tree.body
-            if isinstance(node, ast.Assign) and isinstance(node.value, (ast.Dict, ast.List))
-            for target in node.targets
-            if isinstance(target, ast.Name)
-        }
-        self.entered: set[str] = set()
+        self.definitions: dict[str, list[ast.stmt]] = {}
+        self.imported: dict[str, str] = {}  # Names that may stand for something of another module.
+        self.loggers: set[str] = set()
+        for node in ast.walk(self.tree):
+            if isinstance(node, (*FUNCTIONS, ast.ClassDef)):
+                self.definitions.setdefault(node.name, []).append(node)
+            elif isinstance(node, ast.alias):
+                self.imported[node.asname or node.name.partition(".")[0]] = node.name
+        for node in ast.walk(self.tree):
+            if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
+                self.note_assignment(node.targets[0].id, node.value)
+        self.entered: set[ast.stmt] = set()
+
+    def note_assignment(self, name: str, value: ast.expr) -> None:
+        if isinstance(value, ast.Call) and ast.unparse(value).endswith("getLogger(__name__)"):
+            self.loggers.add(name)
+        elif isinstance(value, (ast.Name, ast.Attribute)) and root_name(value) in self.imported:
+            self.imported[name] = ast.unparse(value)
 
     def refuse(self, node: ast.AST) -> NotPlain:
         return NotPlain(f"line {getattr(node, 'lineno', 1)} of {self.name}")
 
-    def check_call(self, callee: ast.expr) -> None:
-        if isinstance(callee, ast.Name) and callee.id in self.functions:
-            if callee.id not in self.entered:
-                self.entered.add(callee.id)
-                self.check_all(self.functions[callee.id].body, is_certain=False)
+    def may_change(self, owner: ast.expr) -> bool:
+        """The script's own objects, and what is accounted for."""
+        if isinstance(owner, ast.Call):
+            return ast.unparse(owner.func).endswith(("getenv", "environ.get", "basename", "strip"))
+        return ast.unparse(owner) in CONTAINERS or root_name(owner) not in self.imported
+
+    def check_definition(self, node: ast.stmt) -> None:
+        """What calling one of the user's functions or classes does."""
+        if node in self.entered:
             return
-        name = getattr(callee, "attr", None) or getattr(callee, "id", None)
-        owner = ast.unparse(callee.value) if isinstance(callee, ast.Attribute) else ""
-        is_plain = name in PLAIN_CALLS and (name != "compile" or owner == "re")
-        if not is_plain and not (name in CONTAINER_CALLS and owner in self.containers):
+        self.entered.add(node)
+        if not isinstance(node, ast.ClassDef):
+            self.check_all(getattr(node, "body", ()), is_certain=False)
+            return
+        for base in node.bases:
+            if not ast.unparse(base).endswith(("Enum", "NamedTuple", "TypedDict", "BaseModel")):
+                self.check_call(base)
+        for member in node.body:
+            if getattr(member, "name", "") in ("__new__", "__init__", "__post_init__"):
+                self.check_definition(member)
+
+    def check_call(self, callee: ast.expr, call: ast.Call | None = None) -> None:
+        owner = callee.value if isinstance(callee, ast.Attribute) else None
+        name = getattr(callee, "attr", "") or root_name(callee)
+        name = name if owner else self.imported.get(name, name).rpartition(".")[2]
+        # The user may have a get_logger or a parse_args that does more than its name says.
+        own = [(file, node) for file in self.others for node in file.definitions.get(name, ())]
+        is_library = root_name(callee) in ("os", "sys", "re", "json", "logging") and owner
+        for file, node in () if is_library else own:
+            file.check_definition(node)
+        is_plain = (
+            name in PLAIN_CALLS
+            or (own and not owner)
+            or ast.unparse(callee).startswith(PLAIN_PREFIXES)
+            or (owner and name in OWN_OBJECT_CALLS and self.may_change(owner))
+            or (root_name(callee) in self.loggers and name in ("setLevel", "addHandler"))
+            or (call and is_repeatable(call, name))
+        )
+        if not is_plain:
             raise self.refuse(callee)
 
     def check_all(self, nodes: Iterable[ast.AST], is_certain: bool = True) -> None:
@@ -114,19 +193,19 @@ class File:
         elif isinstance(node, ast.Lambda):
             children = [node.args]
         elif isinstance(node, ast.Call):
-            self.check_call(node.func)
+            self.check_call(node.func, node)
         elif isinstance(node, ast.If) and is_main_block(node):
             children = list(node.orelse)  # An imported module does not run its body.
         elif isinstance(node, ast.If):
             is_certain = is_certain and has_fixed_test(node)
-        elif isinstance(node, ast.Attribute):
-            if not isinstance(node.ctx, ast.Load) or ast.unparse(node) == "sys.modules":
-                raise self.refuse(node)
-        elif isinstance(node, ast.Subscript):
-            if (
-                not isinstance(node.ctx, ast.Load)
-                and ast.unparse(node.value) not in self.containers
-            ):
+        elif isinstance(node, ast.keyword) and node.arg == "default_factory":
+            if isinstance(node.value, ast.Lambda):
+                children = [node.value.body]
+            else:
+                self.check_call(node.value)
+        elif isinstance(node, (ast.Attribute, ast.Subscript)):
+            is_change = not isinstance(node.ctx, ast.Load) and not self.may_change(node.value)
+            if is_change or (getattr(node, "attr", "") == "modules" and root_name(node) == "sys"):
                 raise self.refuse(node)
         elif isinstance(node, (ast.For, ast.While)) or type(node).__name__ == "Match":
             is_certain = False
@@ -190,7 +269,7 @@ class Header:
                     raise NotPlain(
                         f"{path}, which {'was edited' if known else 'is no source file'}"
                     )
-                self.files[source] = File(path, text)
+                self.files[source] = File(path, text, self.files.values())
             except (OSError, SyntaxError, ValueError):
                 raise NotPlain(f"{path}, which cannot be read") from None
         return self.files[source]
@@ -211,10 +290,11 @@ class Header:
         if self.end:
             return False
         try:
-            for source in step["finished"]:
-                file = self.file(source)
-                file.check_all(file.tree.body)
             frames = step["frames"]
+            for frame in frames or ():
+                self.file(frame[1])
+            for file in [self.file(source) for source in step["finished"]]:
+                file.check_all(file.tree.body)
             if frames is None:
                 raise NotPlain("the script's work has begun")
             for depth, (_, source, function_line, line, _, code) in enumerate(frames, 1):

@@ -32,17 +32,18 @@ def hide_folder() -> None:
         os.environb[b"PYTHONPATH"] = environment[b"PYTHONPATH"]
 
 
-def hide(known: set[str]) -> None:
+def hide(known: set[str], path: list[str]) -> None:
+    sys.path[:] = path
     hide_folder()
     for name in sys.modules.keys() - known | {"sitecustomize"}:
         del sys.modules[name]
 
 
-def run_early(setup: Setup, known: set[str]) -> None:
+def run_early(setup: Setup, known: set[str], path: list[str]) -> None:
     try:
         from muster_early import EarlyInterpreter
 
-        hide(known | {"warnings", "_py_warnings"})
+        hide(known | {"warnings", "_py_warnings"}, path)
         EarlyInterpreter(setup).wait_to_be_a_rank()
     except BaseException as error:
         # Otherwise Python would go on to run the script, in a process that is no rank.
@@ -53,10 +54,10 @@ def run_early(setup: Setup, known: set[str]) -> None:
             os._exit(1)
 
 
-def run_rank(setup: Setup, known: set[str]) -> None:
+def run_rank(setup: Setup, known: set[str], path: list[str]) -> None:
     if setup.listener:
         from muster_handover import hand_over
-    hide(known)
+    hide(known, path)
     try:
         recorder = Recorder(setup, describe_start(setup))
         if setup.listener:
@@ -69,15 +70,15 @@ def run_rank(setup: Setup, known: set[str]) -> None:
         recorder.install()
 
 
-def run(known: set[str]) -> None:
-    """`known` are the modules that Python had loaded by itself."""
+def run(known: set[str], path: list[str]) -> None:
+    """`known` are the modules that Python had loaded by itself, and `path` was sys.path."""
     text = os.environ.get("MUSTER_WARM")
     if not text:
-        hide(known)
+        hide(known, path)
         site.execsitecustomize()
     elif (setup := Setup(text)).is_early:
-        run_early(setup, known)
+        run_early(setup, known, path)
     else:
-        run_rank(setup, known)
+        run_rank(setup, known, path)
     if text:
         import_named(setup.named)

@@ -6,8 +6,8 @@ import os
 import sys
 import warnings
 
-from muster_modules import modules_since
-from muster_plan import FOLDER, changes_between
+from muster_modules import modules_since, namespace, settings_around
+from muster_plan import FOLDER, apply_changes, changes_between
 from muster_record import variables_now
 from muster_start import open_descriptors
 
@@ -32,7 +32,9 @@ class Done:
         self.step = step
         self.is_checked = is_checked  # The script is held to what it found, at its statement.
         self.variables, self.path, self.folder = variables_now(), sys.path[:], os.getcwd()
+        self.is_late = False  # A library's, to be checked when it comes to it.
         self.argv = sys.argv[:]
+        self.settings = settings_around(step["name"], step.get("issuer", ""))
         self.read: set[bytes] = set()
         self.modules: list[str] = []
         self.error: BaseException | None = None
@@ -77,16 +79,26 @@ class Capture:
         }
 
 
+def is_asked_by(module: str) -> bool:
+    frame: Any = sys._getframe(2)
+    while frame.f_globals.get("__name__") in ("os", "collections.abc", "_collections_abc"):
+        frame = frame.f_back
+    return bool(frame.f_globals.get("__name__") == module)
+
+
 class Watched(os._Environ):  # type: ignore[type-arg]
     read: set[bytes]
+    has_listed: bool
     listed: list[Any]  # The last comes next.
 
     def __iter__(self) -> Any:
         names = list(super().__iter__())
-        Watched.listed = names[::-1]
+        Watched.listed, Watched.has_listed = names[::-1], True
         return iter(names)
 
     def __getitem__(self, name: Any) -> Any:
+        if name == NVML_CHECK and is_asked_by("torch.cuda"):
+            return "1"
         # Copying the whole environment, as for a subprocess, is no interest in one variable.
         if Watched.listed[-1:] == [name]:
             Watched.listed.pop()
@@ -106,9 +118,7 @@ def statement_for(step: Step) -> tuple[Any, dict[str, Any]]:
 def run_watched(done: Done, guard: Guard) -> None:
     guard.note_search_path()
     guard.statement, names = statement_for(done.step)
-    had_nvml_check = NVML_CHECK in os.environ
-    os.environ.setdefault(NVML_CHECK, "1")
-    Watched.read, Watched.listed = done.read, []
+    Watched.read, Watched.listed, Watched.has_listed = done.read, [], False
     os.environ.__class__ = os.environb.__class__ = Watched
     count, guard.is_on = len(sys.modules), True
     try:
@@ -117,9 +127,13 @@ def run_watched(done: Done, guard: Guard) -> None:
         done.error = error
     guard.is_on = False
     os.environ.__class__ = os.environb.__class__ = os._Environ
+    guard.forget_what_is_gone()
     done.modules = modules_since(count)
-    if not had_nvml_check:
-        os.environ.pop(NVML_CHECK, None)
+    variables = list(os.environ)
+    for name in done.modules:  # What it has kept from a listing, it has read.
+        for value in list(namespace(sys.modules.get(name)).values()):
+            if type(value) is dict and Watched.has_listed:
+                done.read |= {os.fsencode(key) for key in variables if key in value}
 
 
 def import_early(step: Step, is_checked: bool, guard: Guard, capture: Capture) -> Done:
@@ -143,3 +157,32 @@ def import_early(step: Step, is_checked: bool, guard: Guard, capture: Capture) -
     done.output += capture.take()
     done.changes, done.path_after = changes_between(done.variables, variables_now()), sys.path[:]
     return done
+
+
+def warn_again(held: Any) -> None:
+    modules = (namespace(module) for module in list(sys.modules.values()))
+    names = next((each for each in modules if each.get("__file__") == held.filename), None)
+    if names is None:
+        names = namespace(sys.modules["__main__"]) if held.filename == "<string>" else {}
+    where = held.filename, held.lineno, names.get("__name__", held.filename)
+    registry = names.setdefault("__warningregistry__", {})
+    internals.warn_explicit(held.message, held.category, *where, registry)
+
+
+def take_effect(done: Done) -> None:
+    apply_changes(done.changes, os.environb)
+    if done.is_checked:
+        sys.path[:] = done.path_after
+    else:
+        sys.path += [entry for entry in done.path_after if entry not in done.path]
+    for fd, item in done.output:
+        if not fd:
+            warn_again(item)
+        elif stream := sys.__stdout__ if fd == 1 else sys.__stderr__:
+            stream.flush()
+            stream.buffer.write(item)
+    front, back = done.filters
+    if front or back:
+        rest = [each for each in internals.filters if each not in front]
+        internals.filters[:] = front + rest + [each for each in back if each not in rest]
+        internals._filters_mutated()

@@ -67,12 +67,15 @@ def take_settings(settings: dict[str, Any], agent: int) -> None:
 
 def expected_variables(setup: Setup, start: Start) -> Variables:
     variables = {**setup.variables(JOB), **read_guess(setup)[1]}
-    apply_changes(start["changes"], variables)
+    apply_changes(setup.with_secrets(start["changes"]), variables)
     return variables
 
 
 def launch(setup: Setup) -> NoReturn:
     start = await_plan(setup)["start"]
+    if start["settings"]["version"] != sys.version:
+        os.write(Setup.AGENT_FD, b"unfit its Python is not the version that the job's others have")
+        os._exit(0)
     variables = expected_variables(setup, start)
     rest = variables.get(b"PYTHONPATH")
     variables[b"PYTHONPATH"] = os.fsencode(FOLDER) + {None: b"/", b"": b"//"}.get(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import marshal
 import os
 import sys
+import time
 
 from muster_plan import FOLDER, digest
 
@@ -15,8 +16,10 @@ if TYPE_CHECKING:
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
 AGENT_FOLDER = os.path.dirname(FOLDER) + "/"
 FUNCTION = type(digest)
-# Larger numbers are as likely to be addresses or hashes as settings.
-NUMBER_MAX = 1 << 16
+SEPARATORS = str.maketrans("_/.:<>", "      ")
+IMPORT_SECONDS = 300
+ITEMS_MAX = 16
+SETTINGS_MAX = 100
 
 
 def is_installed(path: str) -> bool:
@@ -78,10 +81,26 @@ def modules_since(count: int) -> list[str]:
     return list(sys.modules)[count:]
 
 
-def sketch(value: Any) -> object:
+def is_noise(value: Any) -> bool:
+    """Whether it is an address, a hash, a pid, a time or a random name, as far as that shows."""
+    if type(value) is str:
+        words = value.replace("-", "").translate(SEPARATORS).split()
+        return any(len(word) >= 12 and not word.strip("0123456789abcdef") for word in words)
+    if type(value) is float:
+        clocks = time.time(), time.monotonic()
+        return value != round(value, 3) and any(0 <= now - value < IMPORT_SECONDS for now in clocks)
+    return bool(
+        value == os.getpid() or (abs(value) >= 1 << 40 and value & (value + 1) & (value - 1))
+    )
+
+
+def sketch(value: Any, depth: int = 2) -> object:
     kind = type(value)
-    if kind in (bool, str) or (kind is int and abs(value) < NUMBER_MAX):
+    if kind is bool or (kind in (str, int, float) and not is_noise(value)):
         return value
+    if kind in (tuple, list, set, frozenset, dict) and depth and len(value) <= ITEMS_MAX:
+        items = [sketch(each, depth - 1) for each in (value.values() if kind is dict else value)]
+        return items if kind is tuple else sorted(map(repr, items))
     if kind is FUNCTION:
         return value.__code__.co_filename, value.__code__.co_name
     if issubclass(kind, type):
@@ -91,6 +110,19 @@ def sketch(value: Any) -> object:
     if kind.__name__ == "Tensor" and kind.__module__ == "torch":
         return str(value.dtype), str(value.device)
     return kind.__name__
+
+
+def settings_around(name: str, issuer: str) -> dict[str, bytes]:
+    """The public constants of the packages that a library's late import is likely to look at."""
+    parts = name.split(".") if issuer else []
+    modules = {issuer, issuer.partition(".")[0], *(".".join(parts[:i]) for i in range(len(parts)))}
+    found = [
+        (f"{module}.{key}", digest(repr(sketch(value)).encode()))
+        for module in sorted(modules)
+        for key, value in list(namespace(sys.modules.get(module)).items())
+        if type(value) in (bool, int, float, str, tuple, type(None)) and str(key)[:1] != "_"
+    ]
+    return dict(found[:SETTINGS_MAX])
 
 
 def fingerprint(names: list[str]) -> bytes:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _imp
 import marshal
 import os
 
@@ -45,6 +44,8 @@ if TYPE_CHECKING:
         frames: list[Frame] | None
         issuer: str  # The installed module that asked for it, or "" for the user's code.
         fingerprint: Hash
+        settings: dict[str, Hash]  # Of the packages round it, as it began.
+        sets: list[bytes]  # Variables.
         # What the user's code has done since the step before.
         finished: list[Source]
         changes: Changes
@@ -61,12 +62,29 @@ if TYPE_CHECKING:
 FOLDER = os.path.dirname(__file__)
 
 # Where the parts of the file begin, as in plan_file.h. Each begins with its length.
-PLAN, AVOIDED, GUESS, LATE, JOB = (kib << 10 for kib in (0, 256, 320, 384, 512))
-HASH_BYTES = 8
+PLAN, AVOIDED, SECRETS, BUSY, GUESS, LATE, JOB = (
+    kib << 10 for kib in (0, 256, 288, 319, 320, 384, 512)
+)
+HASH_BYTES, PRIME = 8, 0xD1B54A32D192ED51
+SECRET_WORDS = (
+    b"TOKEN",
+    b"KEY",
+    b"SECRET",
+    b"PASSWORD",
+    b"PASSWD",
+    b"PASS",
+    b"CREDENTIALS",
+    b"AUTH",
+)
+SECRET_BYTES_MIN = 8
+PLACEHOLDER = b"withheld-0000-"  # With digits, so that it counts as new each time.
 
 
 def digest(data: bytes) -> bytes:
-    return _imp.source_hash(0, data)
+    """The same on every Python, and with no module to load."""
+    return (int.from_bytes(b"\1" + data + bytes(HASH_BYTES), "big") % PRIME).to_bytes(
+        HASH_BYTES, "big"
+    )
 
 
 def read_file(path: str) -> bytes:
@@ -90,6 +108,11 @@ def apply_changes(changes: Changes, variables: Any) -> None:
             variables.pop(name, None)
         else:
             variables[name] = value
+
+
+def is_secret(name: bytes, value: bytes) -> bool:
+    has_login = b"@" in value.partition(b"://")[2]
+    return has_login or (name.upper().endswith(SECRET_WORDS) and len(value) >= SECRET_BYTES_MIN)
 
 
 class Setup:
@@ -121,6 +144,18 @@ class Setup:
     def variables(self, part: int) -> Variables:
         return parse_variables(self.read(part))
 
+    def withhold(self, changes: Changes) -> Changes:
+        """A plan goes to other hosts, and the secrets in it stay on this one."""
+        secrets = {PLACEHOLDER + n: v for n, v in changes.items() if v and is_secret(n, v)}
+        if secrets:
+            pairs = {**self.variables(SECRETS), **secrets}.items()
+            self.write(SECRETS, b"\0".join(map(b"=".join, pairs))[: BUSY - SECRETS - 4])
+        return {**changes, **{key[len(PLACEHOLDER) :]: key for key in secrets}}
+
+    def with_secrets(self, changes: Changes) -> Changes:
+        secrets = self.variables(SECRETS)
+        return {name: value and secrets.get(value, value) for name, value in changes.items()}
+
     def read_plan(self) -> Plan | None:
         """None also while it is being written."""
         data = self.read(PLAN)
@@ -145,4 +180,4 @@ class Setup:
 
     def avoid(self, name: str, reason: str) -> None:
         line = f"{name} {' '.join(reason.split())[:400]}\n".encode(errors="replace")
-        self.write(AVOIDED, (line + self.read(AVOIDED))[: GUESS - AVOIDED - 4])
+        self.write(AVOIDED, (line + self.read(AVOIDED))[: SECRETS - AVOIDED - 4])

@@ -7,8 +7,16 @@ import os
 import sys
 import time
 
-from muster_modules import fingerprint, is_installed, is_named, location, modules_since, namespace
-from muster_plan import changes_between, digest, read_file
+from muster_modules import (
+    fingerprint,
+    is_installed,
+    is_named,
+    location,
+    modules_since,
+    namespace,
+    settings_around,
+)
+from muster_plan import BUSY, changes_between, digest, read_file
 from muster_start import first_variables
 
 TYPE_CHECKING = False
@@ -43,7 +51,7 @@ def has_cuda_context() -> bool:
 
 def is_import_machinery(frame: FrameType) -> bool:
     name = str(frame.f_globals.get("__name__"))
-    return name.startswith(("importlib", "_frozen_importlib", "zipimport", "runpy", __name__))
+    return name.startswith(("importlib", "_frozen_importlib", "zipimport", "runpy", "muster_"))
 
 
 def command_argument(start: Start) -> str:
@@ -74,6 +82,7 @@ class Recorder:
             self.sources["<string>"] = "<string>", digest(os.fsencode(command_argument(start)))
         self.pid, self.thread = os.getpid(), _thread.get_ident()
         self.is_on = True
+        self.busy_words = 0
         self.mark()
 
     def mark(self) -> None:
@@ -150,11 +159,19 @@ class Recorder:
             frame = frame.f_back
         return frames if is_plain and len(frames) <= FRAMES_MAX else None, issuer or ""
 
+    def say_busy(self, is_busy: bool) -> None:
+        """A long import is no pause. A failing one may be tried at each step, so this ends."""
+        self.busy_words += 1
+        if self.busy_words <= 2 * STEPS_MAX:
+            self.setup.write(BUSY, b"1" * is_busy)
+
     def begin(self, name: str, caller: FrameType | None) -> Step | None:
         if self.is_own(name):
             self.own.add(name.partition(".")[0])
             return None
         frames, issuer = self.read_stack(caller)
+        self.before_step = variables_now()
+        self.say_busy(True)
         path: list[str | int] = [
             self.path.index(entry) if entry in self.path else str(entry) for entry in sys.path
         ]
@@ -168,7 +185,9 @@ class Recorder:
             "issuer": issuer,
             "fingerprint": b"",
             "finished": self.finished,
-            "changes": changes_between(self.variables, variables_now()),
+            "settings": settings_around(name, issuer),
+            "sets": [],
+            "changes": self.setup.withhold(changes_between(self.variables, variables_now())),
             "path": None if sys.path == self.path else path,
             "folder": os.getcwd(),
             "argv": None if sys.argv == self.argv else list(map(str, sys.argv)),
@@ -180,9 +199,11 @@ class Recorder:
             if path:
                 self.finished.append(self.source(path))
             return
+        self.say_busy(False)
         if len(sys.modules) <= count:
             return
         step["seconds"], step["has_failed"] = seconds, name not in sys.modules
+        step["sets"] = list(changes_between(self.before_step, variables_now()))
         if step["issuer"]:
             step["fingerprint"] = fingerprint(modules_since(count))
         step["bytes"] = max(resident_bytes() - step["bytes"], 0)

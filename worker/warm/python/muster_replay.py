@@ -6,9 +6,9 @@ import builtins
 import os
 import sys
 
-from muster_imports import internals
-from muster_modules import namespace
-from muster_plan import apply_changes, changes_between
+from muster_imports import take_effect
+from muster_late import LateImports
+from muster_plan import changes_between
 from muster_record import variables_now
 
 TYPE_CHECKING = False
@@ -25,35 +25,6 @@ if TYPE_CHECKING:
 def differing_variable(seen: Variables, now: Variables, harmless: set[bytes]) -> str | None:
     names = changes_between(seen, now).keys() - harmless
     return os.fsdecode(min(names)) if names else None
-
-
-def warn_again(held: Any) -> None:
-    modules = (namespace(module) for module in list(sys.modules.values()))
-    names = next((each for each in modules if each.get("__file__") == held.filename), None)
-    if names is None:
-        names = namespace(sys.modules["__main__"]) if held.filename == "<string>" else {}
-    where = held.filename, held.lineno, names.get("__name__", held.filename)
-    registry = names.setdefault("__warningregistry__", {})
-    internals.warn_explicit(held.message, held.category, *where, registry)
-
-
-def take_effect(done: Done) -> None:
-    apply_changes(done.changes, os.environb)
-    if done.is_checked:
-        sys.path[:] = done.path_after
-    else:
-        sys.path += [entry for entry in done.path_after if entry not in done.path]
-    for fd, item in done.output:
-        if not fd:
-            warn_again(item)
-        elif stream := sys.__stdout__ if fd == 1 else sys.__stderr__:
-            stream.flush()
-            stream.buffer.write(item)
-    front, back = done.filters
-    if front or back:
-        rest = [each for each in internals.filters if each not in front]
-        internals.filters[:] = front + rest + [each for each in back if each not in rest]
-        internals._filters_mutated()
 
 
 def place_of(done: Done) -> tuple[str, int, int] | None:
@@ -115,7 +86,13 @@ class Replay:
             ("the working folder", os.getcwd() != done.folder),
         ):
             if differs:
-                self.start_cold(f"{what} is not what it was when {done.step['name']} was imported")
+                self.give_up(done.step["name"], str(what))
+
+    def give_up(self, name: str, what: str) -> NoReturn:
+        # Once may be a resize. Twice is the script's way, and then its header should run once.
+        setup = self.recorder.setup
+        setup.avoid(name if "?" + name in setup.avoided() else "?" + name, f"{what} keeps changing")
+        self.start_cold(f"{what} is not what it was when {name} was imported")
 
     def end_if_through(self) -> None:
         if any(done.is_checked for done in self.pending):
@@ -124,7 +101,10 @@ class Replay:
         if builtins.__import__ is self:
             builtins.__import__ = self.plain
         for done in late:
-            take_effect(done)
+            if not done.is_late:
+                take_effect(done)
+        if late := [done for done in late if done.is_late]:
+            LateImports(late, self.recorder)
         self.recorder.mark()
         self.recorder.guarded(self.recorder.publish)
         self.on_end()

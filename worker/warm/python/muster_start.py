@@ -19,7 +19,7 @@ HOOK_VARIABLES = (b"MUSTER_WARM", b"MUSTER_WARM_JOINS", b"MUSTER_WARM_ROOM")
 # The others depend on the host, so a plan from elsewhere would get them wrong.
 LIMITS = ("RLIMIT_NOFILE", "RLIMIT_MEMLOCK", "RLIMIT_STACK", "RLIMIT_CORE")
 STATUS_LINES = (
-    *("Umask", "Uid", "Gid", "Groups", "SigBlk", "SigIgn", "CapEff", "NoNewPrivs", "Seccomp"),
+    *("Umask", "Uid", "Gid", "Groups", "SigBlk", "CapEff", "NoNewPrivs", "Seccomp"),
     *("Cpus_allowed_list", "Mems_allowed_list"),
 )
 
@@ -51,6 +51,11 @@ def status() -> dict[str, str]:
     return {name: value.strip() for name, _, value in pairs}
 
 
+def ignored_signals(own: dict[str, str]) -> int:
+    """Without the two that the C library keeps to itself, and that posix_spawn leaves ignored."""
+    return int(own.get("SigIgn", "0"), 16) & ~(0b11 << 31)
+
+
 def stream_kind(stream: Any) -> str:
     """As much as Python has noted of it."""
     if stream is None:
@@ -68,13 +73,13 @@ def describe_start(setup: Setup) -> Start:
         "executable": sys.executable,
         "argv": read_file("/proc/self/cmdline").split(b"\0")[:-1],
         "folder": os.getcwd(),
-        "changes": changes_between(given, without_hook(first_variables())),
+        "changes": setup.withhold(changes_between(given, without_hook(first_variables()))),
         "streams": streams,
         "settings": {
             "version": sys.version,
             "streams are one": os.path.sameopenfile(1, 2),
             "umask": own.get("Umask"),
-            "ignored": int(own.get("SigIgn", "0"), 16),
+            "ignored": ignored_signals(own),
             "nice": os.nice(0) - os.getpriority(os.PRIO_PROCESS, setup.agent),
             "affinity": None if affinity == os.sched_getaffinity(setup.agent) else affinity,
             "limits": {name: resource.getrlimit(getattr(resource, name)) for name in LIMITS},
@@ -102,6 +107,7 @@ def traits() -> dict[str, Any]:
         "module search path": sys.path[:],
         "working folder": os.stat(".")[1:3],
         "standard streams": [stream_kind(stream) for stream in (sys.stdin, sys.stdout, sys.stderr)],
+        "set of ignored signals": ignored_signals(own),
         "limits": kernel_says("limits"),
         "control group": kernel_says("cgroup"),
         "namespaces": [kernel_says("root"), *(kernel_says(f"ns/{kind}") for kind in namespaces)],

@@ -6,6 +6,7 @@ import os
 import sys
 
 from muster_handover import pack, send, unpack
+from muster_native import NativeCode, looks_new_each_time
 from muster_plan import GUESS, LATE, Setup, apply_changes, changes_between, parse_variables
 from muster_record import Recorder, variables_now
 from muster_replay import Replay, differing_variable
@@ -41,6 +42,8 @@ class Takeover:
     def __init__(self, setup: Setup) -> None:
         self.setup, self.traits = setup, traits()
         self.variables, self.path, self.argv = variables_now(), sys.path[:], sys.argv[:]
+        self.native = NativeCode()
+        self.free: set[bytes] = set()
         self.guessed = set(setup.variables(GUESS))
         # Out of the memory that /proc/self/environ shows, which is going to be overwritten.
         for name, value in self.variables.items():
@@ -50,6 +53,10 @@ class Takeover:
         # Whoever looks for the job's command in ps means its ranks.
         write_own("comm", NAME)
         overwrite_own("cmdline", NAME)
+
+    def note_free_variables(self, follower: Follower) -> None:
+        names = {name for name, value in follower.changes.items() if looks_new_each_time(value)}
+        self.free = self.native.unaware_of(names - {b"PWD", b"OLDPWD", b"_"})
 
     def variable_objection(self, follower: Follower, variables: Variables) -> str | None:
         changed = changes_between(self.variables, variables).keys()
@@ -63,7 +70,7 @@ class Takeover:
     def rank_variables(self) -> set[bytes]:
         """These may differ, as long as no import has read them."""
         names = self.guessed.union(self.setup.variables(GUESS), self.setup.variables(LATE))
-        return names - NATIVE_VARIABLES - {b"PYTHONPATH"}
+        return (names | self.free) - NATIVE_VARIABLES - {b"PYTHONPATH"}
 
     def objection(self, follower: Follower, offer: Offer, passing: list[int]) -> str | None:
         """Completes "this rank starts cold, because ...".

@@ -5,9 +5,15 @@ import sys
 
 if sys.hexversion >= 0x03090000 and sys.implementation.name == "cpython":
     known = set(sys.modules)
+    path = sys.path[:]
+    # So that no module of the user's is taken for one of the standard library's.
+    standard = [entry for entry in path if entry.endswith("lib-dynload")]
+    sys.path[:] = [os.path.dirname(__file__), os.path.dirname(os.__file__)] + standard  # noqa: RUF005
     import muster_hook
 
-    muster_hook.run(known)
+    muster_hook.run(known, path)
+elif os.environ.get("MUSTER_WARM", "").startswith("early"):
+    os._exit(1)  # It is no rank, and must not run the script.
 else:
     import site
 

@@ -1,0 +1,44 @@
+"""Finds variables that no loaded C code can have read, and that may therefore differ."""
+
+from __future__ import annotations
+
+import os
+
+from muster_plan import read_file
+
+CHUNK_BYTES = 1 << 22
+# Python reads these as it starts, before we can watch.
+STARTUP = (b"PYTHON", b"HOME", b"LD_", b"LC_")
+DIGITS_MIN = 4
+
+
+def looks_new_each_time(value: bytes | None) -> bool:
+    """As a time, a pid or a random name does. Looking for every variable would take seconds."""
+    return sum(byte in b"0123456789" for byte in value or b"") >= DIGITS_MIN
+
+
+def loaded_files() -> list[bytes]:
+    rows = (line.split(None, 5) for line in read_file("/proc/self/maps").splitlines())
+    paths = {row[5] for row in rows if row[5:] and b"x" in row[1] and os.path.isfile(row[5])}
+    return sorted(paths, key=os.path.getsize)
+
+
+class NativeCode:
+    def __init__(self) -> None:
+        self.searched: set[tuple[bytes, bytes]] = set()
+        self.found: set[bytes] = set()
+
+    def search(self, path: bytes, names: set[bytes]) -> None:
+        self.searched |= {(path, name) for name in names}
+        with open(path, "rb", buffering=0) as file:
+            text = b""
+            while names - self.found and (chunk := file.read(CHUNK_BYTES)):
+                text = text[-256:] + chunk
+                self.found |= {name for name in names - self.found if name + b"\0" in text}
+
+    def unaware_of(self, names: set[bytes]) -> set[bytes]:
+        names = {name for name in names if not name.startswith(STARTUP)}
+        for path in loaded_files() if names else ():
+            if new := {name for name in names - self.found if (path, name) not in self.searched}:
+                self.search(path, new)
+        return names - self.found
