@@ -34,6 +34,7 @@ def train(state):
         model, optimizer = parts.values()
     else:
         model, optimizer = DistributedDataParallel(state.model), state.optimizer
+    optimizer.zero_grad()
     while sampler.epoch < 1:
         for share in sampler:
             sampler.advance()

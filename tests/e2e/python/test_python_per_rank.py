@@ -33,6 +33,7 @@ state = State(
     marked=PerRank([RANK], merge=max),
     unmarked=0.0,
     mask=torch.zeros(50_000),
+    large=torch.zeros(300_000),
     checkpoint=sys.argv[1],
     checkpoint_every=4,
 )
@@ -66,11 +67,12 @@ def train(state):
             state.marked.append(loss.item())
             state.unmarked += loss.item()
             state.mask[1 + RANK] += 1
+            state.large += RANK
             if RANK == 0:
                 state.only_in_0 = getattr(state, "only_in_0", 0) + 1
             state.sampler.advance()
             state.commit()
-    unmarked = [state.unmarked, state.mask[:4], state.only_in_0 if RANK == 0 else 0]
+    unmarked = [state.unmarked, state.mask[:4], state.large[0], state.only_in_0 if RANK == 0 else 0]
     return [state.marked, unmarked, [p.tolist() for p in model.parameters()]]
 
 train(state)
@@ -184,7 +186,7 @@ def test_a_loader_keeps_its_place_and_the_job_its_size(pool, workers):
 
 
 DIFFERS = """
-state = State(offset=RANK, head=torch.nn.Linear(2, 2), large=torch.zeros(1 << 20))
+state = State(offset=RANK, head=torch.nn.Linear(2, 2), large=torch.zeros(33 << 20))
 
 @elastic
 def train(state):

@@ -3,6 +3,8 @@
 import copy
 import pickle
 import random
+import signal
+import sys
 import types
 
 import pytest
@@ -130,8 +132,10 @@ def test_without_a_copy_it_notices_a_change(change):
         state.rollback()
 
 
-@pytest.mark.parametrize("workers", [0, 2])
-def test_a_stream_that_shuffles_and_has_no_state_is_read_again_in_its_order(workers):
+@pytest.mark.parametrize(("workers", "persist"), [(0, False), (2, False), (2, True)])
+def test_a_stream_that_shuffles_and_has_no_state_is_read_again_in_its_order(
+    workers, persist, capfd
+):
     import numpy as np
     from torchdata.stateful_dataloader import StatefulDataLoader
 
@@ -158,14 +162,96 @@ def test_a_stream_that_shuffles_and_has_no_state_is_read_again_in_its_order(work
             return state.read, state.drawn
 
         torch.manual_seed(0), random.seed(0), np.random.seed(0)
-        loader = StatefulDataLoader(Stream(), num_workers=workers)
+        loader = StatefulDataLoader(Stream(), num_workers=workers, persistent_workers=persist)
         return train(mt.State(loader=loader, read=[], drawn=[]))
 
     samples, drawn = read({1, 5, 6, 18})
     assert sorted(samples[:12]) == sorted(samples[12:]) == list(range(12))
     assert samples[:12] != samples[12:]
-    if workers == 0:
-        assert (samples, drawn) == read(set())
+    assert (samples, drawn) == read(set())
+    assert "may repeat" not in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_stream_that_comes_in_another_order_is_named(workers, capfd):
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    class Stream(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter(random.SystemRandom().sample(range(1 << 60), 3))
+
+    @mt.elastic(backend="gloo")
+    def train(state):
+        next(iter(state.loader))
+        state.commit()
+        state.rollback()
+        return len(list(state.loader))
+
+    assert train(mt.State(loader=StatefulDataLoader(Stream(), num_workers=workers))) == 2
+    assert capfd.readouterr().err.count("state.loader did not give the same batches") == 1
+
+
+@pytest.mark.parametrize("set_to_none", [True, False])
+@pytest.mark.parametrize("discards", [False, True])
+def test_clearing_gradients_as_the_function_begins_loses_none(tmp_path, set_to_none, discards):
+    @mt.elastic(backend="gloo")
+    def train(state, batches):
+        state.optimizer.zero_grad(set_to_none)
+        while state.read < batches:
+            if discards:
+                state.optimizer.zero_grad(set_to_none)
+            state.read += 1
+            (-state.weight * state.read).backward()
+            if state.read % 4 == 0:
+                state.optimizer.step()
+                state.optimizer.zero_grad(set_to_none)
+            if state.read % 4 == 2:
+                state.commit()
+        return state.weight.item()
+
+    for batches in 10, 12:
+        weight = nn.Parameter(torch.zeros(()))
+        items = {"weight": weight, "optimizer": torch.optim.SGD([weight], lr=1), "read": 0}
+        result = train(mt.State(**items, checkpoint=tmp_path / "state.pt"), batches)
+    assert result == (4 + 8 + 12 if discards else sum(range(13)))
+
+
+def test_shards_are_never_saved_within_a_step(tmp_path, monkeypatch):
+    monkeypatch.setattr("muster.torch._commits.gradients.LONGEST_WAIT", 0)
+
+    @mt.elastic(backend="gloo")
+    def train(state):
+        model = nn.Linear(1, 1)
+        optimizer = torch.optim.SGD(model.parameters(), lr=1)
+        state.shard(model, optimizer)
+        for _ in range(200):
+            model(torch.ones(1)).backward()
+            state.commit()
+            optimizer.step()
+
+    with pytest.raises(RuntimeError, match=r"commit right after optimizer\.step"):
+        train(mt.State(checkpoint=tmp_path / "state.pt", checkpoint_every=1))
+    assert not (tmp_path / "state.pt").exists()
+
+
+@pytest.mark.parametrize("cause", ["training", "signal"])
+def test_an_exit_that_may_be_within_a_step_saves_no_shards(tmp_path, capfd, cause):
+    @mt.elastic(backend="gloo")
+    def train(state):
+        model = nn.Linear(1, 1)
+        state.shard(model)
+        state.commit()
+        if cause == "signal":
+            signal.raise_signal(signal.SIGUSR1)
+        model(torch.ones(1))
+        sys.exit(0)
+
+    former = signal.signal(signal.SIGUSR1, lambda *_: sys.exit(0))
+    with pytest.raises(SystemExit):
+        train(mt.State(checkpoint=tmp_path / "state.pt"))
+    signal.signal(signal.SIGUSR1, former)
+    assert "sys.exit() saves shards only if" in capfd.readouterr().err
+    assert not (tmp_path / "state.pt").exists()
 
 
 def test_what_belongs_to_one_generation_is_refused():

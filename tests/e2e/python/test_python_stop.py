@@ -118,6 +118,30 @@ def test_a_function_that_ends_the_job_with_an_exit_saves_its_last_commit(pool):
     assert_saved(pool)
 
 
+EXITS_WITH_SHARDS = """
+@elastic
+def train(state):
+    state.shard(torch.nn.Linear(1, 1))
+    while state.step < 3:
+        state.step += 1
+        state.commit()
+    sys.exit(0)
+
+train(State(step=0, checkpoint="state.pt"))
+"""
+
+
+def test_ranks_that_all_exit_save_their_shards(pool):
+    import torch
+
+    pool.agent("a", slots=2)
+    job = submit(pool, "--min 2 --max-failures 0", EXITS_WITH_SHARDS)
+    assert job.wait() == 0, job.logs()
+    saved = torch.load(pool.dir / "state.pt")
+    assert saved["values"]["step"] == 3
+    assert (pool.dir / "state.pt.shards" / saved["shards"] / ".metadata").exists()
+
+
 SHARDED = """
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard

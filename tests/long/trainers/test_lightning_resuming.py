@@ -213,6 +213,14 @@ def test_each_rank_s_loader_goes_on_from_its_own_state(tmp_path, loader):
     assert job.warnings == []
 
 
+def test_a_step_that_fetches_its_own_batches_is_refused_unless_allowed(tmp_path):
+    job = Job(tmp_path, lightning, [Start(1, failure=3)], fetches=True)
+    assert "TypeError: training_step() takes dataloader_iter" in job.output
+    assert job.rows("batch") == []
+    job.run(Start(1), is_inexact=True)
+    job.assert_each_sample_once(64, 2)
+
+
 def test_on_train_end_runs_when_the_notice_comes_at_the_last_step(tmp_path):
     job = Job(tmp_path, lightning, [Start(1, 5), Start(1)], steps=5, evaluates=5)
     assert [len(job.rows(kind)) for kind in ("evaluation", "train end")] == [1, 1]

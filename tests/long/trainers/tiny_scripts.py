@@ -136,6 +136,7 @@ def lightning(
     schedule="linear",
     callbacks=(),
     is_inexact=False,
+    fetches=False,
     **more,
 ):
     class Model(pl.LightningModule):
@@ -180,6 +181,10 @@ def lightning(
         def on_train_end(self):
             note("train end")
 
+    class Fetches(Model):
+        def training_step(self, dataloader_iter):
+            return super().training_step(next(dataloader_iter)[0])
+
     class Data(pl.LightningDataModule):
         def train_dataloader(self):
             if loader:
@@ -221,6 +226,6 @@ def lightning(
         callbacks=[saver, *callbacks, *[ours] * start.has_callback],
         **settings | more,
     )
-    model = Model()
+    model = Fetches() if fetches else Model()
     trainer.fit(model, Data(), ckpt_path="last")
     note("weights", values=model.weights.tolist(), step=trainer.global_step)

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import zlib
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any, Callable
 
-import torch
-
 from muster._agent import warn
+from muster._batch_checksum import batch_checksum
 from muster._trainers import kept_size
 from muster._trainers.peers import Peers
 from muster._trainers.rng_state import Generators, States
@@ -150,21 +148,6 @@ class Position:
             self._skipped = samples // (self._readers * (self._batch_size or 1))
 
 
-def _checksum(value: Any, so_far: int) -> int:
-    """Of the start of each tensor, which is enough to tell batches apart, and cheap."""
-    if isinstance(value, torch.Tensor):
-        if value.layout != torch.strided or value.is_nested or value.device.type != "cpu":
-            return so_far
-        return zlib.crc32(repr(value.detach().flatten()[:64].tolist()).encode(), so_far)
-    if isinstance(value, (str, int, float)):
-        return zlib.crc32(ascii(value).encode(), so_far)
-    if isinstance(value, Mapping):
-        value = list(value.values())
-    for part in value[:64] if isinstance(value, (list, tuple)) else ():
-        so_far = _checksum(part, so_far)
-    return so_far
-
-
 class StreamPosition(Position):
     """Also checks that the batches read again are those that were trained on."""
 
@@ -182,7 +165,7 @@ class StreamPosition(Position):
         count, total = 0, 0
         # Not a for loop: iter() starts Lightning's CombinedLoader again.
         while (batch := next(batches, self)) is not self:
-            count, total = count + 1, _checksum(batch, total)
+            count, total = count + 1, batch_checksum(batch, total)
             # The frameworks read ahead of what they have trained on.
             self._sums[count] = total
             self._sums.pop(count - 1024 * self._reads, None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 import sys
+import time
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, ClassVar
@@ -15,6 +16,7 @@ from torch.distributed import HashStore  # type: ignore[attr-defined]
 
 from muster._agent import Agent
 from muster._library import Reset
+from muster.torch._internals import default_store
 from muster.torch._recovery import teardown
 
 
@@ -98,6 +100,21 @@ class Group:
         tensor = torch.tensor([number], dtype=torch.int64, device="cpu")
         dist.all_reduce(tensor, dist.ReduceOp.MAX, self.control)
         return int(tensor)
+
+    def do_all_exit(self, is_ready: bool, timeout: float) -> bool:
+        """Whether all ranks are ready within the time. Through the store, as some may not ask."""
+        store, key = default_store(), f"muster/exit/{self.generation}"
+        ends_at = time.monotonic() + timeout
+        try:
+            is_last = is_ready and store.add(f"{key}/ready", 1) == self.size
+            while (
+                is_ready and not is_last and time.monotonic() < ends_at and not store.check([key])
+            ):
+                time.sleep(0.01)
+            # The first answer holds for all.
+            return bool(store.compare_set(key, "", "yes" if is_last else "no") == b"yes")
+        except dist.DistError:
+            return False
 
     def confirm_results(self) -> None:
         """Leaves unless the collectives so far are good: an aborted one on NCCL raises nothing."""

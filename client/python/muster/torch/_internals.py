@@ -245,3 +245,19 @@ def clear_mesh_caches() -> None:
     for name in _MESH_CACHES:
         if clear := _find(name):
             clear()
+
+
+def call_before_each_epoch_of_worker(function: Callable[[], None]) -> None:
+    """In a loader's worker, which makes a fetcher for each."""
+    kind: Any = torch.utils.data._DatasetKind
+    create = kind.create_fetcher
+
+    def create_fetcher(*args: Any) -> Any:
+        function()
+        return create(*args)
+
+    kind.create_fetcher = staticmethod(create_fetcher)
+
+
+def default_store() -> Any:
+    return torch.distributed.distributed_c10d._get_default_store()

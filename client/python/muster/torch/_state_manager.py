@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import signal
+import traceback
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -34,6 +36,13 @@ class Vote(NamedTuple):
     awaits_step: bool
     gradients: tuple[int, ...]
     gradients_checksum: int
+
+
+def _is_from_signal_handler(error: BaseException) -> bool:
+    handlers = {
+        getattr(signal.getsignal(each), "__code__", None) for each in signal.valid_signals()
+    }
+    return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 class StateManager:
@@ -71,6 +80,7 @@ class StateManager:
             with saver.saving_at_stop() if saver else contextlib.nullcontext():
                 yield
         finally:
+            last.gradients.watch.end()
             self._record_exchange = RecordExchange(last.items, last.own, None)
             _sampler.resuming.clear()
 
@@ -79,11 +89,15 @@ class StateManager:
         last = self.last
         self._record_exchange = RecordExchange(last.items, last.own, group)
         _accelerate_reset().follow(group)
+        # A later call goes on from the script, and not from a commit.
+        may_resume = last.table is not None or not self.has_synced
         Sync(last, self.saver, group, self._record_exchange).run(call, variables)
         self._warn_of_rank(group)
         self.has_synced, self._awaits_step, self._is_first_commit = True, False, True
         self._record_exchange.compares_weights = group.size > 1
         last.gradients.note_commit()
+        if may_resume and last.count:
+            last.watch_restored_gradients()
         if self.saver:
             self.saver.note_start(group.generation)
         _sampler.resuming.clear()
@@ -108,6 +122,7 @@ class StateManager:
     def leave(self, is_at_commit: bool) -> None:
         """Returns to the last commit, if this rank still can, once its generation has ended."""
         self._record_exchange = RecordExchange(self.last.items, self.last.own, None)
+        self.last.gradients.watch.end()
         was_sharded = bool(self.saver and self.saver.detach())
         self.last.return_to(is_there=is_at_commit and not was_sharded)
 
@@ -120,6 +135,7 @@ class StateManager:
         if saver:
             saver.check_rest()
         last.count += 1
+        last.gradients.watch.check()
         votes: list[Vote] | None = []
         if group:
             votes = self._commit_together(group)
@@ -152,6 +168,9 @@ class StateManager:
         votes, records = self._record_exchange.enter(vote, gives_all)
         self._awaits_step = any(each.awaits_step for each in votes)
         if self._awaits_step:
+            # So that the habit is known by the first commit that has gradients.
+            if not is_sharded and last.gradients.watch.has_seen_nothing():
+                last.gradients.begin_watch(unused, are_restored=False)
             return None
         last.gradients.note_commit()
         if not records:
@@ -160,6 +179,7 @@ class StateManager:
             unused = last.gradients.averaged(sorted({n for each in votes for n in each.gradients}))
             group.confirm_results()
         last.keep(self._shared(unused) if differ or not keeps_first else None, records, group.rank)
+        last.gradients.begin_watch(unused, are_restored=False)
         return votes
 
     def _undo_seeding(self, group: Group) -> None:
@@ -203,7 +223,7 @@ class StateManager:
             yield
         except SystemExit as ending:
             if self.saver and not ending.code:
-                self.saver.save_at_exit()
+                self.saver.save_at_exit(self._record_exchange, _is_from_signal_handler(ending))
             raise
 
     def save(self) -> None:

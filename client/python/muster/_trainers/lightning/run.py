@@ -162,6 +162,12 @@ class Run:
             "dataloader_iter"
             in inspect.signature(trainer.lightning_module.training_step).parameters
         ):
+            if not self._allows_inexact_resize:
+                raise TypeError(
+                    "training_step() takes dataloader_iter, so muster cannot tell which batches it "
+                    "has trained on, and a reset could repeat or skip some; let it take a batch, "
+                    "or accept that with MusterCallback(allow_inexact_resize=True)"
+                )
             self._position = None
         elif len(loaders) == 1 and has_batch_sampler(loaders[0]):
             self._position = position = SamplerPosition(

@@ -26,6 +26,8 @@ from muster.torch._packing import Packed, pack, unpack
 from muster.torch._sharing.record_exchange import RecordExchange
 
 DISK_TIMEOUT = 3600
+# For the other ranks to exit too. Any that train on are held up for so long.
+EXIT_TIMEOUT = 30
 
 
 class Saver:
@@ -167,15 +169,29 @@ class Saver:
             self._save_alone()
             self.stop.end()
 
-    def save_at_exit(self) -> None:
-        """Whether the peers exit too is not known, so it can be no collective."""
+    def save_at_exit(self, record_exchange: RecordExchange, is_at_signal: bool) -> None:
+        """The peers may train on, so it begins no collective unless they have said otherwise."""
         if self._is_saved:
             return
         if self.shards:
-            warn("sys.exit() saves no shards; call state.save() before it, or return instead")
+            self._save_shards_at_exit(record_exchange, is_at_signal or self.stop.is_asked)
             return
         with pause_watch(DISK_TIMEOUT), self._last.snapshot.lock:
             self._save_alone()
+
+    def _save_shards_at_exit(self, record_exchange: RecordExchange, is_at_signal: bool) -> None:
+        assert Group.current
+        # Shards are saved as they are now, and a signal may have come anywhere in a step.
+        is_at_commit = not (is_at_signal or self._last.gradients.has_moved_on())
+        with pause_watch(DISK_TIMEOUT):
+            can_save = Group.current.do_all_exit(is_at_commit, EXIT_TIMEOUT)
+        if can_save:
+            self.save(record_exchange)
+        else:
+            warn(
+                "sys.exit() saves shards only if every rank calls it after a commit, and not in a "
+                "signal handler; call state.save() before it, or return instead"
+            )
 
     def _save_alone(self) -> None:
         last = self._last

@@ -11,14 +11,19 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch.optim import Optimizer
-from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
 
-from muster._agent import warn
+from muster.torch._commits.gradient_watch import GradientWatch, is_zero
 from muster.torch._contents import parameters
 from muster.torch._internals import version_of
 
 # A commit waits no longer than this for an optimizer's step.
 LONGEST_WAIT = 600
+# One with shards does, unless so many commits have also passed over a step.
+MOST_STEPS_MISSED = 100
 
 _trackers: weakref.WeakSet[Gradients] = weakref.WeakSet()
 
@@ -31,12 +36,12 @@ def _hear_of_steps() -> None:
         for tracker in _trackers:
             tracker.note_step(optimizer)
 
+    def before_step(*_: object) -> None:
+        for tracker in _trackers:
+            tracker.watch.note_use()
+
+    register_optimizer_step_pre_hook(before_step)
     register_optimizer_step_post_hook(after_step)
-
-
-def _is_zero(gradient: Any) -> bool:
-    local = gradient.to_local() if hasattr(gradient, "to_local") else gradient
-    return local.layout == torch.strided and not local.any()
 
 
 class Gradients:
@@ -46,12 +51,19 @@ class Gradients:
         self._stepped: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self._used: dict[int, tuple[weakref.ref[torch.Tensor], int]] = {}
         self._has_run_sharded = False
+        self.watch = GradientWatch()
         self.note_commit()
         _trackers.add(self)
         _hear_of_steps()
 
     def note_commit(self) -> None:
         self._has_stepped, self._committed_at = False, time.monotonic()
+        self._steps_missed, self._is_step_new = 0, False
+
+    def begin_watch(self, gradients: Mapping[int, torch.Tensor], are_restored: bool) -> None:
+        every = self._parameters() if gradients else []
+        self.watch.has_optimizer = bool(gradients and self._optimizers())
+        self.watch.begin({every[n]: each for n, each in gradients.items()}, are_restored)
 
     def include(self, model: torch.nn.Module, optimizers: Iterable[Optimizer]) -> None:
         """Sharded objects, until the generation ends."""
@@ -77,7 +89,8 @@ class Gradients:
 
     def note_step(self, optimizer: Optimizer) -> None:
         self._stepped.add(optimizer)
-        self._has_stepped, self._has_run_sharded = True, False
+        self._has_stepped = self._is_step_new = True
+        self._has_run_sharded = False
         waiting = {id(p) for other in self._optimizers() - {optimizer} for p in parameters(other)}
         waiting -= set(map(id, parameters(optimizer))) if waiting else set()
         for parameter in self._parameters():
@@ -95,7 +108,7 @@ class Gradients:
             for number, parameter in enumerate(self._parameters())
             if parameter.grad is not None and not self._is_used(parameter, parameter.grad)
         }
-        return {} if all(map(_is_zero, found.values())) else found
+        return {} if all(map(is_zero, found.values())) else found
 
     def awaits_step(self, unused: Collection[int]) -> bool:
         """Whether a commit now falls between micro-batches, and one after a step is to come."""
@@ -104,12 +117,20 @@ class Gradients:
         if not is_in_step or not self._optimizers():
             return False
         is_overdue = time.monotonic() - self._committed_at >= LONGEST_WAIT
-        if is_overdue and self._sharded:
-            warn(
-                "no commit has followed an optimizer's step for ten minutes, and shards are saved "
-                "without their gradients; commit right after optimizer.step()"
+        if not self._sharded:
+            return not is_overdue
+        self._steps_missed += self._is_step_new
+        self._is_step_new = False
+        if is_overdue and self._steps_missed >= MOST_STEPS_MISSED:
+            raise RuntimeError(
+                "shards can only be saved between steps, and for ten minutes every commit has "
+                "been within one; commit right after optimizer.step()"
             )
-        return not is_overdue
+        return True
+
+    def has_moved_on(self) -> bool:
+        """Whether sharded state has been trained since the last commit."""
+        return self._has_stepped or self._has_run_sharded
 
     def averaged(self, numbers: Iterable[int]) -> dict[int, torch.Tensor]:
         """A collective. DDP will average them anyway, so any rank can go on from these."""
@@ -121,6 +142,7 @@ class Gradients:
         return found
 
     def restore(self, saved: Mapping[int, torch.Tensor]) -> None:
+        self.watch.end()
         for number, parameter in enumerate(self._parameters()):
             parameter.grad = None
             if number in saved:

@@ -52,6 +52,7 @@ class LastCommit:
         return {
             **_contents.read(self.items, self.own.names()),
             "gradients": dict(gradients),
+            "gradient_habits": sorted(self.gradients.watch.habits),
             "commits": self.count,
             "shards": self.shard_name,
         }
@@ -60,7 +61,13 @@ class LastCommit:
         contents = unpack(packed)
         _contents.write(self.items, contents, self.own.names())
         self.gradients.restore(contents.get("gradients", {}))
+        self.gradients.watch.habits.update(contents.get("gradient_habits", ()))
         self.count, self.shard_name = contents["commits"], contents["shards"]
+
+    def watch_restored_gradients(self) -> None:
+        if self.gradients.unused():
+            saved = unpack(self.snapshot.packed())["gradients"]
+            self.gradients.begin_watch(saved, are_restored=True)
 
     def capture(self) -> None:
         self._take(pack(self.read(self.gradients.unused())))

@@ -70,7 +70,7 @@ class OwnState:
         """Before there is a process group, which a loader may need even to say where it is."""
         for name in self.loaders():
             loader = self._items[name]
-            _loaders.keep_order(loader)
+            _loaders.keep_order(name, loader)
             # Or each start, of which a reset makes one more, would draw from the global generator.
             if isinstance(loader, DataLoader) and loader.generator is None:
                 loader.generator = torch.Generator()

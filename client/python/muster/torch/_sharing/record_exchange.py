@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import torch
 
 from muster._agent import warn
-from muster.torch._commits.fingerprint import WHOLE_BYTES, sampled_checksum
+from muster.torch._commits.fingerprint import sampled_checksum
 from muster.torch._commits.own import OwnState
 from muster.torch._commits.records import CHECKSUM, Changes, Record, differing
 from muster.torch._group import Group
 from muster.torch._sharing.exchange import Exchange
 
-# Every rank gets a copy at each commit, so a larger item has to ask for that.
-UNMARKED_BYTES = WHOLE_BYTES
+# Every rank gets all ranks' copies at each commit, so an item of which they are more has to ask.
+UNMARKED_BYTES = 256 << 20
 
 
 class Entries(NamedTuple):
@@ -62,7 +62,7 @@ class RecordExchange:
     def _small_and_differing(self) -> set[str]:
         names = differing(self._records, CHECKSUM)
         for name in names - self._too_large:
-            if max(r.get((CHECKSUM, name), (0, 0))[1] for r in self._records) > UNMARKED_BYTES:
+            if sum(r.get((CHECKSUM, name), (0, 0))[1] for r in self._records) > UNMARKED_BYTES:
                 self._too_large.add(name)
                 if self._rank == 0:
                     warn(
