@@ -117,6 +117,7 @@ class EarlyInterpreter:
         if reason:
             self.say("cold", reason)
         if reason or not self.takeover.ask_keeper(connection, offer["pid"]):
+            connection.close()  # An exit would first free all its memory.
             os._exit(0)
         return offer
 

@@ -33,7 +33,7 @@ def hide_folder() -> None:
 
 
 def hide(known: set[str], path: list[str]) -> None:
-    sys.path[:] = path
+    sys.path[:], sys.dont_write_bytecode = path, bool(sys.flags.dont_write_bytecode)
     hide_folder()
     for name in sys.modules.keys() - known | {"sitecustomize"}:
         del sys.modules[name]

@@ -9,6 +9,8 @@ if sys.hexversion >= 0x03090000 and sys.implementation.name == "cpython":
     # So that no module of the user's is taken for one of the standard library's.
     standard = [entry for entry in path if entry.endswith("lib-dynload")]
     sys.path[:] = [os.path.dirname(__file__), os.path.dirname(os.__file__)] + standard  # noqa: RUF005
+    # Compiling the hook at each start would take longer than all that it does.
+    sys.dont_write_bytecode = False
     import muster_hook
 
     muster_hook.run(known, path)
