@@ -11,8 +11,7 @@
 static char *read_file(const char *dir, const char *name) {
     g_autofree char *path = g_build_filename(dir, name, NULL);
     char *text = NULL;
-    g_file_get_contents(path, &text, NULL, NULL);
-    return text;
+    return g_file_get_contents(path, &text, NULL, NULL) ? text : NULL;
 }
 
 static bool list_contains(const char *commas, const char *word) {
@@ -175,8 +174,12 @@ uint64_t limits_oom_kills(const char *root) {
 static uint64_t cgroup_used(const char *dir) {
     uint64_t used = read_number(dir, "memory.current") ?: read_number(dir, "memory.usage_in_bytes");
     g_autofree char *stat = read_file(dir, "memory.stat");
-    uint64_t cache = field(stat, "total_inactive_file ") + field(stat, "total_active_file ")
-                         ?: field(stat, "\ninactive_file ") + field(stat, "\nactive_file ");
+    if (!stat)
+        return used;
+    static const char *const v1[] = {"total_inactive_file ", "total_active_file "};
+    static const char *const v2[] = {"\ninactive_file ", "\nactive_file "};
+    const char *const *keys = strstr(stat, v1[0]) ? v1 : v2;
+    uint64_t cache = field(stat, keys[0]) + field(stat, keys[1]);
     return used - MIN(used, cache);
 }
 

@@ -20,8 +20,8 @@ UNPRIVILEGED = (
 
 
 class Installation:
-    def __init__(self, folder):
-        subprocess.run([PYTHON, "-m", "venv", "--without-pip", folder], check=True)
+    def __init__(self, folder, base=PYTHON):
+        subprocess.run([base, "-m", "venv", "--without-pip", folder], check=True)
         self.python = str(folder / "bin/python")
         self.packages = next(folder.glob("lib/*/site-packages"))
         self.add({"heavy.py": HEAVY})

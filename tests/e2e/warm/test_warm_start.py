@@ -1,14 +1,16 @@
 """Successors: when they are held, and that a warm rank is kept like any other."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import psutil
 import pytest
-from pool import is_alive, until
+from pool import MUSTER, is_alive, until
 from warm_support import Installation, await_successors, descendants, early_interpreters
 
 RANK = """
@@ -196,6 +198,30 @@ def test_a_wrapper_s_secret_stays_out_of_the_plan_that_other_hosts_get(pool, pyt
     plan = content[4 : 4 + int.from_bytes(content[:4], "little")]
 
     assert b"in-the-open" in plan and b"a-very-secret" not in plan
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.geteuid() != 0, reason="the other tests are already not root's")
+def test_an_agent_that_is_not_root(pool):
+    with tempfile.TemporaryDirectory() as name:
+        home = Path(name)
+        python = Installation(home / "venv", "/usr/bin/python3")
+        python.add({"heavy.py": HEAVY})
+        (home / "rank.py").write_text(RANK)
+        pool.program = shutil.copy(pool.program, home)
+        pool.start()
+        shutil.copy(pool.token_file, home)
+        subprocess.run(["chown", "-R", "65534", home], check=True)
+        as_nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+        pool.agent(
+            "a", "--state-dir", home / "state", "--token-file", home / "token", prefix=as_nobody
+        )
+        job, pid, _ = warm_rank(pool, python, WRAPPER, f"--min 1 --chdir {home}")
+
+        assert psutil.Process(pid).uids().real == 65534
+        assert "[muster: " not in job.logs()
+        pool.agents["a"].stop()
+        pool.program = MUSTER
 
 
 def test_preload_none_adds_nothing_to_a_rank(pool):
