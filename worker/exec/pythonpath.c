@@ -150,7 +150,9 @@ static const char *shell_script(const char *path) {
         return "";
     MUSTER_AUTOCLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
     ssize_t length = fd < 0 ? -1 : read(fd, text, SCRIPT_BYTES);
-    text[MAX(length, 0)] = '\0';
+    if (length < 2)
+        return "";
+    text[length] = '\0';
     return strncmp(text, "#!", 2) == 0 && has(text, strcspn(text, "\n"), "python") ? "" : text;
 }
 
