@@ -68,6 +68,10 @@ STAND_IN(bool, subprocess_is_exiting, const struct subprocess *process) {
 STAND_IN(void, subprocess_notice, struct subprocess *process, int signo) {
 }
 
+STAND_IN(bool, subprocess_may_write, const struct subprocess *process) {
+    return false;
+}
+
 STAND_IN(bool, subprocess_may_have_noticed, const struct subprocess *process) {
     return true;
 }

@@ -28,7 +28,7 @@ static bool is_in_test(const char *line, size_t before) {
 static enum pythonpath_use use_at(const char *line, size_t length, const char *name) {
     size_t before = name - line;
     const char *after = name + strlen(NAME);
-    char previous = before ? name[-1] : ' ';
+    char previous = *(before ? name - 1 : " ");
     if (g_ascii_isalnum(previous) || previous == '_' || g_ascii_isalnum(*after) || *after == '_')
         return PYTHONPATH_KEPT;
     if (previous != '$' && previous != '{') {

@@ -4,7 +4,7 @@
 #include "worker/warm/hook.h"
 #include "worker/warm/successor.h"
 
-static const char plan[] = "plan";
+static const char content[] = "plan";
 
 char *hook_install(const char *jobs_dir, struct muster_error *err) {
     return g_strdup("/hook");
@@ -21,8 +21,8 @@ void plan_file_close(int fd) {
 void plan_file_put_variables(int fd, enum plan_part part, char *const *variables) {
 }
 
-void plan_file_put_plan(int fd, GBytes *given) {
-    REQUIRE(g_bytes_get_size(given) == sizeof plan, "a plan has changed on its way");
+void plan_file_put_plan(int fd, GBytes *plan) {
+    REQUIRE(g_bytes_get_size(plan) == sizeof content, "a plan has changed on its way");
 }
 
 uint64_t plan_file_version(int fd) {
@@ -34,10 +34,10 @@ bool plan_file_is_busy(int fd) {
 }
 
 GBytes *plan_file_plan(int fd) {
-    return fd ? g_bytes_new_static(plan, sizeof plan) : NULL;
+    return fd ? g_bytes_new_static(content, sizeof content) : NULL;
 }
 
-bool plan_read_head(GBytes *given, struct plan_head *ret) {
+bool plan_read_head(GBytes *plan, struct plan_head *ret) {
     *ret = (struct plan_head){1, "/python", ""};
     return true;
 }
