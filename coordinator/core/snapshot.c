@@ -64,6 +64,7 @@ static const struct field job_fields[] = {
     FIELD("reset_began", MOMENT, job, reset_began_ms),
     FIELD("previous_size", INT, job, previous_size),
     FIELD("is_owed_growth", BOOL, job, is_owed_growth),
+    FIELD("owed_size", INT, job, owed_size),
     FIELD("resets", INT, job, resets),
     FIELD("failures", INT, job, failures),
     FIELD("failed_after", INT64, job, failed_after_ms),

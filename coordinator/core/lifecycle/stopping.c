@@ -267,6 +267,18 @@ static bool has_survivor(const struct generation *generation) {
     return false;
 }
 
+/* The slots that it gave up may come back host by host. */
+static void note_what_is_owed(struct job *job) {
+    if (job->generation.yields_to)
+        job->owed_size = MAX(job->owed_size, job->generation.world_size);
+    int ready = 0;
+    FOR_EACH (struct allocation, allocation, job->allocations)
+        ready += allocation_ready_slots(allocation);
+    job->is_owed_growth = job->generation.yields_to || ready < job->owed_size;
+    if (!job->is_owed_growth)
+        job->owed_size = 0;
+}
+
 static void account_for_stop(struct core *core, struct job *job) {
     struct generation *generation = &job->generation;
     if (all_ranks_finished(generation)) {
@@ -278,7 +290,9 @@ static void account_for_stop(struct core *core, struct job *job) {
     bool is_for_another = failure.kind == FAILURE_NONE && generation->stop_is_free;
     bool is_free = is_for_another || failure.kind == FAILURE_SPAWN;
     if (is_for_another)
-        job->is_owed_growth = generation->yields_to != 0;
+        note_what_is_owed(job);
+    else
+        job->owed_size = 0;
     if (failure.summary)
         text_replace(&generation->stop_reason, failure.summary);
     if (job->has_run) {

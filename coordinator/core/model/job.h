@@ -138,6 +138,7 @@ struct job {
     int previous_size;
     int least_generation; /* Agents have seen those below it. */
     bool is_owed_growth;  /* It has shrunk for another job. */
+    int owed_size;        /* From which it shrank, unless it has had a reset of its own since. */
 
     int resets, failures;
     struct stopwatch steady;     /* Running time since the last failure. */

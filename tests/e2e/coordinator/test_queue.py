@@ -51,6 +51,24 @@ def test_a_preemptible_job_shrinks_for_a_queued_one_and_grows_back_for_free(pool
     assert status["generations"][0]["cause"] == f"job {other.id} needs some of its slots"
 
 
+def test_growing_back_is_free_though_the_slots_come_back_host_by_host(pool):
+    pool.add("ab", slots=2)
+    elastic = pool.submit("--min 1 --max 4 --preemptible --reset-limit 0 --settle 0")
+    elastic.running(world=4)
+    lingers = 'echo up; until [ -e "go.$MUSTER_HOST" ]; do sleep 0.02; done'
+    first, second = (pool.submit(f"--min {size}", lingers) for size in (2, 1))
+    elastic.running(world=1)
+    for job in first, second:
+        job.says("up")
+    (other_host,) = set(second.hosts())
+    (pool.dir / f"go.{other_host}").touch()
+    elastic.until(lambda status: status["state"] == "running" and status["world_size"] > 1)
+    for host in "ab":
+        (pool.dir / f"go.{host}").touch()
+
+    assert elastic.running(world=4)["resets"] == 0
+
+
 def test_a_job_does_not_shrink_unless_it_may_and_that_helps(pool):
     pool.add("ab", slots=2)
     for flags, other_flags in [
