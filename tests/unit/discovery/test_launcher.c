@@ -12,7 +12,10 @@
 
 static struct launcher *launcher_running(struct fixture *f, const char *body) {
     g_autofree char *script = g_strconcat("#!/bin/sh\n", body, "\n", NULL);
-    file_put("remote", script);
+    /* An earlier launcher's thread may fork, and its child would hold the script open for writing.
+     */
+    file_put("text", script);
+    assert_true(g_spawn_command_line_sync("install text remote", NULL, NULL, NULL, NULL));
     struct muster_error err;
     struct launcher *launcher =
         launcher_new(f->base, "./remote {host} 'two words' --name={host}", TOKEN, &err);
