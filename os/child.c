@@ -25,11 +25,7 @@ static void leave_our_settings(void *self) {
         spec->after_fork(spec->context);
     setsid();
     descriptor_limit_restore();
-    for (int signo = 1; signo < NSIG; signo++)
-        signal(signo, SIG_DFL);
-    sigset_t none;
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
+    signals_reset();
 }
 
 pid_t child_spawn(const struct child_spec *spec, struct muster_error *err) {

@@ -10,6 +10,8 @@
 /* In this thread, and so in a thread or child that it then starts. Returns the old mask. */
 sigset_t signals_block_all(void);
 void signals_restore(const sigset_t *mask);
+/* Default actions and an empty mask, for a child that is about to exec. Async-signal-safe. */
+void signals_reset(void);
 
 unsigned long long descriptor_limit(void);
 /* Fails, naming the limit, unless that many more could be opened now. */

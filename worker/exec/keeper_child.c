@@ -104,11 +104,7 @@ void keeper_child_set_up(pid_t keeper) {
         _exit(127);
     setpgid(0, 0);
     descriptor_limit_restore();
-    for (int signo = 1; signo < NSIG; signo++)
-        signal(signo, SIG_DFL);
-    sigset_t none;
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
+    signals_reset();
 }
 
 /* The user's folders are touched here and not in the agent, which a dead NFS server would hang. */
