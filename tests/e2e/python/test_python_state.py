@@ -1,6 +1,7 @@
 """State and the sampler, in one process."""
 
 import copy
+import gc
 import pickle
 import random
 import signal
@@ -423,6 +424,23 @@ def test_a_stateful_loader_s_workers_do_not_draw_their_numbers_again():
     state.rollback()
     samples, numbers = zip(*read, *state.loader, strict=True)
     assert (samples, len(set(numbers))) == (tuple(range(8)), 8)
+
+
+def test_a_loader_s_worker_leaves_alone_the_group_of_a_past_generation():
+    def collect(samples):
+        gc.collect()
+        return samples[0], gc.isenabled()
+
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    cycle = [dist.group.WORLD, dist.group.WORLD._get_backend(torch.device("cpu"))]
+    cycle.append(cycle)
+    dist.destroy_process_group()
+    loader = torch.utils.data.DataLoader([7], num_workers=1, collate_fn=collect, timeout=60)
+    # In the oldest generation, this process is slow to collect it.
+    gc.collect()
+    del cycle
+    assert list(loader) == [(7, True)]
+    assert gc.isenabled()
 
 
 def test_a_value_that_contains_itself_is_kept():

@@ -16,6 +16,7 @@ from muster._reports import ReturnValues
 from muster._watch import end_watch
 from muster.torch._commits.local_numbers import Locals
 from muster.torch._group import Group, initialize_without_muster
+from muster.torch._recovery.forks import spare_inherited_garbage
 from muster.torch._recovery.restarter import Restarter, must_restart
 from muster.torch._recovery.runner import Options, Runner
 from muster.torch._state import State
@@ -25,6 +26,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _runners: dict[Agent, Runner | Restarter] = {}
 _calls = itertools.count(1)
+
+spare_inherited_garbage()
 
 
 def _runner(agent: Agent, options: Options) -> Runner | Restarter:
