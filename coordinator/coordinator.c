@@ -35,6 +35,12 @@ static void publish_event(const struct pool *pool, const struct action *action,
     event.job_id = record ? record->job->id : 0;
     event.limit =
         record && action->event == EVENT_FAILED ? outcome_limit(record->job, &limit) : NULL;
+    Wire__Culprit culprit = WIRE__CULPRIT__INIT;
+    culprit.rank = action->culprit.rank;
+    culprit.host = action->culprit.host;
+    culprit.stack = empty_if_null(action->culprit.stack);
+    culprit.cost = action->culprit.cost;
+    event.culprit = culprit.host ? &culprit : NULL;
     stream_add(pool->records->timeline, &event.base);
     if (pool->options->on_event)
         pool->options->on_event(&event, pool->options->context);

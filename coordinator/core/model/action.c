@@ -42,14 +42,15 @@ struct action *core_add_action(struct core *core, enum action_kind kind, const s
     return action;
 }
 
-void core_add_event(struct core *core, const struct job *job, enum event_code code,
-                    const char *format, ...) {
+struct action *core_add_event(struct core *core, const struct job *job, enum event_code code,
+                              const char *format, ...) {
     struct action *action = core_add_action(core, ACTION_EVENT, NULL, job);
     action->event = code;
     va_list args;
     va_start(args, format);
     action->text = g_strdup_vprintf(format, args);
     va_end(args);
+    return action;
 }
 
 struct action *actions_pop(GQueue *actions) {
@@ -69,6 +70,8 @@ void action_free(struct action *action) {
     g_clear_pointer(&action->spec, g_bytes_unref);
     g_bytes_unref(action->import_plan);
     g_free(action->text);
+    g_free(action->culprit.host);
+    g_free(action->culprit.stack);
     g_free(action->placement.address);
     g_free(action->placement.store_address);
     g_strfreev(action->placement.store_clients);

@@ -65,6 +65,14 @@ struct placement {
     int *cross_ranks;
 };
 
+/* Whom an event finds fault with. */
+struct culprit {
+    char *host;  /* NULL for nobody. */
+    int rank;    /* -1 if it is the host as a whole. */
+    char *stack; /* Or NULL. */
+    double cost; /* The share of the job's time that it loses, or 0. */
+};
+
 struct action {
     enum action_kind kind;
     GList list_link;
@@ -88,6 +96,7 @@ struct action {
     bool is_answered;    /* By a report. */
     int hung_rank;       /* Local; -1 for none. */
     enum event_code event;
+    struct culprit culprit;
     enum refusal refusal;
     char *text;
     GBytes *spec;
@@ -107,8 +116,8 @@ struct action *core_add_action(struct core *core, enum action_kind kind, const s
 struct action *core_add_order(struct core *core, enum action_kind kind,
                               struct connection *connection);
 /* Queues an ACTION_EVENT. `job` may be NULL. */
-void core_add_event(struct core *core, const struct job *job, enum event_code code,
-                    const char *format, ...) MUSTER_PRINTF(4);
+struct action *core_add_event(struct core *core, const struct job *job, enum event_code code,
+                              const char *format, ...) MUSTER_PRINTF(4);
 
 /* Takes the first off a queue of actions, or returns NULL. */
 struct action *actions_pop(GQueue *actions);

@@ -31,6 +31,10 @@ enum event_code {
     EVENT_CUT_OFF,    /* None of its hosts can be reached. */
     EVENT_IN_TOUCH,   /* They can again. */
     EVENT_HOST_UNFIT, /* A host cannot start its ranks. */
+    EVENT_STALLED,
+    EVENT_STALL_ENDED,
+    EVENT_STRAGGLER,
+    EVENT_STRAGGLER_CLEARED,
     EVENT_BLACKLISTED,
     EVENT_COOLDOWN_ENDED,
     EVENT_SPARE, /* Only to a dedicated agent that its job does not need. */
