@@ -15,6 +15,7 @@ muster_program = executable('muster',
     'commands/rm.c',
     'commands/run.c', 'commands/scale.c', 'commands/signal.c', 'commands/status.c',
     'commands/store.c', 'commands/submit.c', 'commands/torchrun.c', 'commands/undrain.c',
-    'commands/wait.c', 'views/diagnosis.c', 'views/grid.c', 'views/status_view.c',
+    'commands/wait.c', 'views/diagnosis.c', 'views/grid.c', 'views/status_filter.c',
+    'views/status_view.c',
   dependencies: [allocator, horovodrun, http, launch, store, torchrun],
   install: true, install_dir: program_dir, install_tag: 'runtime')

@@ -73,3 +73,11 @@ struct time_text timestamp_format(int64_t wall_ms) {
     snprintf(out.text + used, sizeof out.text - used, ".%03dZ", (int)(wall_ms % SECOND_MS));
     return out;
 }
+
+bool timestamp_parse(const char *text, GTimeZone *zone, int64_t *ret_ms) {
+    g_autoptr(GDateTime) moment = g_date_time_new_from_iso8601(text, zone);
+    if (moment)
+        *ret_ms = g_date_time_to_unix(moment) * SECOND_MS +
+                  (g_date_time_get_microsecond(moment) + 500) / 1000;
+    return moment;
+}

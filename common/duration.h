@@ -1,5 +1,7 @@
 #pragma once
 
+#include <glib.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "common/error.h"
@@ -26,3 +28,5 @@ struct time_text {
 struct time_text duration_format(int64_t ms);
 /* RFC 3339, in UTC. */
 struct time_text timestamp_format(int64_t wall_ms);
+/* ISO 8601. `zone` is for a text that names none, and may be NULL. */
+bool timestamp_parse(const char *text, GTimeZone *zone, int64_t *ret_ms);

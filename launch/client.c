@@ -233,6 +233,21 @@ int client_fail(const struct command *command, int error, const struct muster_er
     return error == -EINVAL ? command_misused(command, err) : command_fail(err);
 }
 
+int client_tell_each(const struct command *command, const struct client_flags *given,
+                     Wire__JobRequest__Verb verb, char *const *jobs) {
+    g_autoptr(Client) client = client_from_flags(command, given);
+    int status = EXIT_SUCCESS;
+    for (int r = 0; *jobs && r != -ENOTCONN && r != -ECONNRESET; jobs++) {
+        Wire__JobRequest request = WIRE__JOB_REQUEST__INIT;
+        request.verb = verb;
+        request.name = *jobs;
+        struct muster_error err;
+        if ((r = client_ask(client, &request.base, NULL, &err)) < 0)
+            status = client_fail(command, r, &err);
+    }
+    return status;
+}
+
 int client_tell(const struct command *command, const struct client_flags *given,
                 const ProtobufCMessage *request) {
     struct muster_error err;

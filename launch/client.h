@@ -58,6 +58,9 @@ void client_sleep(struct client *client, int64_t duration_ms);
 
 /* Reports a failure of client_ask, and returns the exit status for it. */
 int client_fail(const struct command *command, int error, const struct muster_error *err);
+/* Makes the request for each job that is named. It goes on past one that is refused. */
+int client_tell_each(const struct command *command, const struct client_flags *given,
+                     Wire__JobRequest__Verb verb, char *const *jobs);
 /* All that a command with one request and nothing to print has to do. */
 int client_tell(const struct command *command, const struct client_flags *given,
                 const ProtobufCMessage *request);

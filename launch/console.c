@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "common/duration.h"
 #include "common/lines.h"
 #include "common/text.h"
 #include "launch/timeline.h"
@@ -48,6 +49,10 @@ static char *line_prefix(const Wire__Output *output) {
                            output->rank == WIRE__OUTPUT__SPEAKER__AGENT ? "agent" : "newcomer");
 }
 
+static bool is_blank_redraw(const struct line *line) {
+    return line->end == LINE_END_RETURN && line->length == 0;
+}
+
 static void show_output(struct console *console, const Wire__Output *output) {
     if (console->show_lines) {
         console->show_lines(output, console->context);
@@ -58,8 +63,14 @@ static void show_output(struct console *console, const Wire__Output *output) {
     g_autoptr(GString) shown = g_string_sized_new(output->lines.len * 2);
     struct lines rest = {(const char *)output->lines.data, output->lines.len};
     for (struct line line; lines_next(&rest, &line);) {
-        if (line.end == LINE_END_RETURN && line.length == 0)
+        if (is_blank_redraw(&line))
             continue;
+        if (console->lines_to_skip > 0) {
+            console->lines_to_skip--;
+            continue;
+        }
+        if (console->shows_times)
+            g_string_append_printf(shown, "%s ", timestamp_format(console->time_ms).text);
         g_string_append(shown, prefix);
         if (!is_terminal(out)) {
             g_string_append_c(g_string_append_len(shown, line.text, (gssize)line.length), '\n');
@@ -75,11 +86,8 @@ static void show_output(struct console *console, const Wire__Output *output) {
     fwrite(shown->str, 1, shown->len, out);
 }
 
-/* Every rank may report, but one is enough to watch. */
 static void show_report(struct console *console, const Wire__Message *entry) {
     json_auto_t *described = timeline_describe(entry, 0);
-    if (!described || entry->output->rank != MAX(console->only_rank, 0))
-        return;
     g_autofree char *data = timeline_format_data(described);
     g_autofree char *line =
         g_strdup_printf("%s: %s\n", json_string_value(json_object_get(described, "kind")), data);
@@ -98,20 +106,58 @@ static bool is_ending(const Wire__Event *event) {
     return g_strv_contains((const char *[]){"succeeded", "failed", "cancelled", NULL}, event->kind);
 }
 
+/* Every rank may report, but one is enough to watch. */
+static bool is_chosen(const struct console *console, const Wire__Output *output) {
+    if (output->kind == WIRE__OUTPUT__KIND__LINES)
+        return console->only_rank < 0 || console->only_rank == output->rank;
+    return (output->kind == WIRE__OUTPUT__KIND__METRICS ||
+            output->kind == WIRE__OUTPUT__KIND__DATASET) &&
+           output->rank == MAX(console->only_rank, 0);
+}
+
+/* Notes its time, and returns whether it is to be shown. */
+static bool take(struct console *console, const Wire__Message *entry) {
+    bool is_event = entry->body_case == WIRE__MESSAGE__BODY_EVENT;
+    if (!is_event && entry->body_case != WIRE__MESSAGE__BODY_OUTPUT)
+        return false;
+    console->time_ms = (is_event ? entry->event->time : entry->output->time) ?: console->time_ms;
+    if (console->since_ms && console->time_ms < console->since_ms)
+        return false;
+    return is_event ? console->shows_events && !is_ending(entry->event)
+                    : is_chosen(console, entry->output);
+}
+
+static void show_event(struct console *console, const Wire__Event *event) {
+    console_flush();
+    finish_line(console);
+    if (console->shows_times)
+        fprintf(stderr, "%s ", timestamp_format(console->time_ms).text);
+    log_line("%s", event->text);
+}
+
 bool console_show(struct console *console, const Wire__Message *entry) {
-    if (entry->body_case == WIRE__MESSAGE__BODY_OUTPUT &&
-        entry->output->kind != WIRE__OUTPUT__KIND__LINES)
-        show_report(console, entry);
-    else if (entry->body_case == WIRE__MESSAGE__BODY_OUTPUT &&
-             (console->only_rank < 0 || console->only_rank == entry->output->rank))
+    if (!take(console, entry))
+        return !ferror(stdout);
+    if (entry->body_case == WIRE__MESSAGE__BODY_EVENT)
+        show_event(console, entry->event);
+    else if (entry->output->kind == WIRE__OUTPUT__KIND__LINES)
         show_output(console, entry->output);
-    if (entry->body_case == WIRE__MESSAGE__BODY_EVENT && console->shows_events &&
-        !is_ending(entry->event)) {
-        console_flush();
-        finish_line(console);
-        log_line("%s", entry->event->text);
-    }
+    else
+        show_report(console, entry);
     return !ferror(stdout);
+}
+
+int64_t console_count_lines(struct console *console, const Wire__Message *entry) {
+    if (!take(console, entry))
+        return 0;
+    if (entry->body_case == WIRE__MESSAGE__BODY_EVENT ||
+        entry->output->kind != WIRE__OUTPUT__KIND__LINES)
+        return 1;
+    int64_t count = 0;
+    struct lines rest = {(const char *)entry->output->lines.data, entry->output->lines.len};
+    for (struct line line; lines_next(&rest, &line);)
+        count += !is_blank_redraw(&line);
+    return count;
 }
 
 void console_show_last_output(const Wire__JobEnd *end) {

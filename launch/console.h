@@ -7,7 +7,10 @@
 
 struct console {
     int only_rank; /* Negative for all. */
-    bool shows_events;
+    bool shows_events, shows_times;
+    int64_t since_ms; /* Unix time. Earlier entries are left out. */
+    int64_t time_ms;  /* Of the last entry that had one, which stands for those that have none. */
+    int64_t lines_to_skip;
     bool is_mid_line; /* A progress bar has left the terminal's cursor on its line. */
     /* If set, ranks' lines are left to it. */
     void (*show_lines)(const Wire__Output *output, void *context);
@@ -16,6 +19,8 @@ struct console {
 
 /* False once stdout is closed. */
 bool console_show(struct console *console, const Wire__Message *entry);
+/* Passes over an entry, and says how many lines it would have shown. */
+int64_t console_count_lines(struct console *console, const Wire__Message *entry);
 bool console_flush(void);
 /* That of the rank at fault, unless it is one line, which the job's detail has already. */
 void console_show_last_output(const Wire__JobEnd *end);

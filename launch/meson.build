@@ -2,6 +2,7 @@ launch_needs = [coordinator, worker]
 launch = declare_dependency(
   dependencies: launch_needs,
   link_with: static_library('launch',
-    'client.c', 'command.c', 'console.c', 'daemon.c', 'embedded.c', 'timeline.c', 'watch.c',
+    'client.c', 'command.c', 'console.c', 'daemon.c', 'embedded.c', 'log_seek.c',
+    'timeline.c', 'watch.c',
     'flags/env_file.c', 'flags/flags.c', 'flags/job_flags.c', 'flags/job_folder.c',
     dependencies: launch_needs))

@@ -81,6 +81,11 @@ static int act_on_signal(struct watch *watch, struct progress *progress, int sig
 static bool take_entry(const void *message, size_t frame_bytes, void *self) {
     const Wire__Message *entry = message;
     struct watch *watch = self;
+    watch->offset += frame_bytes;
+    if (watch->visit) {
+        watch->visit(entry, watch->offset - frame_bytes, frame_bytes, watch->visit_context);
+        return true;
+    }
     json_auto_t *described = watch->timeline ? timeline_describe(entry, watch->id) : NULL;
     if (described)
         (watch->timeline_is_text ? timeline_write_text : timeline_write_json)(watch->timeline,
@@ -104,9 +109,11 @@ static void tell_of_gap(const struct watch *watch, uint64_t bytes) {
 
 static int show_chunk(struct watch *watch, struct progress *progress, const Wire__LogChunk *chunk,
                       struct muster_error *err) {
-    if (chunk->offset != progress->offset)
+    if (chunk->offset != progress->offset) {
         inbox_clear(&progress->inbox);
-    if (chunk->offset > progress->offset)
+        watch->offset = chunk->offset;
+    }
+    if (chunk->offset > progress->offset && !watch->visit)
         tell_of_gap(watch, chunk->offset - progress->offset);
     progress->term = chunk->term;
     progress->offset = chunk->offset + chunk->bytes.len;
@@ -132,6 +139,7 @@ static int follow_once(struct watch *watch, struct progress *progress, struct mu
     follow.offset = progress->offset;
     follow.skips_log = watch->skips_log || progress->stdout_is_closed;
     follow.stops_at_present = watch->stops_at_present;
+    follow.starts_near_end = watch->starts_near_end;
     int r = client_ask(watch->client, &follow.base, NULL, err);
     if (r == 0 && progress->backoff.last_ms) {
         log_line("back in touch with the coordinator");
@@ -145,7 +153,7 @@ static int follow_once(struct watch *watch, struct progress *progress, struct mu
             r = show_chunk(watch, progress, message->log_chunk, err);
         if (message->body_case != WIRE__MESSAGE__BODY_JOB_END)
             continue;
-        if (message->job_end->unwritten_bytes > 0)
+        if (message->job_end->unwritten_bytes > 0 && !watch->visit)
             log_line("%s of output were dropped here: the coordinator could not write them",
                      size_format((int64_t)message->job_end->unwritten_bytes).text);
         if (watch->console.shows_events && *message->job_end->detail)
@@ -163,7 +171,8 @@ static void wait_to_redial(struct watch *watch, struct progress *progress, const
 }
 
 int watch_follow(struct watch *watch, struct muster_error *err) {
-    struct progress progress = {.backoff = {FIRST_RETRY_MS, LONGEST_RETRY_MS}};
+    struct progress progress = {.offset = watch->offset,
+                                .backoff = {FIRST_RETRY_MS, LONGEST_RETRY_MS}};
     int r;
     do {
         int signo = client_take_signal(watch->client);

@@ -16,7 +16,11 @@ struct watch {
     FILE *timeline; /* Where events and reports are written too, or NULL. */
     bool timeline_is_text;
     json_t *results; /* By generation and rank, while they are being collected. */
-    bool skips_log, stops_at_present;
+    /* If set, it gets the entries instead, and gaps are not told. */
+    void (*visit)(const Wire__Message *entry, uint64_t offset, size_t bytes, void *context);
+    void *visit_context;
+    uint64_t offset; /* Of the next entry. */
+    bool skips_log, stops_at_present, starts_near_end;
     bool owns_job;    /* Signals cancel it or are passed on to it, as for a foreground process. */
     bool is_embedded; /* The coordinator cannot come back. */
 };

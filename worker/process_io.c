@@ -56,7 +56,6 @@ static void mark_report_gap(struct process_io *io) {
     Wire__Output output = WIRE__OUTPUT__INIT;
     output.kind = WIRE__OUTPUT__KIND__METRICS;
     output.lines = (ProtobufCBinaryData){strlen(json), (uint8_t *)json};
-    output.time = clock_read_ms(CLOCK_REALTIME);
     send_on(io, &output);
 }
 

@@ -56,7 +56,6 @@ static void take_note(struct process_io *io, const Rank__Note *note) {
             ? NULL
             : note_mask(io->transcript.secrets, (char *)note->json.data, note->json.len);
     output.lines = masked ? (ProtobufCBinaryData){masked->len, (uint8_t *)masked->str} : note->json;
-    output.time = clock_read_ms(CLOCK_REALTIME);
     process_io_post(io, &output);
 }
 

@@ -9,19 +9,20 @@ static int run(const struct command *command, char **argv) {
         {"now", FLAG_SWITCH, &at_once, NULL, "Kill its ranks without their --grace"},
         {0},
     };
-    Wire__JobRequest request = WIRE__JOB_REQUEST__INIT;
-    request.name = flags_parse(command, flags, argv)[0];
-    request.verb = at_once ? WIRE__JOB_REQUEST__VERB__KILL : WIRE__JOB_REQUEST__VERB__CANCEL;
-    return client_tell(command, &pool, &request.base);
+    char **jobs = flags_parse(command, flags, argv);
+    return client_tell_each(
+        command, &pool, at_once ? WIRE__JOB_REQUEST__VERB__KILL : WIRE__JOB_REQUEST__VERB__CANCEL,
+        jobs);
 }
 
 const struct command cancel_command = {
     .name = "cancel",
-    .arguments = "[FLAGS] JOB",
-    .summary = "End a job",
-    .details = "Its ranks get SIGTERM, and SIGKILL after its --grace. This returns at once.\n\n"
-               "Example:\n  muster cancel 7; muster wait 7\n",
+    .arguments = "[FLAGS] JOB...",
+    .summary = "End jobs",
+    .details = "Ranks get SIGTERM, and SIGKILL after their job's --grace. This returns at once.\n"
+               "It goes on past a job that it cannot cancel, and then exits with 1.\n\n"
+               "Example:\n  muster cancel 7 8; muster wait 7 8\n",
     .min_arguments = 1,
-    .max_arguments = 1,
+    .max_arguments = G_MAXINT,
     .run = run,
 };

@@ -1,6 +1,3 @@
-#include <errno.h>
-#include <stdlib.h>
-
 #include "cli/commands.h"
 #include "launch/client.h"
 
@@ -8,17 +5,7 @@ static int run(const struct command *command, char **argv) {
     struct client_flags pool = {0};
     const struct flag flags[] = {CLIENT_FLAGS(pool), {0}};
     char **jobs = flags_parse(command, flags, argv);
-    g_autoptr(Client) client = client_from_flags(command, &pool);
-    int status = EXIT_SUCCESS;
-    for (int r = 0; *jobs && r != -ENOTCONN && r != -ECONNRESET; jobs++) {
-        Wire__JobRequest request = WIRE__JOB_REQUEST__INIT;
-        request.verb = WIRE__JOB_REQUEST__VERB__REMOVE;
-        request.name = *jobs;
-        struct muster_error err;
-        if ((r = client_ask(client, &request.base, NULL, &err)) < 0)
-            status = client_fail(command, r, &err);
-    }
-    return status;
+    return client_tell_each(command, &pool, WIRE__JOB_REQUEST__VERB__REMOVE, jobs);
 }
 
 const struct command rm_command = {

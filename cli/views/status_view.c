@@ -16,10 +16,9 @@ static bool has(const json_t *object, const char *key) {
 
 /* Unix milliseconds; now if there is no such time. */
 static int64_t time_of(const json_t *object, const char *key) {
-    g_autoptr(GDateTime) moment = g_date_time_new_from_iso8601(text_at(object, key), NULL);
-    if (!moment)
-        return clock_read_ms(CLOCK_REALTIME);
-    return g_date_time_to_unix(moment) * SECOND_MS + g_date_time_get_microsecond(moment) / 1000;
+    int64_t time_ms;
+    return timestamp_parse(text_at(object, key), NULL, &time_ms) ? time_ms
+                                                                 : clock_read_ms(CLOCK_REALTIME);
 }
 
 static char *join(const json_t *object, const char *key, const char *separator) {
@@ -61,15 +60,19 @@ static void print_hosts(const json_t *status) {
         puts("No hosts. Start 'muster agent' on each.");
 }
 
-static void print_jobs(const json_t *status) {
+static bool may_be_hidden(const json_t *job) {
+    return has(job, "ended_at") && !g_str_equal(text_at(job, "state"), "failed");
+}
+
+static void print_jobs(const json_t *status, bool shows_all) {
     g_autoptr(GPtrArray) grid =
         grid_new("JOB\tNAME\tSTATE\tRANKS\tWANTS\tRESETS\tFAILURES\tTIME\tDETAIL");
     int ended = 0;
     FOR_EACH_IN (job, status, "jobs")
-        ended += has(job, "ended_at");
+        ended += !shows_all && may_be_hidden(job);
     int hidden = MAX(ended - ENDED_JOBS_SHOWN, 0), to_hide = hidden;
     FOR_EACH_IN (job, status, "jobs") {
-        if (has(job, "ended_at") && to_hide-- > 0)
+        if (may_be_hidden(job) && to_hide-- > 0)
             continue;
         g_autofree char *range = size_range(job);
         int64_t since_ms = time_of(job, has(job, "started_at") ? "started_at" : "submitted_at");
@@ -91,7 +94,7 @@ static void print_jobs(const json_t *status) {
     else
         puts("No jobs.");
     if (hidden > 0)
-        printf("--json also lists %d older job%s.\n", hidden, plural(hidden));
+        printf("--all also lists %d older job%s that did not fail.\n", hidden, plural(hidden));
 }
 
 G_GNUC_PRINTF(2, 3) static void print_fact(const char *label, const char *format, ...) {
@@ -104,12 +107,24 @@ G_GNUC_PRINTF(2, 3) static void print_fact(const char *label, const char *format
         printf("%-14s%s\n", label, line);
 }
 
-void status_print_pool(const json_t *status) {
+void status_print_pool(const json_t *status, bool shows_all) {
     print_hosts(status);
     print_fact("Discovery is failing: ", "%s", text_at(status, "discovery_failure"));
     print_fact("The journal is failing: ", "%s", text_at(status, "journal_failure"));
     putchar('\n');
-    print_jobs(status);
+    print_jobs(status, shows_all);
+}
+
+void status_print_matches(const json_t *status) {
+    bool has_hosts = length_at(status, "hosts"), has_jobs = length_at(status, "jobs");
+    if (has_hosts)
+        print_hosts(status);
+    if (has_hosts && has_jobs)
+        putchar('\n');
+    if (has_jobs)
+        print_jobs(status, true);
+    if (!has_hosts && !has_jobs)
+        puts("No host or job matches.");
 }
 
 static void print_failure(const json_t *failure) {

@@ -1,11 +1,7 @@
 #include "coordinator/http/totals.h"
 
+#include "coordinator/api/states.h"
 #include "coordinator/core/core.h"
-
-const char *const host_states[] = {"ready",    "draining", "drained", "unhealthy",
-                                   "unlisted", "absent",   "lost",    NULL};
-const char *const job_states[] = {"queued", "waiting",   "running", "succeeded",
-                                  "failed", "cancelled", NULL};
 
 static int compare_names(const void *a, const void *b, void *unused) {
     return strcmp(a, b);

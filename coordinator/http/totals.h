@@ -6,8 +6,6 @@
 
 #include "coordinator/core/model/state.h"
 
-extern const char *const host_states[], *const job_states[]; /* NULL-terminated. */
-
 struct totals {
     GTree *hosts, *jobs; /* Counts, by state. */
     int64_t slots, slots_used, gpus, faulty_gpus, gpu_memory_total, gpu_memory_free;

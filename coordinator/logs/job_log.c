@@ -273,6 +273,13 @@ uint64_t job_log_end(const struct job_log *log) {
     return log->end;
 }
 
+uint64_t job_log_near_end(const struct job_log *log, uint64_t bytes) {
+    const GList *at = log->segments.tail;
+    while (at->prev && ((const struct segment *)at->data)->offset + bytes > log->end)
+        at = at->prev;
+    return ((const struct segment *)at->data)->offset;
+}
+
 struct log_piece *job_log_locate(const struct job_log *log, uint64_t offset, size_t room) {
     offset = CLAMP(offset, job_log_start(log), segment_end(last_segment(log)));
     struct log_piece *piece = log_piece_new(offset);

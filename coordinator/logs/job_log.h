@@ -34,6 +34,8 @@ bool job_log_is_writing(const struct job_log *log);
 /* Of what has been written. All before the start has been removed. */
 uint64_t job_log_start(const struct job_log *log);
 uint64_t job_log_end(const struct job_log *log);
+/* The last start of a file, and so of a frame, that is at least `bytes` before the end. */
+uint64_t job_log_near_end(const struct job_log *log, uint64_t bytes);
 
 /* For the `begin` of a disk_task. The piece has all that was added before that was posted. */
 struct log_piece *job_log_locate(const struct job_log *log, uint64_t offset, size_t room);

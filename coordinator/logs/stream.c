@@ -52,6 +52,8 @@ void follower_start(struct follower *follower, struct link *link, struct stream 
         .seeks_present = follow->stops_at_present,
         .skips_log = follow->skips_log,
     };
+    if (follow->starts_near_end)
+        follower->offset = job_log_near_end(stream->log, CHUNK_BYTES);
     g_ptr_array_add(stream->followers, follower);
 }
 

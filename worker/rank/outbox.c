@@ -87,6 +87,7 @@ bool outbox_holds_up(const struct outbox *outbox, uint64_t sequence) {
 
 void outbox_add(struct outbox *outbox, Wire__Output *output) {
     output->sequence = ++outbox->last_sequence;
+    output->time = clock_read_ms(CLOCK_REALTIME);
     size_t size = message_size(&output->base);
     struct packet *packet = g_malloc(sizeof *packet + size);
     *packet = (struct packet){{.data = packet}, output->sequence, size};
