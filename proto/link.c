@@ -3,8 +3,6 @@
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <openssl/err.h>
-#include <openssl/sha.h>
-#include <openssl/ssl.h>
 
 #include "common/prefetch.h"
 #include "os/background.h"
@@ -13,6 +11,7 @@
 #include "os/socket.h"
 #include "proto/inbox.h"
 #include "proto/socket_bio.h"
+#include "proto/tls.h"
 
 #define CONNECT_MS (5 * SECOND_MS)
 #define HANDSHAKE_MS (10 * SECOND_MS)
@@ -20,7 +19,6 @@
 #define RECORD_BYTES SSL3_RT_MAX_PLAIN_LENGTH
 /* Then other links get their turn. */
 #define RECORDS_PER_TURN 16
-#define KEY_IDENTITY "muster"
 #define BATCH_LINKS 64
 /* With fewer events than this due, reading in batches gains nothing. */
 #define BUSY_EVENTS 8
@@ -28,7 +26,6 @@
 struct link_key {
     SSL_CTX *tls;
     BIO_METHOD *transport;
-    unsigned char secret[SHA256_DIGEST_LENGTH];
     /* For the next link that is dialled. It grows with each time-out: an overloaded coordinator
      * would otherwise reach each caller just as that gives up, and so admit none. */
     int64_t handshake_ms;
@@ -76,43 +73,9 @@ static void on_socket(evutil_socket_t fd, short what, void *self);
 static void on_readable(evutil_socket_t fd, short what, void *self);
 static void leave_batches(struct link *link);
 
-static unsigned copy_secret(SSL *ssl, unsigned char *out, unsigned room) {
-    const struct link_key *key = SSL_CTX_get_app_data(SSL_get_SSL_CTX(ssl));
-    if (room < sizeof key->secret)
-        return 0;
-    memcpy(out, key->secret, sizeof key->secret);
-    return sizeof key->secret;
-}
-
-static unsigned offer_key(SSL *ssl, const char *hint, char *identity, unsigned identity_room,
-                          unsigned char *secret, unsigned secret_room) {
-    g_strlcpy(identity, KEY_IDENTITY, identity_room);
-    return copy_secret(ssl, secret, secret_room);
-}
-
-static unsigned find_key(SSL *ssl, const char *identity, unsigned char *secret, unsigned room) {
-    return g_strcmp0(identity, KEY_IDENTITY) == 0 ? copy_secret(ssl, secret, room) : 0;
-}
-
 struct link_key *link_key_new(const char *token) {
-    /* Threads that were abandoned may still be running when the process exits. */
-    OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT | OPENSSL_INIT_NO_LOAD_SSL_STRINGS, NULL);
     struct link_key *key = g_new0(struct link_key, 1);
-    SHA256((const unsigned char *)token, strlen(token), key->secret);
-    key->tls = SSL_CTX_new(TLS_method());
-    if (!key->tls || !SSL_CTX_set_min_proto_version(key->tls, TLS1_3_VERSION) ||
-        !SSL_CTX_set_ciphersuites(key->tls, "TLS_AES_128_GCM_SHA256"))
-        g_error("this OpenSSL does not offer TLS 1.3");
-    /* A system's default may be a curve that costs ten times as much, for every host at once. If
-     * OpenSSL lacks one of these, that default stays. */
-    SSL_CTX_set1_groups_list(key->tls, "X25519:P-256:P-384");
-    ERR_clear_error();
-    SSL_CTX_set_app_data(key->tls, key);
-    SSL_CTX_set_psk_client_callback(key->tls, offer_key);
-    SSL_CTX_set_psk_server_callback(key->tls, find_key);
-    SSL_CTX_set_num_tickets(key->tls, 0);
-    SSL_CTX_set_session_cache_mode(key->tls, SSL_SESS_CACHE_OFF);
-    SSL_CTX_set_options(key->tls, SSL_OP_IGNORE_UNEXPECTED_EOF | SSL_OP_NO_TICKET);
+    key->tls = tls_context_new(token, "muster");
     SSL_CTX_set_mode(key->tls, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_ENABLE_PARTIAL_WRITE |
                                    SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
     SSL_CTX_set_read_ahead(key->tls, true);
@@ -358,19 +321,8 @@ static void tune_socket(int fd) {
 static void begin_handshake(struct link *link) {
     wait_for(link, -1, 0, on_handshake_timeout, handshake_timeout_ms(link));
     tune_socket(link->socket.fd);
-    link->tls = SSL_new(link->key->tls);
-    if (!link->tls)
-        g_error("out of memory");
     link->transport = socket_bio_new(link->key->transport, &link->socket);
-    SSL_set_bio(link->tls, link->transport, link->transport);
-    /* No certificate is trusted, so a server that offers one in place of the key is refused. A
-     * client without the key is refused because we have no certificate to offer. */
-    if (link->is_dialled) {
-        SSL_set_verify(link->tls, SSL_VERIFY_PEER, NULL);
-        SSL_set_connect_state(link->tls);
-    } else {
-        SSL_set_accept_state(link->tls);
-    }
+    link->tls = tls_new(link->key->tls, link->transport, link->is_dialled);
     link->outgoing = evbuffer_new();
     evbuffer_add_cb(link->outgoing, on_outgoing_changed, link);
     link->readable =

@@ -10,6 +10,12 @@ rank_schema = custom_target('rank_schema',
   command: [find_program('protoc-c'), '--proto_path=@CURRENT_SOURCE_DIR@', '--c_out=@OUTDIR@',
             '@INPUT@'])
 
+bulk_schema = custom_target('bulk_schema',
+  input: 'bulk.proto',
+  output: ['bulk.pb-c.c', 'bulk.pb-c.h'],
+  command: [find_program('protoc-c'), '--proto_path=@CURRENT_SOURCE_DIR@', '--c_out=@OUTDIR@',
+            '@INPUT@'])
+
 # Frames and a rank's messages alone, for code that may not use GLib.
 rank_wire = declare_dependency(
   sources: rank_schema[1],
@@ -25,5 +31,6 @@ proto = declare_dependency(
   sources: schema[1],
   dependencies: proto_needs,
   link_with: static_library('proto', schema, 'inbox.c', 'link.c', 'link_end.c', 'message.c',
-    'redial.c', 'socket_bio.c', 'token.c', 'version.c',
+    'redial.c', 'socket_bio.c', 'tls.c', 'token.c', 'version.c',
+    bulk_schema, 'bulk/bulk.c', 'bulk/request.c', 'bulk/server.c', 'bulk/stream.c',
     dependencies: proto_needs))

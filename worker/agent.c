@@ -24,6 +24,7 @@
 #include "worker/rank_session.h"
 #include "worker/reports.h"
 #include "worker/signals.h"
+#include "worker/transfer_port.h"
 #include "worker/uplink.h"
 #include "worker/warm/hook.h"
 #include "worker/warm/warm_start.h"
@@ -272,7 +273,11 @@ static int open_host(struct agent *agent, struct muster_error *err) {
         return -EINVAL;
     int presence_fd = agent->exit_notifier ? agent->exit_notifier->presence_fd : -1;
     services->supervisor = supervisor_new(services->base, options->state_dir, presence_fd, err);
-    return services->supervisor ? 0 : -EIO;
+    if (!services->supervisor)
+        return -EIO;
+    services->bulk = bulk_new(services->base, options->token, services->incarnation);
+    services->transfer_port = transfer_port_new(services, err);
+    return services->transfer_port ? 0 : -EIO;
 }
 
 static void start_parts(struct agent *agent) {
@@ -353,6 +358,8 @@ void agent_free(struct agent *agent) {
     g_clear_pointer(&agent->signals, g_ptr_array_unref);
     outbox_free(services->outbox);
     uplink_free(services->uplink);
+    transfer_port_free(services->transfer_port);
+    bulk_free(services->bulk);
     history_close(services->history);
     exit_notifier_dismiss(agent->exit_notifier);
     supervisor_free(services->supervisor);

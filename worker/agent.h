@@ -9,8 +9,9 @@
 struct agent_options {
     struct endpoint coordinator;
     const char *token, *name, *state_dir;
-    const char *address; /* Numeric, or NULL for that of the link. */
-    int slots;           /* Negative: count them. */
+    const char *address;                    /* Numeric, or NULL for that of the link. */
+    const struct endpoint *transfer_listen; /* NULL for a free port at that address. */
+    int slots;                              /* Negative: count them. */
     const char *gpus;
     char **labels, **store_allow;
     const char *health_check, *preemption_check;

@@ -14,7 +14,7 @@ worker = declare_dependency(
   dependencies: worker_needs,
   link_with: static_library('worker',
     'adapter.c', 'agent.c', 'history.c', 'job_runner.c', 'orders.c', 'process_io.c', 'rank_session.c',
-    'reports.c', 'signals.c', 'uplink.c',
+    'reports.c', 'signals.c', 'transfer_port.c', 'uplink.c',
     'checks/address_watch.c',
     'checks/check.c', 'checks/diagnostics.c', 'checks/health.c', 'checks/preemption.c',
     'exec/early.c', 'exec/keeper_child.c', 'exec/pythonpath.c',

@@ -9,6 +9,7 @@
 #include "worker/history.h"
 #include "worker/rank_session.h"
 #include "worker/reports.h"
+#include "worker/transfer_port.h"
 #include "worker/warm/warm_start.h"
 
 static void take_prepare(struct job_runner *runner, const Wire__Prepare *prepare) {
@@ -28,6 +29,8 @@ static void take_start(struct job_runner *runner, const Wire__Start *start) {
     rank_session_read_pulses(runner->job); /* Earlier beats are not this generation's. */
     if (start->slots < 1 || !local_job_start(runner->job, clock_now_ms(), &order))
         return;
+    if (start->node_count > 1)
+        transfer_port_open_at(runner->services->transfer_port, start->address);
     job_runner_start(runner, start);
     warm_start_begin_generation(runner->warm);
 }

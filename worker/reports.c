@@ -18,6 +18,7 @@
 #include "worker/machine/gpus.h"
 #include "worker/machine/limits.h"
 #include "worker/rank_session.h"
+#include "worker/transfer_port.h"
 #include "worker/uplink.h"
 
 static Wire__HostState *describe_host(const struct agent_services *services, GPtrArray *arena) {
@@ -186,6 +187,8 @@ void report_hello(struct agent_services *services) {
     hello.name = (char *)options->name;
     hello.incarnation = services->incarnation;
     hello.address = (char *)(options->address ?: local.text);
+    transfer_port_open_at(services->transfer_port, hello.address);
+    transfer_port_describe(services->transfer_port, &hello);
     hello.cpus = options->slots >= 0 ? options->slots : limits_cpu_count("/");
     hello.labels = options->labels;
     hello.n_labels = options->labels ? g_strv_length(options->labels) : 0;

@@ -21,6 +21,8 @@ struct agent_services {
     struct history *history;
     struct outbox *outbox;
     struct uplink *uplink;
+    struct bulk *bulk;
+    struct transfer_port *transfer_port;
     struct health *health; /* NULL without --health-check. */
 
     const struct adapter *adapter; /* Without one, it has no hooks. */

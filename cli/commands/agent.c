@@ -15,6 +15,7 @@
 #include "worker/agent.h"
 
 #define CHECK_INTERVAL_MIN_MS 10
+#define DEFAULT_TRANSFER_PORT 29301
 #define DEFAULT_PROBE_PORT 29381
 
 static int resolve_own_address(const char *given, struct address_text *ret,
@@ -99,6 +100,7 @@ static int serve(struct agent_options options, struct endpoint *probe_at) {
 
 static int run(const struct command *command, char **argv) {
     const char *coordinator = NULL, *token_file = NULL, *advertised = NULL, *probe_at = NULL;
+    const char *transfer_at = NULL;
     struct agent_options options = {.name = g_get_host_name(),
                                     .slots = -1,
                                     .drain_signal = SIGTERM,
@@ -115,6 +117,8 @@ static int run(const struct command *command, char **argv) {
         {"gpus", FLAG_TEXT, &options.gpus, "LIST", "Indices or UUIDs, taken on trust (probed)"},
         {"advertise-addr", FLAG_TEXT, &advertised, "ADDR",
          "How other hosts reach this one (as the coordinator is dialled from)"},
+        {"transfer-listen", FLAG_TEXT, &transfer_at, "ADDR:PORT",
+         "Where other agents copy state to and from this one (a free port at its address)"},
         {"label", FLAG_LIST, &options.labels, "K=V", "For --require and --same; may be repeated"},
         {"store-allow", FLAG_LIST, &options.store_allow, "CIDR",
          "Also let these addresses use a job's store; may be repeated"},
@@ -147,6 +151,11 @@ static int run(const struct command *command, char **argv) {
     struct endpoint probe_endpoint;
     if (probe_at && endpoint_parse(probe_at, DEFAULT_PROBE_PORT, &probe_endpoint, &err) < 0)
         return command_misused(command, muster_error_prefix(&err, &err, "--probe-listen"));
+    struct endpoint transfer_endpoint;
+    if (transfer_at &&
+        endpoint_parse(transfer_at, DEFAULT_TRANSFER_PORT, &transfer_endpoint, &err) < 0)
+        return command_misused(command, muster_error_prefix(&err, &err, "--transfer-listen"));
+    options.transfer_listen = transfer_at ? &transfer_endpoint : NULL;
     options.address = advertised ? address.text : NULL;
     g_autofree char *own_name = g_strconcat("agent-", options.name, NULL);
     g_autofree char *state_dir = daemon_state_dir(own_name);

@@ -38,7 +38,8 @@ static int check_hello(const Wire__Hello *said, struct muster_error *err) {
     if (said->cpus < 0 || said->cpus > HOST_CPUS_MAX)
         return muster_error_set(err, -EINVAL, "a host may have at most %d slots; lower --slots",
                                 HOST_CPUS_MAX);
-    if (!said->state || !address_normalize(said->address, &address))
+    if (!said->state || !address_normalize(said->address, &address) ||
+        (*said->transfer_address && !address_normalize(said->transfer_address, &address)))
         return muster_error_set(err, -EINVAL, "the agent gave no numeric address");
     if (host_name_check(said->name, err) < 0)
         return -EINVAL;
@@ -73,6 +74,8 @@ static struct hello *read_hello(const struct core *core, const struct link *link
         .address = said->address,
         .peer_address = *hello->peer.text ? hello->peer.text : said->address,
         .coordinator_address = hello->local.text,
+        .transfer_address = null_if_empty(said->transfer_address),
+        .transfer_port = (uint16_t)said->transfer_port,
         .cpus = said->cpus,
         .labels = arena_list(arena, said->labels, said->dedicated_job ? 0 : said->n_labels),
         .state = reports_read_host(said->state, arena),

@@ -35,6 +35,7 @@ spec:
           env:
             - {name: MUSTER_COORDINATOR, value: "muster-coordinator:29300"}
             - {name: MUSTER_PROBE_LISTEN, value: "0.0.0.0:29381"}
+            - {name: MUSTER_TRANSFER_LISTEN, value: "0.0.0.0:29301"}
             - {name: MUSTER_STATE_DIR, value: /var/lib/muster/agent}
             - {name: MUSTER_TOKEN_FILE, value: /etc/muster/token}
             - name: MUSTER_NAME
@@ -46,6 +47,7 @@ spec:
               valueFrom: {resourceFieldRef: {resource: requests.cpu}}
           ports:
             - {name: probe, containerPort: 29381}
+            - {name: transfer, containerPort: 29301}
           # Finding the GPUs can take a while.
           startupProbe:
             httpGet: {path: /healthz, port: probe}

@@ -11,6 +11,7 @@ endforeach
 rank_host = declare_dependency(sources: 'rank_host.c', link_args: stand_ins, dependencies: worker)
 
 fuzz_targets = {
+  'bulk_request': proto,
   'c10d': store,
   'duration': os,
   'framing': proto,

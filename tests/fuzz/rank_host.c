@@ -146,6 +146,7 @@ static void *on_open(struct agent_services *services) {
 const struct local_host *rank_host_init(void (*on_told)(const ProtobufCMessage *body)) {
     static const struct adapter adapter = {.open = on_open};
     static const struct agent_options options = {
+        .token = "",
         .name = "host",
         .state_dir = "/dev/null", /* Jobs then do without files, which is much faster. */
         .slots = 1,

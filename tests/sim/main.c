@@ -20,6 +20,7 @@ static void build_world(void) {
     files_begin();
     database_begin();
     links_begin();
+    bulk_begin();
     channels_begin();
     stores_begin();
     world.operator= loop_new("operator", NULL, NULL);

@@ -142,6 +142,8 @@ void host_join(struct core *core, struct host *host, const struct host_hello *he
     text_replace(&host->address, hello->address);
     text_replace(&host->peer_address, hello->peer_address);
     text_replace(&host->coordinator_address, hello->coordinator_address);
+    text_replace(&host->transfer_address, hello->transfer_address);
+    host->transfer_port = hello->transfer_port;
     core_host_heard(core, host);
     host_match_listing(core, host);
     if (is_new || !was_connected || host->lease_ms != core->settings.lease_ms)

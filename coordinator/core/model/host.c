@@ -34,6 +34,7 @@ void host_free(void *self) {
     g_free(host->address);
     g_free(host->peer_address);
     g_free(host->coordinator_address);
+    g_free(host->transfer_address);
     g_free(host->other_ipv4.bytes);
     g_free(host->other_ipv6.bytes);
     g_free(host->loss);

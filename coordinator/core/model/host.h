@@ -56,6 +56,8 @@ struct host {
     char *name, *key; /* The key is the name in lower case. */
     char *address, *peer_address, *coordinator_address;
     struct packed_addresses other_ipv4, other_ipv6;
+    char *transfer_address; /* NULL if it is the one at which its ranks are reached. */
+    uint16_t transfer_port; /* 0 if it takes no transfers, or has not dialled since a restart. */
     GTreeNode *tree_node;
     uint64_t incarnation;
     bool keeps_history;    /* So its successor can show that it is gone. */

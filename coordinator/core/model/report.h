@@ -91,6 +91,8 @@ struct host_hello {
     uint64_t incarnation;                           /* New each time the agent starts. */
     const char *address;                            /* The one that it advertises. */
     const char *peer_address, *coordinator_address; /* The two ends of its link, as seen here. */
+    const char *transfer_address;                   /* NULL for the usual one. */
+    uint16_t transfer_port;
     int cpus;
     char *const *labels; /* K=V, NULL-terminated. */
     struct host_report state;

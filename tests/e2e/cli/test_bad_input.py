@@ -282,6 +282,7 @@ def test_only_loopback_is_bound_and_the_token_is_private(pool, bystander):
         if connection.status == psutil.CONN_LISTEN
     }
 
-    assert listening == {endpoint(pool.address), endpoint(bystander.store)}
+    transfer_ports = listening - {endpoint(pool.address), endpoint(bystander.store)}
+    assert len(listening) == 3 and len(transfer_ports) == 1
     assert {host for host, _ in listening} == {"127.0.0.1"}
     assert pool.token_file.stat().st_mode & 0o777 == 0o600

@@ -142,10 +142,11 @@ def test_silent_lost_and_drained_hosts_are_named(pool):
 def test_probes_close_when_the_command_is_killed(pool):
     pool.start("--host-timeout", "10m").add("ab")
     pool.agents["a"].signal(signal.SIGSTOP)
+    before = listeners(pool.agents["b"])
     run = pool.spawn("doctor", "--timeout", "12s")
-    until(lambda: listeners(pool.agents["b"]))
+    until(lambda: listeners(pool.agents["b"]) != before)
     run.kill()
-    until(lambda: not listeners(pool.agents["b"]), patience=30)
+    until(lambda: listeners(pool.agents["b"]) == before, patience=30)
     pool.agents["a"].signal(signal.SIGCONT)
     doctor(pool).has_problems(0)
 

@@ -89,7 +89,8 @@ def test_a_single_node_stays_on_loopback_and_needs_no_token_file(pool, job, home
     listening = {tuple(listener.laddr) for listener in listeners(endpoint) + listeners(coordinator)}
     own = psutil.Process(launcher.pid).net_connections()
     listening |= {tuple(c.laddr) for c in own if c.status == psutil.CONN_LISTEN}
-    assert len(listening) == 2 and {store, *(host for host, _ in listening)} == {"127.0.0.1"}
+    # The coordinator, the store and the transfer port.
+    assert len(listening) == 3 and {store, *(host for host, _ in listening)} == {"127.0.0.1"}
     assert "warning" not in launcher.output()
 
 

@@ -47,6 +47,10 @@ void links_begin(void);
 /* Loses what is on the way. Each end hears of it in its own time. */
 void connection_break(struct tcp_connection *connection);
 
+/* bulk.c */
+
+void bulk_begin(void);
+
 /* supervisor.c: what a trainer's keeper tells the agent. */
 
 enum news { NEWS_HELD, NEWS_RUNNING, NEWS_SPAWN_ERROR, NEWS_EXITED, NEWS_GONE };
@@ -78,6 +82,8 @@ void gpu_break(struct machine *machine, int index);
 /* store.c */
 
 void stores_begin(void);
+/* For a socket from endpoint_listen that has a free port. */
+int port_of_listener(int fd);
 const struct store_service *store_at(const char *address, int port);
 bool store_is_open(const struct store_service *store);
 

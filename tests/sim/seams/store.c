@@ -48,6 +48,10 @@ int endpoint_listen(struct endpoint *endpoint, struct muster_error *err) {
     return FAKE_FD + (int)ports->len - 1;
 }
 
+int port_of_listener(int fd) {
+    return FIRST_PORT + fd - FAKE_FD;
+}
+
 int endpoint_listen_as(const char *address, struct endpoint *ret, struct muster_error *err) {
     *ret = (struct endpoint){0};
     return endpoint_listen(ret, err);
@@ -55,6 +59,10 @@ int endpoint_listen_as(const char *address, struct endpoint *ret, struct muster_
 
 int endpoint_resolve(const struct endpoint *endpoint, struct addrinfo **ret,
                      struct muster_error *err) {
+    g_assert_not_reached();
+}
+
+struct address_text socket_local_address(int fd) {
     g_assert_not_reached();
 }
 
