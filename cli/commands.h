@@ -1,4 +1,4 @@
-/* Each is defined by the file of its name in commands/, and listed for --help in main.c. */
+/* Each is defined by the file of its name under commands/, and listed for --help in main.c. */
 #pragma once
 
 #include "launch/command.h"
