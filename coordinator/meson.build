@@ -13,7 +13,7 @@ coordinator = declare_dependency(
     'server/capacity.c', 'server/diagnostics.c', 'server/hello.c', 'server/memories.c',
     'server/orders.c',
     'server/reports.c', 'server/requests.c', 'server/server.c', 'server/session.c',
-    'server/store_relay.c',
+    'server/stacks.c', 'server/store_relay.c',
     dependencies: coordinator_needs))
 
 subdir('http')

@@ -24,6 +24,7 @@
 #include "worker/rank_session.h"
 #include "worker/reports.h"
 #include "worker/signals.h"
+#include "worker/stacks/requests.h"
 #include "worker/transfer_port.h"
 #include "worker/uplink.h"
 #include "worker/warm/hook.h"
@@ -35,7 +36,7 @@ struct agent {
     char *failure;
     struct exit_notifier *exit_notifier;
     struct preemption *preemption; /* NULL without --preemption-check. */
-    GPtrArray *signals, *diagnostics;
+    GPtrArray *signals, *diagnostics, *stack_readings;
 };
 
 static void act_on_process(enum agent_action_kind kind, struct process *process) {
@@ -235,6 +236,9 @@ static void on_message(const Wire__Message *message, void *self) {
     case WIRE__MESSAGE__BODY_EXAMINE:
         diagnostics_obey(services, agent->diagnostics, message->examine);
         break;
+    case WIRE__MESSAGE__BODY_STACK_REQUEST:
+        stacks_obey(services, agent->stack_readings, message->stack_request);
+        break;
     default:
         orders_obey(services, message);
     }
@@ -311,7 +315,8 @@ struct agent *agent_new(struct event_base *base, const struct agent_options *opt
     struct agent *agent = g_new(struct agent, 1);
     g_autofree char *state_dir = g_canonicalize_filename(options->state_dir, NULL);
     *agent = (struct agent){.lock_fd = -1,
-                            .diagnostics = g_ptr_array_new_with_free_func(diagnostics_free)};
+                            .diagnostics = g_ptr_array_new_with_free_func(diagnostics_free),
+                            .stack_readings = g_ptr_array_new_with_free_func(stacks_free_reading)};
 
     agent->services = (struct agent_services){
         options,
@@ -350,6 +355,7 @@ void agent_free(struct agent *agent) {
         job_runner_free(job->runner);
     }
     g_ptr_array_unref(agent->diagnostics);
+    g_ptr_array_unref(agent->stack_readings);
     preemption_free(agent->preemption);
     health_free(services->health);
     address_watch_free(services->addresses);

@@ -23,6 +23,7 @@ worker = declare_dependency(
     'rank/channel.c', 'rank/checkpoint_probe.c',
     'rank/devices.c', 'rank/environment.c', 'rank/masked_note.c', 'rank/notice_file.c',
     'rank/outbox.c', 'rank/transcript.c', 'rank/uploads.c',
+    'stacks/dump.c', 'stacks/reader.c', 'stacks/requests.c',
     'warm/guess.c', 'warm/hook.c', 'warm/plan_file.c', 'warm/successor.c', 'warm/warm_start.c',
     warm_sources,
     dependencies: worker_needs))

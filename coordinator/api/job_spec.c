@@ -45,6 +45,7 @@ static struct job_policy policy_without_labels(const Wire__JobSpec *spec) {
         .preload = spec->no_preload ? PRELOAD_NONE
                    : *spec->preload ? PRELOAD_MODULES
                                     : PRELOAD_AUTO,
+        .replaces_stragglers = spec->replaces_stragglers,
         .ranks_by_age = spec->horovod,
         .needs_survivor = spec->needs_survivor,
         .needs_cross_ranks = spec->horovod,

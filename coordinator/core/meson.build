@@ -13,6 +13,7 @@ coordinator_core = declare_dependency(
     'reclaim.c',
     'health/blame.c', 'health/drain.c', 'health/host_health.c', 'health/penalties.c',
     'health/damping.c', 'health/retries.c', 'health/watchdog.c',
+    'health/slow_hosts.c',
     'lifecycle/explain.c', 'lifecycle/hosts.c', 'lifecycle/in_place.c', 'lifecycle/jobs.c',
     'lifecycle/kept_size.c', 'lifecycle/orders.c', 'lifecycle/reports.c', 'lifecycle/running.c',
     'lifecycle/stopping.c', 'lifecycle/waiting.c',

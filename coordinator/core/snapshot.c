@@ -119,6 +119,7 @@ static const struct field allocation_fields[] = {
     FIELD("failures", INT, allocation, failures),
     FIELD("refunded", INT, allocation, refunded),
     FIELD("is_refundable", BOOL, allocation, is_refundable),
+    FIELD("slowness", TEXT, allocation, slowness),
     {0},
 };
 

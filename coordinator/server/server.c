@@ -12,6 +12,7 @@
 #include "coordinator/server/reports.h"
 #include "coordinator/server/requests.h"
 #include "coordinator/server/session.h"
+#include "coordinator/server/stacks.h"
 #include "coordinator/server/store_relay.h"
 #include "os/clock.h"
 #include "os/listener.h"
@@ -29,8 +30,8 @@ struct server {
     struct capacity capacity;
     struct event *handshake_deadline;
     GQueue sessions;
-    GQueue askers;      /* The sessions that have requests. */
-    GQueue diagnostics; /* That are under way. */
+    GQueue askers;                  /* The sessions that have requests. */
+    GQueue diagnostics, gatherings; /* That are under way. */
     struct log_throttle strangers, slow_handshakes, turned_away, namesakes, excess_hosts;
 };
 
@@ -47,6 +48,7 @@ static void close_session(struct session *session) {
         g_queue_remove(&server->askers, session);
     requests_drop(session);
     diagnostics_cancel(session);
+    stacks_cancel(session);
     follower_stop(&session->follower);
     disk_request_free(session->receipt);
     g_queue_unlink(&server->sessions, &session->list_link);
@@ -127,6 +129,8 @@ static void take_from_agent(struct session *session, const Wire__Message *messag
     reports_take(session, host, message);
     if (message->body_case == WIRE__MESSAGE__BODY_FINDINGS)
         diagnostics_take_findings(&session->server->diagnostics, host, message->findings);
+    else if (message->body_case == WIRE__MESSAGE__BODY_RANK_STACK)
+        stacks_take(&session->server->gatherings, message->rank_stack);
 }
 
 static void on_message(const Wire__Message *message, void *self) {
@@ -143,6 +147,8 @@ static void on_message(const Wire__Message *message, void *self) {
         session_refuse(session, "the command names no version; upgrade it");
     else if (message->body_case == WIRE__MESSAGE__BODY_EXAMINE)
         diagnostics_start(&session->server->diagnostics, session, message->examine);
+    else if (message->body_case == WIRE__MESSAGE__BODY_STACK_REQUEST)
+        stacks_gather(&session->server->gatherings, session, message->stack_request);
     else
         take_request(session, message);
 }

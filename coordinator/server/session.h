@@ -33,6 +33,7 @@ struct session {
     GQueue requests; /* That have yet to be answered, in order. */
     struct follower follower;
     struct diagnostics *diagnostics;
+    struct gathering *gathering; /* Of stacks. */
 };
 
 /* NULL unless it speaks for one now. */

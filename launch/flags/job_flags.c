@@ -17,6 +17,7 @@
 /* The flags that need more reading than their type gives them. */
 struct job_args {
     const char *max, *hosts, *grow, *cooldown, *backoff, *visibility, *dir, *priority, *preload;
+    const char *stragglers;
     char **env, **env_files;
     bool is_preemptible, is_horovod, no_mask;
 };
@@ -89,6 +90,10 @@ static int read_modes(Wire__JobSpec *spec, const struct job_args *args, struct m
     if (!spec->gpus_are_private && !g_str_equal(args->visibility, "host"))
         return muster_error_set(err, -EINVAL, "--gpu-visibility: '%s' is not host or rank",
                                 args->visibility);
+    spec->replaces_stragglers = g_str_equal(args->stragglers, "replace");
+    if (!spec->replaces_stragglers && !g_str_equal(args->stragglers, "report"))
+        return muster_error_set(err, -EINVAL, "--stragglers: '%s' is not report or replace",
+                                args->stragglers);
     gint64 priority = 0;
     if (!g_ascii_string_to_signed(args->priority, 10, -PRIORITY_MAX, PRIORITY_MAX, &priority, NULL))
         return muster_error_set(err, -EINVAL,
@@ -212,6 +217,8 @@ Wire__JobSpec *job_flags_parse(const struct command *command, const struct flag 
         {"blacklist-after", FLAG_COUNT, &spec.blacklist_after, "N",
          "Blames after which a host is excluded; 0 for never (2)"},
         {"cooldown", FLAG_TEXT, &args.cooldown, "MIN:MAX", "Bounds on how long it is", "10s:10m"},
+        {"stragglers", FLAG_TEXT, &args.stragglers, "report|replace",
+         "Report a slow rank, or also swap its host for a spare", "report"},
         {"hang-timeout", FLAG_DURATION, &spec.hang_timeout, "DURATION",
          "A rank has hung after this long without a heartbeat (off)"},
         {"startup-timeout", FLAG_DURATION, &spec.startup_timeout, "DURATION",

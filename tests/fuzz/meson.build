@@ -21,6 +21,7 @@ fuzz_targets = {
   'rank_socket': rank_host,
   'secrets': os,
   'size': os,
+  'stack_dump': worker,
   'warm_start': worker,
 }
 

@@ -267,6 +267,8 @@ char *explain_shrink(const struct node *node) {
     if (host->slot_cap < host_slots_used(host))
         return g_strdup_printf("discovery cut host %s to %d slot%s", host->name, host->slot_cap,
                                plural(host->slot_cap));
+    if (node->allocation->is_replaced && node->allocation->slowness)
+        return g_strdup_printf("host %s %s", host->name, node->allocation->slowness);
     return NULL;
 }
 

@@ -128,6 +128,13 @@ static bool has_failed(struct core *core, struct job *job, const struct tally *t
            core_due(core, generation->first_error_ms + error_window(job, tally));
 }
 
+static bool spares_are_ready(const struct job *job) {
+    FOR_EACH (struct allocation, allocation, job->allocations)
+        if (allocation_ready_slots(allocation) < allocation->granted)
+            return false;
+    return true;
+}
+
 /* Once a rank has finished the rest are about to, so only a host that cannot wait stops them. */
 static char *reason_to_shrink(const struct job *job, bool is_finishing) {
     const struct node *shrunk = NULL;
@@ -137,6 +144,8 @@ static char *reason_to_shrink(const struct job *job, bool is_finishing) {
             continue;
         if (is_finishing && !allocation->host->shutdown_reason &&
             host_deadline(allocation->host) == NEVER)
+            continue;
+        if (allocation->is_replaced && !spares_are_ready(job))
             continue;
         char *reason = explain_shrink(node);
         if (reason)

@@ -41,6 +41,7 @@ void allocation_free(struct allocation *allocation) {
     g_array_unref(allocation->home_ranks);
     g_array_unref(allocation->home_ranks_in_use);
     g_free(allocation->spawn_error.message);
+    g_free(allocation->slowness);
     g_free(allocation);
 }
 

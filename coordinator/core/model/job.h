@@ -39,6 +39,7 @@ struct job_policy {
     int64_t time_limit_ms;                                           /* 0 for none. */
     int64_t hang_timeout_ms, startup_timeout_ms, silence_timeout_ms; /* 0 for none. */
     enum preload_mode preload;
+    bool replaces_stragglers;
     /* Newcomers go last, because ranks copy their state from rank 0, whether it has any or not. */
     bool ranks_by_age;
     bool needs_survivor;    /* It fails rather than start again from nothing. */

@@ -59,6 +59,7 @@ static void revise_grants(struct job *job) {
         allocation->granted =
             MIN(allocation->granted, keeps_surplus ? room : MIN(room, former_size(allocation)));
         allocation->kept = allocation->granted;
+        allocation->is_replaced = false;
     }
 }
 
@@ -72,7 +73,18 @@ static void consider(struct claim *claim, struct host *host, bool despite_cooldo
         g_ptr_array_add(claim->hosts, host);
 }
 
-/* Hosts that it ran on come first, then those that are getting ready, then the rest by name. */
+static int is_last_resort(const struct job *job, const struct host *host) {
+    const struct allocation *allocation = allocation_find(job, host);
+    return allocation && allocation->slowness && !allocation_busy_node(allocation);
+}
+
+static int compare_resorts(const void *a, const void *b, void *job) {
+    return is_last_resort(job, *(struct host *const *)a) -
+           is_last_resort(job, *(struct host *const *)b);
+}
+
+/* Hosts that it ran on come first, then those that are getting ready, then the rest by name, and
+ * last those that were slow. */
 static void list_hosts(struct core *core, struct claim *claim, bool despite_cooldown) {
     struct job *job = claim->job;
     g_ptr_array_set_size(claim->hosts, 0);
@@ -87,6 +99,8 @@ static void list_hosts(struct core *core, struct claim *claim, bool despite_cool
         if (!allocation || (!allocation->node && allocation->asked == 0))
             consider(claim, host, despite_cooldown);
     }
+    if (job->policy.replaces_stragglers)
+        g_ptr_array_sort_with_data(claim->hosts, compare_resorts, job);
 }
 
 static int granted_on(const struct job *job, const struct host *host) {
@@ -287,7 +301,9 @@ static void take_warm_slots(struct claim *claim) {
 }
 
 /* Host by host, the smallest job first. */
-static void share_surplus(GPtrArray *claims) {
+static void share_surplus(GPtrArray *all) {
+    g_autoptr(GPtrArray) claims = g_ptr_array_new();
+    g_ptr_array_extend(claims, all, NULL, NULL);
     FOR_EACH (struct claim, claim, claims)
         take_warm_slots(claim);
     while (claims->len > 0) {
@@ -302,6 +318,43 @@ static void share_surplus(GPtrArray *claims) {
             g_ptr_array_remove(claims, smallest);
         }
     }
+}
+
+static bool is_slow_for(const struct job *job, const struct host *host) {
+    const struct allocation *allocation = allocation_find(job, host);
+    return allocation && allocation->slowness;
+}
+
+/* The reset must not end the job, and some host must stay to hand on its state. */
+static bool may_replace_hosts(const struct job *job) {
+    if (!job->policy.replaces_stragglers || job->phase != PHASE_RUNNING ||
+        job->resets >= job->policy.reset_limit)
+        return false;
+    FOR_EACH (struct node, node, job->generation.nodes)
+        if (node->allocation && node->allocation->granted > 0 && !node->allocation->slowness)
+            return true;
+    return false;
+}
+
+/* Only for slots that no job wants, and only if they make up for all of the host's. */
+static void replace_slow_hosts(struct claim *claim) {
+    const struct job *job = claim->job;
+    int units = claim->units, spare = 0;
+    FOR_EACH (struct host, host, claim->hosts)
+        if (!is_slow_for(job, host))
+            spare += job_units_of(job, offer_of(job, host, OTHERS_HELD)) -
+                     job_units_of(job, granted_on(job, host));
+    FOR_EACH (struct host, host, claim->hosts) {
+        int own = job_units_of(job, granted_on(job, host));
+        if (!is_slow_for(job, host) || own == 0 || own > spare)
+            continue;
+        spare -= own;
+        set_grant(claim, host, 0);
+        allocation_find(job, host)->is_replaced = true;
+    }
+    FOR_EACH (struct host, host, claim->hosts)
+        if (!is_slow_for(job, host) && claim->units < units)
+            take_from(claim, host, units);
 }
 
 static void claim_free(void *self) {
@@ -352,6 +405,9 @@ static void grant_slots(struct core *core) {
             count_units(claim);
     }
     share_surplus(claims);
+    FOR_EACH (struct claim, claim, claims)
+        if (may_replace_hosts(claim->job))
+            replace_slow_hosts(claim);
 }
 
 static bool has_freed_slots(const struct core *core) {

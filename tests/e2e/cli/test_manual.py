@@ -23,7 +23,7 @@ def complete(line):
 @pytest.mark.parametrize(
     ("line", "offers"),
     [
-        ("s", "submit status scale signal store"),
+        ("s", "submit stack status scale signal store"),
         ("help dr", "drain"),
         ("run --max", "--max --max-failures"),
         ("logs 7 --f", "--follow"),

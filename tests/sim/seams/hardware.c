@@ -6,6 +6,7 @@
 #include "worker/machine/limits.h"
 #include "worker/machine/task.h"
 #include "worker/machine/write_watch.h"
+#include "worker/stacks/reader.h"
 
 struct gpus {
     struct machine *machine;
@@ -91,6 +92,34 @@ enum activity activity_of(pid_t pid, bool has_gpu) {
 
 pid_t activity_skip_shells(pid_t pid) {
     return pid;
+}
+
+struct stack_reader {
+    struct event *done;
+    stack_reader_fn *on_read;
+    void *context;
+};
+
+static void on_stack_read(evutil_socket_t fd, short what, void *self) {
+    struct stack_reader *reader = self;
+    if (chance(20))
+        reader->on_read(NULL, "it does not answer", reader->context);
+    else
+        reader->on_read("Thread 0x1 (most recent call first):\n  File \"train.py\", line 1 in f\n",
+                        NULL, reader->context);
+}
+
+struct stack_reader *stack_reader_new(struct event_base *base, pid_t trainer, pid_t keeper,
+                                      stack_reader_fn *on_read, void *context) {
+    struct stack_reader *reader = g_new(struct stack_reader, 1);
+    *reader = (struct stack_reader){evtimer_new(base, on_stack_read, reader), on_read, context};
+    timer_after(reader->done, roll_duration(5 * SECOND_MS));
+    return reader;
+}
+
+void stack_reader_free(struct stack_reader *reader) {
+    event_free(reader->done);
+    g_free(reader);
 }
 
 struct write_watch {

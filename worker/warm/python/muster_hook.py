@@ -11,6 +11,7 @@ import os
 import site
 import sys
 
+import muster_stack
 from muster_modules import import_named
 from muster_plan import FOLDER, Setup
 from muster_record import Recorder
@@ -81,4 +82,5 @@ def run(known: set[str], path: list[str]) -> None:
     else:
         run_rank(setup, known, path)
     if text:
+        muster_stack.install()
         import_named(setup.named)
