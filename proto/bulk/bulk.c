@@ -58,6 +58,7 @@ static int take_answer(struct bulk_transfer *transfer, struct muster_error *err)
     if (!answer)
         return muster_error_set(err, -EPIPE, "it sent bytes that are no answer");
     g_autofree char *refusal = text_one_line(answer->refusal);
+    transfer->result.refusal = -(int)MIN(answer->refusal_errno, INT_MAX);
     if (*answer->refusal)
         return muster_error_set(err, answer->is_another_agent ? -EHOSTUNREACH : -EREMOTE, "%s",
                                 refusal);

@@ -21,6 +21,7 @@ struct bulk_result {
      * a failure the ranges may be partly written. */
     int error;
     struct muster_error why;
+    int refusal;        /* With -EREMOTE, the negative errno of the peer's service. */
     uint64_t bytes;     /* Moved, also after a failure. */
     int64_t elapsed_us; /* From the peer's consent to the last byte. */
 };

@@ -116,6 +116,7 @@ static void begin_step(struct caller *caller, const struct background_task *task
 static int answer(struct caller *caller) {
     Wire__Bulk__Answer wire = WIRE__BULK__ANSWER__INIT;
     wire.is_another_agent = caller->is_for_another;
+    wire.refusal_errno = -caller->error;
     if (caller->error)
         wire.refusal = *caller->why.message ? caller->why.message : "it gives no reason";
     uint8_t *packed = g_malloc(wire__bulk__answer__get_packed_size(&wire));

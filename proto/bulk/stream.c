@@ -10,18 +10,20 @@
 
 #include "os/cleanup.h"
 #include "os/socket.h"
+#include "proto/bulk/seal.h"
 #include "proto/frame.h"
 #include "proto/message.h"
 #include "proto/tls.h"
 
 #define CONNECT_MS (5 * SECOND_MS)
-/* Many records to a system call, but few enough to stay in the processor's cache. */
-#define PIECE_BYTES (128 << 10)
+/* It stays in the processor's cache between the file, the cipher and the socket. */
+#define PIECE_BYTES (256 << 10)
 
 struct bulk_stream {
     SSL_CTX *context;
     SSL *tls;
-    bool is_dialled;
+    bool is_dialled, uses_ocb;
+    struct seal seal;
 
     GMutex lock; /* For changes to these three, and for each use of the file. */
     int socket_fd, file_fd;
@@ -129,14 +131,6 @@ static int await_retry(const struct bulk_stream *stream, int result, struct must
     return await_progress(stream, cause == SSL_ERROR_WANT_READ ? POLLIN : POLLOUT, err);
 }
 
-static int flush(const struct bulk_stream *stream, struct muster_error *err) {
-    BIO *buffer = SSL_get_wbio(stream->tls);
-    int r = 0;
-    while (r == 0 && BIO_flush(buffer) <= 0)
-        r = BIO_should_retry(buffer) ? await_progress(stream, POLLOUT, err) : broken(err);
-    return r;
-}
-
 static int write_all(struct bulk_stream *stream, const void *bytes, size_t size,
                      struct muster_error *err) {
     int r = 0, result;
@@ -145,53 +139,52 @@ static int write_all(struct bulk_stream *stream, const void *bytes, size_t size,
     return r;
 }
 
-static int read_all(struct bulk_stream *stream, uint8_t *out, size_t size, _Atomic uint64_t *count,
+static int read_all(struct bulk_stream *stream, uint8_t *out, size_t size,
                     struct muster_error *err) {
     int r = 0;
     for (size_t have = 0; r == 0 && have < size;) {
         int result = SSL_read(stream->tls, out + have, (int)(size - have));
-        if (result <= 0) {
+        if (result > 0)
+            have += result;
+        else
             r = await_retry(stream, result, err);
-            continue;
-        }
-        have += result;
-        if (count)
-            *count += result;
     }
     return r;
 }
 
 int bulk_stream_shake_hands(struct bulk_stream *stream, struct muster_error *err) {
-    BIO *buffer = BIO_new(BIO_f_buffer()), *socket = BIO_new_socket(stream->socket_fd, BIO_NOCLOSE);
-    if (!buffer || !socket || !BIO_set_buffer_size(buffer, PIECE_BYTES))
-        g_error("out of memory");
-    stream->tls = tls_new(stream->context, BIO_push(buffer, socket), stream->is_dialled);
+    /* OpenSSL reads no further than a record's end, so pieces can follow on the same socket. */
+    stream->tls = tls_new(stream->context, BIO_new_socket(stream->socket_fd, BIO_NOCLOSE),
+                          stream->is_dialled);
     int r = 0, result;
     while (r == 0 && (result = SSL_do_handshake(stream->tls)) <= 0)
         r = await_retry(stream, result, err);
     if (r == -EPIPE)
         return muster_error_set(err, r, "what is there is no agent with this pool's token");
-    return r < 0 ? r : flush(stream, err);
+    uint8_t ours = seal_has_ocb(), theirs = 0;
+    r = r ?: write_all(stream, &ours, 1, err);
+    r = r ?: read_all(stream, &theirs, 1, err);
+    stream->uses_ocb = ours & theirs;
+    return r;
 }
 
 int bulk_stream_write_frame(struct bulk_stream *stream, GBytes *body, struct muster_error *err) {
     size_t size = g_bytes_get_size(body);
     int r = write_all(stream, &(uint32_t){htonl(size)}, FRAME_HEADER_BYTES, err);
-    r = r ?: write_all(stream, g_bytes_get_data(body, NULL), size, err);
-    return r ?: flush(stream, err);
+    return r ?: write_all(stream, g_bytes_get_data(body, NULL), size, err);
 }
 
 int bulk_stream_read_frame(struct bulk_stream *stream, GBytes **ret_body,
                            struct muster_error *err) {
     uint8_t header[FRAME_HEADER_BYTES];
-    int r = read_all(stream, header, sizeof header, NULL, err);
+    int r = read_all(stream, header, sizeof header, err);
     if (r < 0)
         return r;
     size_t size = frame_body_length(header);
     if (size > MESSAGE_MAX_BYTES)
         return muster_error_set(err, -EPIPE, "a message is larger than the limit");
     g_autofree uint8_t *body = g_malloc(size);
-    if ((r = read_all(stream, body, size, NULL, err)) == 0)
+    if ((r = read_all(stream, body, size, err)) == 0)
         *ret_body = g_bytes_new_take(g_steal_pointer(&body), size);
     return r;
 }
@@ -212,23 +205,45 @@ static int use_file(struct bulk_stream *stream, bool reads, uint8_t *piece, size
     return 0;
 }
 
+static int use_socket(struct bulk_stream *stream, bool sends, uint8_t *piece, size_t size,
+                      struct muster_error *err) {
+    int r = 0;
+    for (size_t done = 0, whole = size + SEAL_TAG_BYTES; r == 0 && done < whole;) {
+        ssize_t count = sends ? send(stream->socket_fd, piece + done, whole - done, MSG_NOSIGNAL)
+                              : recv(stream->socket_fd, piece + done, whole - done, 0);
+        if (count > 0) {
+            stream->moved += MIN(done + count, size) - MIN(done, size);
+            done += count;
+        } else {
+            r = count < 0 && errno == EAGAIN ? await_progress(stream, sends ? POLLOUT : POLLIN, err)
+                                             : broken(err);
+        }
+    }
+    return r;
+}
+
 static int send_piece(struct bulk_stream *stream, uint8_t *piece, size_t size, off_t offset,
                       struct muster_error *err) {
-    int r = use_file(stream, true, piece, size, offset, err) ?: write_all(stream, piece, size, err);
-    stream->moved += r == 0 ? size : 0;
-    return r;
+    int r = use_file(stream, true, piece, size, offset, err);
+    if (r < 0)
+        return r;
+    seal_close(&stream->seal, piece, size);
+    return use_socket(stream, true, piece, size, err);
 }
 
 static int receive_piece(struct bulk_stream *stream, uint8_t *piece, size_t size, off_t offset,
                          struct muster_error *err) {
-    return read_all(stream, piece, size, &stream->moved, err)
-               ?: use_file(stream, false, piece, size, offset, err);
+    int r = use_socket(stream, false, piece, size, err);
+    if (r == 0 && !seal_open(&stream->seal, piece, size))
+        r = muster_error_set(err, -EPIPE, "its bytes were changed on the way");
+    return r ?: use_file(stream, false, piece, size, offset, err);
 }
 
 int bulk_stream_move(struct bulk_stream *stream, const struct bulk_request *request,
                      struct muster_error *err) {
     bool sends = request->is_send == stream->is_dialled;
-    g_autofree uint8_t *piece = g_malloc(PIECE_BYTES);
+    g_autofree uint8_t *piece = g_malloc(PIECE_BYTES + SEAL_TAG_BYTES);
+    stream->seal = seal_begin(stream->tls, stream->uses_ocb, sends);
     stream->began_us = g_get_monotonic_time();
     int r = 0;
     for (size_t i = 0; r == 0 && i < request->range_count; i++) {
@@ -238,7 +253,7 @@ int bulk_stream_move(struct bulk_stream *stream, const struct bulk_request *requ
             r = (sends ? send_piece : receive_piece)(
                 stream, piece, MIN(range->length - done, PIECE_BYTES), (off_t)(offset + done), err);
     }
-    r = r ?: flush(stream, err);
+    seal_clear(&stream->seal);
     stream->ended_us = g_get_monotonic_time();
     return r;
 }

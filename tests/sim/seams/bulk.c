@@ -165,6 +165,7 @@ static void on_asked(void *self) {
                                           &transfer->result.why)
                    : -ENOENT;
     if (fd < 0) {
+        transfer->result.refusal = fd;
         end_after(transfer, 1, -EREMOTE);
         return;
     }

@@ -1,5 +1,6 @@
 /* Bulk transfers between two ends on one loop, over loopback. */
 #include <errno.h>
+#include <poll.h>
 #include <signal.h>
 #include <sys/mman.h>
 
@@ -10,6 +11,7 @@
 #include "tests/unit/unit.h"
 
 #define OBJECT_BYTES (3 << 20)
+#define FLIPPED 900000 /* In the fourth piece. */
 #define INCARNATION 7
 
 static struct {
@@ -154,6 +156,8 @@ static void a_refusal_says_why(void **state) {
         assert_int_equal(transfer(&rows[i].request), rows[i].error);
         assert_contains(scene.result.why.message, rows[i].why);
     }
+    assert_int_equal(transfer(&rows[0].request), -EREMOTE);
+    assert_int_equal(scene.result.refusal, -ENOENT);
     assert_true(scene.opened == 1 && scene.closed == 1 && scene.close_error == -ERANGE);
 }
 
@@ -195,15 +199,63 @@ static void a_send_from_a_file_that_shrinks_fails_at_both_ends(void **state) {
     assert_true(scene.result.error == -EIO && scene.close_error == -EPIPE);
 }
 
+static int dial(const struct endpoint *endpoint) {
+    struct sockaddr_in address = {AF_INET, htons(endpoint->port), {htonl(INADDR_LOOPBACK)}};
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+    g_assert_true(connect(fd, (struct sockaddr *)&address, sizeof address) == 0);
+    return fd;
+}
+
+/* Passes one connection on, but for one bit from the peer. */
+struct faulty_link {
+    int door;
+    struct endpoint peer;
+    GByteArray *seen;
+};
+
+static void *run_faulty_link(void *self) {
+    struct faulty_link *link = self;
+    poll(&(struct pollfd){link->door, POLLIN}, 1, -1);
+    MUSTER_AUTOCLOSE int near = accept(link->door, NULL, NULL), far = dial(&link->peer);
+    for (struct pollfd ends[] = {{near, POLLIN}, {far, POLLIN}}; poll(ends, 2, -1) > 0;) {
+        uint8_t bytes[4096];
+        int from = ends[1].revents != 0;
+        ssize_t size = read(ends[from].fd, bytes, sizeof bytes);
+        if (size <= 0)
+            break;
+        guint before = link->seen->len;
+        if (from && g_byte_array_append(link->seen, bytes, size)->len > FLIPPED &&
+            before <= FLIPPED)
+            bytes[FLIPPED - before] ^= 1;
+        if (write(ends[!from].fd, bytes, size) != size)
+            break;
+    }
+    return NULL;
+}
+
+static void the_network_cannot_read_the_bytes_and_a_flipped_bit_is_never_stored(void **state) {
+    struct faulty_link link = {.peer = scene.peer.endpoint, g_byte_array_new()};
+    link.door = listen_at_peer();
+    g_autofree char *before = contents(scene.local), *object = contents(scene.object);
+    GThread *thread = g_thread_new("link", run_faulty_link, &link);
+
+    assert_int_equal(transfer(&fetch), -EPIPE);
+
+    g_thread_join(thread);
+    close(link.door);
+    assert_contains(scene.result.why.message, "changed on the way");
+    assert_null(memmem(link.seen->data, link.seen->len, object, 16));
+    g_autofree char *after = contents(scene.local);
+    size_t good = 3 << 18;
+    assert_true(memcmp(after, object, good) == 0);
+    assert_true(memcmp(after + good, before + good, OBJECT_BYTES - good) == 0);
+    g_byte_array_unref(link.seen);
+}
+
 static void a_crowd_waits_its_turn_and_idle_callers_give_way(void **state) {
     int idle[BULK_CONNECTIONS];
-    struct addrinfo *address = NULL;
-    assert_int_equal(endpoint_resolve(&scene.peer.endpoint, &address, &scene.result.why), 0);
-    for (int i = 0; i < BULK_CONNECTIONS; i++) {
-        idle[i] = socket(AF_INET, SOCK_STREAM, 0);
-        assert_int_equal(connect(idle[i], address->ai_addr, address->ai_addrlen), 0);
-    }
-    freeaddrinfo(address);
+    for (int i = 0; i < BULK_CONNECTIONS; i++)
+        idle[i] = dial(&scene.peer.endpoint);
     const struct bulk_range small = {0, 1000, 0};
     for (int i = 0; i < 3 * BULK_CONNECTIONS; i++)
         start(&(struct bulk_request){true, "shard/1", .ranges = &small, 1}, NEVER);
@@ -226,6 +278,7 @@ int main(void) {
         SCENE_TEST(a_send_from_a_file_that_shrinks_fails_at_both_ends),
         SCENE_TEST(a_refusal_says_why),
         SCENE_TEST(only_the_agent_that_is_meant_answers_and_only_to_the_token),
+        SCENE_TEST(the_network_cannot_read_the_bytes_and_a_flipped_bit_is_never_stored),
         SCENE_TEST(a_crowd_waits_its_turn_and_idle_callers_give_way),
         SCENE_TEST(a_fetch_fills_its_ranges_and_nothing_else),
         SCENE_TEST(a_send_fills_its_ranges_and_nothing_else),
