@@ -16,6 +16,8 @@ root_include = include_directories('.')
 cc = meson.get_compiler('c')
 dl = dependency('dl')
 threads = dependency('threads')
+# Only its headers: it is loaded when it is needed.
+curl = dependency('libcurl').partial_dependency(compile_args: true, includes: true)
 glib = dependency('glib-2.0', version: '>=2.72', include_type: 'system')
 jansson = dependency('jansson')
 libevent = dependency('libevent_core', version: '>=2.1')

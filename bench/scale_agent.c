@@ -199,7 +199,7 @@ struct light_agent *light_agent_new(struct crowd *crowd, int index) {
     forget_job(agent);
     crowd->present++;
     agent->uplink =
-        uplink_new(crowd->base, &crowd->coordinator, crowd->token, NULL, &observer, agent);
+        uplink_new(crowd->base, &crowd->coordinators, crowd->token, NULL, &observer, agent);
     return agent;
 }
 

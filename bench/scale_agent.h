@@ -10,7 +10,7 @@
 /* What the agents of one load generator share. */
 struct crowd {
     struct event_base *base;
-    struct endpoint coordinator;
+    struct endpoint_list coordinators;
     char *token;
     int present, welcomed;
     long hang_ups;        /* Of links that had been welcomed. */

@@ -73,7 +73,7 @@ static void queue(struct load *load, int count) {
                                                   MESSAGE_MAX_BYTES};
     load->unsubmitted = count;
     load->submitter =
-        link_dial(load->crowd.base, load->key, &load->crowd.coordinator, &handlers, load);
+        link_dial(load->crowd.base, load->key, &load->crowd.coordinators.at[0], &handlers, load);
 }
 
 static int compare_first_ranks(const void *a, const void *b) {
@@ -138,7 +138,7 @@ int main(int argc, char **argv) {
         errx(2, "usage: scale_load COORDINATOR TOKEN_FILE");
     struct muster_error error;
     struct load load = {.agents = g_ptr_array_new_with_free_func(light_agent_free)};
-    if (endpoint_parse(argv[1], DEFAULT_PORT, &load.crowd.coordinator, &error) < 0 ||
+    if (endpoint_list_parse(argv[1], DEFAULT_PORT, &load.crowd.coordinators, &error) < 0 ||
         token_read(argv[2], &load.crowd.token, &error) < 0)
         errx(2, "%s", error.message);
     setlinebuf(stdout);

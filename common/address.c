@@ -40,6 +40,18 @@ struct address_text endpoint_format(const struct endpoint *endpoint) {
     return out;
 }
 
+int endpoint_list_parse(const char *text, uint16_t default_port, struct endpoint_list *ret,
+                        struct muster_error *err) {
+    g_auto(GStrv) parts = g_strsplit(text, ",", -1);
+    ret->count = MAX(g_strv_length(parts), 1);
+    if (ret->count > ENDPOINTS_MAX)
+        return muster_error_set(err, -EINVAL, "give at most %d addresses", ENDPOINTS_MAX);
+    for (size_t i = 0; i < ret->count; i++)
+        if (endpoint_parse(parts[i] ?: "", default_port, &ret->at[i], err) < 0)
+            return -EINVAL;
+    return 0;
+}
+
 struct address_text address_format(const struct sockaddr *address) {
     struct address_text out = {""};
     socklen_t length =

@@ -12,6 +12,13 @@ struct endpoint {
     uint16_t port;
 };
 
+#define ENDPOINTS_MAX 8
+
+struct endpoint_list {
+    size_t count;
+    struct endpoint at[ENDPOINTS_MAX];
+};
+
 struct address_text {
     char text[272];
 };
@@ -20,6 +27,9 @@ struct address_text {
 int endpoint_parse(const char *text, uint16_t default_port, struct endpoint *ret,
                    struct muster_error *err);
 struct address_text endpoint_format(const struct endpoint *endpoint);
+/* Reads one or more, parted by commas. */
+int endpoint_list_parse(const char *text, uint16_t default_port, struct endpoint_list *ret,
+                        struct muster_error *err);
 
 /* Whether an agent may go by this name. */
 int host_name_check(const char *name, struct muster_error *err);

@@ -6,6 +6,7 @@
 
 #include "os/clock.h"
 #include "os/random.h"
+#include "proto/leader_search.h"
 #include "proto/redial.h"
 #include "proto/token.h"
 #include "proto/version.h"
@@ -14,11 +15,16 @@
 /* The status of a very large pool. */
 #define REPLY_MAX_BYTES (1 << 30)
 #define RESUBMIT_FOR_MS (30 * SECOND_MS)
+/* Time for an election, also if etcd holds one of its own first. */
+#define LEADER_WAIT_MS (10 * SECOND_MS)
+#define TAKEOVERS_PER_REQUEST 3
 #define FIRST_RETRY_MS 250
 #define LONGEST_RETRY_MS 500
 
 struct client {
     struct event_base *base;
+    struct endpoint_list coordinators;
+    struct leader_search *search; /* If there are several, for as long as the link. */
     struct endpoint coordinator;
     struct link_key *key;
     struct link *link;
@@ -46,13 +52,50 @@ static void on_end(enum link_end end, const char *cause, void *self) {
     client->why = link_end_explain(end, cause, link_end_remedy);
 }
 
+static void on_link_end(enum link_end end, const char *cause, void *self) {
+    struct client *client = self;
+    if (!client->search || client->is_ready) {
+        on_end(end, cause, client);
+        return;
+    }
+    g_clear_pointer(&client->link, link_free);
+    leader_search_resume(client->search, FIRST_RETRY_MS);
+}
+
+static void dial(struct client *client) {
+    static const struct link_handlers handlers = {
+        .on_ready = on_ready,
+        .on_message = on_message,
+        .on_end = on_link_end,
+        .max_message_bytes = REPLY_MAX_BYTES,
+    };
+    link_free(client->link);
+    client->link = link_dial(client->base, client->key, &client->coordinator, &handlers, client);
+}
+
+static void on_leader_found(const struct endpoint *leader, void *self) {
+    struct client *client = self;
+    client->coordinator = *leader;
+    if (client->is_ready)
+        client->error = muster_error_set(&client->why, -ECONNRESET, "%s has taken over",
+                                         endpoint_format(leader).text);
+    else
+        dial(client);
+}
+
+static void on_no_leader(enum link_end end, const char *cause, void *self) {
+    if (end != LINK_END_NO_LEADER)
+        on_end(end, cause, self);
+}
+
 static void on_timer(evutil_socket_t fd, short what, void *self) {
 }
 
-struct client *client_new(const struct endpoint *coordinator, const char *token) {
+struct client *client_new(const struct endpoint_list *coordinators, const char *token) {
     struct client *client = g_new0(struct client, 1);
     client->base = event_base_new();
-    client->coordinator = *coordinator;
+    client->coordinators = *coordinators;
+    client->coordinator = coordinators->at[0];
     client->key = link_key_new(token);
     client->timer = evtimer_new(client->base, on_timer, client);
     client->signal_watches = g_ptr_array_new_with_free_func((GDestroyNotify)event_free);
@@ -61,16 +104,18 @@ struct client *client_new(const struct endpoint *coordinator, const char *token)
 
 struct client *client_from_flags(const struct command *command, const struct client_flags *given) {
     struct muster_error err;
-    struct endpoint coordinator;
-    if (endpoint_parse(given->coordinator ?: "127.0.0.1", DEFAULT_PORT, &coordinator, &err) < 0)
+    struct endpoint_list coordinators;
+    if (endpoint_list_parse(given->coordinator ?: "127.0.0.1", DEFAULT_PORT, &coordinators, &err) <
+        0)
         exit(command_misused(command, muster_error_prefix(&err, &err, "--coordinator")));
     g_autofree char *token = NULL;
     if (token_read(given->token_file, &token, &err) < 0)
         exit(command_fail(&err));
-    return client_new(&coordinator, token);
+    return client_new(&coordinators, token);
 }
 
 void client_disconnect(struct client *client) {
+    g_clear_pointer(&client->search, leader_search_free);
     g_clear_pointer(&client->link, link_free);
     g_queue_clear_full(&client->inbox, message_free);
     client->is_ready = false;
@@ -117,16 +162,24 @@ static int take_message(struct client *client, Wire__Message **ret, struct muste
     return 0;
 }
 
+static void find_leader(struct client *client) {
+    static const struct leader_observer observer = {on_leader_found, on_no_leader};
+    client->search =
+        leader_search_new(client->base, client->key, &client->coordinators, &observer, client);
+    timer_after(client->timer, LEADER_WAIT_MS);
+    while (!client->is_ready && !client->error && evtimer_pending(client->timer, NULL))
+        event_base_loop(client->base, EVLOOP_ONCE);
+    evtimer_del(client->timer);
+    if (client->is_ready || client->error)
+        return;
+    struct muster_error cause;
+    enum link_end end = leader_search_explain(client->search, &cause);
+    on_end(end, cause.message, client);
+}
+
 static int ensure_connected(struct client *client, struct muster_error *err) {
-    static const struct link_handlers handlers = {
-        .on_ready = on_ready,
-        .on_message = on_message,
-        .on_end = on_end,
-        .max_message_bytes = REPLY_MAX_BYTES,
-    };
     if (!client->link)
-        client->link =
-            link_dial(client->base, client->key, &client->coordinator, &handlers, client);
+        (client->coordinators.count > 1 ? find_leader : dial)(client);
     while (!client->is_ready && !client->error)
         event_base_loop(client->base, EVLOOP_ONCE);
     return client->error ? take_error(client, err) : 0;
@@ -144,15 +197,16 @@ static int await_reply(struct client *client, Wire__Message **ret, struct muster
     return take_message(client, ret, err);
 }
 
-int client_ask(struct client *client, const ProtobufCMessage *request, Wire__Reply **ret,
-               struct muster_error *err) {
+static int ask_once(struct client *client, const ProtobufCMessage *request, Wire__Reply **ret,
+                    struct muster_error *err) {
     int r = ensure_connected(client, err);
     if (r < 0)
         return r;
     version_write_request(link_outgoing(client->link), request);
     for (;;) {
         g_autoptr(Wire__Message) message = NULL;
-        if ((r = await_reply(client, &message, err)) < 0)
+        r = await_reply(client, &message, err);
+        if (!message)
             return r;
         if (message->body_case != WIRE__MESSAGE__BODY_REPLY)
             continue;
@@ -163,6 +217,32 @@ int client_ask(struct client *client, const ProtobufCMessage *request, Wire__Rep
             *ret = g_steal_pointer(&message->reply);
         return 0;
     }
+}
+
+/* Whether doing it twice is the same as doing it once. client_submit sees to a submission. */
+static bool may_repeat(const ProtobufCMessage *request) {
+    Wire__Message message = message_wrap(request);
+    switch (message.body_case) {
+    case WIRE__MESSAGE__BODY_JOB_REQUEST:
+        return message.job_request->verb != WIRE__JOB_REQUEST__VERB__SIGNAL &&
+               message.job_request->verb != WIRE__JOB_REQUEST__VERB__REMOVE;
+    case WIRE__MESSAGE__BODY_HOST_REQUEST:
+        return message.host_request->verb != WIRE__HOST_REQUEST__VERB__FORGET;
+    default:
+        return message.body_case == WIRE__MESSAGE__BODY_STATUS_REQUEST;
+    }
+}
+
+int client_ask(struct client *client, const ProtobufCMessage *request, Wire__Reply **ret,
+               struct muster_error *err) {
+    int r = ask_once(client, request, ret, err);
+    if (r != -ECONNRESET || client->coordinators.count == 1 || !may_repeat(request))
+        return r;
+    for (int i = 0; i < TAKEOVERS_PER_REQUEST && r == -ECONNRESET; i++)
+        r = ask_once(client, request, ret, err);
+    if (r == -ENOTCONN && request->descriptor != &wire__status_request__descriptor)
+        muster_error_prepend(err, "the request may or may not have been carried out");
+    return r;
 }
 
 int client_receive(struct client *client, Wire__Message **ret, struct muster_error *err) {

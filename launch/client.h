@@ -24,14 +24,15 @@ struct client_flags {
 
 struct client;
 
-/* It dials when it first needs to, and again after a failure. */
-struct client *client_new(const struct endpoint *coordinator, const char *token);
+/* It dials the leader when it first needs to, and again after a failure. */
+struct client *client_new(const struct endpoint_list *coordinators, const char *token);
 /* Exits if the flags or the token file are bad. */
 struct client *client_from_flags(const struct command *command, const struct client_flags *given);
 void client_free(struct client *client);
 typedef struct client Client;
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Client, client_free)
 
+/* The one that it has dialled last. */
 const struct endpoint *client_coordinator(const struct client *client);
 
 /* The errors of these two: -ENOTCONN if the coordinator was not reached, -ECONNRESET if the link

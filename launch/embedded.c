@@ -51,7 +51,7 @@ static struct agent *start_agent(struct event_base *base, const struct embedded_
                                  struct muster_error *err) {
     static struct agent_options agent;
     agent = (struct agent_options){
-        .coordinator = coordinator->listen,
+        .coordinators = {1, {coordinator->listen}},
         .token = coordinator->token,
         .name = daemon_host_name("localhost"),
         .state_dir = coordinator->state_dir,

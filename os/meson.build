@@ -11,3 +11,8 @@ limiter_needs = [os, libevent_extra]
 limiter = declare_dependency(
   dependencies: limiter_needs,
   link_with: static_library('limiter', 'http/limiter.c', dependencies: limiter_needs))
+
+http_client_needs = [os, curl, dl]
+http_client = declare_dependency(
+  dependencies: http_client_needs,
+  link_with: static_library('http_client', 'http/client.c', dependencies: http_client_needs))

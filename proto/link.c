@@ -10,7 +10,7 @@
 #include "os/clock.h"
 #include "os/socket.h"
 #include "proto/inbox.h"
-#include "proto/socket_bio.h"
+#include "proto/link/socket_bio.h"
 #include "proto/tls.h"
 
 #define CONNECT_MS (5 * SECOND_MS)

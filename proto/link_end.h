@@ -15,6 +15,7 @@ enum link_end {
     LINK_END_NONSENSE,    /* The peer does not speak this protocol. */
     LINK_END_BAD_MESSAGE, /* It has the token, but sent a frame that is too large or no message. */
     LINK_END_BROKEN,
+    LINK_END_NO_LEADER, /* The coordinators that answer all stand by. */
 };
 
 /* Whether the peer is the wrong one, rather than away. */

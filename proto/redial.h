@@ -26,10 +26,17 @@ struct redial {
     struct link *link; /* NULL between attempts. */
     struct event_base *base;
     struct event *timer;
+    struct leader_search *search; /* Among several endpoints. It sets `endpoint`, */
+    bool has_new_leader;          /* which has yet to be dialled. */
+    bool is_hung_up;
 };
 
 /* Dials at once. */
 void redial_start(struct redial *redial, struct event_base *base);
+/* The same, for whichever of these leads. `on_end` is also called when none does, and when another
+ * has taken over. */
+void redial_start_among(struct redial *redial, struct event_base *base,
+                        const struct endpoint_list *coordinators);
 /* Frees the link, if there is one, and dials after the next pause. Handlers may call it. */
 void redial_again(struct redial *redial);
 /* Frees the link, and dials no more until redial_again. Handlers may call it. */

@@ -187,9 +187,9 @@ static void on_ready(void *self) {
     services_wake(services);
 }
 
-static void tell_of_link(const struct agent_options *options, bool has_joined) {
+static void tell_of_link(const struct agent_options *options, const struct endpoint *joined) {
     if (options->on_link)
-        options->on_link(has_joined, options->context);
+        options->on_link(joined, options->context);
 }
 
 static void on_welcome(const Wire__Welcome *welcome, void *self) {
@@ -198,11 +198,12 @@ static void on_welcome(const Wire__Welcome *welcome, void *self) {
     local_host_welcomed(&services->host, clock_now_ms(), welcome->stamp, welcome->host_timeout,
                         welcome->lease);
     history_note_mark(services->history, welcome->mark, welcome->stamp);
-    log_line("joined %s as %s", endpoint_format(&options->coordinator).text, options->name);
+    const struct endpoint *joined = uplink_coordinator(services->uplink);
+    log_line("joined %s as %s", endpoint_format(joined).text, options->name);
     outbox_use_link(services->outbox, uplink_link(services->uplink));
     FOR_EACH (struct local_job, job, services->host.jobs)
         warm_start_send_plan(job->runner->warm);
-    tell_of_link(options, true);
+    tell_of_link(options, joined);
     services_wake(services);
 }
 
@@ -248,7 +249,7 @@ static void on_down(void *self) {
     struct agent_services *services = &((struct agent *)self)->services;
     local_host_disconnected(&services->host);
     outbox_use_link(services->outbox, NULL);
-    tell_of_link(services->options, false);
+    tell_of_link(services->options, NULL);
     services_wake(services);
 }
 
@@ -270,7 +271,7 @@ static int open_host(struct agent *agent, struct muster_error *err) {
     if ((agent->lock_fd = state_dir_lock(options->state_dir, "agent", err)) < 0)
         return agent->lock_fd;
     if (!options->is_embedded &&
-        !(agent->exit_notifier = exit_notifier_start(&options->coordinator, options->token,
+        !(agent->exit_notifier = exit_notifier_start(&options->coordinators, options->token,
                                                      options->name, services->incarnation, err)))
         return -ECHILD;
     if (!(services->gpus = gpus_probe(options->gpus, g_getenv("CUDA_VISIBLE_DEVICES"), err)))
@@ -305,7 +306,7 @@ static void start_parts(struct agent *agent) {
         services->adapter->open ? services->adapter->open(services) : services;
     services->health = options->health_check ? health_new(services) : NULL;
     agent->preemption = options->preemption_check ? preemption_new(services) : NULL;
-    services->uplink = uplink_new(services->base, &options->coordinator, options->token,
+    services->uplink = uplink_new(services->base, &options->coordinators, options->token,
                                   options->link_remedy, &observer, agent);
 }
 

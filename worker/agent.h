@@ -7,7 +7,7 @@
 #include "proto/link_end.h"
 
 struct agent_options {
-    struct endpoint coordinator;
+    struct endpoint_list coordinators;
     const char *token, *name, *state_dir;
     const char *address;                    /* Numeric, or NULL for that of the link. */
     const struct endpoint *transfer_listen; /* NULL for a free port at that address. */
@@ -24,8 +24,8 @@ struct agent_options {
     uint16_t store_port; /* 0 for a free one. */
     bool is_foreground;  /* Ranks read its standard input, and it leaves no process behind. */
     bool is_embedded;    /* It shares its process, and its fate, with the coordinator. */
-    /* If set, it hears of each welcome from the coordinator, and of each link that ends. */
-    void (*on_link)(bool has_joined, void *context);
+    /* If set, it hears of each welcome from a coordinator and, with NULL, of each link's end. */
+    void (*on_link)(const struct endpoint *joined, void *context);
     void *context;
     link_remedy_fn *link_remedy; /* For a link that fails. NULL for that of `muster agent`. */
 };

@@ -96,19 +96,19 @@ static void on_end(enum link_end end, const char *cause, void *self) {
         uplink_drop(uplink, why.message);
 }
 
-struct uplink *uplink_new(struct event_base *base, const struct endpoint *coordinator,
+struct uplink *uplink_new(struct event_base *base, const struct endpoint_list *coordinators,
                           const char *token, link_remedy_fn *remedy,
                           const struct uplink_observer *observer, void *context) {
     static const struct link_handlers handlers = {on_ready, on_message, NULL, on_end,
                                                   MESSAGE_MAX_BYTES};
     struct uplink *uplink = g_new(struct uplink, 1);
     *uplink = (struct uplink){
-        {link_key_new(token), *coordinator, &handlers, uplink, {FIRST_RETRY_MS, LONGEST_RETRY_MS}},
+        {link_key_new(token), .handlers = &handlers, uplink, {FIRST_RETRY_MS, LONGEST_RETRY_MS}},
         remedy ?: link_end_remedy,
         observer,
         context,
     };
-    redial_start(&uplink->redial, base);
+    redial_start_among(&uplink->redial, base, coordinators);
     return uplink;
 }
 
@@ -119,6 +119,10 @@ void uplink_free(struct uplink *uplink) {
     link_key_free(uplink->redial.key);
     g_strfreev(uplink->started_gpus);
     g_free(uplink);
+}
+
+const struct endpoint *uplink_coordinator(const struct uplink *uplink) {
+    return &uplink->redial.endpoint;
 }
 
 struct link *uplink_link(const struct uplink *uplink) {

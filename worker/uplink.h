@@ -15,11 +15,13 @@ struct uplink_observer {
 };
 
 /* `remedy` is NULL for the usual advice. */
-struct uplink *uplink_new(struct event_base *base, const struct endpoint *coordinator,
+struct uplink *uplink_new(struct event_base *base, const struct endpoint_list *coordinators,
                           const char *token, link_remedy_fn *remedy,
                           const struct uplink_observer *observer, void *context);
 void uplink_free(struct uplink *uplink);
 
+/* The one that it has dialled last. */
+const struct endpoint *uplink_coordinator(const struct uplink *uplink);
 /* From the hello on, or NULL. */
 struct link *uplink_link(const struct uplink *uplink);
 /* Dropped while there is no link: the next hello says it all again. */

@@ -71,7 +71,8 @@ static int run_here(const struct command *command, struct watch *watch, Wire__Jo
     } else if (fit_to_machine(spec, &pool, &err) < 0) {
         status = command_misused(command, &err);
     } else {
-        g_autoptr(Client) client = watch->client = client_new(&pool.coordinator, pool.token);
+        g_autoptr(Client) client = watch->client =
+            client_new(&(struct endpoint_list){1, {pool.coordinator}}, pool.token);
         watch->is_embedded = true;
         status = run_job(command, watch, spec);
     }

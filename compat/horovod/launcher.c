@@ -66,8 +66,8 @@ static int open_pool(struct embedded *pool, const struct horovodrun_args *args,
 /* Returns the job's exit code, or a negative errno. */
 static int run_job(const struct embedded *pool, const struct horovodrun_args *args,
                    struct output *output, struct muster_error *err) {
-    g_autoptr(Client) client =
-        client_new(&(struct endpoint){"127.0.0.1", pool->coordinator.port}, pool->token);
+    g_autoptr(Client) client = client_new(
+        &(struct endpoint_list){1, {{"127.0.0.1", pool->coordinator.port}}}, pool->token);
     struct watch watch = {
         client,
         .console = {.only_rank = -1,

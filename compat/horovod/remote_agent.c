@@ -149,13 +149,13 @@ static int become_ssh(const struct remote_agent *remote, const char *host,
     return muster_error_errno(err, errno, "cannot run ssh");
 }
 
-static void on_link(bool has_joined, void *self) {
+static void on_link(const struct endpoint *joined, void *self) {
     struct remote_agent *remote = self;
-    if (has_joined)
+    if (joined)
         evtimer_del(remote->join_timer);
     else if (remote->has_joined)
         event_base_loopbreak(remote->base);
-    remote->has_joined |= has_joined;
+    remote->has_joined |= joined != NULL;
 }
 
 static void on_join_timeout(evutil_socket_t fd, short what, void *base) {
@@ -175,7 +175,7 @@ static int run_agent(struct remote_agent *remote, const struct agent_options *op
         r = muster_error_set(err, -ETIMEDOUT,
                              "cannot reach the launching machine at %s; open that port, or choose "
                              "a network with --network-interfaces",
-                             endpoint_format(&options->coordinator).text);
+                             endpoint_format(&options->coordinators.at[0]).text);
     agent_free(agent);
     event_free(remote->join_timer);
     event_base_free(remote->base);
@@ -184,7 +184,7 @@ static int run_agent(struct remote_agent *remote, const struct agent_options *op
 
 static int become_agent(struct remote_agent *remote, struct muster_error *err) {
     struct agent_options options = {
-        .coordinator.port = (uint16_t)remote->port,
+        .coordinators = {1, {{.port = (uint16_t)remote->port}}},
         .name = remote->name,
         .slots = HOST_LIST_MAX_SLOTS, /* Discovery's cap is all that counts. */
         .drain_signal = SIGTERM,
@@ -193,7 +193,8 @@ static int become_agent(struct remote_agent *remote, struct muster_error *err) {
         .context = remote,
     };
     const char *dialled = *remote->coordinator ? remote->coordinator : g_getenv("SSH_CONNECTION");
-    g_snprintf(options.coordinator.host, sizeof options.coordinator.host, "%.*s",
+    struct endpoint *coordinator = &options.coordinators.at[0];
+    g_snprintf(coordinator->host, sizeof coordinator->host, "%.*s",
                (int)strcspn(dialled ?: "", " "), dialled ?: "");
     struct address_text address;
     if (remote->interface && interface_address(remote->interface, &address, err) < 0)

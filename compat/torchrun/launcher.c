@@ -128,7 +128,7 @@ static int run_node(struct launcher *launcher, struct muster_error *err) {
         .context = launcher,
     };
     struct agent_options options = {
-        .coordinator = launcher->bootstrap.coordinator,
+        .coordinators = {1, {launcher->bootstrap.coordinator}},
         .token = launcher->bootstrap.token,
         .name = name,
         .state_dir = state_dir,

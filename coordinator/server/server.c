@@ -87,6 +87,7 @@ static bool may_ask(struct session *session, const Wire__Message *message) {
     }
     if (session->pool->options->key_is_guessable &&
         message->body_case != WIRE__MESSAGE__BODY_FAREWELL &&
+        message->body_case != WIRE__MESSAGE__BODY_ROLE_REQUEST &&
         !(is_hello && message->hello->dedicated_job)) {
         session_refuse(session, "this coordinator has no token, so it serves only 'muster "
                                 "torchrun'; give all its nodes a --token-file");
@@ -111,6 +112,12 @@ static void take_farewell(struct session *session, const Wire__Farewell *farewel
     if (host && host->incarnation == farewell->incarnation)
         core_agent_exited(core, host, farewell->was_planned);
     close_session(session);
+}
+
+static void tell_role(struct session *session) {
+    Wire__Role role = WIRE__ROLE__INIT;
+    role.is_leader = true;
+    session_send_last(session, &role.base);
 }
 
 static void take_request(struct session *session, const Wire__Message *message) {
@@ -143,6 +150,8 @@ static void on_message(const Wire__Message *message, void *self) {
         take_farewell(session, message->farewell);
     else if (message->body_case == WIRE__MESSAGE__BODY_HELLO)
         hello_take(session, message->hello);
+    else if (message->body_case == WIRE__MESSAGE__BODY_ROLE_REQUEST)
+        tell_role(session);
     else if (!message->greeting)
         session_refuse(session, "the command names no version; upgrade it");
     else if (message->body_case == WIRE__MESSAGE__BODY_EXAMINE)

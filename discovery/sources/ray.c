@@ -3,8 +3,9 @@
 #include <errno.h>
 #include <jansson.h>
 
+#include "common/address.h"
 #include "common/text.h"
-#include "discovery/sources/http.h"
+#include "os/http/client.h"
 
 #define DASHBOARD_PORT 8265
 /* Ray has no paging, and refuses a higher limit. Dead nodes are not filtered out there, because
@@ -13,31 +14,42 @@
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
 
-static int parse_url(const char *url, struct endpoint *ret_server, char **ret_target,
-                     struct muster_error *err) {
+static int make_nodes_url(const char *url, char **ret, struct muster_error *err) {
+    struct endpoint server;
     const char *rest = g_ascii_strncasecmp(url, "http://", 7) == 0 ? url + 7 : url;
     g_autofree char *authority = g_strndup(rest, strcspn(rest, "/"));
     if (strstr(rest, "://") || strchr(authority, '@') ||
-        endpoint_parse(authority, DASHBOARD_PORT, ret_server, err) < 0)
+        endpoint_parse(authority, DASHBOARD_PORT, &server, err) < 0)
         return muster_error_set(err, -EINVAL, "write the dashboard's URL, as in ray:http://HEAD:%d",
                                 DASHBOARD_PORT);
     /* A proxy may serve it under a path. A browser's address bar adds "/#/overview". */
     const char *path = rest + strlen(authority);
     g_autofree char *prefix = g_strndup(path, strcspn(path, "?#"));
-    *ret_target = g_build_path("/", "/", prefix, NODES_TARGET, NULL);
+    g_autofree char *target = g_build_path("/", "/", prefix, NODES_TARGET, NULL);
+    *ret = g_strconcat("http://", endpoint_format(&server).text, target, NULL);
     return 0;
+}
+
+static int ask_dashboard(const struct query *query, const char *token, GString *body,
+                         struct muster_error *err) {
+    g_autofree char *url = NULL;
+    if (make_nodes_url(query->argument, &url, err) < 0)
+        return -EINVAL;
+    struct http_client *client = http_client_new(err);
+    if (!client)
+        return -ENOSYS;
+    g_autofree char *header = *token ? g_strconcat("Authorization: Bearer ", token, NULL) : NULL;
+    struct http_request request = {url, .headers = (const char *[]){header, NULL},
+                                   .timeout_ms = query->timeout_ms};
+    int status = http_client_ask(client, &request, body, err);
+    http_client_free(client);
+    return status;
 }
 
 static int fetch_nodes(const struct query *query, json_t **ret_reply, struct muster_error *err) {
     g_autofree char *token = g_strstrip(g_strdup(g_getenv("RAY_AUTH_TOKEN") ?: ""));
-    struct http_get get = {.bearer_token = *token ? token : NULL, .timeout_ms = query->timeout_ms};
-    g_autofree char *target = NULL;
-    int r = parse_url(query->argument, &get.server, &target, err);
-    if (r < 0)
-        return r;
-    get.target = target;
     g_autoptr(GString) body = g_string_new(NULL);
-    int status = http_get(&get, body, err);
+    int status = ask_dashboard(query, token, body, err);
     if (status < 0)
         return status;
     if (status == 401 || status == 403)

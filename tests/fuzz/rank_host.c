@@ -116,9 +116,9 @@ STAND_IN(int, state_dir_lock, const char *dir, const char *role, struct muster_e
     return STDIN_FILENO;
 }
 
-STAND_IN(struct uplink *, uplink_new, struct event_base *base, const struct endpoint *coordinator,
-         const char *token, link_remedy_fn *remedy, const struct uplink_observer *observer,
-         void *context) {
+STAND_IN(struct uplink *, uplink_new, struct event_base *base,
+         const struct endpoint_list *coordinators, const char *token, link_remedy_fn *remedy,
+         const struct uplink_observer *observer, void *context) {
     return NULL;
 }
 

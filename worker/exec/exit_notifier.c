@@ -33,12 +33,13 @@ static void on_message(const Wire__Message *message, void *self) {
 
 static void on_end(enum link_end end, const char *why, void *self) {
     struct farewell_sender *sender = self;
-    if (sender->is_sent || !sender->farewell.was_planned || end == LINK_END_WRONG_TOKEN)
+    bool may_wait = sender->farewell.was_planned || end == LINK_END_NO_LEADER;
+    if (sender->is_sent || !may_wait || end == LINK_END_WRONG_TOKEN)
         _exit(EXIT_SUCCESS);
     redial_again(&sender->redial);
 }
 
-static _Noreturn void run_notifier(const struct endpoint *coordinator, const char *token,
+static _Noreturn void run_notifier(const struct endpoint_list *coordinators, const char *token,
                                    const char *name, uint64_t incarnation, int presence_fd) {
     static const struct link_handlers handlers = {on_ready, on_message, NULL, on_end,
                                                   MESSAGE_MAX_BYTES};
@@ -56,16 +57,16 @@ static _Noreturn void run_notifier(const struct endpoint *coordinator, const cha
         sender.farewell.was_planned = true;
     struct event_base *base = event_base_new();
     sender.redial = (struct redial){
-        link_key_new(token), *coordinator, &handlers, &sender, {REDIAL_MS, REDIAL_MS}};
-    redial_start(&sender.redial, base);
+        link_key_new(token), .handlers = &handlers, &sender, {REDIAL_MS, REDIAL_MS}};
+    redial_start_among(&sender.redial, base, coordinators);
     time_t seconds = sender.farewell.was_planned ? LONG_WAIT_SECONDS : WAIT_SECONDS;
     event_base_loopexit(base, &(struct timeval){.tv_sec = seconds});
     event_base_dispatch(base);
     _exit(EXIT_SUCCESS);
 }
 
-struct exit_notifier *exit_notifier_start(const struct endpoint *coordinator, const char *token,
-                                          const char *name, uint64_t incarnation,
+struct exit_notifier *exit_notifier_start(const struct endpoint_list *coordinators,
+                                          const char *token, const char *name, uint64_t incarnation,
                                           struct muster_error *err) {
     int ends[2];
     pid_t pid = pipe2(ends, O_CLOEXEC) < 0 ? -1 : fork();
@@ -74,7 +75,7 @@ struct exit_notifier *exit_notifier_start(const struct endpoint *coordinator, co
         return NULL;
     }
     if (pid == 0)
-        run_notifier(coordinator, token, name, incarnation, ends[0]);
+        run_notifier(coordinators, token, name, incarnation, ends[0]);
     close(ends[0]);
     return g_memdup2(&(struct exit_notifier){pid, ends[1]}, sizeof(struct exit_notifier));
 }

@@ -14,8 +14,8 @@ struct exit_notifier {
 };
 
 /* Before the process has threads. */
-struct exit_notifier *exit_notifier_start(const struct endpoint *coordinator, const char *token,
-                                          const char *name, uint64_t incarnation,
+struct exit_notifier *exit_notifier_start(const struct endpoint_list *coordinators,
+                                          const char *token, const char *name, uint64_t incarnation,
                                           struct muster_error *err);
 /* Ends it unheard. Accepts NULL. */
 void exit_notifier_dismiss(struct exit_notifier *exit_notifier);

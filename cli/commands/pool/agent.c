@@ -54,45 +54,47 @@ static int check_options(const struct agent_options *options, struct muster_erro
 
 /* Whether the agent has joined, for the probe and the service manager. */
 struct readiness {
-    const struct agent_options *options;
+    const char *dialled;
     struct probe *probe;
     bool has_joined;
 };
 
-static void on_link(bool has_joined, void *self) {
+static void on_link(const struct endpoint *joined, void *self) {
     struct readiness *readiness = self;
+    bool has_joined = joined != NULL;
     if (has_joined == readiness->has_joined)
         return;
     readiness->has_joined = has_joined;
     probe_set_ready(readiness->probe, has_joined);
     daemon_notify("STATUS=%s %s", has_joined ? "joined" : "dialling",
-                  endpoint_format(&readiness->options->coordinator).text);
+                  joined ? endpoint_format(joined).text : readiness->dialled);
 }
 
 static int run_agent(struct event_base *base, const struct agent_options *options,
-                     struct muster_error *err) {
+                     const char *dialled, struct muster_error *err) {
     struct agent *agent = agent_new(base, options, err);
     if (!agent)
         return -EIO;
     log_set_style(LOG_DAEMON);
     /* Before it has joined, so that a host can boot while the coordinator is down. */
-    daemon_notify("READY=1\nSTATUS=dialling %s", endpoint_format(&options->coordinator).text);
+    daemon_notify("READY=1\nSTATUS=dialling %s", dialled);
     event_base_dispatch(base);
     int r = agent_failure(agent) ? muster_error_set(err, -EIO, "%s", agent_failure(agent)) : 0;
     agent_free(agent);
     return r;
 }
 
-static int serve(struct agent_options options, struct endpoint *probe_at) {
+static int serve(struct agent_options options, const char *given, struct endpoint *probe_at) {
     struct muster_error err;
-    struct readiness readiness = {&options};
+    struct address_text only = endpoint_format(&options.coordinators.at[0]);
+    struct readiness readiness = {options.coordinators.count > 1 ? given : only.text};
     options.on_link = on_link;
     options.context = &readiness;
     daemon_notify_open();
     struct event_base *base = daemon_loop_new();
     int r = probe_at && !(readiness.probe = probe_new(base, probe_at, &err))
                 ? muster_error_prefix(&err, -EIO, "--probe-listen")
-                : run_agent(base, &options, &err);
+                : run_agent(base, &options, readiness.dialled, &err);
     probe_free(readiness.probe);
     event_base_free(base);
     return r < 0 ? command_fail(&err) : EXIT_SUCCESS;
@@ -106,7 +108,8 @@ static int run(const struct command *command, char **argv) {
                                     .drain_signal = SIGTERM,
                                     .adapter = &horovod_adapter};
     const struct flag flags[] = {
-        {"coordinator", FLAG_TEXT, &coordinator, "HOST:PORT", "Whom to dial", "127.0.0.1:29300"},
+        {"coordinator", FLAG_TEXT, &coordinator, "HOST:PORT",
+         "Whom to dial; several are parted by commas", "127.0.0.1:29300"},
         {"token-file", FLAG_TEXT, &token_file, "FILE",
          "A copy of the coordinator's, or - for stdin (~/.config/muster/token)"},
         {"name", FLAG_TEXT, &options.name, "NAME", "Unique in the pool (the host name)"},
@@ -144,7 +147,7 @@ static int run(const struct command *command, char **argv) {
     struct address_text address;
     if (check_options(&options, &err) < 0)
         return command_misused(command, &err);
-    if (endpoint_parse(coordinator, DEFAULT_PORT, &options.coordinator, &err) < 0)
+    if (endpoint_list_parse(coordinator, DEFAULT_PORT, &options.coordinators, &err) < 0)
         return command_misused(command, muster_error_prefix(&err, &err, "--coordinator"));
     if (advertised && resolve_own_address(advertised, &address, &err) < 0)
         return command_misused(command, muster_error_prefix(&err, &err, "--advertise-addr"));
@@ -164,7 +167,7 @@ static int run(const struct command *command, char **argv) {
     if (token_read(token_file, &token, &err) < 0)
         return command_fail(&err);
     options.token = token;
-    return serve(options, probe_at ? &probe_endpoint : NULL);
+    return serve(options, coordinator, probe_at ? &probe_endpoint : NULL);
 }
 
 const struct command agent_command = {

@@ -55,15 +55,15 @@ static json_t *ask(struct diagnosis *diagnosis, struct client *client,
     return NULL;
 }
 
-static bool check_pool(struct diagnosis *diagnosis, const struct endpoint *coordinator,
+static bool check_pool(struct diagnosis *diagnosis, const struct endpoint_list *coordinators,
                        const char *token, const Wire__Examine *request) {
-    g_autoptr(Client) client = client_new(coordinator, token);
+    g_autoptr(Client) client = client_new(coordinators, token);
     Wire__StatusRequest status_request = WIRE__STATUS_REQUEST__INIT;
     json_auto_t *status = ask(diagnosis, client, &status_request.base);
     if (!status)
         return false;
     diagnosis_note(diagnosis, VERDICT_OK, "coordinator", "%s answers and accepts the token",
-                   endpoint_format(coordinator).text);
+                   endpoint_format(client_coordinator(client)).text);
     json_auto_t *facts = ask(diagnosis, client, &request->base);
     if (facts)
         diagnose_pool(diagnosis, status, facts);
@@ -81,8 +81,8 @@ static int run(const struct command *command, char **argv) {
     };
     flags_parse(command, flags, argv);
     struct muster_error err;
-    struct endpoint coordinator;
-    if (endpoint_parse(pool.coordinator ?: "127.0.0.1", DEFAULT_PORT, &coordinator, &err) < 0)
+    struct endpoint_list coordinators;
+    if (endpoint_list_parse(pool.coordinator ?: "127.0.0.1", DEFAULT_PORT, &coordinators, &err) < 0)
         return command_misused(command, muster_error_prefix(&err, &err, "--coordinator"));
     if (request.timeout <= 0 || request.timeout > LONGEST_TIMEOUT_MS)
         return command_misused(command,
@@ -90,7 +90,7 @@ static int run(const struct command *command, char **argv) {
                                                 duration_format(LONGEST_TIMEOUT_MS).text));
     struct diagnosis diagnosis = {0};
     g_autofree char *token = check_token(&diagnosis, &pool);
-    if (!token || !check_pool(&diagnosis, &coordinator, token, &request))
+    if (!token || !check_pool(&diagnosis, &coordinators, token, &request))
         diagnose_this_machine(&diagnosis);
     int problems = diagnosis.counts[VERDICT_PROBLEM], warnings = diagnosis.counts[VERDICT_WARNING];
     printf("\n%d problem%s, %d warning%s\n", problems, plural(problems), warnings,

@@ -9,8 +9,8 @@ struct notice {
     Wire__Farewell farewell;
 };
 
-struct exit_notifier *exit_notifier_start(const struct endpoint *coordinator, const char *token,
-                                          const char *name, uint64_t incarnation,
+struct exit_notifier *exit_notifier_start(const struct endpoint_list *coordinators,
+                                          const char *token, const char *name, uint64_t incarnation,
                                           struct muster_error *err) {
     running_loop->machine->incarnation = incarnation;
     running_loop->machine->exit_is_planned = false;

@@ -109,7 +109,7 @@ static int set_up(void **state) {
     assert_int_equal(coordinator_new(base, &scene->options, &scene->coordinator, &err), 0);
     scene->pool = coordinator_pool(scene->coordinator);
     scene->tick = evtimer_new(base, on_tick, NULL);
-    scene->crowd = (struct crowd){base, scene->options.listen, token};
+    scene->crowd = (struct crowd){base, {1, {scene->options.listen}}, token};
     scene->agent = light_agent_new(&scene->crowd, 0);
     scene->job = run_job(scene, JOB);
     scene->other_agent = light_agent_new(&scene->crowd, 1);

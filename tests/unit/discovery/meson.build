@@ -5,7 +5,7 @@ foreach name : ['dns', 'file', 'host_text', 'launcher', 'polling', 'ray', 'scrip
   test('discovery_' + name,
     executable('test_' + name, 'test_@0@.c'.format(name),
       link_with: discovery_fixture,
-      dependencies: [discovery, cmocka]),
+      dependencies: [discovery, cmocka, libevent_extra]),
     suite: 'unit',
     timeout: 180)
 endforeach

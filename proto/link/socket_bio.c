@@ -1,4 +1,4 @@
-#include "proto/socket_bio.h"
+#include "proto/link/socket_bio.h"
 
 #include <errno.h>
 #include <glib.h>
