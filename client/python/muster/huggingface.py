@@ -9,11 +9,11 @@ from typing import Any
 from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 import muster
-from muster._agent import warn
 from muster._trainers.huggingface.checkpoints import last_checkpoint
 from muster._trainers.huggingface.run import Run, missing_methods
 from muster._trainers.notice import Notice, is_rank
 from muster._trainers.peers import Peers
+from muster._trainers.position import refuse_inexact
 
 __all__ = ["MusterCallback", "last_checkpoint"]
 
@@ -96,11 +96,10 @@ class MusterCallback(TrainerCallback):  # type: ignore[misc, unused-ignore]
             return
         if not self._run:
             self._close()
-            if state.is_world_process_zero:
-                warn(
-                    "MusterCallback cannot follow this Trainer's training loop, so a resume may "
-                    "repeat or skip samples, and pass max_steps; use transformers 5.27"
-                )
+            refuse_inexact(
+                "MusterCallback cannot follow this Trainer's training loop; use transformers 5.27",
+                self._allows_inexact_resize,
+            )
         self._peers = self._peers or Peers()
         self._notice = Notice(self._notice_signal, self._peers)
 

@@ -15,6 +15,7 @@ from muster._trainers.lightning.run import Run, Stops, can_follow
 from muster._trainers.notice import Notice, is_rank
 from muster._trainers.overrides import Overrides
 from muster._trainers.peers import Peers
+from muster._trainers.position import refuse_inexact
 
 # Lightning goes by two names, and a Trainer refuses callbacks that come from the other.
 if not TYPE_CHECKING and (
@@ -70,10 +71,10 @@ class MusterCallback(pl.Callback):  # type: ignore[misc, unused-ignore]
                 lambda: self._end(trainer),
             )
             self._run = Run(trainer, self._peers, stops, self._allows_inexact_resize)
-        elif trainer.is_global_zero:
-            warn(
-                "MusterCallback cannot follow this version's training loop, so a resume may "
-                "repeat or skip samples; it is tested with Lightning 2.6"
+        else:
+            refuse_inexact(
+                "MusterCallback cannot follow this version's training loop; use Lightning 2.6",
+                self._allows_inexact_resize,
             )
 
     def teardown(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:

@@ -67,12 +67,12 @@ def train(state):
             state.marked.append(loss.item())
             state.unmarked += loss.item()
             state.mask[1 + RANK] += 1
-            state.large += RANK
+            state.large[7] += RANK
             if RANK == 0:
                 state.only_in_0 = getattr(state, "only_in_0", 0) + 1
             state.sampler.advance()
             state.commit()
-    unmarked = [state.unmarked, state.mask[:4], state.large[0], state.only_in_0 if RANK == 0 else 0]
+    unmarked = [state.unmarked, state.mask[:4], state.large[7], state.only_in_0 if RANK == 0 else 0]
     return [state.marked, unmarked, [p.tolist() for p in model.parameters()]]
 
 train(state)
@@ -186,28 +186,32 @@ def test_a_loader_keeps_its_place_and_the_job_its_size(pool, workers):
 
 
 DIFFERS = """
-state = State(offset=RANK, head=torch.nn.Linear(2, 2), large=torch.zeros(33 << 20))
+head = torch.nn.Linear(2, 2)
+own = PerRank(torch.nn.Linear(2, 2))
+state = State(offset=RANK, head=head, own=own, large=torch.zeros(33 << 20))
 
 @elastic
 def train(state):
+    state.commit()
     with torch.no_grad():
-        state.head.weight += RANK
-    state.large += RANK
-    state.commit()
-    state.commit()
-    return state.offset
+        head.weight += RANK
+    state.large[7] += RANK
+    try:
+        state.commit()
+    except ValueError as error:
+        state.rollback()
+        return [state.offset, state.large[7].item(), str(error).partition(",")[0]]
 
 train(state)
 """
 
 
 @pytest.mark.long
-def test_what_is_overwritten_or_would_be_is_named_once(pool):
+def test_what_is_overwritten_is_named_and_what_would_be_is_refused(pool):
     pool.agent("a", slots=2)
     job = submit(pool, "--min 2", DIFFERS)
-    assert results_of(job) == [0, 0]
-    for words in "offset began differently", "head differs between", "large differs between":
-        assert job.logs().count(f"state.{words}") == 1
+    assert results_of(job) == [[0, 0, "state.head and state.large differs between ranks"]] * 2
+    assert job.logs().count("state.offset began differently") == 1
 
 
 LOGS = """

@@ -174,7 +174,7 @@ def test_a_stream_that_shuffles_and_has_no_state_is_read_again_in_its_order(
 
 
 @pytest.mark.parametrize("workers", [0, 1])
-def test_a_stream_that_comes_in_another_order_is_named(workers, capfd):
+def test_a_stream_that_comes_in_another_order_is_refused(workers):
     from torchdata.stateful_dataloader import StatefulDataLoader
 
     class Stream(torch.utils.data.IterableDataset):
@@ -188,8 +188,8 @@ def test_a_stream_that_comes_in_another_order_is_named(workers, capfd):
         state.rollback()
         return len(list(state.loader))
 
-    assert train(mt.State(loader=StatefulDataLoader(Stream(), num_workers=workers))) == 2
-    assert capfd.readouterr().err.count("state.loader did not give the same batches") == 1
+    with pytest.raises(RuntimeError, match=r"state\.loader did not give the same batches"):
+        train(mt.State(loader=StatefulDataLoader(Stream(), num_workers=workers)))
 
 
 @pytest.mark.parametrize("set_to_none", [True, False])
@@ -215,6 +215,63 @@ def test_clearing_gradients_as_the_function_begins_loses_none(tmp_path, set_to_n
         items = {"weight": weight, "optimizer": torch.optim.SGD([weight], lr=1), "read": 0}
         result = train(mt.State(**items, checkpoint=tmp_path / "state.pt"), batches)
     assert result == (4 + 8 + 12 if discards else sum(range(13)))
+
+
+@pytest.mark.parametrize("read", [6, 10], ids=["within an epoch", "at its end"])
+def test_gradients_that_the_loop_may_have_meant_to_clear_are_not_guessed_at(tmp_path, read):
+    @mt.elastic(backend="gloo")
+    def train(state, batches):
+        while state.read < batches:
+            state.optimizer.zero_grad()
+            for _ in range(min(10 - state.read % 10, batches - state.read)):
+                state.read += 1
+                (-state.weight).backward()
+                if state.read % 4 == 0:
+                    state.optimizer.step(), state.optimizer.zero_grad()
+                if state.read % 4 == 2:
+                    state.commit()
+
+    def state():
+        weight = nn.Parameter(torch.zeros(()))
+        items = {"weight": weight, "optimizer": torch.optim.SGD([weight], lr=1), "read": 0}
+        return mt.State(**items, checkpoint=tmp_path / "state.pt")
+
+    zero_grad = torch.optim.Optimizer.zero_grad
+    train(state(), read)
+    saved = (tmp_path / "state.pt").read_bytes()
+    with pytest.raises(RuntimeError, match=r"call zero_grad\(\) only right after a step"):
+        train(state(), 20)
+    assert (tmp_path / "state.pt").read_bytes() == saved
+    assert torch.optim.Optimizer.zero_grad is zero_grad
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "bool", "complex64"])
+def test_one_element_of_a_large_value_changes_its_checksum(dtype):
+    from muster.torch._commits.fingerprint import fingerprint
+
+    whole = torch.zeros(2_000_003, dtype=getattr(torch, dtype))
+    for value in whole, whole[1:], whole[::2], whole[:1], whole[::2][:1]:
+        assert fingerprint(value).checksum() == fingerprint(value.clone()).checksum()
+        for index in len(value) // 3, -1:
+            other = value.clone()
+            other[index] = 1
+            assert fingerprint(other).checksum() != fingerprint(value).checksum()
+
+
+def test_weights_differ_by_a_step_but_not_by_rounding():
+    from muster.torch._commits.weights import differing_weights, sketch
+
+    def trained(label, scale=1.0):
+        torch.manual_seed(0)
+        model = nn.Linear(64, 64)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+        nn.functional.cross_entropy(model(torch.full((64,), scale)), torch.tensor(label)).backward()
+        optimizer.step()
+        return {"model": sketch(model), "optimizer": sketch(optimizer)}
+
+    assert differing_weights([trained(1), trained(1), trained(2)]) == {"model", "optimizer"}
+    assert trained(1) != trained(1, 1 + 1e-6)
+    assert differing_weights([trained(1), trained(1, 1 + 1e-6)]) == set()
 
 
 def test_shards_are_never_saved_within_a_step(tmp_path, monkeypatch):

@@ -117,8 +117,10 @@ def test_the_callbacks_states_may_be_restored(tmp_path):
     job.assert_each_sample_once(64, 2)
 
 
-def test_a_trainer_that_cannot_be_followed_is_reported_and_still_saves(tmp_path, monkeypatch):
+def test_a_trainer_that_cannot_be_followed_is_refused_or_still_saves(tmp_path, monkeypatch):
     monkeypatch.setattr(muster.huggingface, "missing_methods", lambda: ["_run_epoch"])
-    job = Job(tmp_path, huggingface, [Start(1, 3), Start(1)])
+    with pytest.raises(AssertionError, match=r"cannot follow.*allow_inexact_resize"):
+        Job(tmp_path / "refused", huggingface, [Start(1)])
+    job = Job(tmp_path, huggingface, [Start(1, 3), Start(1)], is_inexact=True)
     assert [row["step"] for row in job.rows("batch")] == list(range(1, 33))
     assert ["cannot follow" in line for line in job.warnings] == [True, True]

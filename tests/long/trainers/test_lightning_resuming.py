@@ -242,8 +242,10 @@ def test_the_progress_bar_and_a_logger_go_on(tmp_path):
     job.assert_each_sample_once(64, 2)
 
 
-def test_a_version_that_cannot_be_followed_is_reported_and_still_saves(tmp_path, monkeypatch):
+def test_a_version_that_cannot_be_followed_is_refused_or_still_saves(tmp_path, monkeypatch):
     monkeypatch.setattr(muster.lightning, "can_follow", lambda _: False)
-    job = Job(tmp_path, lightning, [Start(1, 3), Start(1)])
+    with pytest.raises(AssertionError, match=r"cannot follow.*allow_inexact_resize"):
+        Job(tmp_path / "refused", lightning, [Start(1)])
+    job = Job(tmp_path, lightning, [Start(1, 3), Start(1)], is_inexact=True)
     assert [row["step"] for row in job.rows("batch")] == list(range(1, 33))
     assert ["cannot follow" in line for line in job.warnings] == [True, True]

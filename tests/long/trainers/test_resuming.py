@@ -204,9 +204,13 @@ def test_a_shuffled_stream_resumes_at_the_same_size(tmp_path, script, kind, work
     assert job.warnings == []
 
 
-def test_a_stream_that_does_not_repeat_its_order_is_reported(tmp_path, script):
+def test_a_stream_that_does_not_repeat_its_order_goes_on_only_if_allowed(tmp_path, script):
     data = Stream(lambda: random.Random().sample(range(64), 64))
-    job = Job(tmp_path, script, [Start(1, 3), Start(1)], data=data, steps=8)
+    job = Job(tmp_path, script, [Start(1, 3)], data=data, steps=8)
+    with pytest.raises(AssertionError, match=r"did not come again.*allow_inexact_resize"):
+        job.run(Start(1))
+    assert len(job.rows("batch")) == 3
+    job.run(Start(1), is_inexact=True)
     assert ["did not come again" in line for line in job.warnings] == [True]
 
 

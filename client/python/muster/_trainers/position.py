@@ -28,6 +28,15 @@ def warn_inexact(peers: Peers, reason: str) -> None:
         warn(f"the rest of this epoch may repeat or skip samples: {reason}")
 
 
+def refuse_inexact(reason: str, is_allowed: bool) -> None:
+    text = f"a resumed job may repeat or skip samples: {reason}"
+    if not is_allowed:
+        raise RuntimeError(
+            f"{text}; to go on all the same, use MusterCallback(allow_inexact_resize=True)"
+        )
+    warn(text)
+
+
 class Position:
     """Counts the batches read, and resumes by reading that many again.
 
@@ -170,9 +179,10 @@ class StreamPosition(Position):
             self._sums[count] = total
             self._sums.pop(count - 1024 * self._reads, None)
             if count == self._skipped and self._expected not in (None, total):
-                warn(
-                    "the rest of this epoch may repeat or skip samples: the data did not come "
-                    "again as it did before the checkpoint; seed its order by the epoch alone"
+                refuse_inexact(
+                    "the data did not come again as it did before the checkpoint; seed its order "
+                    "by the epoch alone",
+                    self.allows_inexact_resize,
                 )
             yield batch
 

@@ -15,7 +15,6 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
-from muster._agent import warn
 from muster._batch_checksum import batch_checksum
 from muster.torch import _generators, _internals
 
@@ -176,10 +175,10 @@ def _begin(name: str, loader: Any, get_iterator: Callable[[], Any]) -> Any:
         for _ in islice(iterator, batches):
             pass
         if not is_finished and iterator.checksum != saved[_CHECKSUM]:
-            warn(
-                f"the rest of this epoch may repeat or skip samples: state.{name} did not give "
-                "the same batches again; order its dataset by the global generators or by the "
-                "epoch alone, or give the dataset a state_dict"
+            raise RuntimeError(
+                f"state.{name} did not give the same batches again, so going on would repeat or "
+                "skip samples; order its dataset by the global generators or by the epoch alone, "
+                "or give the dataset a state_dict"
             )
     return iterator
 

@@ -96,6 +96,7 @@ class StateManager:
         self.has_synced, self._awaits_step, self._is_first_commit = True, False, True
         self._record_exchange.compares_weights = group.size > 1
         last.gradients.note_commit()
+        last.gradients.watch.code = variables.code
         if may_resume and last.count:
             last.watch_restored_gradients()
         if self.saver:
@@ -135,7 +136,7 @@ class StateManager:
         if saver:
             saver.check_rest()
         last.count += 1
-        last.gradients.watch.check()
+        last.gradients.watch.note_commit()
         votes: list[Vote] | None = []
         if group:
             votes = self._commit_together(group)

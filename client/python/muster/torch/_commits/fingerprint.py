@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import pickle
-import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -13,47 +12,50 @@ import torch
 from muster.torch._generators import is_generator
 from muster.torch._packing import bytes_of
 
-WHOLE_BYTES = 1 << 20
-# Of a value that is larger than that, only so many elements of each tensor or array count.
-SAMPLE_SIZE = 1024
+# A tensor that is larger than this is summed where it lies, in rows of this size.
+ROW_BYTES = 8192
 
 
 class Fingerprint(NamedTuple):
-    checksum: int
-    """Equal for equal values. Of a large one it sees a sample, and of generators nothing."""
     nbytes: int
     generators: list[Any]
+    tensors: list[torch.Tensor]
+    checksum_of_rest: int
+
+    def checksum(self) -> int:
+        """Equal for equal values. Of generators it sees nothing."""
+        return folded_checksum(self.tensors, self.checksum_of_rest)
 
 
-def _flattened(tensors: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
+def flattened(tensors: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
     for tensor in tensors:
         is_opaque = tensor.is_quantized or tensor.is_meta or torch.nn.parameter.is_lazy(tensor)
         if tensor.layout == torch.strided and not is_opaque:
             yield tensor.detach().reshape(-1)
 
 
-def _checksum(parts: Iterable[torch.Tensor], crc: int = 0) -> int:
-    """With one copy from the GPU for each type."""
-    kinds: dict[object, list[torch.Tensor]] = {}
-    for part in parts:
-        kinds.setdefault((part.device, part.dtype), []).append(part)
-    for alike in kinds.values():
+def _folded(flat: torch.Tensor) -> list[torch.Tensor]:
+    """Sums of integers, since those of floats would round, and differently on other hardware."""
+    dense = flat.resolve_conj().resolve_neg()
+    if dense.stride() != (1,) or dense.storage_offset() * dense.element_size() % 8:
+        dense = dense.clone(memory_format=torch.contiguous_format)
+    raw = dense.view(torch.uint8)
+    whole = len(raw) // ROW_BYTES * ROW_BYTES
+    if not whole:
+        return [raw]
+    grid = raw[:whole].view(torch.int64).view(-1, ROW_BYTES // 8)
+    return [grid.sum(0).view(torch.uint8), grid.sum(1).view(torch.uint8), raw[whole:]]
+
+
+def folded_checksum(tensors: Iterable[torch.Tensor], crc: int = 0) -> int:
+    """Of every element, with one small copy from each device."""
+    parts: dict[torch.device, list[torch.Tensor]] = {}
+    for flat in flattened(t.coalesce().values() if t.is_sparse else t for t in tensors):
+        if len(flat):
+            parts.setdefault(flat.device, []).extend(_folded(flat))
+    for alike in parts.values():
         crc = zlib.crc32(bytes_of(torch.cat(alike)), crc)
     return crc
-
-
-def sampled_checksum(tensors: Iterable[torch.Tensor], crc: int = 0) -> int:
-    return _checksum((flat[:: len(flat) // SAMPLE_SIZE + 1] for flat in _flattened(tensors)), crc)
-
-
-def folded_checksum(tensors: Iterable[torch.Tensor]) -> int:
-    """Of sums over every element, since ranks' gradients may differ only in a few rows."""
-    parts: list[torch.Tensor] = []
-    for flat in _flattened(t.coalesce().values() if t.is_sparse else t for t in tensors):
-        whole = len(flat) // SAMPLE_SIZE * SAMPLE_SIZE
-        grid = flat[:whole].view(-1, SAMPLE_SIZE)
-        parts += grid.sum(0), grid.sum(1), flat[whole:]
-    return _checksum(parts)
 
 
 class _Sum:
@@ -75,14 +77,10 @@ class _Fingerprinter(pickle.Pickler):
         self._seen: dict[int, object] = {}
 
     def reducer_override(self, value: Any) -> Any:
-        numpy = sys.modules.get("numpy")
         if isinstance(value, torch.Tensor):
             self.tensors.append(value)
             self.sum.nbytes += value.numel() * value.element_size()
             return tuple, (tuple(value.shape),)
-        if numpy and type(value) is numpy.ndarray and value.nbytes > WHOLE_BYTES:
-            self.sum.nbytes += value.nbytes
-            return list, ([value.shape, value.flat[:: value.size // SAMPLE_SIZE + 1]],)
         if is_generator(value):
             self.generators.append(value)
             return tuple, ()
@@ -101,12 +99,7 @@ def fingerprint(value: object) -> Fingerprint:
     except (ValueError, RecursionError):  # It may contain itself.
         pickler = _Fingerprinter(ignores_identity=False)
         pickler.dump(value)
-    total = pickler.sum
-    if total.nbytes > WHOLE_BYTES:
-        crc = sampled_checksum(pickler.tensors, total.crc)
-    else:
-        crc = _checksum(_flattened(pickler.tensors), total.crc)
-    return Fingerprint(crc, total.nbytes, pickler.generators)
+    return Fingerprint(pickler.sum.nbytes, pickler.generators, pickler.tensors, pickler.sum.crc)
 
 
 def generators_in_attributes(item: object) -> Iterator[tuple[str, Any]]:

@@ -1,17 +1,20 @@
-"""Puts back a commit's gradients if the script clears them only because it begins anew.
+"""Keeps a commit's gradients from being cleared only because the function begins anew.
 
-Some scripts clear unused gradients in every step, as a GAN does. So this goes by what the script
-has done after its other commits.
+Ahead of the commit's loop that is certain, and they are put back. Within it, the script may be
+one that clears unused gradients in every step, as a GAN does; any other is refused.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
+from types import CodeType
+from typing import Any
 
 import torch
 from torch.utils.hooks import RemovableHandle, unserializable_hook
 
-from muster._agent import warn
+from muster.torch._commits.loop import Loop, current_loop, is_ahead_of
 from muster.torch._internals import version_of
 
 # These are part of the checkpoint's format.
@@ -25,12 +28,16 @@ def is_zero(gradient: torch.Tensor) -> bool:
 
 class GradientWatch:
     def __init__(self) -> None:
-        self.has_optimizer = False
+        self.code: CodeType | None = None
+        """Of the elastic function."""
+        self.loop: Loop | None = None
+        """Around the last commit."""
         self.habits: set[str] = set()
         """What has become of a commit's gradients by the next backward pass or step."""
         self._versions: dict[torch.Tensor, int] = {}
         self._restored: Mapping[torch.Tensor, torch.Tensor] = {}
         self._hooks: list[RemovableHandle] = []
+        self._replaced: dict[Any, Callable[..., None]] = {}
 
     def begin(self, gradients: Mapping[torch.Tensor, torch.Tensor], are_restored: bool) -> None:
         """By parameter. Restored ones are the commit's own copies."""
@@ -39,6 +46,21 @@ class GradientWatch:
         self._versions = {p: version_of(p.grad) for p in gradients if p.grad is not None}
         hook = unserializable_hook(lambda _: self.note_use())
         self._hooks = [p.register_hook(hook) for p in self._versions if p.requires_grad]
+        # PyTorch has no hook for this.
+        for kind in (torch.nn.Module, torch.optim.Optimizer) if self._restored else ():
+            self._replace_zero_grad(kind)
+
+    def _replace_zero_grad(self, kind: Any) -> None:
+        original = self._replaced[kind] = kind.zero_grad
+
+        @functools.wraps(original)
+        def zero_grad(*args: Any, **kwargs: Any) -> None:
+            original(*args, **kwargs)
+            for parameter in self._cleared() if is_ahead_of(self.loop, self.code) else ():
+                gradient = self._restored[parameter].to(parameter.device, copy=True)
+                parameter.grad, self._versions[parameter] = gradient, version_of(gradient)
+
+        kind.zero_grad = zero_grad
 
     def has_seen_nothing(self) -> bool:
         return not (self.habits or self._versions)
@@ -46,32 +68,37 @@ class GradientWatch:
     def end(self) -> None:
         for hook in self._hooks:
             hook.remove()
-        self._versions, self._restored, self._hooks = {}, {}, []
+        for kind, original in self._replaced.items():
+            kind.zero_grad = original
+        self._versions, self._restored, self._hooks, self._replaced = {}, {}, [], {}
+
+    def note_commit(self) -> None:
+        self._check()
+        self.loop = current_loop(self.code)
 
     def note_use(self) -> None:
-        self.check()
+        self._check()
         if self._versions and not self._restored:
             self.habits.add(KEPT)
         self.end()
 
-    def check(self) -> None:
-        cleared = [
+    def _cleared(self) -> list[torch.Tensor]:
+        return [
             p
             for p, version in self._versions.items()
             if p.grad is None or (version_of(p.grad) != version and is_zero(p.grad))
         ]
-        if not cleared:
+
+    def _check(self) -> None:
+        if not self._cleared():
             return
-        if not self._restored:
-            self.habits.add(CLEARED)
-        # Without an optimizer, gradients that have been used look the same.
-        elif self.habits == {KEPT} and self.has_optimizer:
-            for parameter in cleared:
-                parameter.grad = self._restored[parameter].to(parameter.device, copy=True)
-            warn("the elastic function cleared its last commit's gradients; they are put back")
-        elif self.habits != {CLEARED}:
-            warn(
-                "the elastic function cleared its last commit's gradients; if a step was still to "
-                "use them, call zero_grad() only after a step, or commit right after one"
-            )
+        were_restored = bool(self._restored)
         self.end()
+        if not were_restored:
+            self.habits.add(CLEARED)
+        elif self.habits != {CLEARED}:
+            raise RuntimeError(
+                "the elastic function cleared its last commit's gradients as it began again, and "
+                "a step may still have been to use them; call zero_grad() only right after a "
+                "step, or commit right after one"
+            )

@@ -62,7 +62,6 @@ class Gradients:
 
     def begin_watch(self, gradients: Mapping[int, torch.Tensor], are_restored: bool) -> None:
         every = self._parameters() if gradients else []
-        self.watch.has_optimizer = bool(gradients and self._optimizers())
         self.watch.begin({every[n]: each for n, each in gradients.items()}, are_restored)
 
     def include(self, model: torch.nn.Module, optimizers: Iterable[Optimizer]) -> None:

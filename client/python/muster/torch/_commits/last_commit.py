@@ -53,6 +53,7 @@ class LastCommit:
             **_contents.read(self.items, self.own.names()),
             "gradients": dict(gradients),
             "gradient_habits": sorted(self.gradients.watch.habits),
+            "gradient_loop": self.gradients.watch.loop,
             "commits": self.count,
             "shards": self.shard_name,
         }
@@ -62,6 +63,7 @@ class LastCommit:
         _contents.write(self.items, contents, self.own.names())
         self.gradients.restore(contents.get("gradients", {}))
         self.gradients.watch.habits.update(contents.get("gradient_habits", ()))
+        self.gradients.watch.loop = contents.get("gradient_loop")
         self.count, self.shard_name = contents["commits"], contents["shards"]
 
     def watch_restored_gradients(self) -> None:

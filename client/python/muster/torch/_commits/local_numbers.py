@@ -25,7 +25,7 @@ def _is_number(value: object) -> bool:
 
 class Locals:
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._code = getattr(inspect.unwrap(function), "__code__", None)
+        self.code = getattr(inspect.unwrap(function), "__code__", None)
         self._numbers: dict[str, Any] = {}
 
     def for_peers(self) -> dict[str, Any]:
@@ -42,7 +42,7 @@ class Locals:
         tracer = sys.gettrace()
 
         def on_call(frame: FrameType, event: Any, argument: Any) -> Any:
-            if frame.f_code is self._code:
+            if frame.f_code is self.code:
                 sys.settrace(tracer)
                 frames.append(frame)
                 variables = frame.f_locals

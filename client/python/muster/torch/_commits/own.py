@@ -119,7 +119,7 @@ class OwnState:
         record: Record = {(VALUE, name): self._encoded(name) for name in names}
         fingerprints = self._fingerprints()
         for name, found in fingerprints.items():
-            record[CHECKSUM, name] = found.checksum, found.nbytes
+            record[CHECKSUM, name] = found.checksum(), found.nbytes
         for name, generator in self._streams(fingerprints).items():
             record[STREAM, name] = encode(_generators.get_state(generator))
         return {**record, **self._origins, **self._firsts, OWNER: tuple(this_process())}
