@@ -221,6 +221,10 @@ static void on_exited(void *self, int exit_code, int signo) {
     channel_read(io->channel);
     explain_unassigned_end(io, exit_code, signo);
     g_autofree char *message = exit_code || signo ? last_output(io) : NULL;
+    if (io->lacks_device_of_local_rank && message && strstr(message, "invalid device ordinal"))
+        process_io_remark(io, "this rank sees only its own MIG instance, as device 0; choose the "
+                              "device by MUSTER_DEVICE, or if the script uses LOCAL_RANK for "
+                              "nothing else, start it with 'env LOCAL_RANK=0'");
     /* A shell that wraps the program reports the kill as an exit code. */
     bool was_killed = !io->process->is_killed && (signo == SIGKILL || exit_code == 128 + SIGKILL);
     struct process_end end = {
@@ -328,6 +332,7 @@ void process_io_release(struct process_io *io, char **variables) {
     g_auto(GStrv) all = g_strdupv(variables);
     all = g_environ_setenv(all, "TORCHELASTIC_ERROR_FILE", io->error_file, TRUE);
     all = g_environ_setenv(all, "MUSTER_SOCKET", channel_name(io->channel), TRUE);
+    io->lacks_device_of_local_rank = devices_hide_local_rank(all);
     warm_start_add_hook(io->runner->warm, io->process, &all);
     subprocess_release(io->child, all);
 }

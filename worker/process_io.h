@@ -25,6 +25,7 @@ struct process_io {
     uint64_t awaited_sequence; /* While output is held up, no more are read before it is taken. */
     Wire__Output *unsent_result;
     bool had_raised;
+    bool lacks_device_of_local_rank;
     int wrapped_signal; /* The last that was passed on to a program behind its wrapper, or 0. */
     char *kill_reason;  /* In a reset sequence: what to say if it is killed now. */
 };

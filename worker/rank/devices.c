@@ -44,10 +44,13 @@ void devices_add_variables(char ***env, const Wire__JobSpec *spec, char **all, c
         index++;
     guint slot = MIN(index / each, g_strv_length(all) / each - 1);
     devices_show_all(env, is_private ? own : all, own, is_private ? 0 : slot);
-    /* --gpu-visibility host promises that set_device(LOCAL_RANK) finds the rank's device. That
-     * holds for a newcomer too, until it joins, though survivors keep their GPUs. */
-    if (is_private && !spec->gpus_are_private)
-        set_number(env, "LOCAL_RANK", 0);
-    else if (is_in_place)
+    /* So that set_device(LOCAL_RANK) finds a newcomer's device, though survivors keep theirs. */
+    if (is_in_place)
         set_number(env, "LOCAL_RANK", slot);
+}
+
+bool devices_hide_local_rank(char **env) {
+    const char *visible = g_environ_getenv(env, "CUDA_VISIBLE_DEVICES");
+    return visible && g_str_has_prefix(visible, "MIG-") &&
+           g_strcmp0(g_environ_getenv(env, "LOCAL_RANK"), "0") != 0;
 }

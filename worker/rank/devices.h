@@ -15,3 +15,5 @@ void devices_show_all(char ***env, char **all, char **own, guint slot);
 /* `own` is a part of `all`. */
 void devices_add_variables(char ***env, const Wire__JobSpec *spec, char **all, char **own,
                            bool is_in_place);
+/* Whether set_device(LOCAL_RANK) would fail with these variables, because of MIG. */
+bool devices_hide_local_rank(char **env);

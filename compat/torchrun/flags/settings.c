@@ -183,7 +183,8 @@ static int read_store_allow(char **given, char ***ret, struct muster_error *err)
 
 int settings_read(const struct torchrun_args *args, struct settings *ret,
                   struct muster_error *err) {
-    *ret = (struct settings){.exit_barrier_ms = NEVER};
+    *ret =
+        (struct settings){.has_virtual_rank = args->virtual_local_rank, .exit_barrier_ms = NEVER};
     const char *barrier = args->exit_barrier ?: g_getenv("TORCH_ELASTIC_EXIT_BARRIER_TIMEOUT");
     if (refuse_unsupported(args, err) < 0 || rendezvous_read(args, &ret->rendezvous, err) < 0 ||
         read_nproc(args->nproc, ret, err) < 0 ||
@@ -211,10 +212,12 @@ void settings_clear(struct settings *settings) {
 
 void settings_add_rank_variables(const struct settings *settings, int local_rank,
                                  char ***variables) {
-    g_autofree char *index = g_strdup_printf("%d", settings->virtual_devices ? 0 : local_rank);
-    *variables = g_environ_setenv(*variables, "LOCAL_RANK", index, TRUE);
+    g_autofree char *index = g_strdup_printf("%d", local_rank);
+    *variables =
+        g_environ_setenv(*variables, "LOCAL_RANK", settings->has_virtual_rank ? "0" : index, TRUE);
     if (settings->gpus >= settings->nproc)
-        *variables = g_environ_setenv(*variables, "MUSTER_DEVICE", index, TRUE);
+        *variables = g_environ_setenv(*variables, "MUSTER_DEVICE",
+                                      settings->virtual_devices ? "0" : index, TRUE);
     if (settings->virtual_devices) {
         const char *device = settings->virtual_devices[local_rank % settings->nproc];
         *variables = g_environ_setenv(*variables, "CUDA_VISIBLE_DEVICES", device, TRUE);

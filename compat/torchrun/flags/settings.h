@@ -14,6 +14,7 @@ struct settings {
     char **argv;
     char **store_allow; /* Or NULL. */
     int nproc, gpus;
+    bool has_virtual_rank;
     char **virtual_devices; /* By local rank; NULL without --virtual-local-rank or MIG. */
     bool has_hip_devices;
     sigset_t stop_signals;

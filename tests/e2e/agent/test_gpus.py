@@ -116,11 +116,11 @@ SHOWS_LOCAL_RANK = SHOWS_DEVICES.replace("$MUSTER_DEVICE", "$MUSTER_DEVICE $LOCA
 @pytest.mark.parametrize(
     ("gpus", "flags", "expected"),
     [
-        ("GPU-m:mig=2", "", ["MIG-m-0 0 0", "MIG-m-1 0 0"]),
-        ("GPU-m:mig=2", "--horovod", ["MIG-m-0 0 0", "MIG-m-1 0 0"]),
+        ("GPU-m:mig=2", "", ["MIG-m-0 0 0", "MIG-m-1 0 1"]),
+        ("GPU-m:mig=2", "--horovod", ["MIG-m-0 0 0", "MIG-m-1 0 1"]),
         ("GPU-m:mig=2", "--gpu-visibility rank", ["MIG-m-0 0 0", "MIG-m-1 0 1"]),
-        ("GPU-m:mig=4", "--gpus-per-rank 2", ["MIG-m-0,MIG-m-1 0 0", "MIG-m-2,MIG-m-3 0 0"]),
-        ("GPU-a,GPU-m:mig=1", "", ["GPU-a 0 0", "MIG-m-0 0 0"]),
+        ("GPU-m:mig=4", "--gpus-per-rank 2", ["MIG-m-0,MIG-m-1 0 0", "MIG-m-2,MIG-m-3 0 1"]),
+        ("GPU-a,GPU-m:mig=1", "", ["GPU-a 0 0", "MIG-m-0 0 1"]),
         ("GPU-a,GPU-b,GPU-m:mig=1", "", ["GPU-a,GPU-b 0 0", "GPU-a,GPU-b 1 1"]),
     ],
 )
@@ -130,14 +130,24 @@ def test_ranks_beside_a_mig_instance_see_only_their_own_devices(pool, gpus, flag
     assert devices(pool.submit(f"--min 2 {flags}", SHOWS_LOCAL_RANK)) == expected
 
 
-@pytest.mark.parametrize("flags", [[], ["--virtual-local-rank"]])
-def test_muster_torchrun_gives_each_rank_its_mig_instance(pool, flags):
+def test_a_rank_that_takes_its_local_rank_for_its_mig_instance_is_told_what_to_do(pool):
+    gpu_agent(pool, "a", "GPU-m:mig=2")
+    script = "[ $LOCAL_RANK = 0 ] || { echo CUDA error: invalid device ordinal >&2; exit 1; }"
+    job = pool.submit("--min 2 --max-failures 0", script)
+
+    assert job.wait() == 1
+    assert job.logs().count("choose the device by MUSTER_DEVICE") == 1
+    assert pool.submit("--min 2", ["env", "LOCAL_RANK=0", "sh", "-c", script]).wait() == 0
+
+
+@pytest.mark.parametrize(("flags", "local_rank"), [([], 1), (["--virtual-local-rank"], 0)])
+def test_muster_torchrun_gives_each_rank_its_mig_instance(pool, flags, local_rank):
     del pool.env["CUDA_VISIBLE_DEVICES"]
     env = {"LD_LIBRARY_PATH": str(STANDINS), "NVML_STANDIN_GPUS": "GPU-m:mig=2"}
     program = "sh", "-c", "echo $RANK $CUDA_VISIBLE_DEVICES $MUSTER_DEVICE $LOCAL_RANK"
     output = pool.do("torchrun", "--nproc-per-node=gpu", *flags, "--no-python", *program, env=env)
 
-    assert sorted(output.splitlines()) == ["0 MIG-m-0 0 0", "1 MIG-m-1 0 0"]
+    assert sorted(output.splitlines()) == ["0 MIG-m-0 0 0", f"1 MIG-m-1 0 {local_rank}"]
 
 
 def test_jobs_side_by_side_never_share_a_gpu(pool):
