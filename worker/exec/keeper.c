@@ -124,7 +124,8 @@ static void hear_early(struct watch *watch) {
 static _Noreturn void keep_watch(const struct keeper_plan *plan, pid_t child, int exits_fd) {
     static struct watch watch;
     watch.child = child;
-    struct pollfd fds[] = {{exits_fd, POLLIN, 0}, {KEEPER_CONTROL, POLLIN, 0}, {-1, POLLIN, 0}};
+    struct pollfd fds[] = {
+        {exits_fd, POLLIN, 0}, {KEEPER_CONTROL, POLLIN, 0}, {-1, POLLIN, 0}, {-1, POLLIN, 0}};
     setpgid(child, child);
     early_fork(&watch.early, plan);
     for (int fd = KEEPER_STDOUT; fd <= KEEPER_GATE; fd++)
@@ -143,6 +144,8 @@ static _Noreturn void keep_watch(const struct keeper_plan *plan, pid_t child, in
             obey(&watch, order);
         if (fds[2].revents)
             hear_early(&watch);
+        if (fds[3].revents)
+            pipelines_begin(&watch.pipelines);
         fds[2].fd = watch.early.pid ? watch.early.line_fd : -1;
         int64_t wait_ms = plan->lease_end_ms ? *plan->lease_end_ms - clock_now_ms() : INT_MAX;
         if (wait_ms <= 0) {
@@ -154,7 +157,8 @@ static _Noreturn void keep_watch(const struct keeper_plan *plan, pid_t child, in
         int64_t look_ms =
             watch.child_has_exited ? wait_ms : pipelines_look(&watch.pipelines, watch.child);
         wait_ms = look_ms < wait_ms ? look_ms : wait_ms;
-        poll(fds, 3,
+        fds[3].fd = watch.pipelines.command_fd ?: -1;
+        poll(fds, sizeof fds / sizeof *fds,
              watch.is_killing ? SWEEP_MS
                               : (int)(wait_ms < LEASE_READ_MS ? wait_ms : LEASE_READ_MS));
         struct signalfd_siginfo info;

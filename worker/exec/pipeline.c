@@ -10,7 +10,7 @@
 #include "os/clock.h"
 #include "worker/exec/signalling.h"
 
-/* Looks grow rarer with the rank's age, so that a program which fails at once is seen too. */
+/* Looks grow rarer with the command's age, so that a program which fails at once is seen too. */
 #define LOOK_MIN_MS 4
 #define LOOK_MAX_MS SECOND_MS
 #define LOOKS_PER_AGE 4
@@ -87,28 +87,37 @@ static void find_pipeline(struct pipelines *pipelines, pid_t shell, const pid_t 
                                               .is_shell = task_is_shell(children[i])});
 }
 
-static void look(struct pipelines *pipelines, pid_t rank) {
-    pid_t shells[SHELLS_MAX] = {rank}, children[CHILDREN_MAX];
+/* Returns the latest command that it has seen in the foreground, or 0. */
+static pid_t look(struct pipelines *pipelines, pid_t rank) {
+    pid_t shells[SHELLS_MAX] = {rank}, children[CHILDREN_MAX], command = 0;
     size_t shell_count = task_is_shell(rank);
     for (size_t i = 0; i < shell_count; i++) {
         size_t count = task_children(shells[i], children, CHILDREN_MAX), kept = 0;
         for (size_t j = 0; j < count; j++) {
             bool is_shell = task_is_shell(children[j]);
-            if (count == 1 && !is_shell)
-                break;
             struct task_status status = task_status_of(children[j]);
             if (ignores_interrupts(&status))
                 continue;
             children[kept++] = children[j];
+            command = is_shell || status.is_exiting ? command : children[j];
             if (is_shell && shell_count < SHELLS_MAX)
                 shells[shell_count++] = children[j];
         }
         if (kept > 1)
             find_pipeline(pipelines, shells[i], children, kept);
     }
+    return command;
+}
+
+static void await_command(struct pipelines *pipelines, pid_t command) {
+    if (pipelines->command_fd)
+        close(pipelines->command_fd);
+    long fd = command ? syscall(SYS_pidfd_open, command, 0) : 0;
+    pipelines->command_fd = (int)MAX(fd, 0);
 }
 
 void pipelines_begin(struct pipelines *pipelines) {
+    await_command(pipelines, 0);
     pipelines->began_ms = clock_now_ms();
     pipelines->next_look_ms = pipelines->began_ms + LOOK_MIN_MS;
 }
@@ -118,8 +127,9 @@ int64_t pipelines_look(struct pipelines *pipelines, pid_t rank) {
     if (!pipelines->began_ms)
         return LOOK_MAX_MS;
     if (now_ms >= pipelines->next_look_ms) {
-        look(pipelines, rank);
+        pid_t command = look(pipelines, rank);
         int64_t pause_ms = (now_ms - pipelines->began_ms) / LOOKS_PER_AGE;
+        await_command(pipelines, pause_ms > LOOK_MIN_MS ? command : 0);
         pipelines->next_look_ms = now_ms + CLAMP(pause_ms, LOOK_MIN_MS, LOOK_MAX_MS);
     }
     return pipelines->next_look_ms - now_ms;

@@ -21,13 +21,14 @@ struct pipeline_stage {
 /* Those of one rank. All zero at first. */
 struct pipelines {
     int64_t began_ms, next_look_ms;
+    int command_fd; /* Readable once the script's latest command has ended; or 0. */
     size_t count;
     struct pipeline_stage stages[PIPELINE_STAGES_MAX];
     int failure; /* A wait status from the latest pipeline, or 0. */
     int64_t ended_ms;
 };
 
-/* The rank is let go to its exec. */
+/* The rank is let go to its exec, or its script goes on to another command. */
 void pipelines_begin(struct pipelines *pipelines);
 /* Looks for new ones, if that is due. Returns the time until it is due again. */
 int64_t pipelines_look(struct pipelines *pipelines, pid_t rank);

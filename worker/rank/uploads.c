@@ -5,12 +5,13 @@
 #include <linux/sock_diag.h>
 #include <linux/tcp.h>
 #include <netinet/in.h>
+#include <stdlib.h>
 
 #include "common/duration.h"
 #include "os/cleanup.h"
 
 #define ESTABLISHED 1 /* Its header clashes with the one that has all of tcp_info. */
-#define HIGHEST_PORT 9000
+#define HIGHEST_WEB_PORT 9000
 /* A connection's surplus is what it has sent beyond what it received, less this for each
  * millisecond. So a trickle of metrics never adds up to an upload. */
 #define TRICKLE_BYTES 64
@@ -28,11 +29,22 @@ struct connection {
 struct reading {
     GHashTable *previous, *connections;
     int64_t now_ms;
+    /* The ports that the kernel hands out, at which Gloo and NCCL listen. */
+    uint16_t first_free_port, last_free_port;
 };
 
-/* HTTP and HTTPS, their usual proxies, and MinIO. */
-static bool is_web_port(int port) {
-    return port == 80 || port == 443 || port == 3128 || port == 8080 || port == HIGHEST_PORT;
+static void read_free_ports(struct reading *reading) {
+    g_autofree char *range = NULL;
+    g_file_get_contents("/proc/sys/net/ipv4/ip_local_port_range", &range, NULL, NULL);
+    char *at = range ?: "32768 60999";
+    reading->first_free_port = (uint16_t)strtol(at, &at, 10);
+    reading->last_free_port = (uint16_t)strtol(at, NULL, 10);
+}
+
+/* Some hosts hand out nearly all ports, those of the usual proxies and of MinIO among them. */
+static bool may_be_of_rank(const struct reading *reading, int port) {
+    return port >= reading->first_free_port && port <= reading->last_free_port && port != 3128 &&
+           port != 8080 && port != HIGHEST_WEB_PORT;
 }
 
 static struct tcp_info info_of(const struct nlmsghdr *header) {
@@ -48,7 +60,7 @@ static struct tcp_info info_of(const struct nlmsghdr *header) {
 
 static void note_connection(struct reading *reading, const struct nlmsghdr *header) {
     const struct inet_diag_msg *found = NLMSG_DATA(header);
-    if (!is_web_port(ntohs(found->id.idiag_dport)))
+    if (may_be_of_rank(reading, ntohs(found->id.idiag_dport)))
         return;
     void *key = GUINT_TO_POINTER(found->idiag_inode);
     const struct connection unseen = {.read_ms = reading->now_ms, .began_ms = NEVER};
@@ -71,13 +83,17 @@ static void read_family(struct reading *reading, int family) {
         struct nlmsghdr header;
         struct inet_diag_req_v2 body;
         struct rtattr attribute;
-        struct inet_diag_bc_op filter[2]; /* Leaves out the many connections between ranks. */
+        struct inet_diag_bc_op filter[5]; /* Leaves out the many connections between ranks. */
     } request = {
         {sizeof request, SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST | NLM_F_DUMP},
         {family, IPPROTO_TCP, 1 << (INET_DIAG_INFO - 1), .idiag_states = 1 << ESTABLISHED},
         {RTA_LENGTH(sizeof request.filter), INET_DIAG_REQ_BYTECODE},
-        {{INET_DIAG_BC_D_LE, sizeof request.filter, sizeof request.filter + 4},
-         {.no = HIGHEST_PORT}},
+        /* A jump to the end accepts, and one beyond it rejects. */
+        {{INET_DIAG_BC_D_GE, 8, 20},
+         {.no = MAX(reading->first_free_port, HIGHEST_WEB_PORT + 1)},
+         {INET_DIAG_BC_D_LE, 8, 12},
+         {.no = reading->last_free_port},
+         {INET_DIAG_BC_JMP, 4, 8}},
     };
     MUSTER_AUTOCLOSE int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
     if (fd < 0 || send(fd, &request, sizeof request, 0) < 0)
@@ -91,6 +107,7 @@ static void read_family(struct reading *reading, int family) {
 
 GHashTable *uploads_read(GHashTable *previous, int64_t now_ms) {
     struct reading reading = {previous, g_hash_table_new_full(NULL, NULL, NULL, g_free), now_ms};
+    read_free_ports(&reading);
     read_family(&reading, AF_INET);
     read_family(&reading, AF_INET6);
     return reading.connections;

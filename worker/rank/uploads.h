@@ -1,5 +1,6 @@
-/* Tells which of this host's TCP connections are in the middle of an upload: those to a web port,
- * which ranks never use among themselves, that have lately sent far more than they received. */
+/* Tells which of this host's TCP connections are in the middle of an upload: those to a fixed
+ * port, which ranks do not use among themselves, that have lately sent far more than they received.
+ */
 #pragma once
 
 #include <glib.h>

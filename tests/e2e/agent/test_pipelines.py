@@ -48,6 +48,13 @@ def test_an_error_behind_a_pipe_fails_the_job(pool, shell, script):
     assert (pool.dir / "log").read_text().endswith("ValueError: the loss is not finite\n")
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("seconds", [5, 5.3, 5.6])
+def test_so_does_a_short_pipeline_after_a_long_command(pool, seconds):
+    script = f"sleep {seconds}; sh -c 'sleep 0.2; exit 3' | tee log"
+    assert submit(pool, "bash", script).wait() == 3
+
+
 @pytest.mark.parametrize(("shell", "python"), [("bash", "python0.1"), ("sh", "venv/bin/python")])
 def test_so_does_a_missing_python(pool, shell, python):
     assert submit(pool, shell, f"{python} train.py 2>&1 | tee log").wait() == 127

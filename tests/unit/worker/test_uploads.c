@@ -50,6 +50,8 @@ static void test_what_is_an_upload(void **state) {
     static const struct traffic rows[] = {
         {"at first sight", MINIO_PORT, 1, 0, 2048, 0, 0},
         {"one that goes on", MINIO_PORT, 3, SECOND_MS, 2048, 16, 2 * SECOND_MS},
+        {"to any fixed port", 30900, 1, 0, 2048, 0, 0},
+        {"however high", 65000, 1, 0, 2048, 0, 0},
         {"not metrics, however they add up", MINIO_PORT, 100, SECOND_MS, 32, 0, -1},
         {"nor requests for data", MINIO_PORT, 1, 0, 2048, 4096, -1},
         {"nor what goes to another rank", 0, 1, 0, 2048, 0, -1},
