@@ -2,7 +2,6 @@
 
 #include <errno.h>
 
-#include "common/duration.h"
 #include "common/each.h"
 #include "common/text.h"
 #include "coordinator/core/lifecycle/explain.h"
@@ -12,8 +11,6 @@
 
 /* While no more agents than this are waiting, all of them hear of each arrival. */
 #define FEW_AGENTS 16
-/* For so long after a job has succeeded, an agent that it had room for is taken to be late. */
-#define LATE_MS HOUR_MS
 
 static bool has_id(const struct job *job, const char *rendezvous) {
     return job && g_strcmp0(job->policy.rendezvous, rendezvous) == 0;
@@ -61,14 +58,10 @@ static struct job *find_ended(const struct core *core, const char *rendezvous) {
 }
 
 /* An agent that the job has had is being launched again, and so opens the next job. */
-static bool is_late_for(const struct core *core, const struct job *job,
-                        const struct host_hello *hello) {
+static bool is_late_for(const struct job *job, const struct host_hello *hello) {
     struct muster_error unused;
     g_autofree char *key = g_ascii_strdown(hello->name, -1);
-    return job && job->outcome == OUTCOME_SUCCEEDED &&
-           (int)g_hash_table_size(job->comers) < job->submitted_max &&
-           !g_hash_table_contains(job->comers, key) &&
-           (job->phase != PHASE_DONE || core->now_ms - job->ended_ms < LATE_MS) &&
+    return job && job_had_room(job) && !g_hash_table_contains(job->comers, key) &&
            check_agreement(job, &hello->dedicated->policy, &unused) == 0;
 }
 
@@ -81,7 +74,9 @@ struct job *dedicated_find_or_submit(struct core *core, const struct host_hello 
         (job = find_open(core->active, rendezvous) ?: find_open(core->pending, rendezvous)))
         return job;
     struct job *ended = find_ended(core, rendezvous);
-    if (!is_late_for(core, ended, hello)) {
+    if (!is_late_for(ended, hello)) {
+        if (ended && job_had_room(ended))
+            core_mark_job_unsaved(core, ended);
         if (ended)
             g_clear_pointer(&ended->comers, g_hash_table_unref);
         return core_submit(core, brought->unused_key, &brought->policy, brought->spec, err);
@@ -120,11 +115,8 @@ void dedicated_assign(struct core *core, struct host *host, struct job *job,
     host->dedicated = (struct dedication){
         job->key, job->policy.ranks_are_fixed ? hello->node_rank : -1, g_strdup(hello->role)};
     job->has_roles |= !g_str_equal(hello->role, "default");
-    if (job->outcome)
-        return;
-    job->comers = job->comers ?: g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    if ((int)g_hash_table_size(job->comers) < job->submitted_max)
-        g_hash_table_add(job->comers, g_strdup(host->key));
+    if (!job->outcome)
+        job_add_comer(job, host->key);
 }
 
 static void send_event(struct core *core, const struct host *host, const struct job *job,

@@ -237,6 +237,11 @@ void job_save(GString *out, const struct job *job, int64_t epoch_ms) {
     put_close(out, '}');
     save_generation(out, &job->generation, epoch_ms);
     save_object(out, "last_failure", failure_fields, &job->last_failure, epoch_ms);
+    if (job_had_room(job)) {
+        guint count;
+        g_autofree char **keys = (char **)g_hash_table_get_keys_as_array(job->comers, &count);
+        put_texts(out, "comers", keys, count);
+    }
 }
 
 char *past_generation_save(const struct generation *past, int64_t epoch_ms) {
@@ -417,6 +422,9 @@ const struct job *core_restore_job(struct core *core, struct job_name name,
     json_array_foreach (json_object_get(generation, "members"), i, item)
         if (!restore_node(core, job, item, epoch_ms))
             return NULL;
+    json_array_foreach (json_object_get(saved, "comers"), i, item)
+        if (json_is_string(item))
+            job_add_comer(job, json_string_value(item));
     job->saved = job_stage(job);
     job->has_unsaved_spec = false;
     job->generation.last_output_ms = core->now_ms;

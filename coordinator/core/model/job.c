@@ -119,3 +119,14 @@ void job_succeed(struct core *core, struct job *job) {
         job_conclude(core, job, OUTCOME_SUCCEEDED, 0, "all %d ranks exited 0",
                      job->generation.world_size);
 }
+
+void job_add_comer(struct job *job, const char *host_key) {
+    job->comers = job->comers ?: g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    if ((int)g_hash_table_size(job->comers) < job->submitted_max)
+        g_hash_table_add(job->comers, g_strdup(host_key));
+}
+
+bool job_had_room(const struct job *job) {
+    return job->comers && job->outcome == OUTCOME_SUCCEEDED &&
+           (int)g_hash_table_size(job->comers) < job->submitted_max;
+}

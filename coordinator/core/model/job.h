@@ -116,7 +116,7 @@ struct job {
     int submitted_min, submitted_max; /* Its agents must agree on these, even if it is scaled. */
     bool has_roles;                   /* Some agent has named one. */
     bool has_new_arrivals;
-    GHashTable *comers; /* Keys of its first `submitted_max` hosts, or NULL. Never stored. */
+    GHashTable *comers; /* Keys of its first `submitted_max` hosts, or NULL. */
 
     enum shortage shortage;
     int pool_offers; /* What it could have, in its own unit, while it is short. */
@@ -181,3 +181,7 @@ void job_conclude(struct core *core, struct job *job, enum job_outcome outcome, 
 /* The same, with the text for that limit. The cause is copied. */
 void job_fail_at_limit(struct core *core, struct job *job, int exit_code, struct job_limit limit);
 void job_succeed(struct core *core, struct job *job);
+
+void job_add_comer(struct job *job, const char *host_key);
+/* Whether it is a dedicated job that has succeeded while more agents could have come. */
+bool job_had_room(const struct job *job);

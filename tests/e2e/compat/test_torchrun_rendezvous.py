@@ -428,7 +428,7 @@ def test_an_id_can_be_used_again_however_its_last_job_ended(pool):
 
 
 def test_a_node_that_is_late_does_not_run_a_finished_job_again(pool):
-    pool.start()
+    pool.start(listen=local_endpoint())
 
     def launch(name, script="echo $MUSTER_HOST >> runs"):
         return node(pool, f"{c10d(pool.address, '1:2')} --name {name}", script)
@@ -438,8 +438,15 @@ def test_a_node_that_is_late_does_not_run_a_finished_job_again(pool):
     late = launch("late")
     assert late.wait() == 1
     assert "comes too late" in late.output()
+    pool.coordinator.kill()
+    pool.start(listen=pool.address)
+    late = launch("late")
+    assert late.wait() == 1
+    assert "comes too late" in late.output()
     assert launch("early").wait() == 0
     pool.do("rm", launch("late").says(r"muster rm (\d+)")[1])
+    pool.coordinator.kill()
+    pool.start(listen=pool.address)
     assert launch("late").wait() == 0
     assert (pool.dir / "runs").read_text().split() == ["early", "early", "late"]
 
