@@ -72,17 +72,14 @@ void allow_list_free(struct allow_list *list) {
     g_free(list);
 }
 
-bool allow_list_admits(struct allow_list *list, const struct sockaddr *peer) {
+bool allow_list_admits(struct allow_list *list, const struct in6_addr *address) {
     if (!list)
         return true;
-    struct in6_addr address = peer->sa_family == AF_INET
-                                  ? address_map_ipv4(((const struct sockaddr_in *)peer)->sin_addr)
-                                  : ((const struct sockaddr_in6 *)peer)->sin6_addr;
-    struct address_block single = {address, ADDRESS_BITS};
+    struct address_block single = {*address, ADDRESS_BITS};
     if (bsearch(&single, list->blocks, list->singles, sizeof single, compare_blocks))
         return true;
     for (size_t i = list->singles; i < list->count; i++)
-        if (address_block_contains(&list->blocks[i], &address))
+        if (address_block_contains(&list->blocks[i], address))
             return true;
-    return packed_has(list, &address);
+    return packed_has(list, address);
 }

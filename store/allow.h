@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "common/error.h"
+#include "os/net/vouch.h"
 
 struct allow_list;
 
@@ -17,10 +18,16 @@ struct packed_peers {
     bool is_ipv6;
 };
 
+/* How a store deals with the users of its other hosts. */
+struct vouching {
+    struct vouch_key key;
+    bool is_required; /* Otherwise it serves them all. */
+};
+
 /* Also admits those, once for a list. They may be many, and are seldom needed, so they are only
  * copied until a peer matches nothing else. */
 void allow_list_add_packed(struct allow_list *list, const struct packed_peers *peers);
 /* Accepts NULL. */
 void allow_list_free(struct allow_list *list);
 /* A NULL list admits everyone. */
-bool allow_list_admits(struct allow_list *list, const struct sockaddr *peer);
+bool allow_list_admits(struct allow_list *list, const struct in6_addr *address);

@@ -9,6 +9,6 @@ store_needs = [c10d, os]
 store = declare_dependency(
   dependencies: store_needs,
   link_with: static_library('store',
-    'allow.c', 'bundles.c', 'conversation.c', 'replies.c', 'server.c', 'service.c', 'table.c',
-    'value.c',
+    'allow.c', 'bundles.c', 'conversation.c', 'inquiry.c', 'replies.c', 'server.c', 'service.c',
+    'table.c', 'value.c', 'voucher.c',
     dependencies: store_needs))

@@ -9,6 +9,7 @@
 #include "os/net/caller.h"
 #include "os/process.h"
 #include "store/conversation.h"
+#include "store/inquiry.h"
 
 #define CONNECTIONS_MAX 131072
 #define DESCRIPTORS_SPARED 1024
@@ -25,6 +26,9 @@ struct connection {
     struct sockaddr_in6 peer; /* Or a sockaddr_in. */
     struct event *event;
     bool is_sending; /* It reads nothing until its replies are out. */
+    /* Until it is admitted, nothing that it has sent is read. */
+    bool is_admitted, needs_voucher;
+    struct inquiry *inquiry;
     struct conversation conversation;
     struct replies *unsent;
     size_t buffer_bytes;
@@ -35,6 +39,8 @@ struct store_server {
     int listen_fd;
     struct listener *listener;
     struct allow_list *allowed, *guests;
+    struct vouching vouching;
+    struct inquiries *inquiries; /* NULL unless it takes vouchers. */
     struct store_limits limits;
     struct table *table;
     struct bundles *bundles;
@@ -65,7 +71,9 @@ static void connection_free(struct connection *connection) {
     connection->server->buffer_bytes -= connection->buffer_bytes;
     g_queue_unlink(connection->group, &connection->link);
     event_free(connection->event);
-    hang_up(connection->fd);
+    g_clear_pointer(&connection->inquiry, inquiry_cancel);
+    if (connection->fd >= 0)
+        hang_up(connection->fd);
     conversation_finish(&connection->conversation);
     replies_free(connection->unsent);
     g_free(connection);
@@ -168,9 +176,73 @@ static void serve_woken(struct store_server *server) {
     }
 }
 
+static void on_answer(void *self, const char *refusal) {
+    struct connection *connection = self;
+    connection->inquiry = NULL;
+    if (!refusal) {
+        event_add(connection->event, NULL);
+        return;
+    }
+    log_throttled(&connection->server->refusals,
+                  "store: refused a connection from %s, since %s; to admit every user of its "
+                  "host, name that in --store-allow",
+                  address_format((struct sockaddr *)&connection->peer).text, refusal);
+    connection_free(connection);
+}
+
+static bool is_guest(struct store_server *server, const struct socket_end *caller) {
+    return server->guests && allow_list_admits(server->guests, &caller->address);
+}
+
+static void inquire(struct connection *connection, const struct vouch_note *ends) {
+    struct store_server *server = connection->server;
+    if (!server->vouching.is_required || is_guest(server, &ends->caller))
+        return;
+    event_del(connection->event);
+    if (socket_end_is_here(&ends->caller))
+        on_answer(connection, caller_owner(&ends->caller, &ends->dialled) == CALLER_TRUSTED
+                                  ? NULL
+                                  : "it is another user's");
+    else
+        connection->inquiry = inquiry_begin(server->inquiries, ends, connection);
+}
+
+/* One step towards admission, by what it has sent first. The connection may be gone afterwards. */
+static void examine(struct connection *connection) {
+    struct store_server *server = connection->server;
+    struct socket_end peer = socket_end_of((struct sockaddr *)&connection->peer);
+    struct vouch_note note = {0};
+    ssize_t size = recv(connection->fd, &note, sizeof note, MSG_PEEK);
+    bool is_note = size == sizeof note;
+    if (size < 0 && errno == EAGAIN)
+        return;
+    if (size <= 0) {
+        connection_free(connection);
+    } else if (is_note && note.kind == VOUCH_HELLO &&
+               memcmp(&note.key, &server->vouching.key, sizeof note.key) == 0) {
+        int fd = g_steal_fd(&connection->fd);
+        connection_free(connection);
+        recv(fd, &note, sizeof note, 0);
+        inquiries_add_agent(server->inquiries, fd, &peer);
+    } else if (connection->needs_voucher) {
+        connection->needs_voucher = false;
+        inquire(connection, &(struct vouch_note){.caller = peer});
+    } else if (is_note && note.kind == VOUCH_RELAYED) {
+        recv(connection->fd, &note, sizeof note, 0);
+        connection->peer = (struct sockaddr_in6){AF_INET6, .sin6_addr = note.caller.address};
+        inquire(connection, &note);
+    } else {
+        connection->is_admitted = true;
+    }
+}
+
 static void on_ready(evutil_socket_t fd, short what, void *self) {
     struct connection *connection = self;
     struct store_server *server = connection->server;
+    if (!connection->is_admitted) {
+        examine(connection);
+        return;
+    }
     ssize_t size = connection->is_sending ? 0 : recv(fd, server->input, READ_SIZE, 0);
     if (size > 0 || connection->is_sending)
         connection_serve(connection, (struct c10d_bytes){server->input, size});
@@ -191,9 +263,10 @@ static bool make_room(struct store_server *server) {
 }
 
 static bool may_connect(struct store_server *server, int fd, const struct sockaddr *peer) {
-    if (server->guests && allow_list_admits(server->guests, peer))
+    struct socket_end caller = socket_end_of(peer);
+    if (is_guest(server, &caller))
         return true;
-    if (!allow_list_admits(server->allowed, peer)) {
+    if (!allow_list_admits(server->allowed, &caller.address)) {
         log_throttled(&server->refusals,
                       "store: refused a connection from %s; if that host belongs to the job, "
                       "admit it with --store-allow",
@@ -223,6 +296,12 @@ static bool admit(struct store_server *server, int fd, const struct sockaddr *pe
     return true;
 }
 
+/* may_connect has judged those of this machine. gVisor shows them only by their address. */
+static bool is_from_elsewhere(int fd, const struct sockaddr *peer) {
+    struct socket_end own = socket_own_end(fd), caller = socket_end_of(peer);
+    return !IN6_ARE_ADDR_EQUAL(&own.address, &caller.address) && !socket_end_is_here(&caller);
+}
+
 static void on_accept(int fd, const struct sockaddr *peer, void *self) {
     struct store_server *server = self;
     if (!admit(server, fd, peer)) {
@@ -235,6 +314,8 @@ static void on_accept(int fd, const struct sockaddr *peer, void *self) {
         .link.data = connection,
         .fd = fd,
         .event = event_new(server->base, fd, EV_READ | EV_PERSIST, on_ready, connection),
+        .is_admitted = !server->inquiries,
+        .needs_voucher = server->inquiries && is_from_elsewhere(fd, peer),
         .conversation = {server->table, server->bundles},
     };
     memcpy(&connection->peer, peer,
@@ -266,6 +347,11 @@ struct store_server *store_server_new(struct event_base *base, int listen_fd,
     return server;
 }
 
+void store_server_take_vouchers(struct store_server *server, const struct vouching *vouching) {
+    server->vouching = *vouching;
+    server->inquiries = inquiries_new(server->base, on_answer);
+}
+
 void store_server_free(struct store_server *server) {
     if (!server)
         return;
@@ -275,6 +361,7 @@ void store_server_free(struct store_server *server) {
         connection_free(server->speaking.head->data);
     while (server->silent.head)
         connection_free(server->silent.head->data);
+    inquiries_free(server->inquiries);
     replies_free(server->spare_replies);
     bundles_free(server->bundles);
     table_free(server->table);

@@ -22,5 +22,7 @@ struct store_server;
 struct store_server *store_server_new(struct event_base *base, int listen_fd,
                                       struct allow_list *allowed, struct allow_list *guests,
                                       struct store_limits limits);
+/* For a job of several hosts. Without this it serves every user of the others. */
+void store_server_take_vouchers(struct store_server *server, const struct vouching *vouching);
 /* Accepts NULL. */
 void store_server_free(struct store_server *server);

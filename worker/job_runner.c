@@ -12,6 +12,7 @@
 #include "os/log.h"
 #include "os/socket.h"
 #include "store/service.h"
+#include "store/voucher.h"
 #include "worker/adapter.h"
 #include "worker/core/job/events.h"
 #include "worker/machine/limits.h"
@@ -50,6 +51,7 @@ void job_runner_free(struct job_runner *runner) {
         runner->services->adapter->close_job(runner->adapter_context);
     checkpoint_probe_free(runner->probe);
     store_service_stop(runner->store);
+    voucher_free(runner->voucher);
     g_clear_pointer(&runner->write_watch, write_watch_free);
     remove_tree(runner->dir);
     g_clear_pointer(&runner->start, message_free);
@@ -72,6 +74,28 @@ static char *interface_for_gloo(const struct job_runner *runner, const char *add
     return g_steal_pointer(&name);
 }
 
+static struct vouch_key generation_key(const struct job_runner *runner) {
+    const char *token = runner->services->options->token;
+    g_autofree char *name =
+        g_strdup_printf("store %" PRIx64 " %d", runner->start->job, runner->start->generation);
+    GHmac *hmac = g_hmac_new(G_CHECKSUM_SHA256, (const guchar *)token, strlen(token));
+    struct vouch_key key;
+    g_hmac_update(hmac, (const guchar *)name, -1);
+    g_hmac_get_digest(hmac, key.bytes, &(gsize){sizeof key.bytes});
+    g_hmac_unref(hmac);
+    return key;
+}
+
+/* The store's own host may need it too, if its ranks call by way of a gateway. */
+static void begin_vouching(struct job_runner *runner) {
+    g_clear_pointer(&runner->voucher, voucher_free);
+    if (!runner->start->vouches || !runner->store_port)
+        return;
+    struct vouch_key key = generation_key(runner);
+    runner->voucher =
+        voucher_new(runner->services->base, runner->start->store_address, runner->store_port, &key);
+}
+
 void job_runner_start(struct job_runner *runner, const Wire__Start *start) {
     if (!runner->start || !g_str_equal(runner->start->address, start->address)) {
         g_free(runner->interface);
@@ -83,6 +107,7 @@ void job_runner_start(struct job_runner *runner, const Wire__Start *start) {
     runner->start = message_copy(&start->base);
     runner->started_ms = clock_now_ms();
     runner->store_port = (uint16_t)start->store_port;
+    begin_vouching(runner);
     runner->oom_kills_before = limits_oom_kills("/");
     notice_file_reset(runner->notice_file);
     log_line("job %u: starting %d rank%s of %d, from rank %d, in generation %d",
@@ -102,8 +127,12 @@ static int start_store(struct job_runner *runner, struct muster_error *err) {
     g_auto(GStrv) allowed = message_strings(start->store_clients, start->n_store_clients);
     struct packed_peers others = {start->other_store_clients.data, start->other_store_clients.len,
                                   .is_ipv6 = strchr(start->store_address, ':')};
-    runner->store = store_service_start(fd, allowed, &others, options->store_allow, err);
+    struct vouching vouching = {generation_key(runner), start->vouches};
+    runner->store = store_service_start(fd, allowed, &others, options->store_allow,
+                                        start->node_count > 1 ? &vouching : NULL, err);
     runner->store_port = endpoint.port;
+    if (runner->store)
+        begin_vouching(runner);
     return runner->store ? 0 : -EIO;
 }
 

@@ -23,6 +23,7 @@ struct job_runner {
     char *interface;
     struct store_service *store;
     uint16_t store_port;
+    struct voucher *voucher;
     struct write_watch *write_watch;
     uint64_t oom_kills_before;
 };

@@ -205,6 +205,7 @@ void report_hello(struct agent_services *services) {
         hello.history->n_incarnations = 0;
     struct known_settings known = version_own_settings();
     g_ptr_array_add(arena, known.numbers);
+    hello.vouches = true;
     hello.known_settings = known.numbers;
     hello.n_known_settings = known.count;
     hello.stamp = clock_now_ms();

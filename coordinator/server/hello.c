@@ -103,6 +103,7 @@ void hello_take(struct session *session, const Wire__Hello *said) {
         session_refuse(session, err.message);
         return;
     }
+    session->vouches = said->vouches;
     session->known = (struct known_settings){
         g_memdup2(said->known_settings, said->n_known_settings * sizeof(uint32_t)),
         said->n_known_settings};

@@ -77,6 +77,20 @@ static GByteArray *other_store_clients(const struct session *session, const stru
                   : NULL;
 }
 
+/* The store's agent must wait for nobody who cannot, and the others need only mind that one. */
+static bool is_to_vouch(const struct session *session, const struct action *action) {
+    const struct job_record *record = job_records_find(session->pool->records, action->job);
+    if (!record || action->placement.node_count == 1)
+        return false;
+    FOR_EACH (struct node, node, record->job->generation.nodes) {
+        if (node_cannot_vouch(node))
+            return false;
+        if (action->placement.store_port)
+            break;
+    }
+    return true;
+}
+
 static void send_start(struct session *session, const struct action *action) {
     const struct placement *placement = &action->placement;
     Wire__Start start = WIRE__START__INIT;
@@ -97,6 +111,7 @@ static void send_start(struct session *session, const struct action *action) {
         start.store_clients ? other_store_clients(session, action) : NULL;
     if (others)
         start.other_store_clients = (ProtobufCBinaryData){others->len, others->data};
+    start.vouches = is_to_vouch(session, action);
     add_gpus(&start, session, placement->gpus);
     Wire__Progress progress;
     if (placement->node_rank < NODES_WITH_PROGRESS)

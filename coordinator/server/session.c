@@ -1,9 +1,19 @@
 #include "coordinator/server/session.h"
 
+#include "coordinator/core/model/allocation.h"
 #include "coordinator/core/model/connection.h"
+#include "coordinator/core/model/generation.h"
+#include "coordinator/core/model/host.h"
 
 struct host *session_host(const struct session *session) {
     return session->connection ? session->connection->host : NULL;
+}
+
+bool node_cannot_vouch(const struct node *node) {
+    const struct connection *connection =
+        node->allocation ? node->allocation->host->connection : NULL;
+    const struct session *session = connection ? connection->context : NULL;
+    return session && !session->vouches;
 }
 
 void session_send_last(struct session *session, const ProtobufCMessage *body) {

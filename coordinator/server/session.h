@@ -22,8 +22,9 @@ struct session {
     struct caller caller;
 
     /* An agent's. */
-    struct hello *hello;          /* Until it is welcomed. */
-    struct known_settings known;  /* To that agent. */
+    struct hello *hello;         /* Until it is welcomed. */
+    struct known_settings known; /* To that agent. */
+    bool vouches;
     bool has_reported_host;       /* Since its hello. */
     struct disk_request *receipt; /* Tells it what output has been written. */
     int64_t receipt_asked_ms;
@@ -38,6 +39,8 @@ struct session {
 
 /* NULL unless it speaks for one now. */
 struct host *session_host(const struct session *session);
+/* Whether its agent is known to be too old for vouch.h. */
+bool node_cannot_vouch(const struct node *node);
 /* Sends that, and has the session closed once it has left. */
 void session_send_last(struct session *session, const ProtobufCMessage *body);
 /* The same, with a refusal. */

@@ -6,7 +6,8 @@
 
 #include "coordinator/core/addresses.h"
 #include "coordinator/core/core.h"
-#include "os/net/caller.h"
+#include "coordinator/server/session.h"
+#include "os/net/vouch.h"
 #include "os/socket.h"
 
 #define TLS_HANDSHAKE_BYTE 0x16
@@ -52,6 +53,15 @@ static void on_event(struct bufferevent *ended, short what, void *other) {
     }
 }
 
+/* The store would see only the coordinator. A caller from its machine has been judged here. */
+static void name_caller(struct bufferevent *store, int fd) {
+    struct vouch_note note = {VOUCH_RELAYED, .caller = socket_peer_end(fd),
+                              .dialled = socket_own_end(fd)};
+    if (!IN6_ARE_ADDR_EQUAL(&note.caller.address, &note.dialled.address) &&
+        !socket_end_is_here(&note.caller))
+        bufferevent_write(store, &note, sizeof note);
+}
+
 static void carry_to_store(struct event_base *base, int fd, const struct generation *generation) {
     const struct node *leader = generation->nodes->pdata[0];
     struct endpoint store = {.port = generation->store_port};
@@ -63,6 +73,8 @@ static void carry_to_store(struct event_base *base, int fd, const struct generat
     if (endpoint_resolve(&store, &address, &unused) == 0 &&
         bufferevent_socket_connect(far, address->ai_addr, (int)address->ai_addrlen) == 0) {
         setsockopt(bufferevent_getfd(far), IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+        if (generation->nodes->len > 1 && !node_cannot_vouch(leader))
+            name_caller(far, fd);
         bufferevent_setcb(near, pass_on, on_drained, on_event, far);
         bufferevent_setcb(far, pass_on, on_drained, on_event, near);
         bufferevent_enable(near, EV_READ);

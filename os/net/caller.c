@@ -8,25 +8,41 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "common/address.h"
 #include "os/cleanup.h"
 
-/* One end of a connection. A mapped IPv4 address is kept as plain IPv4. */
-struct end {
-    uint8_t family, size;
-    uint16_t port;
-    uint32_t interface, address[4];
-};
-
-static struct end end_of(const struct sockaddr *address) {
+struct socket_end socket_end_of(const struct sockaddr *address) {
     const struct sockaddr_in *v4 = (const void *)address;
     const struct sockaddr_in6 *v6 = (const void *)address;
     if (address->sa_family == AF_INET)
-        return (struct end){AF_INET, 4, v4->sin_port, 0, {v4->sin_addr.s_addr}};
-    if (IN6_IS_ADDR_V4MAPPED(&v6->sin6_addr))
-        return (struct end){AF_INET, 4, v6->sin6_port, 0, {v6->sin6_addr.s6_addr32[3]}};
-    struct end end = {AF_INET6, 16, v6->sin6_port, v6->sin6_scope_id};
-    memcpy(end.address, &v6->sin6_addr, sizeof end.address);
-    return end;
+        return (struct socket_end){address_map_ipv4(v4->sin_addr), 0, v4->sin_port};
+    return (struct socket_end){v6->sin6_addr, v6->sin6_scope_id, v6->sin6_port};
+}
+
+struct socket_end socket_own_end(int fd) {
+    struct sockaddr_in6 address = {0};
+    getsockname(fd, (struct sockaddr *)&address, &(socklen_t){sizeof address});
+    return socket_end_of((struct sockaddr *)&address);
+}
+
+struct socket_end socket_peer_end(int fd) {
+    struct sockaddr_in6 address = {0};
+    getpeername(fd, (struct sockaddr *)&address, &(socklen_t){sizeof address});
+    return socket_end_of((struct sockaddr *)&address);
+}
+
+/* As the kernel takes it. */
+struct plain_address {
+    uint8_t family, size;
+    uint32_t words[4];
+};
+
+static struct plain_address plain(const struct socket_end *end) {
+    if (IN6_IS_ADDR_V4MAPPED(&end->address))
+        return (struct plain_address){AF_INET, 4, {end->address.s6_addr32[3]}};
+    struct plain_address address = {AF_INET6, 16};
+    memcpy(address.words, &end->address, sizeof address.words);
+    return address;
 }
 
 /* The kernel has answered by the time that send returns. */
@@ -44,47 +60,50 @@ static bool ask_kernel(int protocol, const void *request, size_t size, void *ret
     return true;
 }
 
-/* Failing that, it finds a listener at `near`. */
-static bool find_socket(const struct end *near, const struct end *far, struct inet_diag_msg *ret) {
+enum caller_owner caller_owner(const struct socket_end *caller, const struct socket_end *dialled) {
+    struct plain_address near = plain(caller), far = plain(dialled);
     struct {
         struct nlmsghdr header;
         struct inet_diag_req_v2 body;
     } request = {
         {sizeof request, SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST},
-        {near->family, IPPROTO_TCP,
-         .id = {near->port, far->port, .idiag_if = near->interface,
+        {near.family, IPPROTO_TCP,
+         .id = {caller->port, dialled->port, .idiag_if = caller->interface,
                 .idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}}},
     };
-    memcpy(request.body.id.idiag_src, near->address, sizeof near->address);
-    memcpy(request.body.id.idiag_dst, far->address, sizeof far->address);
-    return ask_kernel(NETLINK_SOCK_DIAG, &request, sizeof request, ret, sizeof *ret);
+    memcpy(request.body.id.idiag_src, near.words, sizeof near.words);
+    memcpy(request.body.id.idiag_dst, far.words, sizeof far.words);
+    struct inet_diag_msg found;
+    if (!ask_kernel(NETLINK_SOCK_DIAG, &request, sizeof request, &found, sizeof found) ||
+        found.idiag_state == TCP_LISTEN)
+        return CALLER_NOT_FOUND;
+    bool is_trusted = found.idiag_inode && (found.idiag_uid == geteuid() || found.idiag_uid == 0);
+    return is_trusted ? CALLER_TRUSTED : CALLER_OTHER;
 }
 
-static bool is_on_this_machine(const struct end *end) {
-    size_t size = NLMSG_LENGTH(sizeof(struct rtmsg)) + RTA_LENGTH(end->size);
+bool socket_end_is_here(const struct socket_end *end) {
+    struct plain_address address = plain(end);
+    size_t size = NLMSG_LENGTH(sizeof(struct rtmsg)) + RTA_LENGTH(address.size);
     struct {
         struct nlmsghdr header;
         struct rtmsg body;
         struct rtattr destination;
         uint32_t address[4];
     } request = {{size, RTM_GETROUTE, NLM_F_REQUEST},
-                 {end->family, end->size * 8},
-                 {RTA_LENGTH(end->size), RTA_DST}};
-    memcpy(request.address, end->address, sizeof end->address);
+                 {address.family, address.size * 8},
+                 {RTA_LENGTH(address.size), RTA_DST}};
+    memcpy(request.address, address.words, sizeof address.words);
     struct rtmsg route;
     return ask_kernel(NETLINK_ROUTE, &request, size, &route, sizeof route) &&
            route.rtm_type == RTN_LOCAL;
 }
 
 bool caller_is_trusted(int fd, const struct sockaddr *peer) {
-    struct sockaddr_in6 address = {0};
-    if (getsockname(fd, (struct sockaddr *)&address, &(socklen_t){sizeof address}) < 0)
-        return true;
-    struct end own = end_of((struct sockaddr *)&address), caller = end_of(peer);
-    struct inet_diag_msg found;
-    if (find_socket(&caller, &own, &found) && found.idiag_state != TCP_LISTEN)
-        return found.idiag_inode && (found.idiag_uid == geteuid() || found.idiag_uid == 0);
+    struct socket_end own = socket_own_end(fd), caller = socket_end_of(peer);
+    enum caller_owner owner = caller_owner(&caller, &own);
+    if (owner != CALLER_NOT_FOUND)
+        return owner == CALLER_TRUSTED;
     /* Its socket has been reset, or is bound to a device. But a kernel that does not find our own
      * end finds none. */
-    return !is_on_this_machine(&caller) || !find_socket(&own, &caller, &found);
+    return !socket_end_is_here(&caller) || caller_owner(&own, &caller) == CALLER_NOT_FOUND;
 }

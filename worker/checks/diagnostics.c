@@ -64,8 +64,9 @@ static bool store_allows(const struct agent_services *services, const struct soc
     struct muster_error err;
     struct allow_list *list = NULL;
     char **entries = services->options->store_allow;
-    bool allows =
-        entries && allow_list_parse(entries, &list, &err) == 0 && allow_list_admits(list, peer);
+    struct socket_end caller = socket_end_of(peer);
+    bool allows = entries && allow_list_parse(entries, &list, &err) == 0 &&
+                  allow_list_admits(list, &caller.address);
     allow_list_free(list);
     return allows;
 }

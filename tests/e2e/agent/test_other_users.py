@@ -7,6 +7,7 @@ import socket
 
 import psutil
 import pytest
+from namespace_support import pings_store, two_machines
 from pool import PATIENCE, until
 from store_support import VALIDATE, Client, Op, Store, has_ipv6, request
 from torchrun_support import UNTIL_STOPPED, free_port, node, stop_ranks
@@ -154,3 +155,43 @@ def test_horovods_rendezvous_serves_no_other_user(pool):
 
     assert answer(NOBODY, "127.0.0.1", port, question) == b""
     assert answer(0, "127.0.0.1", port, question) == b"HTTP"
+
+
+@needs_root
+@pytest.mark.parametrize("flags", [[], ["--store-allow", "192.0.2.2"]], ids=["default", "allowed"])
+def test_a_store_serves_no_other_user_of_another_host(pool, flags):
+    with contextlib.ExitStack() as stack:
+        head, far = two_machines(stack, pool.dir)
+        far.ip("address add 192.0.2.3/24 dev right")
+        pool.start(listen="192.0.2.1:29300", prefix=head.enter)
+        agent = pool.agent("a", *flags, prefix=head.enter)
+        pool.agent("b", prefix=far.enter)
+        script = 'echo "store $MASTER_PORT for $RANK"; exec sleep 600'
+        run = pool.spawn("run", "--hosts", 2, "--", "sh", "-c", script, prefix=head.enter)
+        store = "192.0.2.1", run.says(r"store (\d+) for 1$")[1]
+
+        assert pings_store(far, "192.0.2.2", *store, user=NOBODY) == bool(flags)
+        assert not pings_store(far, "192.0.2.3", *store, user=NOBODY)
+        assert pings_store(far, "192.0.2.2", *store)
+        agent.says("from 192.0.2.[23], since it is another user's.*--store-allow")
+        run.stop()
+
+
+@needs_root
+def test_nor_does_the_master_port_lead_one_there(pool):
+    with contextlib.ExitStack() as stack:
+        machines = two_machines(stack, pool.dir)
+        flags = "--nnodes 2 --master-addr 192.0.2.1 --master-port 29500 --node-rank"
+        launchers = [
+            node(pool, f"{flags} {rank}", f"echo up; {UNTIL_STOPPED}", prefix=machine.enter)
+            for rank, machine in enumerate(machines)
+        ]
+        for launcher in launchers:
+            launcher.says("^up$")
+
+        route = machines[1], "192.0.2.2", "192.0.2.1", 29500
+        assert pings_store(*route)
+        assert not pings_store(*route, user=NOBODY)
+        launchers[0].says("from 192.0.2.2, since it is another user's")
+        stop_ranks(pool)
+        assert [launcher.wait() for launcher in launchers] == [0, 0]

@@ -1,5 +1,6 @@
 """Hosts that are network namespaces."""
 
+import os
 import subprocess
 import sys
 
@@ -19,8 +20,9 @@ while True:
 """
 # Greets a store from a given address, as PyTorch does, and prints whether it answers a ping.
 PING = """
-import socket, sys
-source, *store = sys.argv[1:]
+import encodings.idna, os, socket, sys
+user, source, *store = sys.argv[1:]
+os.seteuid(int(user))
 with socket.create_connection(store, 60, (source, 0)) as connection:
     try:
         connection.sendall(bytes.fromhex("00cef7853c0d") + b"ping")
@@ -66,6 +68,7 @@ def two_machines(stack, folder):
     return head, far
 
 
-def pings_store(machine, source, host, port):
-    command = [*machine.enter, sys.executable, "-c", PING, source, host, str(port)]
+def pings_store(machine, source, host, port, user=None):
+    user = str(user or os.geteuid())
+    command = [*machine.enter, sys.executable, "-c", PING, user, source, host, str(port)]
     return subprocess.check_output(command, text=True, timeout=PATIENCE) == "True\n"

@@ -6,6 +6,7 @@
 #include "os/clock.h"
 #include "os/socket.h"
 #include "store/service.h"
+#include "store/voucher.h"
 #include "tests/sim/seams/seams.h"
 
 #define FIRST_PORT 1024
@@ -88,6 +89,7 @@ int machine_addresses_subscribe(void) {
 
 struct store_service *store_service_start(int listen_fd, char *const *allowed,
                                           const struct packed_peers *others, char *const *guests,
+                                          const struct vouching *vouching,
                                           struct muster_error *err) {
     struct store_service *store = ports->pdata[listen_fd - FAKE_FD];
     if (is_before(store->machine->forkless_until_ms))
@@ -103,6 +105,14 @@ void store_service_stop(struct store_service *service) {
     service->is_open = false;
     service->machine->stores--;
     tell_links(service);
+}
+
+struct voucher *voucher_new(struct event_base *base, const char *address, uint16_t port,
+                            const struct vouch_key *key) {
+    return NULL;
+}
+
+void voucher_free(struct voucher *voucher) {
 }
 
 const struct store_service *store_at(const char *address, int port) {

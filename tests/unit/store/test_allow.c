@@ -12,7 +12,8 @@ static bool admits_with(char *const *entries, struct packed_peers others, const 
     allow_list_add_packed(list, &others);
     struct addrinfo hints = {.ai_flags = AI_NUMERICHOST}, *address = NULL;
     assert_int_equal(getaddrinfo(peer, NULL, &hints, &address), 0);
-    bool admitted = allow_list_admits(list, address->ai_addr);
+    struct socket_end caller = socket_end_of(address->ai_addr);
+    bool admitted = allow_list_admits(list, &caller.address);
     freeaddrinfo(address);
     allow_list_free(list);
     return admitted;
