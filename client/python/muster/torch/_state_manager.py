@@ -164,7 +164,9 @@ class StateManager:
             last.keep_alone(self._shared(unused), is_late=True)
         to_keep = unused if gives_all else {}
         is_stopping = bool(self.saver and is_sharded and self.saver.stop.is_asked)
-        flags = group.is_asked_to_leave(), is_stopping, awaits_step
+        # The next step shows whether the script goes on from such gradients.
+        can_leave = not (to_keep and last.gradients.watch.has_seen_nothing())
+        flags = group.is_asked_to_leave() and can_leave, is_stopping, awaits_step
         vote = Vote(*flags, tuple(to_keep), folded_checksum(to_keep.values()))
         votes, records = self._record_exchange.enter(vote, gives_all)
         self._awaits_step = any(each.awaits_step for each in votes)
