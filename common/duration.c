@@ -12,19 +12,26 @@
 /* Returns the unit at *text in milliseconds and steps over it, or 0 if there is none. */
 static int64_t take_unit(const char **text) {
     static const struct {
-        const char *name;
+        const char *names;
         int64_t ms;
-    } units[] = {{"ms", 1}, {"s", SECOND_MS}, {"m", MINUTE_MS}, {"h", HOUR_MS}, {"d", DAY_MS}};
-    for (size_t i = 0; i < G_N_ELEMENTS(units); i++) {
-        if (g_str_has_prefix(*text, units[i].name)) {
-            *text += strlen(units[i].name);
+    } units[] = {
+        {" ms msec msecs millisecond milliseconds ", 1},
+        {" s sec secs second seconds ", SECOND_MS},
+        {" m min mins minute minutes ", MINUTE_MS},
+        {" h hr hrs hour hours ", HOUR_MS},
+        {" d day days ", DAY_MS},
+    };
+    size_t length = strspn(*text, G_CSET_a_2_z G_CSET_A_2_Z);
+    g_autofree char *word = g_strdup_printf(" %.*s ", (int)length, *text);
+    *text += length;
+    for (size_t i = 0; i < G_N_ELEMENTS(units); i++)
+        if (strcasestr(units[i].names, word))
             return units[i].ms;
-        }
-    }
     return 0;
 }
 
-int duration_parse(const char *text, int64_t *ret_ms, struct muster_error *err) {
+/* "1h 30m". These two return milliseconds, or -1. */
+static double read_sum(const char *text) {
     double total = 0;
     const char *rest = text;
     do {
@@ -33,13 +40,41 @@ int duration_parse(const char *text, int64_t *ret_ms, struct muster_error *err) 
         char *number_end = NULL;
         double number = g_ascii_strtod(rest, &number_end);
         bool is_decimal = digits_end != rest && number_end == digits_end;
-        rest = digits_end;
+        rest = digits_end + strspn(digits_end, " ");
         int64_t unit = is_first && !*rest ? SECOND_MS : take_unit(&rest);
         if (!is_decimal || !unit)
-            return muster_error_set(err, -EINVAL,
-                                    "'%s' is not a duration; write 500ms, 30s, 10m or 2h", text);
+            return -1;
         total += number * (double)unit;
+        rest += strspn(rest, " ");
     } while (*rest);
+    return total;
+}
+
+/* As Slurm has it: HOURS:MINUTES:SECONDS, or DAYS-HOURS[:MINUTES[:SECONDS]]. */
+static double read_clock(const char *text) {
+    static const int64_t units[] = {DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS};
+    if (!g_regex_match_simple("^(\\d+-\\d+(:[0-5]?\\d){0,2}|\\d+(:[0-5]?\\d){2})$", text,
+                              G_REGEX_RAW, 0))
+        return -1;
+    g_auto(GStrv) numbers = g_strsplit_set(text, "-:", -1);
+    size_t first = !strchr(text, '-');
+    double total = 0;
+    for (size_t i = first; i < G_N_ELEMENTS(units) && numbers[i - first]; i++)
+        total += g_ascii_strtod(numbers[i - first], NULL) * (double)units[i];
+    return total;
+}
+
+int duration_parse(const char *text, int64_t *ret_ms, struct muster_error *err) {
+    g_autofree char *bare = g_strstrip(g_strdup(text));
+    double total = strpbrk(bare, "-:") ? read_clock(bare) : read_sum(bare);
+    if (total < 0 && g_regex_match_simple("^\\d\\d?:[0-5]\\d$", bare, G_REGEX_RAW, 0))
+        return muster_error_set(err, -EINVAL,
+                                "'%s' is ambiguous; write %s:00 for hours and minutes, or 00:%s "
+                                "for minutes and seconds",
+                                bare, bare, bare);
+    if (total < 0)
+        return muster_error_set(err, -EINVAL, "'%s' is not a duration; write 500ms, 30s, 10m or 2h",
+                                text);
     if (total > (double)LONGEST_MS)
         return muster_error_set(err, -ERANGE, "'%s' is longer than the limit of ten years", text);
     *ret_ms = (int64_t)(total * 1000 + 500) / 1000;

@@ -16,7 +16,7 @@
  * coordinator counts on agents to keep to it. */
 #define FAILURE_GRACE_MS (5 * SECOND_MS)
 
-/* Reads "500ms", "1.5s", "10m", "1h30m", "2d" or bare seconds. */
+/* Reads "500ms", "1.5s", "10 min", "1h 30m", "01:30:00", "2-00:00:00" or bare seconds. */
 int duration_parse(const char *text, int64_t *ret_ms, struct muster_error *err);
 
 /* Returned by value, so that duration_format(ms).text can be an argument of printf. */

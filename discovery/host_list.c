@@ -4,8 +4,6 @@
 
 #include "common/address.h"
 
-#define NAME_MAX_BYTES 253
-
 GHashTable *host_list_new(void) {
     return g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
 }
@@ -56,7 +54,7 @@ GArray *host_list_sort(GHashTable *list) {
 
 bool host_name_is_plain(const char *name) {
     size_t length = strspn(name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._-:");
-    return length > 0 && length <= NAME_MAX_BYTES && !name[length] && !strchr("-.", *name);
+    return length > 0 && length <= HOST_NAME_MAX_BYTES && !name[length] && !strchr("-.", *name);
 }
 
 char *host_name_normalize(const char *text) {

@@ -6,12 +6,15 @@
 
 #include "discovery/discovery.h"
 
+#define HOST_NAME_MAX_BYTES 253
 #define HOST_LIST_MAX_HOSTS 100000
 #define HOST_LIST_MAX_SLOTS 100000
 
 struct listed_host {
     int slots;
-    unsigned line; /* Where it first stood, in a list that is text. */
+    /* In a list that is text: */
+    unsigned line, position; /* Where it first stood, and how many hosts came before. */
+    int bare_mentions;       /* How often it stood without slots. */
 };
 
 /* Maps a name to its struct listed_host. */

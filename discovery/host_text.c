@@ -4,9 +4,17 @@
 
 #include "common/address.h"
 #include "common/text.h"
+#include "discovery/host_ranges.h"
 
 #define FORMS "write HOST, HOST:SLOTS or HOST slots=SLOTS, one host to a line"
 #define QUOTE_MAX_CHARACTERS 100
+
+struct reader {
+    enum host_repeats repeats;
+    GHashTable *list;
+    int room; /* For names from ranges. */
+    bool has_counted;
+};
 
 static const char *skip_spaces(const char *at) {
     return at + strspn(at, " ");
@@ -42,7 +50,7 @@ static int refuse_slots_on_bare_ipv6(const char *word, struct muster_error *err)
                             front, colon, word);
 }
 
-static int take_name(const char **at, char **ret_name, struct muster_error *err) {
+static int take_names(const char **at, GPtrArray *names, int *room, struct muster_error *err) {
     g_autofree char *word = g_strndup(*at, strcspn(*at, " "));
     char *name = word, *bracket = strchr(word, ']'), *colon = strchr(word, ':');
     if (*word == '[' && bracket) {
@@ -57,13 +65,8 @@ static int take_name(const char **at, char **ret_name, struct muster_error *err)
             return -EINVAL;
     }
     if (strchr(name, '['))
-        return muster_error_set(err, -EINVAL,
-                                "ranges are not expanded; write one host to a line, as "
-                                "`scontrol show hostnames` does");
-    *ret_name = host_name_normalize(name);
-    if (!*ret_name)
-        return muster_error_set(err, -EINVAL,
-                                "it does not start with a host name or an address; " FORMS);
+        return host_ranges_expand(name, names, room, err);
+    g_ptr_array_add(names, g_strdup(name));
     return 0;
 }
 
@@ -111,26 +114,52 @@ static int parse_slots(const char *at, int *ret_slots, struct muster_error *err)
     return 0;
 }
 
-static int add_line(const char *line, unsigned number, enum host_repeats repeats, GHashTable *list,
+static int add_host(struct reader *reader, const char *word, int slots, unsigned number,
                     struct muster_error *err) {
+    g_autofree char *name = host_name_normalize(word);
+    if (!name)
+        return muster_error_set(err, -EINVAL,
+                                "it does not start with a host name or an address; " FORMS);
+    struct listed_host *host = host_list_entry(reader->list, name, err);
+    if (!host)
+        return -E2BIG;
+    bool is_bare = slots == DISCOVERY_NO_CAP;
+    if (!host->line) {
+        *host = (struct listed_host){slots, number, g_hash_table_size(reader->list), is_bare};
+    } else if (reader->repeats == HOST_REPEATS_COUNTED && is_bare && host->bare_mentions) {
+        reader->has_counted = true;
+        if (++host->bare_mentions > HOST_LIST_MAX_SLOTS)
+            return muster_error_set(err, -E2BIG, "the limit is %d slots", HOST_LIST_MAX_SLOTS);
+    } else if (reader->repeats != HOST_REPEATS_IGNORED_IF_EQUAL || host->slots != slots) {
+        return muster_error_set(err, -EEXIST,
+                                "%s is already on line %u; list it once, with all its slots", name,
+                                host->line);
+    }
+    return 0;
+}
+
+static int add_line(struct reader *reader, const char *line, unsigned number,
+                    struct muster_error *err) {
+    if (!g_utf8_validate_len(line, strcspn(line, "#"), NULL))
+        return muster_error_set(err, -EILSEQ, "it is not UTF-8 text; save it as UTF-8");
     g_autofree char *clean = clean_line(line);
     if (!*clean)
         return 0;
     const char *at = clean;
-    g_autofree char *name = NULL;
-    int slots = 0;
-    if (take_name(&at, &name, err) < 0 || parse_slots(at, &slots, err) < 0)
-        return -EINVAL;
-    struct listed_host *host = host_list_entry(list, name, err);
-    if (!host)
-        return -E2BIG;
-    if (!host->line)
-        *host = (struct listed_host){slots, number};
-    else if (repeats == HOST_REPEATS_REFUSED || host->slots != slots)
-        return muster_error_set(err, -EEXIST,
-                                "%s is already on line %u; list it once, with all its slots", name,
-                                host->line);
-    return 0;
+    g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
+    int slots = 0, r = take_names(&at, names, &reader->room, err);
+    /* A wrong name explains more than what follows it. */
+    g_autofree char *first = r < 0 ? NULL : host_name_normalize(names->pdata[0]);
+    if (first)
+        r = parse_slots(at, &slots, err);
+    for (guint i = 0; r == 0 && i < names->len; i++)
+        r = add_host(reader, names->pdata[i], slots, number, err);
+    return r;
+}
+
+static void count_slots(void *name, void *entry, void *unused) {
+    struct listed_host *host = entry;
+    host->slots = host->bare_mentions ?: host->slots;
 }
 
 static char *quote_line(const char *line) {
@@ -143,12 +172,13 @@ static char *quote_line(const char *line) {
 
 int host_text_parse(const char *text, const char *origin, enum host_repeats repeats,
                     GHashTable *list, struct muster_error *err) {
+    struct reader reader = {repeats, list, HOST_LIST_MAX_HOSTS};
     for (unsigned number = 1; *text; number++) {
         size_t length = 0;
         while (text[length] && text[length] != '\n' && text[length] != '\r')
             length++;
         g_autofree char *line = g_strndup(text, length);
-        int r = add_line(line, number, repeats, list, err);
+        int r = add_line(&reader, line, number, err);
         if (r < 0) {
             g_autofree char *quote = quote_line(line);
             return muster_error_prefix(err, r, "%s, line %u: '%s'", origin, number, quote);
@@ -157,5 +187,7 @@ int host_text_parse(const char *text, const char *origin, enum host_repeats repe
         text += *text == '\r';
         text += *text == '\n';
     }
+    if (reader.has_counted)
+        g_hash_table_foreach(list, count_slots, NULL);
     return 0;
 }

@@ -8,6 +8,8 @@
 #include "launch/timeline.h"
 #include "os/log.h"
 
+#define OWN_ROWS_MAX 16
+
 static bool is_terminal(FILE *out) {
     static int known[STDERR_FILENO + 1];
     int fd = fileno(out);
@@ -16,14 +18,17 @@ static bool is_terminal(FILE *out) {
     return known[fd] > 0;
 }
 
-/* Colours are all that a rank may ask of the terminal. */
-static void append_sanitized(GString *out, const char *line, size_t length) {
+/* Colours are all that it lets through. Returns how many rows the line asks to move up. */
+static int append_sanitized(GString *out, const char *line, size_t length) {
+    int rows_up = 0;
     g_autofree char *valid = g_utf8_make_valid(line, (gssize)length);
     for (const char *at = valid; *at;) {
         const char *next = g_utf8_next_char(at);
         if (g_str_has_prefix(at, "\033[")) {
             next = at + 2 + strspn(at + 2, "0123456789;:?");
             bool is_colour = *next == 'm';
+            if (*next == 'A' || *next == 'F')
+                rows_up += (int)CLAMP(g_ascii_strtoull(at + 2, NULL, 10), 1, OWN_ROWS_MAX);
             next += g_ascii_isalpha(*next);
             if (is_colour)
                 g_string_append_len(out, at, next - at);
@@ -34,12 +39,13 @@ static void append_sanitized(GString *out, const char *line, size_t length) {
     }
     if (strchr(valid, '\033'))
         g_string_append(out, "\033[m");
+    return rows_up;
 }
 
 static void finish_line(struct console *console) {
-    if (console->is_mid_line)
+    for (; console->open_rows > 0; console->open_rows--)
         fputc('\n', is_terminal(stderr) ? stderr : stdout);
-    console->is_mid_line = false;
+    console->own_rows_above = 0;
 }
 
 static char *line_prefix(const Wire__Output *output) {
@@ -53,12 +59,40 @@ static bool is_blank_redraw(const struct line *line) {
     return line->end == LINE_END_RETURN && line->length == 0;
 }
 
+/* After the line's prefix. */
+static void draw_line(struct console *console, const struct line *line, GString *shown) {
+    int rows_up = append_sanitized(shown, line->text, line->length);
+    rows_up = MIN(rows_up, console->own_rows_above);
+    /* An empty line is how a bar goes down past another. */
+    if (console->open_rows > 0 && line->length > 0)
+        g_string_append(shown, "\033[K");
+    if (rows_up > 0)
+        g_string_append_printf(shown, "\033[%dA", rows_up);
+    int rows_down = line->end != LINE_END_RETURN;
+    g_string_append_c(shown, rows_down ? '\n' : '\r');
+    console->open_rows = MAX(console->open_rows, 1) + rows_up - rows_down;
+    console->own_rows_above = MIN(console->own_rows_above - rows_up + rows_down, OWN_ROWS_MAX);
+}
+
+static void note_speaker(struct console *console, int rank) {
+    if (rank == console->last_rank)
+        return;
+    console->last_rank = rank;
+    console->own_rows_above = 0;
+    if (console->open_rows > 1) {
+        console_flush();
+        finish_line(console);
+    }
+}
+
 static void show_output(struct console *console, const Wire__Output *output) {
     if (console->show_lines) {
         console->show_lines(output, console->context);
         return;
     }
     FILE *out = output->is_stderr ? stderr : stdout;
+    if (is_terminal(out))
+        note_speaker(console, output->rank);
     g_autofree char *prefix = line_prefix(output);
     g_autoptr(GString) shown = g_string_sized_new(output->lines.len * 2);
     struct lines rest = {(const char *)output->lines.data, output->lines.len};
@@ -72,14 +106,10 @@ static void show_output(struct console *console, const Wire__Output *output) {
         if (console->shows_times)
             g_string_append_printf(shown, "%s ", timestamp_format(console->time_ms).text);
         g_string_append(shown, prefix);
-        if (!is_terminal(out)) {
+        if (is_terminal(out))
+            draw_line(console, &line, shown);
+        else
             g_string_append_c(g_string_append_len(shown, line.text, (gssize)line.length), '\n');
-            continue;
-        }
-        append_sanitized(shown, line.text, line.length);
-        g_string_append(shown, console->is_mid_line ? "\033[K" : "");
-        console->is_mid_line = line.end == LINE_END_RETURN;
-        g_string_append_c(shown, console->is_mid_line ? '\r' : '\n');
     }
     if (out == stderr)
         fflush(stdout);

@@ -11,7 +11,9 @@ struct console {
     int64_t since_ms; /* Unix time. Earlier entries are left out. */
     int64_t time_ms;  /* Of the last entry that had one, which stands for those that have none. */
     int64_t lines_to_skip;
-    bool is_mid_line; /* A progress bar has left the terminal's cursor on its line. */
+    /* On a terminal, progress bars leave rows at and below the cursor, to be drawn again. A rank
+     * may move up only over the rows that it has just written. */
+    int open_rows, own_rows_above, last_rank;
     /* If set, ranks' lines are left to it. */
     void (*show_lines)(const Wire__Output *output, void *context);
     void *context;

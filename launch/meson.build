@@ -4,5 +4,6 @@ launch = declare_dependency(
   link_with: static_library('launch',
     'client.c', 'command.c', 'console.c', 'daemon.c', 'embedded.c', 'log_seek.c',
     'timeline.c', 'watch.c',
-    'flags/env_file.c', 'flags/flags.c', 'flags/job_flags.c', 'flags/job_folder.c',
+    'flags/env_file.c', 'flags/env_text.c',
+    'flags/flags.c', 'flags/job_flags.c', 'flags/job_folder.c',
     dependencies: launch_needs))

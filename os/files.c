@@ -117,15 +117,30 @@ static int read_bounded(const char *path, GString *bytes, struct muster_error *e
     return 0;
 }
 
-int text_read_file(const char *path, char **ret_text, struct muster_error *err) {
+static int refuse_encoding(const char *path, struct muster_error *err) {
+    return muster_error_set(err, -EILSEQ, "%s is not UTF-8 text; save it as UTF-8", path);
+}
+
+int text_read_unchecked(const char *path, char **ret_text, struct muster_error *err) {
     g_autoptr(GString) bytes = g_string_new(NULL);
     int r = read_bounded(path, bytes, err);
     if (r < 0)
         return r;
-    if (!g_utf8_validate_len(bytes->str, bytes->len, NULL))
-        return muster_error_set(err, -EILSEQ, "%s is not UTF-8 text; save it as UTF-8", path);
+    if (strlen(bytes->str) < bytes->len)
+        return refuse_encoding(path, err);
     static const char byte_order_mark[] = "\xEF\xBB\xBF";
     bool is_marked = g_str_has_prefix(bytes->str, byte_order_mark);
     *ret_text = g_strdup(bytes->str + (is_marked ? strlen(byte_order_mark) : 0));
+    return 0;
+}
+
+int text_read_file(const char *path, char **ret_text, struct muster_error *err) {
+    g_autofree char *text = NULL;
+    int r = text_read_unchecked(path, &text, err);
+    if (r < 0)
+        return r;
+    if (!g_utf8_validate(text, -1, NULL))
+        return refuse_encoding(path, err);
+    *ret_text = g_steal_pointer(&text);
     return 0;
 }

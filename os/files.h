@@ -35,3 +35,5 @@ void file_remove(const char *path);
 /* The contents of a text file that a person wrote, as UTF-8 without a byte order mark.
  * "-" is standard input. */
 int text_read_file(const char *path, char **ret_text, struct muster_error *err);
+/* The same for a format with comments, which may be in any encoding that has ASCII's bytes. */
+int text_read_unchecked(const char *path, char **ret_text, struct muster_error *err);

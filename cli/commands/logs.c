@@ -7,7 +7,8 @@
 
 static int since_parse(const char *text, int64_t *ret_ms, struct muster_error *err) {
     int64_t ago_ms;
-    if (duration_parse(text, &ago_ms, err) == 0) {
+    /* Here 09:14:07 would be meant as a time of day. */
+    if (!strpbrk(text, "-:") && duration_parse(text, &ago_ms, err) == 0) {
         *ret_ms = MAX(clock_read_ms(CLOCK_REALTIME) - ago_ms, 1);
         return 0;
     }

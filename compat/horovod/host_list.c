@@ -7,10 +7,10 @@
 #include "discovery/host_text.h"
 #include "os/files.h"
 
-static int compare_lines(const void *a, const void *b, void *list) {
+static int compare_positions(const void *a, const void *b, void *list) {
     const struct listed_host *first = g_hash_table_lookup(list, a);
     const struct listed_host *second = g_hash_table_lookup(list, b);
-    return (int)first->line - (int)second->line;
+    return (int)first->position - (int)second->position;
 }
 
 /* The errors for a file would speak of lines. */
@@ -30,7 +30,7 @@ static int check_entries(const char *hosts, struct muster_error *err) {
 
 static int parse(const struct horovodrun_args *args, GHashTable *list, struct muster_error *err) {
     g_autofree char *text = NULL;
-    if (args->hostfile && text_read_file(args->hostfile, &text, err) < 0)
+    if (args->hostfile && text_read_unchecked(args->hostfile, &text, err) < 0)
         return muster_error_prefix(err, -EINVAL, "--hostfile");
     if (args->hosts)
         text = g_strdelimit(g_utf8_make_valid(args->hosts, -1), ",", '\n');
@@ -38,7 +38,7 @@ static int parse(const struct horovodrun_args *args, GHashTable *list, struct mu
         return -EINVAL;
     if (!text)
         text = g_strdup_printf("localhost:%d", args->num_proc);
-    return host_text_parse(text, args->hostfile ?: "-H", HOST_REPEATS_REFUSED, list, err);
+    return host_text_parse(text, args->hostfile ?: "-H", HOST_REPEATS_COUNTED, list, err);
 }
 
 static bool is_in_name_order(const GList *names) {
@@ -57,7 +57,7 @@ int host_list_from_args(const struct horovodrun_args *args, struct host_list *re
     if (parse(args, list, err) < 0)
         return -EINVAL;
     g_autoptr(GList) names =
-        g_list_sort_with_data(g_hash_table_get_keys(list), compare_lines, list);
+        g_list_sort_with_data(g_hash_table_get_keys(list), compare_positions, list);
     g_autoptr(GString) text = g_string_new(NULL);
     ret->is_numbered = !is_in_name_order(names);
     ret->is_all_local = true;

@@ -31,7 +31,7 @@ static int read_regular_file(const char *path, char **ret_text, struct muster_er
     if (stat(path, &info) == 0 && !S_ISREG(info.st_mode))
         return muster_error_set(err, -EINVAL,
                                 "%s is not a regular file; name one, or use script:CMD", path);
-    return text_read_file(path, ret_text, err);
+    return text_read_unchecked(path, ret_text, err);
 }
 
 static void note_text(struct file_memory *memory, const char *text) {
@@ -56,7 +56,7 @@ static int file_poll(struct query *query, GHashTable *list, struct muster_error 
         return r;
     }
     note_text(memory, text);
-    r = host_text_parse(text, path, HOST_REPEATS_REFUSED, list, err);
+    r = host_text_parse(text, path, HOST_REPEATS_COUNTED, list, err);
     bool is_emptied = r == 0 && memory->had_hosts && g_hash_table_size(list) == 0;
     if (clock_now_ms() - memory->changed_ms < (is_emptied ? SETTLE_EMPTIED_MS : SETTLE_MS)) {
         if (memory->changed_ms - memory->first_change_ms <= query->timeout_ms)

@@ -113,13 +113,9 @@ static int read_modes(Wire__JobSpec *spec, const struct job_args *args, struct m
 }
 
 static int read_environment(char ***env, const struct job_args *args, struct muster_error *err) {
-    for (char **path = args->env_files; path && *path; path++)
-        if (env_add_file(env, *path, err) < 0)
-            return muster_error_prefix(err, -EINVAL, "--env-file");
-    for (char **assignment = args->env; assignment && *assignment; assignment++)
-        if (env_add_assignment(env, *assignment, err) < 0)
-            return muster_error_prefix(err, -EINVAL, "--env");
-    for (char **variable = *env; variable && *variable; variable++) {
+    if (env_collect(args->env_files, args->env, env, err) < 0)
+        return -EINVAL;
+    for (char **variable = *env; *variable; variable++) {
         g_autofree char *name = g_strndup(*variable, strcspn(*variable, "="));
         if (environment_is_reserved(name))
             log_line("your %s is ignored, because each rank is given its own%s", name,

@@ -31,12 +31,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         return 0;
     }
     g_assert(ms >= 0 && ms <= 3650 * DAY_MS);
-    g_assert(!text[strspn(text, "0123456789.mshd")]);
+    g_assert(g_str_is_ascii(text) && !strpbrk(text, "+xX,"));
     g_assert_cmpint(parsed(duration_format(ms).text), ==, ms - ms % resolution(ms));
     g_autofree char *exact = g_strdup_printf("%" PRId64 "ms", ms);
     g_assert_cmpint(parsed(exact), ==, ms);
     if (g_ascii_isalpha(text[strlen(text) - 1]) && ms < 1000 * DAY_MS) {
-        g_autofree char *twice = g_strconcat(text, text, NULL);
+        g_autofree char *twice = g_strconcat(text, g_strchug(text), NULL);
         g_assert_cmpint(ABS(parsed(twice) - 2 * ms), <=, 1);
     }
     return 0;

@@ -35,8 +35,9 @@ static void expect_list(const char *text, enum host_repeats repeats, const char 
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    g_autofree char *text = g_utf8_make_valid((const char *)data, (gssize)size);
+    g_autofree char *text = g_strndup((const char *)data, size);
     struct muster_error err;
+    g_autofree char *counted = reprint(text, HOST_REPEATS_COUNTED, &err);
     g_autofree char *printed = reprint(text, HOST_REPEATS_REFUSED, &err);
     if (!printed) {
         g_autofree char *shown = text_one_line(err.message);
@@ -46,6 +47,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     }
     expect_list(printed, HOST_REPEATS_REFUSED, printed);
     g_autofree char *twice = g_strjoin("\n", text, text, NULL);
-    expect_list(twice, HOST_REPEATS_IGNORED_IF_EQUAL, printed);
+    g_assert_cmpstr(counted, ==, printed);
+    /* Twice a large list would be past the limit on ranges. */
+    if (strlen(printed) < HOST_LIST_MAX_HOSTS)
+        expect_list(twice, HOST_REPEATS_IGNORED_IF_EQUAL, printed);
     return 0;
 }

@@ -14,6 +14,7 @@ fuzz_targets = {
   'bulk_request': proto,
   'c10d': store,
   'duration': os,
+  'env_text': launch,
   'framing': proto,
   'horovod_registration': declare_dependency(
     sources: horovod_registration, dependencies: os),

@@ -73,7 +73,12 @@ static int read_conf_entry(const char *key, const char *value, struct conf *conf
 
 static int read_conf(const char *text, struct conf *conf, struct muster_error *err) {
     g_autofree char *all = g_strstrip(g_strdup(text));
-    g_auto(GStrv) entries = g_strsplit(all, ",", -1);
+    /* A list of arguments in YAML has no shell to take the quotes off. */
+    size_t length = strlen(all);
+    bool is_quoted = length > 1 && strchr("'\"", *all) && all[length - 1] == *all;
+    if (is_quoted)
+        all[length - 1] = '\0';
+    g_auto(GStrv) entries = g_strsplit(all + is_quoted, ",", -1);
     for (char **entry = entries; *entry; entry++) {
         g_auto(GStrv) parts = g_strsplit(*entry, "=", 2);
         if (g_strv_length(parts) != 2 || !*g_strstrip(parts[0]) || !*g_strstrip(parts[1]))

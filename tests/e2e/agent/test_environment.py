@@ -149,6 +149,7 @@ def test_an_env_file_as_people_write_them(pool, opening, ending):
         "HASH=a#b",
         "EMPTY=",
         "ACCENT=é",
+        "EXPANDED=${PLAIN}/$PASSED",
         "PASSED  # as if PASSED=mine",
     ]
     (pool.dir / "job.env").write_bytes((opening + ending.join(lines)).encode())
@@ -164,6 +165,7 @@ def test_an_env_file_as_people_write_them(pool, opening, ending):
         "HASH": "a#b",
         "EMPTY": "",
         "ACCENT": "é",
+        "EXPANDED": "a b/on",
         "PASSED": "on",
     }
     assert {name: env.get(name) for name in expected} == expected

@@ -113,6 +113,46 @@ def test_on_a_terminal(pool, run):
     assert shown.endswith(b"job 1 was cancelled\r\n")
 
 
+def final_screen(shown):
+    rows, row, column = [""], 0, 0
+    for up, code, text in re.findall(r"\033\[(\d*)([A-Za-z])|([\r\n]|[^\033\r\n]+)", shown):
+        if code == "A":
+            row -= int(up)
+        elif code == "K":
+            rows[row] = rows[row][:column]
+        elif text == "\r":
+            column = 0
+        elif text == "\n":
+            row += 1
+            rows += [""] * (row == len(rows))
+        else:
+            rows[row] = rows[row][:column] + text + rows[row][column + len(text) :]
+            column += len(text)
+    return rows
+
+
+def test_nested_progress_bars_are_redrawn_and_cannot_reach_other_lines(pool):
+    inner = "".join(rf"\n\rbatch {n}\033[A\n\n\rpart {n}\033[A\033[A" for n in range(30, 0, -1))
+    bars = rf"\033[9A\repoch 0{inner}\repoch 1\n\n\nend\n"
+    pool.agent("a")
+    job = pool.submit("--min 1", f"until [ -e go ]; do sleep 0.01; done; printf '{bars}' >&2")
+    job.says("muster: started")
+    (pool.dir / "go").touch()
+    assert job.wait() == 0
+    screen, terminal = pty.openpty()
+    with subprocess.Popen([MUSTER, "logs", job.id], env=pool.env, stdout=terminal, stderr=terminal):
+        os.close(terminal)
+        shown = b""
+        with contextlib.suppress(OSError):
+            while data := os.read(screen, 4096):
+                shown += data
+        os.close(screen)
+
+    started, *rows = final_screen(shown.decode())
+    assert started.startswith("muster: started")
+    assert rows[:4] == [f"[a rank 0] {text}" for text in ("epoch 1", "batch 1", "part 1", "end")]
+
+
 def test_a_job_on_a_pool_outlives_its_terminal(pool):
     pool.agent("a")
     process = pool.spawn("run", "--min", 1, "--", "sleep", 600)

@@ -42,6 +42,7 @@ REFUSALS = {
     "--nnodes 2 --rdzv-endpoint 127.0.0.1": "needs a port",
     "--master-port 70000": "--master-port: '70000'",
     "--rdzv-conf join_timeout": "'join_timeout' is not KEY=VALUE",
+    "--rdzv-conf 'is_host=never'": "is_host: 'never' is",
     "--rdzv-conf is_host=perhaps": "is_host: 'perhaps'",
     "--rdzv 1": "--rdzv could be --rdzv-backend or",
     "--pre torch": "--pre is not a flag",

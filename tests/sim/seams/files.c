@@ -123,6 +123,10 @@ void file_remove(const char *path) {
         g_hash_table_remove(entries, path);
 }
 
+int text_read_unchecked(const char *path, char **ret_text, struct muster_error *err) {
+    return text_read_file(path, ret_text, err);
+}
+
 int text_read_file(const char *path, char **ret_text, struct muster_error *err) {
     const GByteArray *bytes = g_hash_table_lookup(entries, path);
     if (!bytes)

@@ -9,7 +9,7 @@ static void test_edits_are_followed(void **state) {
     file_put("hosts", "\ufeff# pool\r\na slots=2\r\n\r\nb_1.test:2\r\n127.0.0.3\r\n");
     fixture_watch(f, "file:hosts", PATIENCE_MS);
     await_hosts(f, "127.0.0.3 a=2 b_1.test=2");
-    file_put("hosts", "a\nb\na\n");
+    file_put("hosts", "a:2\nb\na\n");
     await_failure(f, "hosts, line 3: 'a': a is already on line 1");
     unlink("hosts");
     await_failure(f, "cannot read hosts: No such file");

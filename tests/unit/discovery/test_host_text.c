@@ -27,6 +27,9 @@ static void test_forms_that_people_write(void **state) {
         {"trailing comments", "a:2 # rack 1\nb#spare", "a=2 b"},
         {"line ends", "a:1\r\nb:2\rc:3\n\r\n", "a=1 b=2 c=3"},
         {"byte order marks", "\ufeffa\n\ufeffb\n", "a b"},
+        {"ranges", "n[08-10,2] slots=2\nr[1-2]g[0-1].x",
+         "n08=2 n09=2 n10=2 n2=2 r1g0.x r1g1.x r2g0.x r2g1.x"},
+        {"any bytes in a comment", "# caf\xe9\na:2 # \xff", "a=2"},
         {"a rooted name", "a.test.:2", "a.test=2"},
         {"a number is a name", "7:2", "7=2"},
         {"IPv4", "127.0.0.3\n127.0.0.4:2", "127.0.0.3 127.0.0.4=2"},
@@ -64,7 +67,10 @@ static void test_bad_lines_are_refused_with_place_and_remedy(void **state) {
         {"192.0.2.256", "host name or an address"},
         {"192.0.2.010", "host name or an address"},
         {"[::1", "write"},
-        {"gpu[1-4]", "ranges are not expanded"},
+        {"gpu[4-1]", "from low to high"},
+        {"gpu[1-", "write ranges as in"},
+        {"gpu[a-c]", "write ranges as in"},
+        {"gpu[1-99999][1-99999]", "the limit is 100000 hosts"},
         {"::1:2", "write [::1]:2 for slots, or [::1:2] for one address"},
         {"1:2:3:4:5:6:7:8:2", "write [1:2:3:4:5:6:7:8]:2"},
         {"A:2", "a is already on line 1"},
@@ -92,6 +98,15 @@ static void test_only_equal_repeats_can_be_ignored(void **state) {
     assert_contains(unequal, "line 2: 'a:4': a is already on line 1");
 }
 
+static void test_a_file_may_have_a_line_for_each_slot(void **state) {
+    g_autofree char *counted = parse("a\nb\nA\nc:8\na\n", HOST_REPEATS_COUNTED);
+    assert_string_equal(counted, "a=3 b=1 c=8");
+    g_autofree char *plain = parse("a\nb\n", HOST_REPEATS_COUNTED);
+    assert_string_equal(plain, "a b");
+    g_autofree char *mixed = parse("a:2\na\n", HOST_REPEATS_COUNTED);
+    assert_contains(mixed, "a is already on line 1");
+}
+
 static void test_the_host_limit(void **state) {
     g_autoptr(GString) text = g_string_new(NULL);
     for (int i = 0; i < HOST_LIST_MAX_HOSTS; i++)
@@ -108,6 +123,7 @@ int main(void) {
         cmocka_unit_test(test_bad_lines_are_refused_with_place_and_remedy),
         cmocka_unit_test(test_a_long_line_leaves_room_for_the_remedy),
         cmocka_unit_test(test_only_equal_repeats_can_be_ignored),
+        cmocka_unit_test(test_a_file_may_have_a_line_for_each_slot),
         cmocka_unit_test(test_the_host_limit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,3 +1,5 @@
-test('job_folder',
-  executable('test_job_folder', 'test_job_folder.c', dependencies: [launch, cmocka]),
-  suite: 'unit')
+foreach name : ['env_text', 'job_folder']
+  test(name,
+    executable('test_' + name, 'test_' + name + '.c', dependencies: [launch, cmocka]),
+    suite: 'unit')
+endforeach
