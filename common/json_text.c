@@ -1,7 +1,5 @@
 #include "common/json_text.h"
 
-#include <stdbool.h>
-
 static void put_key(GString *out, const char *key) {
     if (out->len > 0 && out->str[out->len - 1] != '{' && out->str[out->len - 1] != '[')
         g_string_append_c(out, ',');
@@ -45,6 +43,13 @@ void put_number(GString *out, const char *key, int64_t number) {
     if (number < 0)
         *--first = '-';
     put_json(out, key, first);
+}
+
+void put_number_if(GString *out, const char *key, bool exists, int64_t number) {
+    if (exists)
+        put_number(out, key, number);
+    else
+        put_json(out, key, "null");
 }
 
 static bool needs_escape(unsigned char byte) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <glib.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 /* `bracket` is '{' or '[', and then its counterpart. */
@@ -10,6 +11,8 @@ void put_open(GString *out, const char *key, char bracket);
 void put_close(GString *out, char bracket);
 
 void put_number(GString *out, const char *key, int64_t number);
+/* Or null. */
+void put_number_if(GString *out, const char *key, bool exists, int64_t number);
 /* Bytes that are not UTF-8 are replaced, and NULL reads as "". */
 void put_text(GString *out, const char *key, const char *text);
 void put_texts(GString *out, const char *key, char *const *texts, size_t count);

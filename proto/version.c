@@ -41,7 +41,8 @@ static bool is_set(const Wire__JobSpec *spec, const ProtobufCFieldDescriptor *fi
 const char *version_missing_setting(const Wire__JobSpec *spec, struct known_settings known) {
     const ProtobufCMessageDescriptor *type = &wire__job_spec__descriptor;
     Wire__JobSpec needed = *spec;
-    needed.no_preload = false; /* An agent that does not know it starts ranks cold anyway. */
+    /* An agent that does not know these has nothing to turn off. */
+    needed.no_preload = needed.no_python_hooks = false;
     for (size_t i = 0; i < type->n_fields; i++)
         if (!is_known(known, type->fields[i].id) && is_set(&needed, &type->fields[i]))
             return type->fields[i].name;

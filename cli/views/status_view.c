@@ -162,6 +162,38 @@ static void print_ranks(const json_t *job) {
     }
 }
 
+static struct time_text format_seconds(const json_t *seconds) {
+    return duration_format((int64_t)(json_number_value(seconds) * SECOND_MS + 0.5));
+}
+
+static void print_progress(const json_t *job) {
+    if (!has(job, "goodput")) {
+        if (has(job, "started_at"))
+            print_fact("Goodput", "unknown, since muster has seen no step");
+        return;
+    }
+    double rate = json_number_value(json_object_get(job, "steps_per_second"));
+    if (rate > 0)
+        print_fact("Step", "%lld, at %.3g a second", number_at(job, "step"), rate);
+    else if (has(job, "step"))
+        print_fact("Step", "%lld", number_at(job, "step"));
+    print_fact("Goodput", "%s%.1f%%",
+               json_is_true(json_object_get(job, "goodput_is_upper_bound")) ? "at most " : "",
+               100 * json_number_value(json_object_get(job, "goodput")));
+    g_autoptr(GString) losses = g_string_new(NULL);
+    const char *cause;
+    json_t *seconds;
+    json_object_foreach (json_object_get(job, "lost_seconds"), cause, seconds) {
+        if (json_number_value(seconds) > 0)
+            g_string_append_printf(losses, "%s%s %s", losses->len ? ", " : "", cause,
+                                   format_seconds(seconds).text);
+    }
+    print_fact("Lost", "%s", losses->str);
+    if (has(job, "last_reset_seconds"))
+        print_fact("Last reset", "%s",
+                   format_seconds(json_object_get(job, "last_reset_seconds")).text);
+}
+
 void status_print_job(const json_t *job) {
     g_autofree char *command = join(job, "command", " ");
     g_autofree char *range = size_range(job);
@@ -175,12 +207,10 @@ void status_print_job(const json_t *job) {
                number_at(job, "generation"));
     print_fact("Resets", "%lld", number_at(job, "resets"));
     print_fact("Failures", "%lld", number_at(job, "failures"));
-    if (has(job, "goodput"))
-        print_fact("Goodput", "%.1f%%", 100 * json_number_value(json_object_get(job, "goodput")));
+    print_progress(job);
     if (has(job, "queue_position"))
         print_fact("In the queue", "number %lld", number_at(job, "queue_position"));
-    double waited = json_number_value(json_object_get(job, "waited_seconds"));
-    print_fact("Waited", "%s", duration_format((int64_t)(waited * SECOND_MS)).text);
+    print_fact("Waited", "%s", format_seconds(json_object_get(job, "waited_seconds")).text);
     print_fact("Submitted", "%s", text_at(job, "submitted_at"));
     print_fact("Started", "%s", text_at(job, "started_at"));
     print_fact("Ended", "%s", text_at(job, "ended_at"));

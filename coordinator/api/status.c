@@ -2,11 +2,11 @@
 #include "coordinator/api/status.h"
 
 #include <inttypes.h>
-#include <math.h>
 
 #include "common/json_text.h"
 #include "common/secrets.h"
 #include "coordinator/api/event_json.h"
+#include "coordinator/api/progress_json.h"
 #include "coordinator/core/core.h"
 #include "coordinator/discovery_sync.h"
 #include "coordinator/journal/journal.h"
@@ -47,13 +47,6 @@ static void open_tree(GString *out, json_t *object) {
     g_autofree char *nodes = dump(object);
     put_open(out, NULL, '{');
     put_members(out, nodes);
-}
-
-static void put_number_if(GString *out, const char *key, bool exists, int number) {
-    if (exists)
-        put_number(out, key, number);
-    else
-        put_json(out, key, "null");
 }
 
 static void put_gpu(GString *out, const struct host_gpu *gpu) {
@@ -141,6 +134,7 @@ void status_put_rank(GString *out, const struct node *node, int local_rank) {
     put_text(out, "state", rank_state_name(node, rank));
     put_number_if(out, "exit_code", has_exited && !rank->signo, rank->exit_code);
     put_number_if(out, "signal", rank->signo, rank->signo);
+    progress_put_rank(out, node, local_rank);
     put_close(out, '}');
 }
 
@@ -178,13 +172,6 @@ void status_put_generations(GString *out, const struct pool *pool, const struct 
     if (job->generation.number >= 0)
         put_generation(&job->generation, pool->epoch_ms, &list);
     put_close(out, ']');
-}
-
-double status_goodput(const struct job *job) {
-    int64_t now_ms = clock_now_ms(), lifetime_ms = MIN(job->ended_ms, now_ms) - job->started_ms;
-    if (lifetime_ms <= 0)
-        return NAN;
-    return MIN((double)stopwatch_read(&job->productive, now_ms) / (double)lifetime_ms, 1);
 }
 
 double status_waited_seconds(const struct job *job) {
@@ -261,7 +248,6 @@ json_t *status_describe_job(const struct pool *pool, const struct job *job, int 
         {"preemptible", json_boolean(job->policy.is_preemptible)},
         {"resources", describe_resources(job)},
         {"waited_seconds", json_real(status_waited_seconds(job))},
-        {"goodput", json_real(status_goodput(job)) ?: json_null()},
         {"queue_position", number_if(queue_position, queue_position)},
         {"exit_code", number_if(job->phase >= PHASE_RELEASING, job->exit_code)},
         {"generation", json_integer(MAX(generation->number, 0))},
@@ -279,6 +265,7 @@ json_t *status_describe_job(const struct pool *pool, const struct job *job, int 
     json_t *described = json_object();
     for (size_t i = 0; i < G_N_ELEMENTS(fields); i++)
         json_object_set_new(described, fields[i].name, fields[i].value);
+    json_object_update_new(described, progress_describe_job(job));
     return described;
 }
 

@@ -29,6 +29,4 @@ json_t *status_describe_job(const struct pool *pool, const struct job *job, int 
 char **status_host_labels(const struct host *host);
 /* null for NEVER. */
 json_t *status_moment(int64_t moment_ms, int64_t epoch_ms);
-/* NaN before the job has started. */
-double status_goodput(const struct job *job);
 double status_waited_seconds(const struct job *job);

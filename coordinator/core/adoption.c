@@ -8,6 +8,7 @@
 #include "coordinator/core/model/action.h"
 #include "coordinator/core/model/allocation.h"
 #include "coordinator/core/model/rank.h"
+#include "coordinator/core/progress/goodput.h"
 #include "coordinator/core/reclaim.h"
 #include "coordinator/core/schedule/gpus.h"
 #include "coordinator/core/schedule/placement.h"
@@ -63,7 +64,6 @@ static void take_progress(struct job *job, const struct job_progress *progress) 
     job->resets = progress->resets;
     job->failures = progress->failures;
     job->started_ms = job->recovery.started_ms - progress->age_ms;
-    job->productive = (struct stopwatch){progress->productive_ms, job->recovery.started_ms, true};
 }
 
 static struct node *node_new(const char *host, const char *address, int size, size_t gpu_count) {
@@ -185,6 +185,7 @@ static void take_over(struct core *core, struct node *node) {
 static void adopt(struct core *core, struct job *job, GPtrArray *found) {
     FOR_EACH (struct allocation, allocation, job->allocations)
         give_up_slots(allocation);
+    goodput_skip_generations(job);
     generation_retire(core, job);
     job->generation = assemble(core, job, found);
     job->phase = PHASE_RUNNING;

@@ -7,9 +7,10 @@
  *   model/      The state, and the actions. Start at state.h.
  *   schedule/   How many slots a job has, on which hosts, and in what order.
  *   health/     Which hosts and ranks are at fault, and what that costs.
+ *   progress/   How far jobs have come, and where their time goes.
  *   lifecycle/  What hosts and jobs do next.
  *
- * schedule/ and health/ use only model/; lifecycle/ uses all three. On top of them,
+ * schedule/, health/ and progress/ use only model/; lifecycle/ uses all four. On top of them,
  * admission.h lets agents and jobs in, dedicated.h has the rules for torchrun's jobs,
  * durability.h says what the journal must write and what waits for it, and restart.h and
  * adoption.h make up for what it has missed. The inputs are the core_*
@@ -37,6 +38,7 @@
 #include "coordinator/core/model/report.h"
 #include "coordinator/core/model/state.h"
 #include "coordinator/core/model/stopwatch.h"
+#include "coordinator/core/progress/reports.h"
 #include "coordinator/core/restart.h"
 #include "coordinator/core/schedule/listing.h"
 #include "coordinator/core/snapshot.h"

@@ -5,6 +5,7 @@
 
 #include "coordinator/api/event_json.h"
 #include "coordinator/api/states.h"
+#include "coordinator/api/progress_json.h"
 #include "coordinator/api/status.h"
 #include "coordinator/core/core.h"
 #include "coordinator/discovery_sync.h"
@@ -199,6 +200,8 @@ static json_t *describe_job_part(const struct pool *pool, const struct job_recor
         return describe_job(pool, record);
     if (g_str_equal(part, "ranks"))
         return list_ranks(record->job, page);
+    if (g_str_equal(part, "steps"))
+        return progress_describe_history(record->job);
     if (g_str_equal(part, "timeline"))
         return leave_to_log(page, VIEW_CHART, record->job->key);
     if (g_str_equal(part, "log"))
@@ -217,7 +220,7 @@ static json_t *describe(const struct pool *pool, const char *path, struct page *
     if (g_str_equal(path, "events"))
         return leave_to_log(page, VIEW_POOL_EVENTS, 0);
     muster_error_format(err, "the API has pool, hosts, events, jobs, jobs/JOB, and under that "
-                             "ranks, timeline and log");
+                             "ranks, steps, timeline and log");
     g_auto(GStrv) parts = g_strsplit(path, "/", 3);
     if (g_strv_length(parts) < 2 || !g_str_equal(parts[0], "jobs"))
         return NULL;

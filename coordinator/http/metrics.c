@@ -4,8 +4,10 @@
 #include <math.h>
 
 #include "common/text.h"
+#include "coordinator/api/progress_json.h"
 #include "coordinator/api/status.h"
 #include "coordinator/core/core.h"
+#include "coordinator/core/progress/goodput.h"
 #include "coordinator/discovery_sync.h"
 #include "coordinator/http/totals.h"
 #include "coordinator/logs/job_records.h"
@@ -127,6 +129,18 @@ static double blacklisted_hosts(const struct job *job) {
     return count;
 }
 
+static double step(const struct job *job) {
+    return job->goodput.has_steps ? (double)job->goodput.step : NAN;
+}
+
+static double goodput(const struct job *job) {
+    return goodput_share(job, clock_now_ms());
+}
+
+static double last_reset_seconds(const struct job *job) {
+    return job->goodput.last_reset_ms ? (double)job->goodput.last_reset_ms / SECOND_MS : NAN;
+}
+
 static const struct job_family {
     const char *name, *help;
     double (*read)(const struct job *job); /* NaN for no value. */
@@ -135,7 +149,10 @@ static const struct job_family {
     {"job_resets_total", "Resets", resets},
     {"job_failures", "Failures that count against --max-failures", failures},
     {"job_blacklisted_hosts", "Hosts that are excluded for a cooldown", blacklisted_hosts},
-    {"job_goodput_ratio", "Share of the time since its start spent running", status_goodput},
+    {"job_step", "Its latest step", step},
+    {"job_steps_per_second", "Its rate of steps lately", progress_steps_per_second},
+    {"job_goodput_ratio", "Share of its time spent on steps that were kept", goodput},
+    {"job_last_reset_seconds", "From its last fault to the next step", last_reset_seconds},
     {"job_waited_seconds", "Time from submission to start", status_waited_seconds},
 };
 
@@ -152,6 +169,18 @@ static GPtrArray *jobs_to_show(const struct core *core) {
             g_ptr_array_add(jobs, job);
     g_ptr_array_set_size(jobs, MIN((int)jobs->len, JOBS_MAX));
     return jobs;
+}
+
+static void write_losses(const GPtrArray *jobs, struct evbuffer *out) {
+    begin_family(out, "job_lost_seconds", "Time not spent on steps that were kept, by cause");
+    FOR_EACH (struct job, job, jobs) {
+        if (!job->goodput.has_steps)
+            continue;
+        struct time_split split = goodput_split(job, clock_now_ms());
+        for (enum loss loss = 0; loss < LOSS_COUNT; loss++)
+            evbuffer_add_printf(out, "muster_job_lost_seconds{job_id=\"%u\",cause=\"%s\"} %.3f\n",
+                                job->id, loss_name(loss), (double)split.lost_ms[loss] / SECOND_MS);
+    }
 }
 
 static void write_jobs(const struct pool *pool, struct evbuffer *out) {
@@ -174,6 +203,7 @@ static void write_jobs(const struct pool *pool, struct evbuffer *out) {
                                     value);
         }
     }
+    write_losses(jobs, out);
 }
 
 void metrics_write(const struct pool *pool, GTree *event_counts, struct evbuffer *out) {

@@ -128,6 +128,7 @@ void hello_welcome(struct session *session, const struct action *action) {
     Wire__Welcome welcome = WIRE__WELCOME__INIT;
     welcome.host_timeout = options->host_timeout_ms;
     welcome.lease = options->lease_ms;
+    welcome.pace_period = core_pace_period_ms(session->pool->core);
     Wire__Mark mark;
     welcome.mark = memories_mark(session->pool->core, &mark);
     welcome.stamp = session->hello->said->stamp;

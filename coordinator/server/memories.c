@@ -26,7 +26,6 @@ static struct job_progress *read_progress(const Wire__Progress *said, GPtrArray 
         CLAMP(said->resets, 0, G_MAXINT / 2),
         CLAMP(said->failures, 0, G_MAXINT / 2),
         CLAMP(said->age, 0, AGE_MAX_MS),
-        CLAMP(said->productive, 0, AGE_MAX_MS),
     };
     return progress;
 }
@@ -139,6 +138,5 @@ Wire__Progress *memories_progress(const struct core *core, uint64_t key, Wire__P
     progress->resets = job->resets;
     progress->failures = job->failures;
     progress->age = core->now_ms - job->started_ms;
-    progress->productive = stopwatch_read(&job->productive, core->now_ms);
     return progress;
 }

@@ -10,6 +10,10 @@
 #include "coordinator/server/memories.h"
 #include "os/clock.h"
 
+/* So that no sum of a pace's numbers overflows. */
+#define PACE_MAX (INT64_C(1) << 48)
+#define STEPS_MAX (UINT64_C(1) << 40)
+
 struct host_report reports_read_host(const Wire__HostState *state, GPtrArray *arena) {
     struct host_gpu *gpus = arena_alloc(arena, state->n_gpus, sizeof *gpus);
     for (size_t i = 0; i < state->n_gpus; i++) {
@@ -121,6 +125,80 @@ struct job_report reports_read_job(const Wire__JobReport *report, GPtrArray *are
     };
 }
 
+static int64_t bounded(uint64_t number) {
+    return (int64_t)MIN(number, (uint64_t)PACE_MAX);
+}
+
+/* NaN comes out as the least. */
+static double within(double number, double least, double most) {
+    return number > least ? MIN(number, most) : least;
+}
+
+static int64_t moment(bool has_come, uint64_t age_ms, int64_t now_ms) {
+    return has_come ? now_ms - bounded(age_ms) : NEVER;
+}
+
+static struct pace read_pace(const Wire__RankPace *said, int64_t now_ms) {
+    return (struct pace){
+        .heard_ms = now_ms,
+        .steps = (int64_t)MIN(said->steps, STEPS_MAX),
+        .step = said->step,
+        .is_numbered = said->is_numbered,
+        .from_step = within(said->from_step, 0, STEPS_MAX),
+        .to_step = within(said->to_step, 0, STEPS_MAX),
+        .first_step_ms = moment(said->steps, said->first_step_age, now_ms),
+        .last_step_ms = moment(said->steps, said->last_step_age, now_ms),
+        .active_ms = moment(said->steps, said->quiet_for, now_ms),
+        .usual_step_us = bounded(said->usual_step_us),
+        .longest_step_us = bounded(said->longest_step_us),
+        .steps_per_second = within(said->steps_per_second, 0, STEPS_MAX),
+        .wait_share = within(said->wait_share, 0, 1),
+        .has_hooks = said->has_hooks,
+        .collectives = bounded(said->collectives),
+        .waiting_since_ms = moment(said->is_waiting, said->waiting_for, now_ms),
+        .waited_us = bounded(said->waited_us),
+        .imports_ms = bounded(said->imports),
+        .loading_ms = bounded(said->loading),
+        .saving_ms = bounded(said->saving),
+        .paused_ms = bounded(said->paused),
+        .final_saving_ms = bounded(said->final_saving),
+        .is_saving = said->is_saving,
+        .is_stopped = said->is_stopped,
+        .is_paused = said->is_paused,
+        .has_ended = said->has_ended,
+        .cpu_percent = said->cpu_percent,
+        .gpu_percent = said->gpu_percent,
+        .memory_bytes = bounded(said->memory),
+    };
+}
+
+static struct rank_pace_report read_rank_pace(const Wire__RankPace *said, int64_t now_ms,
+                                              GPtrArray *arena) {
+    size_t count = said->n_samples / 3;
+    struct step_sample *samples = arena_alloc(arena, count, sizeof *samples);
+    int64_t last = (int64_t)MIN(said->steps, STEPS_MAX);
+    size_t first = count;
+    for (; first > 0; first--) {
+        const uint64_t *three = &said->samples[3 * (first - 1)];
+        int64_t steps = bounded(three[0]), took_us = bounded(three[1]);
+        if (steps == 0 || steps > last)
+            break;
+        samples[first - 1] =
+            (struct step_sample){last, steps, took_us, MIN(bounded(three[2]), took_us)};
+        last -= steps;
+    }
+    return (struct rank_pace_report){read_pace(said, now_ms), count ? samples + first : NULL,
+                                     count - first};
+}
+
+static struct pace_report read_paces(const Wire__PaceReport *report, int64_t now_ms,
+                                     GPtrArray *arena) {
+    struct rank_pace_report *ranks = arena_alloc(arena, report->n_ranks, sizeof *ranks);
+    for (size_t i = 0; i < report->n_ranks; i++)
+        ranks[i] = read_rank_pace(report->ranks[i], now_ms, arena);
+    return (struct pace_report){report->job, report->generation, ranks, report->n_ranks};
+}
+
 /* All that has been taken so far is written by the end of this batch. */
 static void *begin_receipt(void *self) {
     const struct host *host = session_host(self);
@@ -166,6 +244,7 @@ static void send_echo(struct session *session, const Wire__Heartbeat *beat) {
     Wire__Heartbeat echo = WIRE__HEARTBEAT__INIT;
     Wire__Mark mark;
     echo.stamp = beat->stamp;
+    echo.pace_period = core_pace_period_ms(session->pool->core);
     echo.mark = memories_mark(session->pool->core, &mark);
     link_send_now(session->link, &echo.base);
 }
@@ -193,6 +272,9 @@ void reports_take(struct session *session, struct host *host, const Wire__Messag
         struct job_report report = reports_read_job(message->job_report, arena);
         core_job_report(core, host, &report);
         rounds_expect_report(rounds, &session->owes_report, false);
+    } else if (message->body_case == WIRE__MESSAGE__BODY_PACE_REPORT) {
+        struct pace_report report = read_paces(message->pace_report, core->now_ms, arena);
+        core_pace_report(core, host, &report);
     } else if (message->body_case == WIRE__MESSAGE__BODY_HOST_STATE) {
         struct host_report report = reports_read_host(message->host_state, arena);
         core_host_report(core, host, &report);

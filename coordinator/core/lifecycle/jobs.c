@@ -193,14 +193,6 @@ static void finish_release(struct core *core, struct job *job) {
     core_add_action(core, ACTION_JOB_DONE, NULL, job);
 }
 
-static void count_productive_time(struct core *core, struct job *job) {
-    const struct generation *generation = &job->generation;
-    stopwatch_run(&job->productive,
-                  job->phase == PHASE_RUNNING && generation->is_announced &&
-                      !generation->is_unreachable,
-                  core->now_ms);
-}
-
 /* In time, while we were away. */
 static bool may_have_finished(const struct core *core, const struct job *job) {
     FOR_EACH (struct node, node, job->generation.nodes)
@@ -222,7 +214,6 @@ static void enforce_time_limit(struct core *core, struct job *job) {
 void job_advance(struct core *core, struct job *job) {
     if (doubt_holds_job(core, job))
         return;
-    count_productive_time(core, job);
     if (!job->outcome) {
         penalties_advance(core, job);
         allocations_prepare(core, job);

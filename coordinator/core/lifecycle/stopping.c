@@ -16,6 +16,7 @@
 #include "coordinator/core/model/job.h"
 #include "coordinator/core/model/rank.h"
 #include "coordinator/core/model/state.h"
+#include "coordinator/core/progress/goodput.h"
 
 /* Freeing a large process takes seconds. One that needs longer is stuck in a driver. */
 #define KILL_WAIT_MS (10 * SECOND_MS)
@@ -297,6 +298,7 @@ static void account_for_stop(struct core *core, struct job *job) {
         text_replace(&generation->stop_reason, failure.summary);
     if (job->has_run) {
         job->reset_began_ms = generation->stop_began_ms;
+        goodput_note_reset(job, &failure);
         job->previous_size = generation->world_size;
         text_replace(&job->reset_reason, generation->stop_reason);
     }

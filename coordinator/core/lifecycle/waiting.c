@@ -20,6 +20,7 @@
 #include "coordinator/core/model/job.h"
 #include "coordinator/core/model/state.h"
 #include "coordinator/core/model/stopwatch.h"
+#include "coordinator/core/progress/goodput.h"
 #include "coordinator/core/schedule/fit.h"
 #include "coordinator/core/schedule/home_ranks.h"
 #include "coordinator/core/schedule/placement.h"
@@ -58,6 +59,7 @@ static bool waits_for_a_host(struct core *core, const struct job *job) {
 }
 
 static void start_generation(struct core *core, struct job *job) {
+    goodput_close_generation(job, core->now_ms);
     generation_form(core, job);
     job->phase = PHASE_RUNNING;
     job->generation.started_ms = core->now_ms;
@@ -147,11 +149,13 @@ void generation_announce(struct core *core, struct job *job) {
     core_request_round(core);
     g_autofree char *hosts = explain_nodes(generation);
     int size = generation->world_size;
+    /* Where steps can be seen, the reset lasts until the next. */
+    bool is_over = !job->goodput.fault_ms;
     if (job->reset_reason)
-        core_add_event(core, job, EVENT_RESET, "reset %d: %s; %d -> %d rank%s in %s, on %s",
-                       generation->number, job->reset_reason, job->previous_size, size,
-                       plural(size), duration_format(core->now_ms - job->reset_began_ms).text,
-                       hosts);
+        core_add_event(
+            core, job, EVENT_RESET, "reset %d: %s; %d -> %d rank%s%s%s, on %s", generation->number,
+            job->reset_reason, job->previous_size, size, plural(size), is_over ? " in " : "",
+            is_over ? duration_format(core->now_ms - job->reset_began_ms).text : "", hosts);
     else
         core_add_event(core, job, EVENT_STARTED, "started %d rank%s on %s", size, plural(size),
                        hosts);

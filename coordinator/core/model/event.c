@@ -19,6 +19,7 @@ static const char *const names[EVENT_CODE_COUNT] = {
     [EVENT_WAITING] = "waiting",
     [EVENT_STARTED] = "started",
     [EVENT_RESET] = "reset",
+    [EVENT_RESUMED] = "resumed",
     [EVENT_ADOPTED] = "adopted",
     [EVENT_SCALED] = "scaled",
     [EVENT_SIZE_KEPT] = "size_kept",

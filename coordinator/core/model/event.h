@@ -25,6 +25,7 @@ enum event_code {
     EVENT_WAITING,
     EVENT_STARTED,
     EVENT_RESET,
+    EVENT_RESUMED, /* The first step after a reset. */
     EVENT_ADOPTED,
     EVENT_SCALED,
     EVENT_SIZE_KEPT,  /* Its state allows only one size. */

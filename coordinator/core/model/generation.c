@@ -16,6 +16,7 @@ void node_free(void *self) {
         g_free(node->ranks[i].message);
     }
     g_free(node->ranks);
+    g_free(node->paces);
     g_free(node->host);
     g_free(node->address);
     g_free(node->loss);

@@ -33,6 +33,7 @@ struct node {
     int node_rank, first_rank, size;
     char **gpus; /* Interned. */
     struct rank *ranks;
+    struct pace *paces; /* By local rank; NULL before the first report. */
     struct rank_summary summary;
     enum node_state state;
     bool is_survivor; /* The agent that was given these ranks is still there. */

@@ -47,6 +47,7 @@ void job_free(void *self) {
     g_clear_pointer(&job->comers, g_hash_table_unref);
     g_bytes_unref(job->import_plan);
     g_free(job->reset_reason);
+    g_free(job->step_history);
     g_free(job->outcome_detail);
     g_free(job->limit.cause);
     g_free(job);

@@ -97,6 +97,49 @@ struct damping {
     int64_t hold_ms; /* For how long new slots must have been ready. */
 };
 
+/* These four are for progress/goodput.h. The journal holds the values of the enum. */
+enum loss {
+    LOSS_RESET,
+    LOSS_STARTUP,
+    LOSS_IMPORTS,
+    LOSS_LOADING,
+    LOSS_SAVING,
+    LOSS_PAUSES,
+    LOSS_REPEATED,
+    LOSS_SHUTDOWN,
+    LOSS_COUNT,
+};
+
+struct time_split {
+    int64_t kept_ms, lost_ms[LOSS_COUNT];
+    /* Of the last generation that had steps. */
+    int64_t reached; /* In thousandths of a step. */
+    int64_t step_us;
+    int64_t rest_ms; /* After its last step. */
+    enum loss rest_loss;
+};
+
+/* The steps of the present generation, as in struct pace. Moments are 0 until they have come. */
+struct step_run {
+    int64_t heard_ms, first_ms, last_ms;
+    int64_t steps, usual_us;
+    bool is_numbered;
+    int64_t from, to; /* In thousandths of a step. */
+    int64_t imports_ms, loading_ms, saving_ms, final_saving_ms;
+    int64_t idle_ms; /* Saves and pauses together. */
+};
+
+struct goodput {
+    bool has_steps, is_upper_bound;
+    int64_t step;
+    double steps_per_second;
+    struct time_split past; /* Earlier generations. */
+    struct step_run run;
+    int64_t fault_ms;      /* When the reset began, if no step has followed yet; or 0. */
+    int fault_generation;  /* The last that has stopped. */
+    int64_t last_reset_ms; /* Its duration, or 0. */
+};
+
 struct job {
     uint64_t key; /* Names it on the wire, and is never used again. */
     unsigned id;  /* Names it for people. */
@@ -142,8 +185,9 @@ struct job {
     int owed_size;        /* From which it shrank, unless it has had a reset of its own since. */
 
     int resets, failures;
-    struct stopwatch steady;     /* Running time since the last failure. */
-    struct stopwatch productive; /* All of its running time. */
+    struct stopwatch steady; /* Running time since the last failure. */
+    struct goodput goodput;
+    struct step_history *step_history; /* NULL before its first step. Never stored. */
     struct failure last_failure;
     int64_t failed_after_ms; /* The age of the generation whose failure was last counted, */
     int failed_size;         /* and its world size. */

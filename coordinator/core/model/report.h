@@ -24,7 +24,7 @@ struct host_report {
 /* A job as it stood when a generation started. */
 struct job_progress {
     int min, max, resets, failures;
-    int64_t age_ms, productive_ms;
+    int64_t age_ms;
 };
 
 /* An agent's last start, for adoption. */

@@ -124,8 +124,8 @@ def test_the_record_and_the_timeline_of_a_job(pool):
         ("b", 7, None),
     ]
     assert all(rank["pid"] and rank["address"] == "127.0.0.1" for rank in first["ranks"])
-    assert 0 < status["goodput"] < 1 and "@" in status["owner"]
-    assert "Goodput" in pool.do("status", job.id)
+    assert status["goodput"] is None and "@" in status["owner"]
+    assert "unknown, since muster has seen no step" in pool.do("status", job.id)
 
     def kinds(*job_id):
         lines = pool.do("events", *job_id, "--json").splitlines()
