@@ -1,5 +1,7 @@
 #include "client/watch.h"
 
+#include <time.h>
+
 #include "client/base.h"
 #include "client/channel.h"
 #include "client/handle.h"
@@ -7,9 +9,19 @@
 void muster_heartbeat(struct muster *muster, int64_t step) {
     if (muster->is_inherited)
         return;
-    atomic_store_explicit(&muster->pulse->step, step, memory_order_relaxed);
-    atomic_fetch_add_explicit(&muster->pulse->beats, 1, memory_order_release);
-    if (muster->owes_resumed && atomic_exchange(&muster->owes_resumed, false))
+    struct pulse *pulse = muster->pulse;
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    int64_t beat_ms = now.tv_sec * 1000 + now.tv_nsec / 1000000;
+    bool is_first = muster->owes_resumed && atomic_exchange(&muster->owes_resumed, false);
+    if (is_first) {
+        pulse->first_beat_ms = beat_ms;
+        pulse->first_step = step;
+    }
+    atomic_store_explicit(&pulse->beat_ms, beat_ms, memory_order_relaxed);
+    atomic_store_explicit(&pulse->step, step, memory_order_relaxed);
+    atomic_fetch_add_explicit(&pulse->beats, 1, memory_order_release);
+    if (is_first)
         SEND(muster, RESUMED, resumed, &(Rank__Resumed)RANK__RESUMED__INIT);
 }
 

@@ -19,6 +19,9 @@ struct pulse {
     /* The watch is paused until this time, in milliseconds of CLOCK_BOOTTIME. Resuming it stores
      * the present time; ending it stores PULSE_FOR_EVER. */
     _Atomic int64_t paused_until_ms;
+    /* The latest heartbeat, and the first of the generation, in milliseconds of
+     * CLOCK_MONOTONIC_COARSE. Reading that takes no system call on any machine. */
+    _Atomic int64_t beat_ms, first_beat_ms, first_step;
 };
 
 #define PULSE_FOR_EVER (INT64_MAX / 8)

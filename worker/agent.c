@@ -20,6 +20,7 @@
 #include "worker/history.h"
 #include "worker/machine/gpus.h"
 #include "worker/orders.h"
+#include "worker/progress/report.h"
 #include "worker/rank/outbox.h"
 #include "worker/rank_session.h"
 #include "worker/reports.h"
@@ -141,6 +142,9 @@ static void carry_out(struct agent *agent, const struct agent_action *action) {
     case AGENT_REPORT_JOB:
         report_job(services, job);
         break;
+    case AGENT_REPORT_PACE:
+        report_pace(services, job);
+        break;
     case AGENT_FORGET_JOB:
         report_released(services, job->settings.key);
         warm_start_free(job->runner->warm);
@@ -197,6 +201,7 @@ static void on_welcome(const Wire__Welcome *welcome, void *self) {
     const struct agent_options *options = services->options;
     local_host_welcomed(&services->host, clock_now_ms(), welcome->stamp, welcome->host_timeout,
                         welcome->lease);
+    local_host_set_pace_period(&services->host, welcome->pace_period);
     history_note_mark(services->history, welcome->mark, welcome->stamp);
     const struct endpoint *joined = uplink_coordinator(services->uplink);
     log_line("joined %s as %s", endpoint_format(joined).text, options->name);
@@ -219,6 +224,8 @@ static void on_message(const Wire__Message *message, void *self) {
     case WIRE__MESSAGE__BODY_HEARTBEAT:
         local_host_heartbeat(&services->host, message->heartbeat->stamp,
                              message->heartbeat->challenge);
+        if (message->heartbeat->stamp)
+            local_host_set_pace_period(&services->host, message->heartbeat->pace_period);
         history_note_mark(services->history, message->heartbeat->mark, message->heartbeat->stamp);
         break;
     case WIRE__MESSAGE__BODY_OUTPUT_TAKEN:

@@ -7,6 +7,7 @@ worker_core = declare_dependency(
     'core/decide.c', 'core/lease.c', 'core/liveness.c', 'core/local_host.c', 'core/shutdown.c',
     'core/job/assignment.c', 'core/job/decide.c', 'core/job/events.c', 'core/job/local_job.c',
     'core/job/membership.c', 'core/job/successors.c', 'core/job/watchdog.c', 'core/job/writes.c',
+    'core/job/pace.c', 'core/job/pacing.c',
     dependencies: common))
 
 worker_needs = [worker_core, machine, proto, store, jansson]
@@ -20,6 +21,7 @@ worker = declare_dependency(
     'exec/early.c', 'exec/keeper_child.c', 'exec/pythonpath.c',
     'exec/exit_notifier.c', 'exec/family.c', 'exec/keeper.c', 'exec/pipeline.c',
     'exec/signalling.c', 'exec/supervisor.c',
+    'progress/page.c', 'progress/report.c', 'progress/usage.c',
     'rank/channel.c', 'rank/checkpoint_probe.c',
     'rank/devices.c', 'rank/environment.c', 'rank/masked_note.c', 'rank/notice_file.c',
     'rank/outbox.c', 'rank/transcript.c', 'rank/uploads.c',

@@ -11,10 +11,13 @@
 #include "worker/adapter.h"
 #include "worker/core/job/events.h"
 #include "worker/core/job/membership.h"
+#include "worker/core/job/pacing.h"
+#include "worker/core/job/watchdog.h"
 #include "worker/core/job/writes.h"
 #include "worker/machine/activity.h"
 #include "worker/machine/limits.h"
 #include "worker/machine/task.h"
+#include "worker/progress/page.h"
 #include "worker/rank/checkpoint_probe.h"
 #include "worker/rank/devices.h"
 #include "worker/rank/notice_file.h"
@@ -219,6 +222,8 @@ static void on_exited(void *self, int exit_code, int signo) {
         exit_code = 127;
     local_host_process_signalled(&runner->services->host, io->process, clock_now_ms(), signo);
     channel_read(io->channel);
+    process_io_read_pages(io);
+    pacing_rank_ended(io->process);
     explain_unassigned_end(io, exit_code, signo);
     g_autofree char *message = exit_code || signo ? last_output(io) : NULL;
     if (io->lacks_device_of_local_rank && message && strstr(message, "invalid device ordinal"))
@@ -333,7 +338,9 @@ void process_io_release(struct process_io *io, char **variables) {
     all = g_environ_setenv(all, "TORCHELASTIC_ERROR_FILE", io->error_file, TRUE);
     all = g_environ_setenv(all, "MUSTER_SOCKET", channel_name(io->channel), TRUE);
     io->lacks_device_of_local_rank = devices_hide_local_rank(all);
-    warm_start_add_hook(io->runner->warm, io->process, &all);
+    if (!io->runner->prepare->spec->no_python_hooks)
+        io->page = hook_page_new();
+    warm_start_add_hook(io->runner->warm, io->process, hook_page_descriptor(io->page), &all);
     subprocess_release(io->child, all);
 }
 
@@ -382,12 +389,46 @@ void process_io_look_for_writes(struct job_runner *runner) {
     checkpoint_probe_look(runner->probe, keepers, count, job->notice_signal ?: SIGTERM);
 }
 
+/* An older libmuster notes no times. */
+static int64_t beat_time(int64_t coarse_ms, int64_t now_ms) {
+    int64_t coarse_now_ms = clock_read_ms(CLOCK_MONOTONIC_COARSE);
+    return coarse_ms > 0 && coarse_ms < coarse_now_ms ? now_ms - (coarse_now_ms - coarse_ms)
+                                                      : now_ms;
+}
+
+static struct pulse_reading read_pulse(const struct pulse *pulse, int64_t now_ms) {
+    struct pulse_reading reading = {true, pulse->beats, pulse->step, pulse->paused_until_ms};
+    reading.beat_ms = beat_time(pulse->beat_ms, now_ms);
+    reading.first_beat_ms = beat_time(pulse->first_beat_ms, now_ms);
+    reading.first_step = pulse->first_beat_ms ? pulse->first_step : reading.step;
+    return reading;
+}
+
+void process_io_read_pages(struct process_io *io) {
+    static struct step_mark marks[HOOK_PAGE_MARKS];
+    struct process *process = io->process;
+    const struct pulse *shared = channel_pulse(io->channel);
+    int64_t now_ms = clock_now_ms();
+    struct pulse_reading pulse = shared ? read_pulse(shared, now_ms) : (struct pulse_reading){0};
+    pacing_pulse_read(process, &pulse);
+    watchdog_pulse_read(process, now_ms, pulse);
+    if (!io->page)
+        return;
+    struct hook_reading hooks;
+    size_t count = hook_page_read(io->page, process->vitals.hooks.steps, &hooks, marks);
+    pacing_hooks_read(process, &hooks, marks, count);
+    watchdog_hooks_read(process, now_ms, hooks);
+}
+
 /* It may be aborted, so it is never a process outside the rank. */
 pid_t process_io_trainer(const struct process_io *io) {
     pid_t peer = channel_peer(io->channel), rank = io->process->pid;
     if (io->proxied && task_is_or_descends_from(io->proxied, subprocess_keeper(io->child)))
         rank = io->proxied;
-    return task_is_or_descends_from(peer, rank) ? peer : activity_skip_shells(rank);
+    if (task_is_or_descends_from(peer, rank))
+        return peer;
+    pid_t hooked = io->process->vitals.hooks.pid;
+    return hooked && task_is_or_descends_from(hooked, rank) ? hooked : activity_skip_shells(rank);
 }
 
 /* Python's fault handler prints every thread's stack on SIGABRT, and needs no GIL for it. */
@@ -413,6 +454,7 @@ void process_io_kill(struct process_io *io) {
 void process_io_free(struct process_io *io) {
     subprocess_free(io->child);
     channel_free(io->channel);
+    hook_page_free(io->page);
     warm_start_forget(io->runner->warm, io->process);
     if (!io->keeps_error_file)
         file_remove(io->error_file);

@@ -3,6 +3,7 @@
 
 #include "worker/exec/supervisor.h"
 #include "worker/job_runner.h"
+#include "worker/progress/usage.h"
 #include "worker/rank/channel.h"
 #include "worker/rank/environment.h"
 #include "worker/rank/transcript.h"
@@ -12,6 +13,8 @@ struct process_io {
     struct process *process;
     struct subprocess *child;
     struct channel *channel;
+    struct hook_page *page; /* Once it has begun, unless the job has no hooks. */
+    struct usage usage;
     pid_t proxied;         /* The interpreter that runs the script behind a wrapper, or 0. */
     void *adapter_context; /* Once it has begun, if the adapter has taken its job. */
     /* That its output is marked with. The rank is -1 before it has had one. */
@@ -50,6 +53,8 @@ void process_io_kill(struct process_io *io);
 /* Looks for the job's ranks that are writing a checkpoint, and tells the core in time. */
 void process_io_look_for_writes(struct job_runner *runner);
 
+/* Tells the core what its two pages hold. */
+void process_io_read_pages(struct process_io *io);
 /* The process that does the rank's work, which a wrapper may have started. */
 pid_t process_io_trainer(const struct process_io *io);
 /* Sends the coordinator something of the rank's, in order with its output. */

@@ -4,6 +4,7 @@
 #include "common/text.h"
 #include "os/clock.h"
 #include "worker/core/job/membership.h"
+#include "worker/core/job/pacing.h"
 #include "worker/core/job/watchdog.h"
 #include "worker/machine/activity.h"
 #include "worker/rank/masked_note.h"
@@ -24,6 +25,8 @@ static int64_t rejoin_allowance(const struct process_io *io) {
 static void take_leave(struct process_io *io, const Rank__Leave *leave) {
     g_autofree char *masked = secrets_mask_text(io->transcript.secrets, leave->error);
     g_autofree char *error = *masked ? error_text_tidy(masked, strlen(masked), G_MAXUINT) : NULL;
+    process_io_read_pages(io);
+    pacing_rank_ended(io->process);
     process_left(io->process, error, leave->lost_peer, clock_now_ms() + rejoin_allowance(io));
 }
 
@@ -94,6 +97,7 @@ static void on_message(const Rank__FromRank *message, void *self) {
 
 static void on_closed(void *self) {
     struct process_io *io = self;
+    process_io_read_pages(io);
     process_closed(io->process, clock_now_ms());
     services_wake(io->runner->services);
 }
@@ -156,22 +160,14 @@ void rank_session_dismiss(struct process_io *io) {
     channel_send(io->channel, &message);
 }
 
-static void read_pulse(struct process *process) {
-    const struct pulse *pulse = channel_pulse(process->io->channel);
-    struct pulse_reading reading = {0};
-    if (pulse)
-        reading = (struct pulse_reading){true, pulse->beats, pulse->step, pulse->paused_until_ms};
-    watchdog_pulse_read(process, clock_now_ms(), reading);
-}
-
 void rank_session_read_pulses(struct local_job *job) {
     FOR_EACH (struct process, process, job->processes)
-        read_pulse(process);
+        process_io_read_pages(process->io);
 }
 
 void rank_session_probe(struct process_io *io) {
     struct process *process = io->process;
-    read_pulse(process);
+    process_io_read_pages(io);
     /* Before the probe, which itself makes a process busy. */
     watchdog_probed(process, activity_of(process_io_trainer(io), process->gpus && *process->gpus));
     Rank__Probe probe = RANK__PROBE__INIT;

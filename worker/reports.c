@@ -95,8 +95,10 @@ static Wire__Vitals *describe_vitals(const struct process *process, GPtrArray *a
     vitals->quiet_for = now_ms - (vitals->has_beaten ? seen->last_beat_ms : seen->since_ms);
     vitals->beating_for = vitals->has_beaten ? now_ms - seen->first_beat_ms : 0;
     vitals->unpaused_for = pause_end_ms ? MAX(now_ms - pause_end_ms, 0) : NEVER;
-    vitals->step = seen->pulse.step;
-    vitals->collectives = seen->collectives;
+    const struct local_pace *pace = &process_rank(process)->pace;
+    vitals->step = seen->has_heartbeats ? seen->pulse.step : pace_numbers(pace).step;
+    vitals->collectives =
+        seen->collectives < 0 && pace->hooks.pid ? pace->collectives : seen->collectives;
     vitals->is_unresponsive = seen->owes_answer && seen->pulse.has_page;
     vitals->activity = activities[seen->activity];
     return vitals;

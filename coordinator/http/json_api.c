@@ -4,8 +4,8 @@
 #include <event2/http.h>
 
 #include "coordinator/api/event_json.h"
-#include "coordinator/api/states.h"
 #include "coordinator/api/progress_json.h"
+#include "coordinator/api/states.h"
 #include "coordinator/api/status.h"
 #include "coordinator/core/core.h"
 #include "coordinator/discovery_sync.h"

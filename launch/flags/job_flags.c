@@ -17,7 +17,7 @@
 /* The flags that need more reading than their type gives them. */
 struct job_args {
     const char *max, *hosts, *grow, *cooldown, *backoff, *visibility, *dir, *priority, *preload;
-    const char *stragglers;
+    const char *stragglers, *python_hooks;
     char **env, **env_files;
     bool is_preemptible, is_horovod, no_mask;
 };
@@ -80,6 +80,14 @@ void preload_apply(const char *text, Wire__JobSpec *spec) {
     spec->preload = empty_if_null(spec->no_preload || g_strcmp0(text, "auto") == 0 ? NULL : text);
 }
 
+int python_hooks_parse(const char *text, protobuf_c_boolean *ret_are_off,
+                       struct muster_error *err) {
+    *ret_are_off = g_strcmp0(text, "off") == 0;
+    if (text && !*ret_are_off && !g_str_equal(text, "on"))
+        return muster_error_set(err, -EINVAL, "--python-hooks: '%s' is not on or off", text);
+    return 0;
+}
+
 static int read_modes(Wire__JobSpec *spec, const struct job_args *args, struct muster_error *err) {
     spec->never_grows = g_str_equal(args->grow, "never");
     bool waits = g_str_has_prefix(args->grow, "after:") && args->grow[strlen("after:")];
@@ -104,6 +112,8 @@ static int read_modes(Wire__JobSpec *spec, const struct job_args *args, struct m
     spec->horovod = args->is_horovod;
     spec->no_mask = args->no_mask;
     preload_apply(args->preload, spec);
+    if (python_hooks_parse(args->python_hooks, &spec->no_python_hooks, err) < 0)
+        return -EINVAL;
     if (labels_check(spec->required_labels, err) < 0)
         return muster_error_prefix(err, -EINVAL, "--require");
     for (char **key = spec->same_labels; key && *key; key++)
@@ -192,6 +202,7 @@ Wire__JobSpec *job_flags_parse(const struct command *command, const struct flag 
         {"time-limit", FLAG_DURATION, &spec.time_limit, "DURATION",
          "From its first start; then it is stopped, and has failed (none)"},
         {"preload", FLAG_TEXT, &args.preload, "WHAT", PRELOAD_HELP},
+        {"python-hooks", FLAG_TEXT, &args.python_hooks, "on|off", PYTHON_HOOKS_HELP},
         {"horovod", FLAG_SWITCH, &args.is_horovod, NULL,
          "The ranks are Horovod workers: serve them its Gloo rendezvous"},
         {"max-failures", FLAG_COUNT, &spec.max_failures, "N",
@@ -216,7 +227,7 @@ Wire__JobSpec *job_flags_parse(const struct command *command, const struct flag 
         {"stragglers", FLAG_TEXT, &args.stragglers, "report|replace",
          "Report a slow rank, or also swap its host for a spare", "report"},
         {"hang-timeout", FLAG_DURATION, &spec.hang_timeout, "DURATION",
-         "A rank has hung after this long without a heartbeat (off)"},
+         "A rank has hung after this long without a step or a heartbeat (off)"},
         {"startup-timeout", FLAG_DURATION, &spec.startup_timeout, "DURATION",
          "The same, before a generation's first (10m, or --hang-timeout)"},
         {"silence-timeout", FLAG_DURATION, &spec.silence_timeout, "DURATION",

@@ -5,6 +5,7 @@
 #include "proto/message.h"
 
 #define BACKOFF_HELP "The wait after repeated failures; 0 for none (2s:2m)"
+#define PYTHON_HOOKS_HELP "Whether muster counts a PyTorch script's steps and waits: on or off (on)"
 #define PRELOAD_HELP "What Python ranks import ahead of a restart: auto, none, or modules (auto)"
 
 /* Parses the command line: the job flags, `own_flags`, and the program. Exits on wrong usage.
@@ -21,5 +22,7 @@ int backoff_parse(const char *text, int64_t *ret_min_ms, int64_t *ret_max_ms,
                   struct muster_error *err);
 /* --preload, or NULL for its default. The spec borrows the text. */
 void preload_apply(const char *text, Wire__JobSpec *spec);
+/* --python-hooks, or NULL. */
+int python_hooks_parse(const char *text, protobuf_c_boolean *ret_are_off, struct muster_error *err);
 /* USER@HOST, for a job that is started here. */
 char *job_owner(void);

@@ -1,5 +1,6 @@
 /* The promises about processes, and about each round of the coordinator's decisions. */
 #include "coordinator/core/health/blame.h"
+#include "coordinator/core/progress/goodput.h"
 #include "coordinator/core/schedule/fit.h"
 #include "tests/sim/seams/seams.h"
 
@@ -329,6 +330,24 @@ static void check_job(struct workload *workload, const struct job *job) {
             job->last_failure.summary);
 }
 
+/* Whatever is reported or missed, no time is counted twice, and no step is made up. */
+static void check_goodput(const struct workload *workload, const struct job *job) {
+    if (!job->goodput.has_steps)
+        return;
+    int64_t now_ms = world.head.core->now_ms;
+    struct time_split split = goodput_split(job, now_ms);
+    int64_t all_ms = split.kept_ms, least_ms = split.kept_ms;
+    for (enum loss loss = 0; loss < LOSS_COUNT; loss++) {
+        all_ms += split.lost_ms[loss];
+        least_ms = MIN(least_ms, split.lost_ms[loss]);
+    }
+    REQUIRE(least_ms >= 0 && job->goodput.step <= workload->steps,
+            "workload %u has negative time, or a step that it has not made", workload->number);
+    REQUIRE(workload->has_lost_state || world.head.clock_error_ms ||
+                all_ms <= MAX(now_ms, job->generation.started_ms) - job->started_ms,
+            "workload %u has more time than has passed", workload->number);
+}
+
 void check_core(void) {
     FOR_EACH_HOST (host, world.head.core)
         check_grants(host);
@@ -337,6 +356,8 @@ void check_core(void) {
             workload_open_for_nodes(job->key);
     FOR_EACH (struct workload, workload, world.workloads) {
         const struct job *job = workload_job(workload);
+        if (job)
+            check_goodput(workload, job);
         if (job)
             check_job(workload, job);
         else

@@ -22,6 +22,7 @@ static void build_world(void) {
     links_begin();
     bulk_begin();
     channels_begin();
+    hook_pages_begin();
     stores_begin();
     world.operator= loop_new("operator", NULL, NULL);
     struct coordinator_options *options = &world.head.options;
@@ -98,6 +99,7 @@ static bool has_been_everywhere(void) {
         "growth wasted twice",
         "timed out",
         "resumed in place",
+        "resumed",
         "lease ended",
         "succeeded",
         "failed",

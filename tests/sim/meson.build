@@ -6,7 +6,7 @@ simulator = executable('simulator',
   'seams/bulk.c', 'seams/channel.c', 'seams/checkpoints.c',
   'seams/command.c', 'seams/database.c', 'seams/discovery.c', 'seams/exit_notifier.c',
   'seams/files.c', 'seams/hardware.c', 'seams/horovod.c', 'seams/link.c', 'seams/loop.c', 'seams/store.c',
-  'seams/supervisor.c', 'seams/warm.c',
+  'seams/hooks.c', 'seams/supervisor.c', 'seams/warm.c',
   link_args: '-Wl,--wrap=core_advance',
   dependencies: [coordinator, horovod_agent, torchrun_agent])
 

@@ -140,6 +140,8 @@ void trainer_complete_step(struct trainer *trainer, bool is_last, bool leaves) {
     const struct workload *workload = trainer->workload;
     trainer->stepped_ms = engine.now_ms;
     trainer->has_stepped = true;
+    trainer->steps++;
+    trainer->step = workload->steps;
     if (library_of(trainer))
         library_of(trainer)->step(trainer);
     if ((workload->spec.silence_timeout && trainer->rank == 0) ||

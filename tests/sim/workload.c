@@ -34,6 +34,7 @@ static void choose_limits(Wire__JobSpec *spec) {
     spec->startup_timeout = 20 * SECOND_MS;
     spec->preload = chance(25) ? "torch" : "";
     spec->no_preload = !*spec->preload && chance(25);
+    spec->no_python_hooks = chance(10);
 }
 
 static void choose_policy(Wire__JobSpec *spec) {
@@ -68,6 +69,7 @@ static struct workload *choose_habits(void) {
     workload->library = chance(60) ? &libmuster : NULL;
     workload->keeps_home_ranks = workload->library && chance(50);
     workload->sees_peers_go = chance(60);
+    workload->has_optimizer = chance(60);
     workload->habit = roll(NOTICE_KILLS, NOTICE_IS_IGNORED);
     workload->import_ms = roll(20, 4000);
     workload->step_ms = roll(200, 1000);

@@ -159,6 +159,7 @@ struct trainer {
     unsigned gpus;  /* A bit for each. */
     bool has_cause; /* To be ended, of its own making. */
     int64_t spawned_ms, stepped_ms;
+    int steps, step;         /* How many it has made, and the number of the last. */
     int64_t writes_until_ms; /* Its checkpoint. */
     int lines_printed, lines_logged;
 
@@ -229,7 +230,7 @@ struct workload {
     Wire__JobSpec spec; /* With the size that was last acknowledged. */
     char argument[12], *argv[2];
     const struct library *library; /* NULL unless it recovers in place. */
-    bool keeps_home_ranks, sees_peers_go;
+    bool keeps_home_ranks, sees_peers_go, has_optimizer;
     enum notice_habit habit;
     int64_t import_ms, step_ms;
     int steps_per_write; /* 0 if it writes no checkpoints. */

@@ -25,6 +25,7 @@ enum agent_action_kind {
     AGENT_READ_PULSES,     /* Answered with watchdog_pulse_read for each process. */
     AGENT_LOOK_FOR_WRITES, /* Answered as writes.h says. */
     AGENT_REPORT_JOB,
+    AGENT_REPORT_PACE,
     AGENT_FORGET_JOB, /* It is then the shell's to free. */
 
     /* For `process`, of `job`. */

@@ -6,6 +6,7 @@
 #include "common/each.h"
 #include "worker/core/job/decide.h"
 #include "worker/core/job/events.h"
+#include "worker/core/job/pacing.h"
 #include "worker/core/shutdown.h"
 
 static int64_t lease_stop_time(const struct local_host *host, const struct local_job *job) {
@@ -50,7 +51,11 @@ static struct agent_action next_for_job(struct local_host *host, struct local_jo
                                         int64_t now_ms) {
     if (now_ms >= lease_stop_time(host, job))
         stop_for_lease(host, job, now_ms);
-    struct agent_action action = local_job_next(job, now_ms);
+    /* A rank's last steps are to be known when its end is. */
+    struct agent_action pacing = pacing_next(job, host->pace_period_ms, now_ms);
+    struct agent_action action = pacing.kind ? pacing : local_job_next(job, now_ms);
+    if (!action.kind)
+        action.at_ms = MIN(action.at_ms, pacing.at_ms);
     if (action.kind == AGENT_NOTICE) {
         job->notice_signal = shutdown_notice_signal(host, job->notice_signal);
     } else if (action.kind == AGENT_REPORT_JOB) {

@@ -69,6 +69,7 @@ void local_host_connected(struct local_host *host, int64_t now_ms) {
 
 void local_host_disconnected(struct local_host *host) {
     liveness_disconnected(&host->liveness);
+    host->pace_period_ms = 0;
 }
 
 void local_host_heard(struct local_host *host) {
@@ -87,6 +88,10 @@ void local_host_heartbeat(struct local_host *host, int64_t stamp_ms, uint32_t ch
         liveness_request_beat(&host->liveness, challenge);
     else
         lease_renew(&host->lease, stamp_ms);
+}
+
+void local_host_set_pace_period(struct local_host *host, int64_t period_ms) {
+    host->pace_period_ms = period_ms > 0 ? CLAMP(period_ms, SECOND_MS, MINUTE_MS) : 0;
 }
 
 void local_host_output_taken(struct local_host *host, uint64_t sequence) {

@@ -25,6 +25,7 @@ struct local_host {
     struct liveness liveness;
     struct lease lease;
     struct shutdown shutdown;
+    int64_t pace_period_ms;  /* As the coordinator asks; 0 if it takes no such reports. */
     int64_t keepers_kill_ms; /* As they were last told. */
 
     GPtrArray *jobs;
@@ -59,6 +60,7 @@ void local_host_welcomed(struct local_host *host, int64_t now_ms, int64_t stamp_
                          int64_t timeout_ms, int64_t lease_ms);
 /* A stamp of 0 asks for a heartbeat. */
 void local_host_heartbeat(struct local_host *host, int64_t stamp_ms, uint32_t challenge);
+void local_host_set_pace_period(struct local_host *host, int64_t period_ms);
 void local_host_output_taken(struct local_host *host, uint64_t sequence);
 
 /* Its GPUs or its health, which only the shell knows, have changed. */

@@ -25,7 +25,7 @@
 /* For a store, a check, and the link to the coordinator. */
 #define DESCRIPTORS_SPARED 32
 /* A rank's socket, and its connection to the store. */
-#define DESCRIPTORS_TO_COME 2
+#define DESCRIPTORS_TO_COME 3
 
 struct supervisor {
     struct event_base *base;

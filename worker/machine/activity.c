@@ -19,7 +19,11 @@ enum activity activity_of(pid_t pid, bool has_gpu) {
     return task_system_call(pid) == SYS_futex ? ACTIVITY_WAITING : ACTIVITY_ASLEEP;
 }
 
+/* Not every kernel lists children. */
 static pid_t a_child_of(pid_t parent) {
+    pid_t child;
+    if (task_children(parent, &child, 1))
+        return child;
     g_autoptr(GDir) processes = g_dir_open("/proc", 0, NULL);
     for (const char *name; processes && (name = g_dir_read_name(processes));) {
         pid_t pid = (pid_t)strtol(name, NULL, 10);

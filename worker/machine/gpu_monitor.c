@@ -21,6 +21,7 @@ struct gpu_monitor {
     GArray *devices;
     int news_fd;
     atomic_bool is_stopped;
+    atomic_int *busy_percents; /* By device. */
 
     GMutex lock;
     struct gpu_reading *readings; /* Under the lock. */
@@ -82,6 +83,14 @@ static void sample_recovery(struct gpu_monitor *monitor, unsigned index) {
     monitor->last_recoveries[index] = recovery.fault;
 }
 
+static void sample_use(struct gpu_monitor *monitor, unsigned index) {
+    const struct nvml *nvml = monitor->nvml;
+    struct nvml_utilization use;
+    bool is_known =
+        nvml->utilization && nvml->utilization(device_at(monitor, index)->handle, &use) == NVML_OK;
+    monitor->busy_percents[index] = is_known ? (int)MIN(use.gpu, 100) : -1;
+}
+
 /* This also finds a GPU that was lost without an event, or whose fault was cleared too soon. */
 static void sample(struct gpu_monitor *monitor) {
     for (unsigned i = 0; i < monitor->devices->len; i++) {
@@ -96,6 +105,7 @@ static void sample(struct gpu_monitor *monitor) {
             post_fault(monitor, device->board, nvml_status_fault(status));
         if (find_board(monitor, device->board) == device)
             sample_recovery(monitor, i);
+        sample_use(monitor, i);
     }
 }
 
@@ -178,6 +188,7 @@ static void monitor_clear(void *self) {
     muster_close(&monitor->news_fd);
     g_mutex_clear(&monitor->lock);
     g_free(monitor->readings);
+    g_free(monitor->busy_percents);
     g_free(monitor->last_recoveries);
 }
 
@@ -236,10 +247,12 @@ struct gpu_monitor *gpu_monitor_start(struct event_base *base, struct nvml *nvml
     g_mutex_init(&monitor->lock);
     monitor->readings = g_new0(struct gpu_reading, devices->len);
     monitor->last_recoveries = g_new0(const char *, devices->len);
-    for (unsigned i = 0; i < devices->len; i++)
+    monitor->busy_percents = g_new(atomic_int, devices->len);
+    for (unsigned i = 0; i < devices->len; i++) {
         monitor->last_recoveries[i] = device_at(monitor, i)->fault;
-    for (unsigned i = 0; i < devices->len; i++)
         monitor->readings[i].memory_free = device_at(monitor, i)->memory.free;
+        atomic_init(&monitor->busy_percents[i], -1);
+    }
     monitor->news = event_new(base, fd, EV_READ | EV_PERSIST, on_news, monitor);
     monitor->on_report = on_report;
     monitor->context = context;
@@ -247,6 +260,10 @@ struct gpu_monitor *gpu_monitor_start(struct event_base *base, struct nvml *nvml
     if (start_thread(monitor, err) < 0)
         g_clear_pointer(&monitor, gpu_monitor_stop);
     return monitor;
+}
+
+int gpu_monitor_busy_percent(const struct gpu_monitor *monitor, unsigned index) {
+    return monitor->busy_percents[index];
 }
 
 void gpu_monitor_stop(struct gpu_monitor *monitor) {

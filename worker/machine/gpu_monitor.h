@@ -20,5 +20,7 @@ typedef void gpu_report_fn(const struct gpu_reading *readings, void *context);
 struct gpu_monitor *gpu_monitor_start(struct event_base *base, struct nvml *nvml, GArray *devices,
                                       gpu_report_fn *on_report, void *context,
                                       struct muster_error *err);
+/* As last sampled, or -1: a MIG instance has no such figure. */
+int gpu_monitor_busy_percent(const struct gpu_monitor *monitor, unsigned index);
 /* Returns at once; the thread ends when the driver lets it. Accepts NULL. */
 void gpu_monitor_stop(struct gpu_monitor *monitor);

@@ -196,6 +196,18 @@ void gpus_watch(struct gpus *gpus, struct event_base *base, void (*on_change)(vo
         log_line("GPU faults will go unnoticed: %s", err.message);
 }
 
+int gpus_busy_percent(const struct gpus *gpus, char *const *ids) {
+    int sum = 0, count = 0;
+    for (size_t i = 0; gpus->monitor && i < gpus_count(gpus); i++) {
+        int percent = gpu_monitor_busy_percent(gpus->monitor, i);
+        if (percent >= 0 && g_strv_contains((const char *const *)ids, gpu_at(gpus, i)->id)) {
+            sum += percent;
+            count++;
+        }
+    }
+    return count ? sum / count : -1;
+}
+
 void gpus_clear_faults(struct gpus *gpus) {
     for (size_t i = 0; i < gpus_count(gpus); i++)
         text_replace(&gpu_at(gpus, i)->fault, NULL);

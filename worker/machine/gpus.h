@@ -30,5 +30,7 @@ const char *gpus_problem(const struct gpus *gpus);
 /* Calls on_change, from the loop, when a GPU gets a fault or its free memory has moved much. */
 void gpus_watch(struct gpus *gpus, struct event_base *base, void (*on_change)(void *context),
                 void *context);
+/* The mean use of those with these ids, or -1 if it is unknown. */
+int gpus_busy_percent(const struct gpus *gpus, char *const *ids);
 /* The operator says that the GPUs are sound. */
 void gpus_clear_faults(struct gpus *gpus);

@@ -56,6 +56,7 @@ int nvml_open(struct nvml **ret, struct muster_error *err) {
         memcpy((char *)&nvml + symbols[i].offset, &function, sizeof function);
     }
     nvml.fields = dlsym(library, "nvmlDeviceGetFieldValues");
+    nvml.utilization = dlsym(library, "nvmlDeviceGetUtilizationRates");
     int status = init_without_signals(&nvml);
     if (status == NVML_DRIVER_NOT_LOADED)
         return muster_error_set(err, -ENODEV, "the NVIDIA driver is installed but not loaded");

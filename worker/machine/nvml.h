@@ -27,6 +27,10 @@ struct nvml_memory {
     unsigned long long total, free, used;
 };
 
+struct nvml_utilization {
+    unsigned gpu, memory;
+};
+
 struct nvml_event {
     struct nvml_device *device;
     unsigned long long type, xid;
@@ -65,6 +69,7 @@ struct nvml {
     int (*event_set_wait)(struct nvml_event_set *set, struct nvml_event *ret, unsigned timeout_ms);
     int (*event_set_free)(struct nvml_event_set *set);
     int (*fields)(struct nvml_device *device, int count, struct nvml_field *fields); /* Or NULL. */
+    int (*utilization)(struct nvml_device *device, struct nvml_utilization *ret);    /* Or NULL. */
 };
 
 /* Returns -ENOENT if the library is not installed, and another error if it does not work. */

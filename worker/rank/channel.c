@@ -65,8 +65,8 @@ static bool read_once(struct channel *channel) {
     if (count > 0 && inbox_take(&channel->inbox, &rank__from_rank__descriptor, bytes, count,
                                 FRAME_MAX_BYTES, deliver, channel) == 0)
         return true;
+    channel->observer->on_closed(channel->context); /* Which reads the pulse a last time. */
     hang_up(channel);
-    channel->observer->on_closed(channel->context);
     return false;
 }
 

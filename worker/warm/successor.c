@@ -78,16 +78,19 @@ static int listen_as(const char *name) {
     return g_steal_fd(&fd);
 }
 
-static char *describe(const char *role, int plan_fd, const char *listener, const char *modules) {
-    return g_strdup_printf("%s:%d:%d:%" PRIx64 ":%s:%s", role, getpid(), plan_fd, random_id(),
-                           listener, modules);
+/* As class Setup in muster_plan.py reads it. */
+static char *describe(const char *role, const char *listener, struct hook_setup setup) {
+    g_autofree char *page = setup.counts_steps ? g_strdup_printf("%d", setup.page_fd) : NULL;
+    return g_strdup_printf("%s:%d:%d:%" PRIx64 ":%s:%s:%s", role, getpid(), setup.plan_fd,
+                           random_id(), listener, setup.modules, page ?: "");
 }
 
 struct successor *successor_new(struct event_base *base, const struct successor_spec *spec,
                                 const struct successor_observer *observer, void *context,
                                 struct early_spec *ret) {
     struct successor *successor = g_new(struct successor, 1);
-    *successor = (struct successor){observer, context, .plan_fd = spec->plan_fd, .far_line_fd = -1};
+    *successor =
+        (struct successor){observer, context, .plan_fd = spec->setup.plan_fd, .far_line_fd = -1};
     g_snprintf(successor->name, sizeof successor->name, "muster-warm-%016" PRIx64, random_id());
     int ends[2];
     if ((successor->listener_fd = listen_as(successor->name)) < 0 ||
@@ -99,7 +102,7 @@ struct successor *successor_new(struct event_base *base, const struct successor_
     successor->line = event_new(base, ends[0], EV_READ | EV_PERSIST, on_line, successor);
     event_add(successor->line, NULL);
     g_autofree char *launcher = g_build_filename(spec->hook_dir, "muster_launch.py", NULL);
-    g_autofree char *setup = describe("early", spec->plan_fd, "", spec->modules);
+    g_autofree char *setup = describe("early", "", spec->setup);
     successor->argv =
         g_strdupv((char *[]){(char *)spec->plan.interpreter, "-S", launcher, setup, NULL});
     /* A wrapper may have set what the interpreter needs in order to load at all. */
@@ -136,10 +139,10 @@ void successor_update(struct successor *successor, char **guess) {
     tell(successor, "changed");
 }
 
-char *successor_begin(struct successor *successor, int plan_fd, const char *modules) {
+char *successor_begin(struct successor *successor, struct hook_setup setup) {
     if (successor) {
         successor->has_begun = true;
         tell(successor, "begun");
     }
-    return describe("rank", plan_fd, successor && successor->line ? successor->name : "", modules);
+    return describe("rank", successor && successor->line ? successor->name : "", setup);
 }

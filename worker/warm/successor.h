@@ -17,12 +17,19 @@ struct successor_observer {
     void (*on_lost)(void *context, const char *reason, bool is_unfit);
 };
 
+/* What a Python's hook is told. A descriptor is -1 where there is none. */
+struct hook_setup {
+    int plan_fd;
+    const char *modules; /* Of --preload. */
+    bool counts_steps;
+    int page_fd;
+};
+
 struct successor_spec {
     const char *hook_dir;
     char **job_env;
-    int plan_fd;
+    struct hook_setup setup;
     struct plan_head plan;
-    const char *modules; /* Of --preload. */
 };
 
 /* Fills `ret` with what its keeper needs, until successor_spawned. NULL if it has no descriptors.
@@ -37,4 +44,4 @@ void successor_free(struct successor *successor);
 void successor_update(struct successor *successor, char **guess);
 /* Its rank begins. Returns the value of KEEPER_HOOK_VARIABLE for a rank, with a successor or none.
  */
-char *successor_begin(struct successor *successor, int plan_fd, const char *modules);
+char *successor_begin(struct successor *successor, struct hook_setup setup);

@@ -34,6 +34,7 @@ struct slot {
 struct warm_start {
     struct job_runner *runner;
     char *hook_dir; /* NULL if ranks get no hook. */
+    bool has_plans; /* It may be there only to count steps. */
     GArray *slots;
     GPtrArray *held;
     GBytes *plan; /* That of the first slot, or one from another host; or NULL. */
@@ -198,7 +199,7 @@ static void take_foreign_plan(struct warm_start *warm, ProtobufCBinaryData sent)
 }
 
 void warm_start_prepare(struct warm_start *warm, const Wire__Prepare *prepare) {
-    if (!warm->hook_dir)
+    if (!warm->has_plans)
         return;
     if (prepare->import_plan.len > 0 && !local_job_is_busy(warm->runner->job))
         take_foreign_plan(warm, prepare->import_plan);
@@ -213,7 +214,7 @@ void warm_start_prepare(struct warm_start *warm, const Wire__Prepare *prepare) {
 
 void warm_start_begin_generation(struct warm_start *warm) {
     const Wire__Start *start = warm->runner->start;
-    if (!warm->hook_dir)
+    if (!warm->has_plans)
         return;
     warm->has_said_warm = false;
     /* Another host's Python or folder need not be here, as under torchrun. Its own will be. */
@@ -282,8 +283,9 @@ void warm_start_equip(struct warm_start *warm, struct process *process,
     if (!plan_file_version(slot->fd))
         plan_file_put_plan(slot->fd, warm->plan);
     g_autoptr(GBytes) plan = plan_file_plan(slot->fd) ?: g_bytes_ref(warm->plan);
-    struct successor_spec wanted = {warm->hook_dir, runner->env, slot->fd,
-                                    .modules = runner->prepare->spec->preload};
+    const Wire__JobSpec *job = runner->prepare->spec;
+    struct successor_spec wanted = {
+        warm->hook_dir, runner->env, {slot->fd, job->preload, !job->no_python_hooks, -1}};
     g_autofree struct held *held = g_new(struct held, 1);
     *held = (struct held){warm, process, NULL, tell_cold, context};
     if (plan_read_head(plan, &wanted.plan))
@@ -315,21 +317,33 @@ void warm_start_forget(struct warm_start *warm, const struct process *process) {
     successor_free(held->successor);
 }
 
-void warm_start_add_hook(struct warm_start *warm, const struct process *process,
+void warm_start_add_hook(struct warm_start *warm, const struct process *process, int page_fd,
                          char ***variables) {
     const struct job_runner *runner = warm->runner;
-    const struct slot *slot = warm->hook_dir ? slot_at(warm, process->slot) : NULL;
-    if (!slot)
+    const struct slot *slot = warm->has_plans ? slot_at(warm, process->slot) : NULL;
+    if (!warm->hook_dir || (!slot && page_fd < 0))
         return;
-    plan_file_put_variables(slot->fd, PLAN_LATE, *variables);
+    if (slot)
+        plan_file_put_variables(slot->fd, PLAN_LATE, *variables);
     /* muster_start.py takes the folder out again, and tells by its end what the value was. */
     const char *own = g_environ_getenv(runner->env, "PYTHONPATH");
     g_autofree char *path = g_strconcat(warm->hook_dir, !own ? "/" : *own ? ":" : "//", own, NULL);
     const struct held *held = held_for(warm, process);
-    g_autofree char *setup =
-        successor_begin(held ? held->successor : NULL, slot->fd, runner->prepare->spec->preload);
+    struct hook_setup told = {slot ? slot->fd : -1, runner->prepare->spec->preload, page_fd >= 0,
+                              page_fd};
+    g_autofree char *setup = successor_begin(held ? held->successor : NULL, told);
     *variables = g_environ_setenv(*variables, "PYTHONPATH", path, TRUE);
     *variables = g_environ_setenv(*variables, KEEPER_HOOK_VARIABLE, setup, TRUE);
+}
+
+static void remark_unhooked(struct warm_start *warm, const char *reason) {
+    const Wire__JobSpec *spec = warm->runner->prepare->spec;
+    g_autofree char *text =
+        g_strconcat("steps are not counted on this host, because ", reason, NULL);
+    if (!spec->no_preload)
+        remark_cold(warm, reason);
+    if (!spec->no_python_hooks)
+        remark(warm, text);
 }
 
 void warm_start_unhooked(struct warm_start *warm, enum pythonpath_use cause) {
@@ -343,7 +357,7 @@ void warm_start_unhooked(struct warm_start *warm, enum pythonpath_use cause) {
         [PYTHONPATH_IGNORED] = "Python has -E, -I or -S; leave that flag out",
     };
     warm->is_off = true;
-    remark_cold(warm, reasons[CLAMP(cause, PYTHONPATH_UNKNOWN, PYTHONPATH_IGNORED)]);
+    remark_unhooked(warm, reasons[CLAMP(cause, PYTHONPATH_UNKNOWN, PYTHONPATH_IGNORED)]);
 }
 
 /* Under torchrun and horovodrun, a job of fixed size by default may not. */
@@ -364,10 +378,14 @@ struct warm_start *warm_start_new(struct job_runner *runner) {
     };
     const char *own = g_environ_getenv(runner->env, "PYTHONPATH");
     struct muster_error err;
-    if (runner->prepare->spec->no_preload || (own && strlen(own) > KEEPER_LATE_BYTES / 2))
+    const Wire__JobSpec *spec = runner->prepare->spec;
+    if (spec->no_preload && spec->no_python_hooks)
         return warm;
-    if (!(warm->hook_dir = hook_install(runner->services->jobs_dir, &err)))
-        remark_cold(warm, err.message);
+    if (own && strlen(own) > KEEPER_LATE_BYTES / 2)
+        remark_unhooked(warm, "the job's PYTHONPATH is too long to add to");
+    else if (!(warm->hook_dir = hook_install(runner->services->jobs_dir, &err)))
+        remark_unhooked(warm, err.message);
+    warm->has_plans = warm->hook_dir && !spec->no_preload;
     return warm;
 }
 

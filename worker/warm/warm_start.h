@@ -22,7 +22,8 @@ typedef void warm_start_cold_fn(void *context, const char *reason);
 void warm_start_equip(struct warm_start *warm, struct process *process,
                       struct subprocess_spec *spec, warm_start_cold_fn *tell_cold, void *context);
 void warm_start_spawned(struct warm_start *warm, const struct process *process);
-/* To the variables with which it is about to be released. */
-void warm_start_add_hook(struct warm_start *warm, const struct process *process, char ***variables);
+/* To the variables with which it is about to be released. The page is for counting steps, or -1. */
+void warm_start_add_hook(struct warm_start *warm, const struct process *process, int page_fd,
+                         char ***variables);
 void warm_start_forget(struct warm_start *warm, const struct process *process);
 void warm_start_unhooked(struct warm_start *warm, enum pythonpath_use cause);

@@ -19,7 +19,7 @@
 /* The flags that need more reading than their type gives them. */
 struct raw_args {
     int start_timeout, elastic_timeout;
-    const char *cooldown, *backoff;
+    const char *cooldown, *backoff, *python_hooks;
     char **interfaces;
     bool wants_version, is_ignored;
 };
@@ -112,6 +112,7 @@ static int complete(struct horovodrun_args *args, const struct raw_args *raw,
         return muster_error_set(err, -EINVAL, "--ssh-port must be from 1 to %d", UINT16_MAX);
     if (read_size(args, err) < 0 || read_cooldown(args, raw->cooldown, err) < 0 ||
         backoff_parse(raw->backoff, &args->backoff_min_ms, &args->backoff_max_ms, err) < 0 ||
+        python_hooks_parse(raw->python_hooks, &args->no_python_hooks, err) < 0 ||
         read_timeout(raw->start_timeout, "HOROVOD_START_TIMEOUT", 30, &args->start_timeout_ms,
                      err) < 0 ||
         read_timeout(raw->elastic_timeout, "HOROVOD_ELASTIC_TIMEOUT", 600,
@@ -144,6 +145,7 @@ void horovodrun_args_parse(const struct command *command, char **argv,
          "Seconds for which a failed host is excluded (for good)"},
         {"backoff", FLAG_TEXT, &raw.backoff, "MIN:MAX", BACKOFF_HELP},
         {"preload", FLAG_TEXT, &ret->preload, "WHAT", PRELOAD_HELP},
+        {"python-hooks", FLAG_TEXT, &raw.python_hooks, "on|off", PYTHON_HOOKS_HELP},
         {"elastic-timeout", FLAG_POSITIVE, &raw.elastic_timeout, "SECONDS",
          "How long to wait for slots (HOROVOD_ELASTIC_TIMEOUT, or 600)"},
         {"start-timeout", FLAG_POSITIVE, &raw.start_timeout, "SECONDS",
@@ -216,6 +218,7 @@ Wire__JobSpec *horovodrun_args_job(const struct horovodrun_args *args) {
     spec.backoff_min = args->backoff_min_ms;
     spec.backoff_max = args->backoff_max_ms;
     preload_apply(args->preload, &spec);
+    spec.no_python_hooks = args->no_python_hooks;
     spec.horovod = spec.horovod_picks_gpus = spec.needs_survivor = true;
     spec.horovod_is_static = !args->is_elastic;
     return message_copy(&spec.base);

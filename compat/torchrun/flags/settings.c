@@ -161,6 +161,7 @@ static int make_spec(const struct torchrun_args *args, struct settings *settings
     spec.cooldown_min = spec.cooldown_max = SECOND_MS;
     preload_apply(args->preload, &spec);
     if (read_limits(args, &spec, err) < 0 ||
+        python_hooks_parse(args->python_hooks, &spec.no_python_hooks, err) < 0 ||
         backoff_parse(args->backoff, &spec.backoff_min, &spec.backoff_max, err) < 0)
         return -EINVAL;
     settings->spec = message_copy(&spec.base);

@@ -56,7 +56,10 @@ def test_status_as_json(pool, scarred_job):
         assert_is_recent(moment)
     alone = pool.status("brave")
     assert alone["hosts"] == status["hosts"]
-    assert_has(alone["jobs"][0], **{name: job[name] for name in job.keys() - {"goodput"}})
+    assert_has(alone["jobs"][0], **{name: job[name] for name in job.keys() - {"ranks"}})
+    assert [each["pid"] for each in alone["jobs"][0]["ranks"]] == [
+        each["pid"] for each in job["ranks"]
+    ]
 
     documented = set(re.findall(r"`(\w+)`", (ROOT / "docs/commands.md").read_text()))
     assert field_names(alone) <= documented

@@ -226,7 +226,16 @@ def test_an_agent_that_is_not_root(pool):
 
 def test_preload_none_adds_nothing_to_a_rank(pool):
     shown = pool.do(
-        "run", "--slots", 1, "--preload", "none", "--", "env", env={"PYTHONPATH": "/opt"}
+        "run",
+        "--slots",
+        1,
+        "--preload",
+        "none",
+        "--python-hooks",
+        "off",
+        "--",
+        "env",
+        env={"PYTHONPATH": "/opt"},
     )
 
     assert "] PYTHONPATH=/opt\n" in shown and "MUSTER_WARM" not in shown

@@ -47,6 +47,10 @@ void gpus_watch(struct gpus *gpus, struct event_base *base, void (*on_change)(vo
     gpus->context = context;
 }
 
+int gpus_busy_percent(const struct gpus *gpus, char *const *ids) {
+    return -1;
+}
+
 void gpus_clear_faults(struct gpus *gpus) {
     for (int i = 0; i < SLOTS_MAX; i++) {
         gpus->all[i].fault = NULL;
@@ -71,6 +75,11 @@ struct memory limits_memory(const char *root) {
 
 uint64_t limits_oom_kills(const char *root) {
     return 0;
+}
+
+struct task_status task_status_of(pid_t pid) {
+    const struct trainer *trainer = pid ? trainer_of(pid) : NULL;
+    return (struct task_status){.state = trainer && trainer->hang == HANG_STOPPED ? 'T' : 'S'};
 }
 
 bool task_is_or_descends_from(pid_t pid, pid_t ancestor) {

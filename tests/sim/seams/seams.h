@@ -71,6 +71,12 @@ void channels_begin(void);
 struct channel *channel_find(const char *name, struct trainer *trainer);
 void libmuster_fail_hook(struct trainer *trainer);
 
+/* hooks.c */
+
+void hook_pages_begin(void);
+/* `setup` is what the trainer has in KEEPER_HOOK_VARIABLE, or NULL. */
+void hook_page_attach(const char *setup, struct trainer *trainer);
+
 /* horovod.c */
 
 extern const struct library horovod;

@@ -3,6 +3,7 @@
 
 #include "os/clock.h"
 #include "tests/sim/seams/seams.h"
+#include "worker/exec/keeper.h"
 
 struct supervisor {
     struct machine *machine;
@@ -148,6 +149,8 @@ struct subprocess *subprocess_spawn(struct supervisor *supervisor,
 }
 
 void subprocess_release(struct subprocess *subprocess, char *const *variables) {
+    hook_page_attach(g_environ_getenv((char **)variables, KEEPER_HOOK_VARIABLE),
+                     subprocess->trainer);
     trainer_tell(subprocess->trainer, WORD_BEGIN, 0, g_strdupv((char **)variables));
 }
 

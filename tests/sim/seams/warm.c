@@ -78,8 +78,8 @@ void successor_update(struct successor *successor, char **guess) {
     timer_after(successor->imported, roll_duration(4 * SECOND_MS));
 }
 
-char *successor_begin(struct successor *successor, int plan_fd, const char *modules) {
+char *successor_begin(struct successor *successor, struct hook_setup setup) {
     if (successor)
         evtimer_del(successor->imported);
-    return g_strdup("rank");
+    return g_strdup_printf("%d", setup.page_fd);
 }

@@ -5,6 +5,7 @@
 #include "common/each.h"
 #include "common/text.h"
 #include "worker/core/job/assignment.h"
+#include "worker/core/job/pacing.h"
 #include "worker/core/job/successors.h"
 #include "worker/core/job/watchdog.h"
 #include "worker/core/job/writes.h"
@@ -48,6 +49,7 @@ bool local_job_start(struct local_job *job, int64_t now_ms, const struct start_o
     assign_survivors(job, order->first_rank, order->serves_store, order->is_in_home_order);
     watchdog_start(job, now_ms);
     writes_start(job, now_ms);
+    pacing_start(job, now_ms, order->serves_store);
     return true;
 }
 

@@ -32,6 +32,7 @@ struct local_rank {
     bool is_alive, lost_peer; /* It left the generation rather than exited. */
     bool has_resumed;
     char *message;
+    struct local_pace pace;
 };
 
 struct job_settings {
@@ -56,6 +57,13 @@ struct watchdog {
     bool is_quiet;            /* Some rank's heartbeat is overdue. */
     uint32_t asked, answered; /* Serials of surveys. */
     int64_t answers_due_ms;   /* NEVER while no survey is open. */
+};
+
+/* See pacing.h. */
+struct pacing {
+    int64_t reported_ms; /* Or when the generation started. */
+    bool has_rank_zero, has_reported;
+    bool has_last_steps; /* Of a rank that has ended, and they are yet to be reported. */
 };
 
 /* See writes.h. */
@@ -99,6 +107,7 @@ struct local_job {
     bool saw_write;
     struct watchdog watchdog;
     struct writes writes;
+    struct pacing pacing;
 
     bool is_invited; /* To leave the generation at a convenient step. */
     bool is_stopping, keeps_ranks, spares_signalled;

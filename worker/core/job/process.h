@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "worker/core/job/pace.h"
+
 enum process_state {
     PROCESS_SPAWNING,
     PROCESS_HELD, /* Just before its exec. */
@@ -21,17 +23,12 @@ enum membership {
     MEMBERSHIP_ENDED,   /* It has closed the library, or been dismissed. */
 };
 
-/* What the page that it shares with the agent held. All zero while it has none. */
-struct pulse_reading {
-    bool has_page;
-    uint64_t beats;
-    int64_t step, paused_until_ms;
-};
-
 /* What the watchdog has seen of it in its present generation. */
 struct vitals {
     struct pulse_reading pulse;
     int64_t since_ms, first_beat_ms, last_beat_ms; /* The beats' are NEVER before the first. */
+    struct hook_reading hooks;
+    bool has_heartbeats; /* Until it has, what Python's hooks see counts as beats. */
     /* In the latest survey. */
     bool needs_probe, owes_answer;
     int activity; /* An enum activity. */

@@ -9,7 +9,7 @@ void watchdog_watch(struct process *process, int64_t now_ms) {
     struct pulse_reading pulse = process->vitals.pulse;
     if (!pulse.has_page)
         pulse.beats = 0;
-    process->vitals = (struct vitals){pulse, now_ms, NEVER, NEVER};
+    process->vitals = (struct vitals){pulse, now_ms, NEVER, NEVER, process->vitals.hooks};
 }
 
 void watchdog_start(struct local_job *job, int64_t now_ms) {
@@ -23,13 +23,30 @@ void watchdog_start(struct local_job *job, int64_t now_ms) {
         watchdog_watch(process, now_ms);
 }
 
+static void note_beat(struct vitals *vitals, int64_t now_ms) {
+    vitals->first_beat_ms = MIN(vitals->first_beat_ms, now_ms);
+    vitals->last_beat_ms = now_ms;
+}
+
+/* Collectives and saves count only after the first step, since compiling may lie between. */
+void watchdog_hooks_read(struct process *process, int64_t now_ms, struct hook_reading hooks) {
+    struct vitals *vitals = &process->vitals;
+    const struct hook_reading *before = &vitals->hooks;
+    bool is_active =
+        hooks.collectives != before->collectives || hooks.saving_us != before->saving_us;
+    if (!vitals->has_heartbeats &&
+        (hooks.steps != before->steps || (is_active && vitals->last_beat_ms < NEVER)))
+        note_beat(vitals, now_ms);
+    vitals->hooks = hooks;
+}
+
 void watchdog_pulse_read(struct process *process, int64_t now_ms, struct pulse_reading pulse) {
     struct vitals *vitals = &process->vitals;
     if (!pulse.has_page)
         pulse.beats = vitals->pulse.beats;
     if (pulse.beats != vitals->pulse.beats) {
-        vitals->first_beat_ms = MIN(vitals->first_beat_ms, now_ms);
-        vitals->last_beat_ms = now_ms;
+        vitals->has_heartbeats = true;
+        note_beat(vitals, now_ms);
     }
     vitals->pulse = pulse;
 }
@@ -57,11 +74,13 @@ void watchdog_answered(struct process *process, uint32_t serial, int64_t collect
     process->vitals.collectives = collectives;
 }
 
-/* A rank that has closed the library has ended its watch. */
+/* A rank that has closed the library, or whose Python has exited, has ended its watch. */
 int64_t watchdog_pause_end(const struct process *process) {
     const struct vitals *vitals = &process->vitals;
     if (!vitals->pulse.has_page)
-        return vitals->last_beat_ms < NEVER ? NEVER : 0;
+        return vitals->has_heartbeats || (vitals->hooks.has_ended && vitals->last_beat_ms < NEVER)
+                   ? NEVER
+                   : 0;
     return CLAMP(vitals->pulse.paused_until_ms, 0, NEVER);
 }
 

@@ -10,6 +10,7 @@ void watchdog_start(struct local_job *job, int64_t now_ms);
 /* The same for one process. */
 void watchdog_watch(struct process *process, int64_t now_ms);
 void watchdog_pulse_read(struct process *process, int64_t now_ms, struct pulse_reading pulse);
+void watchdog_hooks_read(struct process *process, int64_t now_ms, struct hook_reading hooks);
 void watchdog_survey(struct local_job *job, int64_t now_ms, uint32_t serial);
 void watchdog_probed(struct process *process, int activity);
 void watchdog_answered(struct process *process, uint32_t serial, int64_t collectives);

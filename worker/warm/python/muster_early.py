@@ -50,6 +50,7 @@ class EarlyInterpreter:
         self.follower = Follower(setup, self.start, self.remark, self.start_afresh)
         self.steps: list[Step] = []
         self.serial = b""
+        self.rank_setup = ""  # MUSTER_WARM of the rank whose place it has taken.
         self.deadline: float | None = None
 
     def say(self, word: str, text: str) -> None:
@@ -135,6 +136,7 @@ class EarlyInterpreter:
             return False
         self.listener.close()
         self.say("taken", "")
+        self.rank_setup = offer["setup"]
         self.takeover.become_rank(self.follower, offer, received)
         return True
 

@@ -40,12 +40,15 @@ def hide(known: set[str], path: list[str]) -> None:
         del sys.modules[name]
 
 
-def run_early(setup: Setup, known: set[str], path: list[str]) -> None:
+def run_early(setup: Setup, known: set[str], path: list[str]) -> Setup:
+    """Returns what the agent has told the rank that it has become."""
     try:
         from muster_early import EarlyInterpreter
 
         hide(known | {"warnings", "_py_warnings"}, path)
-        EarlyInterpreter(setup).wait_to_be_a_rank()
+        early = EarlyInterpreter(setup)
+        early.wait_to_be_a_rank()
+        return Setup(early.rank_setup)
     except BaseException as error:
         # Otherwise Python would go on to run the script, in a process that is no rank.
         from_here = f"failed {type(error).__name__}: {error}"
@@ -74,13 +77,20 @@ def run_rank(setup: Setup, known: set[str], path: list[str]) -> None:
 def run(known: set[str], path: list[str]) -> None:
     """`known` are the modules that Python had loaded by itself, and `path` was sys.path."""
     text = os.environ.get("MUSTER_WARM")
-    if not text:
+    setup = Setup(text) if text else None
+    if setup and setup.page:
+        from muster_progress import hooks
+
+        hooks.install()
+    if not setup or not setup.has_plan:
         hide(known, path)
         site.execsitecustomize()
-    elif (setup := Setup(text)).is_early:
-        run_early(setup, known, path)
+    elif setup.is_early:
+        setup = run_early(setup, known, path)
     else:
         run_rank(setup, known, path)
-    if text:
+    if setup and setup.page:
+        hooks.attach(setup.page)
         muster_stack.install()
+    if setup:
         import_named(setup.named)

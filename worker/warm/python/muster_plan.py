@@ -121,9 +121,11 @@ class Setup:
     KEEPER_FD, AGENT_FD, LISTENER_FD = 3, 4, 5  # An early interpreter's, as in keeper.h.
 
     def __init__(self, text: str) -> None:
-        role, agent, fd, self.token, self.listener, modules = text.split(":")
+        role, agent, fd, self.token, self.listener, modules, page = text.split(":")
         self.text, self.is_early, self.agent = text, role == "early", int(agent)
         self.path = f"/proc/{agent}/fd/{fd}"
+        self.has_plan = fd != "-1"  # Not with --preload none.
+        self.page = page and f"/proc/{agent}/fd/{page}"  # None with --python-hooks off.
         self.named = list(filter(None, modules.split(",")))  # By --preload.
 
     def open(self) -> Any:

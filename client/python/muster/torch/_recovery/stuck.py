@@ -23,6 +23,7 @@ LOOKS = 10
 IDLE_THREAD, IDLE_PROCESS = 0.001, 0.2
 # DDP waits for its all-reduces at the end of the backward pass.
 _WAITING_MODULES = (
+    "muster_waits",  # The agent's hooks.
     "torch.autograd.graph",
     "torch.distributed.distributed_c10d",
     "torch.distributed.utils",

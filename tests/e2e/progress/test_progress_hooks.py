@@ -1,0 +1,119 @@
+"""What muster sees of PyTorch scripts that know nothing of it."""
+
+import os
+import re
+import signal
+import sys
+import time
+from datetime import datetime
+from pathlib import Path
+
+import pytest
+from http_support import Site
+from pool import until
+from python_support import COLD, FORGIVING
+
+pytestmark = [pytest.mark.torch, pytest.mark.slow]
+RANK = Path(__file__).with_name("progress_rank.py")
+
+
+def train(pool, flags, arguments):
+    return pool.submit(f"{FORGIVING} {flags}", [sys.executable, RANK, *arguments.split()])
+
+
+def logged_steps(pool):
+    """Rank 0's, as (step, began, ended, generation)."""
+    path = pool.dir / "steps-0"
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [tuple(map(float, line.split())) for line in lines]
+
+
+def test_steps_are_counted_and_a_hang_is_found_with_no_package(pool):
+    pool.add("a")
+    flags = f"{COLD} --min 1 --hang-timeout 4s --max-failures 0"
+    job = train(pool, flags, "--wrap none --save-every 2")
+    status = job.until(lambda status: (status["step"] or 0) > 5)
+    (pool.dir / f"hang-{status['ranks'][0]['pid']}").touch()
+
+    assert job.wait() != 0
+    status, last = job.status(), logged_steps(pool)[-1][0]
+    assert status["step"] == status["ranks"][0]["step"] == last
+    assert status["last_failure"]["kind"] == "hang"
+    assert f"after step {last:.0f}" in status["last_failure"]["summary"]
+    assert not status["goodput_is_upper_bound"]
+    assert all(status["lost_seconds"][cause] > 0 for cause in ("imports", "saving", "pauses"))
+
+
+@pytest.mark.long
+def test_an_optimizer_without_a_count_gives_an_upper_bound(pool):
+    pool.add("a")
+    job = train(pool, f"{COLD} --min 1", "--wrap none --optimizer SGD")
+    assert job.until(lambda status: status["step"])["goodput_is_upper_bound"]
+    assert re.search(r"Goodput +at most \d", pool.do("status", job.id))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("wrap", ["ddp", "fsdp"])
+def test_the_peers_of_a_slow_rank_are_seen_to_wait(pool, wrap):
+    site = Site(pool)
+    pool.add("ab")
+    job = train(pool, f"{COLD} --min 2", f"--wrap {wrap} --slow-rank 1")
+    ranks = job.until(lambda status: (status["step"] or 0) > 30)["ranks"]
+    rows = site.api(f"jobs/{job.id}/steps")["rows"]
+    waits = [sorted(row["wait_seconds"][2:25])[11] for row in rows]
+    assert 0.07 < waits[0] - waits[1] < 0.13
+
+    (pool.dir / f"hang-{ranks[1]['pid']}").touch()
+    ranks = job.until(lambda status: (status["ranks"][0]["waiting_seconds"] or 0) > 2)["ranks"]
+    assert ranks[0]["collectives"] == ranks[1]["collectives"] + 1
+    assert (ranks[0]["wait"], ranks[1]["waiting_seconds"]) == (1, None)
+
+
+@pytest.mark.long
+def test_the_compiler_and_the_results_are_as_without_hooks(pool):
+    pool.add("a")
+    script = [sys.executable, RANK.with_name("compiled_rank.py")]
+    printed, steps = {}, {}
+    for hooks in "on", "off":
+        job = pool.submit(f"{COLD} --min 1 --max-failures 0 --python-hooks {hooks}", script)
+        job.until(lambda status: status["started_at"])
+        until(lambda job=job: job.status()["ended_at"], patience=300)
+        assert job.wait() == 0, job.logs()
+        printed[hooks], steps[hooks] = pool.do("logs", job.id), job.status()["step"]
+    assert printed["on"] == printed["off"] and "True" in printed["on"]
+    assert steps == {"on": 5, "off": None}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "flags, arguments",
+    [(COLD, ""), ("", ""), ("", "--in-place"), ("", "--in-place --optimizer SGD")],
+    ids=["cold", "warm", "in-place", "in-place-sgd"],
+)
+def test_goodput_under_faults_is_what_the_ranks_own_logs_give(pool, flags, arguments):
+    pool.add("ab")
+    job = train(pool, f"--min 2 {flags}", f"--save-every 100 {arguments}")
+    killed_at = []
+    for generation, step in enumerate([160, 270]):
+        until(lambda step=step: any(each[0] >= step for each in logged_steps(pool)), patience=300)
+        if flags != COLD and not generation:
+            pool.agents["b"].says("the next ranks have done their imports")
+        os.kill(job.running(generation=generation)["ranks"][1]["pid"], signal.SIGKILL)
+        killed_at.append(time.time())
+        until(lambda g=generation: logged_steps(pool)[-1][3] > g, patience=300)
+    until(lambda: logged_steps(pool)[-1][0] > 330, patience=300)
+    (pool.dir / "end").touch()
+    assert job.wait() == 0
+
+    status, steps = job.status(), logged_steps(pool)
+    began, ended = (datetime.fromisoformat(status[key]) for key in ("started_at", "ended_at"))
+    lifetime = (ended - began).total_seconds()
+    kept = sum({step: end - begin for step, begin, end, _ in steps}.values())
+    repeated = sum(end - begin for _, begin, end, _ in steps) - kept
+    reset = next(end for _, _, end, generation in steps if generation == 2) - killed_at[1]
+    print(f"goodput {status['goodput']:.3f}, by the logs {kept / lifetime:.3f}")
+    print(f"repeated {repeated:.2f}, reset {reset:.2f}", status["last_reset_seconds"])
+    print(status["lost_seconds"])
+    assert status["goodput"] == pytest.approx(kept / lifetime, abs=0.05)
+    assert status["lost_seconds"]["repeated"] == pytest.approx(repeated, abs=0.05 * lifetime)
+    assert status["last_reset_seconds"] == pytest.approx(reset, abs=0.5)

@@ -1,0 +1,126 @@
+"""Times a rank's imports, and puts muster's hooks into PyTorch as its modules are imported.
+
+Dynamo may trace into a hook, and would then import that hook's module, which is hidden. So each
+asks first whether it is being traced, and uses no global name until then.
+"""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import os
+import sys
+
+from muster_files import TIMED_FUNCTIONS, time_files
+from muster_page import CLOCK, IMPORTS, page, read_clock
+from muster_steps import count_steps
+from muster_waits import time_tensor_waits, time_waits
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+bootstrap: Any = sys.modules["_frozen_importlib"]
+# Before the script's folder is on the path.
+mmap: Any = __import__("mmap")
+FUNCOL, DYNAMO = "torch.distributed._functional_collectives", "torch._dynamo.eval_frame"
+WATCHED = {"torch", FUNCOL, DYNAMO, *TIMED_FUNCTIONS}
+
+
+def own_code() -> list[Any]:
+    """All of it, with the functions that others make."""
+    found = []
+    for function in count_steps, time_waits, time_files, own_code, page.add_step:
+        names: Any = function.__globals__
+        owners = [names, *(vars(each) for each in names.values() if isinstance(each, type))]
+        found += [getattr(each, "__code__", None) for owner in owners for each in owner.values()]
+    for code in found:
+        found += [each for each in getattr(code, "co_consts", ()) if hasattr(each, "co_consts")]
+    return [code for code in found if code] + page.renamed_code
+
+
+class Hooks:
+    def __init__(self) -> None:
+        self.path = ""  # Of the page, once this process is a rank.
+        self.has_torch = self.is_importing = False
+        self.failure = ""
+        self.put_off: list[str] = []
+
+    def install(self) -> None:
+        """Before any import, also in an early interpreter, whose modules must come out the same."""
+        plain, thread = bootstrap._find_and_load, _thread.get_ident()
+
+        def _find_and_load(name: str, import_: Any, *args: Any, **kwargs: Any) -> Any:
+            is_new = name in WATCHED and name not in sys.modules
+            began = 0 if self.is_importing or _thread.get_ident() != thread else read_clock(CLOCK)
+            self.is_importing |= bool(began)
+            try:
+                module = plain(name, import_, *args, **kwargs)
+            finally:
+                if began:
+                    self.is_importing = False
+                    page.words[IMPORTS] += read_clock(CLOCK) - began
+            if is_new:
+                self.on_import(name)
+            return module
+
+        # Python leaves the frames of that file out of tracebacks and warnings.
+        code = _find_and_load.__code__
+        _find_and_load.__code__ = code.replace(co_filename=plain.__code__.co_filename)
+        bootstrap._find_and_load = _find_and_load
+        for name in sorted(WATCHED & sys.modules.keys()):  # As by a .pth file.
+            self.on_import(name)
+
+    def attach(self, path: str) -> None:
+        """This process is a rank from now on."""
+        self.path = path
+        page.words[IMPORTS] = 0
+        self.begin()
+
+    def on_import(self, name: str) -> None:
+        if name != "torch" and not self.has_torch:
+            self.put_off.append(name)
+            return
+        if self.failure or "torch.optim.optimizer" not in sys.modules:
+            return
+        try:
+            self.hook(name)
+        except Exception as error:
+            self.failure = f"{name} is not as muster knows it ({type(error).__name__}: {error})"
+        if name == "torch" or self.failure:
+            self.has_torch = True
+            self.begin()
+        while self.put_off:
+            self.on_import(self.put_off.pop())
+
+    def hook(self, name: str) -> None:
+        torch, module = sys.modules["torch"], sys.modules[name]
+        if name == "torch":
+            if not self.has_torch:
+                count_steps(torch)
+                time_waits(torch)
+        elif name == FUNCOL:
+            time_tensor_waits(torch, module)
+        elif name != DYNAMO:
+            time_files(torch, module)
+        # Or it would compile a hook that is called between two graphs.
+        for code in own_code() if DYNAMO in sys.modules and DYNAMO not in self.put_off else ():
+            if skip_code := getattr(sys.modules[DYNAMO], "skip_code", None):
+                skip_code(code)
+
+    def begin(self) -> None:
+        if not (self.path and self.has_torch):
+            return
+        if not self.failure and not page.is_shared:
+            try:
+                page.share(self.path, mmap)
+                atexit.register(page.end)
+            except (OSError, ValueError) as error:
+                self.failure = f"this Python cannot reach its agent's memory ({error})"
+        if self.failure:
+            page.withdraw()
+            os.write(2, f"[muster: steps are not counted, because {self.failure}]\n".encode())
+            self.path = ""
+
+
+hooks = Hooks()

@@ -1,0 +1,68 @@
+"""Counts the steps of one optimizer, and numbers them by its state where that has a count."""
+
+from __future__ import annotations
+
+import _thread
+import _weakref
+import sys
+
+from muster_page import page
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# Another takes over once it has made this many steps in which the one that counts has made none.
+STEPS_TO_TAKE_OVER = 16
+
+
+def read_count(torch: Any, optimizer: Any) -> int | None:
+    """As Adam keeps it for each parameter, and some optimizers for each group."""
+    try:
+        holders = [*optimizer.state.values(), *optimizer.param_groups]
+        counts = [each.get("step") for each in holders if isinstance(each, dict)]
+        tensors = [each for each in counts if type(each) is torch.Tensor]
+        numbers = [each for each in counts if type(each) in (int, float)]
+        numbers += [each.item() for each in tensors if each.is_cpu]
+        on_gpu = [each for each in tensors if each.is_cuda][:1]
+        if on_gpu and not torch.cuda.is_current_stream_capturing():
+            numbers.append(on_gpu[0].item())
+        count = int(max(numbers))
+    except Exception:  # It has none, or is no optimizer as PyTorch's own are.
+        return None
+    return count if 0 < count < 1 << 40 else None
+
+
+class Steps:
+    def __init__(self, torch: Any) -> None:
+        self.torch = torch
+        self.counted: Any = None  # A weak reference.
+        self.state = 0  # The id of that optimizer's, which loading replaces.
+        self.number: int | None = None
+        self.others: dict[int, int] = {}
+
+    def add(self, optimizer: Any) -> None:
+        counted = self.counted and self.counted()
+        if counted is not optimizer:
+            self.others[id(optimizer)] = steps = self.others.get(id(optimizer), 0) + 1
+            if counted is not None and steps < STEPS_TO_TAKE_OVER:
+                return
+            self.counted, self.state = _weakref.ref(optimizer), 0
+        self.others.clear()
+        state = id(getattr(optimizer, "state", None))
+        if state != self.state:
+            self.state, self.number = state, read_count(self.torch, optimizer)
+        elif self.number:
+            self.number += 1
+        page.thread = _thread.get_ident()
+        page.add_step(self.number)
+
+
+def count_steps(torch: Any) -> None:
+    is_traced, add = torch.compiler.is_dynamo_compiling, Steps(torch).add
+
+    def after_step(optimizer: Any, args: Any, kwargs: Any) -> None:
+        if not is_traced():
+            add(optimizer)
+
+    sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(after_step)

@@ -1,0 +1,103 @@
+"""Counts and times the training thread's waits for collectives."""
+
+from __future__ import annotations
+
+import sys
+
+from muster_page import COLLECTIVES, WAITED, WAITING_SINCE, page
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def begin_wait() -> bool:
+    if not page.begin(WAITING_SINCE):
+        return False
+    page.words[COLLECTIVES] += 1
+    return True
+
+
+def end_wait() -> None:
+    page.finish(WAITING_SINCE, WAITED)
+
+
+def time_calls(torch: Any, owner: Any, name: str) -> None:
+    is_traced, plain = torch.compiler.is_dynamo_compiling, getattr(owner, name)
+
+    def timed(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if is_traced() or not begin_wait():
+            return plain(self, *args, **kwargs)
+        try:
+            return plain(self, *args, **kwargs)
+        finally:
+            end_wait()
+
+    # By the name and the first argument, pybind11 knows an override that has called its base.
+    timed.__code__ = timed.__code__.replace(co_name=name)
+    page.renamed_code.append(timed.__code__)
+    timed.__name__, timed.__doc__ = name, plain.__doc__
+    setattr(owner, name, timed)
+
+
+class Backward:
+    """DDP waits for its buckets in C++, in a callback at the end of the backward pass. Callbacks
+    run in order, so one that is queued as the pass begins marks the beginning of that wait."""
+
+    def __init__(self, torch: Any) -> None:
+        self.torch = torch
+        self.is_due = False
+
+    def may_watch(self, roots: Any, kwargs: dict[str, Any]) -> bool:
+        compiled = sys.modules.get("torch._dynamo.compiled_autograd")
+        return bool(
+            kwargs.get("accumulate_grad")
+            and roots
+            and type(roots[0]) is self.torch.Tensor
+            and roots[0].grad_fn
+            and not getattr(compiled, "compiled_autograd_enabled", False)
+            and not self.torch.compiler.is_compiling()
+        )
+
+    def queue_callback(self, gradients: Any) -> None:
+        self.torch.autograd.Variable._execution_engine.queue_callback(begin_wait)
+
+    def install(self) -> None:
+        autograd, reducer = self.torch.autograd, self.torch.distributed.Reducer
+        is_traced = self.torch.compiler.is_dynamo_compiling
+        run, prepare = autograd._engine_run_backward, reducer.prepare_for_backward
+
+        def prepare_for_backward(*args: Any, **kwargs: Any) -> Any:
+            if not is_traced():
+                self.is_due = True
+            return prepare(*args, **kwargs)
+
+        def _engine_run_backward(roots: Any, *args: Any, **kwargs: Any) -> Any:
+            if is_traced() or not (self.is_due and self.may_watch(roots, kwargs)):
+                return run(roots, *args, **kwargs)
+            self.is_due = False
+            handle = roots[0].grad_fn.register_prehook(self.queue_callback)
+            try:
+                return run(roots, *args, **kwargs)
+            finally:
+                end_wait()
+                handle.remove()
+
+        reducer.prepare_for_backward = prepare_for_backward
+        autograd._engine_run_backward = _engine_run_backward
+
+
+def time_waits(torch: Any) -> None:
+    dist = torch.distributed
+    if not dist.is_available():
+        return
+    time_calls(torch, dist.Work, "wait")
+    for name in "_broadcast_coalesced", "_verify_params_across_processes":  # DDP's.
+        time_calls(torch, dist, name)
+    Backward(torch).install()
+
+
+def time_tensor_waits(torch: Any, functional_collectives: Any) -> None:
+    """Those of DTensor."""
+    for name in "trigger_wait", "wait":
+        time_calls(torch, functional_collectives.AsyncCollectiveTensor, name)
