@@ -224,6 +224,26 @@ def test_an_agent_that_is_not_root(pool):
         pool.program = MUSTER
 
 
+def test_a_library_that_reads_the_size_as_it_loads_gets_the_true_one(pool, python):
+    source = """char *getenv(const char *); int atoi(const char *); int size;
+        __attribute__((constructor)) void load(void) { size = atoi(getenv("WORLD_SIZE")); }"""
+    compiler = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", pool.dir / "libsize.so"]
+    subprocess.run(compiler, input=source, text=True, check=True)
+    loads = "import ctypes\nsize = ctypes.c_int.in_dll(ctypes.CDLL('./libsize.so'), 'size').value"
+    python.add({"heavy.py": HEAVY + loads})
+    (pool.dir / "rank.py").write_text(
+        "import heavy, time\nprint('size', heavy.size)\ntime.sleep(600)"
+    )
+    pool.add("ab")
+    job = submit(pool, python, "--min 1 --max 2")
+    job.says("(?s)(size 2.*){2}")
+    await_successors(pool.agents["a"], job)
+
+    pool.agents["b"].kill()
+
+    assert job.says(r"(?s)(?:size \d.*?){2}size (\d)")[1] == "1"
+
+
 def test_preload_none_adds_nothing_to_a_rank(pool):
     shown = pool.do(
         "run",

@@ -10,6 +10,9 @@ CHUNK_BYTES = 1 << 22
 # Python reads these as it starts, before we can watch.
 STARTUP = (b"PYTHON", b"HOME", b"LD_", b"LC_")
 DIGITS_MIN = 4
+PLACE = {b"RANK", b"LOCAL_RANK", b"WORLD_SIZE", b"LOCAL_WORLD_SIZE"}
+# Gigabytes of code that do no more with its place as they load than label their logs.
+KNOWN = (b"/torch/", b"/triton/", b"/nvidia/", b"/libnccl", b"/libcu")
 
 
 def looks_new_each_time(value: bytes | None) -> bool:
@@ -42,3 +45,14 @@ class NativeCode:
             if new := {name for name in names - self.found if (path, name) not in self.searched}:
                 self.search(path, new)
         return names - self.found
+
+
+def reader_of_place() -> bytes | None:
+    """A loaded file that has one of those names, and not as the end of a longer one."""
+    code = NativeCode()
+    for path in loaded_files():
+        if not any(part in path for part in KNOWN):
+            code.search(path, {b"\0" + name for name in PLACE})
+        if code.found:
+            return path
+    return None
