@@ -157,12 +157,20 @@ static bool take(struct console *console, const Wire__Message *entry) {
                     : is_chosen(console, entry->output);
 }
 
+static void show_indented(const char *text) {
+    g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
+    for (char **line = lines; *line; line++)
+        log_line("  %s", *line);
+}
+
 static void show_event(struct console *console, const Wire__Event *event) {
     console_flush();
     finish_line(console);
     if (console->shows_times)
         fprintf(stderr, "%s ", timestamp_format(console->time_ms).text);
     log_line("%s", event->text);
+    if (event->culprit)
+        show_indented(event->culprit->stack);
 }
 
 bool console_show(struct console *console, const Wire__Message *entry) {
@@ -194,9 +202,7 @@ void console_show_last_output(const Wire__JobEnd *end) {
     if (!strchr(end->last_words, '\n'))
         return;
     log_line("the last output of the rank at fault:");
-    g_auto(GStrv) lines = g_strsplit(end->last_words, "\n", -1);
-    for (char **line = lines; *line; line++)
-        log_line("  %s", *line);
+    show_indented(end->last_words);
 }
 
 void console_show_end(struct console *console, unsigned id, const Wire__JobEnd *end) {

@@ -57,4 +57,8 @@ void timeline_write_text(FILE *out, const json_t *described) {
     if (!text)
         fprintf(out, "%s from rank %d: ", kind, rank);
     fprintf(out, "%s\n", line);
+    g_auto(GStrv) frames =
+        g_strsplit(json_string_value(json_object_get(described, "stack")) ?: "", "\n", -1);
+    for (char **frame = frames; *frame; frame++)
+        fprintf(out, "  %s\n", *frame);
 }

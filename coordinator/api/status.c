@@ -226,6 +226,26 @@ static json_t *describe_failure(const struct failure *failure, int64_t epoch_ms)
                      "victims", victims);
 }
 
+static json_t *describe_stall(const struct job *job, int64_t epoch_ms) {
+    const struct stall *stall = &job->generation.stall;
+    const struct awaited *awaited = &job->generation.awaited;
+    if (job->phase != PHASE_RUNNING || !stall->is_announced)
+        return json_null();
+    return json_pack("{s:o, s:o, s:s?}", "since", status_moment(stall->since_ms, epoch_ms), "rank",
+                     number_if(awaited->node != NULL, awaited->rank), "host",
+                     awaited->node ? awaited->node->host : NULL);
+}
+
+static json_t *describe_stragglers(const struct job *job) {
+    json_t *stragglers = json_array();
+    FOR_EACH (struct node, node, job->generation.nodes)
+        if (job->phase == PHASE_RUNNING && node->straggler.is_named)
+            json_array_append_new(stragglers,
+                                  json_pack("{s:i, s:s, s:f}", "rank", node->straggler.rank, "host",
+                                            node->host, "cost", node->straggler.cost));
+    return stragglers;
+}
+
 json_t *status_describe_job(const struct pool *pool, const struct job *job, int queue_position) {
     const struct job_record *record = job_records_find(pool->records, job->key);
     const struct generation *generation = &job->generation;
@@ -260,6 +280,8 @@ json_t *status_describe_job(const struct pool *pool, const struct job *job, int 
         {"ended_at", status_moment(job->ended_ms, pool->epoch_ms)},
         {"datasets", json_incref(record->datasets)},
         {"blacklist", describe_blacklist(job, pool->epoch_ms)},
+        {"stall", describe_stall(job, pool->epoch_ms)},
+        {"stragglers", describe_stragglers(job)},
         {"last_failure", describe_failure(&job->last_failure, pool->epoch_ms)},
     };
     json_t *described = json_object();

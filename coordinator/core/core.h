@@ -22,6 +22,8 @@
 #include "coordinator/core/durability.h"
 #include "coordinator/core/health/drain.h"
 #include "coordinator/core/health/host_health.h"
+#include "coordinator/core/health/steps/stalls.h"
+#include "coordinator/core/health/steps/stragglers.h"
 #include "coordinator/core/lifecycle/explain.h"
 #include "coordinator/core/lifecycle/hosts.h"
 #include "coordinator/core/lifecycle/jobs.h"

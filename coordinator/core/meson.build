@@ -15,6 +15,8 @@ coordinator_core = declare_dependency(
     'health/blame.c', 'health/drain.c', 'health/host_health.c', 'health/penalties.c',
     'health/damping.c', 'health/retries.c', 'health/watchdog.c',
     'health/slow_hosts.c',
+    'health/steps/holdup.c', 'health/steps/own_times.c', 'health/steps/stalls.c',
+    'health/steps/stragglers.c', 'health/steps/timeouts.c',
     'lifecycle/explain.c', 'lifecycle/hosts.c', 'lifecycle/in_place.c', 'lifecycle/jobs.c',
     'lifecycle/kept_size.c', 'lifecycle/orders.c', 'lifecycle/reports.c', 'lifecycle/running.c',
     'lifecycle/stopping.c', 'lifecycle/waiting.c',

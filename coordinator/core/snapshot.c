@@ -76,6 +76,7 @@ static const struct field job_fields[] = {
     FIELD("grown", MOMENT, job, damping.grown_ms),
     FIELD("growths_undone", INT, job, damping.undone),
     FIELD("growth_hold", INT64, job, damping.hold_ms),
+    FIELD("slow_ranks", INTS, job, slow_ranks),
     FIELD("starved", INT64, job, below_minimum.elapsed_ms),
     FIELD("steady", INT64, job, steady.elapsed_ms),
     FIELD("has_steps", BOOL, job, goodput.has_steps),
@@ -149,6 +150,8 @@ static const struct field allocation_fields[] = {
     FIELD("refunded", INT, allocation, refunded),
     FIELD("is_refundable", BOOL, allocation, is_refundable),
     FIELD("slowness", TEXT, allocation, slowness),
+    FIELD("had_straggler", BOOL, allocation, had_straggler),
+    FIELD("straggler_rank", INT, allocation, straggler_rank),
     {0},
 };
 

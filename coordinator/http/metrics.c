@@ -141,6 +141,10 @@ static double last_reset_seconds(const struct job *job) {
     return job->goodput.last_reset_ms ? (double)job->goodput.last_reset_ms / SECOND_MS : NAN;
 }
 
+static double stalled(const struct job *job) {
+    return job->phase == PHASE_RUNNING && job->generation.stall.is_announced;
+}
+
 static const struct job_family {
     const char *name, *help;
     double (*read)(const struct job *job); /* NaN for no value. */
@@ -153,6 +157,9 @@ static const struct job_family {
     {"job_steps_per_second", "Its rate of steps lately", progress_steps_per_second},
     {"job_goodput_ratio", "Share of its time spent on steps that were kept", goodput},
     {"job_last_reset_seconds", "From its last fault to the next step", last_reset_seconds},
+    {"job_stalled", "1 while it is stalled", stalled},
+    {"job_straggler_cost_ratio", "Share of its time that a straggler costs it now",
+     stragglers_cost},
     {"job_waited_seconds", "Time from submission to start", status_waited_seconds},
 };
 

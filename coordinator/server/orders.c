@@ -189,6 +189,10 @@ void orders_send(struct session *session, const struct action *action) {
         SEND(link, Survey, survey, .job = action->job, .serial = action->serial,
              .is_of_writes = action->is_of_writes);
         break;
+    case ACTION_ASK_STACK:
+        SEND(link, StackRequest, stack_request, .job = action->job, .rank = action->rank,
+             .id = action->serial);
+        break;
     case ACTION_SIGNAL:
         SEND(link, Signal, signal, .job = action->job, .signal = action->signo);
         break;

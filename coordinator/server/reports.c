@@ -286,6 +286,9 @@ void reports_take(struct session *session, struct host *host, const Wire__Messag
         const Wire__ImportPlan *said = message->import_plan;
         if (!session->pool->options->key_is_guessable)
             core_import_plan(core, host, said->job, said->plan.data, said->plan.len);
+    } else if (message->body_case == WIRE__MESSAGE__BODY_RANK_STACK) {
+        const Wire__RankStack *stack = message->rank_stack;
+        core_rank_stack(core, stack->job, stack->id, null_if_empty(stack->main_thread));
     } else if (message->body_case == WIRE__MESSAGE__BODY_RELEASED) {
         core_job_released(core, host, message->released->job);
     }

@@ -2,6 +2,7 @@
 #include "coordinator/core/health/blame.h"
 #include "coordinator/core/progress/goodput.h"
 #include "coordinator/core/schedule/fit.h"
+#include "coordinator/core/schedule/size.h"
 #include "tests/sim/seams/seams.h"
 
 void check_machine(const struct machine *machine) {
@@ -230,6 +231,26 @@ static void check_growth_is_warm(const struct group *group, const struct job *jo
                 "job %u grows while %s imports", job->id, allocation->host->name);
 }
 
+static void check_replacements(const struct group *group, const struct job *job) {
+    int units = 0, granted = 0;
+    FOR_EACH (struct allocation, allocation, job->allocations) {
+        units += job_units_of(job, allocation->node ? allocation->node->size : 0);
+        granted += job_units_of(job, allocation->granted);
+    }
+    bool was_calm = !has_met_trouble(group) && !job->generation.yields_to;
+    FOR_EACH (struct node, node, job->generation.nodes) {
+        if (!node->allocation || !node->allocation->is_replaced)
+            continue;
+        struct machine *machine = machine_named(node->host);
+        tally("straggler replaced");
+        REQUIRE(group->workload->spec.replaces_stragglers && machine->straggles_until_ms &&
+                    (granted >= units || !was_calm),
+                "job %u gives up %s, unasked, without cause or for too little", job->id,
+                node->host);
+        machine_trouble(machine, 0);
+    }
+}
+
 /* In particular, a coordinator that has only been away adopts the ranks that it finds. */
 static void check_stop(struct group *group, const struct job *job) {
     struct workload *workload = group->workload;
@@ -243,6 +264,7 @@ static void check_stop(struct group *group, const struct job *job) {
     FOR_EACH (struct allocation, allocation, job->allocations)
         granted += allocation->granted;
     check_damping(group, job, granted);
+    check_replacements(group, job);
     if (job->generation.yields_to) {
         tally("yielded");
         FOR_EACH (struct job, queued, world.head.core->active)

@@ -291,6 +291,17 @@ static void rejoin_unasked(const struct injection *injection) {
         trainer_leave(injection->trainer, NULL, false);
 }
 
+/* For long enough to be found, and on a host of the job's that trains, if there is one. */
+static void straggle(const struct injection *injection) {
+    const GPtrArray *groups = injection->workload->groups;
+    const struct group *group = groups->len ? groups->pdata[groups->len - 1] : NULL;
+    struct machine *machine =
+        group ? group->machines[roll(0, group->size - 1)] : injection->machine;
+    int64_t until_ms = engine.now_ms + injection->duration_ms + 140 * injection->workload->step_ms;
+    machine->straggles_until_ms = MAX(machine->straggles_until_ms, until_ms);
+    world.mended_ms = MAX(world.mended_ms, until_ms);
+}
+
 static void end_hang(void *trainer) {
     ((struct trainer *)trainer)->hang = HANG_NONE;
 }
@@ -307,7 +318,9 @@ static void hang_rank(const struct injection *injection) {
         trainer->hang = roll(HANG_IN_STEP, HANG_STOPPED);
     } else {
         trainer->hang = HANG_IN_STEP;
-        call_after(injection->duration_ms, end_hang, trainer);
+        int64_t duration_ms = injection->duration_ms + (chance(50) ? 35 * SECOND_MS : 0);
+        world.mended_ms = MAX(world.mended_ms, engine.now_ms + duration_ms);
+        call_after(duration_ms, end_hang, trainer);
     }
 }
 
@@ -455,6 +468,7 @@ static const struct fault {
     {"agent terminated", terminate_agent, AN_AGENT},
     {"host flaps", start_flapping, AN_AGENT},
     {"host preempted", preempt_host, AN_AGENT},
+    {"host straggles", straggle, A_JOB},
     {"health check fails", sicken, A_HOST},
     {"driver stuck", wedge_driver, A_HOST},
     {"driver stuck under the next newcomer", wedge_newcomer, THE_POOL},

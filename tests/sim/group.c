@@ -46,9 +46,14 @@ static void step(struct group *group) {
     group->steps++;
     workload->steps++;
     workload->stepped_ms = engine.now_ms;
-    bool leaves = false;
-    for (int rank = 0; rank < group->size; rank++)
+    bool leaves = false, has_straggler = false;
+    for (int rank = 0; rank < group->size; rank++) {
         leaves |= group->ranks[rank]->is_invited;
+        has_straggler |= is_before(group->machines[rank]->straggles_until_ms);
+    }
+    for (int rank = 0; rank < group->size && has_straggler; rank++)
+        if (!is_before(group->machines[rank]->straggles_until_ms))
+            group->ranks[rank]->waited_ms += workload->step_ms / 3;
     for (int rank = 0; rank < group->size; rank++)
         trainer_complete_step(group->ranks[rank], workload->steps >= workload->last_step, leaves);
 }

@@ -21,9 +21,23 @@ bool head_is_up(void) {
     return world.head.core && !actor_is_frozen(&world.head.actor);
 }
 
+static void check_culprit(const Wire__Event *event) {
+    const struct machine *machine = machine_named(event->culprit->host);
+    if (g_str_equal(event->kind, "straggler"))
+        REQUIRE(machine->straggles_until_ms, "%s is no straggler", machine->name);
+    if (g_str_equal(event->kind, "stalled") && strstr(event->text, ", since") &&
+        !strstr(event->text, "look alike"))
+        REQUIRE(machine->struck_ms || machine->troubled_until_ms || world.upset_until_ms,
+                "%s has held up nobody: %s", machine->name, event->text);
+    if (*event->culprit->stack)
+        tally("stalled, with a stack");
+}
+
 static void on_event(const Wire__Event *event, void *unused) {
     tally(g_intern_string(event->kind));
     engine.digest += g_str_hash(event->text);
+    if (event->culprit)
+        check_culprit(event);
 }
 
 static void on_failure(void *unused) {

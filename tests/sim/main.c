@@ -115,6 +115,8 @@ static bool has_been_everywhere(void) {
         "host_unhealthy",
         "host_unfit",
         "gpu_fault",
+        "stalled",
+        "straggler",
         "newcomer overdue",
         "stuck outside a generation",
         "line logged",

@@ -56,6 +56,7 @@ static void choose_policy(Wire__JobSpec *spec) {
     spec->silence_timeout = chance(15) ? roll(5, 20) * SECOND_MS : 0;
     spec->priority = chance(70) ? 0 : roll(-1, 1);
     spec->is_preemptible = chance(40);
+    spec->replaces_stragglers = chance(80);
     spec->time_limit = chance(90) ? 0 : roll(1, 90) * SECOND_MS;
 }
 

@@ -83,6 +83,7 @@ struct machine {
     int64_t preempted_ms;                 /* When it is to be taken away, or 0. */
     int64_t mute_until_ms, deaf_until_ms; /* Toward the coordinator. */
     int64_t isolated_until_ms;            /* From other ranks. */
+    int64_t straggles_until_ms;           /* Its ranks keep the others waiting. */
     int64_t slow_until_ms, sick_until_ms, stuck_until_ms, forkless_until_ms;
     int64_t troubled_until_ms; /* Processes that were here before then may be ended. */
     int64_t struck_ms;         /* When a process here last met with a fault. */
@@ -160,6 +161,7 @@ struct trainer {
     bool has_cause; /* To be ended, of its own making. */
     int64_t spawned_ms, stepped_ms;
     int steps, step;         /* How many it has made, and the number of the last. */
+    int64_t waited_ms;       /* For slower ranks. */
     int64_t writes_until_ms; /* Its checkpoint. */
     int lines_printed, lines_logged;
 

@@ -44,6 +44,17 @@ static bool says_peer_went_away(const char *message) {
     return says_any(message, phrases, G_N_ELEMENTS(phrases));
 }
 
+bool node_has_timed_out(const struct node *node) {
+    static const char *const phrases[] = {
+        "Timed out waiting",
+        "timeout caused pair closure",
+        "collective operation timeout",
+        "collective timeout from another rank",
+    };
+    return node->summary.evidence == EVIDENCE_VICTIM &&
+           says_any(node->ranks[node->summary.suspect].message, phrases, G_N_ELEMENTS(phrases));
+}
+
 /* How CUDA tells a program of the XIDs that its own kernels cause. They would on any host. */
 static bool says_kernel_has_bug(const char *message) {
     static const char *const phrases[] = {
@@ -261,6 +272,25 @@ static int count_hosts_alike(const struct generation *generation, enum evidence 
     return count;
 }
 
+static struct failure blame_awaited(const struct generation *generation) {
+    const struct awaited *awaited = &generation->awaited;
+    const struct node *node = awaited->node;
+    int local_rank = awaited->rank - node->first_rank;
+    return (struct failure){
+        .kind = FAILURE_HANG,
+        .rank = awaited->rank,
+        .host = g_strdup(node->host),
+        .blames_host = !awaited->is_guess && !awaited->is_at_work && !node->is_blameless,
+        .summary = g_strdup_printf(
+            "rank %d on %s hung: its peers timed out waiting for it in a "
+            "collective%s",
+            awaited->rank, node->host,
+            awaited->is_guess ? "; other ranks look alike, so this one is a guess" : ""),
+        .message = g_strdup(awaited->stack ?: ""),
+        .victims = list_victims(generation, &(struct suspect){node, &node->ranks[local_rank]}),
+    };
+}
+
 struct failure blame_spawn(const char *host, const struct spawn_error *error) {
     const char *message = error && error->message ? error->message : "a rank could not be started";
     return (struct failure){
@@ -285,6 +315,8 @@ struct failure blame_generation(const struct generation *generation, int fatal_e
     const struct node *node = culprit.node;
     if (!node || (generation->stop_is_planned && culprit.evidence <= EVIDENCE_INTERRUPTED))
         return (struct failure){0};
+    if (generation->awaited.has_timed_out && culprit.evidence <= EVIDENCE_INTERRUPTED)
+        return blame_awaited(generation);
     if (culprit.evidence == EVIDENCE_SPAWN)
         return blame_spawn(node->host, node->allocation ? &node->allocation->spawn_error : NULL);
     int hosts_alike = count_hosts_alike(generation, culprit.evidence);

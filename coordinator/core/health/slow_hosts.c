@@ -14,6 +14,7 @@ void slow_host_clear(struct core *core, struct allocation *allocation) {
     if (!allocation->slowness)
         return;
     g_clear_pointer(&allocation->slowness, g_free);
+    allocation->had_straggler = false;
     core_mark_job_unsaved(core, allocation->job);
     core_reallocate(core);
 }

@@ -2,18 +2,14 @@
 
 #include "common/duration.h"
 #include "common/each.h"
+#include "coordinator/core/health/steps/holdup.h"
+#include "coordinator/core/health/steps/stalls.h"
 #include "coordinator/core/model/action.h"
 #include "coordinator/core/model/allocation.h"
 #include "coordinator/core/model/generation.h"
 #include "coordinator/core/model/job.h"
 #include "coordinator/core/model/rank.h"
 #include "coordinator/core/model/state.h"
-
-struct target {
-    struct node *node;
-    int local_rank;
-    const struct rank_progress *progress;
-};
 
 static int64_t silence_deadline(const struct core *core, const struct job *job) {
     const struct job_policy *policy = &job->policy;
@@ -27,22 +23,6 @@ static int64_t silence_deadline(const struct core *core, const struct job *job) 
     return MAX(due_ms, core->timeouts_resume_ms);
 }
 
-static GArray *list_targets(const struct generation *generation) {
-    GArray *targets = g_array_new(FALSE, FALSE, sizeof(struct target));
-    FOR_EACH (struct node, node, generation->nodes) {
-        for (int i = 0; i < node->size; i++) {
-            struct target target = {node, i, node->ranks[i].progress};
-            if (node->ranks[i].state == RANK_RUNNING && target.progress)
-                g_array_append_val(targets, target);
-        }
-    }
-    return targets;
-}
-
-#define FOR_EACH_TARGET(item, targets)                                                             \
-    for (const struct target *(item) = (const struct target *)(void *)(targets)->data;             \
-         (item) != (const struct target *)(void *)(targets)->data + (targets)->len; (item)++)
-
 /* The rest may be waiting for it with good reason, or have only just stopped doing so. */
 static bool excuses_all(const struct rank_progress *progress, const struct job_policy *policy,
                         bool is_silent) {
@@ -53,112 +33,55 @@ static bool excuses_all(const struct rank_progress *progress, const struct job_p
                                     : progress->quiet_for_ms < policy->startup_timeout_ms);
 }
 
-/* The signs of being the culprit, the most telling first. The lower a rank's score, the more it
- * shows the sign. */
-enum sign { STOPPED, QUIET, UNRESPONSIVE, BEHIND, OUTSIDE, NOT_WAITING, NOT_SPINNING, SIGN_COUNT };
-
-static int64_t score(const struct rank_progress *progress, enum sign sign,
-                     const struct job_policy *policy) {
-    switch (sign) {
-    case STOPPED:
-        return progress->activity != RANK_IS_STOPPED;
-    case QUIET:
-        return progress->has_heartbeat && progress->quiet_for_ms < policy->hang_timeout_ms / 2;
-    case UNRESPONSIVE:
-        return !progress->is_unresponsive;
-    case BEHIND:
-        return progress->has_heartbeat ? progress->step : INT64_MIN;
-    case OUTSIDE:
-        return progress->collectives;
-    case NOT_WAITING:
-        return progress->activity == RANK_IS_WAITING;
-    default: /* A rank that waits in NCCL spins. */
-        return progress->activity == RANK_IS_BUSY;
-    }
-}
-
-static const char *const sign_words[] = {
-    [STOPPED] = "its process is stopped",
-    [QUIET] = "it was the first to go quiet",
-    [UNRESPONSIVE] = "it does not answer, as when one call holds Python's GIL",
-    [BEHIND] = "it is the furthest behind",
-    [OUTSIDE] = "it has not entered the collective that the others are in",
-    [NOT_WAITING] = "the others are waiting, and it is not",
-    [NOT_SPINNING] = "it is idle while the others spin",
-};
-
-/* Keeps those that show the sign most. Returns whether that set any apart. */
-static bool narrow(GArray *targets, enum sign sign, const struct job_policy *policy) {
-    int64_t least = INT64_MAX;
-    FOR_EACH_TARGET (target, targets)
-        least = MIN(least, score(target->progress, sign, policy));
-    if (sign == OUTSIDE && least < 0)
-        return false;
-    guint kept = 0, before = targets->len;
-    FOR_EACH_TARGET (target, targets)
-        if (score(target->progress, sign, policy) == least)
-            g_array_index(targets, struct target, kept++) = *target;
-    g_array_set_size(targets, kept);
-    return kept < before;
-}
-
 static void append_symptom(GString *text, const struct job *job,
                            const struct rank_progress *progress, bool is_silent) {
     if (is_silent)
         g_string_append_printf(text, "the job printed nothing for %s",
                                duration_format(job->policy.silence_timeout_ms).text);
     else if (progress->has_heartbeat)
-        g_string_append_printf(text, "no heartbeat for %s after step %" G_GINT64_FORMAT,
+        g_string_append_printf(text, "no step or heartbeat for %s after step %" G_GINT64_FORMAT,
                                duration_format(progress->quiet_for_ms).text, progress->step);
     else
         g_string_append_printf(text, "no heartbeat in the %s since it started",
                                duration_format(progress->quiet_for_ms).text);
 }
 
-static void name_culprit(struct job *job, GArray *targets, bool is_silent) {
-    const char *reason = NULL;
-    for (enum sign sign = 0; sign < SIGN_COUNT; sign++)
-        if (narrow(targets, sign, &job->policy) && !reason)
-            reason = sign_words[sign];
-    const struct target *culprit = &g_array_index(targets, struct target, 0);
-    bool is_guess = false;
-    FOR_EACH_TARGET (target, targets) {
-        is_guess |= target->node != culprit->node;
-        if (target->progress->quiet_for_ms > culprit->progress->quiet_for_ms)
-            culprit = target;
-    }
+static bool name_culprit(struct core *core, struct job *job, bool is_silent) {
+    struct holdup holdup = holdup_find(core, &job->generation, job->policy.hang_timeout_ms);
+    struct node *node = holdup.node;
+    if (!node)
+        return false;
     GString *text = g_string_new(NULL);
-    append_symptom(text, job, culprit->progress, is_silent);
-    if (reason)
-        g_string_append_printf(text, ", and %s", reason);
-    if (targets->len > 1)
-        g_string_append_printf(text, "; %u ranks look alike, so this one is a guess", targets->len);
-    culprit->node->hang = g_string_free(text, FALSE);
-    culprit->node->hung_rank = culprit->local_rank;
-    culprit->node->is_blameless |= is_guess;
+    append_symptom(text, job, node->ranks[holdup.local_rank].progress, is_silent);
+    if (holdup.sign)
+        g_string_append_printf(text, ", and %s", holdup.sign);
+    if (holdup.alike > 1)
+        g_string_append_printf(text, "; %u ranks look alike, so this one is a guess", holdup.alike);
+    node->hang = g_string_free(text, FALSE);
+    node->hung_rank = holdup.local_rank;
+    node->is_blameless |= holdup.spans_hosts;
+    return true;
 }
 
-static void conclude_query(struct core *core, struct job *job, bool is_quiet, bool is_silent) {
+/* Returns whether the generation is hung. */
+static bool judge_answers(struct core *core, struct job *job, bool is_quiet, bool is_silent) {
     const struct job_policy *policy = &job->policy;
-    g_autoptr(GArray) targets = list_targets(&job->generation);
-    bool excuses_quiet = !is_quiet, excuses_silence = !is_silent;
-    FOR_EACH_TARGET (target, targets) {
-        excuses_quiet |= excuses_all(target->progress, policy, false);
-        excuses_silence |= excuses_all(target->progress, policy, true);
-    }
-    /* No rank that is stopped is doing what it asked for time to do. */
-    FOR_EACH_TARGET (target, targets) {
-        if (target->progress->activity == RANK_IS_STOPPED) {
-            excuses_quiet = !is_quiet;
-            excuses_silence = !is_silent;
+    bool excuses_quiet = false, excuses_silence = false, has_stopped_rank = false;
+    FOR_EACH (struct node, node, job->generation.nodes) {
+        for (const struct rank *rank = node->ranks; rank < node->ranks + node->size; rank++) {
+            if (rank->state != RANK_RUNNING || !rank->progress)
+                continue;
+            excuses_quiet |= excuses_all(rank->progress, policy, false);
+            excuses_silence |= excuses_all(rank->progress, policy, true);
+            has_stopped_rank |= rank->progress->activity == RANK_IS_STOPPED;
         }
     }
-    job->generation.query_serial = 0;
     job->generation.next_query_ms =
         core->now_ms + (is_quiet ? policy->hang_timeout_ms : policy->silence_timeout_ms) / 4 + 1;
-    if (targets->len > 0 && !(excuses_quiet && excuses_silence))
-        name_culprit(job, targets, excuses_quiet);
-    core_request_round(core);
+    /* No rank that is stopped is doing what it asked for time to do. */
+    is_quiet &= has_stopped_rank || !excuses_quiet;
+    is_silent &= has_stopped_rank || !excuses_silence;
+    return (is_quiet || is_silent) && name_culprit(core, job, !is_quiet);
 }
 
 void node_query_ranks(struct core *core, struct node *node) {
@@ -170,7 +93,9 @@ void node_query_ranks(struct core *core, struct node *node) {
 /* A host that does not answer is about to be lost, which is the better explanation. */
 void watchdog_advance(struct core *core, struct job *job) {
     struct generation *generation = &job->generation;
-    if (job->policy.hang_timeout_ms == 0 && job->policy.silence_timeout_ms == 0)
+    bool is_stalled = stalls_advance(core, job);
+    if (job->policy.hang_timeout_ms == 0 && job->policy.silence_timeout_ms == 0 && !is_stalled &&
+        !generation->query_serial)
         return;
     bool is_quiet = false, all_answered = true;
     FOR_EACH (struct node, node, generation->nodes) {
@@ -181,9 +106,15 @@ void watchdog_advance(struct core *core, struct job *job) {
     }
     bool is_silent = core_due(core, silence_deadline(core, job));
     if (generation->query_serial) {
-        if (all_answered)
-            conclude_query(core, job, is_quiet, is_silent);
-    } else if ((is_quiet || is_silent) && core_due(core, generation->next_query_ms)) {
+        if (!all_answered)
+            return;
+        generation->query_serial = 0;
+        bool is_hung = (is_quiet || is_silent) && judge_answers(core, job, is_quiet, is_silent);
+        if (is_stalled && !is_hung)
+            stalls_take_answers(core, job);
+        core_request_round(core);
+    } else if (is_stalled ||
+               ((is_quiet || is_silent) && core_due(core, generation->next_query_ms))) {
         generation->query_serial = ++core->serial;
         FOR_EACH (struct node, node, generation->nodes)
             if (node->state == NODE_RUNNING)

@@ -1,4 +1,4 @@
-/* Finds out whether a generation that has gone quiet is hung, and which rank the rest wait for. */
+/* Asks after the ranks of a generation that has gone quiet, and finds out whether it is hung. */
 #pragma once
 
 #include "coordinator/core/model/generation.h"

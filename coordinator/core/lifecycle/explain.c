@@ -240,6 +240,10 @@ char *explain_job(const struct core *core, const struct job *job) {
         return g_strdup_printf("stopping its ranks: %s", generation->stop_reason);
     if (job->outcome)
         return g_strdup_printf("stopping its ranks: %s", job->outcome_detail);
+    if (job->phase == PHASE_RUNNING && generation->stall.is_announced)
+        return g_strdup_printf("stalled for %s: %s",
+                               duration_format(core->now_ms - generation->stall.since_ms).text,
+                               generation->stall.cause);
     if (job->phase == PHASE_RUNNING && generation->invitation)
         return g_strdup_printf("will reset at its next commit: %s", generation->invitation);
     if (job->phase == PHASE_RUNNING && generation->warm_wait.is_on)

@@ -6,6 +6,7 @@
 #include "coordinator/core/health/damping.h"
 #include "coordinator/core/health/penalties.h"
 #include "coordinator/core/health/retries.h"
+#include "coordinator/core/health/steps/timeouts.h"
 #include "coordinator/core/health/watchdog.h"
 #include "coordinator/core/lifecycle/explain.h"
 #include "coordinator/core/lifecycle/in_place.h"
@@ -226,6 +227,8 @@ void running_advance(struct core *core, struct job *job) {
         stop_for_outcome(core, job);
         return;
     }
+    if (tally.evidence == EVIDENCE_VICTIM)
+        timeouts_find_cause(core, job);
     if (has_failed(core, job, &tally) && !retries_await_peers(core, job)) {
         stop_begin(core, job, false, NULL);
         return;
@@ -239,9 +242,13 @@ void running_advance(struct core *core, struct job *job) {
         stop_begin(core, job, true, reason);
         return;
     }
-    FOR_EACH (struct node, node, generation->nodes)
-        if (node->state == NODE_PLACED && generation->store_port)
-            node_start(core, node);
+    FOR_EACH (struct node, node, generation->nodes) {
+        if (node->state != NODE_PLACED || !generation->store_port)
+            continue;
+        node_start(core, node);
+        if (generation->warm_wait.is_on)
+            core_request_round(core); /* Its host's deadline counts from now on. */
+    }
     if (tally.starting == 0)
         generation_announce(core, job);
     if (tally.evidence == EVIDENCE_NONE && !tally.stopped_unasked &&

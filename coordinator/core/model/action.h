@@ -24,6 +24,7 @@ enum action_kind {
     ACTION_STOP,         /* End a generation's ranks, because of `text`. */
     ACTION_INVITE,       /* Ask its ranks to leave, because of `text`, within `grace_ms`. */
     ACTION_QUERY_RANKS,  /* Report their progress. */
+    ACTION_ASK_STACK,    /* Of `rank`. */
     ACTION_SIGNAL,       /* Pass `signo` to the job's ranks. */
     ACTION_WATCH_WRITES, /* Report when the job's --grow path has been written. */
     ACTION_RELEASE,      /* Kill and forget all of the job, and say so after its last output. */
@@ -81,7 +82,7 @@ struct action {
     uint64_t job;
     int generation;
     uint32_t serial;
-    int slots;
+    int slots, rank;
     struct placement placement;
     int signo;
     int64_t grace_ms;

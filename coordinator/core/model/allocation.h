@@ -47,8 +47,10 @@ struct allocation {
     int64_t spawn_retry_ms;
     int spawn_error_streak; /* Such errors since it was last ready. */
 
-    char *slowness;   /* Completes "host b ...", or NULL. See health/slow_hosts.h. */
-    bool is_replaced; /* For that, spares have been granted its running node's slots. */
+    char *slowness;     /* Completes "host b ...", or NULL. See health/slow_hosts.h. */
+    bool had_straggler; /* That is why, and it was `straggler_rank`. */
+    int straggler_rank;
+    bool is_replaced; /* Spares have been granted its running node's slots. */
 
     int blames, cooldowns;
     int64_t cooldown_until_ms; /* 0 when it is not blacklisted. */

@@ -37,7 +37,16 @@ struct generation generation_new(int number) {
     };
 }
 
+void awaited_clear(struct awaited *awaited) {
+    g_free(awaited->stack);
+    *awaited = (struct awaited){0};
+}
+
 void generation_clear(struct generation *generation) {
+    awaited_clear(&generation->awaited);
+    g_free(generation->stall.busy_ms);
+    g_free(generation->stall.cause);
+    g_free(generation->own_times);
     g_ptr_array_unref(generation->nodes);
     g_free(generation->stop_reason);
     g_free(generation->invitation);

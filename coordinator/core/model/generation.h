@@ -25,6 +25,15 @@ enum node_state {
     NODE_STOPPED,
 };
 
+/* A node's slowest rank, for as long as it is slow. See health/steps/stragglers.h. */
+struct straggler {
+    bool is_named;
+    int rank;
+    double cost; /* The share of the job's time. */
+    int64_t since_ms;
+    int blocks; /* Of steps in a row, in which it has stayed slow. */
+};
+
 /* One host's part in a generation. */
 struct node {
     struct allocation *allocation; /* NULL once the host or the job's allocation on it is gone. */
@@ -44,6 +53,7 @@ struct node {
     char *hardware_fault;
     char *hang; /* Why `hung_rank`, a local one, is held to be hung; or NULL. */
     int hung_rank;
+    struct straggler straggler;
     bool is_quiet;
     uint32_t query_serial; /* That it has answered. */
     int64_t rejoining_ms;  /* When it last said that its reset sequence was within its time. */
@@ -52,6 +62,34 @@ struct node {
 };
 
 enum write_watch_state { WRITE_UNWATCHED, WRITE_WATCHED, WRITE_SEEN };
+
+/* See health/steps/stalls.h. Moments are 0 until they have come. */
+struct stall {
+    int64_t moved_ms;   /* Any rank's latest step, heartbeat or collective. */
+    int64_t excused_ms; /* When some rank last had its watch paused. */
+    int64_t *busy_ms;   /* By rank, when it last moved or was in a collective. Or NULL. */
+    bool has_stepped;
+    int stopped_ranks;
+    int64_t stopped_ms; /* Since when there have been any. */
+    bool must_look;
+    int64_t look_ms; /* Not again before this. */
+
+    /* Of the one under way. */
+    int64_t found_ms, since_ms;
+    char *cause;
+    bool is_of_stop, is_announced;
+};
+
+/* The rank that the rest have been found to wait for. */
+struct awaited {
+    const struct node *node; /* NULL for none. */
+    int rank;
+    uint32_t serial; /* Of the request for its stack, until that is answered. */
+    char *stack;
+    bool is_guess;      /* Ranks on other hosts look alike. */
+    bool is_at_work;    /* It was saving or had paused its watch, as it would on any host. */
+    bool has_timed_out; /* The rest have. */
+};
 
 /* Moments are NEVER until they have come. */
 struct generation {
@@ -71,6 +109,10 @@ struct generation {
 
     uint32_t query_serial; /* 0 unless the watchdog is waiting for answers. */
     int64_t next_query_ms;
+    struct stall stall;
+    struct awaited awaited;
+    struct own_times *own_times; /* Or NULL. */
+    int64_t blocks_compared;
     char *invitation; /* Why ranks in place have been asked to leave, or NULL. */
     int64_t invitation_ends_ms;
 
@@ -108,6 +150,8 @@ void generation_free(struct generation *past);
 int64_t generation_deadline(const struct generation *generation);
 /* By when every silent node must have stopped its ranks of its own accord. */
 int64_t generation_lease_end(const struct core *core, const struct generation *generation);
+
+void awaited_clear(struct awaited *awaited);
 
 void node_free(void *self);
 bool node_has_living_rank(const struct node *node);

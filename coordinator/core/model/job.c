@@ -46,6 +46,7 @@ void job_free(void *self) {
     g_free(job->policy.rendezvous);
     g_clear_pointer(&job->comers, g_hash_table_unref);
     g_bytes_unref(job->import_plan);
+    g_clear_pointer(&job->slow_ranks, g_array_unref);
     g_free(job->reset_reason);
     g_free(job->step_history);
     g_free(job->outcome_detail);

@@ -194,7 +194,9 @@ struct job {
     int forgiven;            /* Failures that steady running has taken off the count since. */
     struct retry_wait backoff;
     struct damping damping;
-    bool has_default_gpus; /* It was given no --gpus-per-rank. */
+    int64_t longest_pause_ms; /* In its progress, that it got over. Never stored. */
+    GArray *slow_ranks;       /* That have been stragglers on two hosts; or NULL. */
+    bool has_default_gpus;    /* It was given no --gpus-per-rank. */
 
     enum job_outcome outcome;
     int exit_code;

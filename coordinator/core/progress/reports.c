@@ -1,6 +1,8 @@
 #include "coordinator/core/progress/reports.h"
 
 #include "common/duration.h"
+#include "coordinator/core/health/steps/stalls.h"
+#include "coordinator/core/health/steps/stragglers.h"
 #include "coordinator/core/model/allocation.h"
 #include "coordinator/core/model/job.h"
 #include "coordinator/core/model/state.h"
@@ -24,9 +26,11 @@ void core_pace_report(struct core *core, const struct host *host,
         report->rank_count != (size_t)node->size)
         return;
     if (!node->paces)
-        node->paces = g_new(struct pace, node->size);
+        node->paces = g_new0(struct pace, node->size);
     for (int i = 0; i < node->size; i++) {
         const struct rank_pace_report *rank = &report->ranks[i];
+        stalls_take_pace(core, job, node->first_rank + i, &node->paces[i], &rank->pace);
+        stragglers_take_samples(core, job, node->first_rank + i, rank);
         node->paces[i] = rank->pace;
         goodput_take_pace(core, job, &rank->pace);
         step_history_add(job, node->first_rank + i, rank);

@@ -36,7 +36,7 @@ static bool may_be_spare(const struct allocation *allocation) {
 /* A host that has run the job's ranks has a plan of its own. */
 static bool lacks_plan(const struct allocation *allocation) {
     return allocation->plan_serial != allocation->job->plan_serial &&
-           (allocation->granted > 0 || allocation->is_spare) &&
+           (allocation_slots_to_ask(allocation) > 0 || allocation->is_spare) &&
            !(allocation->node && allocation->node->is_survivor);
 }
 

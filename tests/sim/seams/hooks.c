@@ -45,6 +45,7 @@ size_t hook_page_read(const struct hook_page *page, int64_t known_steps, struct 
                                  .steps = trainer->steps, .step = trainer->step,
                                  .collectives = trainer->steps + !trainer->hang};
     int64_t at_ms = clock_now_ms() - (engine.now_ms - trainer->stepped_ms);
-    ret_marks[0] = (struct step_mark){trainer->steps, at_ms * 1000};
+    ret_marks[0] =
+        (struct step_mark){trainer->steps, at_ms * 1000, .waited_us = trainer->waited_ms * 1000};
     return trainer->steps > known_steps;
 }

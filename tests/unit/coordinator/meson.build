@@ -1,8 +1,8 @@
-foreach name : ['addresses', 'admission', 'core']
+foreach name : ['addresses', 'admission', 'core', 'own_times']
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [coordinator_core, cmocka]),
     suite: 'coordinator')
 endforeach
-foreach name : ['error_window', 'retries', 'warm_start']
+foreach name : ['error_window', 'retries', 'stalls', 'warm_start']
   test(name, executable('test_' + name, 'test_' + name + '.c', 'scene.c',
     dependencies: [coordinator_core, cmocka]), suite: 'coordinator')
 endforeach

@@ -56,8 +56,11 @@ void decide(struct scene *scene) {
         core_advance(scene->core);
         GQueue due = core_take_actions(scene->core);
         for (struct action *action; (action = actions_pop(&due)); action_free(action)) {
-            scene->blacklistings +=
-                action->kind == ACTION_EVENT && action->event == EVENT_BLACKLISTED;
+            if (action->kind == ACTION_EVENT)
+                scene->events[action->event]++;
+            if (action->culprit.host ||
+                (action->kind == ACTION_EVENT && action->event == EVENT_STALLED))
+                scene->blamed_rank = action->culprit.host ? action->culprit.rank : -1;
             for (int i = 0; i < HOSTS; i++)
                 if (action->connection && action->connection == scene->agents[i].connection)
                     obey(scene, &scene->agents[i], action);

@@ -28,7 +28,8 @@ struct scene {
     uint64_t incarnations;
     bool is_in_place;
     bool imports_are_slow; /* A plan sets an agent to work until the test says otherwise. */
-    int blacklistings;
+    int events[EVENT_CODE_COUNT];
+    int blamed_rank; /* By the last event that has a culprit; -1 after a stall without one. */
 };
 
 extern const struct job_policy defaults;

@@ -69,7 +69,7 @@ static void test_a_bug_that_one_host_reaches_first_blacklists_nobody(void **stat
             crash(scene, B);
         time_to_follow(scene, generation);
     }
-    assert_int_equal(scene->blacklistings, 0);
+    assert_int_equal(scene->events[EVENT_BLACKLISTED], 0);
     assert_false(scene->job->last_failure.blames_host);
 }
 
@@ -81,7 +81,7 @@ static void test_a_job_is_not_kept_from_the_only_host(void **state) {
         crash(scene, A);
         waited_ms += time_to_next(scene);
     }
-    assert_int_equal(scene->blacklistings, 0);
+    assert_int_equal(scene->events[EVENT_BLACKLISTED], 0);
     assert_int_equal(waited_ms, 6 * SECOND_MS);
 }
 
