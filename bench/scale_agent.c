@@ -7,8 +7,11 @@
 
 #include "os/clock.h"
 #include "proto/version.h"
+#include "worker/core/job/pacing.h"
 
 #define STORE_PORT 29500
+#define STEP_US 100000
+#define SAMPLES_MAX 100
 #define GPU_MEMORY (80ULL << 30)
 
 static void count(struct crowd *crowd, size_t bytes) {
@@ -36,6 +39,44 @@ static void keep_alive(evutil_socket_t fd, short what, void *self) {
             uplink_send(agent->uplink, &beat.base);
     }
     timer_at(agent->beat, action.at_ms);
+}
+
+static void report_steps(evutil_socket_t fd, short what, void *self) {
+    struct light_agent *agent = self;
+    timer_after(agent->pace, agent->pace_period_ms);
+    if (!agent->report.has_processes)
+        return;
+    uint64_t steps = agent->pace_period_ms * 1000 / STEP_US, samples[3 * SAMPLES_MAX];
+    size_t count = MIN(MIN(steps, SAMPLES_MAX), pacing_samples_most(agent->pace_period_ms));
+    for (size_t i = 0; i < count; i++) {
+        samples[3 * i] = steps / count;
+        samples[3 * i + 1] = steps / count * STEP_US;
+        samples[3 * i + 2] = samples[3 * i + 1] / 10;
+    }
+    agent->steps += steps / count * count;
+    Wire__RankPace pace = WIRE__RANK_PACE__INIT, *paces[LIGHT_SLOTS];
+    pace.steps = pace.step = (int64_t)agent->steps;
+    pace.to_step = (double)agent->steps;
+    pace.first_step_age = agent->steps * STEP_US / 1000;
+    pace.usual_step_us = pace.longest_step_us = STEP_US;
+    pace.collectives = 2 * agent->steps;
+    pace.waited_us = agent->steps * STEP_US / 10;
+    pace.is_numbered = pace.has_hooks = true;
+    pace.steps_per_second = 1e6F / STEP_US;
+    pace.wait_share = 0.1F;
+    pace.imports = pace.loading = 5000;
+    pace.cpu_percent = pace.gpu_percent = 99;
+    pace.memory = GPU_MEMORY;
+    pace.samples = samples;
+    pace.n_samples = 3 * count;
+    for (int i = 0; i < LIGHT_SLOTS; i++)
+        paces[i] = &pace;
+    Wire__PaceReport report = WIRE__PACE_REPORT__INIT;
+    report.job = agent->report.job;
+    report.generation = agent->report.generation;
+    report.ranks = paces;
+    report.n_ranks = agent->report.n_ranks;
+    say(agent, &report.base);
 }
 
 static void on_ready(void *self) {
@@ -79,6 +120,7 @@ static void on_welcome(const Wire__Welcome *welcome, void *self) {
     liveness_welcomed(&agent->liveness, clock_now_ms(), welcome->host_timeout, welcome->lease);
     keep_alive(-1, 0, agent);
     agent->is_welcomed = true;
+    agent->pace_period_ms = welcome->pace_period;
     if (++agent->crowd->welcomed == agent->crowd->present)
         puts("all are welcome");
 }
@@ -116,6 +158,7 @@ static void take_start(struct light_agent *agent, const Wire__Start *start) {
         errx(EXIT_FAILURE, "host%d was told to start ranks that it has no room for", agent->index);
     agent->first_rank = start->first_rank;
     agent->world_size = start->world_size;
+    agent->steps = 0;
     report->generation = start->generation;
     report->has_processes = true;
     report->store_port = start->store_port ? 0 : STORE_PORT;
@@ -164,6 +207,8 @@ static void on_message(const Wire__Message *message, void *self) {
         if (message->heartbeat->stamp == 0) {
             liveness_request_beat(&agent->liveness, 0);
             keep_alive(-1, 0, agent);
+        } else {
+            agent->pace_period_ms = message->heartbeat->pace_period;
         }
         return;
     }
@@ -188,8 +233,9 @@ struct light_agent *light_agent_new(struct crowd *crowd, int index) {
     static const struct uplink_observer observer = {on_ready, on_welcome, on_message, on_down,
                                                     on_rejected};
     struct light_agent *agent = g_new(struct light_agent, 1);
-    *agent = (struct light_agent){crowd, .beat = evtimer_new(crowd->base, keep_alive, agent),
-                                  .index = index};
+    *agent =
+        (struct light_agent){crowd, .beat = evtimer_new(crowd->base, keep_alive, agent),
+                             .pace = evtimer_new(crowd->base, report_steps, agent), .index = index};
     for (int i = 0; i < LIGHT_SLOTS; i++) {
         agent->rank_list[i] = &agent->ranks[i];
         agent->gpus[i] = agent->gpu_ids[i];
@@ -209,6 +255,7 @@ void light_agent_free(void *self) {
     agent->crowd->welcomed -= agent->is_welcomed;
     uplink_free(agent->uplink);
     event_free(agent->beat);
+    event_free(agent->pace);
     g_free(agent);
 }
 
@@ -216,4 +263,8 @@ void light_agent_fail(struct light_agent *agent) {
     agent->ranks[0].state = WIRE__RANK_REPORT__STATE__EXITED;
     agent->ranks[0].signal = SIGKILL;
     say(agent, &agent->report.base);
+}
+
+void light_agent_train(struct light_agent *agent) {
+    timer_after(agent->pace, agent->index % agent->pace_period_ms);
 }

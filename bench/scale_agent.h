@@ -22,7 +22,9 @@ struct light_agent {
     struct crowd *crowd;
     struct uplink *uplink;
     struct liveness liveness;
-    struct event *beat;
+    struct event *beat, *pace;
+    int64_t pace_period_ms;
+    uint64_t steps;
     int index;
     bool is_welcomed;
     char gpu_ids[LIGHT_SLOTS][sizeof "GPU-00000000-0000-0000-0000-000000000000"];
@@ -39,3 +41,5 @@ struct light_agent *light_agent_new(struct crowd *crowd, int index);
 void light_agent_free(void *self);
 /* Reports that its first rank was killed. */
 void light_agent_fail(struct light_agent *agent);
+/* From now on it reports ten steps a second, as often as the coordinator asks. */
+void light_agent_train(struct light_agent *agent);

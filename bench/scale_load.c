@@ -3,6 +3,7 @@
  *
  *   join N    N more hosts dial the coordinator
  *   fail      a rank is killed on the host in the middle
+ *   train     all ranks take steps from now on
  *   lose N    N hosts, evenly spread, hang up for good
  *   queue N   N more jobs like the first are submitted, one after the other
  *   tally     prints counts as JSON
@@ -41,6 +42,11 @@ static void lose(struct load *load, int count) {
     guint stride = load->agents->len / count;
     for (guint i = count; i > 0; i--)
         g_ptr_array_remove_index(load->agents, i * stride - 1);
+}
+
+static void train(const struct load *load) {
+    FOR_EACH (struct light_agent, agent, load->agents)
+        light_agent_train(agent);
 }
 
 static void submit_next(void *self) {
@@ -117,6 +123,8 @@ static void obey(struct load *load, const char *line) {
         lose(load, (int)count);
     else if (g_str_has_prefix(line, "queue ") && count && load->crowd.spec && !load->submitter)
         queue(load, (int)count);
+    else if (g_str_equal(line, "train"))
+        train(load);
     else if (g_str_equal(line, "tally"))
         tally(load);
     else

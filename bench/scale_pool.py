@@ -179,6 +179,14 @@ class LoadedPool:
             time.sleep(seconds)
         return cost
 
+    def train(self) -> Cost:
+        """Over two rounds of reports. They go on afterwards."""
+        self.load.tell("train")
+        cost = self.idle(2 * min(max(self.hosts / 1000, 1), 10))
+        if cost.messages < 1.5 * self.hosts or not self.cluster.job("1")["step"]:
+            raise RuntimeError("the agents' steps have not reached the coordinator")
+        return cost
+
     def await_journal(self) -> Cost:
         """Outlasts the delay with which coordinator/journal/journal.c writes what is not urgent."""
         return self.idle(0.6 + self.hosts / 3000)

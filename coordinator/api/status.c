@@ -119,7 +119,8 @@ static const char *rank_state_name(const struct node *node, const struct rank *r
     return rank->state == RANK_RUNNING ? "running" : "starting";
 }
 
-void status_put_rank(GString *out, const struct node *node, int local_rank) {
+/* Leaves the object open for more. */
+static void open_rank(GString *out, const struct node *node, int local_rank) {
     const struct rank *rank = &node->ranks[local_rank];
     size_t gpus_each = g_strv_length(node->gpus) / node->size;
     bool has_exited = rank->state == RANK_EXITED && !rank->is_alive;
@@ -134,15 +135,26 @@ void status_put_rank(GString *out, const struct node *node, int local_rank) {
     put_text(out, "state", rank_state_name(node, rank));
     put_number_if(out, "exit_code", has_exited && !rank->signo, rank->exit_code);
     put_number_if(out, "signal", rank->signo, rank->signo);
+}
+
+void status_put_rank(GString *out, const struct node *node, int local_rank) {
+    open_rank(out, node, local_rank);
     progress_put_rank(out, node, local_rank);
     put_close(out, '}');
 }
 
-static void put_ranks(GString *out, const struct generation *generation) {
+/* In the list of generations, ranks have only what the journal keeps. */
+static void put_stored_rank(GString *out, const struct node *node, int local_rank) {
+    open_rank(out, node, local_rank);
+    put_close(out, '}');
+}
+
+static void put_ranks(GString *out, const struct generation *generation,
+                      void (*put_rank)(GString *, const struct node *, int)) {
     put_open(out, "ranks", '[');
     FOR_EACH (struct node, node, generation->nodes)
         for (int i = 0; i < node->size; i++)
-            status_put_rank(out, node, i);
+            put_rank(out, node, i);
     put_close(out, ']');
 }
 
@@ -160,7 +172,7 @@ static void put_generation(const struct generation *generation, int64_t epoch_ms
                         status_moment(generation->started_ms, epoch_ms), "ended_at",
                         status_moment(ended_ms, epoch_ms), "world_size", generation->world_size));
     if (list->with_ranks)
-        put_ranks(list->out, generation);
+        put_ranks(list->out, generation, put_stored_rank);
     put_close(list->out, '}');
 }
 
@@ -317,7 +329,7 @@ static void put_jobs(GString *out, const struct pool *pool, const struct job *on
         if (job->phase == PHASE_WAITING)
             put_json(out, "ranks", "[]");
         else
-            put_ranks(out, &job->generation);
+            put_ranks(out, &job->generation, status_put_rank);
         if (only)
             status_put_generations(out, pool, job, true);
         put_close(out, '}');

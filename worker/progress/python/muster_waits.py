@@ -62,28 +62,32 @@ class Backward:
     def queue_callback(self, gradients: Any) -> None:
         self.torch.autograd.Variable._execution_engine.queue_callback(begin_wait)
 
-    def install(self) -> None:
-        autograd, reducer = self.torch.autograd, self.torch.distributed.Reducer
-        is_traced = self.torch.compiler.is_dynamo_compiling
-        run, prepare = autograd._engine_run_backward, reducer.prepare_for_backward
+    def watch_forward(self) -> None:
+        reducer, is_traced = self.torch.distributed.Reducer, self.torch.compiler.is_dynamo_compiling
+        plain = reducer.prepare_for_backward
 
         def prepare_for_backward(*args: Any, **kwargs: Any) -> Any:
             if not is_traced():
                 self.is_due = True
-            return prepare(*args, **kwargs)
+            return plain(*args, **kwargs)
 
-        def _engine_run_backward(roots: Any, *args: Any, **kwargs: Any) -> Any:
-            if is_traced() or not (self.is_due and self.may_watch(roots, kwargs)):
-                return run(roots, *args, **kwargs)
+        reducer.prepare_for_backward = prepare_for_backward
+
+    def watch_backward(self) -> None:
+        autograd, is_traced = self.torch.autograd, self.torch.compiler.is_dynamo_compiling
+        plain = autograd._engine_run_backward
+
+        def _engine_run_backward(t_outputs: Any, *args: Any, **kwargs: Any) -> Any:
+            if is_traced() or not (self.is_due and self.may_watch(t_outputs, kwargs)):
+                return plain(t_outputs, *args, **kwargs)
             self.is_due = False
-            handle = roots[0].grad_fn.register_prehook(self.queue_callback)
+            handle = t_outputs[0].grad_fn.register_prehook(self.queue_callback)
             try:
-                return run(roots, *args, **kwargs)
+                return plain(t_outputs, *args, **kwargs)
             finally:
                 end_wait()
                 handle.remove()
 
-        reducer.prepare_for_backward = prepare_for_backward
         autograd._engine_run_backward = _engine_run_backward
 
 
@@ -94,7 +98,9 @@ def time_waits(torch: Any) -> None:
     time_calls(torch, dist.Work, "wait")
     for name in "_broadcast_coalesced", "_verify_params_across_processes":  # DDP's.
         time_calls(torch, dist, name)
-    Backward(torch).install()
+    backward = Backward(torch)
+    backward.watch_forward()
+    backward.watch_backward()
 
 
 def time_tensor_waits(torch: Any, functional_collectives: Any) -> None:
