@@ -12,7 +12,7 @@ import threading
 import psutil
 import pytest
 from forwarder import endpoint
-from pool import PATIENCE, until
+from pool import PATIENCE, placed, until
 from store_support import VALIDATE, Client, Op, encode
 
 # Room for the sanitizers' own books.
@@ -31,9 +31,9 @@ def bystander(pool):
     pool.agent("a", slots=2)
     job = pool.submit("--min 1", "echo store $MASTER_ADDR:$MASTER_PORT; exec sleep 600")
     job.store = job.says(r"store (\S+)$")[1]
-    ranks = job.running()["ranks"]
+    ranks = placed(job.running())
     yield job
-    assert job.running(generation=0)["ranks"] == ranks
+    assert placed(job.running(generation=0)) == ranks
 
 
 def complaint(result, status=1):

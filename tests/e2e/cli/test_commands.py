@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from pool import IDLE, ROOT, is_alive
+from pool import IDLE, ROOT, is_alive, placed
 
 
 def assert_is_recent(text):
@@ -57,9 +57,7 @@ def test_status_as_json(pool, scarred_job):
     alone = pool.status("brave")
     assert alone["hosts"] == status["hosts"]
     assert_has(alone["jobs"][0], **{name: job[name] for name in job.keys() - {"ranks"}})
-    assert [each["pid"] for each in alone["jobs"][0]["ranks"]] == [
-        each["pid"] for each in job["ranks"]
-    ]
+    assert placed(alone["jobs"][0]) == placed(job)
 
     documented = set(re.findall(r"`(\w+)`", (ROOT / "docs/commands.md").read_text()))
     assert field_names(alone) <= documented

@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from pool import MUSTER, Job, is_alive, until
+from pool import MUSTER, Job, is_alive, placed, until
 
 WRONG_CLOCK = Path(MUSTER).parents[1] / "tests/standins/libwrong_clock.so"
 QUICK = "--host-timeout", "2s"
@@ -52,8 +52,9 @@ def test_an_empty_state_directory_adopts_jobs_with_their_counts(pool):
     restore(pool)
     until(lambda: len(pool.status()["jobs"]) == 2)
     after = job.running()
-    for field in "generation", "failures", "resets", "ranks", "name":
+    for field in "generation", "failures", "resets", "name":
         assert after[field] == before[field]
+    assert placed(after) == placed(before)
     assert other.running()["generation"] == 0
     queued = pool.submit("--min 1", "true")
     assert int(queued.id) == 3
@@ -112,7 +113,7 @@ def test_an_older_journal_adopts_a_job_that_has_moved_to_a_host_it_never_knew(po
     restore(pool)
     until(lambda: pool.host("a")["reason"] == "")
     pool.agents["b"].signal(signal.SIGCONT)
-    assert job.running(generation=1)["ranks"] == moved["ranks"]
+    assert placed(job.running(generation=1)) == placed(moved)
     assert generations_run(pool) == [0, 1]
 
 
@@ -289,7 +290,7 @@ def test_a_namesake_waits_while_the_first_agent_may_have_ranks(pool):
     first.signal(signal.SIGCONT)
 
     assert namesake.wait() != 0 and "already connected" in namesake.output()
-    assert job.running()["ranks"] == before["ranks"]
+    assert placed(job.running()) == placed(before)
     assert generations_run(pool) == [0]
 
 

@@ -12,7 +12,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from pool import Job, is_alive, until
+from pool import Job, is_alive, placed, until
 
 UNTIL_TOLD = "until [ -e exit-$RANK ]; do sleep 0.02; done; code=$(cat exit-$RANK); rm exit-$RANK;"
 
@@ -47,8 +47,9 @@ def test_a_restart_keeps_ranks_counts_blacklists_drains_and_the_queue(pool):
     until(lambda: all(host["reason"] == "" for host in pool.status()["hosts"][:3]))
     after = job.running(world=2)
 
-    for field in "generation", "failures", "resets", "ranks":
+    for field in "generation", "failures", "resets":
         assert after[field] == before[field]
+    assert placed(after) == placed(before)
     assert after["last_failure"]["summary"] == before["last_failure"]["summary"]
     assert [entry["host"] for entry in after["blacklist"]] == ["c"]
     assert [generation["world_size"] for generation in after["generations"]] == [3, 2]

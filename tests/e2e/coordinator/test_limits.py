@@ -12,7 +12,7 @@ import psutil
 import pytest
 from forwarder import Forwarder, endpoint
 from http_support import Site, exchange
-from pool import PATIENCE, until
+from pool import PATIENCE, placed, until
 from store_support import VALIDATE, Client
 
 ALL_IN_USE = "connections are waiting because all 3 descriptors are in use"
@@ -174,7 +174,7 @@ def test_a_full_coordinator_says_so_and_keeps_room_for_commands_and_working_host
     with Forwarder(pool.address) as link:
         agent = pool.agent("a", "--coordinator", link.address)
         job = pool.submit("--min 1", "echo up; exec sleep 600")
-        ranks = job.running()["ranks"]
+        ranks = placed(job.running())
         followers = [pool.spawn("logs", "-f", job.id) for _ in range(31)]
         for follower in followers:
             follower.says("up")
@@ -189,7 +189,7 @@ def test_a_full_coordinator_says_so_and_keeps_room_for_commands_and_working_host
             follower.kill()
         late[0].says("up$")
         late[1].says(r"joined \S+ as b")
-        assert job.running(generation=0)["ranks"] == ranks
+        assert placed(job.running(generation=0)) == ranks
 
 
 def test_callers_that_prove_nothing_give_way(pool):
@@ -217,7 +217,7 @@ def test_a_coordinator_with_no_descriptor_rests_and_recovers(pool):
     site = Site(pool)
     pool.agent("a")
     job = pool.submit("--min 1")
-    ranks = job.running()["ranks"]
+    ranks = placed(job.running())
     with no_descriptors(pool.coordinator), idle_connections(site.address, 1):
         status = pool.spawn("status")
         pool.coordinator.says(f"(?s)({ALL_IN_USE}.*){{2}}")
@@ -225,7 +225,7 @@ def test_a_coordinator_with_no_descriptor_rests_and_recovers(pool):
 
     assert status.wait() == 0
     assert site.get("/healthz").status == 200
-    assert job.running(generation=0)["ranks"] == ranks
+    assert placed(job.running(generation=0)) == ranks
 
 
 def test_an_agent_with_no_descriptor_keeps_its_rank_waiting(theatre, pool):

@@ -6,7 +6,7 @@ import time
 
 import pytest
 from forwarder import Forwarder
-from pool import is_alive, until
+from pool import is_alive, placed, until
 
 COUNT = 'i=0; until [ -e done ]; do echo $((i += 1)); sleep 0.002; done; echo "last $i"'
 
@@ -22,12 +22,12 @@ def test_a_link_that_breaks_and_returns_restarts_nothing_and_loses_no_line(pool)
         agent = pool.agent("a", "--coordinator", forwarder.address)
         pool.agent("b")
         job = pool.submit("--min 1 --max 2", COUNT)
-        ranks = job.running(world=2)["ranks"]
+        ranks = placed(job.running(world=2))
         for joins in range(2, 7):
             forwarder.cut()
             until(lambda joins=joins: agent.output().count("joined") == joins)
 
-        assert job.running(generation=0)["ranks"] == ranks
+        assert placed(job.running(generation=0)) == ranks
         (pool.dir / "done").touch()
         assert job.wait() == 0
     assert_counted_once_each(job.logs())
@@ -72,7 +72,7 @@ def test_a_stopped_coordinator_loses_no_host(pool):
     pool.start("--host-timeout", "2s")
     pool.add("ab")
     job = pool.submit("--min 1 --max 2")
-    ranks = job.running(world=2)["ranks"]
+    ranks = placed(job.running(world=2))
     pool.coordinator.signal(signal.SIGSTOP)
     for agent in pool.agents.values():
         agent.says("lost the coordinator")
@@ -80,7 +80,7 @@ def test_a_stopped_coordinator_loses_no_host(pool):
     for agent in pool.agents.values():
         agent.says("(?s)joined.*joined")
 
-    assert job.running(generation=0)["ranks"] == ranks
+    assert placed(job.running(generation=0)) == ranks
     assert "was lost" not in pool.coordinator.output()
 
 

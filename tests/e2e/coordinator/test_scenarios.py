@@ -8,7 +8,7 @@ import time
 import pytest
 from forwarder import Forwarder
 from hosts_support import FAILS_ON_DEMAND, blacklisted, fail_on, publish, read_when_written
-from pool import is_alive, until
+from pool import is_alive, placed, until
 
 STALLS_ONCE = """
 import itertools, os, time
@@ -119,7 +119,7 @@ def test_a_coordinator_that_is_away_for_longer_than_the_host_timeout(pool):
         agent.says("(?s)joined.*joined")
 
     after = job.running()
-    assert (after["ranks"], after["generation"], after["failures"]) == (before["ranks"], 1, 1)
+    assert (placed(after), after["generation"], after["failures"]) == (placed(before), 1, 1)
     assert all(map(is_alive, job.pids()))
     assert blacklisted(after) == ["c"]
     assert fail_on(job, "b")["failures"] == 2

@@ -12,7 +12,7 @@ import psutil
 import pytest
 from hosts_support import FAILS_ON_DEMAND, fail_on
 from http_support import Site, exchange
-from pool import IDLE, PATIENCE, until
+from pool import IDLE, PATIENCE, placed, until
 
 ODD_NAME = 'a"b\\c} <é>'
 
@@ -111,7 +111,7 @@ def test_a_job_with_a_reset_a_cooldown_and_a_queue_behind_it(pool, site):
     described = site.api(f"jobs/{job.id}")
     assert [each["world_size"] for each in described["generations"]] == [2, 1]
     assert "exited with code 7" in described["generations"][0]["cause"]
-    assert site.api(f"jobs/{job.id}/ranks")["ranks"] == job.status()["ranks"]
+    assert placed(site.api(f"jobs/{job.id}/ranks")) == placed(job.status())
     assert site.api("hosts?search=B")["hosts"][0]["cooldowns"][0]["job"] == job.id
     (queued,) = site.api("jobs?state=failed,queued")["jobs"]
     assert (queued["name"], queued["queue_position"]) == (ODD_NAME, 1)

@@ -35,6 +35,13 @@ def is_alive(pid):
         return False
 
 
+def placed(status):
+    """A job's ranks, without their pace and what they use, which change all the time."""
+    pace = "step steps_per_second collectives wait waiting_seconds"
+    varying = f"{pace} cpu_percent memory_bytes gpu_percent".split()
+    return [{key: rank[key] for key in rank.keys() - varying} for rank in status["ranks"]]
+
+
 def clean_environment():
     """Without whatever would point a command at someone's real pool, or at real GPUs."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("MUSTER_")}

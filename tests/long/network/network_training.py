@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from network_lab import Switch
-from pool import MUSTER, PATIENCE, Pool, until
+from pool import MUSTER, PATIENCE, Pool, placed, until
 
 PORT = 29300
 # Every blame shows in the log as a cooldown, which is too short to hold anything up.
@@ -88,8 +88,8 @@ class Training:
     def assert_undisturbed(self):
         assert self.trains_on("abc") == self.generation
         status = self.job.running(generation=self.generation)
-        for field in "ranks", "last_failure":
-            assert status[field] == self.before[field]
+        assert placed(status) == placed(self.before)
+        assert status["last_failure"] == self.before["last_failure"]
 
     def assert_generations_took_turns(self):
         """No step that began after a later generation had started was ever completed."""
