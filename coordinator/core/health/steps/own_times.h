@@ -20,6 +20,7 @@ struct standing {
 
 /* One allocation, for g_free. */
 struct own_times *own_times_new(int ranks);
-/* A rank's samples come in order. Returns how many blocks all ranks have now completed with it. */
-int own_times_add(struct own_times *times, int rank, const struct step_sample *sample);
+/* The samples of rank `number` come in order. Returns how many blocks all ranks have now completed
+ * with it. */
+int own_times_add(struct own_times *times, int number, const struct step_sample *sample);
 const struct standing *own_times_standing(const struct own_times *times, int rank);

@@ -19,4 +19,4 @@ void stalls_take_answers(struct core *core, struct job *job);
 /* Makes that rank the generation's `awaited`, and asks for its stack. */
 void stalls_await(struct core *core, struct job *job, const struct node *node, int local_rank);
 /* `stack` is NULL if it has none. */
-void core_rank_stack(struct core *core, uint64_t job, uint64_t serial, const char *stack);
+void core_rank_stack(struct core *core, uint64_t key, uint64_t serial, const char *stack);
