@@ -88,8 +88,8 @@ def test_a_partitioned_host_that_has_the_store(training):
     assert_carries_on_without(training, "a", "iifname to-a", "oifname to-a")
 
     assert training.blamed() == {"a"}
-    # With IPv4, this is the agent that dials loopback.
-    assert training.job.hosts()[0] == "b"
+    # With IPv4, this is the agent that dials loopback. In place, a replacement takes rank 0 back.
+    assert training.job.hosts()[0] == ("a" if training.is_in_place else "b")
 
 
 @pytest.mark.parametrize("direction", ["iifname", "oifname"], ids=["sent", "received"])
