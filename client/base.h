@@ -13,6 +13,7 @@ int system_failure(int code, const char *doing);
 int out_of_memory(void);
 
 #define NO_GENERATION "this rank is in no generation yet; call muster_join first"
+#define NO_DESCRIPTOR "no descriptor came from the agent; is the limit on files reached?"
 #define GENERATION_OVER "the generation has ended; call muster_join"
 
 /* Of a long error it is the end that is kept, because a traceback ends with its cause. */

@@ -28,21 +28,29 @@ static int dial(int fd, const char *name) {
     return 0;
 }
 
+/* One byte, and the descriptor that it carries, or -1. */
+static bool receive_byte(int fd, uint8_t *ret_byte, int *ret_fd) {
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+    struct msghdr message = {.msg_iov = &(struct iovec){ret_byte, 1},
+                             .msg_iovlen = 1,
+                             .msg_control = control,
+                             .msg_controllen = sizeof control};
+    if (TEMP_FAILURE_RETRY(recvmsg(fd, &message, MSG_CMSG_CLOEXEC)) <= 0)
+        return false;
+    struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
+    *ret_fd = -1;
+    if (rights && rights->cmsg_type == SCM_RIGHTS && rights->cmsg_len == CMSG_LEN(sizeof(int)))
+        memcpy(ret_fd, CMSG_DATA(rights), sizeof *ret_fd);
+    return true;
+}
+
 static int map_pulse(int fd, struct pulse **ret) {
     uint8_t protocol;
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-    struct msghdr greeting = {.msg_iov = &(struct iovec){&protocol, 1},
-                              .msg_iovlen = 1,
-                              .msg_control = control,
-                              .msg_controllen = sizeof control};
-    if (TEMP_FAILURE_RETRY(recvmsg(fd, &greeting, MSG_CMSG_CLOEXEC)) <= 0)
-        return failure(-EBUSY, "another process of this rank is connected to the agent");
-    struct cmsghdr *rights = CMSG_FIRSTHDR(&greeting);
-    if (!rights || rights->cmsg_type != SCM_RIGHTS || rights->cmsg_len != CMSG_LEN(sizeof(int)))
-        return failure(-EPROTO,
-                       "no descriptor came from the agent; is the limit on files reached?");
     MUSTER_AUTOCLOSE int page_fd = -1;
-    memcpy(&page_fd, CMSG_DATA(rights), sizeof page_fd);
+    if (!receive_byte(fd, &protocol, &page_fd))
+        return failure(-EBUSY, "another process of this rank is connected to the agent");
+    if (page_fd < 0)
+        return failure(-EPROTO, NO_DESCRIPTOR);
     if (protocol != RANK_PROTOCOL_VERSION)
         return failure(-EPROTO,
                        "libmuster " MUSTER_VERSION " speaks protocol %d, and this host's agent %d; "
@@ -101,15 +109,20 @@ static bool receive_all(int fd, uint8_t *out, size_t size) {
     return true;
 }
 
-Rank__ToRank *channel_receive(const struct muster *muster) {
+Rank__ToRank *channel_receive(const struct muster *muster, int *ret_fd) {
     int fd = muster->agent_fd;
     uint8_t header[FRAME_HEADER_BYTES];
-    if (!receive_all(fd, header, sizeof header))
+    MUSTER_AUTOCLOSE int carried_fd = -1;
+    if (!receive_byte(fd, header, &carried_fd) || !receive_all(fd, header + 1, sizeof header - 1))
         return NULL;
     size_t size = frame_body_length(header);
     uint8_t *body = size <= INCOMING_MAX_BYTES ? malloc(size + 1) : NULL;
     Rank__ToRank *message =
         body && receive_all(fd, body, size) ? rank__to_rank__unpack(NULL, size, body) : NULL;
     free(body);
+    if (message) {
+        *ret_fd = carried_fd;
+        carried_fd = -1;
+    }
     return message;
 }

@@ -6,8 +6,9 @@
 
 int channel_open(struct muster *muster);
 int channel_send(struct muster *muster, Rank__FromRank *message);
-/* Blocks. NULL at the end of the stream, or for a frame that is no message. */
-Rank__ToRank *channel_receive(const struct muster *muster);
+/* Blocks. NULL at the end of the stream, or for a frame that is no message. The descriptor that
+ * came with a message is the caller's; -1 if none did. */
+Rank__ToRank *channel_receive(const struct muster *muster, int *ret_fd);
 
 /* Sends a FromRank: SEND(muster, STEP, step, &body). */
 #define SEND(muster, CASE, field, body)                                                            \

@@ -8,6 +8,7 @@
 #include <stdbool.h>
 
 #include "client/base.h"
+#include "client/cache.h"
 #include "client/include/muster.h"
 #include "proto/pulse.h"
 #include "proto/rank.pb-c.h"
@@ -51,6 +52,8 @@ struct muster {
     void *progress_context;
     bool is_probed, is_counting;
     uint32_t probe_serial;
+
+    struct cache cache;
 };
 
 static inline int check_owner(const struct muster *muster) {

@@ -7,9 +7,16 @@
 #include "client/generation.h"
 #include "client/handle.h"
 #include "client/watch.h"
+#include "os/cleanup.h"
 
-static void dispatch(struct muster *muster, Rank__ToRank *message) {
+static void dispatch(struct muster *muster, Rank__ToRank *message, int fd) {
     HOLD(&muster->lock);
+    if (message->body_case == RANK__TO_RANK__BODY_CACHE_ANSWER) {
+        cache_take_answer(&muster->cache, message, fd);
+        pthread_cond_broadcast(&muster->changed);
+        return;
+    }
+    muster_close(&fd);
     switch (message->body_case) {
     case RANK__TO_RANK__BODY_PLACE:
         generation_enter(muster, message);
@@ -31,11 +38,14 @@ static void dispatch(struct muster *muster, Rank__ToRank *message) {
 
 static void *listen_to_agent(void *context) {
     struct muster *muster = context;
-    for (Rank__ToRank *message; (message = channel_receive(muster));)
-        dispatch(muster, message);
+    int fd;
+    for (Rank__ToRank *message; (message = channel_receive(muster, &fd));)
+        dispatch(muster, message, fd);
     /* After a frame that made no sense, the agent has yet to learn that nobody listens. */
     shutdown(muster->agent_fd, SHUT_RDWR);
     HOLD(&muster->lock);
+    muster->cache.is_cut_off = true;
+    pthread_cond_broadcast(&muster->changed);
     if (!muster->is_closing)
         generation_dismiss(muster, "the agent has gone away");
     return NULL;

@@ -3,9 +3,10 @@ symbols = files('muster.map')
 only_our_symbols = '-Wl,--version-script=' + meson.current_source_dir() / 'muster.map'
 
 libmuster = shared_library('muster',
-  'base.c', 'channel.c', 'device.c', 'generation.c', 'hooks.c', 'listener.c', 'store.c', 'watch.c',
+  'base.c', 'cache.c', 'channel.c', 'device.c', 'generation.c', 'hooks.c', 'listener.c', 'store.c',
+  'watch.c',
   'abort/gloo_waits.c', 'abort/guard.c', 'abort/sockets.c',
-  'api/keys.c', 'api/open.c', 'api/report.c',
+  'api/commits.c', 'api/keys.c', 'api/open.c', 'api/report.c',
   # Gloo's exceptions pass through gloo_waits.c, whose cleanups must run.
   c_args: '-fexceptions',
   dependencies: [c10d, lost_peer, rank_wire, dl, threads],

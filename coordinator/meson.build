@@ -11,6 +11,7 @@ coordinator = declare_dependency(
     'journal/schema.c', 'journal/sql.c',
     'logs/disk_queue.c', 'logs/job_log.c', 'logs/job_records.c', 'logs/log_piece.c',
     'logs/state_space.c', 'logs/stream.c',
+    'server/cache/messages.c',
     'server/capacity.c', 'server/diagnostics.c', 'server/hello.c', 'server/memories.c',
     'server/orders.c',
     'server/reports.c', 'server/requests.c', 'server/server.c', 'server/session.c',

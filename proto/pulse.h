@@ -12,7 +12,7 @@
 #define RESULT_MAX_BYTES (3 << 20)
 #define NOTE_MAX_BYTES (64 << 10)
 
-/* Only the rank writes to it. Fields are only ever added. */
+/* Once it has the page, only the rank writes to it. Fields are only ever added. */
 struct pulse {
     _Atomic uint64_t beats;
     _Atomic int64_t step;
@@ -22,6 +22,7 @@ struct pulse {
     /* The latest heartbeat, and the first of the generation, in milliseconds of
      * CLOCK_MONOTONIC_COARSE. Reading that takes no system call on any machine. */
     _Atomic int64_t beat_ms, first_beat_ms, first_step;
+    uint64_t agent_has_cache; /* It answers a CacheCall. */
 };
 
 #define PULSE_FOR_EVER (INT64_MAX / 8)

@@ -41,8 +41,9 @@ static bool is_set(const Wire__JobSpec *spec, const ProtobufCFieldDescriptor *fi
 const char *version_missing_setting(const Wire__JobSpec *spec, struct known_settings known) {
     const ProtobufCMessageDescriptor *type = &wire__job_spec__descriptor;
     Wire__JobSpec needed = *spec;
-    /* An agent that does not know these has nothing to turn off. */
+    /* An agent that does not know these has nothing to turn off, or to limit. */
     needed.no_preload = needed.no_python_hooks = false;
+    needed.checkpoint_memory = 0;
     for (size_t i = 0; i < type->n_fields; i++)
         if (!is_known(known, type->fields[i].id) && is_set(&needed, &type->fields[i]))
             return type->fields[i].name;

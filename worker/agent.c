@@ -10,6 +10,7 @@
 #include "os/log.h"
 #include "os/random.h"
 #include "worker/adapter.h"
+#include "worker/cache/cache.h"
 #include "worker/checks/address_watch.h"
 #include "worker/checks/diagnostics.h"
 #include "worker/checks/health.h"
@@ -148,6 +149,7 @@ static void carry_out(struct agent *agent, const struct agent_action *action) {
     case AGENT_FORGET_JOB:
         report_released(services, job->settings.key);
         warm_start_free(job->runner->warm);
+        cache_free(job->runner->cache);
         job_runner_free(job->runner);
         local_job_free(job);
         break;
@@ -308,6 +310,7 @@ static void start_parts(struct agent *agent) {
     if (options->is_foreground)
         supervisor_share_stdin(services->supervisor);
     services->outbox = outbox_new(services->base, services->supervisor);
+    cache_serve(services);
     agent->signals = signals_watch(services);
     services->adapter_context =
         services->adapter->open ? services->adapter->open(services) : services;
@@ -360,6 +363,7 @@ void agent_free(struct agent *agent) {
         FOR_EACH (struct process, process, job->processes)
             process_io_free(process->io);
         warm_start_free(job->runner->warm);
+        cache_free(job->runner->cache);
         job_runner_free(job->runner);
     }
     g_ptr_array_unref(agent->diagnostics);

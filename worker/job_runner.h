@@ -11,6 +11,7 @@ struct job_runner {
     char **argv, **env;
     char *dir, *notice_file;
     struct warm_start *warm;
+    struct cache *cache;
     void *adapter_context;          /* NULL unless the adapter has taken the job. */
     struct checkpoint_probe *probe; /* NULL before the first look. */
     unsigned processes_made;

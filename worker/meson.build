@@ -10,12 +10,14 @@ worker_core = declare_dependency(
     'core/job/pace.c', 'core/job/pacing.c',
     dependencies: common))
 
-worker_needs = [worker_core, machine, proto, store, jansson]
+worker_needs = [worker_core, machine, proto, store, jansson, xxhash]
 worker = declare_dependency(
   dependencies: worker_needs,
   link_with: static_library('worker',
     'adapter.c', 'agent.c', 'history.c', 'job_runner.c', 'orders.c', 'process_io.c', 'rank_session.c',
     'reports.c', 'signals.c', 'transfer_port.c', 'uplink.c',
+    'cache/buffer.c', 'cache/cache.c', 'cache/calls.c', 'cache/copies.c', 'cache/reading.c',
+    'cache/shards.c',
     'checks/address_watch.c',
     'checks/check.c', 'checks/diagnostics.c', 'checks/health.c', 'checks/preemption.c',
     'exec/early.c', 'exec/keeper_child.c', 'exec/pythonpath.c',

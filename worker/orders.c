@@ -3,6 +3,8 @@
 #include "common/each.h"
 #include "os/clock.h"
 #include "os/log.h"
+#include "worker/cache/cache.h"
+#include "worker/cache/calls.h"
 #include "worker/core/job/events.h"
 #include "worker/core/job/watchdog.h"
 #include "worker/core/job/writes.h"
@@ -88,6 +90,10 @@ static uint64_t key_of(const Wire__Message *message) {
         return message->invite->job;
     case WIRE__MESSAGE__BODY_SURVEY:
         return message->survey->job;
+    case WIRE__MESSAGE__BODY_CACHE_ORDER:
+        return message->cache_order->job;
+    case WIRE__MESSAGE__BODY_HOLDERS:
+        return message->holders->job;
     case WIRE__MESSAGE__BODY_RELEASE:
         return message->release->job;
     default:
@@ -113,6 +119,12 @@ static void obey(struct job_runner *runner, const Wire__Message *message) {
         break;
     case WIRE__MESSAGE__BODY_SURVEY:
         take_survey(runner, message->survey);
+        break;
+    case WIRE__MESSAGE__BODY_CACHE_ORDER:
+        cache_take_order(runner->cache, message->cache_order);
+        break;
+    case WIRE__MESSAGE__BODY_HOLDERS:
+        calls_take_holders(runner->cache, message->holders);
         break;
     case WIRE__MESSAGE__BODY_SIGNAL:
         orders_signal(runner->job, message->signal->signal, false);
@@ -141,6 +153,7 @@ void orders_obey(struct agent_services *services, const Wire__Message *message) 
         message->prepare->spec->n_argv > 0) {
         runner = job_runner_new(services, message->prepare);
         runner->warm = warm_start_new(runner);
+        runner->cache = cache_new(runner);
     }
     if (runner && !runner->job->is_released)
         obey(runner, message);

@@ -9,6 +9,7 @@
 #include "os/clock.h"
 #include "os/files.h"
 #include "worker/adapter.h"
+#include "worker/cache/calls.h"
 #include "worker/core/job/events.h"
 #include "worker/core/job/membership.h"
 #include "worker/core/job/pacing.h"
@@ -453,6 +454,7 @@ void process_io_kill(struct process_io *io) {
 
 void process_io_free(struct process_io *io) {
     subprocess_free(io->child);
+    calls_forget(io->runner->cache, io);
     channel_free(io->channel);
     hook_page_free(io->page);
     warm_start_forget(io->runner->warm, io->process);

@@ -3,6 +3,7 @@
 #include "common/each.h"
 #include "common/text.h"
 #include "os/clock.h"
+#include "worker/cache/calls.h"
 #include "worker/core/job/membership.h"
 #include "worker/core/job/pacing.h"
 #include "worker/core/job/watchdog.h"
@@ -70,6 +71,7 @@ static void on_message(const Rank__FromRank *message, void *self) {
         break;
     case RANK__FROM_RANK__BODY_LEAVE:
         take_leave(io, message->leave);
+        calls_abort(io->runner->cache, io);
         break;
     case RANK__FROM_RANK__BODY_KEEP:
         process_keep(io->process, message->keep->home_ranks, message->keep->size);
@@ -83,6 +85,9 @@ static void on_message(const Rank__FromRank *message, void *self) {
     case RANK__FROM_RANK__BODY_RESUMED:
         process_resumed(io->process);
         break;
+    case RANK__FROM_RANK__BODY_CACHE_CALL:
+        calls_take(io->runner->cache, io, message->cache_call);
+        return;
     case RANK__FROM_RANK__BODY_NOTE:
         take_note(io, message->note);
         return;
@@ -98,6 +103,7 @@ static void on_message(const Rank__FromRank *message, void *self) {
 static void on_closed(void *self) {
     struct process_io *io = self;
     process_io_read_pages(io);
+    calls_forget(io->runner->cache, io);
     process_closed(io->process, clock_now_ms());
     services_wake(io->runner->services);
 }

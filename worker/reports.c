@@ -8,6 +8,7 @@
 #include "os/log/queue.h"
 #include "proto/version.h"
 #include "worker/adapter.h"
+#include "worker/cache/cache.h"
 #include "worker/checks/address_watch.h"
 #include "worker/checks/health.h"
 #include "worker/core/job/assignment.h"
@@ -141,6 +142,7 @@ static Wire__JobReport *describe_job(struct local_job *job, GPtrArray *arena) {
     report->home_ranks = arena_alloc(arena, job->processes->len, sizeof(int));
     report->n_home_ranks = local_job_home_ranks(job, report->home_ranks);
     report->is_warming = successors_are_warming(job);
+    report->cache = cache_describe(runner->cache, arena);
     report->kept_size = job->kept_size;
     report->awaits_rejoin = local_job_awaits_rejoin(job);
     report->is_quiet = job->watchdog.is_quiet;

@@ -6,6 +6,7 @@
 #include "cli/views/json_read.h"
 #include "common/text.h"
 #include "os/clock.h"
+#include "os/disk/size.h"
 
 #define ENDED_JOBS_SHOWN 10
 
@@ -194,6 +195,20 @@ static void print_progress(const json_t *job) {
                    format_seconds(json_object_get(job, "last_reset_seconds")).text);
 }
 
+static void print_memory(const json_t *memory) {
+    long long step = number_at(memory, "step"), safe_step = number_at(memory, "safe_step");
+    g_autofree char *safe =
+        has(memory, "safe_step")
+            ? g_strdup_printf("the safe copy is of step %lld, %lld behind and %s old", safe_step,
+                              step - safe_step,
+                              format_seconds(json_object_get(memory, "safe_age_seconds")).text)
+            : g_strdup("no commit has a copy on another host");
+    if (has(memory, "step"))
+        print_fact("In memory", "step %lld, %s in all; %s", step,
+                   size_format(number_at(memory, "bytes")).text, safe);
+    print_fact(has(memory, "step") ? "" : "In memory", "%s", text_at(memory, "problem"));
+}
+
 void status_print_job(const json_t *job) {
     g_autofree char *command = join(job, "command", " ");
     g_autofree char *range = size_range(job);
@@ -208,6 +223,7 @@ void status_print_job(const json_t *job) {
     print_fact("Resets", "%lld", number_at(job, "resets"));
     print_fact("Failures", "%lld", number_at(job, "failures"));
     print_progress(job);
+    print_memory(json_object_get(job, "memory_checkpoint"));
     if (has(job, "queue_position"))
         print_fact("In the queue", "number %lld", number_at(job, "queue_position"));
     print_fact("Waited", "%s", format_seconds(json_object_get(job, "waited_seconds")).text);

@@ -112,6 +112,7 @@ void muster_free(struct muster *muster) {
         gloo_waits_allow();
     store_free(muster->store);
     hooks_free(muster);
+    cache_clear(&muster->cache);
     rank__to_rank__free_unpacked(muster->place, NULL);
     free(muster->variables);
     free(muster);

@@ -135,6 +135,58 @@ int muster_store_wait(struct muster *muster, const char *const *keys, size_t cou
 /* Returns when every rank has called it as often as this one. */
 int muster_barrier(struct muster *muster, int64_t timeout_ms);
 
+/* Commits in memory. A commit is one shard of bytes from each rank. The agent holds it, so it
+ * outlives the process, and copies it to another host. These need no muster_join in a job whose
+ * ranks restart. They return -ENOTSUP under an agent that is too old. */
+
+struct muster_shard {
+    uint64_t commit; /* Its id, which is the same on all ranks. */
+    uint64_t buffer; /* From muster_shard_begin: the same number is the same mapping. */
+    void *data;
+    size_t size;
+};
+
+/* Gives memory to fill. `number` counts up from 1 in each generation, alike on all ranks, and
+ * `step` is for people. Every older commit is dropped but the three, at most, in `keep`. So keep
+ * one that every rank is known to have finished, and one whose copy every rank has seen end.
+ * -ENOSPC if the shard does not fit, and -EAGAIN if it may once an open shard is closed. One thread
+ * at a time. */
+int muster_shard_begin(struct muster *muster, uint32_t number, int64_t step, size_t size,
+                       const uint64_t *keep, size_t keep_count, struct muster_shard *ret);
+/* Do not write to it again. With `copy` it is also sent to another host, in the background. */
+int muster_shard_finish(struct muster *muster, const struct muster_shard *shard, int copy);
+
+struct muster_copy {
+    int is_safe; /* 0 if there is no other host, or it cannot be reached or has no room. */
+    int64_t took_ms;
+};
+
+/* Waits for the copy of one of the last 8 shards to end, or returns -ETIMEDOUT. */
+int muster_shard_wait(struct muster *muster, uint64_t commit, int64_t timeout_ms,
+                      struct muster_copy *ret);
+/* Drops every commit before this generation's `number`. */
+int muster_commits_discard(struct muster *muster, uint32_t number);
+
+struct muster_commit {
+    uint64_t id;
+    int64_t step;
+    int world_size;
+    int is_suspect; /* The job has failed at once from it, and there is no older one. */
+};
+
+/* Returns how many whole commits this generation may go on from, the newest first. There are at
+ * most 4. -ENOENT for none, and muster_last_error then says why. */
+int muster_commits_find(struct muster *muster, struct muster_commit *ret, size_t room);
+/* Maps any rank's shard, from whichever host has it. Only the ranges, which are pairs of offset and
+ * length, are fetched and checked, and only they are valid. -EBADMSG if they are corrupt on every
+ * host, and -ENOENT or -EHOSTUNREACH if the shard is gone. It stays as it is until it is closed. */
+int muster_shard_open(struct muster *muster, uint64_t commit, int rank, const uint64_t *ranges,
+                      size_t range_count, struct muster_shard *ret);
+void muster_shard_close(struct muster *muster, const struct muster_shard *shard);
+/* One rank says what all have gone on from: a commit, or with 0 the disk, or with 0 and a negative
+ * step nothing. Newer commits are never offered again, and `why`, or NULL, says what ailed them. */
+int muster_commits_resumed(struct muster *muster, uint64_t commit, int64_t step, const char *why);
+
 /* The watchdog. These and the reports need no muster_join. */
 
 /* Makes no system call, except for the first in a generation. */

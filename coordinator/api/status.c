@@ -258,6 +258,19 @@ static json_t *describe_stragglers(const struct job *job) {
     return stragglers;
 }
 
+static json_t *describe_cache(const struct job *job) {
+    if (!job->cache.is_used || job->phase >= PHASE_RELEASING)
+        return json_null();
+    struct cache_summary summary = holdings_sum_up(job);
+    double age = (double)(clock_now_ms() - summary.safe_ms) / SECOND_MS;
+    return json_pack("{s:o, s:o, s:o, s:I, s:o}", "step",
+                     summary.newest.id ? json_integer(summary.newest.step) : json_null(),
+                     "safe_step", summary.safe.id ? json_integer(summary.safe.step) : json_null(),
+                     "safe_age_seconds", summary.safe.id ? json_real(age) : json_null(), "bytes",
+                     (json_int_t)summary.bytes, "problem",
+                     summary.problem ? text(summary.problem) : json_null());
+}
+
 json_t *status_describe_job(const struct pool *pool, const struct job *job, int queue_position) {
     const struct job_record *record = job_records_find(pool->records, job->key);
     const struct generation *generation = &job->generation;
@@ -290,6 +303,7 @@ json_t *status_describe_job(const struct pool *pool, const struct job *job, int 
         {"submitted_at", status_moment(job->submitted_ms, pool->epoch_ms)},
         {"started_at", status_moment(job->started_ms, pool->epoch_ms)},
         {"ended_at", status_moment(job->ended_ms, pool->epoch_ms)},
+        {"memory_checkpoint", describe_cache(job)},
         {"datasets", json_incref(record->datasets)},
         {"blacklist", describe_blacklist(job, pool->epoch_ms)},
         {"stall", describe_stall(job, pool->epoch_ms)},

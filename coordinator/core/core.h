@@ -8,10 +8,11 @@
  *   schedule/   How many slots a job has, on which hosts, and in what order.
  *   health/     Which hosts and ranks are at fault, and what that costs.
  *   progress/   How far jobs have come, and where their time goes.
+ *   cache/      Which commits in memory are whole, and where their shards are copied to.
  *   lifecycle/  What hosts and jobs do next.
  *
- * schedule/, health/ and progress/ use only model/; lifecycle/ uses all four. On top of them,
- * admission.h lets agents and jobs in, dedicated.h has the rules for torchrun's jobs,
+ * schedule/, health/ and progress/ use only model/; cache/ also schedule/; lifecycle/ all five. On
+ * top of them, admission.h lets agents and jobs in, dedicated.h has the rules for torchrun's jobs,
  * durability.h says what the journal must write and what waits for it, and restart.h and
  * adoption.h make up for what it has missed. The inputs are the core_*
  * functions of the headers below that are not in model/. */
@@ -19,6 +20,7 @@
 
 #include "common/each.h"
 #include "coordinator/core/admission.h"
+#include "coordinator/core/cache/holdings.h"
 #include "coordinator/core/durability.h"
 #include "coordinator/core/health/drain.h"
 #include "coordinator/core/health/host_health.h"

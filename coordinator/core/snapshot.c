@@ -60,6 +60,14 @@ static const struct field job_fields[] = {
     FIELD("keeps_home_ranks", BOOL, job, keeps_home_ranks),
     FIELD("kept_ranks", INT, job, kept_ranks),
     FIELD("kept_units", INT, job, kept_units),
+    FIELD("uses_cache", BOOL, job, cache.is_used),
+    FIELD("commit_floor", INT64, job, cache.floor),
+    FIELD("commit_ceiling", INT64, job, cache.ceiling),
+    FIELD("offered_to", INT, job, cache.offered_to),
+    FIELD("why_no_offer", TEXT, job, cache.why_no_offer),
+    FIELD("has_resumed", BOOL, job, cache.has_resumed),
+    FIELD("shard_was_refused", BOOL, job, cache.was_refused),
+    FIELD("has_failed_to_copy", BOOL, job, cache.has_failed_to_copy),
     FIELD("reset_reason", TEXT, job, reset_reason),
     FIELD("reset_began", MOMENT, job, reset_began_ms),
     FIELD("previous_size", INT, job, previous_size),
@@ -121,6 +129,14 @@ static const struct field job_fields[] = {
     FIELD("submitted", MOMENT, job, submitted_ms),
     FIELD("started", MOMENT, job, started_ms),
     FIELD("ended", MOMENT, job, ended_ms),
+    {0},
+};
+
+static const struct field commit_fields[] = {
+    FIELD("id", INT64, memory_commit, id),
+    FIELD("step", INT64, memory_commit, step),
+    FIELD("world_size", INT, memory_commit, world_size),
+    FIELD("is_suspect", BOOL, memory_commit, is_suspect),
     {0},
 };
 
@@ -268,6 +284,10 @@ void job_save(GString *out, const struct job *job, int64_t epoch_ms) {
         save_object(out, allocation->host->key, allocation_fields, allocation, epoch_ms);
     put_close(out, '}');
     save_generation(out, &job->generation, epoch_ms);
+    put_open(out, "offered", '[');
+    for (int i = 0; i < OFFERED_MAX && job->cache.offered[i].id; i++)
+        save_object(out, NULL, commit_fields, &job->cache.offered[i], epoch_ms);
+    put_close(out, ']');
     save_object(out, "last_failure", failure_fields, &job->last_failure, epoch_ms);
     if (job_had_room(job)) {
         guint count;
@@ -435,6 +455,9 @@ const struct job *core_restore_job(struct core *core, struct job_name name,
     struct job *job = job_add(core, name, policy);
     job_activate(core, job);
     fields_restore(job_fields, job, saved, epoch_ms);
+    for (int i = 0; i < OFFERED_MAX; i++)
+        fields_restore(commit_fields, &job->cache.offered[i],
+                       json_array_get(json_object_get(saved, "offered"), i), epoch_ms);
     fields_restore(failure_fields, &job->last_failure, json_object_get(saved, "last_failure"),
                    epoch_ms);
     const char *key;

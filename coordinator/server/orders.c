@@ -8,6 +8,7 @@
 #include "coordinator/core/core.h"
 #include "coordinator/logs/job_records.h"
 #include "coordinator/rounds.h"
+#include "coordinator/server/cache/messages.h"
 #include "coordinator/server/memories.h"
 
 /* This many of a generation's nodes keep the job's counts, in case the journal is lost. */
@@ -116,6 +117,8 @@ static void send_start(struct session *session, const struct action *action) {
     Wire__Progress progress;
     if (placement->node_rank < NODES_WITH_PROGRESS)
         start.progress = memories_progress(session->pool->core, action->job, &progress);
+    struct offer_room offer;
+    cache_add_offer(&start, session->pool->core, &offer);
     start.role_first_rank = placement->role_first_rank;
     start.role_world_size = placement->role_world_size;
     if (placement->cross_ranks) {
@@ -202,6 +205,9 @@ void orders_send(struct session *session, const struct action *action) {
     case ACTION_RELEASE:
         SEND(link, Release, release, .job = action->job,
              .outcome = memories_outcome(session->pool->core, action->job, &outcome));
+        break;
+    case ACTION_CACHE:
+        cache_send_order(session, action);
         break;
     case ACTION_CHECK_HEALTH:
         SEND(link, CheckHealth, check_health, .serial = action->serial);

@@ -7,6 +7,7 @@
 #include "coordinator/core/core.h"
 #include "coordinator/logs/job_records.h"
 #include "coordinator/rounds.h"
+#include "coordinator/server/cache/messages.h"
 #include "coordinator/server/memories.h"
 #include "os/clock.h"
 
@@ -122,6 +123,7 @@ struct job_report reports_read_job(const Wire__JobReport *report, GPtrArray *are
         .store_port = (uint16_t)report->store_port,
         .ranks = folded ? unfold_ranks(report, folded, arena) : read_ranks(report, arena),
         .rank_count = folded ?: report->n_ranks,
+        .cache = cache_read_report(report, arena),
     };
 }
 
@@ -289,6 +291,8 @@ void reports_take(struct session *session, struct host *host, const Wire__Messag
     } else if (message->body_case == WIRE__MESSAGE__BODY_RANK_STACK) {
         const Wire__RankStack *stack = message->rank_stack;
         core_rank_stack(core, stack->job, stack->id, null_if_empty(stack->main_thread));
+    } else if (message->body_case == WIRE__MESSAGE__BODY_LOCATE) {
+        cache_answer_locate(session, core, message->locate);
     } else if (message->body_case == WIRE__MESSAGE__BODY_RELEASED) {
         core_job_released(core, host, message->released->job);
     }

@@ -8,6 +8,7 @@
 #include "coordinator/api/job_spec.h"
 #include "launch/flags/env_file.h"
 #include "launch/flags/job_folder.h"
+#include "os/disk/size.h"
 #include "os/log.h"
 #include "worker/rank/environment.h"
 
@@ -17,7 +18,7 @@
 /* The flags that need more reading than their type gives them. */
 struct job_args {
     const char *max, *hosts, *grow, *cooldown, *backoff, *visibility, *dir, *priority, *preload;
-    const char *stragglers, *python_hooks;
+    const char *stragglers, *python_hooks, *checkpoint_memory;
     char **env, **env_files;
     bool is_preemptible, is_horovod, no_mask;
 };
@@ -72,6 +73,15 @@ int backoff_parse(const char *text, int64_t *ret_min_ms, int64_t *ret_max_ms,
             err, -EINVAL, "--backoff: '%s' is neither MIN:MAX, as in 2s:2m, nor 0 for none", text);
     *ret_min_ms = min_ms ?: -1;
     *ret_max_ms = max_ms;
+    return 0;
+}
+
+int checkpoint_memory_parse(const char *text, int64_t *ret_bytes, struct muster_error *err) {
+    if (!text)
+        return 0;
+    if (size_parse_bytes(text, ret_bytes, err) < 0)
+        return muster_error_prefix(err, -EINVAL, "--checkpoint-memory");
+    *ret_bytes = *ret_bytes ?: -1;
     return 0;
 }
 
@@ -148,6 +158,7 @@ static Wire__JobSpec *complete(Wire__JobSpec spec, const struct job_args *args,
     g_auto(GStrv) env = NULL;
     if (read_size(&spec, args, err) < 0 || read_cooldown(&spec, args->cooldown, err) < 0 ||
         backoff_parse(args->backoff, &spec.backoff_min, &spec.backoff_max, err) < 0 ||
+        checkpoint_memory_parse(args->checkpoint_memory, &spec.checkpoint_memory, err) < 0 ||
         read_modes(&spec, args, err) < 0 || read_environment(&env, args, err) < 0)
         return NULL;
     g_autofree char *dir = g_canonicalize_filename(args->dir ?: ".", NULL);
@@ -203,6 +214,7 @@ Wire__JobSpec *job_flags_parse(const struct command *command, const struct flag 
          "From its first start; then it is stopped, and has failed (none)"},
         {"preload", FLAG_TEXT, &args.preload, "WHAT", PRELOAD_HELP},
         {"python-hooks", FLAG_TEXT, &args.python_hooks, "on|off", PYTHON_HOOKS_HELP},
+        {"checkpoint-memory", FLAG_TEXT, &args.checkpoint_memory, "SIZE", CHECKPOINT_MEMORY_HELP},
         {"horovod", FLAG_SWITCH, &args.is_horovod, NULL,
          "The ranks are Horovod workers: serve them its Gloo rendezvous"},
         {"max-failures", FLAG_COUNT, &spec.max_failures, "N",

@@ -26,3 +26,7 @@ void preload_apply(const char *text, Wire__JobSpec *spec);
 int python_hooks_parse(const char *text, protobuf_c_boolean *ret_are_off, struct muster_error *err);
 /* USER@HOST, for a job that is started here. */
 char *job_owner(void);
+
+#define CHECKPOINT_MEMORY_HELP "For commits, on each host; 0 for none (half of its memory)"
+/* Into the spec's form. NULL leaves it alone. */
+int checkpoint_memory_parse(const char *text, int64_t *ret_bytes, struct muster_error *err);

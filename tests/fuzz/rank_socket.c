@@ -42,7 +42,11 @@ static void check_told(const ProtobufCMessage *body) {
 
 static void check_answers(void) {
     static uint8_t bytes[1 << 16];
-    ssize_t size = recv(scene.fd, bytes, sizeof bytes, MSG_DONTWAIT);
+    ssize_t size = 0;
+    /* A read ends at a byte that carries a descriptor. */
+    for (ssize_t count;
+         (count = recv(scene.fd, bytes + size, sizeof bytes - size, MSG_DONTWAIT)) > 0;)
+        size += count;
     for (ssize_t at = 0; at < size;) {
         g_assert(at + FRAME_HEADER_BYTES <= size);
         size_t length = frame_body_length(bytes + at);
@@ -83,6 +87,7 @@ static void prepare(void) {
     spec.env = (char *[]){"API_TOKEN=" SECRET};
     spec.n_argv = spec.n_env = 1;
     spec.grace = 30 * SECOND_MS;
+    spec.checkpoint_memory = 1 << 20;
     Wire__Prepare order = WIRE__PREPARE__INIT;
     order.job = JOB;
     order.spec = &spec;

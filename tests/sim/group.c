@@ -46,6 +46,8 @@ static void step(struct group *group) {
     group->steps++;
     workload->steps++;
     workload->stepped_ms = engine.now_ms;
+    if (workload->commits_to_memory)
+        commits_step(group);
     bool leaves = false, has_straggler = false;
     for (int rank = 0; rank < group->size; rank++) {
         leaves |= group->ranks[rank]->is_invited;

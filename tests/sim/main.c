@@ -130,6 +130,8 @@ static bool has_been_everywhere(void) {
         "journal_behind",
         "clock_changed",
         "namesake put off",
+        "restored",
+        "offered the newest commit",
         "node told of the end",
     };
     for (size_t i = 0; i < G_N_ELEMENTS(places); i++) {

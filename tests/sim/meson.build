@@ -1,7 +1,7 @@
 # The seams come first, so the linker has no use for the product's own files of those interfaces.
 simulator = executable('simulator',
   'calm.c', 'checks.c', 'engine.c', 'faults.c', 'follower.c', 'group.c', 'head.c', 'machine.c',
-  'lost_state.c', 'namesake.c',
+  'commits.c', 'lost_state.c', 'namesake.c',
   'main.c', 'node.c', 'operator.c', 'pipe.c', 'trainer.c', 'wire.c', 'workload.c',
   'seams/bulk.c', 'seams/channel.c', 'seams/checkpoints.c',
   'seams/command.c', 'seams/database.c', 'seams/discovery.c', 'seams/exit_notifier.c',

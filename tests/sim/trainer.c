@@ -7,9 +7,12 @@
 #define PEER_ERROR "RuntimeError: Connection closed by peer"
 #define LONG_LINE_BYTES 60000
 
-/* A cold script uses libmuster too, for its heartbeat. */
+/* A cold script uses libmuster too, for its heartbeat and its commits. */
 static const struct library *library_of(const struct trainer *trainer) {
-    return trainer->workload->library ?: workload_is_watched(trainer->workload) ? &libmuster : NULL;
+    const struct workload *workload = trainer->workload;
+    return workload->library
+               ?: workload_is_watched(workload) || workload->commits_to_memory ? &libmuster
+                                                                               : NULL;
 }
 
 bool trainer_is_writing(const struct trainer *trainer) {

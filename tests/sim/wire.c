@@ -10,6 +10,7 @@ static void check_start(struct machine *machine, const Wire__Start *start) {
         violate("%s is told to start a generation that was never decided on", machine->name);
         return;
     }
+    commits_check_start(group, start);
     group->is_sent = true;
     bool fits = start->world_size == group->size;
     for (int rank = 0; rank < group->size; rank++)

@@ -71,6 +71,7 @@ static struct workload *choose_habits(void) {
     workload->keeps_home_ranks = workload->library && chance(50);
     workload->sees_peers_go = chance(60);
     workload->has_optimizer = chance(60);
+    workload->commits_to_memory = chance(8);
     workload->habit = roll(NOTICE_KILLS, NOTICE_IS_IGNORED);
     workload->import_ms = roll(20, 4000);
     workload->step_ms = roll(200, 1000);
@@ -100,6 +101,7 @@ struct workload *workload_for_pool(void) {
     choose_size(&workload->spec);
     if (chance(15)) {
         workload->library = &horovod;
+        workload->commits_to_memory = false;
         workload->keeps_home_ranks = false;
         workload->spec.horovod = true;
         workload->spec.hang_timeout = 0;

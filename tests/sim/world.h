@@ -194,6 +194,21 @@ void trainer_exit(struct trainer *trainer, int64_t delay_ms, int exit_code, int 
 void trainer_lose_peer(struct trainer *trainer);
 void trainer_complete_step(struct trainer *trainer, bool is_last, bool leaves);
 
+/* commits.c */
+
+/* What a generation's ranks have in memory, as their votes would tell them. */
+struct commits {
+    uint64_t offered[OFFERED_MAX];
+    size_t offered_count;
+    GPtrArray *all; /* By number. NULL before the first step. */
+    uint64_t last, copying, safe;
+    int reads_left;
+};
+
+void commits_step(struct group *group);
+void commits_take_answer(struct trainer *trainer, const Rank__CacheAnswer *answer, int fd);
+void commits_check_start(struct group *group, const Wire__Start *start);
+
 /* group.c */
 
 /* The ranks of one generation, as they really are. */
@@ -212,6 +227,7 @@ struct group {
     bool is_declared_gone; /* An operator has said that a host of it is, truly or not. */
     int steps;
     struct alarm step;
+    struct commits commits;
 };
 
 struct group *group_find(const struct workload *workload, int generation);
@@ -232,7 +248,7 @@ struct workload {
     Wire__JobSpec spec; /* With the size that was last acknowledged. */
     char argument[12], *argv[2];
     const struct library *library; /* NULL unless it recovers in place. */
-    bool keeps_home_ranks, sees_peers_go, has_optimizer;
+    bool keeps_home_ranks, sees_peers_go, has_optimizer, commits_to_memory;
     enum notice_habit habit;
     int64_t import_ms, step_ms;
     int steps_per_write; /* 0 if it writes no checkpoints. */

@@ -144,10 +144,10 @@ int shutdown_notice_signal(const struct local_host *host, int usual) {
                                                                               : usual;
 }
 
-/* Other hosts' ranks may need our store while they save. */
+/* Other hosts' ranks may need our store while they save, and the next ones our shards. */
 static bool is_needed(const struct local_host *host) {
     FOR_EACH (struct local_job, job, host->jobs)
-        if (job->has_store || !local_host_has_delivered(host, job))
+        if (job->has_store || job->has_needed_shards || !local_host_has_delivered(host, job))
             return true;
     return false;
 }

@@ -90,7 +90,9 @@ static struct pulse *share_pulse(int socket_fd) {
     MUSTER_AUTOCLOSE int fd = memfd_create("muster-pulse", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (fd < 0 || ftruncate(fd, PULSE_BYTES) < 0 || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) < 0)
         return NULL;
-    if (descriptors_send(socket_fd, RANK_PROTOCOL_VERSION, &fd, 1) < 0)
+    const struct pulse first = {.agent_has_cache = true};
+    if (write(fd, &first, sizeof first) != sizeof first ||
+        descriptors_send(socket_fd, RANK_PROTOCOL_VERSION, &fd, 1) < 0)
         return NULL;
     void *page = mmap(NULL, PULSE_BYTES, PROT_READ, MAP_SHARED, fd, 0);
     return page == MAP_FAILED ? NULL : page;
@@ -176,13 +178,15 @@ const struct pulse *channel_pulse(const struct channel *channel) {
 
 /* Messages to a rank are small and few, so the socket has room unless the rank has been frozen for
  * thousands of them. Then its stream is ended rather than torn. */
-void channel_send(struct channel *channel, const Rank__ToRank *message) {
+void channel_send_descriptor(struct channel *channel, const Rank__ToRank *message, int sent_fd) {
     if (!channel || !channel->connected)
         return;
     int fd = event_get_fd(channel->connected);
     size_t size = frame_size(&message->base);
     g_autofree uint8_t *frame = g_malloc(size);
     frame_pack(&message->base, frame);
-    if (send(fd, frame, size, MSG_NOSIGNAL) != (ssize_t)size)
+    size_t ahead = sent_fd >= 0;
+    if ((ahead && descriptors_send(fd, frame[0], &sent_fd, 1) < 0) ||
+        send(fd, frame + ahead, size - ahead, MSG_NOSIGNAL) != (ssize_t)(size - ahead))
         shutdown(fd, SHUT_WR);
 }

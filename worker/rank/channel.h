@@ -33,4 +33,9 @@ pid_t channel_peer(const struct channel *channel);
 const struct pulse *channel_pulse(const struct channel *channel);
 /* Passes on all that the rank has sent so far. */
 void channel_read(struct channel *channel);
-void channel_send(struct channel *channel, const Rank__ToRank *message);
+/* With a copy of `sent_fd`, unless that is negative. */
+void channel_send_descriptor(struct channel *channel, const Rank__ToRank *message, int sent_fd);
+
+static inline void channel_send(struct channel *channel, const Rank__ToRank *message) {
+    channel_send_descriptor(channel, message, -1);
+}

@@ -47,6 +47,12 @@ class Agent:
         if result < 0:
             raise OSError(-result, self._library.muster_last_error().decode(errors="replace"))
 
+    def call(self, name: str, *arguments: object) -> int:
+        """Of muster_NAME, with the handle first."""
+        result: int = getattr(self._library, f"muster_{name}")(self._handle, *arguments) or 0
+        self._check(result)
+        return result
+
     def join(self) -> View | None:
         """Also updates os.environ. None means that the job has no more use for this process."""
         raw = ctypes.POINTER(RawView)()

@@ -7,7 +7,7 @@ import enum
 import os
 import shutil
 from collections.abc import Iterator
-from ctypes import POINTER, c_char_p, c_int, c_int64, c_void_p
+from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -65,6 +65,20 @@ class RawView(ctypes.Structure):
             yield name, value
 
 
+class RawShard(ctypes.Structure):
+    _fields_ = (("commit", c_uint64), ("buffer", c_uint64), ("data", c_void_p), ("size", c_size_t))
+
+
+class RawCopy(ctypes.Structure):
+    _fields_ = (("is_safe", c_int), ("took_ms", c_int64))
+
+
+class RawCommit(ctypes.Structure):
+    _fields_ = (("id", c_uint64), ("step", c_int64), ("world_size", c_int), ("is_suspect", c_int))
+
+
+_NUMBERS = (POINTER(c_uint64), c_size_t)
+
 RawHook = ctypes.CFUNCTYPE(c_void_p, POINTER(RawView), c_void_p)
 RawCounter = ctypes.CFUNCTYPE(c_int64, c_void_p)
 
@@ -84,6 +98,14 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "guard_begin": (c_int, c_void_p),
     "guard_end": (c_int, c_void_p),
     "barrier": (c_int, c_void_p, c_int64),
+    "shard_begin": (c_int, c_void_p, c_uint32, c_int64, c_size_t, *_NUMBERS, POINTER(RawShard)),
+    "shard_finish": (c_int, c_void_p, POINTER(RawShard), c_int),
+    "shard_wait": (c_int, c_void_p, c_uint64, c_int64, POINTER(RawCopy)),
+    "shard_open": (c_int, c_void_p, c_uint64, c_int, *_NUMBERS, POINTER(RawShard)),
+    "shard_close": (None, c_void_p, POINTER(RawShard)),
+    "commits_discard": (c_int, c_void_p, c_uint32),
+    "commits_find": (c_int, c_void_p, POINTER(RawCommit), c_size_t),
+    "commits_resumed": (c_int, c_void_p, c_uint64, c_int64, c_char_p),
     "heartbeat": (None, c_void_p, c_int64),
     "watch_pause": (None, c_void_p, c_int64),
     "watch_resume": (None, c_void_p),

@@ -16,7 +16,7 @@ struct torchrun_args {
     const char *log_dir, *redirects, *tee, *prefix, *shown_ranks, *stdout_filters, *stderr_filters;
     const char *logs_specs, *event_handler, *completion;
     bool standalone, module, no_python, run_path, virtual_local_rank;
-    const char *token_file, *name, *preload, *python_hooks, *backoff;
+    const char *token_file, *name, *preload, *python_hooks, *backoff, *checkpoint_memory;
     int64_t hang_timeout_ms;
     int fatal_exit_code;
     bool trusts_network;

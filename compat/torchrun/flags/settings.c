@@ -162,6 +162,7 @@ static int make_spec(const struct torchrun_args *args, struct settings *settings
     preload_apply(args->preload, &spec);
     if (read_limits(args, &spec, err) < 0 ||
         python_hooks_parse(args->python_hooks, &spec.no_python_hooks, err) < 0 ||
+        checkpoint_memory_parse(args->checkpoint_memory, &spec.checkpoint_memory, err) < 0 ||
         backoff_parse(args->backoff, &spec.backoff_min, &spec.backoff_max, err) < 0)
         return -EINVAL;
     settings->spec = message_copy(&spec.base);

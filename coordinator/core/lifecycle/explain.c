@@ -3,6 +3,7 @@
 #include "common/duration.h"
 #include "common/each.h"
 #include "common/text.h"
+#include "coordinator/core/cache/targets.h"
 #include "coordinator/core/health/damping.h"
 #include "coordinator/core/health/penalties.h"
 #include "coordinator/core/model/allocation.h"
@@ -32,7 +33,7 @@ const char *host_state_name(const struct host *host) {
     if (!host_is_connected(host))
         return host->link == LINK_LEFT ? "absent" : "lost";
     if (host->drain || host->shutdown_reason)
-        return host_slots_used(host) > 0 ? "draining" : "drained";
+        return host_slots_used(host) > 0 || host_is_handing_over(host) ? "draining" : "drained";
     if (!host->is_listed)
         return "unlisted";
     if (host->health_fault || host->is_stuck || awaits_first_check(host) ||

@@ -120,7 +120,7 @@ void host_reconcile(struct core *core, struct host *host, const struct host_hell
             discard_ranks(allocation, DROPPED_THE_JOB);
             continue;
         }
-        allocation->must_ask = true;
+        allocation->must_ask = allocation->cache.must_tell = true;
         allocation->plan_serial = 0;
         if (report)
             allocation_take_report(core, allocation, report);

@@ -7,6 +7,7 @@
 #include "common/error.h"
 #include "common/signal_name.h"
 #include "common/text.h"
+#include "coordinator/core/cache/targets.h"
 #include "coordinator/core/health/damping.h"
 #include "coordinator/core/health/penalties.h"
 #include "coordinator/core/lifecycle/doubt.h"
@@ -221,6 +222,7 @@ void job_advance(struct core *core, struct job *job) {
     /* Nothing is decided on grants that are about to change. */
     if (core->grants_are_stale)
         return;
+    targets_advance(core, job);
     switch (job->phase) {
     case PHASE_WAITING:
         if (!job->outcome)

@@ -2,6 +2,7 @@
 
 #include "common/duration.h"
 #include "common/each.h"
+#include "coordinator/core/cache/holdings.h"
 #include "coordinator/core/health/blame.h"
 #include "coordinator/core/health/watchdog.h"
 #include "coordinator/core/lifecycle/kept_size.h"
@@ -108,6 +109,7 @@ void allocation_take_report(struct core *core, struct allocation *allocation,
     allocation->warm = report->warm;
     home_ranks_take_report(allocation, report);
     kept_size_take_report(core, allocation->job, report);
+    holdings_take_report(core, allocation, report->cache);
     if (report->is_in_place && !allocation->job->is_in_place) {
         allocation->job->is_in_place = true;
         FOR_EACH (struct allocation, other, allocation->job->allocations)

@@ -3,6 +3,7 @@
 #include "common/duration.h"
 #include "common/each.h"
 #include "common/text.h"
+#include "coordinator/core/cache/offer.h"
 #include "coordinator/core/health/blame.h"
 #include "coordinator/core/health/damping.h"
 #include "coordinator/core/health/penalties.h"
@@ -60,7 +61,9 @@ static bool waits_for_a_host(struct core *core, const struct job *job) {
 
 static void start_generation(struct core *core, struct job *job) {
     goodput_close_generation(job, core->now_ms);
+    offer_choose(job);
     generation_form(core, job);
+    offer_give(job);
     job->phase = PHASE_RUNNING;
     job->generation.started_ms = core->now_ms;
     damping_note_start(core, job);
@@ -135,7 +138,8 @@ void waiting_advance(struct core *core, struct job *job) {
     bool must_settle = job->generation.number < 0 || job->shortage_is_reported;
     if (retries_must_wait(core, job) || (must_settle && !job_has_settled(core, job)) ||
         job_units(job, allocation_ready_slots) < job_min_units(job) ||
-        waits_for_a_host(core, job) || !home_ranks_are_settled(job) || doubt_holds_start(core, job))
+        waits_for_a_host(core, job) || offer_awaits_holder(job) || !home_ranks_are_settled(job) ||
+        doubt_holds_start(core, job))
         return;
     start_generation(core, job);
 }

@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "common/error.h"
+#include "coordinator/core/model/cache/state.h"
 #include "coordinator/core/model/event.h"
 
 struct connection;
@@ -28,6 +29,7 @@ enum action_kind {
     ACTION_SIGNAL,       /* Pass `signo` to the job's ranks. */
     ACTION_WATCH_WRITES, /* Report when the job's --grow path has been written. */
     ACTION_RELEASE,      /* Kill and forget all of the job, and say so after its last output. */
+    ACTION_CACHE,        /* Deal with its shards as `cache` says. `text` names the target. */
     ACTION_CHECK_HEALTH,
     ACTION_CLEAR_FAULTS,
     ACTION_DISCONNECT,
@@ -96,6 +98,7 @@ struct action {
     GBytes *import_plan; /* Or NULL. */
     bool is_answered;    /* By a report. */
     int hung_rank;       /* Local; -1 for none. */
+    struct cache_order cache;
     enum event_code event;
     struct culprit culprit;
     enum refusal refusal;

@@ -29,6 +29,17 @@ struct allocation *allocation_obtain(struct job *job, struct host *host) {
     return allocation;
 }
 
+static void clear_cache(struct allocation *allocation) {
+    struct host_cache *cache = &allocation->cache;
+    if (cache->shards)
+        g_clear_pointer(&allocation->job->cache.index, g_array_unref);
+    allocation->job->cache.ring_hash = 0;
+    g_clear_pointer(&cache->shards, g_array_unref);
+    g_free(cache->refusal);
+    g_free(cache->copy_problem);
+    *cache = (struct host_cache){0};
+}
+
 void allocation_free(struct allocation *allocation) {
     for (size_t i = 0; i < allocation->host->gpu_count; i++)
         if (allocation->host->gpus[i].owner == allocation)
@@ -37,6 +48,7 @@ void allocation_free(struct allocation *allocation) {
         allocation->node->allocation = NULL;
     g_ptr_array_remove_fast(allocation->host->allocations, allocation);
     g_clear_pointer(&allocation->found, node_free);
+    clear_cache(allocation);
     g_array_unref(allocation->gpus);
     g_array_unref(allocation->home_ranks);
     g_array_unref(allocation->home_ranks_in_use);
@@ -90,6 +102,13 @@ int allocation_healthy_gpus(const struct allocation *allocation) {
     return count;
 }
 
+bool host_is_idle(const struct host *host) {
+    FOR_EACH (struct allocation, allocation, host->allocations)
+        if (allocation->granted > 0)
+            return false;
+    return true;
+}
+
 int host_slots_used(const struct host *host) {
     int used = 0;
     FOR_EACH (struct allocation, allocation, host->allocations)
@@ -106,6 +125,7 @@ void allocation_clear_agent_state(struct allocation *allocation) {
     allocation->is_known_to_agent = allocation->must_ask = allocation->has_had_ranks =
         allocation->may_be_warming = allocation->is_spare = allocation->is_importing = false;
     allocation->plan_serial = 0;
+    clear_cache(allocation);
     allocation->asked = allocation->ready = allocation->warm = 0;
     g_array_set_size(allocation->home_ranks_in_use, 0);
     g_clear_pointer(&allocation->found, node_free);

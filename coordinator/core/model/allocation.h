@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "coordinator/core/model/cache/state.h"
 #include "coordinator/core/model/failure.h"
 
 struct core;
@@ -57,6 +58,8 @@ struct allocation {
     int failures;              /* Of the job's count, those that it caused. */
     bool is_refundable;
     int refunded; /* Last time. It is taken back if the job then fails elsewhere. */
+
+    struct host_cache cache;
 };
 
 struct allocation *allocation_find(const struct job *job, const struct host *host);
@@ -72,6 +75,8 @@ int allocation_ready_slots(const struct allocation *allocation);
 /* Whether the next generation would have to wait for imports there. */
 bool allocation_is_warming(const struct allocation *allocation);
 int allocation_healthy_gpus(const struct allocation *allocation);
+/* No job has been granted slots there. */
+bool host_is_idle(const struct host *host);
 int host_slots_used(const struct host *host);
 
 /* The host may try again to start the job's processes. */

@@ -38,7 +38,11 @@ enum event_code {
     EVENT_STRAGGLER_CLEARED,
     EVENT_BLACKLISTED,
     EVENT_COOLDOWN_ENDED,
-    EVENT_SPARE, /* Only to a dedicated agent that its job does not need. */
+    EVENT_SPARE,       /* Only to a dedicated agent that its job does not need. */
+    EVENT_RESTORED,    /* From a commit in memory. */
+    EVENT_DISK_USED,   /* Since none would do. */
+    EVENT_MEMORY_FULL, /* A shard does not fit. */
+    EVENT_COPY_FAILED, /* It cannot be copied to another host. */
     EVENT_SUCCEEDED,
     EVENT_FAILED,
     EVENT_CANCELLED,

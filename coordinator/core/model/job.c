@@ -47,6 +47,8 @@ void job_free(void *self) {
     g_clear_pointer(&job->comers, g_hash_table_unref);
     g_bytes_unref(job->import_plan);
     g_clear_pointer(&job->slow_ranks, g_array_unref);
+    g_free(job->cache.why_no_offer);
+    g_clear_pointer(&job->cache.index, g_array_unref);
     g_free(job->reset_reason);
     g_free(job->step_history);
     g_free(job->outcome_detail);

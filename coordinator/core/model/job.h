@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "common/error.h"
+#include "coordinator/core/model/cache/state.h"
 #include "coordinator/core/model/failure.h"
 #include "coordinator/core/model/generation.h"
 #include "coordinator/core/model/recovery.h"
@@ -154,6 +155,7 @@ struct job {
     int64_t release_sent_ms;        /* If that had to wait for a commit. NEVER while it does. */
 
     struct job_recovery recovery;
+    struct job_cache cache;
 
     /* Of a dedicated job. */
     int submitted_min, submitted_max; /* Its agents must agree on these, even if it is scaled. */

@@ -73,7 +73,8 @@ struct job_report {
     uint16_t store_port;
     const struct rank *ranks;
     size_t rank_count;
-    const struct job_memory *memory; /* Or NULL. */
+    const struct job_memory *memory;  /* Or NULL. */
+    const struct cache_report *cache; /* Or NULL. */
 };
 
 /* The job that a dedicated agent brings, and its part in it. */

@@ -20,16 +20,9 @@
 /* Newcomers wait for the survivors' first step, so as not to slow it, but no longer than this. */
 #define RESUME_WAIT_MS (2 * SECOND_MS)
 
-static bool is_idle(const struct host *host) {
-    FOR_EACH (struct allocation, allocation, host->allocations)
-        if (allocation->granted > 0)
-            return false;
-    return true;
-}
-
 static bool may_be_spare(const struct allocation *allocation) {
     return allocation->granted == 0 && !allocation->spawn_error.message &&
-           !allocation->cooldown_until_ms && is_idle(allocation->host) &&
+           !allocation->cooldown_until_ms && host_is_idle(allocation->host) &&
            job_could_use(allocation->job, allocation->host);
 }
 
@@ -92,7 +85,7 @@ static void prepare_spares(struct core *core, struct job *job) {
         if (missing <= 0)
             break;
         const struct allocation *allocation = allocation_find(job, host);
-        if (is_idle(host) && !(allocation && allocation->is_known_to_agent) &&
+        if (host_is_idle(host) && !(allocation && allocation->is_known_to_agent) &&
             job_could_use(job, host)) {
             allocation_obtain(job, host)->must_ask = true;
             missing--;

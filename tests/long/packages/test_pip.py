@@ -9,7 +9,7 @@ from elastic_job import run_elastic_job
 from extras import check_manual_and_completion
 from pool import ROOT
 
-CARRIED = re.compile(r"lib(glib-|pcre2-8|event|jansson|protobuf-c|ssl|crypto|sqlite3)")
+CARRIED = re.compile(r"lib(glib-|pcre2-8|event|jansson|protobuf-c|ssl|crypto|sqlite3|xxhash)")
 OF_GLIBC = re.compile(r"(ld-linux|lib[cm]\.so|libnss_)")
 CALL = "import muster; print(muster.run(sum, [[1, 2]], min=1, slots=1))"
 

@@ -50,6 +50,9 @@ static void pass_on(const struct channel *channel, const struct packet *packet) 
         step.failure = empty_if_null(packet->body);
         message.step = &step;
         break;
+    case RANK__FROM_RANK__BODY_CACHE_CALL:
+        message.cache_call = packet->body;
+        break;
     case RANK__FROM_RANK__BODY_RESUMED:
         message.resumed = &resumed;
         break;
@@ -127,7 +130,13 @@ static void answer_probe(struct trainer *trainer, uint32_t serial) {
         say(trainer, (struct packet){RANK__FROM_RANK__BODY_PROGRESS, (int)serial, collectives});
 }
 
-void channel_send(struct channel *channel, const Rank__ToRank *message) {
+void libmuster_call_cache(struct trainer *trainer, const Rank__CacheCall *call) {
+    if (trainer->channel && trainer->channel->is_open)
+        say(trainer, (struct packet){RANK__FROM_RANK__BODY_CACHE_CALL,
+                                     .body = message_copy(&call->base), .release = message_free});
+}
+
+void channel_send_descriptor(struct channel *channel, const Rank__ToRank *message, int sent_fd) {
     if (!channel || !channel->is_connected)
         return;
     struct trainer *trainer = channel->trainer;
@@ -144,6 +153,8 @@ void channel_send(struct channel *channel, const Rank__ToRank *message) {
                      message->reset->generation, NULL);
     } else if (message->body_case == RANK__TO_RANK__BODY_DISMISSAL) {
         trainer_tell(trainer, WORD_DISMISS, 0, NULL);
+    } else if (message->body_case == RANK__TO_RANK__BODY_CACHE_ANSWER) {
+        commits_take_answer(trainer, message->cache_answer, sent_fd);
     } else {
         answer_probe(trainer, message->probe->serial);
     }

@@ -70,7 +70,7 @@ int limits_cpu_count(const char *root) {
 }
 
 struct memory limits_memory(const char *root) {
-    return (struct memory){1000, chance(1) ? 0 : 900};
+    return (struct memory){1000 << 20, chance(1) ? 0 : 900 << 20};
 }
 
 uint64_t limits_oom_kills(const char *root) {

@@ -70,6 +70,7 @@ void channels_begin(void);
 /* NULL if there is none of that name. */
 struct channel *channel_find(const char *name, struct trainer *trainer);
 void libmuster_fail_hook(struct trainer *trainer);
+void libmuster_call_cache(struct trainer *trainer, const Rank__CacheCall *call);
 
 /* hooks.c */
 

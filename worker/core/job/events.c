@@ -312,3 +312,11 @@ void process_gone(struct process *process) {
     job->needs_report |=
         process->is_stopped || (process->local_rank >= 0 && !local_job_is_busy(job));
 }
+
+void local_job_cache_changed(struct local_job *job) {
+    job->needs_report = true;
+}
+
+void local_job_hold_shards(struct local_job *job, bool are_needed) {
+    job->has_needed_shards = are_needed;
+}

@@ -76,3 +76,7 @@ void process_exited(struct process *process, int64_t now_ms, const struct proces
 /* An exit 0 that was held back now counts, as the rank's own unless a signal has come. */
 void process_count_exit(struct process *process);
 void process_gone(struct process *process);
+
+/* What its cache holds, which only the shell knows, is worth a report. */
+void local_job_cache_changed(struct local_job *job);
+void local_job_hold_shards(struct local_job *job, bool are_needed);

@@ -119,6 +119,7 @@ struct local_job {
     int64_t lease_noticed_ms; /* The end of the lease of which its ranks have had notice. */
     bool expects_signals; /* The host is going down, and whatever ends a rank now is its notice. */
     bool is_released;
+    bool has_needed_shards; /* They may have to be handed over before the agent exits. */
 
     GPtrArray *processes;
     uint64_t last_output; /* Its sequence number. */
