@@ -92,13 +92,6 @@ int muster_shard_wait(struct muster *muster, uint64_t commit, int64_t timeout_ms
     }
 }
 
-int muster_commits_discard(struct muster *muster, uint32_t number) {
-    Rank__CacheCall request = request_for(RANK__CACHE_CALL__VERB__DISCARD);
-    request.number = number;
-    CACHE_CALL(call);
-    return cache_ask(muster, &request, &call);
-}
-
 int muster_commits_find(struct muster *muster, struct muster_commit *ret, size_t room) {
     Rank__CacheCall request = request_for(RANK__CACHE_CALL__VERB__FIND);
     CACHE_CALL(call);

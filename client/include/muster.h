@@ -146,7 +146,7 @@ struct muster_shard {
     size_t size;
 };
 
-/* Gives memory to fill. `number` counts up from 1 in each generation, alike on all ranks, and
+/* Gives memory to fill. `number` is positive and rises in each generation, alike on all ranks, and
  * `step` is for people. Every older commit is dropped but the three, at most, in `keep`. So keep
  * one that every rank is known to have finished, and one whose copy every rank has seen end.
  * -ENOSPC if the shard does not fit, and -EAGAIN if it may once an open shard is closed. One thread
@@ -164,8 +164,6 @@ struct muster_copy {
 /* Waits for the copy of one of the last 8 shards to end, or returns -ETIMEDOUT. */
 int muster_shard_wait(struct muster *muster, uint64_t commit, int64_t timeout_ms,
                       struct muster_copy *ret);
-/* Drops every commit before this generation's `number`. */
-int muster_commits_discard(struct muster *muster, uint32_t number);
 
 struct muster_commit {
     uint64_t id;

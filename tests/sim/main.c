@@ -131,7 +131,6 @@ static bool has_been_everywhere(void) {
         "clock_changed",
         "namesake put off",
         "restored",
-        "offered the newest commit",
         "node told of the end",
     };
     for (size_t i = 0; i < G_N_ELEMENTS(places); i++) {

@@ -110,7 +110,6 @@ static void note_begin(struct cache *cache, const char *why) {
     text_replace(&cache->refusal, why);
 }
 
-/* Both kinds of call that make older commits obsolete. */
 static int note_commit(struct cache *cache, struct caller *caller, const Rank__CacheCall *call,
                        uint64_t *ret_commit, struct muster_error *err) {
     const struct process_io *io = caller->io;
@@ -120,10 +119,10 @@ static int note_commit(struct cache *cache, struct caller *caller, const Rank__C
         return r;
     *ret_commit = commit_id(io->generation, call->number);
     if (call->number == 0 || shards_find(&cache->shards, *ret_commit, io->rank))
-        return muster_error_set(err, -EINVAL,
-                                "commit %u is not newer than the last; count up from 1 in each "
-                                "generation",
-                                call->number);
+        return muster_error_set(
+            err, -EINVAL,
+            "commit %u is not newer than the last; numbers must rise in each generation",
+            call->number);
     if (call->n_keep > COMMITS_KEPT_MAX)
         return muster_error_set(err, -EINVAL, "at most %d commits can be kept, not %zu",
                                 COMMITS_KEPT_MAX, call->n_keep);
@@ -209,16 +208,6 @@ static void take_finish(struct cache *cache, struct caller *caller, const Rank__
     stop_writing(cache, caller);
 }
 
-static void take_discard(struct cache *cache, struct caller *caller, const Rank__CacheCall *call) {
-    struct muster_error err = {""};
-    uint64_t commit;
-    int r = note_commit(cache, caller, call, &commit, &err);
-    if (r == 0)
-        shards_drop_before(&cache->shards, commit);
-    cache->is_used = cache->has_urgent_news = true;
-    send_status(caller, call->serial, r, err.message);
-}
-
 static void take_find(const struct cache *cache, const struct caller *caller, uint32_t serial) {
     struct muster_error err;
     int r = check_place(caller->io, &err);
@@ -287,9 +276,6 @@ void calls_take(struct cache *cache, struct process_io *io, const Rank__CacheCal
         break;
     case RANK__CACHE_CALL__VERB__FINISH:
         take_finish(cache, caller, call);
-        break;
-    case RANK__CACHE_CALL__VERB__DISCARD:
-        take_discard(cache, caller, call);
         break;
     case RANK__CACHE_CALL__VERB__FIND:
         take_find(cache, caller, call->serial);

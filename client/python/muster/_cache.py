@@ -74,9 +74,6 @@ class Cache:
             return None
         return Copy(bool(raw.is_safe), raw.took_ms / 1000)
 
-    def discard(self, number: int) -> None:
-        self._call("commits_discard", number)
-
     def find(self) -> Offer:
         raw = (RawCommit * _OFFERED_MAX)()
         try:

@@ -103,7 +103,6 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "shard_wait": (c_int, c_void_p, c_uint64, c_int64, POINTER(RawCopy)),
     "shard_open": (c_int, c_void_p, c_uint64, c_int, *_NUMBERS, POINTER(RawShard)),
     "shard_close": (None, c_void_p, POINTER(RawShard)),
-    "commits_discard": (c_int, c_void_p, c_uint32),
     "commits_find": (c_int, c_void_p, POINTER(RawCommit), c_size_t),
     "commits_resumed": (c_int, c_void_p, c_uint64, c_int64, c_char_p),
     "heartbeat": (None, c_void_p, c_int64),

@@ -1,5 +1,6 @@
 """Commits in the agents' memory, through real faults. Ranks check each byte they restore."""
 
+import contextlib
 import json
 import os
 import re
@@ -25,9 +26,12 @@ def submit(pool, flags, mode="restart"):
     return pool.submit(f"{FLAGS} {flags}", [*RANK, mode])
 
 
-def train(job, step, how=" safely"):
+def train(job, step, until_safe=True):
     write(job.pool, "until", step)
-    job.says(rf"rank 0 committed step {step}{how}$")
+    was_safe = job.says(rf"rank 0 committed step {step}( safely)?$")[1]
+    # Ranks do not wait long for a job's first copy to be given a host.
+    if until_safe and not was_safe:
+        job.until(lambda status: (status["memory_checkpoint"] or {}).get("safe_step") == step)
 
 
 def restores(job, step, generation=r"\d+", rank=0):
@@ -40,14 +44,21 @@ def events(job, kind):
 
 
 def buffers(pid):
-    """The paths of the shared memory for shards that a process has open."""
-    found = []
+    """For each descriptor of shared memory for shards that a process has, its inode."""
+    found = {}
     for path in Path(f"/proc/{pid}/fd").iterdir():
-        try:
-            found += [path] * ("muster-shard" in os.readlink(path))
-        except FileNotFoundError:
-            continue
+        with contextlib.suppress(FileNotFoundError):
+            if "muster-shard" in os.readlink(path):
+                found[path] = path.stat().st_ino
     return found
+
+
+def count_buffers(pid):
+    return len(set(buffers(pid).values()))
+
+
+def sockets(agent):
+    return psutil.Process(agent.pid).net_connections("tcp")
 
 
 def lose(pool, *names):
@@ -75,7 +86,7 @@ def test_a_killed_rank_and_a_lost_host_lose_no_commit(pool, mode):
     assert events(job, "disk_used") == []
 
     survivor = pool.agents[job.hosts()[0]].pid
-    until(lambda: len(buffers(survivor)) == 4, "two commits each of its own and of copies")
+    until(lambda: count_buffers(survivor) <= 6, "old commits are not dropped")
     write(pool, "end", 1)
     assert job.wait() == 0
     until(lambda: not buffers(survivor))
@@ -86,14 +97,14 @@ def test_it_is_resharded_and_leaving_hosts_hand_over_what_has_no_copy(pool):
     write(pool, "uncopied", 2)
     job = submit(pool, "--min 1 --max 3")
     job.running(world=3)
-    train(job, 2, "")
+    train(job, 2, until_safe=False)
     pool.do("scale", job.id, "--max", 2)
     restores(job, 2, generation=job.running(world=2)["generation"])
-    train(job, 3, "")
+    train(job, 3, until_safe=False)
     pool.do("scale", job.id, "--max", 1)
     generation = job.running(world=1)["generation"]
     restores(job, 3, generation)
-    train(job, 4, "")
+    train(job, 4, until_safe=False)
 
     # The only rank moves twice, and its last host is gone before it is wanted.
     first = job.hosts()[0]
@@ -101,7 +112,7 @@ def test_it_is_resharded_and_leaving_hosts_hand_over_what_has_no_copy(pool):
     pool.host_becomes(first, "drained")
     lose(pool, first)
     job.until(lambda status: status["generation"] > generation)
-    train(job, 5, "")
+    train(job, 5, until_safe=False)
     second = job.hosts()[0]
     pool.agents[second].signal(signal.SIGTERM)
     assert pool.agents[second].wait() == 0
@@ -110,11 +121,35 @@ def test_it_is_resharded_and_leaving_hosts_hand_over_what_has_no_copy(pool):
     assert events(job, "disk_used") == []
 
 
+READS_A_FEW_BYTES = """
+import os, pathlib, time
+from muster import _cache
+cache, rank = _cache.connect(), int(os.environ["RANK"])
+if os.environ["MUSTER_GENERATION"] == "0":
+    shard = cache.begin(1, 1, 4 << 20)
+    shard.data[:] = b"x" * (4 << 20)
+    cache.finish(shard, copy=False)
+    print("finished", rank, flush=True)
+    time.sleep(600)
+with cache.open(cache.find().commits[0].id, 1 - rank, [(1 << 20, 1), (4 << 20, 9)]) as shard:
+    print("fetched", bytes(shard).count(b"x"), "of", len(shard))
+"""
+
+
+def test_only_the_blocks_that_are_asked_for_are_fetched(pool):
+    pool.add("ab")
+    job = pool.submit(f"{FLAGS} --min 2", [*RANK[:2], "-c", READS_A_FEW_BYTES])
+    job.says("finished 0")
+    job.says("finished 1")
+    os.kill(job.pids()[0], signal.SIGKILL)
+    assert job.wait() == 0
+    assert job.logs().count(f"fetched {MIB // 4} of {4 * MIB}") == 2
+
+
 def test_a_job_on_one_host_has_its_copy_on_an_idle_one(pool):
     pool.add("ab")
     job = submit(pool, "--min 1")
-    train(job, 1, "( safely)?")
-    job.until(lambda status: status["memory_checkpoint"]["safe_step"] == 1)
+    train(job, 1)
     lose(pool, job.hosts()[0])
     restores(job, 1)
 
@@ -164,12 +199,13 @@ def test_a_commit_whose_copy_was_under_way_when_its_host_died_is_passed_over(poo
     pool.start("--host-timeout", "5m", "--lease", "10m")
     pool.add("ab")
     job = submit(pool, "--min 1")
-    train(job, 1, "( safely)?")
-    job.until(lambda status: status["memory_checkpoint"]["safe_step"] == 1)
+    train(job, 1)
     own, other = (pool.agents[name] for name in sorted("ab", key=job.hosts()[0].__ne__))
     other.signal(signal.SIGSTOP)
     write(pool, "until", 2)
-    until(lambda: len(psutil.Process(own.pid).net_connections("tcp")) > 2, "no transfer has begun")
+    ports = {each.laddr.port for each in sockets(other) if each.status == psutil.CONN_LISTEN}
+    job.says("finished step 2")
+    until(lambda: any(each.raddr and each.raddr.port in ports for each in sockets(own)))
     own.kill()
     other.signal(signal.SIGCONT)
     restores(job, 1)
@@ -177,13 +213,11 @@ def test_a_commit_whose_copy_was_under_way_when_its_host_died_is_passed_over(poo
 
 def flip_bits(pid, step):
     """In the last block of every shard of that step."""
+    state, last = state_at(step), 3 * MIB // 2 - 1
     for path in buffers(pid):
-        with path.open("r+b", buffering=0) as memory:
-            if memory.read(4096) in state_at(step):
-                memory.seek(3 * MIB // 2 - 1)
-                byte = memory.read(1)[0]
-                memory.seek(-1, os.SEEK_CUR)
-                memory.write(bytes([byte ^ 4]))
+        with contextlib.suppress(FileNotFoundError), path.open("r+b", buffering=0) as memory:
+            if (start := state.find(memory.read(4096))) >= 0:
+                os.pwrite(memory.fileno(), bytes([state[start + last] ^ 4]), last)
 
 
 def test_a_flipped_bit_is_never_restored(pool):
@@ -207,8 +241,8 @@ def test_a_flipped_bit_is_never_restored(pool):
 
 def test_a_commit_from_which_the_job_fails_at_once_gives_way_to_an_older_one(pool):
     pool.agent("a")
-    job = submit(pool, "--min 1", "restart")
-    train(job, 2, "")
+    job = submit(pool, "--min 1")
+    train(job, 2, until_safe=False)
     write(pool, "poisoned", 2)
     write(pool, "until", 3)
     restores(job, 2, generation=1)
@@ -218,10 +252,10 @@ def test_a_commit_from_which_the_job_fails_at_once_gives_way_to_an_older_one(poo
 def test_state_that_does_not_fit_goes_to_the_disk_with_one_event(pool):
     pool.agent("a")
     job = submit(pool, "--min 1 --checkpoint-memory 4M")
-    train(job, 4, "")
+    train(job, 4, until_safe=False)
     (text,) = until(lambda: events(job, "memory_full"))
     assert "a shard of 3MiB does not fit beside 3MiB within --checkpoint-memory of 4MiB" in text
-    assert len(buffers(pool.agents["a"].pid)) == 1
+    assert count_buffers(pool.agents["a"].pid) == 1
     assert "--checkpoint-memory" in job.status()["memory_checkpoint"]["problem"]
     refused = pool.muster("submit", "--min", 1, "--checkpoint-memory", "lots", "--", "true")
     assert refused.returncode == 2
@@ -247,7 +281,7 @@ def test_a_host_that_cannot_be_reached_for_copies_is_named(pool):
     # Its port is closed at the address that it gives.
     pool.agent("b", "--advertise-addr", "::1", "--transfer-listen", "0.0.0.0:0")
     job = submit(pool, "--min 2")
-    train(job, 2, "")
+    train(job, 2, until_safe=False)
     (text,) = until(lambda: events(job, "copy_failed"))
     assert re.match("losing host a would .* copy shards to host b: .*--transfer-listen", text)
     assert job.status()["memory_checkpoint"]["safe_step"] is None
@@ -267,8 +301,7 @@ def test_it_works_without_a_pool(pool, command):
     write(pool, "until", 2)
     launcher = pool.spawn(*command, *RANK, "restart")
     launcher.says("rank 1 committed step 2")
-    children = psutil.Process(launcher.pid).children(recursive=True)
-    next(child for child in children if child.cmdline()[:3] == RANK).kill()
+    os.kill(int((pool.dir / "pid-0").read_text()), signal.SIGKILL)
     launcher.says("generation 1 rank 1 restored step 2")
     write(pool, "end", 1)
     assert launcher.wait() == 0

@@ -42,6 +42,7 @@ class Rank:
         self.rank, self.size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
         self.own = part(self.rank, self.size)
         self.votes = itertools.count()
+        Path(f"pid-{self.rank}").write_text(str(os.getpid()))
 
     def say(self, text):
         os.write(1, f"generation {self.generation} rank {self.rank} {text}\n".encode())

@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 import pytest
-from pool import MUSTER, Job, Pool, until
+from pool import MUSTER, ROOT, Job, Pool, until
 from released_state import events
 
 pytestmark = pytest.mark.timeout(600)
@@ -266,3 +266,17 @@ def test_restoring_the_copy_goes_back(old_pool: Pool) -> None:
     check_commands(pool)
     (pool.dir / "stop").touch()
     assert plain.job.wait() == 0
+
+
+def test_a_job_with_an_agent_of_the_last_release_goes_back_to_the_disk(pool: Pool) -> None:
+    pool.agent("a")
+    with using(pool, OLD):
+        pool.agent("b")
+    (pool.dir / "until").write_text("2")
+    (pool.dir / "disk").write_text("1")
+    rank = [sys.executable, str(ROOT / "tests/e2e/support/cache_rank.py"), "restart"]
+    job = pool.submit("--min 2 --checkpoint-memory 1G", rank)
+    job.says("rank 1 cannot commit: this host's agent is too old")
+    job.says("rank 0 committed step 2$")
+    os.kill(job.pids()[0], signal.SIGKILL)
+    job.says("restored step 1 from the disk, because no host has rank 1's shard")
