@@ -12,7 +12,8 @@ else
 endif
 caches = ['__pycache__']
 foreach package : ['_trainers', '_trainers/huggingface', '_trainers/lightning', 'torch',
-                   'torch/_checkpoints', 'torch/_commits', 'torch/_recovery', 'torch/_sharing']
+                   'torch/_checkpoints', 'torch/_commits', 'torch/_memory', 'torch/_recovery',
+                   'torch/_shards', 'torch/_sharing']
   caches += package / '__pycache__'
 endforeach
 install_subdir('../client/python/muster',

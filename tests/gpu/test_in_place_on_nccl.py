@@ -9,6 +9,7 @@ import sys
 import pytest
 import test_python_faults as on_gloo
 import test_python_per_rank
+import test_python_shards as shards
 import test_python_soak
 from gpu_pool import assert_on_nccl, needs_gpu
 from pool import ROOT, until
@@ -23,8 +24,14 @@ from test_python_faults import replaces
         on_gloo.test_hangs,
         on_gloo.test_faults_during_a_reset,
         on_gloo.test_a_drain_and_its_end_lose_no_step,
-        on_gloo.test_with_no_survivor_it_says_so_and_resumes_from_the_checkpoint,
-        on_gloo.test_a_sharded_job_of_fixed_size_recovers_onto_a_spare,
+        on_gloo.test_with_no_survivor_it_says_so_and_resumes_from_memory,
+        on_gloo.test_with_no_survivor_and_no_memory_it_resumes_from_the_checkpoint,
+        shards.test_a_killed_rank_and_a_lost_host_cost_a_step_each_and_change_no_bit,
+        shards.test_through_3_2_4_and_1_ranks,
+        shards.test_with_every_copy_lost_it_goes_on_from_the_disk_and_says_why,
+        shards.test_shards_with_a_flipped_bit_are_passed_over_at_no_further_failure,
+        shards.test_state_that_does_not_fit_goes_to_the_disk_with_one_line,
+        shards.test_a_script_with_its_own_loop_resumes_from_memory_at_another_size,
         test_python_per_rank.test_a_replacement_a_rollback_and_a_checkpoint_change_no_bit,
         test_python_soak.test_resets_leak_nothing,
     ],

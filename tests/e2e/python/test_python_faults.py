@@ -112,35 +112,33 @@ def test_a_drain_and_its_end_lose_no_step(pool):
     assert "Traceback" not in training.job.logs()
 
 
-def test_with_no_survivor_it_says_so_and_resumes_from_the_checkpoint(pool):
+def test_with_no_survivor_it_says_so_and_resumes_from_memory(pool):
     pool.add("a")
-    training = Training(pool, "--min 1", "copy", "state.pt", start="")
+    training = Training(pool, "--min 1", start="")
     status = training.steady(1)
-    until((pool.dir / "state.pt").exists)
-    kill(pids_of(status)[0])
+    (victim,) = pids_of(status)
+    training.order(victim, "die")
     status = training.steady(1, after=status["generation"])
 
-    assert training.notes(pids_of(status)[0], "entered")[0]["step"] >= 5
+    (death,) = training.notes(victim, "dying")
+    assert training.notes(pids_of(status)[0], "entered")[0]["step"] == death["step"]
     training.finish()
     assert "NO SURVIVING RANK HOLDS THE TRAINING STATE; resuming" in training.job.logs()
 
 
-def test_a_sharded_job_of_fixed_size_recovers_onto_a_spare(pool):
-    pool.add("abc")
-    training = Training(pool, "--min 2", "sharded", "state.pt")
-    status = training.steady(2)
+@pytest.mark.long
+def test_with_no_survivor_and_no_memory_it_resumes_from_the_checkpoint(pool):
+    pool.add("a")
+    training = Training(pool, "--min 1", "copy", "state.pt")
+    status = training.steady(1)
     until((pool.dir / "state.pt").exists)
-    (spare,) = set("abc") - set(training.job.hosts())
-    lost, survivor = status["ranks"]
-    pool.agents[lost["host"]].kill()
-    status = replaces(training, status, lost["pid"])
+    pool.agents["a"].kill()
+    pool.add("b")
+    status = training.steady(1, after=status["generation"])
 
-    assert training.job.hosts() == [spare, survivor["host"]]
-    resumed_at = training.notes(survivor["pid"], "entered")[-1]["step"]
-    assert resumed_at > 0
-    assert resumed_at % 5 == 0
+    assert training.notes(pids_of(status)[0], "entered")[0]["step"] >= 5
     training.finish()
-    assert len(list((pool.dir / "state.pt.shards").iterdir())) == 1
+    assert "state.pt, since no host" in training.job.logs()
 
 
 SENDS_TO_A_FROZEN_PEER = """

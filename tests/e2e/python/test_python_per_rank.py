@@ -81,7 +81,7 @@ train(state)
 
 def test_a_replacement_a_rollback_and_a_checkpoint_change_no_bit(pool):
     pool.agent("a", slots=3)
-    job = submit(pool, "--min 3", DRAWS_EVERYWHERE, "disturbed.pt")
+    job = submit(pool, "--min 3 --checkpoint-memory 0", DRAWS_EVERYWHERE, "disturbed.pt")
     disturbed = results_of(job)
     assert job.status()["failures"] == 3
     assert "resuming from commit 12" in job.logs()

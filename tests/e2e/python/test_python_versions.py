@@ -36,12 +36,17 @@ train(State(step=0, checkpoint="state.pt", checkpoint_every=int(os.environ["EVER
 """
 
 
-def test_after_a_failure_every_rank_restarts_from_the_checkpoint(pool):
-    job = submit(pool, COUNTS, "--min 2 --env STEPS=10 --env DIES_AT=7 --env EVERY=5")
+@pytest.mark.parametrize(
+    ("flags", "step"),
+    [("--checkpoint-memory 0", "5"), pytest.param("", "[67]", marks=pytest.mark.long)],
+    ids=["disk", "memory"],
+)
+def test_after_a_failure_every_rank_restarts_from_what_was_kept(pool, flags, step):
+    job = submit(pool, COUNTS, f"--min 2 --env STEPS=10 --env DIES_AT=7 --env EVERY=5 {flags}")
     assert results_of(job) == [[10, False]] * 2
     logs = job.logs()
     assert logs.count("began") == 4
-    assert logs.count("generation 1 from step 5.") == 2
+    assert len(re.findall(rf"generation 1 from step {step}\.", logs)) == 2
     said = "has no DistributedDataParallel._remove_autograd_hooks, so each reset will restart"
     assert logs.count(said) == 4
     assert logs.index(said) < logs.index("generation 0 from step 0.")

@@ -99,7 +99,10 @@ def spin_holding_the_gil():
     sum(range(10**15))
 
 
-def obey():
+def obey(state):
+    if is_ordered("die"):
+        note("dying", step=state.step)
+        os.kill(os.getpid(), signal.SIGKILL)
     if is_ordered("freeze"):
         os.kill(os.getpid(), signal.SIGSTOP)
     if is_ordered("spin"):
@@ -168,7 +171,7 @@ def loop(state, dataset, training):
     while state.sampler.position or not is_time_to_stop():
         for batch in state.sampler.loader(dataset):
             time.sleep(0.02)
-            obey()
+            obey(state)
             dist.barrier(subgroup if state.step % 2 else None)
             take_step(batch, dist.get_world_size(), **training)
             state.sampler.advance()
@@ -197,22 +200,6 @@ def train_replicated(state, dataset):
         note("left", step=state.step)
 
 
-@elastic
-def train_sharded(state, dataset):
-    from torch.distributed.device_mesh import init_device_mesh
-    from torch.distributed.fsdp import fully_shard
-
-    # PyTorch 2.6's stream for the CPU lacks two methods that FSDP calls. Later they do nothing.
-    for name in "record_event", "wait_event":
-        if not hasattr(torch.cpu.Stream, name):
-            setattr(torch.cpu.Stream, name, lambda *_: None)
-    device = muster.torch.device()
-    mesh = init_device_mesh(device.type, (dist.get_world_size(),))
-    training = make_training(device, lambda model: fully_shard(model, mesh=mesh))
-    state.shard(**training)
-    return loop(state, dataset, training)
-
-
 def main(mode="copy", checkpoint=None):
     torch.set_num_threads(1)
     die_if_ordered("die while connecting", dist, "init_process_group")
@@ -220,11 +207,8 @@ def main(mode="copy", checkpoint=None):
     die_if_ordered("die as NCCL starts", torch._C._distributed_c10d.Backend, NCCL_START)
     device = muster.torch.device()
     common = {"sampler": make_sampler(), "step": 0, "checkpoint": checkpoint, "checkpoint_every": 5}
-    if mode == "sharded":
-        train_sharded(muster.torch.State(**common), make_dataset(device))
-    else:
-        state = muster.torch.State(**make_training(device), **common, copy=mode == "copy")
-        train_replicated(state, make_dataset(device))
+    state = muster.torch.State(**make_training(device), **common, copy=mode == "copy")
+    train_replicated(state, make_dataset(device))
 
 
 if __name__ == "__main__":

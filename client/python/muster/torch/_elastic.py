@@ -59,9 +59,7 @@ def _run_kept(
     def enter(group: Group) -> Any:
         Group.current = group
         try:
-            manager.sync(group, call, variables)
-            with manager.saving_at_exit(), variables.carried():
-                value = function()
+            value = manager.run(function, group, call, variables)
             end_watch()
             manager.save_if_new()
             # No rank goes while a peer may yet need its state, or its side of a collective.

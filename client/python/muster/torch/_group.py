@@ -36,6 +36,11 @@ def device() -> torch.device:
     return torch.device("cuda", int(os.environ.get(name, "0")))
 
 
+def has_notice() -> bool:
+    """Whether this host's ranks are to stop by a deadline, which growth does not set."""
+    return os.path.exists(os.environ.get("MUSTER_NOTICE_FILE", ""))
+
+
 def select_device() -> None:
     """For the calling thread."""
     if (own := device()).type == "cuda":
@@ -79,10 +84,10 @@ class Group:
         generation: int,
         agent: Agent | None,
         timeout: timedelta | None,
-        has_notice: Callable[[], bool] = lambda: False,
+        is_leaving: Callable[[], bool] = lambda: False,
     ) -> None:
-        """`agent` is for a rank that has joined through it. Any other leaves if `has_notice()`."""
-        self.generation, self._agent, self._has_notice = generation, agent, has_notice
+        """`agent` is for a rank that has joined through it. Any other leaves if `is_leaving()`."""
+        self.generation, self._agent, self._is_leaving = generation, agent, is_leaving
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
         self.device = device()
         self._uses_nccl = "nccl" in dist.get_backend()
@@ -127,7 +132,7 @@ class Group:
     def is_asked_to_leave(self) -> bool:
         """At a convenient step. If the reset is urgent, this leaves at once."""
         if not self._agent:
-            return self._has_notice()
+            return self._is_leaving()
         reset = self._agent.poll()
         if reset == Reset.URGENT:
             raise Leave(is_at_commit=False)

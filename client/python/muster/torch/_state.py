@@ -13,7 +13,6 @@ from torch.optim import Optimizer
 from muster import _streaming
 from muster._watch import heartbeat
 from muster.torch import _contents
-from muster.torch._checkpoints.files import Shards
 from muster.torch._checkpoints.saver import Saver
 from muster.torch._commits.last_commit import LastCommit
 from muster.torch._contents import PerRank
@@ -27,8 +26,8 @@ class State:
 
     Generators, data loaders and PerRank items are each rank's own. The rest is shared.
 
-    checkpoint: a file that every host sees, for when no survivor holds the state. It is written
-        every `checkpoint_every` commits, at a planned reset, at SIGTERM, and at the end.
+    checkpoint: a file that every host sees, for when neither a survivor nor an agent's memory holds
+        the state. It is written every `checkpoint_every` commits, at SIGTERM, and at the end.
     trust_checkpoint: load any pickle from it, though that can run code.
     copy: with False, a commit copies no weights and no optimizer state. It is then good only
         until they next change, so commit right after each optimizer step.
@@ -101,15 +100,14 @@ class State:
         """
         manager, group = self._manager, Group.current
         votes = manager.commit(group)
-        step = vars(self).get("step")
-        heartbeat(step if isinstance(step, int) else manager.last.count)
+        heartbeat(manager.last.step)
         if votes is not None:
             manager.act_on(votes, group)
 
     def rollback(self) -> None:
         """Returns this rank to its last commit."""
         if self._manager.is_sharded:
-            raise StateLostError("sharded state has no commit in memory to roll back to")
+            raise StateLostError("sharded state cannot be rolled back in one rank")
         if not self._manager.last.snapshot.is_intact():
             raise StateLostError(
                 "nothing to roll back to: there has been no commit, or, with copy=False, the "
@@ -126,17 +124,19 @@ class State:
     def shard(
         self, model: torch.nn.Module, optimizer: Optimizer | Iterable[Optimizer] = (), **others: Any
     ) -> None:
-        """Adds sharded state for this generation, and loads it from the checkpoint if it is there.
+        """Adds sharded state for this generation, and loads it from memory or the checkpoint.
 
         Call it in the elastic function, after building the objects and before the first commit.
-        `others` are schedulers and the like. Any reset then goes back to the checkpoint.
+        `others` are schedulers and the like. Commits then go to the agents' memory.
         """
         if not self._manager.saver:
-            raise ValueError("sharded state can only recover from disk; give State a checkpoint")
+            raise ValueError(
+                "sharded state needs the disk to fall back on; give State a checkpoint"
+            )
         if not Group.current:
             raise RuntimeError("call state.shard() inside the elastic function")
         optimizers = [optimizer] if isinstance(optimizer, Optimizer) else list(optimizer)
-        self._manager.saver.attach(Shards(model, optimizers, others))
+        self._manager.shards(Group.current).attach(model, optimizers, others)
 
 
 def _rebuild(keywords: dict[str, Any]) -> State:

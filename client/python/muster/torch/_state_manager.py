@@ -7,8 +7,8 @@ import functools
 import os
 import signal
 import traceback
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import torch
 
@@ -16,12 +16,15 @@ from muster._agent import connect, warn
 from muster.torch import _sampler
 from muster.torch._checkpoints.saver import Saver
 from muster.torch._commits.fingerprint import folded_checksum
-from muster.torch._commits.last_commit import INITIAL, LastCommit
+from muster.torch._commits.last_commit import INITIAL, INVALID, LastCommit
 from muster.torch._commits.local_numbers import Locals
 from muster.torch._commits.own import listed, this_process
 from muster.torch._group import Group, Leave
+from muster.torch._memory.series import Status
+from muster.torch._memory.state_memory import StateMemory
 from muster.torch._packing import Packed, pack
 from muster.torch._recovery.accelerate import AccelerateReset
+from muster.torch._shard_manager import Reenter, ShardManager
 from muster.torch._sharing.record_exchange import RecordExchange
 from muster.torch._sharing.sync import StateLostError, Sync
 
@@ -36,6 +39,8 @@ class Vote(NamedTuple):
     awaits_step: bool
     gradients: tuple[int, ...]
     gradients_checksum: int
+    memory: Status | None
+    is_writing: bool
 
 
 def _is_from_signal_handler(error: BaseException) -> bool:
@@ -48,6 +53,7 @@ def _is_from_signal_handler(error: BaseException) -> bool:
 class StateManager:
     def __init__(self, last: LastCommit, saver: Saver | None) -> None:
         self.last, self.saver = last, saver
+        self._memory = StateMemory(last, saver.path if saver else None)
         self.has_synced = False
         self._record_exchange = RecordExchange(last.items, last.own, None)
         self._awaits_step = self._is_first_commit = False
@@ -80,18 +86,28 @@ class StateManager:
             with saver.saving_at_stop() if saver else contextlib.nullcontext():
                 yield
         finally:
+            self._memory.settle()
             last.gradients.watch.end()
             self._record_exchange = RecordExchange(last.items, last.own, None)
             _sampler.resuming.clear()
 
+    def run(self, function: Callable[[], Any], group: Group, call: int, variables: Locals) -> Any:
+        """Through one generation. `call` counts this process's calls of elastic functions."""
+        self._memory.begin(call)
+        while True:
+            self.sync(group, call, variables)
+            with contextlib.suppress(Reenter), self._saving_at_exit(), variables.carried():
+                return function()
+            self.leave(is_at_commit=False)
+
     def sync(self, group: Group, call: int, variables: Locals) -> None:
-        """`call` counts this process's calls of elastic functions."""
         last = self.last
         self._record_exchange = RecordExchange(last.items, last.own, group)
         _accelerate_reset().follow(group)
         # A later call goes on from the script, and not from a commit.
         may_resume = last.table is not None or not self.has_synced
-        Sync(last, self.saver, group, self._record_exchange).run(call, variables)
+        recovery = self._memory.recovery
+        Sync(last, self.saver, recovery, group, self._record_exchange).run(call, variables)
         self._warn_of_rank(group)
         self.has_synced, self._awaits_step, self._is_first_commit = True, False, True
         self._record_exchange.compares_weights = group.size > 1
@@ -120,12 +136,21 @@ class StateManager:
                 "muster.torch.PerRank(value, merge=...)"
             )
 
+    def shards(self, group: Group) -> ShardManager:
+        assert self.saver
+        return ShardManager(self.last, self.saver, self._memory, group, self._record_exchange)
+
     def leave(self, is_at_commit: bool) -> None:
         """Returns to the last commit, if this rank still can, once its generation has ended."""
         self._record_exchange = RecordExchange(self.last.items, self.last.own, None)
+        self._memory.settle()
         self.last.gradients.watch.end()
         was_sharded = bool(self.saver and self.saver.detach())
         self.last.return_to(is_there=is_at_commit and not was_sharded)
+        # It is worth nothing without its shards, which may no longer be where they were.
+        if self.last.shard_name:
+            with self.last.changing():
+                self.last.offer = INVALID
 
     def commit(self, group: Group | None) -> list[Vote] | None:
         """Returns the ranks' votes, or None if the commit waits for an optimizer's step."""
@@ -133,6 +158,7 @@ class StateManager:
         if last.shard_name and not self.is_sharded:
             raise RuntimeError("the checkpoint has shards; call state.shard() before committing")
         _sampler.resuming.clear()
+        self._memory.settle()
         if saver:
             saver.check_rest()
         last.count += 1
@@ -149,7 +175,7 @@ class StateManager:
     def _commit_together(self, group: Group) -> list[Vote] | None:
         last, is_sharded = self.last, self.is_sharded
         # Without a copy the last commit is gone already; the optimizer's step made this check.
-        if last.snapshot.copies_weights:
+        if last.snapshot.copies_weights or is_sharded:
             group.confirm_results()
         unused = last.gradients.unused()
         # The vote fails on a broken group, so a step whose error the script caught is not kept.
@@ -166,8 +192,16 @@ class StateManager:
         is_stopping = bool(self.saver and is_sharded and self.saver.stop.is_asked)
         # The next step shows whether the script goes on from such gradients.
         can_leave = not (to_keep and last.gradients.watch.has_seen_nothing())
-        flags = group.is_asked_to_leave() and can_leave, is_stopping, awaits_step
-        vote = Vote(*flags, tuple(to_keep), folded_checksum(to_keep.values()))
+        is_leaving = group.is_asked_to_leave() and can_leave
+        vote = Vote(
+            is_leaving,
+            is_stopping,
+            awaits_step,
+            tuple(to_keep),
+            folded_checksum(to_keep.values()),
+            memory=None if awaits_step else self._memory.status(),
+            is_writing=bool(self.saver and self.saver.is_writing()),
+        )
         votes, records = self._record_exchange.enter(vote, gives_all)
         self._awaits_step = any(each.awaits_step for each in votes)
         if self._awaits_step:
@@ -205,7 +239,17 @@ class StateManager:
         saver = self.saver
         is_leaving = any(vote.is_leaving for vote in votes)
         is_stopping = any(vote.is_stopping for vote in votes)
-        if saver and (is_leaving or is_stopping or saver.is_due):
+        must_save = is_leaving or is_stopping or bool(saver and saver.is_due)
+        if group:
+            is_due = self._memory.agree([vote.memory for vote in votes], group)
+            if self.is_sharded:
+                is_writing = any(vote.is_writing for vote in votes)
+                must_save = self.shards(group).commit(is_due, is_writing, is_leaving) or is_stopping
+            elif is_due or (is_leaving and not saver):
+                self._memory.write_shared(group)
+        if is_leaving:
+            self._memory.settle()
+        if saver and must_save:
             saver.save_if_new(self._record_exchange)
         if saver and is_stopping:
             saver.finish_stop()
@@ -216,11 +260,12 @@ class StateManager:
             raise Leave(is_at_commit=True)
 
     def save_if_new(self) -> None:
-        if self.saver:
+        group, is_unattached = Group.current, self.last.shard_name and not self.is_sharded
+        if self.saver and not (group and is_unattached and self.shards(group).save_unattached()):
             self.saver.save_if_new(self._record_exchange)
 
     @contextlib.contextmanager
-    def saving_at_exit(self) -> Iterator[None]:
+    def _saving_at_exit(self) -> Iterator[None]:
         """Around the function, since sys.exit(0) finishes a job just as a return does."""
         try:
             yield

@@ -143,10 +143,10 @@ class Loader:
         except pickle.UnpicklingError as error:
             raise _refusal(what, error) from None
 
-    def check_shard_index(self, path: pathlib.Path) -> None:
+    def load_shard_index(self, path: pathlib.Path) -> Any:
+        unpickler = pickle.Unpickler if self.is_trusting else _MetadataUnpickler
         try:
-            if not self.is_trusting:
-                _MetadataUnpickler(io.BytesIO(path.read_bytes())).load()
+            return unpickler(io.BytesIO(path.read_bytes())).load()
         except pickle.UnpicklingError as error:
             raise _refusal(path, error) from None
 

@@ -4,26 +4,29 @@ from __future__ import annotations
 
 import contextlib
 import os
-import uuid
 from collections.abc import Iterator
+from concurrent.futures import Future, wait
 from pathlib import Path
-from typing import Any
-
-import torch.distributed as dist
+from typing import TYPE_CHECKING, Any
 
 from muster._agent import warn
 from muster._watch import pause_watch
 from muster.torch import _contents
 from muster.torch._checkpoints import files
-from muster.torch._checkpoints.files import Shards
 from muster.torch._checkpoints.safe_load import Loader
 from muster.torch._checkpoints.stop import Stop
 from muster.torch._commits.last_commit import INITIAL, LastCommit
 from muster.torch._commits.own import listed
 from muster.torch._commits.records import Table
 from muster.torch._group import Group, device
+from muster.torch._memory.stored import Part, Stored
 from muster.torch._packing import Packed, pack, unpack
 from muster.torch._sharing.record_exchange import RecordExchange
+from muster.torch._threads import in_background
+
+if TYPE_CHECKING:
+    from muster.torch._shards.folder import Folder
+    from muster.torch._shards.sharded import Sharded
 
 DISK_TIMEOUT = 3600
 # For the other ranks to exit too. Any that train on are held up for so long.
@@ -34,7 +37,9 @@ class Saver:
     def __init__(self, last: LastCommit, path: Path, every: int, is_trusting: bool) -> None:
         self._last, self.path, self.every = last, path, every
         self.loader = Loader(is_trusting)
-        self.shards: Shards | None = None
+        self.shards: Sharded | None = None
+        self._writing: Future[None] | None = None
+        self._unconfirmed: Folder | None = None
         self.stop = Stop(self._save_for_stop)
         self.is_due = False
         self._is_saved = self._is_returning = False
@@ -57,12 +62,14 @@ class Saver:
             try:
                 yield
             finally:
+                self._await_writing()
                 with self._last.changing():
                     self._is_returning = True
 
     def note_start(self, generation: int) -> None:
         # The rank that was to write the last checkpoint may have died at it.
         self._is_saved = self.is_due = False
+        self._unconfirmed = None
         self._round, self._generation = self._last.count // self.every, generation
 
     def note_commit(self) -> None:
@@ -82,7 +89,7 @@ class Saver:
         self._check(self._own_values(with_loaders=True))
         if self.shards:
             self.check_shared(pack(self._last.read({})))
-            self.loader.check(self.shards.pickled_parts())
+            self.loader.check(self.shards.objects.pickled_parts())
 
     def _check(self, items: dict[str, Any]) -> None:
         self.loader.check({f"state.{name}": value for name, value in items.items()})
@@ -98,19 +105,27 @@ class Saver:
             contents["values"] = {**_contents.read(last.items, own)["values"], **contents["values"]}
             last.adopt(pack(contents), saved and Table.from_disk(saved), INITIAL)
 
-    def attach(self, shards: Shards) -> None:
-        last = self._last
+    def is_later_than(self, part: Part) -> bool:
+        """Whether the checkpoint is from after a commit in memory."""
+        try:
+            if part.chunks:
+                return files.has_later(self.path, part.commits, self.loader)
+            return files.commits_in(self.path, self.loader) > part.commits
+        except ValueError:  # It is damaged, and memory is not.
+            return False
+
+    def attach(self, shards: Sharded) -> None:
+        last, objects = self._last, shards.objects
         # The rest of the state is only of use together with the shards of the same commit.
         with last.changing():
             self.shards, last.offer = shards, INITIAL
-        last.gradients.include(shards.model, shards.optimizers)
-        self.loader.allow(pack(shards.pickled_parts()).kinds)
-        if last.shard_name:
-            with pause_watch(DISK_TIMEOUT):
-                shards.load(files.shard_folder(self.path, last.shard_name), self.loader)
-            # Building the model has drawn from them.
-            last.own.restore_streams(last.record)
+        last.gradients.include(objects.model, objects.optimizers)
+        self.loader.allow(pack(objects.pickled_parts()).kinds)
         self._is_saved = True
+
+    def note_behind(self, commits: int) -> None:
+        """The shards have come from memory, and those on the disk are from that commit."""
+        self._is_saved, self._round = False, commits // self.every
 
     def detach(self) -> bool:
         """Returns whether there were shards."""
@@ -125,35 +140,93 @@ class Saver:
         self.check_shared(self._last.snapshot.packed())
         return {**unpack(self._last.snapshot.packed()), "ranks": self._last.table.for_disk()}
 
+    def _is_whole_alone(self) -> bool:
+        """Whether the snapshot makes a checkpoint with no more shards than the disk has."""
+        last = self._last
+        if not last.is_whole():
+            return False
+        if not last.shard_name:
+            return True
+        is_named = unpack(last.snapshot.packed())["shards"] == last.shard_name
+        return is_named and files.is_whole(files.shard_folder(self.path, last.shard_name))
+
+    def _note_saved(self) -> None:
+        self._is_saved, self.is_due, self._round = True, False, self._last.count // self.every
+
     def save_if_new(self, record_exchange: RecordExchange) -> None:
         if not self._is_saved:
             self.save(record_exchange)
+        elif self._unconfirmed and Group.current:
+            self._finish_writing(Group.current)
 
     def save(self, record_exchange: RecordExchange) -> None:
         group = Group.current
         if self.shards and group:
-            with pause_watch(DISK_TIMEOUT):
-                self._save_sharded(self.shards, group, record_exchange)
-        elif (not group or group.rank == 0) and self._last.is_whole():
+            part, name = self.shards.capture(record_exchange)
+            group.confirm_results()
+            self.begin_writing(part, name, None, group)
+            self._finish_writing(group)
+        elif (not group or group.rank == 0) and self._is_whole_alone():
             with pause_watch(DISK_TIMEOUT), self._last.snapshot.lock:
                 files.write(self.path, self._contents())
-        self._is_saved, self.is_due, self._round = True, False, self._last.count // self.every
+        self._note_saved()
 
-    def _save_sharded(self, shards: Shards, group: Group, record_exchange: RecordExchange) -> None:
-        last = self._last
-        # Always a new folder, so that the one that the checkpoint names stays whole.
-        serials, records = record_exchange.enter(uuid.uuid4().hex[:8])
-        assert records and last.table
-        name = f"{last.count}-{serials[0]}"
-        folder = files.shard_folder(self.path, name)
-        shards.save(folder)
-        group.confirm_results()
-        last.shard_name = name
-        if group.rank == 0:
-            ranks = last.table.followed_by(records).for_disk()
-            files.write(self.path, {**last.read({}), "ranks": ranks})
-            files.remove_shards_before(folder, last.count)
-        dist.barrier(group.control)
+    def folder(self, name: str) -> Folder:
+        from muster.torch._shards.folder import Folder
+
+        return Folder(self.path, name, self.loader)
+
+    def begin_writing(self, part: Part, name: str, stored: Stored | None, group: Group) -> None:
+        """In the background, if this rank's part of the shards is `stored` in memory."""
+        folder = self.folder(name)
+        with pause_watch(DISK_TIMEOUT):
+            self._end_writing()
+            if stored:
+                write = folder.prepare_writing(stored, group.rank)
+                self._writing = in_background("muster-checkpoint", write)
+            else:
+                folder.write_part(part, group.rank, group.size)
+        self._last.shard_name, self._unconfirmed = name, folder
+        self._note_saved()
+
+    def save_stored(self, stored: Stored, group: Group) -> None:
+        """A collective, for shards that were restored to no objects."""
+        # The commit's own folder may be the checkpoint, or half written.
+        self._last.shard_name = f"{self._last.shard_name}-{group.generation}"
+        folder = self.folder(self._last.shard_name)
+        with pause_watch(DISK_TIMEOUT):
+            self._end_writing()
+            for rank in range(group.rank, stored.commit.world_size, group.size):
+                folder.prepare_writing(stored, rank)()
+
+    def _await_writing(self) -> None:
+        if writing := self._writing:
+            wait([writing])
+
+    def _end_writing(self) -> None:
+        """Raises the write's error."""
+        if writing := self._writing:
+            wait([writing])
+            self._writing = None
+            writing.result()
+
+    def is_writing(self) -> bool:
+        """Raises the error of a write that has failed."""
+        if self._writing and self._writing.done():
+            self._end_writing()
+        return self._writing is not None
+
+    def confirm(self, group: Group) -> None:
+        """Once no rank is writing."""
+        folder, self._unconfirmed = self._unconfirmed, None
+        if folder and group.rank == 0:
+            folder.confirm(group.size)
+
+    def _finish_writing(self, group: Group) -> None:
+        with pause_watch(DISK_TIMEOUT):
+            self._end_writing()
+            group.highest(0)
+            self.confirm(group)
 
     def _save_for_stop(self) -> None:
         """On the stop's thread. Sharded state is saved by all ranks, at their next commit."""
@@ -166,12 +239,15 @@ class Saver:
 
         with last.snapshot.lock:
             last.snapshot.lock.wait_for(is_decided)
+            self._await_writing()
             self._save_alone()
             self.stop.end()
 
     def save_at_exit(self, record_exchange: RecordExchange, is_at_signal: bool) -> None:
         """The peers may train on, so it begins no collective unless they have said otherwise."""
         if self._is_saved:
+            with pause_watch(DISK_TIMEOUT):
+                self._end_writing()
             return
         if self.shards:
             self._save_shards_at_exit(record_exchange, is_at_signal or self.stop.is_asked)
@@ -202,7 +278,7 @@ class Saver:
             own = last.earlier if last.table and last.table.is_late else last.offer
             return last.is_whole() and files.commits_in(self.path, self.loader) < own
 
-        if last.offer > 0 and last.is_whole():
+        if last.offer > 0 and self._is_whole_alone():
             job = os.environ.get("TORCHELASTIC_RUN_ID") or os.getpid()
             occasion = f"{job} {self._generation} {last.offer}"
             with last.snapshot.reading_aside():

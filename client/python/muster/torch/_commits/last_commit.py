@@ -44,6 +44,12 @@ class LastCommit:
             yield
             self.snapshot.lock.notify_all()
 
+    @property
+    def step(self) -> int:
+        """For people: the State's own, if it has one."""
+        step = self.items.get("step")
+        return step if isinstance(step, int) else self.count
+
     def is_whole(self) -> bool:
         return self.table is not None and self.snapshot.is_intact()
 

@@ -21,7 +21,7 @@ def _copy(tensor: torch.Tensor, buffer: torch.Tensor | None) -> torch.Tensor:
     return buffer.copy_(tensor) if buffer is not None and fits(buffer, tensor) else tensor.clone()
 
 
-def _weights(objects: Collection[object]) -> Iterator[torch.Tensor]:
+def weights_of(objects: Collection[object]) -> Iterator[torch.Tensor]:
     """What only an optimizer's step should change. A module's buffers change in its forward."""
     for item in objects:
         if isinstance(item, torch.nn.Module):
@@ -95,7 +95,7 @@ class Snapshot:
         """`objects` are those whose state_dicts are among the contents."""
         tensors = packed.tensors
         skipped = (
-            set() if self.copies_weights else {weight.data_ptr() for weight in _weights(objects)}
+            set() if self.copies_weights else {weight.data_ptr() for weight in weights_of(objects)}
         )
         # If the copying fails half-way, there is no snapshot.
         self._packed = None

@@ -14,7 +14,7 @@ import torch
 from muster._agent import Agent, warn
 from muster._watch import end_watch, restart_watch
 from muster.torch import _internals
-from muster.torch._group import Group, Leave, backend_for, initialize_without_muster
+from muster.torch._group import Group, Leave, backend_for, has_notice, initialize_without_muster
 from muster.torch._recovery.runner import Options
 from muster.torch._state_manager import StateManager
 
@@ -45,10 +45,6 @@ def must_restart(backend: str | None) -> bool:
     return True
 
 
-def _has_notice() -> bool:
-    return os.path.exists(os.environ.get("MUSTER_NOTICE_FILE", ""))
-
-
 class Restarter:
     """Takes the place of Runner. It never joins, so the agent treats this as any other rank."""
 
@@ -61,12 +57,12 @@ class Restarter:
         """Calls `enter` once. After a notice, the ranks save at their next commit and exit."""
         initialize_without_muster(options.backend, options.timeout)
         generation = int(os.environ["MUSTER_GENERATION"])
-        group = Group(generation, None, options.timeout, _has_notice)
+        group = Group(generation, None, options.timeout, has_notice)
         restart_watch()
         with contextlib.suppress(Leave):
             return enter(group)
         end_watch()
         # An exit ahead of this rank's own notice would count as the job's end.
-        while not _has_notice():
+        while not has_notice():
             time.sleep(0.01)
         sys.exit(0)

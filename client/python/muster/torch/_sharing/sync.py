@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from muster._agent import connect, warn
-from muster.torch._checkpoints.saver import Saver
+from muster._watch import pause_watch
+from muster.torch._checkpoints.saver import DISK_TIMEOUT, Saver
 from muster.torch._commits.last_commit import INITIAL, INVALID, LastCommit
 from muster.torch._commits.local_numbers import Locals
 from muster.torch._commits.own import listed, reseed_globals, this_process
@@ -22,6 +23,7 @@ from muster.torch._commits.records import (
     names_in,
 )
 from muster.torch._group import Group
+from muster.torch._memory.recovery import AFRESH, Recovery
 from muster.torch._packing import pack
 from muster.torch._sharing import transfer
 from muster.torch._sharing.record_exchange import RecordExchange
@@ -51,21 +53,32 @@ class Summary(NamedTuple):
 
 class Sync:
     def __init__(
-        self, last: LastCommit, saver: Saver | None, group: Group, record_exchange: RecordExchange
+        self,
+        last: LastCommit,
+        saver: Saver | None,
+        recovery: Recovery,
+        group: Group,
+        record_exchange: RecordExchange,
     ) -> None:
-        self._last, self._saver, self._group, self._record_exchange = (
-            last,
-            saver,
-            group,
-            record_exchange,
-        )
+        self._last, self._saver, self._recovery = last, saver, recovery
+        self._group, self._record_exchange = group, record_exchange
         self._has_loaded = False
 
     def run(self, call: int, variables: Locals) -> None:
         last, group = self._last, self._group
         last.own.note_initial_values()
-        summaries = self._exchange_summaries(call)
-        self._share(summaries, variables)
+        summaries, had_shards = self._exchange_summaries(call), bool(last.shard_name)
+        is_whole = self._share(summaries, variables)
+        if had_shards and not self._has_loaded:
+            raise StateLostError(
+                "the sharded state is lost, and there is no checkpoint yet, so this process must "
+                "make way for one that starts from the beginning; a lower checkpoint_every helps"
+            )
+        if not is_whole:
+            raise StateLostError(
+                "every rank's weights changed after its last commit, and there is no checkpoint; "
+                "commit right after optimizer.step(), or give State copy=True or a checkpoint"
+            )
         if not last.table:
             self._make_first_records()
             return
@@ -91,7 +104,8 @@ class Sync:
             )
         return summaries
 
-    def _share(self, summaries: Sequence[Summary], variables: Locals) -> None:
+    def _share(self, summaries: Sequence[Summary], variables: Locals) -> bool:
+        """Returns whether there was a whole state to share."""
         last, group = self._last, self._group
         source = max(range(group.size), key=lambda rank: summaries[rank].priority())
         best = summaries[source]
@@ -112,11 +126,7 @@ class Sync:
             is_whole = self._receive(source, best.offer, variables)
         elif lacking:
             transfer.receive(group, source, None)
-        if not is_whole:
-            raise StateLostError(
-                "every rank's weights changed after its last commit, and there is no checkpoint; "
-                "commit right after optimizer.step(), or give State copy=True or a checkpoint"
-            )
+        return is_whole
 
     def _receive(self, source: int, offer: int, variables: Locals) -> bool:
         last = self._last
@@ -136,20 +146,29 @@ class Sync:
 
     def _start_afresh(self) -> bool:
         """Returns whether there is anything to start from."""
-        last, saver = self._last, self._saver
-        lost = "NO SURVIVING RANK HOLDS THE TRAINING STATE; " if self._group.generation > 0 else ""
-        if saver and saver.path.exists():
-            saver.load()
-            why = "the state is sharded; " if last.shard_name else lost
-            warn(f"{why}resuming from commit {last.count} in {saver.path}")
-            self._has_loaded = True
-        elif last.offer == INVALID:
+        last, saver, recovery = self._last, self._saver, self._recovery
+        is_reset = self._group.generation > 0
+        lost = "NO SURVIVING RANK HOLDS THE TRAINING STATE; " if is_reset else ""
+        on_disk = saver if saver and saver.path.exists() else None
+        with pause_watch(DISK_TIMEOUT):
+            is_in_memory = is_reset and recovery.restore(on_disk.is_later_than if on_disk else None)
+        self._has_loaded = is_in_memory or bool(on_disk)
+        if is_in_memory:
+            # Shards may yet turn out to be unreadable.
+            if not last.shard_name:
+                recovery.announce(f"{lost}resuming from commit {last.count} in memory")
+        elif on_disk:
+            on_disk.load()
+            lost = "" if last.shard_name else lost
+            recovery.announce(f"{lost}resuming from commit {last.count} in {on_disk.path}")
+        elif last.offer == INVALID and not last.shard_name:
             return False
-        elif lost and saver:
-            warn(f"{lost}starting from the beginning, since {saver.path} does not exist")
         elif lost:
-            warn(f"{lost}starting from the beginning; give State a checkpoint to avoid that")
-        return True
+            lack = f"{saver.path} does not exist" if saver else "State has no checkpoint"
+            recovery.why_not = " and ".join(filter(None, [lack, recovery.why_not]))
+            # Also so that the next processes are not offered what this one could not read.
+            recovery.announce(lost + AFRESH)
+        return last.offer != INVALID or self._has_loaded
 
     def _make_first_records(self) -> None:
         last = self._last

@@ -1,0 +1,1 @@
+"""Commits in memory that the agent holds, which outlasts the process."""
