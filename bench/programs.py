@@ -1,17 +1,20 @@
-"""The commands that bench/recovery runs as ranks, and the environments that they need."""
+"""The commands that benchmarks run as ranks, and the environments that they need."""
 
 import os
+import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from cluster import Word
+from isolation import OUTER_NAMESPACE
 from marks import MARKS
 
 RANKS = Path(__file__).resolve().with_name("ranks")
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "muster"
 SAVE_EVERY = 10
+DISTILGPT2 = "distilbert/distilgpt2"
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,21 @@ TRAINERS = Environment("trainers")
 NVRX = Environment("nvrx")
 TORCHFT = Environment("torchft")
 HOROVOD = Environment("horovod", "tests/long/horovod/setup")
+
+
+def model_folder(name: str) -> Path:
+    """Fetches a model of Hugging Face's, unless this is already cut off from the network."""
+    if Path(name).is_dir():
+        return Path(name).resolve()
+    if not TRAINERS.program().exists():
+        sys.exit(f"this benchmark needs transformers; run {TRAINERS.setup}")
+    fetch = (
+        "import sys, huggingface_hub as hub; print(hub.snapshot_download(sys.argv[1], "
+        "allow_patterns=['config.json', 'model.safetensors']))"
+    )
+    env = {**os.environ, "HF_HUB_OFFLINE": "1"} if OUTER_NAMESPACE in os.environ else None
+    found = subprocess.check_output([TRAINERS.program(), "-c", fetch, name], env=env, text=True)
+    return Path(found.strip())
 
 
 @dataclass(frozen=True)
