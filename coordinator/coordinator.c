@@ -5,6 +5,7 @@
 
 #include "coordinator/api/outcome.h"
 #include "coordinator/api/pool.h"
+#include "coordinator/autoscale.h"
 #include "coordinator/discovery_sync.h"
 #include "coordinator/journal/journal.h"
 #include "coordinator/logs/job_records.h"
@@ -173,6 +174,7 @@ static int open_parts(struct coordinator *coordinator, struct coordinator_option
         !(pool->discovery_sync =
               discovery_sync_new(pool->base, options, pool->rounds, pool->records->was_used, err)))
         return -EINVAL;
+    pool->autoscale = autoscale_new(pool);
     coordinator->server = server_new(pool, g_steal_fd(&fd));
     return 0;
 }
@@ -215,6 +217,7 @@ void coordinator_free(struct coordinator *coordinator) {
     if (!coordinator)
         return;
     server_free(coordinator->server);
+    autoscale_free(coordinator->pool.autoscale);
     discovery_sync_free(coordinator->pool.discovery_sync);
     journal_close(coordinator->pool.journal);
     job_records_free(coordinator->pool.records);

@@ -14,6 +14,8 @@ struct coordinator_options {
     int64_t host_timeout_ms, lease_ms;
     const char *discovery, *launch_agent;
     int64_t discovery_interval_ms, discovery_timeout_ms;
+    const char *autoscale;
+    int64_t autoscale_timeout_ms, idle_timeout_ms; /* With 0 for the latter, no host is idle. */
     int default_slots;       /* The cap of a host that is listed without one, or 0. */
     bool matches_names_only; /* An agent matches no entry but that of its name. */
     void (*on_host_joined)(const struct host *host, void *context); /* Optional. */

@@ -112,6 +112,12 @@ void status_print_pool(const json_t *status, bool shows_all) {
     print_hosts(status);
     print_fact("Discovery is failing: ", "%s", text_at(status, "discovery_failure"));
     print_fact("The journal is failing: ", "%s", text_at(status, "journal_failure"));
+    print_fact("Autoscaling is failing: ", "%s", text_at(status, "autoscale_failure"));
+    long long wanted = number_at(status, "slots_wanted"), idle = length_at(status, "idle_hosts");
+    if (wanted > 0)
+        printf("Jobs lack %lld slot%s.\n", wanted, plural(wanted));
+    if (idle > 0)
+        printf("%lld host%s idle.\n", idle, idle == 1 ? " is" : "s are");
     putchar('\n');
     print_jobs(status, shows_all);
 }

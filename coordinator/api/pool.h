@@ -14,6 +14,7 @@ struct pool {
     struct job_records *records;
     struct journal *journal;
     struct discovery_sync *discovery_sync; /* NULL without discovery. */
+    struct autoscale *autoscale;           /* NULL without --autoscale. */
     int64_t epoch_ms;                      /* The Unix time at which the core's clock read 0. */
     struct wait_meter commits;
 };

@@ -5,8 +5,10 @@
 
 #include "common/json_text.h"
 #include "common/secrets.h"
+#include "coordinator/api/demand_json.h"
 #include "coordinator/api/event_json.h"
 #include "coordinator/api/progress_json.h"
+#include "coordinator/autoscale.h"
 #include "coordinator/core/core.h"
 #include "coordinator/discovery_sync.h"
 #include "coordinator/journal/journal.h"
@@ -362,6 +364,10 @@ char *status_describe(const struct pool *pool, const struct job *only) {
     put_text(out, "version", MUSTER_VERSION);
     put_text(out, "journal_failure", pool->core->commit_failure);
     put_text(out, "discovery_failure", discovery_sync_failure(pool->discovery_sync));
+    put_text(out, "autoscale_failure", autoscale_failure(pool->autoscale));
+    g_auto(Demand) demand = demand_of_pool(pool);
+    g_autofree char *members = dump(demand_describe(&demand));
+    put_members(out, members);
     put_hosts(out, pool);
     put_jobs(out, pool, only);
     put_close(out, '}');

@@ -9,6 +9,7 @@
  *   health/     Which hosts and ranks are at fault, and what that costs.
  *   progress/   How far jobs have come, and where their time goes.
  *   cache/      Which commits in memory are whole, and where their shards are copied to.
+ *   scaling/    What the pool lacks, and which hosts it can give back.
  *   lifecycle/  What hosts and jobs do next.
  *
  * schedule/, health/ and progress/ use only model/; cache/ also schedule/; lifecycle/ all five. On

@@ -13,6 +13,7 @@ coordinator_core = declare_dependency(
     'reclaim.c',
     'progress/goodput.c', 'progress/reports.c', 'progress/step_history.c',
     'cache/holdings.c', 'cache/offer.c', 'cache/targets.c',
+    'scaling/demand.c', 'scaling/offers.c',
     'health/blame.c', 'health/drain.c', 'health/host_health.c', 'health/penalties.c',
     'health/damping.c', 'health/retries.c', 'health/watchdog.c',
     'health/slow_hosts.c',

@@ -36,6 +36,8 @@ static const struct field host_fields[] = {
     FIELD("drain", INT, host, drain),
     FIELD("drain_deadline", MOMENT, host, drain_deadline_ms),
     FIELD("drain_is_rehearsal", BOOL, host, drain_is_chaos),
+    FIELD("is_offered", BOOL, host, is_offered),
+    FIELD("offered", MOMENT, host, offered_ms),
     FIELD("is_listed", BOOL, host, is_listed),
     FIELD("slot_cap", INT, host, slot_cap),
     {0},

@@ -4,8 +4,10 @@
 #include <math.h>
 
 #include "common/text.h"
+#include "coordinator/api/demand_json.h"
 #include "coordinator/api/progress_json.h"
 #include "coordinator/api/status.h"
+#include "coordinator/autoscale.h"
 #include "coordinator/core/core.h"
 #include "coordinator/core/progress/goodput.h"
 #include "coordinator/discovery_sync.h"
@@ -52,6 +54,12 @@ static void write_pool(const struct pool *pool, struct evbuffer *out) {
     write_counts(out, "jobs", "Remembered jobs in each state", "state", totals.jobs);
     write_value(out, "slots", "Slots that are in use or could be", totals.slots);
     write_value(out, "slots_used", "Slots that have a rank", totals.slots_used);
+    g_auto(Demand) demand = demand_of_pool(pool);
+    write_value(out, "slots_wanted", "Slots that jobs lack", demand.slots);
+    write_value(out, "gpus_wanted", "The GPUs of those", demand.gpus);
+    write_value(out, "hosts_idle", "Hosts without work for --idle-timeout", demand.idle_hosts->len);
+    write_value(out, "autoscale_failing", "1 while the --autoscale command fails",
+                autoscale_failure(pool->autoscale) != NULL);
     write_value(out, "gpus", "GPUs of connected hosts", totals.gpus);
     write_value(out, "gpus_faulty", "Those that are out of use", totals.faulty_gpus);
     write_value(out, "gpu_memory_bytes", "Memory of all GPUs", totals.gpu_memory_total);

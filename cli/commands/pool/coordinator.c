@@ -68,6 +68,9 @@ static int check_options(struct coordinator_options *options, const char *listen
         return muster_error_set(
             err, -EINVAL, "--discovery-interval and --discovery-timeout must be at least %dms",
             DISCOVERY_INTERVAL_MIN_MS);
+    if (options->autoscale_timeout_ms <= 0)
+        return muster_error_set(err, -EINVAL, "--autoscale-timeout must be more than 0");
+    options->idle_timeout_ms = MAX(options->idle_timeout_ms, 1);
     if (options->launch_agent && !options->discovery)
         return muster_error_set(err, -EINVAL, "--launch-agent needs --discovery to name the hosts");
     return 0;
@@ -134,6 +137,12 @@ static int run(const struct command *command, char **argv) {
          "After which a poll has failed", "30s"},
         {"launch-agent", FLAG_TEXT, &options.launch_agent, "TEMPLATE",
          "Starts an agent on a discovered {host}"},
+        {"autoscale", FLAG_TEXT, &options.autoscale, "CMD",
+         "Run by sh to start and stop hosts; it gets the demand as JSON on stdin"},
+        {"autoscale-timeout", FLAG_DURATION, &options.autoscale_timeout_ms, "DURATION",
+         "After which that command is killed", "30s"},
+        {"idle-timeout", FLAG_TIMEOUT, &options.idle_timeout_ms, "DURATION",
+         "Time without work after which a host is idle, or never", "10m"},
         {"http", FLAG_TEXT, &observers.http_at, "ADDR:PORT",
          "Where to serve the dashboard, the JSON API and /metrics (off)"},
         {"on-event", FLAG_TEXT, &observers.on_event, "CMD",

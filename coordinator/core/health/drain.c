@@ -33,6 +33,8 @@ void core_drain(struct core *core, struct host *host, enum drain_mode mode, int6
 
 static void lift_drain(struct core *core, struct host *host) {
     host->drain = DRAIN_NONE;
+    host->is_offered = false;
+    host->used_ms = core->now_ms;
     host->drain_deadline_ms = NEVER;
     core_mark_host_unsaved(core, host);
     core_add_event(core, NULL, EVENT_HOST_UNDRAINED, "host %s was undrained", host->name);

@@ -32,7 +32,7 @@ static bool awaits_first_check(const struct host *host) {
 const char *host_state_name(const struct host *host) {
     if (!host_is_connected(host))
         return host->link == LINK_LEFT ? "absent" : "lost";
-    if (host->drain || host->shutdown_reason)
+    if (host->drain || host->shutdown_reason || host->is_offered)
         return host_slots_used(host) > 0 || host_is_handing_over(host) ? "draining" : "drained";
     if (!host->is_listed)
         return "unlisted";
@@ -50,6 +50,8 @@ static char *why_idle(const struct host *host) {
         return g_strdup(host->shutdown_reason);
     if (host->drain)
         return g_strdup("was drained");
+    if (host->is_offered)
+        return g_strdup("was idle, and has been offered back to --autoscale");
     if (!host->is_listed)
         return g_strdup("is not listed by discovery");
     if (host->health_fault)

@@ -139,6 +139,7 @@ void host_join(struct core *core, struct host *host, const struct host_hello *he
     host->awaits_reconnect = false;
     if (is_new)
         replace_agent(core, host, hello);
+    host->is_offered &= !is_new;
     text_replace(&host->address, hello->address);
     text_replace(&host->peer_address, hello->peer_address);
     text_replace(&host->coordinator_address, hello->coordinator_address);

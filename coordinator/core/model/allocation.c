@@ -109,6 +109,13 @@ bool host_is_idle(const struct host *host) {
     return true;
 }
 
+bool host_is_in_use(const struct host *host) {
+    FOR_EACH (struct allocation, allocation, host->allocations)
+        if (allocation_busy_node(allocation))
+            return true;
+    return !host_is_idle(host) || host->evictions->len > 0;
+}
+
 int host_slots_used(const struct host *host) {
     int used = 0;
     FOR_EACH (struct allocation, allocation, host->allocations)

@@ -78,6 +78,8 @@ int allocation_healthy_gpus(const struct allocation *allocation);
 /* No job has been granted slots there. */
 bool host_is_idle(const struct host *host);
 int host_slots_used(const struct host *host);
+/* Whether a job has slots or processes there. */
+bool host_is_in_use(const struct host *host);
 
 /* The host may try again to start the job's processes. */
 void allocation_retry(struct allocation *allocation);

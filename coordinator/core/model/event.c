@@ -10,6 +10,7 @@ static const char *const names[EVENT_CODE_COUNT] = {
     [EVENT_HOST_LISTED] = "host_listed",
     [EVENT_HOST_UNLISTED] = "host_unlisted",
     [EVENT_HOST_DRAINING] = "host_draining",
+    [EVENT_HOST_OFFERED] = "host_offered",
     [EVENT_HOST_UNDRAINED] = "host_undrained",
     [EVENT_HOST_UNHEALTHY] = "host_unhealthy",
     [EVENT_HOST_HEALTHY] = "host_healthy",

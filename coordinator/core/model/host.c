@@ -104,7 +104,8 @@ bool host_keeps_work(const struct host *host) {
 
 bool host_takes_work(const struct host *host) {
     return host->link == LINK_UP && host_keeps_work(host) && host->drain == DRAIN_NONE &&
-           host->evictions->len == 0 && !(host->checks_health && host->health_answered == 0);
+           !host->is_offered && host->evictions->len == 0 &&
+           !(host->checks_health && host->health_answered == 0);
 }
 
 int64_t host_deadline(const struct host *host) {

@@ -85,6 +85,10 @@ struct host {
     char *shutdown_reason; /* The agent's own reason to drain. */
     int64_t shutdown_ms;
 
+    int64_t used_ms; /* When a job last had it, unless one does now. */
+    bool is_offered; /* To an autoscaler. See scaling/offers.h. */
+    int64_t offered_ms;
+
     bool is_listed;
     int slot_cap;
 

@@ -421,6 +421,9 @@ static bool has_freed_slots(const struct core *core) {
 void allocate(struct core *core) {
     FOR_EACH (struct job, job, core->active)
         job->may_lack_spares = true;
+    FOR_EACH_HOST (host, core)
+        if (host_is_in_use(host))
+            host->used_ms = core->now_ms;
     gpu_default_choose(core);
     grant_slots(core);
     /* What a job gave up in its turn, the jobs before it have not been offered yet. */

@@ -1,4 +1,4 @@
-"""deploy/slurm/agents.sbatch and slurm: discovery."""
+"""deploy/slurm/ and slurm: discovery."""
 
 import subprocess
 import tempfile
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from hosts_support import read_json_when_written
+from hosts_support import free_port, read_json_when_written
 from pool import ROOT, clean_environment, until
 from recipe_support import assert_all_saved, require_isolation, submit_saver, trains
 from slurm_cluster import Slurm
@@ -122,3 +122,21 @@ def test_discovery_lists_the_nodes_of_running_jobs_with_that_name(slurm, pool):
     trains(job, world=1)
     assert (job.hosts(), pool.host("n2")["state"]) == ([f"n3.{lent}"], "unlisted")
     assert_all_saved(job, generation, world=2)
+
+
+def test_a_pool_grows_from_nothing_for_a_job_and_shrinks_back(slurm, pool):
+    address = f"127.0.0.1:{free_port()}"
+    script = f"{RECIPE.with_name('autoscale.py')} --slots 2 --most 3 -- --cpus-per-task=2 {RECIPE}"
+    script += f" --coordinator {address} --token-file {pool.token_file}"
+    env = slurm.reach | {"TMPDIR": str(pool.dir)}
+    pool.start("--autoscale", script, "--idle-timeout", "2s", listen=address, env=env)
+    job = submit_saver(pool)
+    pool.do("scale", job.id, "--min", 3, "--max", 4)
+    trains(job, world=4)
+    allocations = slurm.do("squeue", "--noheader", "--format=%i").split()
+    assert {host.partition(".")[2] for host in job.hosts()} <= set(allocations)
+
+    pool.do("cancel", job.id)
+    until(lambda: not slurm.do("squeue", "--noheader"), slurm.logs)
+    assert {host["state"] for host in pool.status()["hosts"]} <= {"absent"}
+    assert pool.status()["autoscale_failure"] == ""
