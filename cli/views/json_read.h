@@ -12,12 +12,21 @@
              item##_at++)
 // NOLINTEND(bugprone-macro-parentheses)
 
+static inline bool has(const json_t *object, const char *key) {
+    const json_t *value = json_object_get(object, key);
+    return value && !json_is_null(value);
+}
+
 static inline const char *text_at(const json_t *object, const char *key) {
     return json_string_value(json_object_get(object, key)) ?: "";
 }
 
 static inline long long number_at(const json_t *object, const char *key) {
     return json_integer_value(json_object_get(object, key));
+}
+
+static inline double real_at(const json_t *object, const char *key) {
+    return json_number_value(json_object_get(object, key));
 }
 
 static inline int length_at(const json_t *object, const char *key) {

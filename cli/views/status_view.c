@@ -10,11 +10,6 @@
 
 #define ENDED_JOBS_SHOWN 10
 
-static bool has(const json_t *object, const char *key) {
-    const json_t *value = json_object_get(object, key);
-    return value && !json_is_null(value);
-}
-
 /* Unix milliseconds; now if there is no such time. */
 static int64_t time_of(const json_t *object, const char *key) {
     int64_t time_ms;

@@ -1,5 +1,5 @@
 page = files('page/index.html', 'page/style.css', 'page/icon.svg', 'page/main.js', 'page/dom.js',
-  'page/format.js', 'page/plot.js', 'page/pool.js', 'page/job.js')
+  'page/format.js', 'page/plot.js', 'page/pool.js', 'page/job.js', 'page/progress.js')
 assets = custom_target('assets', input: page, output: 'assets.inc', capture: true,
   command: ['sh', files('embed.sh'), '@INPUT@'])
 

@@ -21,6 +21,8 @@ export function duration(ms) {
   return two(seconds / 3600, "d", 24, "h");
 }
 
+export const seconds = (time) => (time < 1 ? `${number(1000 * time)}ms` : `${number(time)}s`);
+
 export function clock(time) {
   const date = new Date(time);
   const isToday = date.toDateString() === new Date().toDateString();
@@ -37,6 +39,14 @@ export function number(value) {
 
 export const gibibytes = (bytes) => Math.round(bytes / 2 ** 30);
 export const percent = (share) => (share === null ? "–" : `${(100 * share).toFixed(1)}%`);
+
+export const goodput = (job) =>
+  job.goodput === null ? "unknown" : (job.goodput_is_upper_bound ? "≤ " : "") + percent(job.goodput);
+
+export function rate({ steps_per_second: steps }) {
+  if (!steps) return "";
+  return steps >= 1 ? `${Number(steps.toPrecision(3))} steps/s` : `${duration(1000 / steps)} a step`;
+}
 
 export function sizeRange({ min, max, unit }) {
   if (min === max) return `${min} ${min === 1 ? unit.slice(0, -1) : unit}`;

@@ -1,7 +1,8 @@
-// One job: its size over time, its metrics, why it was reset, its ranks and its log.
+// One job: its progress, its size over time, its metrics, why it was reset, its ranks and its log.
 import { ask, badge, card, figure, fill, html, pagedList, refreshNow, styled, table } from "./dom.js";
-import { clock, duration, number, orNow, percent, sizeRange } from "./format.js";
-import { seriesPlot, worldSizePlot } from "./plot.js";
+import { clock, duration, goodput, number, orNow, rate, sizeRange } from "./format.js";
+import { seriesPlot, stepFrame, worldSizePlot } from "./plot.js";
+import { lostTime, ownTimePlot, waitMap } from "./progress.js";
 
 const TERMINAL_CODES = /\p{Cc}\[[0-9;?]*[A-Za-z]|(?!\t)\p{Cc}/gu;
 const PLOT_MIN_WIDTH = 360, PLOT_GAP = 12;
@@ -10,6 +11,8 @@ const RANK_COLUMNS = {
   Rank: (rank) => rank.rank,
   State: (rank) => badge(rank.state),
   Host: (rank) => rank.host,
+  Step: (rank) => rank.step,
+  Wait: (rank) => rank.wait !== null && `${Math.round(100 * rank.wait)}%`,
   Local: (rank) => rank.local_rank,
   Node: (rank) => rank.node_rank,
   PID: (rank) => rank.pid,
@@ -43,6 +46,7 @@ function frameOf(job, series) {
   const start = orNow(job.generations.length > 0 && job.generations[0].started_at);
   return {
     from: Math.min(start, ...times), to: Math.max(orNow(job.ended_at), ...times), resets: resetsOf(job),
+    name: clock,
   };
 }
 
@@ -59,7 +63,8 @@ function summary(job) {
   const ran = job.started_at ? duration(orNow(job.ended_at) - Date.parse(job.started_at)) : "–";
   return [
     figure("World size", job.world_size, `wants ${sizeRange(job)}`),
-    figure("Goodput", percent(job.goodput), "of the time since its start"),
+    figure("Step", job.step ?? "–", rate(job)),
+    figure("Goodput", goodput(job), "spent on steps that were kept"),
     figure("Resets", job.resets, `${job.failures} for a failure`),
     figure("Run time", ran, `after waiting ${duration(1000 * job.waited_seconds)}`),
     figure("Priority", job.priority, `${job.preemptible ? "preemptible, " : ""}for ${job.owner}`),
@@ -79,15 +84,26 @@ function rootCause({ last_failure: failure, blacklist }) {
   ];
 }
 
-function metricPlots(timeline, frame, room) {
-  const fitting = Math.max(Math.floor((room + PLOT_GAP) / (PLOT_MIN_WIDTH + PLOT_GAP)), 1);
-  const width = Math.floor((room + PLOT_GAP) / Math.min(fitting, timeline.series.length)) - PLOT_GAP;
-  if (!timeline.series.length) return styled("faint", "Numbers given to muster.report() are plotted here.");
+// A report's `step` is the x of the numbers beside it. A number that has none stays on the clock.
+function placed(points, frame, series) {
+  const steps = new Map(series.find(({ name }) => name === "step")?.points);
+  if (!points.every(([time]) => steps.has(time))) return [frame, points];
   return [
-    timeline.series.map(({ name, last, points }) =>
+    stepFrame(Math.min(...steps.values()), Math.max(...steps.values())),
+    points.map(([time, ...values]) => [steps.get(time), ...values]),
+  ];
+}
+
+function metricPlots(timeline, frame, room) {
+  const shown = timeline.series.filter(({ name }) => name !== "step" || timeline.series.length === 1);
+  const fitting = Math.max(Math.floor((room + PLOT_GAP) / (PLOT_MIN_WIDTH + PLOT_GAP)), 1);
+  const width = Math.floor((room + PLOT_GAP) / Math.min(fitting, shown.length)) - PLOT_GAP;
+  if (!shown.length) return styled("faint", "Numbers given to muster.report() are plotted here.");
+  return [
+    shown.map(({ name, last, points }) =>
       html("div", {},
         html("p", {}, name, html("b", { class: typeof last === "number" ? "" : "bad" }, number(last))),
-        points.length > 0 && seriesPlot(frame, width, points))),
+        points.length > 0 && seriesPlot(...placed(points, frame, timeline.series), width))),
     timeline.omits_series && styled("faint", "There are more; muster events has them all."),
   ];
 }
@@ -119,6 +135,7 @@ export function jobPage(id) {
   const figures = html("div", { class: "figures" });
   const size = html("div", { id: "size" });
   const plots = html("div", { id: "plots", class: "plots" });
+  const [own, waits, lost] = ["own", "waits", "lost"].map((name) => html("div", { id: name }));
   const resets = html("div", { id: "resets", class: "scroll" });
   const cause = html("div", { id: "cause", class: "scroll" });
   const log = logTail(`${path}/log`);
@@ -128,13 +145,16 @@ export function jobPage(id) {
   });
 
   async function refresh() {
-    const [job, timeline] =
-      await Promise.all([ask(path), ask(`${path}/timeline`), ranks.refresh(), log.refresh()]);
+    const [job, timeline, history] = await Promise.all(
+      [ask(path), ask(`${path}/timeline`), ask(`${path}/steps`), ranks.refresh(), log.refresh()]);
     const frame = frameOf(job, timeline.series);
     fill(head, heading(job));
     fill(figures, summary(job));
     fill(size, job.generations.length
       ? worldSizePlot(frame, size.clientWidth - 1, job.generations) : styled("faint", "It has not started."));
+    fill(own, ownTimePlot(history, own.clientWidth - 1));
+    fill(waits, waitMap(history, waits.clientWidth - 1));
+    fill(lost, lostTime(job));
     fill(plots, metricPlots(timeline, frame, plots.clientWidth - 1));
     fill(resets, table(RESET_COLUMNS, [...frame.resets].reverse(), "There have been none."));
     fill(cause, rootCause(job));
@@ -142,7 +162,10 @@ export function jobPage(id) {
   }
   const pair = (...cards) => html("div", { class: "pair" }, cards);
   const nodes = [
-    head, figures, card("World size", size), card("Reported metrics", plots),
+    head, figures,
+    pair(card("Time of a step, without waits", own), card("Waits in collectives", waits)),
+    pair(card("World size", size), card("Lost time", lost)),
+    card("Reported metrics", plots),
     pair(card("Resets", resets), card("Root cause of the last failure", cause)),
     pair(ranks.node, log.node),
   ];

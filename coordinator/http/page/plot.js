@@ -1,11 +1,14 @@
-// Plots over a job's time. A `frame` is { from, to, resets }, shared by all of them.
+// Plots over a job's time or its steps. A `frame` is { from, to, resets, name }, and `name` words an x.
 import { svg } from "./dom.js";
 import { clock, number, orNow } from "./format.js";
 
-const LEFT = 56, RIGHT = 10, TOP = 20, BOTTOM = 20;
+export const LEFT = 56, RIGHT = 10;
+const TOP = 20, BOTTOM = 20;
+
+export const stepFrame = (from, to) => ({ from, to, resets: [], name: (step) => `step ${Math.round(step)}` });
 
 // Round values that enclose the range.
-function ticks(least, most, smallestStep) {
+export function ticks(least, most, smallestStep) {
   const rough = (most / 3 - least / 3) || Math.abs(most) / 3 || 1;
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = Math.max(power * [1, 2, 5, 10].find((n) => n * power >= rough), smallestStep);
@@ -14,7 +17,7 @@ function ticks(least, most, smallestStep) {
   return Array.from({ length: count + 1 }, (_, index) => (first + index) * step);
 }
 
-function plot(frame, width, height, levels, draw) {
+export function plot(frame, width, height, levels, draw, nameLevel = number) {
   const [least, most] = [levels[0], levels[levels.length - 1]];
   const place = (value, from, to, start, end) =>
     Math.round(10 * (start + ((end - start) * (value - from)) / (to - from || 1))) / 10;
@@ -24,7 +27,7 @@ function plot(frame, width, height, levels, draw) {
     svg("text", { x: at, y: level, "text-anchor": anchor }, text);
   const grid = levels.map((level) => [
     svg("line", { class: "grid", x1: LEFT, x2: width - RIGHT, y1: y(level), y2: y(level) }),
-    label(number(level), LEFT - 6, y(level) + 4, "end"),
+    label(nameLevel(level), LEFT - 6, y(level) + 4, "end"),
   ]);
   const resets = frame.resets.map(({ time, count, cause }) =>
     svg("g", { class: "reset" },
@@ -34,8 +37,8 @@ function plot(frame, width, height, levels, draw) {
       label(count, x(time), 12.5, "middle")));
   return svg("svg", { class: "plot", role: "img", width, height },
     grid, draw(x, y), resets,
-    label(clock(frame.from), LEFT, height - 4, "start"),
-    label(clock(frame.to), width - RIGHT, height - 4, "end"));
+    label(frame.name(frame.from), LEFT, height - 4, "start"),
+    label(frame.name(frame.to), width - RIGHT, height - 4, "end"));
 }
 
 export function worldSizePlot(frame, width, generations) {
@@ -48,8 +51,8 @@ export function worldSizePlot(frame, width, generations) {
   });
 }
 
-// A point is [time, mean, least, most]. The band shows what the mean hides.
-export function seriesPlot(frame, width, points) {
+// A point is [x, mean, least, most]. The band shows what the mean hides.
+export function seriesPlot(frame, points, width) {
   const column = (index) => points.map((point) => point[index]);
   const levels = ticks(Math.min(...column(2)), Math.max(...column(3)), 0);
   return plot(frame, width, 140, levels, (x, y) => {
@@ -57,7 +60,7 @@ export function seriesPlot(frame, width, points) {
     const [lastTime, lastMean] = points[points.length - 1];
     const probe = ([time, mean]) =>
       svg("rect", { class: "probe", x: x(time) - 2, y: TOP, width: 4, height: y(levels[0]) - TOP },
-        svg("title", {}, `${clock(time)}: ${number(mean)}`));
+        svg("title", {}, `${frame.name(time)}: ${number(mean)}`));
     return [
       svg("polygon", { class: "area", points: [...trace(2), ...trace(3).reverse()].join(" ") }),
       svg("polyline", { class: "line", points: trace(1).join(" ") }),

@@ -1,6 +1,6 @@
 // The first page: the pool, its jobs with the queue, its hosts and the latest events.
 import { ask, badge, card, figure, fill, html, jobLink, pagedList, styled, svg, table } from "./dom.js";
-import { clock, duration, gibibytes, now, percent, sizeRange } from "./format.js";
+import { clock, duration, gibibytes, goodput, now, rate, sizeRange } from "./format.js";
 
 const memory = (total, free) => `${gibibytes(total - free)} / ${gibibytes(total)} GiB`;
 const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
@@ -44,7 +44,8 @@ const JOB_COLUMNS = {
   Wants: (job) => styled("tight", sizeRange(job)),
   Waited: (job) => duration(1000 * job.waited_seconds),
   Resets: (job) => job.resets,
-  Goodput: (job) => percent(job.goodput),
+  Step: (job) => styled("tight", job.step, " ", styled("faint", rate(job))),
+  Goodput: (job) => job.started_at && styled("tight", goodput(job)),
   Detail: (job) => styled("faint", job.detail),
 };
 
