@@ -7,7 +7,8 @@ import pytest
 from gpu_support import gpu_agent
 from hosts_support import FAILS_ON_DEMAND, fail_on
 from http_support import Browser, Site
-from pool import Job, until
+from pool import ROOT, Job, until
+from python_support import COLD
 
 pytestmark = [
     pytest.mark.slow,
@@ -15,7 +16,11 @@ pytestmark = [
 ]
 
 MARKUP = "<img src=x onerror=pwned>"
-REPORTS = f"import muster; [muster.report({{'loss': 1 / n, '{MARKUP}': n}}) for n in (1, 2, 4)]"
+REPORTS = f"""
+import muster
+for n in 1, 2, 4:
+    muster.report({{"step": 10 * n, "loss": 1 / n, "{MARKUP}": n}})
+"""
 
 
 @pytest.fixture
@@ -46,6 +51,7 @@ def test_a_job_is_followed_live_and_its_text_stays_text(pool, browser):
     browser.shows("#resets", r"2 → 1.*rank 1 on b exited with code 7")
     browser.shows("#cause", r"(?s)b is excluded until.*told to fail")
     browser.shows("#plots", rf"(?s)loss\s+0.25.*{MARKUP}\s+4")
+    browser.shows("#plots", r"step \d+")
     browser.shows("#ranks", r"0\s+running\s+a\s")
     assert (browser.count("#size .reset"), browser.count("#plots polyline")) == (1, 2)
     assert browser.count("main img") == 0
@@ -62,6 +68,30 @@ def test_a_job_is_followed_live_and_its_text_stays_text(pool, browser):
     assert browser.complaints() == []
     pool.coordinator.kill()
     browser.shows("#trouble", "The coordinator does not answer")
+
+
+@pytest.mark.long
+@pytest.mark.torch
+def test_a_slow_rank_stands_out(pool, browser):
+    site = Site(pool)
+    pool.add("ab")
+    rank = ROOT / "tests/e2e/progress/progress_rank.py"
+    job = pool.submit(f"{COLD} --min 2", [sys.executable, rank, "--slow-rank", "1"])
+    job.until(lambda status: (status["step"] or 0) > 20)
+
+    browser.open(site)
+    browser.shows("#jobs", r"\d+ [\d.]+ steps/s")
+    browser.click("#jobs a")
+    browser.shows("#own", "The slowest is rank 1")
+    browser.shows("#lost", "Imports")
+    browser.shows("#waits", r"(?s)rank 0.*rank 1.*step \d+")
+    assert browser.count("#own polyline") == 2
+    shades = (
+        "[...document.querySelectorAll('#waits .cell')].map((c) => +c.getAttribute('fill-opacity'))"
+    )
+    cells = browser.evaluate(shades)
+    assert sum(cells[: len(cells) // 2]) > 2 * sum(cells[len(cells) // 2 :])
+    assert browser.complaints() == []
 
 
 def test_ten_thousand_hosts_can_be_paged_and_searched(pool, browser):
