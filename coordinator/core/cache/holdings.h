@@ -26,5 +26,5 @@ struct cache_summary holdings_sum_up(const struct job *job);
 
 /* The struct held_shard of each available host but `asker` that has it. The caller frees the list.
  */
-GArray *core_locate_shard(struct core *core, const struct host *asker, uint64_t job,
+GArray *core_locate_shard(struct core *core, const struct host *asker, uint64_t key,
                           uint64_t commit, int rank);

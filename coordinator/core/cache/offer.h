@@ -3,7 +3,7 @@
 
 #include "coordinator/core/model/job.h"
 
-/* Whether it is neither fenced nor discarded. */
+/* Whether it is neither fenced nor given up by the ranks. */
 bool offer_allows(const struct job *job, uint64_t commit);
 /* Whether a host that may have shards is about to dial again, or to be declared lost. */
 bool offer_awaits_holder(const struct job *job);
