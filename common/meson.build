@@ -9,6 +9,6 @@ common_needs = [glib, lost_peer]
 common = declare_dependency(
   dependencies: common_needs,
   link_with: static_library('common',
-    'address.c', 'duration.c', 'error.c', 'json_text.c', 'lines.c', 'secrets.c',
+    'address.c', 'duration.c', 'error.c', 'json_text.c', 'lines.c', 'secrets/secrets.c',
     'secrets/pairs.c', 'secrets/rules.c', 'secrets/search.c', 'signal_name.c', 'text.c',
     dependencies: common_needs))

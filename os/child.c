@@ -12,7 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "common/secrets.h"
+#include "common/secrets/secrets.h"
 #include "common/signal_name.h"
 #include "common/text.h"
 #include "os/cleanup.h"

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 
 #include "common/json_text.h"
-#include "common/secrets.h"
+#include "common/secrets/secrets.h"
 #include "coordinator/api/demand_json.h"
 #include "coordinator/api/event_json.h"
 #include "coordinator/api/progress_json.h"

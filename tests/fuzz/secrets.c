@@ -1,6 +1,6 @@
 /* Masking: what is found lies within the text and in order, within one line, a
  * known value never gets through, and --no-mask changes nothing. */
-#include "common/secrets.h"
+#include "common/secrets/secrets.h"
 
 #include "common/secrets/search.h"
 #include "tests/fuzz/fuzz.h"

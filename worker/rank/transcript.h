@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "common/secrets.h"
+#include "common/secrets/secrets.h"
 #include "proto/message.h"
 
 #define TRANSCRIPT_LINE_MAX_BYTES (64 << 10)
