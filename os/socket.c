@@ -5,6 +5,7 @@
 #include <ifaddrs.h>
 #include <linux/rtnetlink.h>
 #include <net/if.h>
+#include <netinet/tcp.h>
 #include <stdio.h>
 
 #include "os/cleanup.h"
@@ -60,6 +61,18 @@ int endpoint_listen_as(const char *address, struct endpoint *ret, struct muster_
         return fd;
     g_strlcpy(ret->host, strchr(address, ':') ? "::" : "0.0.0.0", sizeof ret->host);
     return endpoint_listen(ret, err);
+}
+
+void socket_keep_alive(int fd) {
+    static const struct {
+        int level, name, value;
+    } options[] = {{IPPROTO_TCP, TCP_NODELAY, 1},
+                   {SOL_SOCKET, SO_KEEPALIVE, 1},
+                   {IPPROTO_TCP, TCP_KEEPIDLE, 20},
+                   {IPPROTO_TCP, TCP_KEEPINTVL, 10},
+                   {IPPROTO_TCP, TCP_KEEPCNT, 4}};
+    for (size_t i = 0; i < G_N_ELEMENTS(options); i++)
+        setsockopt(fd, options[i].level, options[i].name, &options[i].value, sizeof(int));
 }
 
 struct address_text socket_local_address(int fd) {

@@ -1,7 +1,6 @@
 #include "proto/link.h"
 
 #include <errno.h>
-#include <netinet/tcp.h>
 #include <openssl/err.h>
 
 #include "common/prefetch.h"
@@ -305,22 +304,9 @@ static void on_handshake_timeout(evutil_socket_t fd, short what, void *self) {
         duration_format(waited_ms).text);
 }
 
-/* Commands send no heartbeats, so the kernel has to notice when their peer has vanished. */
-static void tune_socket(int fd) {
-    static const struct {
-        int level, name, value;
-    } options[] = {{IPPROTO_TCP, TCP_NODELAY, 1},
-                   {SOL_SOCKET, SO_KEEPALIVE, 1},
-                   {IPPROTO_TCP, TCP_KEEPIDLE, 20},
-                   {IPPROTO_TCP, TCP_KEEPINTVL, 10},
-                   {IPPROTO_TCP, TCP_KEEPCNT, 4}};
-    for (size_t i = 0; i < G_N_ELEMENTS(options); i++)
-        setsockopt(fd, options[i].level, options[i].name, &options[i].value, sizeof(int));
-}
-
 static void begin_handshake(struct link *link) {
     wait_for(link, -1, 0, on_handshake_timeout, handshake_timeout_ms(link));
-    tune_socket(link->socket.fd);
+    socket_keep_alive(link->socket.fd); /* Commands send no heartbeats. */
     link->transport = socket_bio_new(link->key->transport, &link->socket);
     link->tls = tls_new(link->key->tls, link->transport, link->is_dialled);
     link->outgoing = evbuffer_new();

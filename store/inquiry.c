@@ -66,10 +66,15 @@ static void on_no_answer(evutil_socket_t fd, short what, void *self) {
         conclude(inquiry, "no agent of the job has vouched for it");
         return;
     }
-    GHashTableIter agents;
-    g_hash_table_iter_init(&agents, inquiry->inquiries->agents);
-    for (void *agent; g_hash_table_iter_next(&agents, &agent, NULL);)
-        ask(agent, inquiry->question);
+    /* One at the caller's address has the question, and is only slow. In a large job, asking all
+     * about every rank would make them all slower. */
+    if (!g_hash_table_contains(inquiry->inquiries->latest_agents,
+                               &inquiry->question.caller.address)) {
+        GHashTableIter agents;
+        g_hash_table_iter_init(&agents, inquiry->inquiries->agents);
+        for (void *agent; g_hash_table_iter_next(&agents, &agent, NULL);)
+            ask(agent, inquiry->question);
+    }
     timer_after(inquiry->timer, inquiry->waited_ms);
     inquiry->waited_ms *= 2;
 }
@@ -93,7 +98,7 @@ static void on_answers(struct bufferevent *line, void *self) {
     const struct inquiries *inquiries = ((struct agent_line *)self)->inquiries;
     for (struct vouch_note note; vouch_take(line, &note);) {
         struct inquiry *inquiry = g_hash_table_lookup(inquiries->open, GUINT_TO_POINTER(note.id));
-        if (inquiry)
+        if (inquiry && (note.kind == VOUCH_YES || note.kind == VOUCH_NO))
             conclude(inquiry,
                      note.kind == VOUCH_YES ? NULL : "it is another user's, or was closed at once");
     }

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <event2/bufferevent.h>
 #include <glib.h>
-#include <netinet/tcp.h>
 
 #include "os/clock.h"
 #include "os/socket.h"
@@ -18,11 +17,11 @@ struct voucher {
 
 /* 0 if the caller is on another host. One that a gateway has renamed may be on this one. */
 static enum vouch_kind answer(int fd, const struct vouch_note *question) {
+    if (!socket_end_is_here(&question->caller))
+        return question->is_from_agents_address ? VOUCH_YES : 0;
     struct socket_end own = socket_own_end(fd), store = socket_peer_end(fd);
     if (caller_owner(&own, &store) == CALLER_NOT_FOUND)
         return VOUCH_YES; /* This kernel does not tell. */
-    if (!socket_end_is_here(&question->caller))
-        return question->is_from_agents_address ? VOUCH_YES : 0;
     const struct socket_end *dialled = question->dialled.port ? &question->dialled : &store;
     return caller_owner(&question->caller, dialled) == CALLER_TRUSTED ? VOUCH_YES : VOUCH_NO;
 }
@@ -53,7 +52,7 @@ static void dial(evutil_socket_t fd, short what, void *self) {
         timer_after(voucher->redial, SECOND_MS);
         return;
     }
-    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    socket_keep_alive(fd); /* A firewall forgets an idle line, and ranks may call hours later. */
     bufferevent_setcb(line, on_questions, NULL, on_event, voucher);
     bufferevent_write(line, &voucher->hello, sizeof voucher->hello);
     bufferevent_enable(line, EV_READ);

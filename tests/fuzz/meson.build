@@ -23,6 +23,7 @@ fuzz_targets = {
   'secrets': os,
   'size': os,
   'stack_dump': worker,
+  'vouch': store,
   'warm_start': worker,
 }
 
