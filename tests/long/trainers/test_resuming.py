@@ -204,6 +204,18 @@ def test_a_shuffled_stream_resumes_at_the_same_size(tmp_path, script, kind, work
     assert job.warnings == []
 
 
+def test_a_stream_that_draws_between_the_steps_own_draws_resumes(tmp_path, script):
+    def order():
+        left = list(range(64))
+        while left:
+            yield left.pop((random.getrandbits(8) + torch.randint(64, ()).item()) % len(left))
+
+    starts = [Start(1, 5), Start(1, 16), Start(1, 20), Start(1)]
+    job = Job(tmp_path, script, starts, data=Stream(order), steps=32)
+    job.assert_each_sample_once(64, 2)
+    assert job.warnings == []
+
+
 def test_a_stream_that_does_not_repeat_its_order_goes_on_only_if_allowed(tmp_path, script):
     data = Stream(lambda: random.Random().sample(range(64), 64))
     job = Job(tmp_path, script, [Start(1, 3)], data=data, steps=8)

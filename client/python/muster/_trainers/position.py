@@ -165,6 +165,7 @@ class StreamPosition(Position):
 
     def begin(self) -> None:
         super().begin()
+        self._generators.streams_begun += 1
         self._expected, self._sums = None, {}
 
     def watch(self, batches: Iterator[Any]) -> Iterator[Any]:
@@ -172,8 +173,7 @@ class StreamPosition(Position):
 
     def _sum(self, batches: Iterator[Any]) -> Iterator[Any]:
         count, total = 0, 0
-        # Not a for loop: iter() starts Lightning's CombinedLoader again.
-        while (batch := next(batches, self)) is not self:
+        for batch in self._generators.read_apart(batches):
             count, total = count + 1, batch_checksum(batch, total)
             # The frameworks read ahead of what they have trained on.
             self._sums[count] = total
@@ -188,11 +188,13 @@ class StreamPosition(Position):
 
     def save(self, taken: int) -> Saved:
         saved = super().save(taken)
-        return {**saved, "checksum": self._sums.get(saved["read"], self._expected)}
+        checksum = self._sums.get(saved["read"], self._expected)
+        return {**saved, "checksum": checksum, "streams_begun": self._generators.streams_begun}
 
     def resume(self, saved: list[Saved]) -> None:
         super().resume(saved)
         rank, self._sums = self._peers.rank, {}
+        self._generators.streams_begun = saved[0].get("streams_begun", 0)
         is_comparable = self._is_divided_as(saved[0]) and rank < len(saved)
         self._expected = saved[rank].get("checksum") if is_comparable else None
 

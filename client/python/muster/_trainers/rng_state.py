@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import random
+from collections.abc import Iterator
 from typing import Any, Callable, NamedTuple
 
 import numpy as np
@@ -39,6 +40,16 @@ def _seed_from(*parts: object) -> int:
     return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8], "big") >> 1
 
 
+def _swap(states: Any) -> Any:
+    """Of the global generators on the CPU. Without `states` it only reads them."""
+    before = random.getstate(), np.random.get_state(legacy=False), torch.get_rng_state()
+    if states:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        torch.set_rng_state(states[2])
+    return before
+
+
 class Generators:
     """Python's, NumPy's, PyTorch's on the CPU and on `device`, and those that are added."""
 
@@ -61,6 +72,7 @@ class Generators:
             )
         # Those that have differed between ranks. A size of 1 in between must not hide that.
         self.distinct: list[str] = []
+        self.streams_begun = 0
 
     def add(self, name: str, generator: object) -> None:
         if isinstance(generator, torch.Generator):
@@ -79,6 +91,24 @@ class Generators:
         """Moves to unused streams. Ranks that shared one still do, and others still do not."""
         for name, state in self.save().items():
             self._all[name].seed(_seed_from(name, state, salt))
+
+    def read_apart(self, batches: Iterator[Any]) -> Iterator[Any]:
+        """After its first batch a stream gets generators of its own.
+
+        When it is read again, training does not draw from them in between as it did before.
+        """
+        # Not a for loop: iter() starts Lightning's CombinedLoader again.
+        batch, shared = next(batches, self), _swap(None)
+        for name in "python", "numpy", "cpu":
+            self._all[name].seed(_seed_from(self._all[name].get(), self.streams_begun))
+        own = _swap(shared)
+        while batch is not self:
+            yield batch
+            shared = _swap(own)
+            try:
+                batch = next(batches, self)
+            finally:
+                own = _swap(shared)
 
     def resume(self, saved: list[States], distinct: list[str], step: int, peers: Peers) -> None:
         """A collective. `saved` has an entry for each rank of the size that saved it."""
