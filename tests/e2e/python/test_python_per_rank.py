@@ -214,6 +214,38 @@ def test_what_is_overwritten_is_named_and_what_would_be_is_refused(pool):
     assert job.logs().count("state.offset began differently") == 1
 
 
+AVERAGES = """
+model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.BatchNorm1d(8), torch.nn.Dropout())
+model.table = torch.nn.Parameter(torch.zeros(33 << 20), requires_grad=False)
+average = {name: each.clone() for name, each in model.state_dict().items()}
+state = State(model=model, optimizer=torch.optim.AdamW(model.parameters()), average=average, step=0)
+torch.manual_seed(RANK)
+
+@elastic
+def train(state):
+    ddp = torch.nn.parallel.DistributedDataParallel(model)
+    while state.step < 2:
+        state.optimizer.zero_grad()
+        ddp(torch.randn(4, 4)).square().sum().backward()
+        state.optimizer.step()
+        for name, each in model.state_dict().items():
+            if each.is_floating_point():
+                state.average[name].lerp_(each, 0.1)
+        state.step += 1
+        state.commit()
+    return state.average["1.running_mean"].tolist()
+
+train(state)
+"""
+
+
+@pytest.mark.long
+def test_a_large_moving_average_with_batch_norm_is_not_refused(pool):
+    pool.agent("a", slots=2)
+    first, second = results_of(submit(pool, "--min 2 --max-failures 0", AVERAGES))
+    assert first != second
+
+
 LOGS = """
 log = open("log", "a", buffering=1) if RANK == 0 else None
 

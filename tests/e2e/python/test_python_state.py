@@ -245,6 +245,51 @@ def test_gradients_that_the_loop_may_have_meant_to_clear_are_not_guessed_at(tmp_
     assert torch.optim.Optimizer.zero_grad is zero_grad
 
 
+@pytest.mark.parametrize(("every", "first"), [(1, 1), (2, 5)], ids=["at once", "accumulating"])
+def test_a_loop_that_clears_gradients_that_no_step_needs_resumes(tmp_path, every, first):
+    def epoch(state, batches):
+        while state.read < batches:
+            if state.read % every == 0:
+                state.model.zero_grad()
+            state.read += 1
+            (-state.model.weight * state.read + state.model.bias).backward()
+            if state.read % every == 0:
+                state.optimizer.step()
+            state.commit()
+
+    @mt.elastic(backend="gloo")
+    def train(state, batches):
+        epoch(state, batches)
+        return state.model.weight.item()
+
+    for batches in first // every * every, 8:
+        model = nn.Linear(1, 1)
+        nn.init.zeros_(model.weight)
+        # As a GAN's generator leaves gradients in the discriminator.
+        other = torch.optim.SGD([model.bias], lr=1)
+        items = {"model": model, "optimizer": torch.optim.SGD([model.weight], lr=1), "other": other}
+        result = train(mt.State(**items, read=0, checkpoint=tmp_path / "state.pt"), batches)
+    assert result == sum(range(9))
+
+
+def test_a_moving_average_may_differ_in_its_batch_norm_statistics_alone():
+    from muster.torch._commits.fingerprint import fingerprint
+
+    model = nn.Sequential(nn.Linear(600, 600), nn.BatchNorm1d(600))
+
+    def average():
+        return fingerprint({name: each.clone() for name, each in model.state_dict().items()})
+
+    first = average().checksum([model])
+    model(torch.randn(4, 600))
+    model[1].num_batches_tracked.zero_()
+    assert average().checksum([model]) == first
+    model[0].weight.data[3, 3] += 1
+    assert average().checksum([model]) != first
+    zeros, ones = ([torch.zeros(1 << 20), fill(600)] for fill in (torch.zeros, torch.ones))
+    assert fingerprint(zeros).checksum([model]) != fingerprint(ones).checksum([model])
+
+
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "bool", "complex64"])
 def test_one_element_of_a_large_value_changes_its_checksum(dtype):
     from muster.torch._commits.fingerprint import fingerprint

@@ -14,6 +14,8 @@ from muster.torch._packing import bytes_of
 
 # A tensor that is larger than this is summed where it lies, in rows of this size.
 ROW_BYTES = 8192
+# A smaller value costs little to carry, and may have a module's shapes by chance.
+LEAST_COPY_BYTES = 1 << 20
 
 
 class Fingerprint(NamedTuple):
@@ -22,9 +24,22 @@ class Fingerprint(NamedTuple):
     tensors: list[torch.Tensor]
     checksum_of_rest: int
 
-    def checksum(self) -> int:
-        """Equal for equal values. Of generators it sees nothing."""
-        return folded_checksum(self.tensors, self.checksum_of_rest)
+    def checksum(self, modules: Iterable[torch.nn.Module] = ()) -> int:
+        """Equal for equal values. Of generators it sees nothing.
+
+        Nor does it of the buffers in a copy of one of those modules, such as a moving average.
+        Batch-norm statistics differ between ranks, and are shared there as in the module itself.
+        """
+        tensors = self.tensors
+        for module in modules if self.nbytes > LEAST_COPY_BYTES else ():
+            buffers = _shapes(b for b in module.buffers() if b.is_floating_point() and b.dim())
+            if buffers and set() < _shapes(module.parameters()) - buffers <= _shapes(self.tensors):
+                tensors = [tensor for tensor in tensors if not _shapes([tensor]) & buffers]
+        return folded_checksum(tensors, self.checksum_of_rest)
+
+
+def _shapes(tensors: Iterable[torch.Tensor]) -> set[torch.Size]:
+    return {tensor.shape for tensor in tensors if not torch.nn.parameter.is_lazy(tensor)}
 
 
 def flattened(tensors: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch.utils.hooks import RemovableHandle, unserializable_hook
 
-from muster.torch._commits.loop import Loop, current_loop, is_ahead_of
+from muster.torch._commits.loop import Part, is_within, parts_around_commit
 from muster.torch._internals import version_of
 
 # These are part of the checkpoint's format.
@@ -30,8 +30,8 @@ class GradientWatch:
     def __init__(self) -> None:
         self.code: CodeType | None = None
         """Of the elastic function."""
-        self.loop: Loop | None = None
-        """Around the last commit."""
+        self.parts: tuple[Part | None, Part | None] = None, None
+        """What lies ahead of the last commit's loops, and the innermost of them."""
         self.habits: set[str] = set()
         """What has become of a commit's gradients by the next backward pass or step."""
         self._versions: dict[torch.Tensor, int] = {}
@@ -56,9 +56,15 @@ class GradientWatch:
         @functools.wraps(original)
         def zero_grad(*args: Any, **kwargs: Any) -> None:
             original(*args, **kwargs)
-            for parameter in self._cleared() if is_ahead_of(self.loop, self.code) else ():
-                gradient = self._restored[parameter].to(parameter.device, copy=True)
-                parameter.grad, self._versions[parameter] = gradient, version_of(gradient)
+            ahead, innermost = self.parts
+            if is_within(ahead, self.code):
+                for parameter in self._cleared():
+                    gradient = self._restored[parameter].to(parameter.device, copy=True)
+                    parameter.grad, self._versions[parameter] = gradient, version_of(gradient)
+            # The round after the commit would have come here too.
+            elif self.habits != {KEPT} and is_within(innermost, self.code):
+                for parameter in self._cleared():
+                    del self._versions[parameter]
 
         kind.zero_grad = zero_grad
 
@@ -74,7 +80,7 @@ class GradientWatch:
 
     def note_commit(self) -> None:
         self._check()
-        self.loop = current_loop(self.code)
+        self.parts = parts_around_commit(self.code)
 
     def note_use(self) -> None:
         self._check()

@@ -59,7 +59,7 @@ class LastCommit:
             **_contents.read(self.items, self.own.names()),
             "gradients": dict(gradients),
             "gradient_habits": sorted(self.gradients.watch.habits),
-            "gradient_loop": self.gradients.watch.loop,
+            "gradient_parts": self.gradients.watch.parts,
             "commits": self.count,
             "shards": self.shard_name,
         }
@@ -69,7 +69,7 @@ class LastCommit:
         _contents.write(self.items, contents, self.own.names())
         self.gradients.restore(contents.get("gradients", {}))
         self.gradients.watch.habits.update(contents.get("gradient_habits", ()))
-        self.gradients.watch.loop = contents.get("gradient_loop")
+        self.gradients.watch.parts = contents.get("gradient_parts", (None, None))
         self.count, self.shard_name = contents["commits"], contents["shards"]
 
     def watch_restored_gradients(self) -> None:

@@ -8,33 +8,50 @@ import inspect
 import zlib
 from types import CodeType
 
-Loop = tuple[int, int]
-"""A checksum of the function's code, and the lowest offset in it that can follow a commit."""
+Part = tuple[int, int, int]
+"""A checksum of a function's code, and the first and last offsets of a part of it."""
 
 
-def _offset_in(code: CodeType | None) -> int | None:
-    frame = inspect.currentframe()
-    while frame and frame.f_code is not code:
+def _places(code: CodeType | None) -> list[tuple[CodeType, int]]:
+    """Of the calls that lead here from that code, the latest first."""
+    frame, places = inspect.currentframe(), []
+    while frame:
+        if not frame.f_globals.get("__name__", "").startswith("muster."):
+            places.append((frame.f_code, frame.f_lasti))
+        if frame.f_code is code:
+            return places
         frame = frame.f_back
-    return frame.f_lasti if frame else None
+    return []
+
+
+def _jumps(code: CodeType) -> list[tuple[int, int]]:
+    opcodes = {*dis.hasjrel, *dis.hasjabs}
+    return [(s.offset, s.argval) for s in dis.get_instructions(code) if s.opcode in opcodes]
 
 
 @functools.cache
-def _loop_around(code: CodeType, offset: int) -> Loop:
-    for step in reversed(list(dis.get_instructions(code))):
-        if step.offset >= offset and step.opcode in (*dis.hasjrel, *dis.hasjabs):
-            offset = min(offset, step.argval)
-    return zlib.crc32(code.co_code), offset
+def _ahead_of(code: CodeType, offset: int) -> Part:
+    for source, target in reversed(_jumps(code)):
+        if source >= offset:
+            offset = min(offset, target)
+    return zlib.crc32(code.co_code), 0, offset - 1
 
 
-def current_loop(code: CodeType | None) -> Loop | None:
-    offset = _offset_in(code)
-    return None if code is None or offset is None else _loop_around(code, offset)
+@functools.cache
+def _loop_around(code: CodeType, offset: int) -> Part | None:
+    around = [(source, target) for source, target in _jumps(code) if target <= offset <= source]
+    return (zlib.crc32(code.co_code), around[0][1], around[0][0]) if around else None
 
 
-def is_ahead_of(loop: Loop | None, code: CodeType | None) -> bool:
-    """Whether the function is now where it could never have come after that commit."""
-    offset = _offset_in(code)
-    if loop is None or code is None or offset is None:
-        return False
-    return zlib.crc32(code.co_code) == loop[0] and offset < loop[1]
+def parts_around_commit(code: CodeType | None) -> tuple[Part | None, Part | None]:
+    """The part of that function that cannot follow this commit, and the innermost loop round it."""
+    if not (places := _places(code)):
+        return None, None
+    return _ahead_of(*places[-1]), next(filter(None, (_loop_around(*p) for p in places)), None)
+
+
+def is_within(part: Part | None, code: CodeType | None) -> bool:
+    return part is not None and any(
+        part[1] <= offset <= part[2] and zlib.crc32(each.co_code) == part[0]
+        for each, offset in _places(code)
+    )

@@ -118,8 +118,9 @@ class OwnState:
         names = [n for n in (*self.names(), *unmarked) if n in self._items and n not in left_out]
         record: Record = {(VALUE, name): self._encoded(name) for name in names}
         fingerprints = self._fingerprints()
+        modules = [item for item in self._items.values() if isinstance(item, torch.nn.Module)]
         for name, found in fingerprints.items():
-            record[CHECKSUM, name] = found.checksum(), found.nbytes
+            record[CHECKSUM, name] = found.checksum(modules), found.nbytes
         for name, generator in self._streams(fingerprints).items():
             record[STREAM, name] = encode(_generators.get_state(generator))
         return {**record, **self._origins, **self._firsts, OWNER: tuple(this_process())}
