@@ -18,7 +18,6 @@ from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
 SHARES = {"loading": 0.1, "forward": 0.3, "backward": 0.6}
-STEP_SECONDS = 0.15
 SLOWNESS = 1.2
 SAVE_EVERY, SAVE_SECONDS = 20, 0.5
 EVALUATE_EVERY, EVALUATE_SECONDS = 150, (5, 40)
@@ -34,16 +33,16 @@ def get_stuck(holds_gil: bool) -> None:
 
 
 class Work:
-    def __init__(self, unevenness: float) -> None:
-        self.unevenness = unevenness
+    def __init__(self, step_seconds: float, unevenness: float) -> None:
+        self.step_seconds, self.unevenness = step_seconds, unevenness
         self.chance = random.Random(dist.get_rank())
-        self.seconds = STEP_SECONDS
+        self.seconds = self.step_seconds
         self.fault: dict[str, Any] = {}
 
     def begin_step(self) -> None:
         fault = json.loads(Path("fault").read_text())
         self.fault = fault if fault.get("rank") == dist.get_rank() else {}
-        self.seconds = STEP_SECONDS * (1 + self.unevenness * self.chance.uniform(-1, 1))
+        self.seconds = self.step_seconds * (1 + self.unevenness * self.chance.uniform(-1, 1))
         if self.fault.get("kind") == "slow":
             self.seconds *= SLOWNESS
 
@@ -69,11 +68,12 @@ class Model(torch.nn.Module):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("wrapper", choices=["ddp", "fsdp2"])
+    parser.add_argument("step_seconds", type=float)
     parser.add_argument("--unevenness", type=float, required=True, help="of batches, from 0 to 1")
     parser.add_argument("--chores", action="store_true", help="rank 0 saves and evaluates")
     arguments = parser.parse_args()
     dist.init_process_group("gloo")
-    work = Work(arguments.unevenness)
+    work = Work(arguments.step_seconds, arguments.unevenness)
     plain = Model(work)
     model: torch.nn.Module = plain
     if arguments.wrapper == "ddp":
