@@ -33,9 +33,9 @@ os._exit(3)
 """
 
 
-def submit(pool, places, wrapper=()):
+def submit(pool, places, wrapper=(), flags=""):
     (pool.dir / "rank.py").write_text(RANK)
-    flags = f"--min {len(places)} --max-failures 0 --env PLACES={','.join(places)}"
+    flags += f" --min {len(places)} --max-failures 0 --env PLACES={','.join(places)}"
     job = pool.submit(flags, [*wrapper, sys.executable, "rank.py"])
     until(lambda: job.logs().count("there") == len(places))
     return job
@@ -104,3 +104,11 @@ def test_what_has_no_stack_is_told_plainly(pool):
     ]:
         result = pool.muster("stack", *arguments)
         assert result.returncode == 1 and complaint in result.stderr
+
+
+def test_without_hooks_a_rank_is_not_signalled(pool):
+    pool.add("a")
+    job = submit(pool, ["in_c"], flags="--python-hooks off")
+
+    assert "its Python runs without muster's hooks" in pool.do("stack", job.id)
+    assert job.running(generation=0)

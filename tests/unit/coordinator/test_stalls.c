@@ -120,7 +120,7 @@ static void test_past_pauses_excuse_a_stall_but_not_for_a_minute_of_waiting(void
     stand_still(scene, 80);
     train(scene, 5);
     wait_for(scene, C);
-    stand_still(scene, 50);
+    stand_still(scene, 45);
     assert_int_equal(scene->events[EVENT_STALLED], 0);
     stand_still(scene, 10);
     assert_int_equal(scene->events[EVENT_STALLED], 1);

@@ -11,7 +11,7 @@
 
 #define LEAST_PATIENCE_MS (30 * SECOND_MS)
 /* With the query and the stack, the event then comes within a minute. */
-#define PEERS_PATIENCE_MS (55 * SECOND_MS)
+#define PEERS_PATIENCE_MS (50 * SECOND_MS)
 /* A debugger or a profiler may stop a process for a moment. */
 #define STOPPED_PATIENCE_MS (10 * SECOND_MS)
 #define USUAL_STEPS 10
