@@ -129,9 +129,11 @@ static bool has_failed(struct core *core, struct job *job, const struct tally *t
            core_due(core, generation->first_error_ms + error_window(job, tally));
 }
 
+/* A process that is to take over a home rank cannot begin before its predecessor has gone. */
 static bool spares_are_ready(const struct job *job) {
     FOR_EACH (struct allocation, allocation, job->allocations)
-        if (allocation_ready_slots(allocation) < allocation->granted)
+        if ((job->keeps_home_ranks ? allocation->ready : allocation_ready_slots(allocation)) <
+            allocation->granted)
             return false;
     return true;
 }

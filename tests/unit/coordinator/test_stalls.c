@@ -227,6 +227,15 @@ static void test_a_slow_host_is_replaced_once_there_is_a_spare(void **state) {
     assert_non_null(node_on(scene, B));
 }
 
+static void test_a_spare_need_not_be_warm_to_take_over_a_home_rank(void **state) {
+    struct scene *scene = *state;
+    scene->is_in_place = true;
+    begin(state, 4, true)->job->keeps_home_ranks = true;
+    slow_host = B;
+    train(scene, 100);
+    assert_true(node_on(scene, D) && !node_on(scene, B));
+}
+
 static void test_a_host_that_is_slow_for_a_while_stays(void **state) {
     struct scene *scene = begin(state, 4, true);
     slow_host = B;
@@ -269,6 +278,7 @@ int main(void) {
         TEST(test_nor_is_one_that_evaluates_while_a_connection_breaks),
         TEST(test_by_default_a_straggler_is_only_reported),
         TEST(test_a_slow_host_is_replaced_once_there_is_a_spare),
+        TEST(test_a_spare_need_not_be_warm_to_take_over_a_home_rank),
         TEST(test_a_host_that_is_slow_for_a_while_stays),
         TEST(test_slowness_that_follows_the_rank_clears_the_host),
         TEST(test_no_host_is_replaced_at_the_reset_limit),
