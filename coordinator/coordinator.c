@@ -104,6 +104,9 @@ static void carry_out(struct coordinator *coordinator, struct action *action, co
         server_note_rejection(coordinator->server, action);
         job_records_remove(pool->records, record);
         break;
+    case ACTION_LINKS_TESTED:
+        server_note_link_test(coordinator->server, action);
+        break;
     case ACTION_JOB_EXPIRED:
         job_records_remove(pool->records, record);
         break;

@@ -14,6 +14,7 @@
 #include "worker/checks/address_watch.h"
 #include "worker/checks/diagnostics.h"
 #include "worker/checks/health.h"
+#include "worker/checks/link_rate.h"
 #include "worker/checks/preemption.h"
 #include "worker/core/decide.h"
 #include "worker/core/shutdown.h"
@@ -290,6 +291,7 @@ static int open_host(struct agent *agent, struct muster_error *err) {
     if (!services->supervisor)
         return -EIO;
     services->bulk = bulk_new(services->base, options->token, services->incarnation);
+    services->link_rate = link_rate_new(services);
     services->transfer_port = transfer_port_new(services, err);
     return services->transfer_port ? 0 : -EIO;
 }
@@ -378,6 +380,7 @@ void agent_free(struct agent *agent) {
     uplink_free(services->uplink);
     transfer_port_free(services->transfer_port);
     bulk_free(services->bulk);
+    link_rate_free(services->link_rate);
     history_close(services->history);
     exit_notifier_dismiss(agent->exit_notifier);
     supervisor_free(services->supervisor);

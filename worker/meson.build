@@ -18,7 +18,7 @@ worker = declare_dependency(
     'reports.c', 'signals.c', 'transfer_port.c', 'uplink.c',
     'cache/buffer.c', 'cache/cache.c', 'cache/calls.c', 'cache/copies.c', 'cache/reading.c',
     'cache/shards.c',
-    'checks/address_watch.c',
+    'checks/address_watch.c', 'checks/link_rate.c', 'checks/reach.c',
     'checks/check.c', 'checks/diagnostics.c', 'checks/health.c', 'checks/preemption.c',
     'exec/early.c', 'exec/keeper_child.c', 'exec/pythonpath.c',
     'exec/exit_notifier.c', 'exec/family.c', 'exec/keeper.c', 'exec/pipeline.c',

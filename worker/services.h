@@ -23,6 +23,7 @@ struct agent_services {
     struct uplink *uplink;
     struct bulk *bulk;
     struct transfer_port *transfer_port;
+    struct link_rate *link_rate;
     struct health *health; /* NULL without --health-check. */
 
     const struct adapter *adapter; /* Without one, it has no hooks. */

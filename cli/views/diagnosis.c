@@ -184,6 +184,36 @@ static void check_network(struct diagnosis *diagnosis, const json_t *facts) {
         topic_close(&topic, "all %d connections between hosts worked", count);
 }
 
+static void check_transfers(struct diagnosis *diagnosis, const json_t *facts) {
+    struct topic topic = topic_open(diagnosis, "transfers");
+    long long slowest = 0, fastest = 0;
+    int ports = 0;
+    FOR_EACH_IN (agent, facts, "agents") {
+        const json_t *found = json_object_get(agent, "transfers");
+        const char *name = text_at(agent, "name");
+        ports += *text_at(found, "endpoint") != '\0';
+        if (*text_at(found, "error"))
+            add_finding(&topic, VERDICT_WARNING, name,
+                        "its transfer port, %s, cannot be reached (%s), so commits in memory have "
+                        "no copy there, and a lost host sends its job back to the disk; open that "
+                        "port, or give the agent another with --transfer-listen",
+                        text_at(found, "endpoint"), text_at(found, "error"));
+        if (*text_at(found, "slowness"))
+            add_finding(&topic, VERDICT_PROBLEM, name,
+                        "%s; see to its interface, cable and switch port",
+                        text_at(found, "slowness"));
+        long long rate = number_at(found, "bytes_per_second");
+        slowest = rate && (!slowest || rate < slowest) ? rate : slowest;
+        fastest = MAX(fastest, rate);
+    }
+    if (fastest)
+        topic_close(&topic, "hosts send each other %.0f to %.0f MB/s", (double)slowest / 1e6,
+                    (double)fastest / 1e6);
+    else
+        topic_close(&topic, "%d agent%s a port for them; no link between machines was measured",
+                    ports, ports == 1 ? " has" : "s have");
+}
+
 static void add_driver_problem(struct topic *topic, const char *host, const char *problem) {
     add_finding(topic, VERDICT_PROBLEM, host,
                 "%s; restart the agent once nvidia-smi shows its GPUs", problem);
@@ -351,6 +381,7 @@ void diagnose_pool(struct diagnosis *diagnosis, const json_t *status, const json
     check_hosts(diagnosis, status, facts);
     check_versions(diagnosis, facts);
     check_network(diagnosis, facts);
+    check_transfers(diagnosis, facts);
     check_gpus(diagnosis, status, facts);
     check_descriptors(diagnosis, status, facts);
     check_memory(diagnosis, facts);

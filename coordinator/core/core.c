@@ -31,6 +31,7 @@ struct core *core_new(const struct core_settings *settings, int64_t now_ms) {
     core->jobs = g_hash_table_new_full(g_int64_hash, g_int64_equal, NULL, job_free);
     core->pending = g_ptr_array_new();
     core->active = g_ptr_array_new();
+    core->link_tests = g_ptr_array_new_with_free_func(link_test_free);
     core->recovery.settled_jobs = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     core->recovery.started_jobs = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     durability_init(core);
@@ -44,6 +45,7 @@ void core_free(struct core *core) {
     durability_clear(core);
     g_hash_table_unref(core->recovery.settled_jobs);
     g_hash_table_unref(core->recovery.started_jobs);
+    g_ptr_array_unref(core->link_tests);
     g_ptr_array_unref(core->pending);
     g_queue_clear(&core->history);
     g_ptr_array_unref(core->active);
@@ -101,6 +103,7 @@ int64_t core_advance(struct core *core) {
         core->jobs_wake_ms = NEVER;
         FOR_EACH (struct job, job, core->active)
             adoption_advance(core, job);
+        bad_links_advance(core);
         if (core->grants_are_stale)
             allocate(core);
         core->grants_are_stale = false;

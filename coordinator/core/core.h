@@ -31,6 +31,7 @@
 #include "coordinator/core/lifecycle/hosts.h"
 #include "coordinator/core/lifecycle/jobs.h"
 #include "coordinator/core/lifecycle/reports.h"
+#include "coordinator/core/links/bad_links.h"
 #include "coordinator/core/model/action.h"
 #include "coordinator/core/model/allocation.h"
 #include "coordinator/core/model/connection.h"

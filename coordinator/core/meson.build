@@ -19,6 +19,8 @@ coordinator_core = declare_dependency(
     'health/slow_hosts.c',
     'health/steps/holdup.c', 'health/steps/own_times.c', 'health/steps/stalls.c',
     'health/steps/stragglers.c', 'health/steps/timeouts.c',
+    'links/bad_links.c', 'links/link_test.c', 'links/partners.c', 'links/symptoms.c',
+    'links/verdict.c',
     'lifecycle/explain.c', 'lifecycle/hosts.c', 'lifecycle/in_place.c', 'lifecycle/jobs.c',
     'lifecycle/kept_size.c', 'lifecycle/orders.c', 'lifecycle/reports.c', 'lifecycle/running.c',
     'lifecycle/stopping.c', 'lifecycle/waiting.c',

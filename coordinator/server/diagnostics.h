@@ -1,6 +1,5 @@
-/* Gathers the facts for 'muster doctor'. Every agent describes itself and opens a probe, and then
- * dials the probes of a few others. Each of the two steps ends when all have answered, or in time.
- */
+/* Gathers the facts for 'muster doctor'. The core tests the links of all hosts, and each agent
+ * describes itself in the first step of that. */
 #pragma once
 
 #include <glib.h>
@@ -13,4 +12,6 @@
 void diagnostics_start(GQueue *running, struct session *asker, const Wire__Examine *request);
 void diagnostics_take_findings(const GQueue *running, const struct host *host,
                                const Wire__Findings *findings);
+/* For ACTION_LINKS_TESTED. */
+void diagnostics_conclude(const GQueue *running, uint64_t key);
 void diagnostics_cancel(struct session *asker);

@@ -170,6 +170,50 @@ static void send_end(const struct session *session, const struct action *action)
         link,                                                                                      \
         &(Wire__##Type){PROTOBUF_C_MESSAGE_INIT(&wire__##name##__descriptor), __VA_ARGS__}.base)
 
+static void list_probes(const struct link_member *member, Wire__Probe *probes,
+                        Wire__Examine *examine) {
+    for (int i = 0; i < member->dial_count; i++) {
+        const struct link_member *peer = member->dials[i].peer;
+        if (!link_member_takes_part(peer))
+            continue;
+        Wire__Probe *probe = examine->probes[examine->n_probes++] = &probes[i];
+        wire__probe__init(probe);
+        probe->host = peer->name;
+        probe->address = peer->address;
+        probe->port = peer->port;
+        probe->mark = peer->mark;
+    }
+}
+
+static void send_link_order(const struct session *session, const struct link_order *order) {
+    const struct core *core = session->pool->core;
+    const struct link_test *test = core_find_link_test(core, order->id);
+    const struct host *host = session_host(session);
+    const struct link_member *member = test && host ? link_test_member(test, host) : NULL;
+    if (!member && order->step != LINK_STEP_END)
+        return;
+    Wire__Probe probes[PEERS_DIALLED], *pointers[PEERS_DIALLED];
+    Wire__TransferPeer source;
+    Wire__Examine examine = WIRE__EXAMINE__INIT;
+    examine.step = (Wire__Examine__Step)order->step;
+    examine.id = order->id;
+    examine.timeout = order->timeout_ms;
+    examine.probes = pointers;
+    if (order->step == LINK_STEP_LISTEN) {
+        examine.address = member->address;
+    } else if (order->step == LINK_STEP_DIAL) {
+        list_probes(member, probes, &examine);
+    } else if (order->step == LINK_STEP_MEASURE) {
+        const struct host *peer = core_find_host(core, member->source->name);
+        if (!peer)
+            return;
+        source = transfer_peer_of(peer, member->source->address);
+        examine.source = &source;
+        examine.bytes = link_member_fetch_size(member);
+    }
+    link_send(session->link, &examine.base);
+}
+
 void orders_send(struct session *session, const struct action *action) {
     struct link *link = session->link;
     Wire__Outcome outcome;
@@ -211,6 +255,9 @@ void orders_send(struct session *session, const struct action *action) {
         break;
     case ACTION_CHECK_HEALTH:
         SEND(link, CheckHealth, check_health, .serial = action->serial);
+        break;
+    case ACTION_TEST_LINKS:
+        send_link_order(session, &action->link_order);
         break;
     case ACTION_CLEAR_FAULTS:
         SEND(link, ClearFaults, clear_faults, );

@@ -251,6 +251,24 @@ static void send_echo(struct session *session, const Wire__Heartbeat *beat) {
     link_send_now(session->link, &echo.base);
 }
 
+static struct link_report read_findings(const Wire__Findings *said, GPtrArray *arena) {
+    struct dial_report *dials = arena_alloc(arena, said->n_probes, sizeof *dials);
+    for (size_t i = 0; i < said->n_probes; i++)
+        dials[i] =
+            (struct dial_report){said->probes[i]->host, null_if_empty(said->probes[i]->error)};
+    return (struct link_report){
+        .step = (enum link_step)said->step,
+        .id = said->id,
+        .port = (uint16_t)said->port,
+        .mark = said->mark,
+        .dials = dials,
+        .dial_count = said->n_probes,
+        .bytes = said->bytes,
+        .elapsed_us = said->elapsed_us,
+        .error = null_if_empty(said->transfer_error),
+    };
+}
+
 void reports_take(struct session *session, struct host *host, const Wire__Message *message) {
     struct rounds *rounds = session->pool->rounds;
     struct core *core = rounds_input(rounds);
@@ -293,6 +311,9 @@ void reports_take(struct session *session, struct host *host, const Wire__Messag
         core_rank_stack(core, stack->job, stack->id, null_if_empty(stack->main_thread));
     } else if (message->body_case == WIRE__MESSAGE__BODY_LOCATE) {
         cache_answer_locate(session, core, message->locate);
+    } else if (message->body_case == WIRE__MESSAGE__BODY_FINDINGS) {
+        struct link_report report = read_findings(message->findings, arena);
+        core_link_report(core, host, &report);
     } else if (message->body_case == WIRE__MESSAGE__BODY_RELEASED) {
         core_job_released(core, host, message->released->job);
     }

@@ -293,6 +293,10 @@ void server_flush_orders(struct server *server) {
     link_flush_batch(server->key);
 }
 
+void server_note_link_test(struct server *server, const struct action *action) {
+    diagnostics_conclude(&server->diagnostics, action->link_order.id);
+}
+
 void server_note_rejection(struct server *server, const struct action *action) {
     for (GList *at = server->askers.head; at; at = at->next)
         requests_note_rejection(at->data, action);

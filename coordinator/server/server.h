@@ -24,5 +24,7 @@ void server_send_order(const struct action *action, const GList *next);
 void server_flush_orders(struct server *server);
 /* For ACTION_JOB_REJECTED. */
 void server_note_rejection(struct server *server, const struct action *action);
+/* For ACTION_LINKS_TESTED. */
+void server_note_link_test(struct server *server, const struct action *action);
 /* Once all actions have been carried out. */
 void server_answer_requests(struct server *server);

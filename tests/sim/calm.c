@@ -161,7 +161,8 @@ static void on_look(void *self) {
         complain(owed);
     else if (!owed && unfit)
         operator_cancel(unfit, false);
-    else if (!owed && !find_leftovers() && world.head.core->active->len == 0)
+    else if (!owed && !find_leftovers() && world.head.core->active->len == 0 &&
+             world.head.core->link_tests->len == 0)
         world.is_over = true;
     else if (is_late)
         violate("every job has ended, but something is left on %s",

@@ -136,6 +136,8 @@ static void check_node(const struct workload *workload, const struct job *job,
             "job %u starts on %s against --same", job->id, machine->name);
     REQUIRE(machine->is_node == (*spec->rendezvous != '\0'),
             "job %u starts on %s, which is of the wrong kind", job->id, machine->name);
+    REQUIRE(!node->allocation->unreachable, "job %u starts on %s, which its peers cannot reach",
+            job->id, machine->name);
     const struct host *host = node->allocation->host;
     REQUIRE(host->is_listed && node->size <= host->slot_cap && !host->shutdown_reason &&
                 !host->health_fault && (machine->drain != DRAINED || machine->has_command),
@@ -386,6 +388,23 @@ void check_core(void) {
             REQUIRE(workload->has_lost_state ||
                         (!workload->is_acknowledged && workload->groups->len == 0),
                     "workload %u was acknowledged or started, and is lost", workload->number);
+    }
+}
+
+/* Two hosts that are throttled can make a third look slow. A probe is not answered by an agent that
+ * is frozen. */
+void check_bad_link(const Wire__Event *event) {
+    const struct machine *named = machine_named(event->culprit->host);
+    int throttled = 0;
+    FOR_EACH_MACHINE (machine)
+        throttled += machine->throttled_until_ms > 0;
+    if (strstr(event->text, "slow link")) {
+        tally("slow link");
+        REQUIRE(named->throttled_until_ms || throttled > 1, "%s, which is untrue", event->text);
+    } else if (strstr(event->text, "it is excluded")) {
+        tally("unreachable host");
+        REQUIRE(named->isolated_until_ms || named->agent_actor.frozen_until_ms,
+                "%s, which is untrue", event->text);
     }
 }
 

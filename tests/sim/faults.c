@@ -67,6 +67,31 @@ static void isolate(const struct injection *injection) {
     cut_off(injection);
 }
 
+/* Its ranks' connections are reset, so the job fails with no culprit. */
+static void lose_peers(const struct injection *injection) {
+    FOR_EACH (struct trainer, trainer, injection->machine->trainers) {
+        if (trainer->state != TRAINER_TRAINING || trainer->hang)
+            continue;
+        trainer->workload->struck_ms = engine.now_ms;
+        trouble_job(trainer->workload, injection->duration_ms);
+        trainer_lose_peer(trainer);
+    }
+    upset_jobs(injection->duration_ms);
+}
+
+static void part_from_peers(const struct injection *injection) {
+    if (!actor_is_frozen(&injection->machine->trainers_actor) && chance(75))
+        lose_peers(injection);
+    prolong(&injection->machine->isolated_until_ms, injection);
+    upset_jobs(injection->duration_ms);
+}
+
+static void throttle(const struct injection *injection) {
+    if (!actor_is_frozen(&injection->machine->trainers_actor))
+        lose_peers(injection);
+    prolong(&injection->machine->throttled_until_ms, injection);
+}
+
 static void cut_off_coordinator(const struct injection *injection) {
     FOR_EACH_MACHINE (machine) {
         machine_cut_off(machine, injection->duration_ms);
@@ -457,6 +482,8 @@ static const struct fault {
     {"host cut off from the coordinator", cut_off, A_HOST},
     {"one-way loss", cut_one_way, A_HOST},
     {"host cut off from all", isolate, A_HOST},
+    {"host cut off from its peers", part_from_peers, A_HOST},
+    {"throttled link", throttle, A_HOST},
     {"coordinator cut off", cut_off_coordinator, THE_POOL},
     {"coordinator frozen", freeze_coordinator, THE_POOL},
     {"slow disk", slow_disk, THE_POOL},

@@ -35,6 +35,8 @@ static void check_culprit(const Wire__Event *event) {
 
 static void on_event(const Wire__Event *event, void *unused) {
     tally(g_intern_string(event->kind));
+    if (g_str_equal(event->kind, "bad_link"))
+        check_bad_link(event);
     engine.digest += g_str_hash(event->text);
     if (event->culprit)
         check_culprit(event);

@@ -84,6 +84,7 @@ struct machine {
     int64_t mute_until_ms, deaf_until_ms; /* Toward the coordinator. */
     int64_t isolated_until_ms;            /* From other ranks. */
     int64_t straggles_until_ms;           /* Its ranks keep the others waiting. */
+    int64_t throttled_until_ms;           /* Toward other hosts. */
     int64_t slow_until_ms, sick_until_ms, stuck_until_ms, forkless_until_ms;
     int64_t troubled_until_ms; /* Processes that were here before then may be ended. */
     int64_t struck_ms;         /* When a process here last met with a fault. */
@@ -326,6 +327,7 @@ void check_machine(const struct machine *machine);
 void check_fencing(const struct workload *workload);
 /* After each round of decisions. */
 void check_core(void);
+void check_bad_link(const Wire__Event *event);
 void check_first_step(const struct group *group);
 void check_outcome(struct workload *workload, const Wire__JobEnd *end);
 /* Its agent sends a signal that ends it at once. */

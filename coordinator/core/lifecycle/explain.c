@@ -120,6 +120,8 @@ static char *why_unused(const struct core *core, const struct job *job, const st
         return idle;
     if (allocation && allocation->spawn_error.message)
         return g_strdup_printf("is excluded: %s", allocation->spawn_error.message);
+    if (allocation && allocation->unreachable)
+        return g_strdup_printf("is excluded: it %s", allocation->unreachable);
     if (allocation && allocation->cooldown_until_ms >= NEVER)
         return g_strdup("is blacklisted");
     if (allocation && allocation->cooldown_until_ms)

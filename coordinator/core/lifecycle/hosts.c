@@ -217,7 +217,8 @@ void host_forget(struct core *core, struct host *host) {
     core_add_event(core, NULL, EVENT_HOST_FORGOTTEN, "host %s was forgotten", host->name);
     /* The event has the job journaled, or a restart would bring the blames back. */
     FOR_EACH (struct allocation, allocation, host->allocations)
-        if (allocation->blames > 0 || allocation->cooldown_until_ms || allocation->slowness)
+        if (allocation->blames > 0 || allocation->cooldown_until_ms || allocation->slowness ||
+            allocation->unreachable || allocation->slow_link)
             core_add_event(core, allocation->job, EVENT_HOST_FORGOTTEN,
                            "host %s was forgotten, and nothing is held against it", host->name);
     drop_host(core, host);

@@ -7,6 +7,7 @@
 #include "coordinator/core/health/penalties.h"
 #include "coordinator/core/lifecycle/orders.h"
 #include "coordinator/core/lifecycle/waiting.h"
+#include "coordinator/core/links/bad_links.h"
 #include "coordinator/core/model/action.h"
 #include "coordinator/core/model/allocation.h"
 #include "coordinator/core/model/event.h"
@@ -259,7 +260,7 @@ static bool has_survivor(const struct generation *generation) {
     FOR_EACH (struct node, node, generation->nodes) {
         const struct allocation *allocation = node->allocation;
         if (!allocation || !node->is_survivor || allocation->cooldown_until_ms ||
-            !allocation->host->is_listed)
+            allocation->unreachable || !allocation->host->is_listed)
             continue;
         for (int i = 0; i < node->size; i++)
             if (node->ranks[i].is_alive)
@@ -287,6 +288,8 @@ static void account_for_stop(struct core *core, struct job *job) {
         return;
     }
     attribute_to_shutdown(generation);
+    if (!generation->stop_is_planned)
+        bad_links_explain_failure(job);
     struct failure failure = blame_generation(generation, job->policy.fatal_exit_code);
     bool is_for_another = failure.kind == FAILURE_NONE && generation->stop_is_free;
     bool is_free = is_for_another || failure.kind == FAILURE_SPAWN;
@@ -303,8 +306,10 @@ static void account_for_stop(struct core *core, struct job *job) {
         text_replace(&job->reset_reason, generation->stop_reason);
     }
     int exit_code = failure_exit_code(&failure);
-    if (failure.kind != FAILURE_NONE)
+    if (failure.kind != FAILURE_NONE) {
         penalties_apply(core, job, &failure);
+        bad_links_note_failure(core, job);
+    }
     if (is_free || job->outcome)
         return;
     if (job->policy.needs_survivor && !has_survivor(generation))

@@ -32,6 +32,7 @@ enum action_kind {
     ACTION_CACHE,        /* Deal with its shards as `cache` says. `text` names the target. */
     ACTION_CHECK_HEALTH,
     ACTION_CLEAR_FAULTS,
+    ACTION_TEST_LINKS,
     ACTION_DISCONNECT,
 
     /* For the logs, or with a connection for a dedicated agent. */
@@ -43,6 +44,7 @@ enum action_kind {
     ACTION_JOB_RECALLED,    /* An agent has brought it. The same, but it may have logs. */
     ACTION_JOB_REJECTED,    /* It was pending, and is dropped because of `text`. */
     ACTION_GENERATION_OVER, /* `past` has been replaced by the next. */
+    ACTION_LINKS_TESTED,    /* The test for 'muster doctor' that `link_order` names is over. */
     ACTION_JOB_EXPIRED,     /* It has left the history. */
 };
 
@@ -66,6 +68,15 @@ struct placement {
     /* By local rank, the host's position among the hosts that have such a rank, and then their
      * number. NULL unless the job needs them. */
     int *cross_ranks;
+};
+
+/* See links/link_test.h. The wire has these values. */
+enum link_step { LINK_STEP_LISTEN, LINK_STEP_DIAL, LINK_STEP_END, LINK_STEP_MEASURE };
+
+struct link_order {
+    enum link_step step;
+    uint64_t id;
+    int64_t timeout_ms;
 };
 
 /* Whom an event finds fault with. */
@@ -101,6 +112,7 @@ struct action {
     struct cache_order cache;
     enum event_code event;
     struct culprit culprit;
+    struct link_order link_order;
     enum refusal refusal;
     char *text;
     GBytes *spec;

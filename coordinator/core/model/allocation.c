@@ -54,6 +54,9 @@ void allocation_free(struct allocation *allocation) {
     g_array_unref(allocation->home_ranks_in_use);
     g_free(allocation->spawn_error.message);
     g_free(allocation->slowness);
+    g_free(allocation->unreachable);
+    g_free(allocation->slow_link);
+    g_free(allocation->unreachable_peer);
     g_free(allocation);
 }
 

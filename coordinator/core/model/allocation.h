@@ -52,6 +52,9 @@ struct allocation {
     bool had_straggler; /* That is why, and it was `straggler_rank`. */
     int straggler_rank;
     bool is_replaced; /* Spares have been granted its running node's slots. */
+    /* These two complete "host b ...", or are NULL. See links/bad_links.h. */
+    char *unreachable, *slow_link;
+    char *unreachable_peer;
 
     int blames, cooldowns;
     int64_t cooldown_until_ms; /* 0 when it is not blacklisted. */

@@ -37,6 +37,8 @@ enum event_code {
     EVENT_STALL_ENDED,
     EVENT_STRAGGLER,
     EVENT_STRAGGLER_CLEARED,
+    EVENT_BAD_LINK, /* Without a job if `muster doctor` found it. */
+    EVENT_LINK_PASSED,
     EVENT_BLACKLISTED,
     EVENT_COOLDOWN_ENDED,
     EVENT_SPARE,       /* Only to a dedicated agent that its job does not need. */

@@ -141,6 +141,28 @@ struct goodput {
     int64_t last_reset_ms; /* Its duration, or 0. */
 };
 
+/* Why links are tested, the least urgent first. */
+enum link_cause { LINK_CAUSE_NONE, LINK_CAUSE_RETEST, LINK_CAUSE_SUSPICION, LINK_CAUSE_FAILURE };
+
+/* See links/symptoms.h. */
+struct link_symptoms {
+    int64_t started_ms; /* Of the generation that this is about. */
+    int64_t look_ms, stall_ms;
+    double best_rate;
+    bool has_waited;
+};
+
+/* See links/bad_links.h. */
+struct link_watch {
+    struct link_test *test; /* Under way, for `cause`; or NULL. */
+    enum link_cause cause, wanted;
+    int failures; /* Of the job's count, those that a test may yet explain. */
+    int64_t tested_ms;
+    int64_t measure_ms; /* When rates are to be measured, or 0. */
+    int64_t next_measure_ms;
+    struct link_symptoms symptoms;
+};
+
 struct job {
     uint64_t key; /* Names it on the wire, and is never used again. */
     unsigned id;  /* Names it for people. */
@@ -199,6 +221,7 @@ struct job {
     int64_t longest_pause_ms; /* In its progress, that it got over. Never stored. */
     GArray *slow_ranks;       /* That have been stragglers on two hosts; or NULL. */
     bool has_default_gpus;    /* It was given no --gpus-per-rank. */
+    struct link_watch links;
 
     enum job_outcome outcome;
     int exit_code;

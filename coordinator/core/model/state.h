@@ -46,6 +46,8 @@ struct core {
     GTree *listing;                  /* By name; NULL without discovery. */
     GTree *listing_by_short_name;
 
+    GPtrArray *link_tests;
+
     GQueue awaiting_jobs;  /* Connections whose dedicated job is pending. */
     bool has_new_arrivals; /* Some job has. */
 

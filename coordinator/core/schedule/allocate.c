@@ -34,7 +34,8 @@ static bool may_keep(const struct allocation *allocation) {
         return false;
     if (job->phase == PHASE_RUNNING && allocation->node)
         return allocation_busy_node(allocation) || host_is_connected(host);
-    return host_is_connected(host) && (host->drain == DRAIN_NONE || allocation->node);
+    return host_is_connected(host) && !allocation->unreachable &&
+           (host->drain == DRAIN_NONE || allocation->node);
 }
 
 /* A host that cannot start processes keeps those that it has. */
@@ -65,9 +66,9 @@ static void revise_grants(struct job *job) {
 
 static void consider(struct claim *claim, struct host *host, bool despite_cooldown) {
     const struct allocation *allocation = allocation_find(claim->job, host);
-    bool is_excluded =
-        allocation && (allocation->spawn_error.message || allocation->cooldown_until_ms >= NEVER ||
-                       (allocation->cooldown_until_ms && !despite_cooldown));
+    bool is_excluded = allocation && (allocation->spawn_error.message || allocation->unreachable ||
+                                      allocation->cooldown_until_ms >= NEVER ||
+                                      (allocation->cooldown_until_ms && !despite_cooldown));
     if ((allocation && allocation->granted > 0) ||
         (!is_excluded && job_could_use(claim->job, host)))
         g_ptr_array_add(claim->hosts, host);
@@ -113,7 +114,7 @@ static int offer_of(const struct job *job, const struct host *host, enum others 
     const struct allocation *allocation = allocation_find(job, host);
     int granted = allocation ? allocation->granted : 0;
     if (!host_takes_work(host) || (others == OTHERS_HELD && host->is_reserved) ||
-        (allocation && allocation->spawn_error.message))
+        (allocation && (allocation->spawn_error.message || allocation->unreachable)))
         return granted;
     return MAX(granted, job_room_on(job, host, others));
 }

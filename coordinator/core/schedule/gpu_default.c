@@ -26,7 +26,8 @@ static bool has_free_gpus_for_minimum(const struct job *job, const GPtrArray *ho
     FOR_EACH (struct host, host, hosts) {
         const struct allocation *allocation = allocation_find(job, host);
         if (!job_could_use(job, host) ||
-            (allocation && (allocation->cooldown_until_ms || allocation->spawn_error.message)))
+            (allocation && (allocation->cooldown_until_ms || allocation->unreachable ||
+                            allocation->spawn_error.message)))
             continue;
         char *group = job_label_group(job, host);
         int offer = GPOINTER_TO_INT(g_hash_table_lookup(offers, group)) +

@@ -22,8 +22,8 @@
 
 static bool may_be_spare(const struct allocation *allocation) {
     return allocation->granted == 0 && !allocation->spawn_error.message &&
-           !allocation->cooldown_until_ms && host_is_idle(allocation->host) &&
-           job_could_use(allocation->job, allocation->host);
+           !allocation->cooldown_until_ms && !allocation->unreachable &&
+           host_is_idle(allocation->host) && job_could_use(allocation->job, allocation->host);
 }
 
 /* A host that has run the job's ranks has a plan of its own. */

@@ -1,11 +1,10 @@
-import contextlib
 import re
 import signal
-import subprocess
 from pathlib import Path
 
 import psutil
 import pytest
+from hosts_support import ip, namespace
 from pool import MUSTER, until
 
 STANDINS = str(Path(MUSTER).parents[1] / "tests/standins")
@@ -149,20 +148,6 @@ def test_probes_close_when_the_command_is_killed(pool):
     until(lambda: listeners(pool.agents["b"]) == before, patience=30)
     pool.agents["a"].signal(signal.SIGCONT)
     doctor(pool).has_problems(0)
-
-
-@contextlib.contextmanager
-def namespace():
-    """Yields a process id that names a new network namespace, and a prefix that enters it."""
-    hold = ["unshare", "--net", "sh", "-c", "ip link set lo up && echo made && exec cat"]
-    with subprocess.Popen(hold, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        if not holder.stdout.readline():
-            pytest.skip("no network namespace is to be had")
-        yield holder.pid, ["nsenter", f"--net=/proc/{holder.pid}/ns/net"]
-
-
-def ip(prefix, *commands):
-    subprocess.run([*prefix, "ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
 
 
 @pytest.fixture

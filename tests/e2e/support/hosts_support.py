@@ -1,8 +1,11 @@
 """Ranks that fail or report on demand, for the tests of hosts and failures."""
 
+import contextlib
 import json
 import socket
+import subprocess
 
+import pytest
 from pool import until
 
 # Exits with the code in the file fail-GENERATION-RANK, once there is one.
@@ -55,3 +58,17 @@ def blacklisted(status):
 
 def slots_by_host(pool):
     return {host["name"]: host["slots"] for host in pool.status()["hosts"]}
+
+
+@contextlib.contextmanager
+def namespace():
+    """Yields a process id that names a new network namespace, and a prefix that enters it."""
+    hold = ["unshare", "--net", "sh", "-c", "ip link set lo up && echo made && exec cat"]
+    with subprocess.Popen(hold, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        if not holder.stdout.readline():
+            pytest.skip("no network namespace is to be had")
+        yield holder.pid, ["nsenter", f"--net=/proc/{holder.pid}/ns/net"]
+
+
+def ip(prefix, *commands):
+    subprocess.run([*prefix, "ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)

@@ -79,6 +79,10 @@ class Machine(Namespace):
         ends = [[end.rsplit(":", 1) for end in line.split()[2:4]] for line in lines]
         return [(near[1], far[1]) for near, far in ends if near[0] != far[0]]
 
+    def throttle(self, rate):
+        limit = ["tbf", "rate", rate, "burst", "32k", "latency", "50ms"]
+        self.run("tc", "qdisc", "add", "dev", self.interface, "root", *limit)
+
     def resetting(self, connections):
         """Answers packets that arrive on those with a reset. Its own end is not told."""
         pairs = ", ".join(f"{near} . {far}" for near, far in connections)

@@ -6,6 +6,7 @@ With the argument "in-place" it recovers in place, and otherwise it resumes from
 import os
 import sys
 import time
+from datetime import timedelta
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -31,7 +32,7 @@ def train(state):
         ddp.zero_grad()
         # The gradient is the mean of the ranks' inputs, so it shows that each has taken part.
         ddp(torch.tensor([[dist.get_rank() + 1.0]])).sum().backward()
-        assert abs(state.model.weight.grad.item() - (world + 1) / 2) < 1e-5
+        assert (state.model.weight.grad - (world + 1) / 2).abs().max() < 1e-5
         os.write(STEPS, f"end {generation} {host} {state.step}\n".encode())
         state.step += 1
         state.commit()
@@ -45,14 +46,16 @@ def train_cold(model):
             draft.write_text(str(state.step))
             draft.replace(CHECKPOINT)
 
-    dist.init_process_group("gloo")
+    dist.init_process_group(
+        "gloo", timeout=timedelta(seconds=int(os.environ.get("TIMEOUT", "1800")))
+    )
     step = torch.tensor(int(CHECKPOINT.read_text()) if CHECKPOINT.exists() else 0)
     dist.broadcast(step, src=0)
     state = SimpleNamespace(model=model, step=step.item(), commit=commit)
     train(state)
 
 
-model = torch.nn.Linear(1, 1, bias=False)
+model = torch.nn.Linear(1, int(os.environ.get("WEIGHTS", "1")), bias=False)
 if sys.argv[1] == "in-place":
     muster.torch.elastic(backend="gloo")(train)(muster.torch.State(model=model, step=0))
 else:

@@ -1,6 +1,7 @@
 """One DDP job on the hosts a, b and c, and what a test can ask about its course."""
 
 import collections
+import json
 import re
 import subprocess
 import sys
@@ -31,7 +32,7 @@ class RemotePool(Pool):
 
 
 class Training:
-    def __init__(self, stack, folder, *, is_ipv6, head, mode):
+    def __init__(self, stack, folder, *, is_ipv6, head, mode, flags=JOB_FLAGS, agent_flags=()):
         self.switch = Switch(stack, folder, is_ipv6)
         self.machines = {name: self.switch.plug_in(name) for name in dict.fromkeys([head, *"abc"])}
         self.head, self.is_in_place = self.machines[head], mode == "in-place"
@@ -44,10 +45,12 @@ class Training:
         self.pool.env["MUSTER_COORDINATOR"] = loopback
         for name in "abc":
             dialled = loopback if name == head else remote
-            self.pool.agent(name, "--coordinator", dialled, prefix=self.machines[name].enter)
+            self.pool.agent(
+                name, "--coordinator", dialled, *agent_flags, prefix=self.machines[name].enter
+            )
         (folder / "steps").touch()
         program = [sys.executable, Path(__file__).with_name("network_rank.py"), mode]
-        self.job = self.pool.submit(JOB_FLAGS, program)
+        self.job = self.pool.submit(flags, program)
         self.start_afresh()
 
     def start_afresh(self):
@@ -81,6 +84,15 @@ class Training:
 
     def blamed(self):
         return set(re.findall(r"host (\w) is excluded", self.log()))
+
+    def bad_links(self):
+        """The hosts that events have named, since the job began."""
+        events = map(json.loads, self.pool.do("events", self.job.id, "--json").splitlines())
+        return {event["host"] for event in events if event["kind"] == "bad_link"}
+
+    def add_spare(self, name):
+        machine = self.machines[name] = self.switch.plug_in(name)
+        self.pool.agent(name, "--coordinator", self.head.address, prefix=machine.enter)
 
     def store(self):
         return self.job.says(rf"generation {self.generation} .* with store (\S+) (\d+)$").groups()

@@ -9,7 +9,6 @@ import re
 import sys
 
 import pytest
-from hosts_support import failure_of
 from network_training import PORT, Training
 from pool import is_alive, until
 from store_support import VALIDATE, Op
@@ -157,16 +156,13 @@ def test_reset_connections_between_ranks(training):
 
 
 def test_a_host_that_reaches_the_coordinator_but_not_its_peers(training):
-    """Only the watchdog can notice, and every rank is in the same collective."""
-    hung = training.generation
     with training.switch.dropping(f"iifname to-c tcp dport != {PORT}"):
-        status = failure_of(training.job, hung)
+        training.trains_on("ab", after=training.generation)
+        assert re.search(r"host c cannot (reach|be reached from) [ab] ", training.log())
 
-    assert status["last_failure"]["kind"] == "hang"
-    training.trains_on("abc", after=hung)
-    # A cut in mid-collective can leave any one rank a step behind, which looks like its fault.
-    reached = {note.host: note.step for note in training.notes() if note.generation == hung}
-    assert training.blamed() == set() or len(set(reached.values())) > 1
+    training.trains_on("abc")
+    assert training.bad_links() == {"c"}
+    assert training.job.status()["failures"] <= training.before["failures"]
 
 
 def test_a_machine_outside_the_job_is_refused_by_its_store(training):

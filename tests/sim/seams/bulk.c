@@ -171,7 +171,10 @@ static void on_asked(void *self) {
     }
     transfer->far_fd = hold_if_file(fd);
     transfer->began_ms = engine.now_ms;
-    transfer->bytes_per_ms = BYTES_PER_MS;
+    bool is_throttled = is_before(MAX(transfer->bulk->loop->machine->throttled_until_ms,
+                                      far->loop->machine->throttled_until_ms));
+    transfer->bytes_per_ms =
+        is_throttled ? BYTES_PER_MS / 100 : roll(BYTES_PER_MS / 2, BYTES_PER_MS);
     int64_t takes_ms = roll(1, 3) + (int64_t)size_of(transfer->request) / transfer->bytes_per_ms;
     end_after(transfer, takes_ms + BULK_IDLE_MS, -ETIMEDOUT);
     transfer->step.fire = on_moved;

@@ -61,6 +61,8 @@ void decide(struct scene *scene) {
             if (action->culprit.host ||
                 (action->kind == ACTION_EVENT && action->event == EVENT_STALLED))
                 scene->blamed_rank = action->culprit.host ? action->culprit.rank : -1;
+            if (scene->on_action)
+                scene->on_action(scene, action);
             for (int i = 0; i < HOSTS; i++)
                 if (action->connection && action->connection == scene->agents[i].connection)
                     obey(scene, &scene->agents[i], action);
@@ -70,6 +72,8 @@ void decide(struct scene *scene) {
             core_begin_commit(scene->core);
             core_end_commit(scene->core, NULL);
         }
+        has_news |= scene->has_news;
+        scene->has_news = false;
         for (struct agent *agent = scene->agents; agent < scene->agents + HOSTS; agent++) {
             if (agent->must_report)
                 core_job_report(scene->core, agent->connection->host, &agent->report);

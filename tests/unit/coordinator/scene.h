@@ -30,6 +30,9 @@ struct scene {
     bool imports_are_slow; /* A plan sets an agent to work until the test says otherwise. */
     int events[EVENT_CODE_COUNT];
     int blamed_rank; /* By the last event that has a culprit; -1 after a stall without one. */
+    /* Optional. It sets `has_news` if it gives the core an input. */
+    void (*on_action)(struct scene *scene, const struct action *action);
+    bool has_news;
 };
 
 extern const struct job_policy defaults;
