@@ -8,7 +8,11 @@ allocator = not jemalloc.found() ? [] : declare_dependency(
   link_args: ['-Wl,--undefined=malloc', '-static-libgcc'],
   dependencies: [jemalloc, cc.find_library('m'), dl, threads])
 
+time_gpus = custom_target('time_gpus',
+  input: 'time_gpus.py', output: 'time_gpus.inc', command: [embed, '@INPUT@'], capture: true)
+
 muster_program = executable('muster',
+    'gpu_timing.c', time_gpus,
     'main.c',
     'probe.c',
     'commands/cancel.c',

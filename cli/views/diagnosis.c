@@ -18,6 +18,8 @@
 #define SHM_WANTED_BYTES GIB
 #define LOCKED_WANTED_BYTES MIB
 #define LOCKED_FOR_RDMA_BYTES (4 * GIB)
+/* Of the best of its model. Sound GPUs differ by up to a tenth. */
+#define SLOW_SHARE 0.8
 #define SLOW_MS (2 * SECOND_MS)
 #define VERY_SLOW_MS (5 * SECOND_MS)
 
@@ -386,6 +388,46 @@ void diagnose_pool(struct diagnosis *diagnosis, const json_t *status, const json
     check_descriptors(diagnosis, status, facts);
     check_memory(diagnosis, facts);
     check_disks(diagnosis, status, facts);
+}
+
+static double best_flops(const json_t *timings, const char *model) {
+    long long best = 0;
+    for (size_t i = 0; i < json_array_size(timings); i++)
+        if (g_str_equal(text_at(json_array_get(timings, i), "model"), model))
+            best = MAX(best, number_at(json_array_get(timings, i), "flops"));
+    return (double)best;
+}
+
+void diagnose_timings(struct diagnosis *diagnosis, const json_t *timings) {
+    size_t count = json_array_size(timings);
+    if (count == 0) {
+        diagnosis_note(diagnosis, VERDICT_WARNING, "products",
+                       "no host is idle, so none was timed");
+        return;
+    }
+    struct topic topic = topic_open(diagnosis, "products");
+    double least = G_MAXDOUBLE, most = 0, best = 0;
+    long long rate = G_MAXINT64;
+    const char *model = NULL;
+    for (size_t i = 0; i < count; i++) {
+        const json_t *timing = json_array_get(timings, i);
+        double flops = (double)number_at(timing, "flops");
+        if (g_strcmp0(model, text_at(timing, "model")) != 0)
+            best = best_flops(timings, model = text_at(timing, "model"));
+        if (flops < SLOW_SHARE * best)
+            add_finding(&topic, VERDICT_WARNING, text_at(timing, "host"),
+                        "local rank %lld does %.3g TFLOP/s, where another %s does %.3g; see to its "
+                        "cooling, its power limit and whatever else uses it",
+                        number_at(timing, "local_rank"), flops / 1e12, model, best / 1e12);
+        least = MIN(least, flops);
+        most = MAX(most, flops);
+        rate = MIN(rate, number_at(timing, "bytes_per_second"));
+    }
+    topic_close(&topic, "%.3g to %.3g TFLOP/s on %zu rank%s", least / 1e12, most / 1e12, count,
+                plural((long long)count));
+    if (count > 1)
+        diagnosis_note(diagnosis, VERDICT_OK, "all-reduce", "%.3g GB/s among %zu ranks on %s",
+                       (double)rate / 1e9, count, text_at(json_array_get(timings, 0), "backend"));
 }
 
 void diagnose_this_machine(struct diagnosis *diagnosis) {

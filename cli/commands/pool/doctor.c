@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "cli/commands.h"
+#include "cli/gpu_timing.h"
 #include "cli/views/diagnosis.h"
 #include "common/duration.h"
 #include "common/text.h"
@@ -55,8 +56,18 @@ static json_t *ask(struct diagnosis *diagnosis, struct client *client,
     return NULL;
 }
 
+static void time_gpus(struct diagnosis *diagnosis, struct client *client, const json_t *status,
+                      const char *python) {
+    struct muster_error err;
+    json_auto_t *timings = NULL;
+    if (gpu_timing_run(&doctor_command, client, status, python, &timings, &err) < 0)
+        diagnosis_note(diagnosis, VERDICT_PROBLEM, "products", "%s", err.message);
+    else
+        diagnose_timings(diagnosis, timings);
+}
+
 static bool check_pool(struct diagnosis *diagnosis, const struct endpoint_list *coordinators,
-                       const char *token, const Wire__Examine *request) {
+                       const char *token, const Wire__Examine *request, const char *python) {
     g_autoptr(Client) client = client_new(coordinators, token);
     Wire__StatusRequest status_request = WIRE__STATUS_REQUEST__INIT;
     json_auto_t *status = ask(diagnosis, client, &status_request.base);
@@ -67,16 +78,21 @@ static bool check_pool(struct diagnosis *diagnosis, const struct endpoint_list *
     json_auto_t *facts = ask(diagnosis, client, &request->base);
     if (facts)
         diagnose_pool(diagnosis, status, facts);
+    if (facts && python)
+        time_gpus(diagnosis, client, status, python);
     return facts != NULL;
 }
 
 static int run(const struct command *command, char **argv) {
     struct client_flags pool = {0};
     Wire__Examine request = WIRE__EXAMINE__INIT;
+    const char *python = NULL;
     const struct flag flags[] = {
         CLIENT_FLAGS(pool),
         {"timeout", FLAG_DURATION, &request.timeout, "DURATION",
          "For an agent to answer, and to reach another", "5s"},
+        {"time-gpus", FLAG_TEXT, &python, "PYTHON",
+         "Also time a matrix product and an all-reduce on idle hosts, with its PyTorch"},
         {0},
     };
     flags_parse(command, flags, argv);
@@ -90,7 +106,7 @@ static int run(const struct command *command, char **argv) {
                                                 duration_format(LONGEST_TIMEOUT_MS).text));
     struct diagnosis diagnosis = {0};
     g_autofree char *token = check_token(&diagnosis, &pool);
-    if (!token || !check_pool(&diagnosis, &coordinators, token, &request))
+    if (!token || !check_pool(&diagnosis, &coordinators, token, &request, python))
         diagnose_this_machine(&diagnosis);
     int problems = diagnosis.counts[VERDICT_PROBLEM], warnings = diagnosis.counts[VERDICT_WARNING];
     printf("\n%d problem%s, %d warning%s\n", problems, plural(problems), warnings,

@@ -199,3 +199,25 @@ def test_a_caller_whom_the_store_would_refuse_is_named(pool, machines):
         "far", "--advertise-addr", "198.51.100.2", "--store-allow", "198.51.100.1", prefix=far
     )
     doctor(pool, prefix=head).has_problems(0)
+
+
+def test_a_gpu_that_is_slower_than_others_of_its_model_is_named(pool):
+    """tests/gpu runs the real script. This Python only prints what that would."""
+    python = pool.dir / "python"
+    python.write_text(
+        """#!/bin/sh
+        model=New flops=100
+        case $MUSTER_HOST in b) flops=70;; c) model=Old flops=9;; esac
+        echo 'timed {"model": "'$model'", "local_rank": 0, "flops": '$flops'000000000000,' \\
+            '"backend": "nccl", "bytes_per_second": 2500000000}'
+        """
+    )
+    python.chmod(0o700)
+    pool.add("abc")
+    report = doctor(pool, "--time-gpus", python)
+    report.says(
+        "warning", "products", "b: local rank 0 does 70 TFLOP/s, where another New does 100"
+    )
+    report.says("ok", "all-reduce", "2.5 GB/s among 3 ranks on nccl")
+    assert report.text.count("products") == 1
+    doctor(pool, "--time-gpus", "false").says("PROBLEM", "products", "'muster logs 2' says why")
