@@ -11,7 +11,7 @@
 #include "worker/history.h"
 #include "worker/rank_session.h"
 #include "worker/reports.h"
-#include "worker/transfer_port.h"
+#include "worker/transfer/transfer_port.h"
 #include "worker/warm/warm_start.h"
 
 static void take_prepare(struct job_runner *runner, const Wire__Prepare *prepare) {

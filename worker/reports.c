@@ -19,7 +19,7 @@
 #include "worker/machine/gpus.h"
 #include "worker/machine/limits.h"
 #include "worker/rank_session.h"
-#include "worker/transfer_port.h"
+#include "worker/transfer/transfer_port.h"
 #include "worker/uplink.h"
 
 static Wire__HostState *describe_host(const struct agent_services *services, GPtrArray *arena) {

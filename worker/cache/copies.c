@@ -4,7 +4,7 @@
 
 #include "common/each.h"
 #include "os/clock.h"
-#include "worker/transfer_port.h"
+#include "worker/transfer/transfer_port.h"
 
 /* One failure is usually a host that has just been lost, and the coordinator names another. */
 #define FAILURES_FOR_A_PROBLEM 2

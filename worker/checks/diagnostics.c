@@ -6,10 +6,10 @@
 #include "os/log/queue.h"
 #include "os/process.h"
 #include "os/random.h"
-#include "worker/checks/link_rate.h"
 #include "worker/checks/reach.h"
 #include "worker/machine/gpus.h"
-#include "worker/transfer_port.h"
+#include "worker/transfer/link_rate.h"
+#include "worker/transfer/transfer_port.h"
 #include "worker/uplink.h"
 
 /* In case the coordinator never says that it is over. */

@@ -1,4 +1,4 @@
-#include "worker/transfer_port.h"
+#include "worker/transfer/transfer_port.h"
 
 #include "os/log.h"
 #include "os/socket.h"

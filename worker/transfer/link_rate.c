@@ -1,10 +1,10 @@
-#include "worker/checks/link_rate.h"
+#include "worker/transfer/link_rate.h"
 
 #include <errno.h>
 #include <fcntl.h>
 
 #include "os/cleanup.h"
-#include "worker/transfer_port.h"
+#include "worker/transfer/transfer_port.h"
 #include "worker/uplink.h"
 
 #define OBJECT_NAME "zeros"
