@@ -180,6 +180,7 @@ static void begin_test(struct core *core, struct job *job) {
         if (!member)
             continue;
         member->is_suspect = allocation->unreachable;
+        member->was_slow = allocation->slow_link;
         test->measures |= watch->cause == LINK_CAUSE_RETEST && allocation->slow_link;
     }
 }

@@ -28,7 +28,8 @@ enum link_verdict { LINK_UNJUDGED, LINK_PASSED, LINK_UNREACHABLE, LINK_SLOW };
 
 struct link_member {
     char *name, *address;
-    bool is_suspect; /* It has failed an earlier test. */
+    bool is_suspect; /* It was unreachable in an earlier test. */
+    bool was_slow;
     bool is_awaited;
     bool is_silent; /* It has missed a step, so nothing that involves it counts. */
 

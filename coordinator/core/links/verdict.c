@@ -7,6 +7,9 @@
 /* and it is under this rate. Above it, a busy processor may be all that is measured. */
 #define SLOW_BYTES_PER_SECOND 130e6
 
+/* One that was slow must do better to pass, or a moment at which all are busy would clear it. */
+#define PASS_FACTOR 2
+
 #define FOR_EACH_DIAL(item, member)                                                                \
     for (const struct dial *(item) = (member)->dials;                                              \
          (item) < (member)->dials + (member)->dial_count; (item)++)
@@ -91,9 +94,8 @@ static double usual_rate(const GPtrArray *members) {
     return rates->len ? g_array_index(rates, double, rates->len / 2) : 0;
 }
 
-static bool is_slow(const struct best_rate *best, double usual) {
-    return best->has_two_peers &&
-           best->bytes_per_second < MIN(usual / SLOW_FACTOR, SLOW_BYTES_PER_SECOND);
+static bool is_slow(const struct best_rate *best, double limit) {
+    return best->has_two_peers && best->bytes_per_second < MIN(limit, SLOW_BYTES_PER_SECOND);
 }
 
 bool verdict_on_rates(const GPtrArray *members) {
@@ -102,8 +104,9 @@ bool verdict_on_rates(const GPtrArray *members) {
     FOR_EACH (struct link_member, member, members) {
         if (!member->sent.has_two_peers && !member->received.has_two_peers)
             continue;
-        bool sends_slowly = is_slow(&member->sent, usual);
-        member->rate = sends_slowly || is_slow(&member->received, usual) ? LINK_SLOW : LINK_PASSED;
+        double limit = usual / (member->was_slow ? PASS_FACTOR : SLOW_FACTOR);
+        bool sends_slowly = is_slow(&member->sent, limit);
+        member->rate = sends_slowly || is_slow(&member->received, limit) ? LINK_SLOW : LINK_PASSED;
         if (member->rate == LINK_PASSED)
             continue;
         has_slow = true;

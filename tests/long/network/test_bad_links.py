@@ -52,7 +52,7 @@ def test_a_host_with_a_throttled_link_is_named_and_swapped_for_a_spare(train):
 def test_a_firewall_that_closes_the_transfer_port_costs_no_host(train):
     training = train("--min 1 --max 3 --settle 60s", "--transfer-listen", "0.0.0.0:29301")
     machine = training.machines["c"]
-    with machine.filtering("inet", "input", ["tcp dport 29301 counter drop"]):
+    with training.switch.dropping("oifname to-c tcp dport 29301"):
         with machine.resetting(machine.connections(f"dport != {PORT}")):
             generation = training.trains_on("abc", after=training.generation)
         report = training.pool.muster("doctor").stdout

@@ -197,7 +197,11 @@ static void a_slow_link_is_swapped_for_a_spare_on_request_until_it_passes(void *
     const struct allocation *slow = allocation_find(scene->job, core_find_host(scene->core, "b"));
     assert_contains(slow->slowness, "it sends 5.0 MB/s, where 1000 MB/s is usual");
 
-    network.send_rates[B] = 0;
+    network.send_rates[A] = network.send_rates[C] = network.send_rates[D] = 3 * SLOW;
+    pass(scene, 2 * MINUTE_MS);
+    assert_non_null(slow->slowness);
+
+    network = (struct network){0};
     pass(scene, 2 * MINUTE_MS);
     assert_null(slow->slowness);
 }
