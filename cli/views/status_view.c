@@ -191,9 +191,6 @@ static void print_progress(const json_t *job) {
                                    format_seconds(seconds).text);
     }
     print_fact("Lost", "%s", losses->str);
-    if (has(job, "last_reset_seconds"))
-        print_fact("Last reset", "%s",
-                   format_seconds(json_object_get(job, "last_reset_seconds")).text);
 }
 
 static void print_memory(const json_t *memory) {
@@ -224,6 +221,9 @@ void status_print_job(const json_t *job) {
     print_fact("Resets", "%lld", number_at(job, "resets"));
     print_fact("Failures", "%lld", number_at(job, "failures"));
     print_progress(job);
+    if (has(job, "last_reset_seconds"))
+        print_fact("Last reset", "%s",
+                   format_seconds(json_object_get(job, "last_reset_seconds")).text);
     print_memory(json_object_get(job, "memory_checkpoint"));
     if (has(job, "queue_position"))
         print_fact("In the queue", "number %lld", number_at(job, "queue_position"));

@@ -29,6 +29,10 @@ double progress_steps_per_second(const struct job *job) {
     return job->phase == PHASE_RUNNING ? job->goodput.steps_per_second : 0;
 }
 
+json_t *progress_describe_reset(int64_t took_ms) {
+    return real_if(took_ms, (double)took_ms / SECOND_MS);
+}
+
 json_t *progress_describe_job(const struct job *job) {
     const struct goodput *goodput = &job->goodput;
     int64_t now_ms = clock_now_ms();
@@ -37,8 +41,7 @@ json_t *progress_describe_job(const struct job *job) {
                      "steps_per_second", real_if(true, progress_steps_per_second(job)), "goodput",
                      real_if(true, goodput_share(job, now_ms)), "goodput_is_upper_bound",
                      goodput->is_upper_bound, "lost_seconds", describe_losses(job, now_ms),
-                     "last_reset_seconds",
-                     real_if(goodput->last_reset_ms, (double)goodput->last_reset_ms / SECOND_MS));
+                     "last_reset_seconds", progress_describe_reset(job->last_reset_ms));
 }
 
 static void put_real_if(GString *out, const char *key, bool exists, double number) {

@@ -169,10 +169,11 @@ static void put_generation(const struct generation *generation, int64_t epoch_ms
     const struct generation_list *list = self;
     int64_t ended_ms = generation->stop_reason ? generation->stop_began_ms : NEVER;
     open_tree(list->out,
-              json_pack("{s:i, s:o, s:o, s:o, s:i}", "generation", generation->number, "cause",
+              json_pack("{s:i, s:o, s:o, s:o, s:i, s:o}", "generation", generation->number, "cause",
                         text(generation->stop_reason), "started_at",
                         status_moment(generation->started_ms, epoch_ms), "ended_at",
-                        status_moment(ended_ms, epoch_ms), "world_size", generation->world_size));
+                        status_moment(ended_ms, epoch_ms), "world_size", generation->world_size,
+                        "reset_seconds", progress_describe_reset(generation->reset_ms)));
     if (list->with_ranks)
         put_ranks(list->out, generation, put_stored_rank);
     put_close(list->out, '}');

@@ -146,7 +146,7 @@ static double goodput(const struct job *job) {
 }
 
 static double last_reset_seconds(const struct job *job) {
-    return job->goodput.last_reset_ms ? (double)job->goodput.last_reset_ms / SECOND_MS : NAN;
+    return job->last_reset_ms ? (double)job->last_reset_ms / SECOND_MS : NAN;
 }
 
 static double stalled(const struct job *job) {

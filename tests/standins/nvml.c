@@ -189,6 +189,12 @@ int nvmlDeviceGetMemoryInfo(struct device *device, struct memory *memory) {
     return OK;
 }
 
+int nvmlDeviceGetUtilizationRates(struct device *device, unsigned gpu_and_memory[2]) {
+    gpu_and_memory[0] = 87;
+    gpu_and_memory[1] = 12;
+    return device->parent ? UNSUPPORTED : OK;
+}
+
 #ifndef WITHOUT_FIELDS
 enum { RECOVERY_ACTION = 230, TYPE_UNSIGNED = 1 };
 

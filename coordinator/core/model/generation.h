@@ -102,6 +102,7 @@ struct generation {
     bool is_wrong_size; /* For its ranks' state. They are all to be started again. */
     enum write_watch_state write_watch;
     int64_t started_ms, last_output_ms;
+    int64_t reset_ms;       /* How long the reset before it took, or 0 until that is over. */
     int64_t announced_ms;   /* 0 before that. */
     int64_t first_error_ms; /* Or when the first rank accepted an invitation. */
     bool is_unreachable;    /* No node is in touch. */

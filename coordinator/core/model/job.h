@@ -136,9 +136,8 @@ struct goodput {
     double steps_per_second;
     struct time_split past; /* Earlier generations. */
     struct step_run run;
-    int64_t fault_ms;      /* When the reset began, if no step has followed yet; or 0. */
-    int fault_generation;  /* The last that has stopped. */
-    int64_t last_reset_ms; /* Its duration, or 0. */
+    int64_t fault_ms;     /* When the reset began, if no step has followed yet; or 0. */
+    int fault_generation; /* The last that has stopped. */
 };
 
 /* Why links are tested, the least urgent first. */
@@ -209,6 +208,7 @@ struct job {
     int owed_size;        /* From which it shrank, unless it has had a reset of its own since. */
 
     int resets, failures;
+    int64_t last_reset_ms;   /* The latest `reset_ms` of a generation. */
     struct stopwatch steady; /* Running time since the last failure. */
     struct goodput goodput;
     struct step_history *step_history; /* NULL before its first step. Never stored. */

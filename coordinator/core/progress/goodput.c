@@ -99,11 +99,11 @@ double goodput_share(const struct job *job, int64_t now_ms) {
 
 static void end_reset(struct core *core, struct job *job, const struct pace *pace) {
     struct goodput *goodput = &job->goodput;
-    goodput->last_reset_ms = MAX(pace->first_step_ms - goodput->fault_ms, 1);
+    job->last_reset_ms = job->generation.reset_ms = MAX(pace->first_step_ms - goodput->fault_ms, 1);
     goodput->fault_ms = 0;
     core_mark_job_unsaved(core, job);
     core_add_event(core, job, EVENT_RESUMED, "reset %d took %s, up to the next step",
-                   job->generation.number, duration_format(goodput->last_reset_ms).text);
+                   job->generation.number, duration_format(job->last_reset_ms).text);
 }
 
 /* The rank with the latest step speaks for the job. What one rank spends on a save, or before its
