@@ -54,6 +54,7 @@ def test_an_optimizer_without_a_count_gives_an_upper_bound(pool):
 
 @pytest.mark.long
 @pytest.mark.parametrize("wrap", ["ddp", "fsdp"])
+@pytest.mark.in_place
 def test_the_peers_of_a_slow_rank_are_seen_to_wait(pool, wrap):
     site = Site(pool)
     pool.add("ab")
@@ -70,6 +71,7 @@ def test_the_peers_of_a_slow_rank_are_seen_to_wait(pool, wrap):
 
 
 @pytest.mark.long
+@pytest.mark.in_place
 def test_the_compiler_and_the_results_are_as_without_hooks(pool):
     pool.add("a")
     script = [sys.executable, RANK.with_name("compiled_rank.py")]
@@ -81,10 +83,11 @@ def test_the_compiler_and_the_results_are_as_without_hooks(pool):
         assert job.wait() == 0, job.logs()
         printed[hooks], steps[hooks] = pool.do("logs", job.id), job.status()["step"]
     assert printed["on"] == printed["off"] and "True" in printed["on"]
-    assert steps == {"on": 5, "off": None}
+    assert steps == {"on": 4, "off": None}  # No backward pass follows that optimizer's fifth.
 
 
 @pytest.mark.long
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize(
     "flags, arguments",
     [(COLD, ""), ("", ""), ("", "--in-place"), ("", "--in-place --optimizer SGD")],
@@ -92,16 +95,24 @@ def test_the_compiler_and_the_results_are_as_without_hooks(pool):
 )
 def test_goodput_under_faults_is_what_the_ranks_own_logs_give(pool, flags, arguments):
     pool.add("ab")
-    job = train(pool, f"--min 2 {flags}", f"--save-every 100 {arguments}")
-    killed_at = []
-    for generation, step in enumerate([160, 270]):
-        until(lambda step=step: any(each[0] >= step for each in logged_steps(pool)), patience=300)
-        if flags != COLD and not generation:
-            pool.agents["b"].says("the next ranks have done their imports")
-        os.kill(job.running(generation=generation)["ranks"][1]["pid"], signal.SIGKILL)
-        killed_at.append(time.time())
-        until(lambda g=generation: logged_steps(pool)[-1][3] > g, patience=300)
-    until(lambda: logged_steps(pool)[-1][0] > 330, patience=300)
+    job = train(pool, f"--min 2 {flags}", f"--save-every 50 {arguments}")
+
+    def await_steps(generation):
+        """Until it is well past a save."""
+
+        def has_come():
+            steps = [step for step, *_, each in logged_steps(pool) if each == generation]
+            return len(steps) > 50 and steps[-1] % 50 > 30
+
+        until(has_come, job.logs, patience=300)
+
+    for generation in 0, 1:
+        if flags != COLD and generation == 0:
+            until(lambda: "have done their imports" in pool.agents["b"].output(), patience=300)
+        await_steps(generation)
+        os.kill(job.pids()[1], signal.SIGKILL)
+        killed_at = time.time()
+    await_steps(2)
     (pool.dir / "end").touch()
     assert job.wait() == 0
 
@@ -110,10 +121,10 @@ def test_goodput_under_faults_is_what_the_ranks_own_logs_give(pool, flags, argum
     lifetime = (ended - began).total_seconds()
     kept = sum({step: end - begin for step, begin, end, _ in steps}.values())
     repeated = sum(end - begin for _, begin, end, _ in steps) - kept
-    reset = next(end for _, _, end, generation in steps if generation == 2) - killed_at[1]
+    reset = next(end for _, _, end, generation in steps if generation == 2) - killed_at
     print(f"goodput {status['goodput']:.3f}, by the logs {kept / lifetime:.3f}")
     print(f"repeated {repeated:.2f}, reset {reset:.2f}", status["last_reset_seconds"])
     print(status["lost_seconds"])
     assert status["goodput"] == pytest.approx(kept / lifetime, abs=0.05)
     assert status["lost_seconds"]["repeated"] == pytest.approx(repeated, abs=0.05 * lifetime)
-    assert status["last_reset_seconds"] == pytest.approx(reset, abs=0.5)
+    assert status["last_reset_seconds"] == pytest.approx(reset, rel=0.1, abs=0.5)

@@ -74,13 +74,13 @@ void watchdog_answered(struct process *process, uint32_t serial, int64_t collect
     process->vitals.collectives = collectives;
 }
 
-/* A rank that has closed the library, or whose Python has exited, has ended its watch. */
+/* A rank that has closed the library has ended its watch. So has a wrapper whose Python is done. */
 int64_t watchdog_pause_end(const struct process *process) {
     const struct vitals *vitals = &process->vitals;
+    bool goes_on_alone = vitals->hooks.has_ended && vitals->hooks.pid != process->pid;
     if (!vitals->pulse.has_page)
-        return vitals->has_heartbeats || (vitals->hooks.has_ended && vitals->last_beat_ms < NEVER)
-                   ? NEVER
-                   : 0;
+        return vitals->last_beat_ms < NEVER && (vitals->has_heartbeats || goes_on_alone) ? NEVER
+                                                                                         : 0;
     return CLAMP(vitals->pulse.paused_until_ms, 0, NEVER);
 }
 

@@ -72,6 +72,7 @@ class Page:
         words[mark + 2] = words[SAVING]
         words[IS_NUMBERED] = number is not None
         words[STEP_OFFSET] = (number or 0) - steps
+        words[WAITING_SINCE] = words[SAVING_SINCE] = 0  # A signal's exception may have left one.
         words[STEPS] = steps
 
 

@@ -97,8 +97,7 @@ class Hooks:
         torch, module = sys.modules["torch"], sys.modules[name]
         if name == "torch":
             if not self.has_torch:
-                count_steps(torch)
-                time_waits(torch)
+                time_waits(torch, before_backward=count_steps(torch))
         elif name == FUNCOL:
             time_tensor_waits(torch, module)
         elif name != DYNAMO:

@@ -8,6 +8,7 @@ from muster_page import COLLECTIVES, WAITED, WAITING_SINCE, page
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 
@@ -48,11 +49,10 @@ class Backward:
         self.torch = torch
         self.is_due = False
 
-    def may_watch(self, roots: Any, kwargs: dict[str, Any]) -> bool:
+    def may_watch(self, roots: Any) -> bool:
         compiled = sys.modules.get("torch._dynamo.compiled_autograd")
         return bool(
-            kwargs.get("accumulate_grad")
-            and roots
+            roots
             and type(roots[0]) is self.torch.Tensor
             and roots[0].grad_fn
             and not getattr(compiled, "compiled_autograd_enabled", False)
@@ -73,12 +73,15 @@ class Backward:
 
         reducer.prepare_for_backward = prepare_for_backward
 
-    def watch_backward(self) -> None:
+    def watch_backward(self, before: Callable[[], None]) -> None:
         autograd, is_traced = self.torch.autograd, self.torch.compiler.is_dynamo_compiling
         plain = autograd._engine_run_backward
 
         def _engine_run_backward(t_outputs: Any, *args: Any, **kwargs: Any) -> Any:
-            if is_traced() or not (self.is_due and self.may_watch(t_outputs, kwargs)):
+            if is_traced() or not kwargs.get("accumulate_grad"):
+                return plain(t_outputs, *args, **kwargs)
+            before()
+            if not (self.is_due and self.may_watch(t_outputs)):
                 return plain(t_outputs, *args, **kwargs)
             self.is_due = False
             handle = t_outputs[0].grad_fn.register_prehook(self.queue_callback)
@@ -91,7 +94,7 @@ class Backward:
         autograd._engine_run_backward = _engine_run_backward
 
 
-def time_waits(torch: Any) -> None:
+def time_waits(torch: Any, before_backward: Callable[[], None]) -> None:
     dist = torch.distributed
     if not dist.is_available():
         return
@@ -100,7 +103,7 @@ def time_waits(torch: Any) -> None:
         time_calls(torch, dist, name)
     backward = Backward(torch)
     backward.watch_forward()
-    backward.watch_backward()
+    backward.watch_backward(before_backward)
 
 
 def time_tensor_waits(torch: Any, functional_collectives: Any) -> None:
