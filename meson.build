@@ -24,8 +24,9 @@ libevent = dependency('libevent_core', version: '>=2.1')
 libevent_extra = dependency('libevent_extra')
 openssl = dependency('openssl', version: '>=3.0')
 protobuf_c = dependency('libprotobuf-c')
-sqlite = dependency('sqlite3', version: '>=3.33')
+sqlite = dependency('sqlite3', version: '>=3.36')
 xxhash = dependency('libxxhash', version: '>=0.8')
+zlib = dependency('zlib')
 
 # A wheel's "data" is unpacked into the environment's own folder. As a "script", the program would
 # be moved by auditwheel, and started through Python. `pip install --target` would drop a lib/.

@@ -43,7 +43,7 @@ struct address_text endpoint_format(const struct endpoint *endpoint) {
 int endpoint_list_parse(const char *text, uint16_t default_port, struct endpoint_list *ret,
                         struct muster_error *err) {
     g_auto(GStrv) parts = g_strsplit(text, ",", -1);
-    ret->count = MAX(g_strv_length(parts), 1);
+    *ret = (struct endpoint_list){MAX(g_strv_length(parts), 1)};
     if (ret->count > ENDPOINTS_MAX)
         return muster_error_set(err, -EINVAL, "give at most %d addresses", ENDPOINTS_MAX);
     for (size_t i = 0; i < ret->count; i++)

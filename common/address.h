@@ -17,6 +17,7 @@ struct endpoint {
 struct endpoint_list {
     size_t count;
     struct endpoint at[ENDPOINTS_MAX];
+    bool is_partial; /* Of coordinators. A leader that they name is dialled as well. */
 };
 
 struct address_text {

@@ -8,9 +8,11 @@
 #include "coordinator/autoscale.h"
 #include "coordinator/discovery_sync.h"
 #include "coordinator/journal/journal.h"
+#include "coordinator/leadership.h"
 #include "coordinator/logs/job_records.h"
 #include "coordinator/rounds.h"
 #include "coordinator/server/server.h"
+#include "coordinator/takeover.h"
 #include "os/cleanup.h"
 #include "os/clock.h"
 #include "os/files.h"
@@ -23,7 +25,13 @@ struct coordinator {
     struct core *core;
     struct server *server;
     int lock_fd;
+    uint64_t last_commit; /* While it hands over. */
+    bool has_stopped;
 };
+
+static bool may_act(const struct coordinator *coordinator) {
+    return !coordinator->has_stopped && leadership_holds(coordinator->pool.options->leadership);
+}
 
 static void publish_event(const struct pool *pool, const struct action *action,
                           struct job_record *record) {
@@ -136,6 +144,8 @@ static void write_journal(struct pool *pool) {
 /* The one place where actions leave the core. Only the loop calls it. An action may lead to an
  * input, such as a link that closes, and that to more actions. */
 static void drain(struct coordinator *coordinator) {
+    if (!may_act(coordinator))
+        return;
     update_epoch(&coordinator->pool);
     for (GQueue due; (due = core_take_actions(coordinator->core)).length > 0;) {
         for (struct action *action; (action = actions_pop(&due)); action_free(action))
@@ -152,34 +162,63 @@ static void on_drain(evutil_socket_t fd, short what, void *self) {
 
 static void on_round(evutil_socket_t fd, short what, void *self) {
     struct coordinator *coordinator = self;
+    const struct leadership *leadership = coordinator->pool.options->leadership;
     server_read_pending(coordinator->server);
+    if (leadership)
+        core_set_time(coordinator->core, clock_now_ms());
+    if (leadership && core_is_cut_off(coordinator->core))
+        leadership->resign(leadership->context, "it hears no host, and a standby may");
+    if (!may_act(coordinator))
+        return;
     rounds_begin(coordinator->pool.rounds);
     drain(coordinator);
     rounds_end(coordinator->pool.rounds);
 }
 
+/* Returns the listening socket. */
+static int claim_port_and_folder(struct coordinator *coordinator,
+                                 struct coordinator_options *options, struct muster_error *err) {
+    if (options->leadership)
+        return socket_share(options->leadership->listen_fd, err);
+    MUSTER_AUTOCLOSE int fd = endpoint_listen(&options->listen, err);
+    if (fd < 0 ||
+        (coordinator->lock_fd = state_dir_lock(options->state_dir, "coordinator", err)) < 0)
+        return -EIO;
+    return g_steal_fd(&fd);
+}
+
 static int open_parts(struct coordinator *coordinator, struct coordinator_options *options,
                       struct muster_error *err) {
     struct pool *pool = &coordinator->pool;
-    MUSTER_AUTOCLOSE int fd = endpoint_listen(&options->listen, err);
-    if (fd < 0)
-        return -EIO;
-    if ((coordinator->lock_fd = state_dir_lock(options->state_dir, "coordinator", err)) < 0 ||
+    MUSTER_AUTOCLOSE int fd = claim_port_and_folder(coordinator, options, err);
+    if (fd < 0 ||
         !(pool->records = job_records_open(pool->base, options->state_dir, options->max_state_bytes,
                                            pool->rounds->drain, err)))
         return -EIO;
     core_skip_job_ids(rounds_input(pool->rounds), pool->records->last_id_found);
     pool->journal = journal_open(pool->base, options->state_dir, options->is_transient,
-                                 pool->rounds, pool->records, err);
+                                 options->leadership, pool->rounds, pool->records, err);
     if (!pool->journal)
         return -EIO;
-    if (options->discovery &&
-        !(pool->discovery_sync =
-              discovery_sync_new(pool->base, options, pool->rounds, pool->records->was_used, err)))
+    if (options->discovery && !(pool->discovery_sync = discovery_sync_new(
+                                    pool->base, options, pool->rounds,
+                                    pool->records->was_used || options->leadership, err)))
         return -EINVAL;
     pool->autoscale = autoscale_new(pool);
     coordinator->server = server_new(pool, g_steal_fd(&fd));
+    if (options->leadership)
+        takeover_announce(pool);
     return 0;
+}
+
+int coordinator_check_options(struct event_base *base, const struct coordinator_options *options,
+                              struct muster_error *err) {
+    if (!options->discovery)
+        return 0;
+    struct discovery_sync *sync = discovery_sync_new(base, options, NULL, false, err);
+    int r = sync ? 0 : -EINVAL;
+    discovery_sync_free(sync);
+    return r;
 }
 
 int coordinator_new(struct event_base *base, struct coordinator_options *options,
@@ -214,6 +253,19 @@ const char *coordinator_failure(const struct coordinator *coordinator) {
 
 bool coordinator_has_callers(const struct coordinator *coordinator) {
     return server_has_callers(coordinator->server);
+}
+
+void coordinator_hand_over(struct coordinator *coordinator) {
+    server_ignore_callers(coordinator->server);
+    coordinator->last_commit = core_request_commit(rounds_urgent_input(coordinator->pool.rounds));
+}
+
+bool coordinator_has_handed_over(struct coordinator *coordinator) {
+    if (coordinator->core->commits_ended < coordinator->last_commit)
+        return false;
+    drain(coordinator);
+    coordinator->has_stopped = true;
+    return server_finish_log_feeds(coordinator->server);
 }
 
 void coordinator_free(struct coordinator *coordinator) {

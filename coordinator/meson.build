@@ -1,6 +1,6 @@
 subdir('core')
 
-coordinator_needs = [coordinator_core, discovery, proto, sqlite]
+coordinator_needs = [coordinator_core, discovery, proto, sqlite, zlib]
 coordinator = declare_dependency(
   dependencies: coordinator_needs,
   link_with: static_library('coordinator',
@@ -17,6 +17,8 @@ coordinator = declare_dependency(
     'server/orders.c',
     'server/reports.c', 'server/requests.c', 'server/server.c', 'server/session.c',
     'server/stacks.c', 'server/store_relay.c',
+    'logs/log_file.c', 'logs/log_feed.c', 'takeover.c',
     dependencies: coordinator_needs))
 
+subdir('standby')
 subdir('http')

@@ -7,6 +7,7 @@
 #include "common/error.h"
 
 #define DEFAULT_HOST_TIMEOUT_MS (10 * SECOND_MS)
+#define DEFAULT_LEADER_TIMEOUT_MS (3 * SECOND_MS)
 #define DEFAULT_LEASE_MS (15 * MINUTE_MS)
 
 /* Raises the descriptor limit, and returns a loop whose timers are good to a millisecond. */

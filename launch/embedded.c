@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 
 #include "launch/daemon.h"
+#include "launch/embedded_standby.h"
 #include "os/child.h"
 #include "os/cleanup.h"
 #include "os/clock.h"
@@ -125,6 +126,23 @@ static bool serve(const struct embedded *pool, const struct embedded_options *op
     return !has_failed;
 }
 
+static void report_standby(const char *failure, void *self) {
+    struct child *child = self;
+    struct start_report report = {child->coordinator.listen};
+    muster_error_format(&report.err, "%s", failure ?: "");
+    send_report(child, &report);
+}
+
+static void stand_by(const struct embedded *pool, const struct embedded_options *options,
+                     int report_fd) {
+    struct child child = {options->coordinator, report_fd};
+    child.coordinator.token = pool->token;
+    child.coordinator.state_dir = pool->dir;
+    child.coordinator.keeps_no_lines = true;
+    embedded_standby_serve(&child.coordinator, *options->standbys, options->patience_ms,
+                           report_standby, &child);
+}
+
 /* It must hold no pipe open that the command's caller is reading. */
 static _Noreturn void run_detached(const struct embedded *pool,
                                    const struct embedded_options *options, int command_fd) {
@@ -140,7 +158,10 @@ static _Noreturn void run_detached(const struct embedded *pool,
         dup2(command_fd, fd);
     closefrom(STDERR_FILENO + 1);
     log_set_style(LOG_SILENT);
-    serve(pool, options, dup(STDIN_FILENO));
+    if (options->standbys)
+        stand_by(pool, options, dup(STDIN_FILENO));
+    else
+        serve(pool, options, dup(STDIN_FILENO));
     remove_tree(pool->dir);
     _exit(EXIT_SUCCESS);
 }

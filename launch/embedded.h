@@ -4,7 +4,7 @@
 
 #include <sys/types.h>
 
-#include "coordinator/coordinator.h"
+#include "coordinator/standby/candidate.h"
 
 struct embedded_options {
     /* Its state_dir is a temporary folder, and its token is a random one unless one is given.
@@ -13,6 +13,10 @@ struct embedded_options {
     bool has_agent;
     /* It is no child of the command's, and outlives it for as long as anyone is connected. */
     bool may_linger;
+    /* If set, with may_linger, it stands for election on etcd, and hands over once the command is
+     * done. It fails if there is no leader within `patience_ms`. */
+    const struct candidate_options *standbys;
+    int64_t patience_ms;
     int slots; /* These three are the agent's options. */
     const char *gpus;
     const struct adapter *adapter;

@@ -95,6 +95,15 @@ int file_replace(const char *path, const char *text) {
     return rename(draft, path) < 0 ? -errno : 0;
 }
 
+int file_save(const char *path, const void *bytes, size_t size) {
+    g_autoptr(GError) error = NULL;
+    if (g_file_set_contents_full(path, bytes, (gssize)size,
+                                 G_FILE_SET_CONTENTS_CONSISTENT | G_FILE_SET_CONTENTS_DURABLE, 0600,
+                                 &error))
+        return 0;
+    return error->code == G_FILE_ERROR_NOSPC ? -ENOSPC : -EIO;
+}
+
 void file_remove(const char *path) {
     unlink(path);
 }

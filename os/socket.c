@@ -1,6 +1,7 @@
 #include "os/socket.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <glib.h>
 #include <ifaddrs.h>
 #include <linux/rtnetlink.h>
@@ -73,6 +74,11 @@ void socket_keep_alive(int fd) {
                    {IPPROTO_TCP, TCP_KEEPCNT, 4}};
     for (size_t i = 0; i < G_N_ELEMENTS(options); i++)
         setsockopt(fd, options[i].level, options[i].name, &options[i].value, sizeof(int));
+}
+
+int socket_share(int fd, struct muster_error *err) {
+    int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    return copy < 0 ? muster_error_errno(err, errno, "cannot listen") : copy;
 }
 
 struct address_text socket_local_address(int fd) {

@@ -13,6 +13,8 @@ int endpoint_listen(struct endpoint *endpoint, struct muster_error *err);
 int endpoint_listen_as(const char *address, struct endpoint *ret, struct muster_error *err);
 /* Sends at once, and has the kernel notice within a minute when the peer has vanished. */
 void socket_keep_alive(int fd);
+/* Another descriptor for the same socket. */
+int socket_share(int fd, struct muster_error *err);
 struct address_text socket_local_address(int fd);
 struct address_text socket_peer_address(int fd);
 /* The name of this machine's interface that has the address, or NULL. Release with g_free. */

@@ -17,8 +17,9 @@ struct inquiry {
 struct leader_search {
     const struct leader_observer *observer;
     void *context;
-    struct inquiry *leader; /* It has no link. NULL while none is known. */
+    struct inquiry *leader; /* Or the standby that has named it. NULL while none is known. */
     uint64_t election;      /* That it has won. */
+    bool takes_referrals;
     size_t count;
     struct inquiry inquiries[ENDPOINTS_MAX];
 };
@@ -69,11 +70,22 @@ static void take_leader(struct inquiry *inquiry, uint64_t election) {
     }
     redial_hang_up(&inquiry->redial);
     backoff_reset(&inquiry->redial.backoff);
-    if (search->leader)
+    if (search->leader && search->leader != inquiry)
         redial_again(&search->leader->redial);
     search->leader = inquiry;
     search->election = election;
     search->observer->on_found(&inquiry->redial.endpoint, search->context);
+}
+
+static void take_referral(struct inquiry *inquiry, const Wire__Role *role) {
+    struct leader_search *search = inquiry->search;
+    struct endpoint leader;
+    if ((search->leader && role->election <= search->election) ||
+        endpoint_parse(role->leader, 0, &leader, &inquiry->cause) < 0)
+        return;
+    search->leader = inquiry;
+    search->election = role->election;
+    search->observer->on_found(&leader, search->context);
 }
 
 static void on_ready(void *self) {
@@ -90,6 +102,10 @@ static void on_message(const Wire__Message *message, void *self) {
         return;
     }
     backoff_reset(&inquiry->redial.backoff);
+    if (inquiry->search->takes_referrals && *role->leader) {
+        take_referral(inquiry, role);
+        return;
+    }
     g_autofree char *cause = g_strdup_printf(
         "%s stands by (%s)", endpoint_format(&inquiry->redial.endpoint).text, role->reason);
     note_result(inquiry, LINK_END_NO_LEADER, cause);
@@ -107,7 +123,8 @@ struct leader_search *leader_search_new(struct event_base *base, struct link_key
     static const struct link_handlers handlers = {on_ready, on_message, NULL, on_end,
                                                   MESSAGE_MAX_BYTES};
     struct leader_search *search = g_new(struct leader_search, 1);
-    *search = (struct leader_search){observer, context, .count = coordinators->count};
+    *search = (struct leader_search){observer, context, .takes_referrals = coordinators->is_partial,
+                                     .count = coordinators->count};
     for (size_t i = 0; i < search->count; i++) {
         struct inquiry *inquiry = &search->inquiries[i];
         inquiry->search = search;
@@ -126,8 +143,9 @@ void leader_search_free(struct leader_search *search) {
 
 /* One that was away when it was last asked may be the next leader. */
 void leader_search_resume(struct leader_search *search, int64_t pause_ms) {
-    if (!g_steal_pointer(&search->leader))
+    if (!search->leader)
         return;
+    redial_hang_up(&g_steal_pointer(&search->leader)->redial);
     for (size_t i = 0; i < search->count; i++) {
         struct inquiry *inquiry = &search->inquiries[i];
         if (inquiry->redial.link)

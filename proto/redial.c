@@ -52,7 +52,7 @@ void redial_start_among(struct redial *redial, struct event_base *base,
                         const struct endpoint_list *coordinators) {
     static const struct leader_observer observer = {on_leader_found, on_no_leader};
     redial->endpoint = coordinators->at[0];
-    if (coordinators->count <= 1) {
+    if (coordinators->count <= 1 && !coordinators->is_partial) {
         redial_start(redial, base);
         return;
     }

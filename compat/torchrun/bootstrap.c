@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "compat/torchrun/etcd_node.h"
 #include "compat/torchrun/messages.h"
 #include "os/cleanup.h"
 #include "os/clock.h"
@@ -96,10 +97,12 @@ static int start_hosting(struct bootstrap *bootstrap, const struct rendezvous *r
                         .key_is_guessable = bootstrap->key_is_guessable,
                         .host_timeout_ms = rendezvous->silence_ms,
                         /* A launcher that is suspended must not lose its ranks for that. */
-                        .lease_ms = listen->port ? rendezvous->lease_ms : DAY_MS},
+                        .lease_ms = listen->port || rendezvous->etcd.members ? rendezvous->lease_ms
+                                                                             : DAY_MS},
         .may_linger = true,
     };
-    int r = embedded_open(&bootstrap->hosted, &options, err);
+    int r = rendezvous->etcd.members ? etcd_node_open(&bootstrap->hosted, options, rendezvous, err)
+                                     : embedded_open(&bootstrap->hosted, &options, err);
     if (r < 0) {
         embedded_stop(&bootstrap->hosted);
         bootstrap->hosted = (struct embedded){0};
@@ -281,6 +284,22 @@ static int choose_key(struct bootstrap *bootstrap, const struct rendezvous *rend
     return 0;
 }
 
+static int stand_on_etcd(struct bootstrap *bootstrap, const struct rendezvous *rendezvous,
+                         const struct torchrun_args *args, struct muster_error *err) {
+    if (!args->local_addr || !find_own_address(args->local_addr, &bootstrap->own_address))
+        bootstrap->own_address = etcd_node_address(rendezvous);
+    struct endpoint listen = {0};
+    g_strlcpy(listen.host, bootstrap->own_address.text, sizeof listen.host);
+    if (choose_key(bootstrap, rendezvous, err) < 0 ||
+        start_hosting(bootstrap, rendezvous, &listen, err) < 0)
+        return -EIO;
+    bootstrap->coordinator = bootstrap->hosted.coordinator;
+    if (bootstrap->key_is_guessable)
+        log_line("warning: there is no token, so whoever can reach etcd and guess the --rdzv-id "
+                 "can join or stop this job (--trust-network)");
+    return 0;
+}
+
 int bootstrap_connect(struct event_base *base, const struct rendezvous *rendezvous,
                       const struct torchrun_args *args, struct bootstrap *ret,
                       struct muster_error *err) {
@@ -288,6 +307,8 @@ int bootstrap_connect(struct event_base *base, const struct rendezvous *rendezvo
                               .key_is_guessable = args->trusts_network && !args->token_file};
     if (rendezvous->is_private)
         return host_privately(base, ret, rendezvous, err);
+    if (rendezvous->etcd.members)
+        return stand_on_etcd(ret, rendezvous, args, err);
     if (!args->token_file && !args->trusts_network && would_host_alone(rendezvous))
         return connect_alone(base, ret, rendezvous, err);
     if (choose_key(ret, rendezvous, err) < 0)

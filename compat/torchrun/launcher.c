@@ -74,10 +74,11 @@ static void on_end(const Wire__JobEnd *end, void *self) {
 static char *take_name(const struct launcher *launcher, int lock_fd) {
     const char *host = daemon_host_name("node");
     const struct bootstrap *bootstrap = &launcher->bootstrap;
+    const struct rendezvous *rendezvous = &launcher->settings->rendezvous;
+    int port = (rendezvous->etcd.members ? rendezvous->endpoint : bootstrap->coordinator).port;
     for (int i = 0;; i++) {
         g_autofree char *facts =
-            g_strdup_printf("%s %s %d %d", launcher->settings->rendezvous.id,
-                            bootstrap->own_address.text, bootstrap->coordinator.port, i);
+            g_strdup_printf("%s %s %d %d", rendezvous->id, bootstrap->own_address.text, port, i);
         g_autofree char *digest = g_compute_checksum_for_string(G_CHECKSUM_SHA256, facts, -1);
         struct sockaddr_un lock = {AF_UNIX};
         g_snprintf(lock.sun_path + 1, sizeof lock.sun_path - 1, "muster-node-%s", digest);
@@ -128,7 +129,9 @@ static int run_node(struct launcher *launcher, struct muster_error *err) {
         .context = launcher,
     };
     struct agent_options options = {
-        .coordinators = {1, {launcher->bootstrap.coordinator}},
+        .coordinators = {1,
+                         {launcher->bootstrap.coordinator},
+                         settings->rendezvous.etcd.members != NULL},
         .token = launcher->bootstrap.token,
         .name = name,
         .state_dir = state_dir,

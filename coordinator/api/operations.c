@@ -5,7 +5,9 @@
 
 #include "common/arena.h"
 #include "coordinator/api/job_spec.h"
+#include "coordinator/coordinator.h"
 #include "coordinator/core/core.h"
+#include "coordinator/leadership.h"
 #include "coordinator/logs/job_records.h"
 #include "coordinator/rounds.h"
 
@@ -84,6 +86,9 @@ static int submit(const struct pool *pool, uint64_t key, const Wire__JobSpec *sp
     if (*spec->rendezvous)
         return muster_error_set(
             err, -EINVAL, "that job's nodes bring its command; run 'muster torchrun' on each");
+    const struct leadership *leadership = pool->options->leadership;
+    if (leadership && (r = leadership->check_room(leadership->context, err)) < 0)
+        return r;
     g_autoptr(GPtrArray) arena = arena_new();
     g_autoptr(GBytes) packed = job_spec_pack(spec);
     struct job_policy policy = job_spec_policy(spec, arena);

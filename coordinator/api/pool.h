@@ -17,4 +17,5 @@ struct pool {
     struct autoscale *autoscale;           /* NULL without --autoscale. */
     int64_t epoch_ms;                      /* The Unix time at which the core's clock read 0. */
     struct wait_meter commits;
+    unsigned standbys; /* That copy the logs. */
 };

@@ -41,6 +41,10 @@ void core_restore_position(struct core *core, uint64_t journal, uint64_t positio
         core->timeouts_resume_ms = core->recovery.arrivals_end_ms;
 }
 
+void core_elected(struct core *core, const char *address) {
+    core_add_event(core, NULL, EVENT_ELECTED, "the coordinator at %s leads", address);
+}
+
 void core_clock_was_set(struct core *core) {
     FOR_EACH (struct job, job, core->active)
         core_mark_job_unsaved(core, job);

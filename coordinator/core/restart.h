@@ -7,6 +7,8 @@
 /* Follows the restoring of the journal's hosts and jobs. All are 0 for an empty one. */
 void core_restore_position(struct core *core, uint64_t journal, uint64_t position,
                            unsigned last_job_id);
+/* This coordinator has standbys, and has become their leader. */
+void core_elected(struct core *core, const char *address);
 /* The wall clock has been set, so the moments in the journal are off. */
 void core_clock_was_set(struct core *core);
 

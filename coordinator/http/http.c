@@ -22,7 +22,8 @@
 #define API_PREFIX "/api/v1/"
 
 struct http {
-    const struct pool *pool;
+    const struct pool *pool; /* NULL while it stands by. */
+    const struct standby_status *standby;
     struct evhttp *server;
     struct http_limiter *limiter;
     struct access access;
@@ -166,10 +167,34 @@ static void serve_asset(struct evhttp_request *request, const char *path) {
     refuse(request, HTTP_NOTFOUND, "there is no such page; try /, /metrics or " API_PREFIX "pool");
 }
 
+static void serve_standby(const struct standby_status *standby, struct evhttp_request *request,
+                          bool is_api) {
+    g_autofree char *why = g_strdup_printf("this coordinator stands by (%s)", standby->reason);
+    if (is_api) {
+        refuse(request, HTTP_SERVUNAVAIL, why);
+        return;
+    }
+    const char *dashboard = standby->leader_dashboard.text;
+    g_autofree char *link = g_markup_printf_escaped(
+        "<p><a href=\"http://%s/\">The leader's dashboard</a></p>\n", dashboard);
+    g_autofree char *page =
+        g_markup_printf_escaped("<!doctype html>\n<html lang=\"en\">\n<title>muster</title>\n"
+                                "<meta http-equiv=\"refresh\" content=\"2\">\n<link "
+                                "rel=\"stylesheet\" href=\"style.css\">\n"
+                                "<main><h1>Standby</h1>\n<p>%s</p>\n",
+                                standby->reason);
+    evbuffer_add_printf(body_of(request), "%s%s</main>\n", page, *dashboard ? link : "");
+    reply(request, HTTP_OK, "text/html; charset=utf-8");
+}
+
 static void route(struct http *http, struct evhttp_request *request, const char *path,
                   const struct evkeyvalq *parameters) {
+    bool is_api = g_str_has_prefix(path, API_PREFIX);
     if (g_str_equal(path, "/healthz")) {
-        evbuffer_add_printf(body_of(request), "ok\n");
+        evbuffer_add_printf(body_of(request), "%s\n",
+                            !http->standby ? "ok"
+                            : http->pool   ? "leader"
+                                           : "standby");
         reply(request, HTTP_OK, "text/plain");
     } else if (g_str_equal(path, "/") &&
                access_is_credential(&http->access, evhttp_find_header(parameters, "token"))) {
@@ -180,10 +205,12 @@ static void route(struct http *http, struct evhttp_request *request, const char 
                "give the contents of http-token, in the coordinator's --state-dir, as the "
                "password or as a bearer token");
     } else if (g_str_equal(path, "/metrics")) {
-        metrics_write(http->pool, http->event_counts, body_of(request));
+        metrics_write(http->pool, http->standby, http->event_counts, body_of(request));
         reply(request, HTTP_OK, "text/plain; version=0.0.4; charset=utf-8");
-    } else if (g_str_has_prefix(path, API_PREFIX)) {
+    } else if (http->pool && is_api) {
         serve_api(http, request, path + strlen(API_PREFIX), parameters);
+    } else if (!http->pool && http->standby && (is_api || g_str_equal(path, "/"))) {
+        serve_standby(http->standby, request, is_api);
     } else {
         serve_asset(request, path);
     }
@@ -203,25 +230,38 @@ static void on_request(struct evhttp_request *request, void *self) {
     evhttp_clear_headers(&parameters);
 }
 
-struct http *http_new(struct coordinator *coordinator, struct endpoint *endpoint,
+struct http *http_new(struct event_base *base, const struct coordinator_options *options,
+                      const struct standby_status *standby, struct endpoint *endpoint,
                       struct muster_error *err) {
     int fd = endpoint_listen(endpoint, err);
     if (fd < 0)
         return muster_error_prefix(err, NULL, "--http");
-    const struct pool *pool = coordinator_pool(coordinator);
     struct http *http = g_new(struct http, 1);
-    *http = (struct http){pool, evhttp_new(pool->base), .event_counts = counts_new()};
+    *http = (struct http){NULL, standby, evhttp_new(base), .event_counts = counts_new()};
     evhttp_set_allowed_methods(http->server, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
     evhttp_set_max_headers_size(http->server, HEADERS_MAX_BYTES);
     evhttp_set_max_body_size(http->server, 0);
     evhttp_set_timeout(http->server, IDLE_SECONDS);
     evhttp_set_gencb(http->server, on_request, http);
-    http->limiter = http_limiter_new(pool->base, http->server, fd, HTTP_LIMITS_FOR_PAGES);
+    http->limiter = http_limiter_new(base, http->server, fd, HTTP_LIMITS_FOR_PAGES);
     http_limiter_observe(http->limiter, stop_waiting, http);
-    if (access_open(&http->access, pool->options, endpoint, err) == 0)
+    if (access_open(&http->access, options, endpoint, err) == 0)
         return http;
     http_free(http);
     return muster_error_prefix(err, NULL, "--http");
+}
+
+void http_show(struct http *http, struct coordinator *coordinator) {
+    if (!http)
+        return;
+    while (http->waiting.head) {
+        struct waiting_request *waiting = http->waiting.head->data;
+        struct evhttp_request *request = waiting->request;
+        waiting_request_free(waiting);
+        refuse(request, HTTP_SERVUNAVAIL, "this coordinator no longer leads");
+    }
+    charts_clear(&http->charts);
+    http->pool = coordinator ? coordinator_pool(coordinator) : NULL;
 }
 
 void http_free(struct http *http) {

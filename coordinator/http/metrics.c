@@ -221,9 +221,23 @@ static void write_jobs(const struct pool *pool, struct evbuffer *out) {
     write_losses(jobs, out);
 }
 
-void metrics_write(const struct pool *pool, GTree *event_counts, struct evbuffer *out) {
+static void write_role(const struct pool *pool, const struct standby_status *standby,
+                       struct evbuffer *out) {
+    write_value(out, "leader", "1 while this coordinator leads, and 0 while it stands by",
+                pool != NULL);
+    write_value(out, "etcd_failing", "1 while a standby cannot use etcd", standby->etcd_is_failing);
+    if (pool)
+        write_value(out, "standbys", "Standbys that copy the leader's logs", pool->standbys);
+}
+
+void metrics_write(const struct pool *pool, const struct standby_status *standby,
+                   GTree *event_counts, struct evbuffer *out) {
     begin_family(out, "build_info", "1, with the coordinator's version");
     evbuffer_add_printf(out, "muster_build_info{version=\"%s\"} 1\n", MUSTER_VERSION);
+    if (standby)
+        write_role(pool, standby, out);
+    if (!pool)
+        return;
     write_pool(pool, out);
     write_storage(pool, out);
     write_counts(out, "events_total", "Events since the coordinator started", "kind", event_counts);

@@ -5,6 +5,8 @@
 #include <glib.h>
 
 #include "coordinator/api/pool.h"
+#include "coordinator/standby/candidate.h"
 
-/* `event_counts` is by kind. */
-void metrics_write(const struct pool *pool, GTree *event_counts, struct evbuffer *out);
+/* `event_counts` is by kind. `pool` is NULL on a standby, and `standby` without --etcd. */
+void metrics_write(const struct pool *pool, const struct standby_status *standby,
+                   GTree *event_counts, struct evbuffer *out);

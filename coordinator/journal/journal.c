@@ -23,6 +23,7 @@ struct journal {
     struct event_base *base;
     struct rounds *rounds;
     struct job_records *records;
+    const struct leadership *leadership;
     char *path;
     struct sql *reader;      /* For the loop. In memory it is the writer. */
     GQueue past_generations; /* That no commit has taken yet. */
@@ -117,12 +118,24 @@ static void commit_on_loop(struct journal *journal) {
     end_commit(journal);
 }
 
+/* With standbys nothing may happen unrecorded, so a commit that fails never ends. */
+static void publish_commit(struct journal *journal) {
+    const struct leadership *leadership = journal->leadership;
+    write_commit(journal);
+    if (journal->commit->error)
+        leadership->resign(leadership->context, journal->commit->error);
+    else
+        leadership->publish(leadership->context, end_commit, journal);
+}
+
 /* Memory is written at once. So is the disk if no thread is to be had: that beats not writing. */
 static void run_commit(struct journal *journal) {
     static const struct background_task task = {write_commit, end_commit, release_nothing};
     struct muster_error unused;
-    if (journal->reader == journal->writer ||
-        !(journal->background = background_start(journal->base, &task, journal, &unused)))
+    if (journal->leadership)
+        publish_commit(journal);
+    else if (journal->reader == journal->writer ||
+             !(journal->background = background_start(journal->base, &task, journal, &unused)))
         commit_on_loop(journal);
 }
 
@@ -133,7 +146,7 @@ static bool has_changes(const struct journal *journal) {
 
 void journal_write_changes(struct journal *journal) {
     const struct core *core = journal->rounds->core;
-    if (journal->background || !has_changes(journal))
+    if (core->commits_begun > core->commits_ended || !has_changes(journal))
         return;
     bool is_urgent = core_commit_need(core) == COMMIT_NOW;
     if (is_urgent || journal->is_lazy_due) {
@@ -202,6 +215,8 @@ static bool restore(struct journal *journal, struct muster_error *err) {
 }
 
 static bool connect_to(struct journal *journal, const char *path, struct muster_error *err) {
+    if (journal->leadership)
+        return (journal->reader = journal->writer = journal->leadership->journal);
     if (journal->records->last_id_found > 0 && file_size(journal->path) == 0)
         return muster_error_set(err, false,
                                 "%s is damaged (it is empty); put a backup in its place, or remove "
@@ -219,7 +234,10 @@ static bool connect_to(struct journal *journal, const char *path, struct muster_
 static void journal_free(struct journal *journal) {
     if (journal->reader != journal->writer)
         sql_free(journal->reader);
-    sql_free(journal->writer);
+    if (!journal->leadership)
+        sql_free(journal->writer);
+    g_queue_clear_full(&journal->commit->past_generations, past_generation_free);
+    commit_reset(journal->commit);
     commit_free(journal->commit);
     event_free(journal->lazy);
     g_queue_clear_full(&journal->past_generations, past_generation_free);
@@ -228,14 +246,16 @@ static void journal_free(struct journal *journal) {
 }
 
 struct journal *journal_open(struct event_base *base, const char *state_dir, bool is_in_memory,
-                             struct rounds *rounds, struct job_records *records,
-                             struct muster_error *err) {
+                             const struct leadership *leadership, struct rounds *rounds,
+                             struct job_records *records, struct muster_error *err) {
     struct journal *journal = g_new(struct journal, 1);
     *journal = (struct journal){
         base,
         rounds,
         records,
-        g_build_filename(state_dir, "journal.db", NULL),
+        leadership,
+        leadership ? g_strdup("the journal in etcd")
+                   : g_build_filename(state_dir, "journal.db", NULL),
         .lazy = evtimer_new(base, on_lazy, journal),
         .commit = commit_new(),
     };
@@ -249,7 +269,7 @@ void journal_close(struct journal *journal) {
     if (!journal)
         return;
     background_finish(journal->background);
-    if (has_changes(journal)) {
+    if (!journal->leadership && has_changes(journal)) {
         begin_commit(journal, false);
         commit_on_loop(journal);
     }

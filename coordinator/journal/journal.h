@@ -8,16 +8,18 @@
 
 #include "common/error.h"
 #include "coordinator/journal/past_generations.h"
+#include "coordinator/leadership.h"
 #include "coordinator/logs/job_records.h"
 #include "coordinator/rounds.h"
 
 struct journal;
 
-/* Restores what it holds into the core and the records. */
+/* Restores what it holds into the core and the records. With `leadership`, it is the one that
+ * a standby has brought from etcd, and a commit ends once etcd has it. */
 struct journal *journal_open(struct event_base *base, const char *state_dir, bool is_in_memory,
-                             struct rounds *rounds, struct job_records *records,
-                             struct muster_error *err);
-/* Returns once all is written. Accepts NULL. */
+                             const struct leadership *leadership, struct rounds *rounds,
+                             struct job_records *records, struct muster_error *err);
+/* Returns once all is written, unless that is to etcd. Accepts NULL. */
 void journal_close(struct journal *journal);
 
 /* Begins a commit if one is due, or sets the time for one. All actions must have been taken. */

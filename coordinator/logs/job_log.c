@@ -46,6 +46,10 @@ static char *path_at(const struct job_log *log, uint64_t offset) {
     return g_strdup_printf("%s.%" PRIu64, log->stem, offset);
 }
 
+char *job_log_segment_path(const struct segment *segment) {
+    return path_at(segment->log, segment->offset);
+}
+
 static struct segment *add_segment(struct job_log *log, uint64_t offset) {
     struct segment segment = {log, log->kind, offset};
     g_queue_push_tail(&log->segments, g_memdup2(&segment, sizeof segment));
@@ -278,6 +282,13 @@ uint64_t job_log_near_end(const struct job_log *log, uint64_t bytes) {
     while (at->prev && ((const struct segment *)at->data)->offset + bytes > log->end)
         at = at->prev;
     return ((const struct segment *)at->data)->offset;
+}
+
+uint64_t job_log_file_start(const struct job_log *log, uint64_t offset) {
+    for (const GList *at = log->segments.tail; at; at = at->prev)
+        if (((const struct segment *)at->data)->offset <= offset)
+            return ((const struct segment *)at->data)->offset;
+    return offset;
 }
 
 struct log_piece *job_log_locate(const struct job_log *log, uint64_t offset, size_t room) {

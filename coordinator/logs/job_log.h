@@ -20,6 +20,7 @@ void job_log_recover(struct job_log *log, void (*visit)(const Wire__Message *ent
 void job_log_free(struct job_log *log);
 /* For state_space_new. */
 void job_log_drop_segment(struct segment *segment);
+char *job_log_segment_path(const struct segment *segment);
 
 /* `on_written` follows each write, whether or not it has failed. */
 void job_log_observe(struct job_log *log, void (*on_written)(void *context), void *context);
@@ -34,6 +35,8 @@ bool job_log_is_writing(const struct job_log *log);
 /* Of what has been written. All before the start has been removed. */
 uint64_t job_log_start(const struct job_log *log);
 uint64_t job_log_end(const struct job_log *log);
+/* The start of the file that holds that offset, where a frame is sure to begin. */
+uint64_t job_log_file_start(const struct job_log *log, uint64_t offset);
 /* The last start of a file, and so of a frame, that is at least `bytes` before the end. */
 uint64_t job_log_near_end(const struct job_log *log, uint64_t bytes);
 

@@ -117,6 +117,7 @@ void state_space_resize(struct state_space *space, struct segment *segment, int6
         g_queue_unlink(by_age, &segment->age_link);
     space->log_bytes[segment->kind] += on_disk(size) - on_disk(segment->size);
     segment->size = size;
+    space->changes++;
     segment->age_link.data = segment;
     if (size > 0)
         g_queue_push_tail_link(by_age, &segment->age_link);

@@ -35,6 +35,7 @@ struct state_space {
     bool disk_is_short;  /* So they do not grow. */
     GQueue by_age[LOG_KINDS];
     int64_t log_bytes[LOG_KINDS];
+    uint64_t changes;        /* Of any segment's size, so far. */
     int64_t removed_bytes;   /* For room, so far. */
     int64_t unwritten_bytes; /* Of all logs. */
     struct log_throttle write_failures, removals;

@@ -117,7 +117,8 @@ static void send_enrolment(const struct session *session, const struct job_recor
     enrolment.job = record->job->key;
     enrolment.job_id = record->job->id;
     enrolment.max_failures = record->spec->max_failures;
-    enrolment.is_durable = !session->pool->options->is_transient;
+    enrolment.is_durable =
+        !session->pool->options->is_transient && !session->pool->options->keeps_no_lines;
     link_send(session->link, &enrolment.base);
 }
 

@@ -4,6 +4,8 @@
 
 #include "coordinator/api/operations.h"
 #include "coordinator/api/status.h"
+#include "coordinator/coordinator.h"
+#include "coordinator/leadership.h"
 #include "coordinator/logs/job_records.h"
 
 struct request {
@@ -106,18 +108,28 @@ static char *describe(struct operation *operation, const Wire__StatusRequest *re
     return status_describe(pool, *request->job ? core_find_job(pool->core, operation->job) : NULL);
 }
 
+/* With standbys, an offset means nothing unless it is from our logs or those that we have copied.
+ * Some output is then repeated. */
+static void start_follower(struct session *session, struct stream *stream, Wire__Follow request) {
+    const struct leadership *leadership = session->pool->options->leadership;
+    uint64_t term = leadership ? leadership->election : session->pool->core->settings.term;
+    if (leadership && leadership->logs_election && request.term != term &&
+        request.term != leadership->logs_election)
+        request.offset =
+            job_log_file_start(stream->log, MIN(request.offset, stream->inherited_end));
+    follower_start(&session->follower, session->link, stream, &request, term);
+}
+
 static void follow(struct session *session, struct operation *operation,
                    const Wire__Follow *request) {
     const struct job_records *records = session->pool->records;
-    uint64_t term = session->pool->core->settings.term;
     if ((size_t)request->stream >= STREAM_COUNT)
         operation_refuse_unknown(operation);
     else if (!request->job)
-        follower_start(&session->follower, session->link, records->timeline, request, term);
+        start_follower(session, records->timeline, *request);
     else if (operation_find_job(operation, request->job, NULL))
-        follower_start(&session->follower, session->link,
-                       job_records_find(records, request->job)->streams[request->stream], request,
-                       term);
+        start_follower(session, job_records_find(records, request->job)->streams[request->stream],
+                       *request);
 }
 
 static void answer(struct session *session, struct request *request) {

@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include "coordinator/coordinator.h"
+#include "coordinator/leadership.h"
+#include "coordinator/logs/log_feed.h"
 #include "coordinator/rounds.h"
 #include "coordinator/server/capacity.h"
 #include "coordinator/server/diagnostics.h"
@@ -23,7 +25,7 @@
 #define RESERVED_DESCRIPTORS 12
 
 struct server {
-    const struct pool *pool;
+    struct pool *pool;
     struct link_key *key;
     struct listener *listener;
     struct store_relay relay;
@@ -32,6 +34,8 @@ struct server {
     GQueue sessions;
     GQueue askers;                  /* The sessions that have requests. */
     GQueue diagnostics, gatherings; /* That are under way. */
+    GQueue log_feeds;
+    bool ignores_callers;
     struct log_throttle strangers, slow_handshakes, turned_away, namesakes, excess_hosts;
 };
 
@@ -50,6 +54,9 @@ static void close_session(struct session *session) {
     diagnostics_cancel(session);
     stacks_cancel(session);
     follower_stop(&session->follower);
+    if (session->log_feed)
+        server->pool->standbys -= g_queue_remove(&server->log_feeds, session->log_feed);
+    log_feed_free(session->log_feed);
     disk_request_free(session->receipt);
     g_queue_unlink(&server->sessions, &session->list_link);
     link_free(session->link);
@@ -116,8 +123,24 @@ static void take_farewell(struct session *session, const Wire__Farewell *farewel
 
 static void tell_role(struct session *session) {
     Wire__Role role = WIRE__ROLE__INIT;
+    const struct leadership *leadership = session->pool->options->leadership;
     role.is_leader = true;
+    role.election = leadership ? leadership->election : 0;
     session_send_last(session, &role.base);
+}
+
+static void feed_standby(struct session *session, const Wire__CopyLogs *request) {
+    const struct leadership *leadership = session->pool->options->leadership;
+    struct server *server = session->server;
+    if (session->log_feed) {
+        log_feed_take_receipt(session->log_feed);
+    } else if (!leadership || request->election != leadership->election) {
+        session_put_off(session, "this is not the coordinator that has won that election");
+    } else {
+        session->log_feed = log_feed_new(session->pool, session->link, request);
+        g_queue_push_tail(&server->log_feeds, session->log_feed);
+        server->pool->standbys++;
+    }
 }
 
 static void take_request(struct session *session, const Wire__Message *message) {
@@ -142,6 +165,10 @@ static void take_from_agent(struct session *session, const Wire__Message *messag
 
 static void on_message(const Wire__Message *message, void *self) {
     struct session *session = self;
+    bool is_from_standby = message->body_case == WIRE__MESSAGE__BODY_COPY_LOGS;
+    if (!leadership_holds(session->pool->options->leadership) ||
+        (session->server->ignores_callers && !is_from_standby))
+        return;
     if (session->connection)
         take_from_agent(session, message);
     else if (session->is_closing || session->follower.is_refused || !may_ask(session, message))
@@ -152,6 +179,8 @@ static void on_message(const Wire__Message *message, void *self) {
         hello_take(session, message->hello);
     else if (message->body_case == WIRE__MESSAGE__BODY_ROLE_REQUEST)
         tell_role(session);
+    else if (is_from_standby)
+        feed_standby(session, message->copy_logs);
     else if (!message->greeting)
         session_refuse(session, "the command names no version; upgrade it");
     else if (message->body_case == WIRE__MESSAGE__BODY_EXAMINE)
@@ -220,7 +249,7 @@ static void open_session(int fd, const struct sockaddr *peer, void *self) {
     timer_at(server->handshake_deadline, capacity_handshake_deadline(&server->capacity));
 }
 
-struct server *server_new(const struct pool *pool, int fd) {
+struct server *server_new(struct pool *pool, int fd) {
     struct server *server = g_new(struct server, 1);
     *server = (struct server){
         pool,
@@ -256,6 +285,19 @@ void server_free(struct server *server) {
 
 bool server_has_callers(const struct server *server) {
     return server && server->sessions.length > 0;
+}
+
+void server_ignore_callers(struct server *server) {
+    server->ignores_callers = true;
+}
+
+bool server_finish_log_feeds(struct server *server) {
+    bool are_over = true;
+    for (GList *at = server->log_feeds.head; at; at = at->next) {
+        log_feed_finish(at->data);
+        are_over &= log_feed_is_over(at->data);
+    }
+    return are_over;
 }
 
 void server_read_pending(struct server *server) {

@@ -10,10 +10,15 @@
 struct server;
 
 /* Takes over `fd`, a listening socket. */
-struct server *server_new(const struct pool *pool, int fd);
+struct server *server_new(struct pool *pool, int fd);
 /* These two accept NULL. */
 void server_free(struct server *server);
 bool server_has_callers(const struct server *server);
+
+/* From now on, only standbys are heard. */
+void server_ignore_callers(struct server *server);
+/* Returns whether they have all that has been logged. */
+bool server_finish_log_feeds(struct server *server);
 
 /* Before a round, which would take for silent an agent whose message has yet to be read. */
 void server_read_pending(struct server *server);

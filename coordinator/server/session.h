@@ -33,6 +33,7 @@ struct session {
     /* A command's. */
     GQueue requests; /* That have yet to be answered, in order. */
     struct follower follower;
+    struct log_feed *log_feed; /* A standby's. */
     struct diagnostics *diagnostics;
     struct gathering *gathering; /* Of stacks. */
 };

@@ -101,8 +101,8 @@ static void cut_off_coordinator(const struct injection *injection) {
 }
 
 /* This is no cause to end any rank, until a lease ends. But news of other causes has to wait. */
-static void note_absence(const struct injection *injection) {
-    prolong(&world.head.away_until_ms, injection);
+void note_absence(int64_t duration_ms) {
+    world.head.away_until_ms = MAX(world.head.away_until_ms, engine.now_ms + duration_ms);
     /* Horovod's workers wait only so long for the rest of a generation that has half started. */
     FOR_EACH (struct workload, workload, world.workloads)
         if (workload->spec.horovod && workload_is_starting(workload))
@@ -113,7 +113,7 @@ static void note_absence(const struct injection *injection) {
 }
 
 static void freeze_coordinator(const struct injection *injection) {
-    note_absence(injection);
+    note_absence(injection->duration_ms);
     if (world.head.coordinator)
         actor_freeze(&world.head.actor, injection->duration_ms);
 }
@@ -126,7 +126,7 @@ static void restart_coordinator(const struct injection *injection) {
         tally("restart on a full disk");
         state_note_loss(injection->duration_ms);
     }
-    note_absence(injection);
+    note_absence(injection->duration_ms);
     head_restart(injection->duration_ms, actor_is_frozen(&world.head.actor) || chance(85));
 }
 
@@ -137,7 +137,7 @@ static void reboot_with_wrong_clock(const struct injection *injection) {
         world.node_template)
         return;
     head->recovered_ms = engine.now_ms + injection->duration_ms + 2 * head->options.host_timeout_ms;
-    note_absence(injection);
+    note_absence(injection->duration_ms);
     head_restart(injection->duration_ms, true);
     /* Two jumps never cancel, so the checks can tell that there has been one. */
     head->clock_error_ms += (chance(50) ? 1 : -1) * roll(2, 600) * MINUTE_MS + 1;
@@ -154,7 +154,7 @@ static void lose_journal(const struct injection *injection) {
     } else if (state_may_be_lost()) {
         tally("journal put back");
         state_note_loss(injection->duration_ms);
-        note_absence(injection);
+        note_absence(injection->duration_ms);
         head_restart(injection->duration_ms, true);
         database_put_back();
     }
@@ -558,6 +558,12 @@ static struct storm {
     int cue; /* The kind of order that brings the next injection forward, or -1. */
 } storm;
 
+static bool is_of_one_coordinator(const struct fault *fault) {
+    return fault->strike == restart_coordinator || fault->strike == lose_journal ||
+           fault->strike == reboot_with_wrong_clock || fault->strike == freeze_coordinator ||
+           fault->strike == slow_disk || fault->strike == fill_disk;
+}
+
 static void on_fault_due(void *unused) {
     const struct fault *fault = storm.faults->pdata[roll(0, (int)storm.faults->len - 1)];
     struct injection injection = {.duration_ms = roll_duration(LONGEST_MS)};
@@ -568,7 +574,10 @@ static void on_fault_due(void *unused) {
               duration_format(injection.duration_ms).text);
         tally("faults and commands");
         world.mended_ms = MAX(world.mended_ms, engine.now_ms + injection.duration_ms);
-        fault->strike(&injection);
+        if (world.standby_count > 0 && is_of_one_coordinator(fault))
+            standbys_strike(injection.duration_ms);
+        else
+            fault->strike(&injection);
     }
     if (--storm.faults_left == 0) {
         calm_begin();
@@ -595,6 +604,8 @@ void faults_begin(void) {
     for (int kinds = roll(1, 12); kinds > 0; kinds--)
         g_ptr_array_add(storm.faults, (void *)&faults[roll(0, G_N_ELEMENTS(faults) - 1)]);
     if (chance(25))
+        g_ptr_array_add(storm.faults, (void *)&faults[0]);
+    for (int turns = 2 * world.standby_count; turns > 0; turns--)
         g_ptr_array_add(storm.faults, (void *)&faults[0]);
     for (int turns = chance(15) ? 3 : 0; turns > 0; turns--)
         g_ptr_array_add(storm.faults, (void *)&faults[1]);

@@ -9,10 +9,11 @@
 struct follower {
     struct workload *workload;
     struct link *link;
-    uint64_t offset;
+    uint64_t term, offset;
     GByteArray *unread;
     int announced; /* The last generation that an event was about, or -1. */
     bool has_seen_end;
+    bool was_sent_back; /* By a leader whose log differs. It may then see things twice. */
 };
 
 /* What an agent holds is lost with it, and a job's end waits only so long for a host. */
@@ -21,7 +22,8 @@ static bool may_have_lost_output(const struct trainer *trainer) {
 }
 
 /* A trainer's lines begin with its pid and their number. */
-static void check_lines(const struct workload *workload, ProtobufCBinaryData lines) {
+static void check_lines(const struct follower *follower, ProtobufCBinaryData lines) {
+    const struct workload *workload = follower->workload;
     for (char *line = (char *)lines.data, *end = line + lines.len; line < end;
          line = (char *)memchr(line, '\n', end - line) + 1) {
         if (*line == '[' && memmem(line, end - line, "--startup-timeout", 17))
@@ -32,6 +34,8 @@ static void check_lines(const struct workload *workload, ProtobufCBinaryData lin
         int number = (int)strtol(line, &line, 10);
         tally("line logged");
         REQUIRE(trainer->workload == workload, "%s is in the log of another job", trainer->name);
+        if (number <= trainer->lines_logged && follower->was_sent_back)
+            continue;
         REQUIRE(number > trainer->lines_logged, "line %d of %s is logged twice", number,
                 trainer->name);
         REQUIRE(number == trainer->lines_logged + 1 || may_have_lost_output(trainer),
@@ -42,7 +46,7 @@ static void check_lines(const struct workload *workload, ProtobufCBinaryData lin
 
 static void check_event(struct follower *follower, const Wire__Event *event) {
     static const char *const ends[] = {"succeeded", "failed", "cancelled", NULL};
-    if (follower->workload->has_lost_state)
+    if (follower->workload->has_lost_state || follower->was_sent_back)
         return;
     if (g_strv_contains(ends, event->kind)) {
         REQUIRE(!follower->has_seen_end, "the end of job %u is logged twice", event->job_id);
@@ -55,6 +59,13 @@ static void check_event(struct follower *follower, const Wire__Event *event) {
 }
 
 static void take_chunk(struct follower *follower, const Wire__LogChunk *chunk) {
+    if (world.standby_count > 0 && chunk->term != follower->term &&
+        chunk->offset < follower->offset) {
+        follower->was_sent_back = true;
+        follower->offset = chunk->offset;
+        g_byte_array_set_size(follower->unread, 0);
+    }
+    follower->term = chunk->term;
     REQUIRE(chunk->offset == follower->offset, "a log has a gap");
     follower->offset += chunk->bytes.len;
     GByteArray *unread = g_byte_array_append(follower->unread, chunk->bytes.data, chunk->bytes.len);
@@ -65,7 +76,7 @@ static void take_chunk(struct follower *follower, const Wire__LogChunk *chunk) {
         g_autoptr(Wire__Message) entry =
             wire__message__unpack(NULL, length, unread->data + at + FRAME_HEADER_BYTES);
         if (entry->body_case == WIRE__MESSAGE__BODY_OUTPUT)
-            check_lines(follower->workload, entry->output->lines);
+            check_lines(follower, entry->output->lines);
         else
             check_event(follower, entry->event);
         at += FRAME_HEADER_BYTES + length;
@@ -105,6 +116,7 @@ static void on_ready(void *self) {
     Wire__Follow follow = WIRE__FOLLOW__INIT;
     follow.job = follower->workload->key;
     follow.offset = follower->offset;
+    follow.term = world.standby_count > 0 ? follower->term : 0;
     version_write_request(link_outgoing(follower->link), &follow.base);
 }
 

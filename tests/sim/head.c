@@ -1,15 +1,27 @@
 /* The head node: runs the real coordinator, and lets the checks see each round of its decisions. */
 #include "tests/sim/seams/seams.h"
 
-/* The linker sends the coordinator's calls of core_advance here. */
+/* The linker sends the coordinator's calls of these two here. */
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 int64_t __real_core_advance(struct core *core);
 int64_t __wrap_core_advance(struct core *core);
+const struct changes *__real_core_begin_commit(struct core *core);
+const struct changes *__wrap_core_begin_commit(struct core *core);
+
+const struct changes *__wrap_core_begin_commit(struct core *core) {
+    if (running_loop->standby)
+        running_loop->standby->commit_began_ms = engine.now_ms;
+    return __real_core_begin_commit(core);
+}
 
 int64_t __wrap_core_advance(struct core *core) {
     int64_t wake_ms = __real_core_advance(core);
     if (running_loop->is_killed)
         return wake_ms;
+    if (running_loop->standby != world.etcd.elected) {
+        violate("%s decides, though it no longer leads", running_loop->name);
+        return wake_ms;
+    }
     world.head.core = core;
     check_core();
     world.head.is_new = false;
@@ -46,12 +58,21 @@ static void on_failure(void *unused) {
     violate("the coordinator gives up: %s", coordinator_failure(world.head.coordinator));
 }
 
-void head_start(void) {
+void head_begin_life(void) {
     struct head *head = &world.head;
     head->life++;
     head->started_ms = engine.now_ms;
     head->is_new = true;
+}
+
+void head_start(void) {
+    struct head *head = &world.head;
     head->options.on_event = on_event;
+    if (world.standby_count > 0) {
+        standbys_begin();
+        return;
+    }
+    head_begin_life();
     loop_enter(head->loop = loop_new("coordinator", NULL, &head->actor));
     head->loop->on_exit = on_failure;
     struct muster_error err;
@@ -78,6 +99,11 @@ static void allow_for_loss(struct workload *workload) {
     }
 }
 
+void head_note_loss(void) {
+    FOR_EACH (struct workload, workload, world.workloads)
+        allow_for_loss(workload);
+}
+
 static void stop(bool is_killed) {
     struct head *head = &world.head;
     loop_enter(head->loop);
@@ -89,11 +115,13 @@ static void stop(bool is_killed) {
 void head_restart(int64_t down_ms, bool is_killed) {
     stop(is_killed);
     actor_thaw(&world.head.actor);
-    FOR_EACH (struct workload, workload, world.workloads)
-        allow_for_loss(workload);
+    head_note_loss();
     call_after(down_ms, on_restart, NULL);
 }
 
 void head_end(void) {
-    stop(true);
+    if (world.standby_count > 0)
+        standbys_end();
+    else
+        stop(true);
 }

@@ -13,6 +13,8 @@ struct world world;
 
 static char crash_report[64];
 
+static gboolean all_have_standbys;
+
 static void build_world(void) {
     world = (struct world){
         .workloads = list_new(), .trainers = list_new(), .request_servers = list_new()};
@@ -41,6 +43,8 @@ static void build_world(void) {
           world.head.round_cost_us ? ", and costly rounds" : "");
     FOR_EACH_MACHINE (machine)
         machine_init(machine, machine_index(machine), world.node_template && chance(75));
+    if (all_have_standbys)
+        world.standby_count = roll(2, STANDBYS_MAX);
     faults_begin();
     head_start();
     for (int jobs = world.node_template ? roll(0, 1)
@@ -154,6 +158,8 @@ int main(int argc, char **argv) {
         {"trace", 0, 0, G_OPTION_ARG_NONE, &is_tracing, "Print all that happens"},
         {"coverage", 0, 0, G_OPTION_ARG_NONE, &is_thorough,
          "Count events, and fail if a main kind never came up"},
+        {"standbys", 0, 0, G_OPTION_ARG_NONE, &all_have_standbys,
+         "Give each pool several coordinators, on etcd"},
         {"fail-fast", 0, 0, G_OPTION_ARG_NONE, &fails_fast, "Stop at the first seed that fails"},
         {0},
     };

@@ -1,14 +1,14 @@
 # The seams come first, so the linker has no use for the product's own files of those interfaces.
 simulator = executable('simulator',
   'calm.c', 'checks.c', 'engine.c', 'faults.c', 'follower.c', 'group.c', 'head.c', 'machine.c',
-  'commits.c', 'lost_state.c', 'namesake.c',
+  'commits.c', 'lost_state.c', 'namesake.c', 'standbys.c', 'seams/etcd.c',
   'main.c', 'node.c', 'operator.c', 'pipe.c', 'trainer.c', 'wire.c', 'workload.c',
   'seams/bulk.c', 'seams/reach.c', 'seams/channel.c', 'seams/checkpoints.c',
   'seams/command.c', 'seams/database.c', 'seams/discovery.c', 'seams/exit_notifier.c',
   'seams/files.c', 'seams/hardware.c', 'seams/horovod.c', 'seams/link.c', 'seams/loop.c', 'seams/store.c',
   'seams/hooks.c', 'seams/supervisor.c', 'seams/warm.c',
-  link_args: '-Wl,--wrap=core_advance',
-  dependencies: [coordinator, horovod_agent, torchrun_agent])
+  link_args: ['-Wl,--wrap=core_advance', '-Wl,--wrap=core_begin_commit'],
+  dependencies: [coordinator, horovod_agent, standby, torchrun_agent])
 
 seeds = get_option('b_sanitize') == 'none' ? '10000' : '1000'
 test('simulator', simulator, args: ['--count', seeds, '--coverage'], suite: 'sim', timeout: 600)

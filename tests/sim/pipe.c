@@ -23,8 +23,10 @@ static void on_arrival(void *self) {
     struct pipe *pipe = self;
     if (!pipe->first)
         return;
-    if (pipe->blocked_until_ms && is_before(*pipe->blocked_until_ms))
-        alarm_at(&pipe->arrival, *pipe->blocked_until_ms + roll_duration(SECOND_MS));
+    int64_t open_ms = MAX(pipe->blocked_until_ms ? *pipe->blocked_until_ms : 0,
+                          pipe->also_blocked_until_ms ? *pipe->also_blocked_until_ms : 0);
+    if (is_before(open_ms))
+        alarm_at(&pipe->arrival, open_ms + roll_duration(SECOND_MS));
     else
         deliver(pipe);
 }

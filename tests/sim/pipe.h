@@ -19,7 +19,7 @@ struct pipe {
     struct alarm arrival;
     pipe_reader *reader;
     void *context;
-    const int64_t *blocked_until_ms; /* Or NULL. */
+    const int64_t *blocked_until_ms, *also_blocked_until_ms; /* Or NULL. */
 };
 
 void pipe_init(struct pipe *pipe, const struct actor *actor, pipe_reader *reader, void *context);

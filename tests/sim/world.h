@@ -3,12 +3,14 @@
 
 #include "coordinator/coordinator.h"
 #include "coordinator/core/core.h"
+#include "coordinator/standby/candidate.h"
 #include "proto/pulse.h"
 #include "proto/rank.pb-c.h"
 #include "tests/sim/pipe.h"
 #include "worker/agent.h"
 
 #define MACHINES_MAX 6
+#define STANDBYS_MAX 3
 #define SLOTS_MAX 4
 #define GRACE_MAX_MS (15 * SECOND_MS)
 #define SUBMISSIONS_MAX 6
@@ -24,6 +26,7 @@ struct head {
     struct core *core;               /* Its own, from its first round. Only ever read. */
     struct event_base *loop;
     struct actor actor;
+    struct standby *standby; /* That leads, or has last. NULL without standbys. */
     unsigned life;
     bool is_new; /* No round has been checked in this life. */
     int64_t away_until_ms;
@@ -39,10 +42,36 @@ struct head {
 };
 
 void head_start(void);
+/* A coordinator has gone, and one begins. */
+void head_note_loss(void);
+void head_begin_life(void);
 /* Stops the coordinator, by SIGKILL or else by SIGTERM, and starts another later. */
 void head_restart(int64_t down_ms, bool is_killed);
 bool head_is_up(void);
 void head_end(void);
+
+/* standbys.c */
+
+struct standby {
+    char name[16], state_dir[24];
+    struct coordinator_options coordinator_options;
+    struct candidate_options options;
+    struct candidate *candidate; /* NULL while it is down. */
+    struct event_base *loop;
+    struct listener *listener;
+    struct actor actor;
+    struct alarm boot;
+    bool is_terminated;
+    int64_t down_until_ms, etcd_cut_until_ms, agents_cut_until_ms;
+    int64_t commit_began_ms;
+};
+
+void standbys_begin(void);
+void standbys_end(void);
+/* For NULL, the one that leads. */
+struct standby *standby_at(const struct endpoint *endpoint);
+/* In place of each fault of a single coordinator. */
+void standbys_strike(int64_t duration_ms);
 
 /* lost_state.c */
 
@@ -307,6 +336,8 @@ void follower_begin(struct workload *workload);
 void upset_jobs(int64_t duration_ms);
 void trouble_job(struct workload *workload, int64_t duration_ms);
 void declare_gone(const struct machine *machine);
+/* The coordinator is away. */
+void note_absence(int64_t duration_ms);
 void faults_begin(void);
 /* The next fault may be waiting for just such an order. */
 void faults_cue(Wire__Message__BodyCase order);
@@ -342,6 +373,12 @@ void calm_begin(void);
 
 struct world {
     struct head head;
+    struct standby standbys[STANDBYS_MAX];
+    int standby_count;
+    struct {
+        struct standby *elected; /* Whose key it has, or NULL. */
+        int64_t down_until_ms, flaky_until_ms;
+    } etcd;
     struct machine machines[MACHINES_MAX];
     int machine_count;
     struct event_base *operator;
@@ -359,6 +396,10 @@ extern struct world world;
 
 #define FOR_EACH_MACHINE(item)                                                                     \
     for (struct machine * (item) = world.machines; (item) < world.machines + world.machine_count;  \
+         (item)++)
+
+#define FOR_EACH_STANDBY(item)                                                                     \
+    for (struct standby * (item) = world.standbys; (item) < world.standbys + world.standby_count;  \
          (item)++)
 
 static inline int machine_index(const struct machine *machine) {

@@ -6,7 +6,7 @@
 #include "coordinator/coordinator.h"
 #include "coordinator/http/http.h"
 #include "launch/daemon.h"
-#include "launch/flags/flags.h"
+#include "launch/flags/etcd_flags.h"
 #include "os/disk/size.h"
 #include "os/log.h"
 #include "proto/message.h"
@@ -76,28 +76,71 @@ static int check_options(struct coordinator_options *options, const char *listen
     return 0;
 }
 
+static void on_role(struct coordinator *leading, void *self) {
+    http_show(((struct observers *)self)->http, leading);
+    daemon_notify("STATUS=%s", leading ? "leading" : "standing by");
+}
+
+/* `standby` is NULL without --etcd. */
+static int begin_serving(struct event_base *base, const struct coordinator_options *options,
+                         const struct standby_status *standby, struct observers *observers,
+                         struct muster_error *err) {
+    if (observers->http_at &&
+        !(observers->http = http_new(base, options, standby, &observers->http_endpoint, err)))
+        return -EIO;
+    log_set_style(LOG_DAEMON);
+    log_line("coordinator listening on %s", endpoint_format(&options->listen).text);
+    daemon_notify("READY=1\nSTATUS=%s on %s", standby ? "standing by" : "listening",
+                  endpoint_format(&options->listen).text);
+    return 0;
+}
+
+static int serve_alone(struct event_base *base, struct coordinator_options *options,
+                       struct observers *observers, struct muster_error *err) {
+    struct coordinator *coordinator = NULL;
+    int r = coordinator_new(base, options, &coordinator, err)
+                ?: begin_serving(base, options, NULL, observers, err);
+    if (r == 0) {
+        http_show(observers->http, coordinator);
+        daemon_run_until_stopped(base);
+        if (coordinator_failure(coordinator))
+            r = muster_error_set(err, -EIO, "%s", coordinator_failure(coordinator));
+    }
+    g_clear_pointer(&observers->http, http_free);
+    coordinator_free(coordinator);
+    return r;
+}
+
+static int serve_with_standbys(struct event_base *base, struct coordinator_options *options,
+                               struct candidate_options standbys, struct observers *observers,
+                               struct muster_error *err) {
+    standbys.dashboard = observers->http_at ? &observers->http_endpoint : NULL;
+    standbys.on_role = on_role;
+    standbys.context = observers;
+    struct candidate *candidate = NULL;
+    int r = candidate_new(base, options, &standbys, &candidate, err)
+                ?: begin_serving(base, options, candidate_status(candidate), observers, err);
+    if (r == 0) {
+        daemon_run_until_stopped(base);
+        if (candidate_hand_over(candidate))
+            daemon_run_until_stopped(base);
+        if (candidate_failure(candidate))
+            r = muster_error_set(err, -EIO, "%s", candidate_failure(candidate));
+    }
+    g_clear_pointer(&observers->http, http_free);
+    candidate_free(candidate);
+    return r;
+}
+
 static int serve(const struct command *command, struct coordinator_options *options,
-                 struct observers *observers) {
+                 const struct candidate_options *standbys, struct observers *observers) {
     struct muster_error err;
     daemon_notify_open();
     if (observers->on_event)
         observers->alerts = alerts_new(observers->on_event, observers->on_event_timeout_ms);
     struct event_base *base = daemon_loop_new();
-    struct coordinator *coordinator = NULL;
-    int r = coordinator_new(base, options, &coordinator, &err);
-    if (r == 0 && observers->http_at &&
-        !(observers->http = http_new(coordinator, &observers->http_endpoint, &err)))
-        r = -EIO;
-    if (r == 0) {
-        log_set_style(LOG_DAEMON);
-        log_line("coordinator listening on %s", endpoint_format(&options->listen).text);
-        daemon_notify("READY=1\nSTATUS=listening on %s", endpoint_format(&options->listen).text);
-        daemon_run_until_stopped(base);
-        if (coordinator_failure(coordinator))
-            r = muster_error_set(&err, -EIO, "%s", coordinator_failure(coordinator));
-    }
-    g_clear_pointer(&observers->http, http_free);
-    coordinator_free(coordinator);
+    int r = standbys->etcd.urls ? serve_with_standbys(base, options, *standbys, observers, &err)
+                                : serve_alone(base, options, observers, &err);
     alerts_free(observers->alerts);
     event_base_free(base);
     return r == 0         ? EXIT_SUCCESS
@@ -109,6 +152,7 @@ static int run(const struct command *command, char **argv) {
     g_autofree char *state_dir = daemon_state_dir("coordinator");
     const char *listen_at = NULL, *max_state_size = NULL, *token_file = NULL;
     struct observers observers = {0};
+    struct etcd_flags standbys = {0};
     struct coordinator_options options = {
         .state_dir = state_dir,
         .host_timeout_ms = DEFAULT_HOST_TIMEOUT_MS,
@@ -149,6 +193,7 @@ static int run(const struct command *command, char **argv) {
          "Run by sh for each event, which it gets as JSON on stdin"},
         {"on-event-timeout", FLAG_DURATION, &observers.on_event_timeout_ms, "DURATION",
          "After which that command is killed", "30s"},
+        {"", FLAG_GROUP, (void *)etcd_flags_table(&standbys), .help = "With standbys"},
         {0},
     };
     flags_parse(command, flags, argv);
@@ -157,13 +202,15 @@ static int run(const struct command *command, char **argv) {
 
     struct muster_error err;
     if (check_options(&options, listen_at, &err) < 0 || check_observers(&observers, &err) < 0 ||
-        read_max_state_size(max_state_size, &options.max_state_bytes, &err) < 0)
+        read_max_state_size(max_state_size, &options.max_state_bytes, &err) < 0 ||
+        etcd_flags_finish(&standbys, &err) < 0)
         return command_misused(command, &err);
+    G_GNUC_UNUSED g_autofree char *password = standbys.password;
     g_autofree char *token = NULL;
     if (token_read_or_make(token_file, &token, &err) < 0)
         return command_fail(&err);
     options.token = token;
-    return serve(command, &options, &observers);
+    return serve(command, &options, &standbys.options, &observers);
 }
 
 const struct command coordinator_command = {

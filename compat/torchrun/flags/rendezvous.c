@@ -7,6 +7,7 @@
 #include "os/log.h"
 
 #define C10D_PORT 29400
+#define ETCD_PORT 2379
 #define STATIC_PORT "29500"
 #define SILENCE_MIN_MS 100
 
@@ -15,6 +16,7 @@ struct conf {
     int64_t join_ms, static_join_ms, last_call_ms, read_ms, keep_alive_ms, unused_ms;
     int keep_alive_attempts;
     enum hosting hosting;
+    struct etcd_settings *etcd;
 };
 
 int seconds_parse(const char *text, const char *what, int64_t *ret_ms, struct muster_error *err) {
@@ -37,6 +39,22 @@ static int read_is_host(const char *text, struct conf *conf, struct muster_error
     return 0;
 }
 
+/* Each of torchrun's two backends for etcd has its own names. Returns whether the key is one. */
+static bool read_etcd_entry(const char *key, const char *value, struct etcd_settings *etcd) {
+    const struct {
+        const char *key, **text;
+    } texts[] = {
+        {"protocol", &etcd->protocol}, {"etcd_prefix", &etcd->prefix},
+        {"cacert", &etcd->authority},  {"ca_cert", &etcd->authority},
+        {"cert", &etcd->certificate},  {"ssl_cert", &etcd->certificate},
+        {"key", &etcd->key},           {"ssl_cert_key", &etcd->key},
+    };
+    for (size_t i = 0; etcd->members && i < G_N_ELEMENTS(texts); i++)
+        if (g_str_equal(key, texts[i].key))
+            return (*texts[i].text = g_intern_string(value));
+    return false;
+}
+
 static int read_conf_entry(const char *key, const char *value, struct conf *conf,
                            struct muster_error *err) {
     const struct {
@@ -55,6 +73,8 @@ static int read_conf_entry(const char *key, const char *value, struct conf *conf
     for (size_t i = 0; i < G_N_ELEMENTS(durations); i++)
         if (g_str_equal(key, durations[i].key))
             return seconds_parse(value, key, durations[i].ms, err);
+    if (read_etcd_entry(key, value, conf->etcd))
+        return 0;
     if (g_str_equal(key, "is_host"))
         return read_is_host(value, conf, err);
     if (g_str_equal(key, "keep_alive_max_attempt"))
@@ -93,18 +113,22 @@ static int read_timeouts_and_hosting(const char *text, struct rendezvous *ret,
                                      struct muster_error *err) {
     struct conf conf = {
         .join_ms = -1,
-        .static_join_ms = 15 * MINUTE_MS,
+        .static_join_ms = ret->is_static ? 15 * MINUTE_MS : 10 * MINUTE_MS,
         .last_call_ms = SECOND_MS,
         .read_ms = MINUTE_MS,
         .keep_alive_ms = 5 * SECOND_MS,
         .keep_alive_attempts = 3,
         .hosting = ret->hosting,
+        .etcd = &ret->etcd,
     };
     if (read_conf(text, &conf, err) < 0)
         return muster_error_prefix(err, -EINVAL, "--rdzv-conf");
-    ret->join_ms = conf.join_ms >= 0 ? conf.join_ms
-                   : ret->is_static  ? conf.static_join_ms
-                                     : 10 * MINUTE_MS;
+    const char *protocol = ret->etcd.protocol = ret->etcd.protocol ?: "http";
+    if (!g_str_equal(protocol, "http") && !g_str_equal(protocol, "https"))
+        return muster_error_set(err, -EINVAL, "--rdzv-conf: protocol must be http or https");
+    ret->join_ms = conf.join_ms >= 0                     ? conf.join_ms
+                   : ret->is_static || ret->etcd.members ? conf.static_join_ms
+                                                         : 10 * MINUTE_MS;
     ret->last_call_ms = conf.last_call_ms;
     ret->silence_ms =
         CLAMP(MIN(conf.keep_alive_ms, DAY_MS) * conf.keep_alive_attempts, SILENCE_MIN_MS, DAY_MS);
@@ -170,6 +194,15 @@ static void warn_of_static_flags(const struct torchrun_args *args) {
         log_line("--node-rank has no effect with c10d; --rdzv-backend static follows it");
 }
 
+static int read_etcd(const char *members, struct rendezvous *ret, struct muster_error *err) {
+    struct endpoint_list list;
+    ret->etcd.members = g_intern_string(*members ? members : "localhost");
+    if (endpoint_list_parse(ret->etcd.members, ETCD_PORT, &list, err) < 0)
+        return muster_error_prefix(err, -EINVAL, "--rdzv-endpoint");
+    ret->endpoint = list.at[0];
+    return 0;
+}
+
 static int read_backend(const struct torchrun_args *args, struct rendezvous *ret,
                         struct muster_error *err) {
     bool is_static = g_str_equal(args->backend, "static");
@@ -182,6 +215,8 @@ static int read_backend(const struct torchrun_args *args, struct rendezvous *ret
     ret->id = *args->id ? g_strdup(args->id) : g_uuid_string_random();
     if (is_static)
         return read_static(args, ret, err);
+    if (g_str_equal(args->backend, "etcd") || g_str_equal(args->backend, "etcd-v2"))
+        return read_etcd(args->endpoint, ret, err);
     if (!g_str_equal(args->backend, "c10d"))
         return muster_error_set(err, -EINVAL,
                                 "--rdzv-backend %s is not supported; use c10d, with one of the "

@@ -11,13 +11,20 @@ enum hosting {
     HOSTING_NEVER,
 };
 
+/* Its texts are interned, or NULL. */
+struct etcd_settings {
+    const char *members; /* HOST:PORT, parted by commas. NULL for another backend. */
+    const char *protocol, *prefix, *authority, *certificate, *key;
+};
+
 struct rendezvous {
     char *id;
     int min, max;
     bool is_static;
     int node_rank;
-    bool is_private; /* No other node can come, so the endpoint needs no coordinator. */
-    struct endpoint endpoint;
+    bool is_private;          /* No other node can come, so the endpoint needs no coordinator. */
+    struct endpoint endpoint; /* With etcd, its first member. */
+    struct etcd_settings etcd;
     enum hosting hosting;
     uint16_t store_port; /* 0 for a free one. */
     int64_t join_ms, last_call_ms, silence_ms, lease_ms;

@@ -258,11 +258,27 @@ static void retire_host(struct core *core, struct host *host) {
         drop_host(core, host);
 }
 
+static int64_t expiry_of(const struct core *core, const struct host *host, int64_t allowance_ms) {
+    return MAX(host->link_changed_ms + allowance_ms, core->timeouts_resume_ms);
+}
+
+bool core_is_cut_off(const struct core *core) {
+    int64_t timeout_ms = core->settings.host_timeout_ms;
+    const struct host *silent = core->up.head ? core->up.head->data : NULL;
+    const struct host *latest = core->up.tail ? core->up.tail->data : NULL;
+    const struct host *closed = core->closed.head ? core->closed.head->data : NULL;
+    if (latest && core->now_ms - latest->heard_ms < timeout_ms / 2)
+        return false;
+    return (silent && core->now_ms >= expiry_of(core, silent, timeout_ms)) ||
+           (closed && !closed->awaits_reconnect &&
+            core->now_ms >= expiry_of(core, closed, RECONNECT_MS));
+}
+
 /* Returns when the next host of the queue would expire. */
 static int64_t expire_queue(struct core *core, GQueue *queue, int64_t allowance_ms,
                             void (*expire)(struct core *, struct host *)) {
     for (struct host *host; (host = g_queue_peek_head(queue));) {
-        int64_t deadline_ms = MAX(host->link_changed_ms + allowance_ms, core->timeouts_resume_ms);
+        int64_t deadline_ms = expiry_of(core, host, allowance_ms);
         if (core->now_ms < deadline_ms)
             return deadline_ms;
         expire(core, host);

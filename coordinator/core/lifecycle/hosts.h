@@ -26,3 +26,5 @@ void host_agent_exited(struct core *core, struct host *host, bool was_planned);
 void host_forget(struct core *core, struct host *host);
 /* Gives up on hosts that are silent. Returns when to be called again. */
 int64_t hosts_expire(struct core *core);
+/* Whether a host that has been in touch is about to be lost, and no other has been heard lately. */
+bool core_is_cut_off(const struct core *core);

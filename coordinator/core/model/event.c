@@ -17,6 +17,7 @@ static const char *const names[EVENT_CODE_COUNT] = {
     [EVENT_GPU_FAULT] = "gpu_fault",
     [EVENT_JOURNAL_BEHIND] = "journal_behind",
     [EVENT_CLOCK_CHANGED] = "clock_changed",
+    [EVENT_ELECTED] = "elected",
     [EVENT_WAITING] = "waiting",
     [EVENT_STARTED] = "started",
     [EVENT_RESET] = "reset",

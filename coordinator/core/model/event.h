@@ -21,6 +21,7 @@ enum event_code {
     /* About the coordinator. */
     EVENT_JOURNAL_BEHIND,
     EVENT_CLOCK_CHANGED,
+    EVENT_ELECTED,
 
     /* About a job. */
     EVENT_WAITING,

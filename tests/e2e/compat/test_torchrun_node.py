@@ -30,7 +30,7 @@ REFUSALS = {
     "--logs_specs mine": "--logs-specs is not supported",
     "--event-log-handler console": "--event-log-handler is not supported",
     "--print-completion bash": "--print-completion is not supported",
-    "--rdzv-backend etcd": "--rdzv-backend etcd is not supported",
+    "--rdzv-backend mine": "--rdzv-backend mine is not supported",
     "--rdzv-backend c10d --rdzv-conf store_type=file": "store_type=file is not supported",
     "--nproc-per-node xpu": "--nproc-per-node xpu is not supported",
     "--nproc-per-node gpu": "no NVIDIA GPU is visible",

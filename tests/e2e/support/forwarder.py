@@ -49,10 +49,12 @@ class Forwarder:
 
     def join(self, near):
         with self.lock:
-            if not self.is_open:
+            far = None
+            with contextlib.suppress(ConnectionError):
+                far = self.is_open and socket.create_connection(self.target)
+            if not far:
                 near.close()
                 return
-            far = socket.create_connection(self.target)
             self.sockets += near, far
         for ends in (near, far), (far, near):
             threading.Thread(target=relay, args=ends, daemon=True).start()

@@ -141,6 +141,20 @@ IN_SHELLS = [
         "0;",
         "without cause",
     ),
+    Bug(
+        "writes to etcd are not fenced by the leader's key",
+        "coordinator/standby/upload.c",
+        "transaction->guards[0] = (struct etcd_guard){KEY_LEADER, upload->election};",
+        "transaction->guards[0] = (struct etcd_guard){last_key(upload), upload->revision};",
+        "writes to etcd, though it does not lead",
+    ),
+    Bug(
+        "a leader goes on until etcd tells it that its term is over",
+        "coordinator/standby/term.c",
+        "if (!term->end_reason && clock_now_ms() >= end_ms)",
+        "if (!term->end_reason && end_ms < 0)",
+        "decides, though it no longer leads",
+    ),
 ]
 
 BUGS = IN_CORES + IN_SHELLS

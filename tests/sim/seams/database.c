@@ -54,8 +54,10 @@ static int refuses_commit(void *unused) {
 sqlite3 *database_open(const char *path, const char *const *steps, struct muster_error *err) {
     if (!holder) {
         holder = connect_to_memory();
-        for (; *steps; steps++)
-            g_assert_true(sqlite3_exec(holder, *steps, NULL, NULL, NULL) == SQLITE_OK);
+        g_autofree char *all = g_strjoinv("", (char **)steps);
+        g_autofree char *text =
+            g_strdup_printf("%s; PRAGMA user_version = %u", all, g_strv_length((char **)steps));
+        g_assert_true(sqlite3_exec(holder, text, NULL, NULL, NULL) == SQLITE_OK);
         database_back_up();
     }
     sqlite3 *db = connect_to_memory();

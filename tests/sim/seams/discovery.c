@@ -10,7 +10,7 @@ struct discovery {
     struct event *poll;
 };
 
-static struct discovery *current;
+static GSList *running; /* A frozen leader's too. */
 
 static void on_poll(evutil_socket_t fd, short what, void *self) {
     struct discovery *discovery = self;
@@ -23,20 +23,22 @@ static void on_poll(evutil_socket_t fd, short what, void *self) {
 }
 
 void discovery_note_change(void) {
-    if (current)
-        timer_after(current->poll, 0);
+    for (GSList *at = running; at; at = at->next)
+        timer_after(((struct discovery *)at->data)->poll, 0);
 }
 
 struct discovery *discovery_start(struct event_base *base, const char *source, int64_t interval_ms,
                                   int64_t timeout_ms, const struct discovery_observer *observer,
                                   void *context, struct muster_error *err) {
-    current = g_new(struct discovery, 1);
+    struct discovery *current = g_new(struct discovery, 1);
     *current = (struct discovery){observer, context, evtimer_new(base, on_poll, current)};
     timer_after(current->poll, roll_duration(SECOND_MS));
+    running = g_slist_prepend(running, current);
     return current;
 }
 
 void discovery_free(struct discovery *discovery) {
     event_free(discovery->poll);
-    g_clear_pointer(&current, g_free);
+    running = g_slist_remove(running, discovery);
+    g_free(discovery);
 }

@@ -112,9 +112,13 @@ int file_truncate(const char *path, int64_t size) {
 }
 
 int file_replace(const char *path, const char *text) {
+    return file_save(path, text, strlen(text));
+}
+
+int file_save(const char *path, const void *bytes, size_t size) {
     int r = check_room();
     if (r == 0)
-        g_byte_array_append(g_byte_array_set_size(obtain(path), 0), (void *)text, strlen(text));
+        g_byte_array_append(g_byte_array_set_size(obtain(path), 0), bytes, size);
     return r;
 }
 

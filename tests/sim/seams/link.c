@@ -25,6 +25,8 @@ struct link {
 
 struct tcp_connection {
     struct machine *machine; /* NULL for an operator, who is on the head node. */
+    struct standby *standby; /* That is dialled, if there are any. */
+    bool is_for_leader;      /* Its caller would have looked for that, and takes no other. */
     struct link dialled, accepted;
     bool is_broken;
 };
@@ -42,9 +44,14 @@ void links_begin(void) {
     listening = NULL;
 }
 
+static struct listener **port_of(struct standby *standby) {
+    return standby ? &standby->listener : &listening;
+}
+
 struct listener *listener_new(struct event_base *base, int fd, listener_accept_fn *on_accept,
                               void *context) {
-    return listening = g_memdup2(&(struct listener){base, on_accept, context}, sizeof *listening);
+    return *port_of(base->standby) =
+               g_memdup2(&(struct listener){base, on_accept, context}, sizeof *listening);
 }
 
 void listener_reserve(struct listener *listener, unsigned descriptors) {
@@ -55,7 +62,7 @@ void listener_hold(struct listener *listener, int64_t delay_ms) {
 
 void listener_free(struct listener *listener) {
     if (listener)
-        g_clear_pointer(&listening, g_free);
+        g_clear_pointer(port_of(listener->loop->standby), g_free);
 }
 
 static void transmit(struct link *link, struct packet packet) {
@@ -114,13 +121,16 @@ static void on_deadline(void *self) {
 }
 
 static void take_caller(struct link *link) {
-    if (!listening) {
+    const struct tcp_connection *connection = link->connection;
+    const struct listener *listener = *port_of(connection->standby);
+    if (!listener || (connection->is_for_leader &&
+                      (connection->standby != world.head.standby || !world.head.coordinator))) {
         transmit(link, (struct packet){PACKET_END});
         return;
     }
     accepting = link;
-    loop_enter(listening->loop);
-    listening->on_accept(-1, &(struct sockaddr){AF_INET}, listening->context);
+    loop_enter(listener->loop);
+    listener->on_accept(-1, &(struct sockaddr){AF_INET}, listener->context);
 }
 
 static void on_packet(void *self, const struct packet *packet) {
@@ -175,7 +185,13 @@ struct link *link_dial(struct event_base *base, struct link_key *key,
     *near = (struct link){connection, far};
     *far = (struct link){connection, near};
     pipe_init(&near->incoming, base->actor, on_packet, near);
-    pipe_init(&far->incoming, &world.head.actor, on_packet, far);
+    struct standby *standby = connection->standby =
+        world.standby_count ? standby_at(endpoint) : NULL;
+    connection->is_for_leader = standby && !endpoint;
+    pipe_init(&far->incoming, standby ? &standby->actor : &world.head.actor, on_packet, far);
+    if (machine && standby)
+        near->incoming.also_blocked_until_ms = far->incoming.also_blocked_until_ms =
+            &standby->agents_cut_until_ms;
     if (machine) {
         near->incoming.blocked_until_ms = &machine->deaf_until_ms;
         far->incoming.blocked_until_ms = &machine->mute_until_ms;

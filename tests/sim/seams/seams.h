@@ -15,6 +15,7 @@ struct event_base {
     const char *name;
     struct machine *machine; /* NULL on the head node. */
     const struct actor *actor;
+    struct standby *standby;        /* Whose it is, or NULL. */
     void (*on_exit)(void *context); /* After the callback that broke the loop. Or NULL. */
     bool is_broken;
     bool is_killed; /* Its daemon is only being freed, and nothing that it does takes effect. */
@@ -40,6 +41,10 @@ void database_begin(void);
 void database_back_up(void);
 /* While the coordinator is down. Without a backup the journal is then empty. */
 void database_put_back(void);
+
+/* etcd.c */
+
+void etcd_begin(void);
 
 /* link.c */
 

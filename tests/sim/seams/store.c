@@ -49,6 +49,10 @@ int endpoint_listen(struct endpoint *endpoint, struct muster_error *err) {
     return FAKE_FD + (int)ports->len - 1;
 }
 
+int socket_share(int fd, struct muster_error *err) {
+    return fd;
+}
+
 int port_of_listener(int fd) {
     return FIRST_PORT + fd - FAKE_FD;
 }
