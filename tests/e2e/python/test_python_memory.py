@@ -204,3 +204,57 @@ def test_ranks_that_write_to_different_disks_are_told(tmp_path):
     with pytest.raises(FileNotFoundError, match="every host sees"):
         folder.confirm(size=2)
     assert not (tmp_path / "state.pt").exists()
+
+
+class Tally:
+    def __init__(self, tensor=None):
+        self.seen = {} if tensor is None else {"always": tensor}
+
+    def state_dict(self):
+        return self.seen
+
+    def load_state_dict(self, seen):
+        self.seen = seen
+
+
+def test_what_goes_with_the_shards_comes_back_with_the_keys_that_it_had():
+    @mt.elastic(backend="gloo")
+    def run(state, steps):
+        model, tally = nn.Linear(1, 1), Tally()
+        optimizer = torch.optim.SGD(model.parameters(), lr=1)
+        scheduler = torch.optim.lr_scheduler.MultiStepLR(optimizer, [1, 3], 0.5)
+        state.shard(model, optimizer, scheduler=scheduler, tally=tally)
+        group = optimizer.param_groups[0]
+        while state.step < steps:
+            optimizer.step()
+            scheduler.step()
+            tally.seen[state.step] = torch.tensor(group["lr"])
+            group["steps"] = group.get("steps", 0) + 1
+            state.step += 1
+            state.commit()
+        return tally.seen, scheduler.milestones, group["steps"]
+
+    run(mt.State(step=0, checkpoint="state.pt"), 2)
+    found = run(mt.State(step=0, checkpoint="state.pt"), 4)
+    assert found == ({0: 0.5, 1: 0.5, 2: 0.25, 3: 0.25}, {1: 1, 3: 1}, 4)
+
+
+def test_a_second_sharded_object_comes_back_whole_or_is_refused():
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.tensor import Shard, distribute_tensor
+
+    @mt.elastic(backend="gloo")
+    def run(state, added):
+        average = Tally(
+            distribute_tensor(torch.zeros(2), init_device_mesh("cpu", (1,)), [Shard(0)])
+        )
+        state.shard(nn.Linear(1, 1), average=average)
+        average.seen["always"] += 1
+        average.seen |= added
+        state.commit()
+        return average.seen["always"].full_tensor().tolist()
+
+    run(mt.State(checkpoint="state.pt"), {})
+    assert run(mt.State(checkpoint="state.pt"), {"later": 1}) == [2, 2]
+    with pytest.raises(ValueError, match=r"others\.average\.later, and the new average has no"):
+        run(mt.State(checkpoint="state.pt"), {})

@@ -32,6 +32,10 @@ def class_names(value: object) -> set[str]:
     return {base.__name__ for base in type(value).__mro__}
 
 
+def is_sharded(tensor: torch.Tensor) -> bool:
+    return type(tensor) is not torch.Tensor and bool(class_names(tensor) & _SHARDED_TENSORS)
+
+
 def fits(one: torch.Tensor, other: torch.Tensor) -> bool:
     return one.shape == other.shape and one.dtype == other.dtype and one.device == other.device
 
@@ -62,7 +66,7 @@ class _Pickler(pickle.Pickler):
             else:
                 self.kinds.add(Instance(type(value), isinstance(value, (list, dict)) and not value))
             return NotImplemented
-        if type(value) is not torch.Tensor and class_names(value) & _SHARDED_TENSORS:
+        if is_sharded(value):
             raise TypeError(f"a sharded tensor cannot be copied from a peer; {SHARDED_ADVICE}")
         if value.layout != torch.strided or value.is_quantized or torch.nn.parameter.is_lazy(value):
             return NotImplemented

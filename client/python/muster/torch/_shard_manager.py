@@ -53,7 +53,8 @@ class ShardManager:
         from muster.torch._shards.sharded import Sharded
 
         last, saver = self._last, self._saver
-        saver.attach(shards := Sharded(Objects(model, optimizers, others), last, self._group))
+        objects = Objects(model, optimizers, others, saver.loader)
+        saver.attach(shards := Sharded(objects, last, self._group))
         if not last.shard_name:
             return
         with pause_watch(DISK_TIMEOUT):

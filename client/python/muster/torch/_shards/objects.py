@@ -21,8 +21,10 @@ from torch.distributed.checkpoint.state_dict_loader import load
 from torch.distributed.checkpoint.storage import StorageReader
 from torch.optim import Optimizer
 
+from muster.torch._checkpoints.safe_load import Loader
 from muster.torch._contents import parameters
 from muster.torch._packing import class_names
+from muster.torch._shards.others import Others
 
 
 class _Proxy:
@@ -73,6 +75,16 @@ def _saved_state(metadata: Metadata) -> dict[str, dict[str, Any]]:
     return found
 
 
+def _add_settings(groups: Sequence[dict[str, Any]], metadata: Metadata) -> None:
+    """Loading passes over a key that a group has gained in training."""
+    for name, path in metadata.planner_data.items():
+        if path[:2] == ("optimizer", "param_groups") and len(path) == 4 and path[2] < len(groups):
+            entry, blank = metadata.state_dict_metadata[name], None
+            if isinstance(entry, TensorStorageMetadata):
+                blank = torch.empty(entry.size, dtype=entry.properties.dtype, device="cpu")
+            groups[path[2]].setdefault(path[3], blank)
+
+
 def _blank(parameter: torch.Tensor, name: str, entry: object) -> torch.Tensor | None:
     """Something to load an optimizer's entry into, if it is plain how that is sharded."""
     if not isinstance(entry, TensorStorageMetadata):
@@ -95,23 +107,28 @@ def _ordinary_errors() -> Iterator[None]:
 
 class Objects:
     def __init__(
-        self, model: torch.nn.Module, optimizers: Sequence[Optimizer], others: Mapping[str, Any]
+        self,
+        model: torch.nn.Module,
+        optimizers: Sequence[Optimizer],
+        others: Mapping[str, Any],
+        loader: Loader,
     ) -> None:
-        self.model, self.optimizers, self._others = model, optimizers, others
+        self.model, self.optimizers, self._others = model, optimizers, Others(others, loader)
         # The first FSDP converts its optimizers' state itself.
         self.is_flat = any("FullyShardedDataParallel" in class_names(m) for m in model.modules())
         self._proxies: list[Any] = list(optimizers if self.is_flat else map(_Proxy, optimizers))
 
     def state_dict(self) -> dict[str, Any]:
+        return self._with_others(self._others.state_dict())
+
+    def _with_others(self, others: dict[str, Any]) -> dict[str, Any]:
         model, optimizers = get_state_dict(self.model, self._proxies)
-        others = {name: item.state_dict() for name, item in self._others.items()}
         return {"model": model, "optimizer": optimizers, "others": others}
 
     def pickled_parts(self) -> dict[str, Any]:
         """What is saved as pickles, since it may hold more than tensors."""
         groups = [{**group, "params": None} for o in self.optimizers for group in o.param_groups]
-        others = {f"the sharded {name}": item.state_dict() for name, item in self._others.items()}
-        return {"the sharded optimizer": groups, **others}
+        return {"the sharded optimizer": groups, **self._others.pickled_parts()}
 
     def _make_state(self, proxy: Any, saved: Mapping[str, Mapping[str, Any]]) -> None:
         """For just the parameters that had some."""
@@ -135,11 +152,13 @@ class Objects:
 
     def load(self, reader: StorageReader, planner: DefaultLoadPlanner, group: Any) -> None:
         """A collective."""
+        metadata = reader.read_metadata()
         if self.optimizers and not self.is_flat:
-            saved = _saved_state(reader.read_metadata())
+            saved = _saved_state(metadata)
             for proxy in self._proxies:
                 self._make_state(proxy, saved)
-        state = self.state_dict()
+        state = self._with_others(self._others.blanks(metadata))
+        _add_settings(state["optimizer"].get("param_groups", ()), metadata)
         with _ordinary_errors():
             load(state, storage_reader=reader, planner=planner, process_group=group)
         # Older versions of PyTorch want an entry even for a parameter that needs no state.
@@ -154,5 +173,4 @@ class Objects:
             # Loading has checked the keys. This would refuse a parameter that needs no state.
             options=StateDictOptions(strict=False),
         )
-        for name, item in self._others.items():
-            item.load_state_dict(state["others"][name])
+        self._others.load_state_dict(state["others"])
