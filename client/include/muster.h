@@ -149,8 +149,8 @@ struct muster_shard {
 /* Gives memory to fill. `number` is positive and rises in each generation, alike on all ranks, and
  * `step` is for people. Every older commit is dropped but the three, at most, in `keep`. So keep
  * one that every rank is known to have finished, and one whose copy every rank has seen end.
- * -ENOSPC if the shard does not fit, and -EAGAIN if it may once an open shard is closed. One thread
- * at a time. */
+ * -ENOSPC if the shard does not fit; it may be begun again with fewer in `keep`. -EAGAIN if it may
+ * fit once an open shard is closed. One thread at a time. */
 int muster_shard_begin(struct muster *muster, uint32_t number, int64_t step, size_t size,
                        const uint64_t *keep, size_t keep_count, struct muster_shard *ret);
 /* Do not write to it again. With `copy` it is also sent to another host, in the background. */
@@ -173,7 +173,8 @@ struct muster_commit {
 };
 
 /* Returns how many whole commits this generation may go on from, the newest first. There are at
- * most 4. -ENOENT for none, and muster_last_error then says why. */
+ * most 4. -ENOENT for none, and muster_last_error then says why. -ESTALE once this rank has begun
+ * a shard in the generation, in whichever of its programs. */
 int muster_commits_find(struct muster *muster, struct muster_commit *ret, size_t room);
 /* Maps any rank's shard, from whichever host has it. Only the ranges, which are pairs of offset and
  * length, are fetched and checked, and only they are valid. -EBADMSG if they are corrupt on every

@@ -23,6 +23,7 @@ struct opened {
 /* A process that has used the cache. */
 struct caller {
     struct process_io *io;
+    uint64_t last_begun; /* A commit, also one that was refused. */
     struct shard *writing;
     Rank__CacheCall *deferred; /* A BEGIN that waits for its buffer. */
     GArray *awaited;           /* The names of its shards whose copy it has yet to hear of. */
@@ -126,7 +127,10 @@ static int note_commit(struct cache *cache, struct caller *caller, const Rank__C
     if (call->n_keep > COMMITS_KEPT_MAX)
         return muster_error_set(err, -EINVAL, "at most %d commits can be kept, not %zu",
                                 COMMITS_KEPT_MAX, call->n_keep);
+    if (*ret_commit == caller->last_begun)
+        shards_keep_only(&cache->shards, *ret_commit, call->keep, call->n_keep);
     shards_note_commit(&cache->shards, *ret_commit, call->keep, call->n_keep);
+    caller->last_begun = *ret_commit;
     return 0;
 }
 
@@ -208,9 +212,16 @@ static void take_finish(struct cache *cache, struct caller *caller, const Rank__
     stop_writing(cache, caller);
 }
 
+/* In this generation, so what was offered at its start is out of date. */
+static bool has_begun(const struct caller *caller) {
+    return caller->last_begun > commit_id(caller->io->generation, 0);
+}
+
 static void take_find(const struct cache *cache, const struct caller *caller, uint32_t serial) {
     struct muster_error err;
     int r = check_place(caller->io, &err);
+    if (r == 0 && has_begun(caller))
+        r = muster_error_set(&err, -ESTALE, "other commits have been made since the reset");
     if (r < 0) {
         send_status(caller, serial, r, err.message);
         return;
@@ -287,7 +298,9 @@ void calls_take(struct cache *cache, struct process_io *io, const Rank__CacheCal
         take_close(caller, call->serial);
         break;
     case RANK__CACHE_CALL__VERB__RESUMED:
-        take_resumed(cache, io, call);
+        /* A later program's start is no news of the reset. */
+        if (call->commit || !has_begun(caller))
+            take_resumed(cache, io, call);
         break;
     default:
         send_status(caller, call->serial, -ENOTSUP,

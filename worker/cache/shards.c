@@ -98,6 +98,14 @@ uint64_t shards_floor(const struct shards *shards) {
     return floor;
 }
 
+static void drop_obsolete(struct shards *shards) {
+    for (guint i = shards->all->len; i-- > 0;) {
+        struct shard *shard = shards->all->pdata[i];
+        if (shards_is_obsolete(shards, shard->name.commit))
+            shard_drop(shards, shard);
+    }
+}
+
 void shards_note_commit(struct shards *shards, uint64_t commit, const uint64_t *kept,
                         size_t kept_count) {
     if (commit <= shards->latest)
@@ -110,11 +118,21 @@ void shards_note_commit(struct shards *shards, uint64_t commit, const uint64_t *
     shards->kept_count = MIN(kept_count, COMMITS_KEPT_MAX);
     for (size_t i = 0; i < shards->kept_count; i++)
         shards->kept[i] = kept[i];
-    for (guint i = shards->all->len; i-- > 0;) {
-        struct shard *shard = shards->all->pdata[i];
-        if (shards_is_obsolete(shards, shard->name.commit))
-            shard_drop(shards, shard);
+    drop_obsolete(shards);
+}
+
+void shards_keep_only(struct shards *shards, uint64_t commit, const uint64_t *kept,
+                      size_t kept_count) {
+    if (commit != shards->latest)
+        return;
+    for (size_t i = shards->kept_count; i-- > 0;) {
+        bool stays = false;
+        for (size_t j = 0; j < kept_count; j++)
+            stays |= kept[j] == shards->kept[i];
+        if (!stays)
+            shards->kept[i] = shards->kept[--shards->kept_count];
     }
+    drop_obsolete(shards);
 }
 
 void shards_drop_before(struct shards *shards, uint64_t commit) {

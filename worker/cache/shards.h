@@ -61,6 +61,9 @@ bool shard_is_held(const struct shard *shard);
 /* A commit has begun somewhere, so the older ones but `kept` are dropped. */
 void shards_note_commit(struct shards *shards, uint64_t commit, const uint64_t *kept,
                         size_t kept_count);
+/* The latest commit is begun again, and drops those that it no longer names. */
+void shards_keep_only(struct shards *shards, uint64_t commit, const uint64_t *kept,
+                      size_t kept_count);
 bool shards_is_obsolete(const struct shards *shards, uint64_t commit);
 void shards_drop_before(struct shards *shards, uint64_t commit);
 /* The commit below which none is wanted any more. */

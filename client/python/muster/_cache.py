@@ -42,6 +42,8 @@ class Offer:
     """The newest first."""
     reason: str
     """Why there are none."""
+    is_stale: bool = False
+    """This rank has made commits since, perhaps in an earlier program."""
 
 
 def _view(raw: RawShard) -> memoryview:
@@ -79,9 +81,9 @@ class Cache:
         try:
             count = self._call("commits_find", raw, len(raw))
         except OSError as error:
-            if error.errno not in (errno.ENOENT, errno.ENOTSUP):
+            if error.errno not in (errno.ENOENT, errno.ENOTSUP, errno.ESTALE):
                 raise
-            return Offer([], error.strerror or "")
+            return Offer([], error.strerror or "", error.errno == errno.ESTALE)
         return Offer(
             [Commit(c.id, c.step, c.world_size, bool(c.is_suspect)) for c in raw[:count]], ""
         )

@@ -262,6 +262,35 @@ def test_state_that_does_not_fit_goes_to_the_disk_with_one_event(pool):
     assert "--checkpoint-memory" in refused.stderr
 
 
+KEEPS_FEWER = """
+import errno
+from muster import _cache
+cache, kept = _cache.connect(), []
+assert not cache.find().is_stale
+for number in 1, 2:
+    cache.finish(shard := cache.begin(number, number, 1 << 20, kept), copy=False)
+    kept.append(shard.commit)
+    # So that it has its checksums.
+    with cache.open(shard.commit, 0, []):
+        pass
+try:
+    cache.begin(3, 3, 1 << 20, kept)
+except OSError as error:
+    assert error.errno == errno.ENOSPC
+    cache.begin(3, 3, 1 << 20, kept[1:])
+    with cache.open(kept[1], 0, []):
+        print("stale:", cache.find().is_stale)
+"""
+
+
+def test_a_shard_that_does_not_fit_beside_two_commits_does_beside_one(pool):
+    pool.agent("a")
+    flags = "--min 1 --preload none --max-failures 0 --checkpoint-memory 2560K"
+    job = pool.submit(flags, [*RANK[:2], "-c", KEEPS_FEWER])
+    assert job.wait() == 0, job.logs()
+    assert "stale: True" in job.logs()
+
+
 def test_a_restarted_coordinator_learns_of_the_commits_from_the_agents(pool):
     pool.add("abc")
     job = submit(pool, "--min 2")

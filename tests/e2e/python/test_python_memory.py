@@ -136,6 +136,25 @@ def test_a_copy_beside_training_is_of_the_commit_or_is_dropped(monkeypatch, chan
     assert is_whole == all(target.eq(1).all() for target, _ in pairs) == (change == "a step")
 
 
+def test_a_buffer_is_unpinned_before_shards_from_the_cpu_get_it_unmapped(monkeypatch):
+    from muster._cache import Offer, Shard
+    from muster.torch._memory import gpu_copy, series
+
+    runtime = mock.Mock(
+        **{f"cudaHost{name}.return_value": 0 for name in ("Register", "Unregister")}
+    )
+    monkeypatch.setattr(torch.cuda, "cudart", lambda: runtime)
+    monkeypatch.setattr(gpu_copy, "_pinned", {})
+    shards = [Shard(n, n, memoryview(bytearray(4096))) for n in range(6)]
+    gpu_copy._pin(shards[0])
+    cache = mock.Mock(find=lambda: Offer([], ""), begin=mock.Mock(side_effect=shards[1:]))
+    commits = series.Series(cache)
+    for step in range(5):
+        runtime.cudaHostUnregister.assert_not_called()
+        commits.write(step, torch.ones(1))
+    runtime.cudaHostUnregister.assert_called_once_with(runtime.cudaHostRegister.call_args[0][0])
+
+
 def train(steps, checkpoint="state.pt", make_optimizer=None):
     """Saves before any step too. The second layer has no gradient, and so no state."""
 

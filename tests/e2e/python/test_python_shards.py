@@ -274,3 +274,35 @@ def test_a_script_with_its_own_loop_resumes_from_memory_at_another_size(pool):
     assert job.wait() == 0, job.logs()
     assert job.logs().count("3 ranks have step 5: True") == 3
     assert "resuming from step 5 in memory" in job.logs()
+
+
+SWEEP = """
+@elastic
+def train(state, rate):
+    while state.step < 3:
+        state.step += 1
+        state.total += rate
+        state.commit()
+        if (rate, state.step) == (10, 2):
+            die_once()
+    return state.total
+
+for rate in map(int, os.environ["RATES"].split()):
+    if not os.path.exists(f"total-{rate}"):
+        total = train(State(step=0, total=0), rate)
+        with open(f"total-{rate}", "w") as file:
+            print(total, file=file)
+        die_once(f"died-after-{rate}") if rate == 100 else None
+"""
+IN_ONE_PROGRAM = 'RATES="1 10 100 1000" "$@"'
+IN_A_SHELLS_LOOP = 'rm -f total-*; for rate in 1 10; do RATES=$rate "$@" || exit; done'
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("shell", "runs"), [(IN_ONE_PROGRAM, 4), (IN_A_SHELLS_LOOP, 2)])
+def test_no_run_of_a_sweep_goes_on_from_anothers_commit(pool, shell, runs):
+    pool.add("a")
+    wrapper = ["sh", "-c", shell, "sh"]
+    results_of(submit(pool, "--min 1 --backoff 0 --max-failures 9", SWEEP, wrapper=wrapper))
+    totals = {int(path.name[6:]): int(path.read_text()) for path in pool.dir.glob("total-*")}
+    assert totals == {10**run: 3 * 10**run for run in range(runs)}

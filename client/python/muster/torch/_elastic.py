@@ -61,9 +61,7 @@ def _run_kept(
         try:
             value = manager.run(function, group, call, variables)
             end_watch()
-            manager.save_if_new()
-            # No rank goes while a peer may yet need its state, or its side of a collective.
-            group.highest(0)
+            manager.finish(group)
             return value
         finally:
             Group.current = None

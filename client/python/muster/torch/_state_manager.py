@@ -259,9 +259,16 @@ class StateManager:
                 group.highest(0)
             raise Leave(is_at_commit=True)
 
-    def save_if_new(self) -> None:
-        group, is_unattached = Group.current, self.last.shard_name and not self.is_sharded
-        if self.saver and not (group and is_unattached and self.shards(group).save_unattached()):
+    def finish(self, group: Group) -> None:
+        """Once the function has returned."""
+        self._save_if_new(group)
+        # No rank goes while a peer may yet need its state, or its side of a collective.
+        group.highest(0)
+        self._memory.end()
+
+    def _save_if_new(self, group: Group) -> None:
+        is_unattached = self.last.shard_name and not self.is_sharded
+        if self.saver and not (is_unattached and self.shards(group).save_unattached()):
             self.saver.save_if_new(self._record_exchange)
 
     @contextlib.contextmanager

@@ -20,27 +20,38 @@ from muster.torch._internals import version_of
 # libmuster keeps 6 buffers mapped, and none may be unmapped while it is pinned.
 _MOST_PINNED = 5
 _pinned: dict[int, tuple[int, int]] = {}
+"""The buffers that were used last, and the address and size of what is pinned of each."""
 
 Pair = tuple[torch.Tensor, torch.Tensor]
 """A target, and its source."""
 
 
-def _pin(shard: Shard) -> None:
-    """Once for each buffer. Without it the copy is right too, but holds the rank up."""
-    runtime: Any = torch.cuda.cudart()
-    address = ctypes.addressof(ctypes.c_char.from_buffer(shard.data))
-    results, wanted = [], -(-len(shard.data) // mmap.PAGESIZE) * mmap.PAGESIZE
-    _, size = _pinned.pop(shard.buffer, (address, 0))
-    if size < wanted:
-        results += [runtime.cudaHostUnregister(address)] if size else []
-        results += [runtime.cudaHostRegister(address, wanted, 0)]
-    _pinned[shard.buffer] = address, max(size, wanted)
-    if len(_pinned) > _MOST_PINNED:
-        results += [runtime.cudaHostUnregister(_pinned.pop(next(iter(_pinned)))[0])]
-    if any(map(int, results)):
+def _call_cuda(name: str, *arguments: int) -> None:
+    if int(getattr(torch.cuda.cudart(), name)(*arguments)):
         # The next kernel's launch reports the error, and so clears it.
         with contextlib.suppress(RuntimeError):
             torch.ones(1, device="cuda")
+
+
+def note_use(shard: Shard) -> None:
+    """Of every shard that is begun, since one with nothing from a GPU unmaps a buffer too."""
+    _pinned[shard.buffer] = _pinned.pop(shard.buffer, (0, 0))
+    if len(_pinned) > _MOST_PINNED:
+        address, size = _pinned.pop(next(iter(_pinned)))
+        if size:
+            _call_cuda("cudaHostUnregister", address)
+
+
+def _pin(shard: Shard) -> None:
+    """Once for each buffer. Without it the copy is right too, but holds the rank up."""
+    address = ctypes.addressof(ctypes.c_char.from_buffer(shard.data))
+    wanted = -(-len(shard.data) // mmap.PAGESIZE) * mmap.PAGESIZE
+    _, size = _pinned.get(shard.buffer, (0, 0))
+    if size < wanted:
+        if size:
+            _call_cuda("cudaHostUnregister", address)
+        _call_cuda("cudaHostRegister", address, wanted, 0)
+        _pinned[shard.buffer] = address, wanted
 
 
 @functools.cache

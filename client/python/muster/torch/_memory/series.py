@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 
 from muster._agent import warn
 from muster._cache import Cache, Copy, Shard
-from muster.torch._memory.gpu_copy import GpuCopy
+from muster.torch._memory.gpu_copy import GpuCopy, note_use
 from muster.torch._memory.layout import UnsupportedTensorError, lay_out
 from muster.torch._memory.pace import COMMIT_BUDGET, CopyPace, Pace
 from muster.torch._packing import pack
@@ -37,12 +38,19 @@ class Status(NamedTuple):
 class Series:
     """Every rank calls agree() at the same points, and write() after the same ones."""
 
+    _number: ClassVar[int] = 0
+    """Of the process's last commit, since the agent drops only those with a lower one."""
+
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self._pace, self._copy_pace = Pace(COMMIT_BUDGET), CopyPace()
-        # From the clock, so as to go on from any earlier program's in this generation.
-        self._number = int(time.monotonic() * 1000) % (1 << 31)
-        offered = [commit.id for commit in cache.find().commits] or [0]
+        offer = cache.find()
+        self.follows_others = offer.is_stale
+        """An earlier call or program has made commits in this generation."""
+        if offer.is_stale and not Series._number:
+            # The clock is ahead of an earlier program's count.
+            Series._number = int(time.monotonic() * 1000) % (1 << 31)
+        offered = [commit.id for commit in offer.commits] or [0]
         self._whole, self._safe = offered[0], offered[-1]
         self._finished = self._size = 0
         self._copying: int | None = None
@@ -85,7 +93,7 @@ class Series:
         return Status(finished, self._copy, *wishes, self._own_problem, self._number)
 
     def agree(self, statuses: Sequence[Status]) -> None:
-        self._number = max(each.number for each in statuses) + 1
+        Series._number = max(each.number for each in statuses) + 1
         if len(finished := {each.finished for each in statuses}) == 1:
             self._whole = finished.pop() or self._whole
         copies = [each.copy for each in statuses if each.copy]
@@ -97,6 +105,13 @@ class Series:
         self._wants_copy = self._copying is None and all(each.can_copy for each in statuses)
         self.problem = next((each.problem for each in statuses if each.problem), None)
         self.is_due = not self.problem and all(each.can_commit for each in statuses)
+
+    def discard(self) -> None:
+        """Begins a commit that keeps no other, and is never finished."""
+        self.settle()
+        Series._number += 1
+        with contextlib.suppress(OSError):
+            note_use(self._cache.begin(self._number, 0, 1))
 
     def _begin(self, step: int, size: int) -> Shard:
         keep = [self._whole, self._safe, self._copying or 0]
@@ -127,6 +142,7 @@ class Series:
             if getattr(error, "errno", 0) not in (errno.EAGAIN, errno.ECONNABORTED):
                 self._own_problem = getattr(error, "strerror", str(error))
             return
+        note_use(shard)
         self._size = size
         shard.data[: len(index)] = index
         pairs = [(place.view(shard.data), each) for place, each in zip(places, packed.tensors)]

@@ -25,12 +25,24 @@ class StateMemory:
         self.are_copies_safe = False
         """As this process last saw, in whichever generation."""
         self._problem: str | None = None
+        self._has_written = self._follows_others = False
 
     def begin(self, call: int) -> None:
         """A generation. `call` counts the process's calls of elastic functions."""
-        owner = call, str(self._checkpoint) if self._checkpoint else tuple(sys.argv)
-        self.recovery = Recovery(self._last, owner)
         self.series = Series(cache) if (cache := _cache.connect()) else None
+        # A shell's loop may run one command line several times, and starts again with the first.
+        self._follows_others |= bool(self.series and self.series.follows_others)
+        name = str(self._checkpoint) if self._checkpoint else (*sys.argv, self._follows_others)
+        self.recovery = Recovery(self._last, (call, name))
+
+    def end(self) -> None:
+        """The function has returned in all ranks.
+
+        A script that starts again may leave this call out, and the next would take its commits.
+        """
+        if self.series and (self._has_written or self.recovery.found):
+            self.series.discard()
+        self._has_written = False
 
     def note_resumed(self, stored: Stored) -> None:
         """Once the shards are back."""
@@ -60,6 +72,7 @@ class StateMemory:
 
     def write(self, part: Part, weights: Iterable[torch.Tensor], spent: float = 0) -> None:
         if self.series:
+            self._has_written = True
             part = part._replace(owner=self.recovery.owner, commits=self._last.count)
             self.series.write(self._last.step, part, weights, spent)
 
