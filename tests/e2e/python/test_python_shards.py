@@ -306,3 +306,27 @@ def test_no_run_of_a_sweep_goes_on_from_anothers_commit(pool, shell, runs):
     results_of(submit(pool, "--min 1 --backoff 0 --max-failures 9", SWEEP, wrapper=wrapper))
     totals = {int(path.name[6:]): int(path.read_text()) for path in pool.dir.glob("total-*")}
     assert totals == {10**run: 3 * 10**run for run in range(runs)}
+
+
+GOES_ON_SAVING = """
+@elastic
+def train(state):
+    state.shard(torch.nn.Linear(1, 1))
+    while not os.path.exists("state.pt") and state.step < 1000:
+        state.step += 1
+        state.commit()
+        die_once()
+        time.sleep(0.01)
+    return state.step
+
+train(State(step=0, checkpoint="state.pt", checkpoint_every=3))
+"""
+
+
+@pytest.mark.long
+def test_shards_that_are_left_from_a_longer_run_put_off_no_checkpoint(pool):
+    left_over = pool.dir / "state.pt.shards/5000-0"
+    left_over.mkdir(parents=True)
+    (left_over / ".metadata").touch()
+    pool.add("a")
+    assert results_of(submit(pool, "--min 1", GOES_ON_SAVING))[0] < 1000

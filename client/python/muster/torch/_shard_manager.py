@@ -42,7 +42,8 @@ class ShardManager:
     def _in_memory(self) -> tuple[Stored, int] | None:
         """The commit that the rest of the state has come from, and that of the disk's shards."""
         found, cache = self._memory.recovery.found, _cache.connect()
-        own = found and (found.commit, files.newest_shards(self._saver.path))
+        # Any later ones are left over from another run.
+        own = found and (found.commit, files.newest_shards(self._saver.path, self._last.count))
         facts = next(filter(None, self._record_exchange.exchange(own)), None)
         return (Stored(cache, facts[0]), facts[1]) if cache and facts else None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import glob
+import math
 import os
 import shutil
 import time
@@ -117,9 +118,9 @@ def _whole_shard_folders(path: Path) -> list[Path]:
     return list(filter(is_whole, _shard_folders(path)))
 
 
-def newest_shards(path: Path) -> int:
+def newest_shards(path: Path, up_to: float = math.inf) -> int:
     """The commit that they are from, or 0. It opens no file."""
-    return max(map(commits_of, _whole_shard_folders(path)), default=0)
+    return max((n for n in map(commits_of, _whole_shard_folders(path)) if n <= up_to), default=0)
 
 
 def has_later(path: Path, commits: int, loader: Loader) -> bool:

@@ -99,7 +99,8 @@ class Folder:
 
     def confirm(self, size: int) -> None:
         """In rank 0, once all ranks have written."""
-        if self._index(0).exists() and not self._complete(size):
+        # On NFS a listing is fresh, and the answer for one name may not be.
+        if self._index(0) in self._path.iterdir() and not self._complete(size):
             raise FileNotFoundError(
                 f"some ranks' shards are not in {self._path}; give State a checkpoint in a folder "
                 "that every host sees"
