@@ -19,6 +19,7 @@ struct process_io {
     void *adapter_context; /* Once it has begun, if the adapter has taken its job. */
     /* That its output is marked with. The rank is -1 before it has had one. */
     int generation, rank;
+    uint64_t last_commit; /* That any of its programs has begun, or was refused. */
     char *error_file;
     bool keeps_error_file;
     struct transcript transcript;

@@ -23,7 +23,6 @@ struct opened {
 /* A process that has used the cache. */
 struct caller {
     struct process_io *io;
-    uint64_t last_begun; /* A commit, also one that was refused. */
     struct shard *writing;
     Rank__CacheCall *deferred; /* A BEGIN that waits for its buffer. */
     GArray *awaited;           /* The names of its shards whose copy it has yet to hear of. */
@@ -127,10 +126,10 @@ static int note_commit(struct cache *cache, struct caller *caller, const Rank__C
     if (call->n_keep > COMMITS_KEPT_MAX)
         return muster_error_set(err, -EINVAL, "at most %d commits can be kept, not %zu",
                                 COMMITS_KEPT_MAX, call->n_keep);
-    if (*ret_commit == caller->last_begun)
+    if (*ret_commit == io->last_commit)
         shards_keep_only(&cache->shards, *ret_commit, call->keep, call->n_keep);
     shards_note_commit(&cache->shards, *ret_commit, call->keep, call->n_keep);
-    caller->last_begun = *ret_commit;
+    caller->io->last_commit = *ret_commit;
     return 0;
 }
 
@@ -214,7 +213,7 @@ static void take_finish(struct cache *cache, struct caller *caller, const Rank__
 
 /* In this generation, so what was offered at its start is out of date. */
 static bool has_begun(const struct caller *caller) {
-    return caller->last_begun > commit_id(caller->io->generation, 0);
+    return caller->io->last_commit > commit_id(caller->io->generation, 0);
 }
 
 static void take_find(const struct cache *cache, const struct caller *caller, uint32_t serial) {

@@ -291,6 +291,30 @@ def test_a_shard_that_does_not_fit_beside_two_commits_does_beside_one(pool):
     assert "stale: True" in job.logs()
 
 
+LEAVES_NO_COMMIT = """
+import os, signal, sys
+from muster import _cache
+cache, program = _cache.connect(), int(sys.argv[1])
+offer, generation = cache.find(), os.environ["MUSTER_GENERATION"]
+print(f"{generation}.{program}: {len(offer.commits)} {offer.is_stale}", flush=True)
+shard = cache.begin(program, program, 1)
+if program == 1:
+    cache.finish(shard)
+    cache.wait(shard.commit, None)
+elif generation == "0":
+    os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+def test_a_later_program_is_offered_nothing_and_can_withdraw_an_earlier_ones_commit(pool):
+    pool.add("ab")
+    program = ["sh", "-c", '"$@" 1 && "$@" 2', "sh", *RANK[:2], "-c", LEAVES_NO_COMMIT]
+    job = pool.submit(f"{FLAGS} --min 1", program)
+    assert job.wait() == 0, job.logs()
+    offers = re.findall(r"\d\.\d: \d \w+", job.logs())
+    assert offers == ["0.1: 0 False", "0.2: 0 True", "1.1: 0 False", "1.2: 0 True"]
+
+
 def test_a_restarted_coordinator_learns_of_the_commits_from_the_agents(pool):
     pool.add("abc")
     job = submit(pool, "--min 2")

@@ -155,6 +155,25 @@ def test_a_buffer_is_unpinned_before_shards_from_the_cpu_get_it_unmapped(monkeyp
     runtime.cudaHostUnregister.assert_called_once_with(runtime.cudaHostRegister.call_args[0][0])
 
 
+def test_a_call_that_returns_keeps_none_of_its_commits(monkeypatch):
+    from muster import _cache
+
+    begun = []
+
+    def begin(number, _step, size, keep=()):
+        begun.append((number, set(keep) - {0}))
+        return _cache.Shard(number, 1, memoryview(bytearray(size)))
+
+    cache = mock.Mock(find=lambda: _cache.Offer([], ""), begin=begin)
+    cache.wait.return_value = _cache.Copy(is_safe=False, seconds=0)
+    monkeypatch.setattr(_cache, "connect", lambda: cache)
+    for _ in range(2):
+        train(1, checkpoint=None)
+    first = begun[0][0]
+    assert [number - first for number, _ in begun] == list(range(6))
+    assert [keep for _, keep in begun] == [set(), {first}, set(), set(), {first + 3}, set()]
+
+
 def train(steps, checkpoint="state.pt", make_optimizer=None):
     """Saves before any step too. The second layer has no gradient, and so no state."""
 

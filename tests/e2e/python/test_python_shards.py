@@ -287,25 +287,22 @@ def train(state, rate):
             die_once()
     return state.total
 
-for rate in map(int, os.environ["RATES"].split()):
+for rate in 1, 10, 100, 1000:
     if not os.path.exists(f"total-{rate}"):
         total = train(State(step=0, total=0), rate)
         with open(f"total-{rate}", "w") as file:
             print(total, file=file)
-        die_once(f"died-after-{rate}") if rate == 100 else None
+        if rate == 100:
+            die_once("died between runs")
 """
-IN_ONE_PROGRAM = 'RATES="1 10 100 1000" "$@"'
-IN_A_SHELLS_LOOP = 'rm -f total-*; for rate in 1 10; do RATES=$rate "$@" || exit; done'
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("shell", "runs"), [(IN_ONE_PROGRAM, 4), (IN_A_SHELLS_LOOP, 2)])
-def test_no_run_of_a_sweep_goes_on_from_anothers_commit(pool, shell, runs):
+def test_no_run_of_a_sweep_goes_on_from_anothers_commit(pool):
     pool.add("a")
-    wrapper = ["sh", "-c", shell, "sh"]
-    results_of(submit(pool, "--min 1 --backoff 0 --max-failures 9", SWEEP, wrapper=wrapper))
+    results_of(submit(pool, "--min 1 --backoff 0 --max-failures 9", SWEEP))
     totals = {int(path.name[6:]): int(path.read_text()) for path in pool.dir.glob("total-*")}
-    assert totals == {10**run: 3 * 10**run for run in range(runs)}
+    assert totals == {1: 3, 10: 30, 100: 300, 1000: 3000}
 
 
 GOES_ON_SAVING = """
