@@ -29,7 +29,7 @@ def counts_on(run):
 def test_all_that_was_acknowledged_outlives_the_leader_and_its_disk(pool, etcd):
     group = Coordinators(pool, etcd.urls, *PATIENT).start_all()
     pool.add("abc")
-    job = pool.submit("--min 1 --max 1 --backoff 0 --env API_KEY=hunter2hunter2")
+    job = pool.submit("--min 1 --max 1 --backoff 0 --blacklist-after 0 --env API_KEY=hunter2")
     os.kill(job.running()["ranks"][0]["pid"], signal.SIGKILL)
     before = job.running(generation=1)
     run = pool.spawn("run", "--min", 1, "--max", 1, "sh", "-c", COUNT)
