@@ -8,16 +8,19 @@
 #define FRAME_OPENING "  File \""
 
 /* NULL if it has no frames, or is one of ours. */
-static char *read_thread(char *const *lines, const char *own_folder) {
+static char *read_thread(char *const *lines, const char *own_folder, bool is_main) {
     g_autoptr(GString) stack = g_string_new(NULL);
-    bool is_own = true;
+    bool is_own = false, has_frames = false;
     for (; *lines && g_str_has_prefix(*lines, "  "); lines++) {
         if (g_str_has_prefix(*lines, FRAME_OPENING))
             is_own = g_str_has_prefix(*lines + strlen(FRAME_OPENING), own_folder);
+        if (is_own)
+            continue;
+        has_frames |= g_str_has_prefix(*lines, FRAME_OPENING);
         g_autofree char *line = text_one_line(*lines + strlen("  "));
         g_string_append_printf(stack, "%s%s", stack->len ? "\n" : "", line);
     }
-    return is_own ? NULL : g_strdup(stack->str);
+    return has_frames && (is_main || !is_own) ? g_strdup(stack->str) : NULL;
 }
 
 /* The newest thread is written first, and the main one last. */
@@ -27,7 +30,7 @@ char **stack_dump_threads(const char *dump, const char *own_folder) {
     for (guint i = g_strv_length(lines); i-- > 0;) {
         if (!g_str_has_suffix(lines[i], "(most recent call first):"))
             continue;
-        char *stack = read_thread(lines + i + 1, threads->len ? own_folder : "\n");
+        char *stack = read_thread(lines + i + 1, own_folder, threads->len == 0);
         if (stack)
             g_ptr_array_add(threads, stack);
     }

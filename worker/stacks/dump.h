@@ -2,5 +2,6 @@
 #pragma once
 
 /* A stack for each thread, the main one first; or none. A stack is its frames, one to a line, the
- * innermost first. Threads that began in a file below `own_folder` are left out. */
+ * innermost first. Frames of files below `own_folder`, which differs from host to host, are left
+ * out, and so are threads that began there. */
 char **stack_dump_threads(const char *dump, const char *own_folder);
