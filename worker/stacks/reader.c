@@ -14,7 +14,7 @@
 
 #define THREAD_PREFIX "muster:"
 #define ASK_SIGNAL 62
-#define FORCE_SIGNAL SIGURG
+#define FORCE_SIGNAL SIGWINCH
 
 #define POLL_MS 10
 /* A thread that runs Python gives up the GIL within 5 ms. */

@@ -10,7 +10,7 @@ from pool import until
 
 # The C calls would return early if a signal came to their thread.
 RANK = """
-import ctypes, os, threading, time
+import ctypes, os, signal, threading, time
 
 def in_c():
     print("there")
@@ -27,6 +27,7 @@ def spins():
 def loads():
     time.sleep(600)
 
+signal.signal(signal.SIGURG, lambda *_: os._exit(4))  # A scheduler's notice.
 threading.Thread(target=loads, daemon=True).start()
 globals()[os.environ["PLACES"].split(",")[int(os.environ["RANK"])]]()
 os._exit(3)

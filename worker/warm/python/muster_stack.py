@@ -13,7 +13,8 @@ import faulthandler
 import os
 
 ASK = 62
-FORCE = _signal.SIGURG  # It does nothing to a process that has no handler for it any more.
+# It does nothing where the handler is gone, and no script takes it for a notice, as some do SIGURG.
+FORCE = _signal.SIGWINCH
 
 
 def serve(pipe: int) -> None:
