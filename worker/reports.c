@@ -92,7 +92,7 @@ static Wire__Vitals *describe_vitals(const struct process *process, GPtrArray *a
     int64_t now_ms = clock_now_ms(), pause_end_ms = watchdog_pause_end(process);
     Wire__Vitals *vitals = arena_alloc(arena, 1, sizeof *vitals);
     wire__vitals__init(vitals);
-    vitals->has_beaten = seen->last_beat_ms < NEVER;
+    vitals->has_beaten = !watchdog_is_starting(process, now_ms);
     vitals->quiet_for = now_ms - (vitals->has_beaten ? seen->last_beat_ms : seen->since_ms);
     vitals->beating_for = vitals->has_beaten ? now_ms - seen->first_beat_ms : 0;
     vitals->unpaused_for = pause_end_ms ? MAX(now_ms - pause_end_ms, 0) : NEVER;

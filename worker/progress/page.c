@@ -14,7 +14,7 @@
 
 /* Times are nanoseconds of CLOCK_BOOTTIME. */
 struct layout {
-    _Atomic int64_t pid, has_ended, steps, is_numbered, step_offset, collectives;
+    _Atomic int64_t pid, has_ended, has_package, steps, is_numbered, step_offset, collectives;
     _Atomic int64_t waiting_since, waited, saving_since, saving, loading_since, loading, imports;
     struct {
         _Atomic int64_t at, waited, saving;
@@ -70,6 +70,7 @@ size_t hook_page_read(const struct hook_page *page, int64_t known_steps, struct 
     *ret = (struct hook_reading){
         .pid = (int)MIN(count_of(shared->pid), G_MAXINT),
         .has_ended = shared->has_ended,
+        .has_package = shared->has_package,
         .is_numbered = shared->is_numbered,
         .steps = steps,
         .step = count_of(steps + CLAMP(offset, -COUNT_MAX, COUNT_MAX)),

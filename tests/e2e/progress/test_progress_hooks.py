@@ -128,3 +128,36 @@ def test_goodput_under_faults_is_what_the_ranks_own_logs_give(pool, flags, argum
     assert status["goodput"] == pytest.approx(kept / lifetime, abs=0.05)
     assert status["lost_seconds"]["repeated"] == pytest.approx(repeated, abs=0.05 * lifetime)
     assert status["last_reset_seconds"] == pytest.approx(reset, rel=0.1, abs=0.5)
+
+
+PREPARATIONS = {
+    "to_load_into": """
+from torch.distributed.checkpoint.state_dict import get_state_dict
+get_state_dict(model, optimizer)
+assert optimizer.state
+take_steps()
+""",
+    "to_warm_up": """
+import muster.torch
+muster.torch.elastic(lambda state: take_steps())(muster.torch.State(model=model))
+""",
+}
+THREE_STEPS = """
+import torch
+model = torch.nn.Linear(1, 1)
+optimizer = torch.optim.SGD(model.parameters(), momentum=0.9)
+def take_steps():
+    model(torch.ones(1)).backward()
+    for _ in range(3):
+        optimizer.step()
+"""
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("kind", PREPARATIONS)
+def test_a_step_that_only_prepares_is_not_counted(pool, kind):
+    pool.add("a")
+    script = [sys.executable, "-c", THREE_STEPS + PREPARATIONS[kind]]
+    job = pool.submit(f"{COLD} --min 1 --max-failures 0", script)
+    assert job.wait() == 0, job.logs()
+    assert job.status()["step"] == 3

@@ -40,8 +40,10 @@ enum event_kind {
     OUTPUT,
     OUTPUT_TAKEN,
     BEAT,
-    PAUSE, /* The rank's watch, until `value`. */
-    CLOSE, /* The rank's library. */
+    PAUSE,  /* The rank's watch, until `value`. */
+    CLOSE,  /* The rank's library. */
+    STEP,   /* That the hooks see, in a script that has imported the package if `value`. */
+    PYTHON, /* Another begins. */
     SURVEY,
     ANSWER, /* To the survey `value`. */
 };
@@ -66,6 +68,7 @@ struct scene {
     struct local_job *job;
     struct process *rank;
     struct pulse_reading pulse;
+    struct hook_reading hooks;
     int64_t now_ms;
     int64_t writes_until_ms;
     bool writer_survives, look_hangs;
@@ -149,8 +152,10 @@ static void carry_out(struct scene *scene, const struct agent_action *action) {
         break;
     case AGENT_READ_PULSES:
     case AGENT_PROBE:
-        FOR_EACH (struct process, process, scene->job->processes)
+        FOR_EACH (struct process, process, scene->job->processes) {
             watchdog_pulse_read(process, scene->now_ms, scene->pulse);
+            watchdog_hooks_read(process, scene->now_ms, scene->hooks);
+        }
         if (action->kind == AGENT_PROBE)
             watchdog_probed(scene->rank, 0);
         break;
@@ -239,6 +244,13 @@ static void apply_to_job(struct scene *scene, const struct row_event *event) {
         break;
     case CLOSE:
         scene->pulse = (struct pulse_reading){0};
+        break;
+    case STEP:
+        scene->hooks.steps++;
+        scene->hooks.has_package = event->value;
+        break;
+    case PYTHON:
+        scene->hooks.pid++;
         break;
     case SURVEY:
         watchdog_survey(job, scene->now_ms, event->value);
@@ -507,6 +519,14 @@ static void test_the_watchdog(void **state) {
     static const struct row rows[] = {
         {"before its first beat a rank has the startup time-out", {{60000}}, "30001 report quiet 0"},
         {"after it, the hang time-out", {{500, BEAT}, {60000}}, "11001 report quiet 0"},
+        {"a step counts as a beat", {{0, CLOSE}, {500, STEP}, {60000}}, "11001 report quiet 0"},
+        {"but cuts no start-up short where beats may follow", {{500, STEP}, {60000}},
+         "30001 report quiet 0"},
+        {"as from a package that is only imported", {{0, CLOSE}, {500, STEP, true}, {60000}},
+         "30001 report quiet 0"},
+        {"if none does, steps go on counting", {{24500, STEP}, {60000}}, "35001 report quiet 0"},
+        {"a wrapper's next Python starts up anew", {{0, CLOSE}, {500, STEP}, {4500, PYTHON}, {60000}},
+         "35001 report quiet 0"},
         {"a late beat is reported too", {{500, BEAT}, {15500, BEAT}, {20000}},
          "11001 report quiet 0, 16001 report well 0"},
         {"the time-out counts from the end of a pause", {{500, BEAT}, {600, PAUSE, 40000}, {60000}},

@@ -28,6 +28,7 @@ struct step_mark {
 struct hook_reading {
     int pid; /* 0 until a Python has imported PyTorch. */
     bool has_ended, is_numbered;
+    bool has_package; /* It had imported muster by its last step. */
     int64_t steps, step, collectives;
     int64_t waited_us, saving_us, loading_us, imports_us;
     int64_t waiting_since_us, saving_since_us; /* 0 unless it is doing that now. */

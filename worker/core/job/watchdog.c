@@ -34,6 +34,11 @@ void watchdog_hooks_read(struct process *process, int64_t now_ms, struct hook_re
     const struct hook_reading *before = &vitals->hooks;
     bool is_active =
         hooks.collectives != before->collectives || hooks.saving_us != before->saving_us;
+    /* A wrapper's next Python has a start-up of its own. */
+    if (!vitals->has_heartbeats && vitals->last_beat_ms < NEVER && hooks.pid != before->pid) {
+        vitals->since_ms = now_ms;
+        vitals->first_beat_ms = vitals->last_beat_ms = NEVER;
+    }
     if (!vitals->has_heartbeats &&
         (hooks.steps != before->steps || (is_active && vitals->last_beat_ms < NEVER)))
         note_beat(vitals, now_ms);
@@ -84,11 +89,22 @@ int64_t watchdog_pause_end(const struct process *process) {
     return CLAMP(vitals->pulse.paused_until_ms, 0, NEVER);
 }
 
-static int64_t overdue_time(const struct process *process) {
+/* A script that can send heartbeats may take steps before its first, as to warm up. */
+bool watchdog_is_starting(const struct process *process, int64_t now_ms) {
     const struct job_settings *settings = &process->job->settings;
     const struct vitals *vitals = &process->vitals;
-    int64_t due_ms = vitals->last_beat_ms < NEVER ? vitals->last_beat_ms + settings->hang_timeout_ms
-                                                  : vitals->since_ms + settings->startup_timeout_ms;
+    bool may_beat_yet = settings->hang_timeout_ms && !vitals->has_heartbeats &&
+                        (vitals->pulse.has_page || vitals->hooks.has_package) &&
+                        now_ms < vitals->since_ms + settings->startup_timeout_ms;
+    return may_beat_yet || vitals->last_beat_ms == NEVER;
+}
+
+static int64_t overdue_time(const struct process *process, int64_t now_ms) {
+    const struct job_settings *settings = &process->job->settings;
+    const struct vitals *vitals = &process->vitals;
+    int64_t due_ms = watchdog_is_starting(process, now_ms)
+                         ? vitals->since_ms + settings->startup_timeout_ms
+                         : vitals->last_beat_ms + settings->hang_timeout_ms;
     return MAX(due_ms, watchdog_pause_end(process) + settings->hang_timeout_ms);
 }
 
@@ -97,7 +113,8 @@ static void judge_pulses(struct local_job *job) {
     struct watchdog *watchdog = &job->watchdog;
     bool is_quiet = false;
     FOR_EACH (struct process, process, job->processes)
-        is_quiet |= process_is_running_rank(process) && watchdog->read_ms >= overdue_time(process);
+        is_quiet |= process_is_running_rank(process) &&
+                    watchdog->read_ms >= overdue_time(process, watchdog->read_ms);
     job->needs_report |= is_quiet != watchdog->is_quiet;
     watchdog->is_quiet = is_quiet;
     watchdog->read_ms = NEVER;

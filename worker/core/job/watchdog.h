@@ -15,6 +15,8 @@ void watchdog_survey(struct local_job *job, int64_t now_ms, uint32_t serial);
 void watchdog_probed(struct process *process, int activity);
 void watchdog_answered(struct process *process, uint32_t serial, int64_t collectives);
 
+/* Whether the start-up time-out applies to it, and not the one for hangs. */
+bool watchdog_is_starting(const struct process *process, int64_t now_ms);
 /* When the pause of its watch ends, or ended. 0 if it has had none. */
 int64_t watchdog_pause_end(const struct process *process);
 /* AGENT_READ_PULSES, AGENT_PROBE or AGENT_WAIT. It may also call for a report. */

@@ -13,6 +13,7 @@ TIMED_FUNCTIONS = {
     "torch.serialization": {"_save": SAVING, "_load": LOADING},
     "torch.distributed.checkpoint.state_dict_saver": {"_save_state_dict": SAVING},
     "torch.distributed.checkpoint.state_dict_loader": {"_load_state_dict": LOADING},
+    "torch.distributed.checkpoint.state_dict": {"_init_optim_state": LOADING},
     "safetensors.torch": {"serialize_file": SAVING},
 }
 

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import _thread
 import os
+import sys
 import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-PID, HAS_ENDED, STEPS, IS_NUMBERED, STEP_OFFSET, COLLECTIVES = range(6)
-WAITING_SINCE, WAITED, SAVING_SINCE, SAVING, LOADING_SINCE, LOADING, IMPORTS = range(6, 13)
-FIRST_MARK, MARKS = 13, 1024
+PID, HAS_ENDED, HAS_PACKAGE, STEPS, IS_NUMBERED, STEP_OFFSET, COLLECTIVES = range(7)
+WAITING_SINCE, WAITED, SAVING_SINCE, SAVING, LOADING_SINCE, LOADING, IMPORTS = range(7, 14)
+FIRST_MARK, MARKS = 14, 1024
 BYTES = 8 * (FIRST_MARK + 3 * MARKS)
 
 # Bound now, before a script can replace it.
@@ -28,7 +29,7 @@ class Page:
         self.keep_private()
 
     def keep_private(self) -> None:
-        self.is_shared = False
+        self.is_shared, self.pid = False, os.getpid()
         self.words: Any = memoryview(bytearray(BYTES)).cast("q")
 
     def share(self, path: str, mmap: Any) -> None:
@@ -39,20 +40,21 @@ class Page:
         words[IMPORTS] += self.words[IMPORTS]
         # An earlier Python of this rank's may have used it.
         words[HAS_ENDED] = words[WAITING_SINCE] = words[SAVING_SINCE] = words[LOADING_SINCE] = 0
-        words[PID] = os.getpid()
+        words[PID] = self.pid
         self.words, self.is_shared = words, True
         os.register_at_fork(after_in_child=self.keep_private)
 
     def end(self) -> None:
-        self.words[HAS_ENDED] = 1
+        if self.words[PID] == self.pid:
+            self.words[HAS_ENDED] = 1
 
     def withdraw(self) -> None:
         self.words[PID] = 0
         self.keep_private()
 
-    def begin(self, since: int) -> bool:
-        """False in another thread, or within a call that is being timed already."""
-        if self.words[since] or _thread.get_ident() != self.thread:
+    def begin(self, since: int, thread: int = 0) -> bool:
+        """False for another thread, or within a call that is being timed already."""
+        if self.words[since] or (thread or _thread.get_ident()) != self.thread:
             return False
         self.words[since] = read_clock(CLOCK)
         return True
@@ -73,6 +75,8 @@ class Page:
         words[IS_NUMBERED] = number is not None
         words[STEP_OFFSET] = (number or 0) - steps
         words[WAITING_SINCE] = words[SAVING_SINCE] = 0  # A signal's exception may have left one.
+        words[PID], words[HAS_ENDED] = self.pid, 0  # The rank may run another Python alongside.
+        words[HAS_PACKAGE] = "muster" in sys.modules
         words[STEPS] = steps
 
 

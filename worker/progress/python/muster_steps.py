@@ -6,7 +6,7 @@ import _thread
 import _weakref
 import sys
 
-from muster_page import page
+from muster_page import LOADING_SINCE, page
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,6 +43,8 @@ class Steps:
         self.others: dict[int, int] = {}
 
     def add(self, optimizer: Any) -> None:
+        if page.words[LOADING_SINCE]:  # PyTorch takes an empty step to have a state to load into.
+            return
         counted = self.counted and self.counted()
         if counted is not optimizer:
             self.others[id(optimizer)] = steps = self.others.get(id(optimizer), 0) + 1

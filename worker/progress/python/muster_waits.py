@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import sys
 
 from muster_page import COLLECTIVES, WAITED, WAITING_SINCE, page
@@ -12,8 +13,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def begin_wait() -> bool:
-    if not page.begin(WAITING_SINCE):
+def begin_wait(thread: int = 0) -> bool:
+    if not page.begin(WAITING_SINCE, thread):
         return False
     page.words[COLLECTIVES] += 1
     return True
@@ -48,6 +49,7 @@ class Backward:
     def __init__(self, torch: Any) -> None:
         self.torch = torch
         self.is_due = False
+        self.thread = 0  # That waits for the pass. On a GPU, another runs it and its callbacks.
 
     def may_watch(self, roots: Any) -> bool:
         compiled = sys.modules.get("torch._dynamo.compiled_autograd")
@@ -60,7 +62,9 @@ class Backward:
         )
 
     def queue_callback(self, gradients: Any) -> None:
-        self.torch.autograd.Variable._execution_engine.queue_callback(begin_wait)
+        self.torch.autograd.Variable._execution_engine.queue_callback(
+            lambda: begin_wait(self.thread)
+        )
 
     def watch_forward(self) -> None:
         reducer, is_traced = self.torch.distributed.Reducer, self.torch.compiler.is_dynamo_compiling
@@ -83,7 +87,7 @@ class Backward:
             before()
             if not (self.is_due and self.may_watch(t_outputs)):
                 return plain(t_outputs, *args, **kwargs)
-            self.is_due = False
+            self.is_due, self.thread = False, _thread.get_ident()
             handle = t_outputs[0].grad_fn.register_prehook(self.queue_callback)
             try:
                 return plain(t_outputs, *args, **kwargs)

@@ -77,7 +77,9 @@ def _warm_up() -> None:
             initialize("gloo", None, store=HashStore(), rank=0, world_size=1)
         model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8, device="cpu"))
         model(torch.ones(8, 8, device="cpu")).sum().backward()
-        torch.optim.SGD(model.parameters(), lr=1).step()
+        optimizer = torch.optim.SGD(model.parameters(), lr=1)
+        # Beneath the step hooks, which would take it for one of the job's.
+        vars(torch.optim.SGD.step)["__wrapped__"](optimizer)
     teardown.destroy_groups()
 
 
