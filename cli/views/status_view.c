@@ -154,6 +154,8 @@ static void print_ranks(const json_t *job) {
             grid_add(grid, "signal %lld", number_at(rank, "signal"));
         else if (has(rank, "exit_code"))
             grid_add(grid, "exited %lld", number_at(rank, "exit_code"));
+        else if (is_true_at(rank, "is_stopped"))
+            grid_add(grid, "stopped");
         else
             grid_add(grid, "%s", text_at(rank, "state"));
         grid_add(grid, "%s", gpus);

@@ -54,7 +54,9 @@ static void add_rank(GPtrArray *grid, const json_t *rank) {
         grid_add(grid, "%s", size_format(number_at(rank, "memory_bytes")).text);
     if (is_known(grid, rank, "gpu_percent"))
         grid_add(grid, "%.0f%%", real_at(rank, "gpu_percent"));
-    if (waiting_ms >= SECOND_MS)
+    if (is_true_at(rank, "is_stopped"))
+        grid_add(grid, "stopped");
+    else if (waiting_ms >= SECOND_MS)
         grid_add(grid, "in a collective for %s", duration_format(waiting_ms).text);
     else
         grid_add(grid, "%s", text_at(rank, "state"));

@@ -61,6 +61,7 @@ void progress_put_rank(GString *out, const struct node *node, int local_rank) {
     put_real_if(out, "wait", has_waits, pace->wait_share);
     put_real_if(out, "waiting_seconds", has_waits && pace->waiting_since_ms < NEVER,
                 (double)(pace->heard_ms - pace->waiting_since_ms) / SECOND_MS);
+    put_json(out, "is_stopped", !runs ? "null" : pace->is_stopped ? "true" : "false");
     put_number_if(out, "cpu_percent", runs && pace->cpu_percent >= 0, pace->cpu_percent);
     put_number_if(out, "memory_bytes", runs && pace->memory_bytes, pace->memory_bytes);
     put_number_if(out, "gpu_percent", runs && pace->gpu_percent >= 0, pace->gpu_percent);

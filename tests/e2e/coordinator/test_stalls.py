@@ -78,6 +78,9 @@ def test_a_stopped_rank_of_any_program_is_reported_and_left_alone(pool):
     status = job.until(lambda status: status["stall"])
     assert (status["stall"]["rank"], status["stall"]["host"]) == (1, "b")
     assert "rank 1 on b holds up the job, since its process is stopped" in status["detail"]
+    assert [rank["is_stopped"] for rank in status["ranks"]] == [False, True]
+    for command in "status", "top":
+        assert pool.do(command, job.id).split()[-1] == "stopped"
     stalled = event(pool, job, "stalled")
     assert (stalled["rank"], stalled["host"]) == (1, "b")
     os.kill(pid, signal.SIGCONT)

@@ -38,7 +38,7 @@ def is_alive(pid):
 def placed(status):
     """A job's ranks, without their pace and what they use, which change all the time."""
     pace = "step steps_per_second collectives wait waiting_seconds"
-    varying = f"{pace} cpu_percent memory_bytes gpu_percent".split()
+    varying = f"{pace} is_stopped cpu_percent memory_bytes gpu_percent".split()
     return [{key: rank[key] for key in rank.keys() - varying} for rank in status["ranks"]]
 
 
