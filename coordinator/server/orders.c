@@ -300,12 +300,3 @@ void orders_prefetch(const GList *queued) {
         }
     }
 }
-
-Wire__TransferPeer transfer_peer_of(const struct host *host, const char *address) {
-    Wire__TransferPeer peer = WIRE__TRANSFER_PEER__INIT;
-    peer.host = host->name;
-    peer.address = host->transfer_address ?: (char *)address;
-    peer.port = host->transfer_port;
-    peer.incarnation = host->incarnation;
-    return peer;
-}

@@ -32,3 +32,12 @@ void session_put_off(struct session *session, const char *reason) {
     busy.reason = (char *)reason;
     session_send_last(session, &busy.base);
 }
+
+Wire__TransferPeer transfer_peer_of(const struct host *host, const char *address) {
+    Wire__TransferPeer peer = WIRE__TRANSFER_PEER__INIT;
+    peer.host = host->name;
+    peer.address = host->transfer_address ?: (char *)address;
+    peer.port = host->transfer_port;
+    peer.incarnation = host->incarnation;
+    return peer;
+}

@@ -48,3 +48,7 @@ void session_send_last(struct session *session, const ProtobufCMessage *body);
 void session_refuse(struct session *session, const char *reason);
 /* The caller is to try again later. */
 void session_put_off(struct session *session, const char *reason);
+
+/* It borrows from its arguments. `address` is where the reader reaches the host's ranks: that of
+ * its node, or its host_reachable_address. */
+Wire__TransferPeer transfer_peer_of(const struct host *host, const char *address);

@@ -1,7 +1,6 @@
 #include "coordinator/server/cache/messages.h"
 
 #include "common/arena.h"
-#include "coordinator/server/orders.h"
 
 static const struct resumption *read_resumption(const Wire__Resumption *said, GPtrArray *arena) {
     struct resumption *read = arena_alloc(arena, 1, sizeof *read);
