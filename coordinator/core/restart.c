@@ -23,7 +23,8 @@ static void note_restored(struct core *core, const struct job *job) {
 }
 
 void core_restore_position(struct core *core, uint64_t journal, uint64_t position,
-                           unsigned last_job_id) {
+                           unsigned last_job_id, int64_t epoch_ms) {
+    core->recovery.epoch_ms = epoch_ms;
     core->recovery.journal = journal ?: core->settings.term;
     core->recovery.first_position = core->recovery.restored_position = position;
     core->recovery.restored_job_id = last_job_id;
@@ -74,8 +75,8 @@ static bool shows_a_jump(const struct core *core, int64_t lead_ms) {
            (lead_ms <= -CLOCK_TOLERANCE_MS && has_future_moments(core));
 }
 
-/* The journal has wall times. An agent that has kept the last coordinator's clock going knows how
- * long we were really away. */
+/* The journal has wall times. An agent that has kept the journal's clock going knows how long we
+ * were really away. */
 static void check_clock(struct core *core, const struct host_hello *hello) {
     const struct host *host = core_find_host(core, hello->name);
     bool was_in_touch =
@@ -86,6 +87,7 @@ static void check_clock(struct core *core, const struct host_hello *hello) {
         (hello->clock_is_rough && !shows_a_jump(core, hello->clock_lead_ms)))
         return;
     core->recovery.has_checked_clock = true;
+    core_request_round(core);
     if (ABS(hello->clock_lead_ms) < CLOCK_TOLERANCE_MS)
         return;
     core_add_event(core, NULL, EVENT_CLOCK_CHANGED,
@@ -94,6 +96,7 @@ static void check_clock(struct core *core, const struct host_hello *hello) {
                    hello->name, hello->clock_lead_ms > 0 ? "ahead" : "back",
                    duration_format(ABS(hello->clock_lead_ms)).text);
     core_shift_restored(core, hello->clock_lead_ms);
+    core->recovery.epoch_ms -= hello->clock_lead_ms;
     core_clock_was_set(core);
 }
 
@@ -176,7 +179,7 @@ static struct job *recall_job(struct core *core, const struct host_hello *hello,
     return job;
 }
 
-/* An old journal may be from before our clock was set, which the agent's reading has followed. */
+/* The agent may have the clock of a later journal, which shows no jump since this one's. */
 static void take_age(struct core *core, struct job *job, const struct node_memory *node) {
     if (job->recovery.is_in_doubt && core->recovery.has_checked_clock && node && node->progress)
         job->started_ms = core->now_ms - node->age_ms - node->progress->age_ms;

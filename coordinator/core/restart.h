@@ -4,9 +4,9 @@
 #include "coordinator/core/model/report.h"
 #include "coordinator/core/model/state.h"
 
-/* Follows the restoring of the journal's hosts and jobs. All are 0 for an empty one. */
+/* Follows the restoring of the journal's hosts and jobs. The first three are 0 for an empty one. */
 void core_restore_position(struct core *core, uint64_t journal, uint64_t position,
-                           unsigned last_job_id);
+                           unsigned last_job_id, int64_t epoch_ms);
 /* This coordinator has standbys, and has become their leader. */
 void core_elected(struct core *core, const char *address);
 /* The wall clock has been set, so the moments in the journal are off. */

@@ -78,6 +78,7 @@ void commit_add_changes(struct commit *commit, const struct core *core,
     commit->journal = (int64_t)core_mark(core).journal;
     commit->position = (int64_t)core_mark(core).position + 1;
     commit->last_job_id = core->last_job_id;
+    commit->wall_lead_ms = epoch_ms - core->recovery.epoch_ms;
     GHashTableIter keys;
     g_hash_table_iter_init(&keys, changes->hosts);
     for (void *key; g_hash_table_iter_next(&keys, &key, NULL);) {
@@ -121,9 +122,10 @@ static bool write_job(struct sql *sql, const struct job_row *row, const char *st
 void commit_write(struct commit *commit, struct sql *sql) {
     sqlite3_wal_autocheckpoint(sql->db, commit->is_in_haste ? LOG_PAGES_IN_HASTE : LOG_PAGES);
     overwrite_deleted(sql, !commit->is_in_haste);
-    bool is_written = sql_execute(sql, "BEGIN", "") &&
-                      sql_execute(sql, "REPLACE INTO mark VALUES (0, ?, ?, ?)", "iii",
-                                  commit->journal, commit->position, commit->last_job_id);
+    bool is_written =
+        sql_execute(sql, "BEGIN", "") &&
+        sql_execute(sql, "REPLACE INTO mark VALUES (0, ?, ?, ?, ?)", "iiii", commit->journal,
+                    commit->position, commit->last_job_id, commit->wall_lead_ms);
     for (GList *at = commit->past_generations.head; is_written && at; at = at->next)
         is_written = past_generation_write(sql, at->data);
     for (guint i = 0; is_written && i < commit->hosts->len; i++)

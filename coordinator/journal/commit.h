@@ -13,8 +13,9 @@ struct commit {
     GString *job_states;     /* Kept, since a start would wait for megabytes of fresh memory. */
     GQueue past_generations; /* struct past_generation; the caller's to fill and to empty. */
     int64_t journal, position, last_job_id;
-    bool is_in_haste; /* A large start waits for it, so what can wait is left undone. */
-    char *error;      /* SQLite's, if it has failed. */
+    int64_t wall_lead_ms; /* Of the wall clock, by which moments are saved, over the journal's. */
+    bool is_in_haste;     /* A large start waits for it, so what can wait is left undone. */
+    char *error;          /* SQLite's, if it has failed. */
 };
 
 struct commit *commit_new(void);

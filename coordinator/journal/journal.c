@@ -194,7 +194,8 @@ static bool restore_job(sqlite3_stmt *row, void *self) {
 static bool restore_position(sqlite3_stmt *row, void *self) {
     struct journal *journal = self;
     core_restore_position(journal->rounds->core, sqlite3_column_int64(row, 0),
-                          sqlite3_column_int64(row, 1), sqlite3_column_int(row, 2));
+                          sqlite3_column_int64(row, 1), sqlite3_column_int(row, 2),
+                          clock_to_wall_ms(0) - sqlite3_column_int64(row, 3));
     return true;
 }
 
@@ -205,7 +206,8 @@ static bool restore(struct journal *journal, struct muster_error *err) {
                          "ORDER BY id",
                          restore_job, journal) &&
         sql_for_each_row(journal->writer,
-                         "SELECT max(journal), max(position), max(last_job_id) FROM mark",
+                         "SELECT max(journal), max(position), max(last_job_id), max(wall_lead) "
+                         "FROM mark",
                          restore_position, journal))
         return true;
     return muster_error_set(err, false,

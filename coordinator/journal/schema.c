@@ -20,7 +20,7 @@ const char *const schema_steps[] = {
     "CREATE TABLE generations (job INTEGER, number INTEGER, state TEXT NOT NULL, nodes TEXT,"
     "                          PRIMARY KEY (job, number));"
     "CREATE TABLE mark (id INTEGER PRIMARY KEY, journal INTEGER, position INTEGER,"
-    "                   last_job_id INTEGER);",
+    "                   last_job_id INTEGER, wall_lead INTEGER);",
     NULL,
 };
 

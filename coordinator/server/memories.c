@@ -79,6 +79,10 @@ static void read_outcomes(const Wire__History *history, struct host_hello *hello
     hello->ends = ends;
 }
 
+static int64_t read_journal_clock(const struct core *core) {
+    return core->recovery.epoch_ms + clock_now_ms();
+}
+
 void memories_read(const struct core *core, const Wire__Hello *said, struct host_hello *hello,
                    struct job_report *jobs, GPtrArray *arena) {
     for (size_t i = 0; i < said->n_jobs; i++)
@@ -95,9 +99,9 @@ void memories_read(const struct core *core, const Wire__Hello *said, struct host
         hello->mark =
             (struct journal_mark){mark->term, MIN(mark->position, POSITION_MAX), mark->journal};
     hello->clock_is_rough = mark && mark->clock_is_rough;
-    if (mark && mark->clock > 0)
-        hello->clock_lead_ms = CLAMP(clock_to_wall_ms(clock_now_ms()) - mark->clock,
-                                     -10 * AGE_MAX_MS, 10 * AGE_MAX_MS);
+    if (mark && mark->clock > 0 && mark->journal == core_mark(core).journal)
+        hello->clock_lead_ms =
+            CLAMP(read_journal_clock(core) - mark->clock, -10 * AGE_MAX_MS, 10 * AGE_MAX_MS);
 }
 
 void memories_clear(const struct host_hello *hello) {
@@ -111,7 +115,7 @@ Wire__Mark *memories_mark(const struct core *core, Wire__Mark *mark) {
     mark->term = core_mark(core).term;
     mark->journal = core_mark(core).journal;
     mark->position = core_mark(core).position;
-    mark->clock = clock_to_wall_ms(clock_now_ms());
+    mark->clock = read_journal_clock(core);
     return mark->term ? mark : NULL;
 }
 

@@ -143,13 +143,11 @@ static void reboot_with_wrong_clock(const struct injection *injection) {
     head->clock_error_ms += (chance(50) ? 1 : -1) * roll(2, 600) * MINUTE_MS + 1;
 }
 
-/* At times this only takes the backup for the next. One from before the clock jumped has times that
- * nothing could correct. */
+/* At times this only takes the backup for the next. */
 static void lose_journal(const struct injection *injection) {
-    if (chance(40) || world.head.backup_clock_error_ms != world.head.clock_error_ms) {
+    if (chance(40)) {
         if (!head_is_up() || world.head.is_unsaved)
             return;
-        world.head.backup_clock_error_ms = world.head.clock_error_ms;
         database_back_up();
     } else if (state_may_be_lost()) {
         tally("journal put back");

@@ -37,7 +37,7 @@ struct head {
     int64_t saved_ms; /* The journal has what had been decided before then. */
     bool is_unsaved;  /* The last commit failed. */
     bool has_lost_output;
-    int64_t started_ms, clock_error_ms, backup_clock_error_ms;
+    int64_t started_ms, clock_error_ms;
     int64_t recovered_ms; /* From a journal that is behind, or a clock that is wrong. */
 };
 

@@ -22,6 +22,9 @@ struct recovery {
     GHashTable *started_jobs;   /* Keys of those that have started, though not by the journal. */
     int64_t arrivals_end_ms;    /* Hosts that we do not know of have until then to dial. */
     bool has_checked_clock;
+    /* What the journal's clock read when ours read 0. Agents keep that clock going. It begins as
+     * the wall clock but never jumps, so it does not matter who has yet to hear of a jump. */
+    int64_t epoch_ms;
 };
 
 struct job_recovery {

@@ -105,7 +105,7 @@ struct host_hello {
     const uint64_t *incarnations;
     size_t incarnation_count;
     struct journal_mark mark;
-    int64_t clock_lead_ms; /* Of our wall clock over that coordinator's; 0 if unknown. */
+    int64_t clock_lead_ms; /* Of our reading of the journal's clock over its; 0 if unknown. */
     bool clock_is_rough;   /* It goes by the host's own wall clock. */
     const struct job_end *ends;
     size_t end_count;

@@ -271,8 +271,10 @@ def test_a_copy_from_before_the_clock_jumped_ends_no_job(pool):
     pool.coordinator.kill()
     pool.start(listen=pool.address, env=clock_ahead(2))
     until(lambda: agent.output().count("joined") == 3)
+    assert "jumped" not in pool.coordinator.output()
 
     restore(pool, env=clock_ahead(2))
+    pool.coordinator.says("jumped ahead")
     until(lambda: agent.output().count("joined") == 4)
     (pool.dir / "done").touch()
     assert job.wait() == 0 and generations_run(pool) == [0]
