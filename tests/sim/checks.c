@@ -233,6 +233,27 @@ static void check_growth_is_warm(const struct group *group, const struct job *jo
                 "job %u grows while %s imports", job->id, allocation->host->name);
 }
 
+/* Two hosts that are throttled can make a third look slow. */
+static bool may_have_slow_link(const struct machine *named) {
+    int throttled = 0;
+    FOR_EACH_MACHINE (machine)
+        throttled += machine->throttled_until_ms > 0;
+    return named->throttled_until_ms || throttled > 1;
+}
+
+/* A probe is not answered by an agent that is frozen. */
+static bool may_be_unreachable(const struct machine *machine) {
+    return machine->isolated_until_ms || machine->agent_actor.frozen_until_ms;
+}
+
+static bool is_true_of(const struct machine *machine, const char *slowness) {
+    if (g_str_has_prefix(slowness, "has a slow link"))
+        return may_have_slow_link(machine);
+    if (g_str_has_prefix(slowness, "cannot "))
+        return may_be_unreachable(machine);
+    return machine->straggles_until_ms;
+}
+
 static void check_replacements(const struct group *group, const struct job *job) {
     int units = 0, granted = 0;
     FOR_EACH (struct allocation, allocation, job->allocations) {
@@ -245,10 +266,10 @@ static void check_replacements(const struct group *group, const struct job *job)
             continue;
         struct machine *machine = machine_named(node->host);
         tally("straggler replaced");
-        REQUIRE(group->workload->spec.replaces_stragglers && machine->straggles_until_ms &&
-                    (granted >= units || !was_calm),
-                "job %u gives up %s, unasked, without cause or for too little", job->id,
-                node->host);
+        REQUIRE(
+            group->workload->spec.replaces_stragglers &&
+                is_true_of(machine, node->allocation->slowness) && (granted >= units || !was_calm),
+            "job %u gives up %s, unasked, without cause or for too little", job->id, node->host);
         machine_trouble(machine, 0);
     }
 }
@@ -391,20 +412,14 @@ void check_core(void) {
     }
 }
 
-/* Two hosts that are throttled can make a third look slow. A probe is not answered by an agent that
- * is frozen. */
 void check_bad_link(const Wire__Event *event) {
     const struct machine *named = machine_named(event->culprit->host);
-    int throttled = 0;
-    FOR_EACH_MACHINE (machine)
-        throttled += machine->throttled_until_ms > 0;
     if (strstr(event->text, "slow link")) {
         tally("slow link");
-        REQUIRE(named->throttled_until_ms || throttled > 1, "%s, which is untrue", event->text);
+        REQUIRE(may_have_slow_link(named), "%s, which is untrue", event->text);
     } else if (strstr(event->text, "it is excluded")) {
         tally("unreachable host");
-        REQUIRE(named->isolated_until_ms || named->agent_actor.frozen_until_ms,
-                "%s, which is untrue", event->text);
+        REQUIRE(may_be_unreachable(named), "%s, which is untrue", event->text);
     }
 }
 
