@@ -98,10 +98,11 @@ uint64_t shards_floor(const struct shards *shards) {
     return floor;
 }
 
+/* A BEGIN that waits comes here after each change, so dropping one again would never end. */
 static void drop_obsolete(struct shards *shards) {
     for (guint i = shards->all->len; i-- > 0;) {
         struct shard *shard = shards->all->pdata[i];
-        if (shards_is_obsolete(shards, shard->name.commit))
+        if (shard->state != SHARD_DROPPED && shards_is_obsolete(shards, shard->name.commit))
             shard_drop(shards, shard);
     }
 }
