@@ -16,7 +16,7 @@ export const jobLink = (id, label) => html("a", { href: `#/jobs/${id}` }, label)
 const TONES = {
   ready: "good", running: "good", succeeded: "note",
   queued: "warn", waiting: "warn", draining: "warn", starting: "warn",
-  failed: "bad", lost: "bad", unhealthy: "bad",
+  failed: "bad", stopped: "bad", lost: "bad", unhealthy: "bad",
 };
 export const badge = (state) => styled(`state ${TONES[state] || "faint"}`, state);
 

@@ -9,7 +9,7 @@ const PLOT_MIN_WIDTH = 360, PLOT_GAP = 12;
 
 const RANK_COLUMNS = {
   Rank: (rank) => rank.rank,
-  State: (rank) => badge(rank.state),
+  State: (rank) => badge(rank.is_stopped ? "stopped" : rank.state),
   Host: (rank) => rank.host,
   Step: (rank) => rank.step,
   Wait: (rank) => rank.wait !== null && `${Math.round(100 * rank.wait)}%`,
@@ -24,7 +24,7 @@ const RESET_COLUMNS = {
   "#": (reset) => styled("warn", reset.count),
   Time: (reset) => styled("tight", clock(reset.time)),
   Ranks: (reset) => styled("tight", `${reset.from} → ${reset.to}`),
-  Gap: (reset) => duration(reset.pause),
+  Took: (reset) => (reset.seconds === null ? "…" : duration(1000 * reset.seconds)),
   Cause: (reset) => reset.cause,
 };
 
@@ -35,7 +35,7 @@ function resetsOf({ generations, ended_at: jobEnd }) {
     const time = Date.parse(ended.ended_at);
     return {
       time, count: ended.generation + 1, cause: ended.cause, from: ended.world_size,
-      to: next ? next.world_size : "…", pause: orNow(next && next.started_at) - time,
+      to: next ? next.world_size : "…", seconds: next ? next.reset_seconds : null,
     };
   });
 }
