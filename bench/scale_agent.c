@@ -48,6 +48,8 @@ static void report_steps(evutil_socket_t fd, short what, void *self) {
         return;
     uint64_t steps = agent->pace_period_ms * 1000 / STEP_US, samples[3 * SAMPLES_MAX];
     size_t count = MIN(MIN(steps, SAMPLES_MAX), pacing_samples_most(agent->pace_period_ms));
+    if (count == 0)
+        return;
     for (size_t i = 0; i < count; i++) {
         samples[3 * i] = steps / count;
         samples[3 * i + 1] = steps / count * STEP_US;

@@ -51,7 +51,8 @@ static void assert_shown_as_before(const struct pool *pool) {
     g_autoptr(GString) shown = g_string_new("{");
     status_put_generations(shown, pool, &(struct job){.id = 1, .generation.number = -1}, true);
     g_autofree char *before =
-        json_of("{'generations':[{" SUMMARY(0) ",'ranks':[]},{" SUMMARY(1) ",'ranks':" RANKS "}]");
+        json_of("{'generations':[{" SUMMARY(0) ",'reset_seconds':null,'ranks':[]},{" SUMMARY(
+            1) ",'reset_seconds':null,'ranks':" RANKS "}]");
     assert_string_equal(shown->str, before);
 }
 
