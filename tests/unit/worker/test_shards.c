@@ -28,7 +28,6 @@ static void test_a_dropped_shard_changes_only_when_it_is_released(void **state) 
     assert_int_equal(changes, 2);
 
     shards_clear(&shards);
-    event_base_dispatch(base);
     event_free(changed);
     event_base_free(base);
 }
