@@ -6,6 +6,8 @@
 #include "common/cache/commit.h"
 #include "tests/sim/seams/seams.h"
 
+#define READ_SERIALS 100
+
 struct content {
     uint64_t job, commit, rank;
 };
@@ -33,6 +35,11 @@ static void call(struct trainer *trainer, Rank__CacheCall__Verb verb, Rank__Cach
     libmuster_call_cache(trainer, &request);
 }
 
+/* As in libmuster, an answer that comes after a reset is not taken for that of a later call. */
+static uint32_t first_read_serial(const struct group *group) {
+    return READ_SERIALS * (1 + (uint32_t)group->generation);
+}
+
 static void restore(struct group *group) {
     const struct commits *commits = &group->commits;
     if (commits->offered_count == 0)
@@ -41,8 +48,11 @@ static void restore(struct group *group) {
     int size = group_find(group->workload, commit_generation(id))->size;
     for (int rank = 0; rank < size; rank++)
         call(group->ranks[(rank + group->generation) % group->size], RANK__CACHE_CALL__VERB__OPEN,
-             (Rank__CacheCall){
-                 .serial = 100 + rank, .commit = id, .rank = rank, .n_ranges = 2, .ranges = range});
+             (Rank__CacheCall){.serial = first_read_serial(group) + rank,
+                               .commit = id,
+                               .rank = rank,
+                               .n_ranges = 2,
+                               .ranges = range});
     group->commits.reads_left = size;
     group->commits.last = id;
     group->commits.safe = commits->offered[commits->offered_count - 1];
@@ -118,8 +128,12 @@ static bool has_been_calm(const struct workload *workload, int64_t since_ms) {
 
 static void read_shard(struct trainer *trainer, const Rank__CacheAnswer *answer, int fd) {
     struct group *group = trainer->group;
-    struct content content,
-        wanted = {trainer->workload->key, group->commits.offered[0], answer->serial - 100};
+    uint32_t rank = answer->serial - first_read_serial(group);
+    if (rank >= READ_SERIALS) {
+        call(trainer, RANK__CACHE_CALL__VERB__CLOSE, (Rank__CacheCall){.serial = answer->serial});
+        return;
+    }
+    struct content content, wanted = {trainer->workload->key, group->commits.offered[0], rank};
     if (answer->error) {
         tally("shard gone");
         REQUIRE(answer->error == ECONNABORTED ||
@@ -147,7 +161,7 @@ void commits_take_answer(struct trainer *trainer, const Rank__CacheAnswer *answe
         copied->copies_made += answer->is_copied;
     } else if (trainer->group && trainer->group->commits.all &&
                trainer->state == TRAINER_TRAINING) {
-        (answer->serial >= 100 ? read_shard : write_shard)(trainer, answer, fd);
+        (answer->serial >= READ_SERIALS ? read_shard : write_shard)(trainer, answer, fd);
     }
 }
 
