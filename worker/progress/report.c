@@ -49,13 +49,13 @@ static Wire__RankPace *describe_pace(const struct local_pace *pace, int64_t now_
         describe_steps(said, pace, now_ms, arena);
     said->has_hooks = hooks->pid;
     said->collectives = pace->collectives;
-    said->is_waiting = hooks->waiting_since_us;
+    said->is_waiting = hooks->waiting_since_us != 0;
     said->waiting_for = said->is_waiting ? age_ms(hooks->waiting_since_us, now_ms) : 0;
     said->waited_us = pace->waited_us;
     said->wait_share = (float)pace->times.wait_share;
     said->imports = pace->imports_us / 1000;
     said->loading = pace->loading_us / 1000;
-    said->is_saving = hooks->saving_since_us;
+    said->is_saving = hooks->saving_since_us != 0;
     said->has_ended = true;
     said->cpu_percent = said->gpu_percent = -1;
     return said;
