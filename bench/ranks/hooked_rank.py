@@ -21,10 +21,11 @@ OPTIMIZERS: Any = sys.modules["torch.optim.optimizer"]
 
 def find_hooks() -> list[tuple[Any, str, Any, Any]]:
     """Each as its owner, its name, itself, and what it has replaced."""
-    found = [
+    found: list[tuple[Any, str, Any, Any]] = [
         (OPTIMIZERS, "_global_optimizer_post_hooks", OPTIMIZERS._global_optimizer_post_hooks, {})
     ]
-    for owner in torch.autograd, dist, dist.Work, dist.Reducer, AsyncCollectiveTensor:
+    reducer = torch._C._distributed_c10d.Reducer
+    for owner in torch.autograd, dist, dist.Work, reducer, AsyncCollectiveTensor:
         for name, hook in vars(owner).items():
             if getattr(hook, "__module__", None) == "muster_waits":
                 cells = dict(zip(hook.__code__.co_freevars, hook.__closure__, strict=True))

@@ -63,7 +63,7 @@ function summary(job) {
   const ran = job.started_at ? duration(orNow(job.ended_at) - Date.parse(job.started_at)) : "–";
   return [
     figure("World size", job.world_size, `wants ${sizeRange(job)}`),
-    figure("Step", job.step ?? "–", rate(job)),
+    figure("Step", job.step === null ? "–" : job.step, rate(job)),
     figure("Goodput", goodput(job), "spent on steps that were kept"),
     figure("Resets", job.resets, `${job.failures} for a failure`),
     figure("Run time", ran, `after waiting ${duration(1000 * job.waited_seconds)}`),
@@ -86,7 +86,7 @@ function rootCause({ last_failure: failure, blacklist }) {
 
 // A report's `step` is the x of the numbers beside it. A number that has none stays on the clock.
 function placed(points, frame, series) {
-  const steps = new Map(series.find(({ name }) => name === "step")?.points);
+  const steps = new Map(series.flatMap((each) => (each.name === "step" ? each.points : [])));
   if (!points.every(([time]) => steps.has(time))) return [frame, points];
   return [
     stepFrame(Math.min(...steps.values()), Math.max(...steps.values())),

@@ -16,7 +16,7 @@ const noSteps = () => styled("faint", "muster has seen no step yet.");
 // All ranks take a step together, so only the time outside collectives tells them apart.
 function ownTimes(history, row) {
   return history.steps.flatMap((step, at) =>
-    row.step_seconds[at] === null ? [] : [[step, row.step_seconds[at] - (row.wait_seconds[at] ?? 0)]]);
+    row.step_seconds[at] === null ? [] : [[step, row.step_seconds[at] - (row.wait_seconds[at] || 0)]]);
 }
 
 export function ownTimePlot(history, width) {
