@@ -60,13 +60,15 @@ export function waitMap({ steps, rows }, width) {
         isLabelled(line) && label(`rank ${row.first_rank}`, LEFT - 6, (line + 0.5) * tall + 4, "end")),
       label(`step ${steps[0]}`, LEFT, bottom + 16, "start"),
       label(`step ${steps[steps.length - 1]}`, width - RIGHT, bottom + 16, "end")),
-    html("p", { class: "faint" }, "More colour is more waiting. A pale row is the rank that the others wait for."),
+    html("p", { class: "faint" },
+      "More colour is more waiting. A pale row is the rank that the others wait for."),
   ];
 }
 
 export function lostTime({ lost_seconds: lost }) {
   const losses = Object.entries(lost || {}).filter(([, time]) => time > 0).sort((a, b) => b[1] - a[1]);
-  if (!losses.length) return styled("faint", lost ? "None so far." : "Unknown, since muster has seen no step.");
+  if (!lost) return styled("faint", "Unknown, since muster has seen no step.");
+  if (!losses.length) return styled("faint", "None so far.");
   const bar = (time) => svg("svg", { class: "bar", width: "100%", height: 10 },
     svg("rect", { width: `${(100 * time) / losses[0][1]}%`, height: 10, rx: 2 }));
   return html("div", { class: "bars" }, losses.map(([cause, time]) =>
