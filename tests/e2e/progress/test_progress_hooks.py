@@ -127,7 +127,7 @@ def test_goodput_under_faults_is_what_the_ranks_own_logs_give(pool, flags, argum
     print(status["lost_seconds"])
     assert status["goodput"] == pytest.approx(kept / lifetime, abs=0.05)
     assert status["lost_seconds"]["repeated"] == pytest.approx(repeated, abs=0.05 * lifetime)
-    assert status["last_reset_seconds"] == pytest.approx(reset, rel=0.1, abs=0.5)
+    assert status["last_reset_seconds"] == pytest.approx(reset, abs=0.5)
 
 
 PREPARATIONS = {
