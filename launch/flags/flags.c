@@ -21,6 +21,7 @@ struct entry {
  * writes its title over the original arguments. */
 static GPtrArray *entries;
 static GArray *arguments;
+static GSList *kept; /* Both, of every command line that has been read. */
 
 int count_parse(const char *text, int least, int *ret, struct muster_error *err) {
     guint64 number = 0;
@@ -250,6 +251,7 @@ static int apply_all(const struct command *command, struct muster_error *err) {
 char **flags_parse(const struct command *command, const struct flag *flags, char **argv) {
     entries = g_ptr_array_new();
     arguments = strings_new();
+    kept = g_slist_prepend(g_slist_prepend(kept, entries), arguments);
     add_entries((struct flag){"", FLAG_GROUP, (void *)flags,
                               .variable_prefix = command->is_daemon ? OWN_VARIABLES : NULL});
     static bool unused;
