@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from muster.torch._generators import is_generator
-from muster.torch._packing import bytes_of
+from muster.torch._packing import bytes_of, is_sharded
 
 # A tensor that is larger than this is summed where it lies, in rows of this size.
 ROW_BYTES = 8192
@@ -93,7 +93,9 @@ class _Fingerprinter(pickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor):
-            self.tensors.append(value)
+            # A sharded one is refused later, in better words than summing it would give.
+            if not is_sharded(value):
+                self.tensors.append(value)
             self.sum.nbytes += value.numel() * value.element_size()
             return tuple, (tuple(value.shape),)
         if is_generator(value):
