@@ -104,6 +104,10 @@ int file_save(const char *path, const void *bytes, size_t size) {
     return error->code == G_FILE_ERROR_NOSPC ? -ENOSPC : -EIO;
 }
 
+int file_move(const char *from, const char *to) {
+    return rename(from, to) < 0 ? -errno : 0;
+}
+
 void file_remove(const char *path) {
     unlink(path);
 }

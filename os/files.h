@@ -33,6 +33,8 @@ int file_truncate(const char *path, int64_t size);
 int file_replace(const char *path, const char *text);
 /* The same for any bytes, and they are on the disk when it returns. */
 int file_save(const char *path, const void *bytes, size_t size);
+/* Within one file system. */
+int file_move(const char *from, const char *to);
 void file_remove(const char *path);
 /* The contents of a text file that a person wrote, as UTF-8 without a byte order mark.
  * "-" is standard input. */

@@ -1,12 +1,12 @@
 #include "coordinator/standby/candidate.h"
 
 #include <errno.h>
-#include <stdio.h>
 
 #include "common/text.h"
 #include "coordinator/leadership.h"
 #include "coordinator/standby/callers.h"
 #include "coordinator/standby/log_copy.h"
+#include "coordinator/standby/log_note.h"
 #include "coordinator/standby/poll.h"
 #include "coordinator/standby/publisher.h"
 #include "os/background.h"
@@ -21,8 +21,6 @@
 #define LONGEST_POLL_MS SECOND_MS
 #define NODES_AT_FULL_RATE 8
 #define HAND_OVER_POLL_MS 2
-/* One that no agent waits for may be cut off from them, so it lets the others go first. */
-#define RELUCTANCE_MS 300
 /* etcd holds up to about five times the journal, uncompressed at worst, and 2 GiB by default. */
 #define JOURNAL_MAX_BYTES (256 * MIB)
 
@@ -40,7 +38,6 @@ struct candidate {
     struct muster_error poll_error;
     struct background *polling;
     bool has_reached_etcd;
-    int64_t vacant_since_ms;
 
     /* Until it leads. */
     struct callers *callers;
@@ -89,14 +86,20 @@ static void begin_standing_by(struct candidate *candidate) {
     candidate->status.has_leader = false;
     candidate->callers =
         callers_new(candidate->base, fd, candidate->given->token, candidate->status.reason);
-    candidate->vacant_since_ms = NEVER;
+}
+
+/* These logs are that leader's own, and so are whole. */
+static void note_own_logs(const struct candidate *candidate) {
+    log_note_write(candidate->given->state_dir,
+                   (struct log_note){term_election(candidate->term), clock_read_ms(CLOCK_REALTIME),
+                                     true, candidate->poll.self.logs_began_ms});
 }
 
 static void end_term(struct candidate *candidate) {
     if (candidate->coordinator) {
         candidate->options->on_role(NULL, candidate->options->context);
         coordinator_free(g_steal_pointer(&candidate->coordinator));
-        log_copy_note_own_term(candidate->given->state_dir, term_election(candidate->term));
+        note_own_logs(candidate);
     }
     g_clear_pointer(&candidate->publisher, publisher_free);
     g_clear_pointer(&candidate->term, term_free);
@@ -127,8 +130,10 @@ static int check_room(void *self, struct muster_error *err) {
 static void retire_journal_file(struct poll *poll) {
     g_autofree char *file = g_steal_pointer(&poll->journal_file);
     g_autofree char *moved = file ? g_strconcat(file, ".before-etcd", NULL) : NULL;
-    if (file && rename(file, moved) < 0)
-        log_line("the journal has moved into etcd, but %s stays: %m; remove it", file);
+    int r = file ? file_move(file, moved) : 0;
+    if (r < 0)
+        log_line("the journal has moved into etcd, but %s stays: %s; remove it", file,
+                 g_strerror(-r));
     else if (file)
         log_line("the journal has moved into etcd; its last state here is %s", moved);
 }
@@ -139,7 +144,7 @@ static void begin_leading(void *self) {
     const char *state_dir = candidate->given->state_dir;
     int64_t election = term_election(candidate->term);
     int64_t previous = candidate->previous_election;
-    struct copy_note logs = log_copy_read_note(state_dir);
+    struct log_note logs = log_note_read(state_dir);
     retire_journal_file(&candidate->poll);
     candidate->leadership = (struct leadership){
         election,
@@ -164,7 +169,7 @@ static void begin_leading(void *self) {
         fail(candidate, err.message);
         return;
     }
-    log_copy_note_own_term(state_dir, election);
+    note_own_logs(candidate);
     candidate->options->on_role(candidate->coordinator, candidate->options->context);
 }
 
@@ -184,10 +189,10 @@ static void follow_leader(struct candidate *candidate) {
     const struct poll *poll = &candidate->poll;
     if (candidate->log_copy && log_copy_election(candidate->log_copy) != poll->election)
         g_clear_pointer(&candidate->log_copy, log_copy_free);
-    if (!candidate->log_copy && !poll->journal_file && !candidate->options->nodes)
+    if (!candidate->log_copy && !poll->journal_file && poll->copies_logs)
         candidate->log_copy =
             log_copy_new(candidate->base, candidate->given->state_dir, candidate->given->token,
-                         poll->leader.address.text, poll->election);
+                         poll->leader.address.text, poll->election, poll->leader.logs_began_ms);
     g_autofree char *reason = g_strdup_printf("%s leads", poll->leader.address.text);
     set_reason(candidate, reason);
 }
@@ -211,8 +216,6 @@ static void end_poll(void *self) {
     candidate->has_reached_etcd |= r == 0;
     candidate->status.etcd_is_failing = r < 0;
     candidate->status.leader_dashboard = r < 0 ? (struct address_text){""} : poll->leader.dashboard;
-    candidate->vacant_since_ms =
-        poll->election ? NEVER : MIN(candidate->vacant_since_ms, clock_now_ms());
     int64_t pause_ms = (int64_t)POLL_MS * candidate->options->nodes / NODES_AT_FULL_RATE;
     timer_after(candidate->timer, poll->election && !poll->term
                                       ? CLAMP(pause_ms, POLL_MS, LONGEST_POLL_MS)
@@ -248,8 +251,7 @@ static void begin_poll(struct candidate *candidate) {
     poll->self.address = advertise(candidate, &candidate->given->listen);
     if (candidate->options->dashboard)
         poll->self.dashboard = advertise(candidate, candidate->options->dashboard);
-    poll->may_campaign = callers_are_waiting(candidate->callers) ||
-                         candidate->vacant_since_ms <= clock_now_ms() - RELUCTANCE_MS;
+    poll->is_awaited = callers_are_waiting(candidate->callers);
     struct muster_error unused;
     if (!(candidate->polling = background_start(candidate->base, &task, candidate, &unused)))
         timer_after(candidate->timer, POLL_MS);
@@ -270,6 +272,7 @@ static void on_timer(evutil_socket_t fd, short what, void *self) {
         timer_after(candidate->timer, POLL_MS);
     } else {
         log_line("no longer the leader: %s", term_end_reason(candidate->term));
+        candidate->poll.sequence_seen = candidate->poll.replica.head.sequence;
         end_term(candidate);
         g_clear_pointer(&candidate->callers, callers_free);
         begin_standing_by(candidate);
@@ -307,7 +310,11 @@ int candidate_new(struct event_base *base, struct coordinator_options *coordinat
         -1,
         -1,
         evtimer_new(base, on_timer, candidate),
-        .poll = {.key = cipher_key_from(coordinator->token), .term_ms = options->leader_timeout_ms},
+        .poll = {.key = cipher_key_from(coordinator->token),
+                 .term_ms = options->leader_timeout_ms,
+                 .state_dir = coordinator->state_dir,
+                 .copies_logs = !options->nodes,
+                 .vacant_since_ms = NEVER},
         .leaves_by_ms = NEVER,
     };
     int r = open_parts(candidate, err);
@@ -337,16 +344,6 @@ bool candidate_hand_over(struct candidate *candidate) {
     return true;
 }
 
-/* It is the way back out of etcd, and to another token. */
-static void save_replica(const struct candidate *candidate) {
-    g_autofree char *path =
-        g_build_filename(candidate->given->state_dir, "journal.db.from-etcd", NULL);
-    g_autoptr(GBytes) image = replica_image(&candidate->poll.replica);
-    int r = file_save(path, g_bytes_get_data(image, NULL), g_bytes_get_size(image));
-    if (r < 0)
-        log_line("cannot save a copy of the journal as %s: %s", path, g_strerror(-r));
-}
-
 void candidate_free(struct candidate *candidate) {
     if (!candidate)
         return;
@@ -361,8 +358,9 @@ void candidate_free(struct candidate *candidate) {
     if (poll_revoke_lease(poll, &err) < 0)
         log_line("the next leader must wait for --leader-timeout: %s", err.message);
     log_copy_free(candidate->log_copy);
+    /* It is the way back out of etcd, and to another token. */
     if (poll->replica.sql)
-        save_replica(candidate);
+        replica_save(&poll->replica, poll->state_dir, "journal.db.from-etcd");
     replica_clear(&poll->replica);
     etcd_unref(poll->etcd);
     g_free(poll->journal_file);

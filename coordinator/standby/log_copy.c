@@ -1,9 +1,11 @@
 #include "coordinator/standby/log_copy.h"
 
 #include <errno.h>
-#include <jansson.h>
+#include <inttypes.h>
 
+#include "common/each.h"
 #include "coordinator/logs/log_file.h"
+#include "coordinator/standby/log_note.h"
 #include "os/background.h"
 #include "os/clock.h"
 #include "os/files.h"
@@ -11,7 +13,6 @@
 #include "proto/redial.h"
 #include "proto/version.h"
 
-#define NOTE_NAME "logs-copied"
 #define FIRST_RETRY_MS 50
 #define LONGEST_RETRY_MS (5 * SECOND_MS)
 /* To fit a message. The rest are sent anew. */
@@ -20,7 +21,7 @@
 struct log_copy {
     struct event_base *base;
     const char *state_dir;
-    int64_t election;
+    int64_t election, began_ms;
     struct redial redial;
     struct log_throttle complaints;
     bool is_dropping; /* The link ended while the disk was busy. */
@@ -31,30 +32,6 @@ struct log_copy {
     Wire__LogCopy *unwritten; /* NULL while the files are listed. */
     int result;
 };
-
-static void write_note(const char *state_dir, int64_t election, int64_t until_ms, bool is_whole) {
-    g_autofree char *path = g_build_filename(state_dir, NOTE_NAME, NULL);
-    json_auto_t *note = json_pack("{s:I, s:I, s:b}", "election", (json_int_t)election, "until",
-                                  (json_int_t)until_ms, "is_whole", is_whole);
-    g_autofree char *text = json_dumps(note, JSON_COMPACT);
-    file_replace(path, text);
-}
-
-void log_copy_note_own_term(const char *state_dir, int64_t election) {
-    write_note(state_dir, election, clock_read_ms(CLOCK_REALTIME), true);
-}
-
-struct copy_note log_copy_read_note(const char *state_dir) {
-    g_autofree char *path = g_build_filename(state_dir, NOTE_NAME, NULL);
-    char text[256];
-    int64_t size = file_read_at(path, 0, text, sizeof text);
-    json_auto_t *note = json_loadb(text, MAX(size, 0), 0, NULL);
-    json_int_t election = 0, until_ms = 0;
-    int is_whole = false;
-    json_unpack(note, "{s:I, s:I, s:b}", "election", &election, "until", &until_ms, "is_whole",
-                &is_whole);
-    return (struct copy_note){election, until_ms, is_whole};
-}
 
 static void listed_file_free(void *self) {
     g_free(((Wire__LogFile *)self)->path);
@@ -92,6 +69,36 @@ static void list_files(struct log_copy *copy) {
     }
 }
 
+/* The leader lacks these logs, so to become the same as its own would be to lose them. */
+static int set_files_aside(struct log_copy *copy) {
+    g_autofree char *aside =
+        g_strdup_printf("%s/logs-before-%" PRId64, copy->state_dir, copy->began_ms / SECOND_MS);
+    FOR_EACH (Wire__LogFile, file, copy->listed) {
+        g_autofree char *from = g_build_filename(copy->state_dir, file->path, NULL);
+        g_autofree char *to = g_build_filename(aside, file->path, NULL);
+        g_autofree char *folder = g_path_get_dirname(to);
+        int r = folder_make(folder) ?: file_move(from, to);
+        if (r < 0)
+            return r;
+    }
+    log_line("the leader was elected without the logs that are here; they have moved to %s", aside);
+    return 0;
+}
+
+static int prepare_list(struct log_copy *copy) {
+    list_files(copy);
+    if (log_note_read(copy->state_dir).began_ms == copy->began_ms)
+        return 0;
+    for (; copy->listed->len > 0; list_files(copy)) {
+        int r = set_files_aside(copy);
+        if (r < 0)
+            return r;
+        g_ptr_array_set_size(copy->listed, 0);
+    }
+    log_note_write(copy->state_dir, (struct log_note){.began_ms = copy->began_ms});
+    return 0;
+}
+
 static void remove_file(const struct log_copy *copy, const char *path, const char *whole_path) {
     file_remove(whole_path);
     g_autofree char *folder = g_path_get_dirname(path), *dir = g_path_get_dirname(whole_path);
@@ -125,15 +132,14 @@ static int write_file(const struct log_copy *copy, const Wire__LogFile *file) {
 static void use_disk(void *self) {
     struct log_copy *copy = self;
     const Wire__LogCopy *message = copy->unwritten;
-    copy->result = 0;
-    if (!message) {
-        list_files(copy);
+    copy->result = message ? 0 : prepare_list(copy);
+    if (!message)
         return;
-    }
     for (size_t i = 0; i < message->n_files && copy->result == 0; i++)
         copy->result = write_file(copy, message->files[i]);
     if (copy->result == 0 && message->whole_until)
-        write_note(copy->state_dir, copy->election, message->whole_until, message->is_last);
+        log_note_write(copy->state_dir, (struct log_note){copy->election, message->whole_until,
+                                                          message->is_last, copy->began_ms});
 }
 
 static void drop_link(struct log_copy *copy, const char *why) {
@@ -193,7 +199,7 @@ static void on_end(enum link_end end, const char *cause, void *self) {
 }
 
 struct log_copy *log_copy_new(struct event_base *base, const char *state_dir, const char *token,
-                              const char *leader, int64_t election) {
+                              const char *leader, int64_t election, int64_t began_ms) {
     static const struct link_handlers handlers = {begin_work, on_message, NULL, on_end,
                                                   MESSAGE_MAX_BYTES};
     struct endpoint endpoint;
@@ -205,6 +211,7 @@ struct log_copy *log_copy_new(struct event_base *base, const char *state_dir, co
         base,
         state_dir,
         election,
+        began_ms,
         {link_key_new(token), endpoint, &handlers, copy, {FIRST_RETRY_MS, LONGEST_RETRY_MS}},
         .listed = g_ptr_array_new_with_free_func(listed_file_free),
     };

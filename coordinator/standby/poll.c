@@ -4,13 +4,22 @@
 #include <jansson.h>
 
 #include "common/duration.h"
+#include "coordinator/standby/log_note.h"
+#include "os/clock.h"
+#include "os/log.h"
 
 #define ATTEMPTS_PER_TERM 4
 #define LARGE_READ_MS (10 * SECOND_MS)
+/* A copy that keeps up is renewed every second. */
+#define LOG_LAG_MS (10 * SECOND_MS)
+#define SHORT_WAIT_MS 300
+#define LONG_WAIT_MS SECOND_MS
+#define LATER_JOURNAL_NAME "journal.db.later-than-etcd"
 
 static GBytes *leader_write(const struct leader *leader) {
-    json_auto_t *object = json_pack("{s:s, s:s}", "address", leader->address.text, "dashboard",
-                                    leader->dashboard.text);
+    json_auto_t *object =
+        json_pack("{s:s, s:s, s:I}", "address", leader->address.text, "dashboard",
+                  leader->dashboard.text, "logs_began", (json_int_t)leader->logs_began_ms);
     char *text = json_dumps(object, JSON_COMPACT) ?: g_strdup("{}");
     return g_bytes_new_take(text, strlen(text));
 }
@@ -27,7 +36,15 @@ static struct leader leader_read(const struct etcd_value *value) {
     json_auto_t *object = value ? json_loadb(g_bytes_get_data(value->value, NULL),
                                              g_bytes_get_size(value->value), 0, NULL)
                                 : NULL;
-    return (struct leader){address_in(object, "address"), address_in(object, "dashboard")};
+    return (struct leader){address_in(object, "address"), address_in(object, "dashboard"),
+                           json_integer_value(json_object_get(object, "logs_began"))};
+}
+
+/* As after a backup was put back. The replica is about to follow it. */
+static void keep_later_journal(const struct poll *poll) {
+    if (replica_save(&poll->replica, poll->state_dir, LATER_JOURNAL_NAME))
+        log_line("etcd has gone back to an earlier journal; the later one is kept as %s/%s",
+                 poll->state_dir, LATER_JOURNAL_NAME);
 }
 
 static int catch_up(struct poll *poll, struct muster_error *err) {
@@ -41,9 +58,17 @@ static int catch_up(struct poll *poll, struct muster_error *err) {
         return (int)r;
     poll->election = leader ? leader->revision : 0;
     poll->leader = leader_read(leader);
-    poll->head_revision = written ? written->revision : 0;
+    int64_t head_revision = written ? written->revision : 0;
+    if (leader)
+        poll->leader_seen_ms = clock_read_ms(CLOCK_REALTIME);
+    if (leader || poll->vacant_since_ms == NEVER || head_revision != poll->head_revision)
+        poll->vacant_since_ms = leader ? NEVER : clock_now_ms();
+    poll->head_revision = head_revision;
     if (!written)
         return 0;
+    if (poll->replica.sql && head.sequence < poll->sequence_seen)
+        keep_later_journal(poll);
+    poll->sequence_seen = head.sequence;
     if (poll->journal_file)
         return muster_error_set(err, -EILSEQ,
                                 "both etcd and %s hold a journal; to move that one into etcd, give "
@@ -57,6 +82,7 @@ static int catch_up(struct poll *poll, struct muster_error *err) {
 static int prepare_replica(struct poll *poll, struct muster_error *err) {
     int r = poll->replica.sql ? replica_upgrade(&poll->replica, err)
                               : replica_import(&poll->replica, poll->journal_file, err);
+    poll->replica.head.sequence = MAX(poll->replica.head.sequence, poll->sequence_seen);
     poll->needs_image = r > 0 || !poll->head_revision;
     return MIN(r, 0);
 }
@@ -70,10 +96,42 @@ int poll_revoke_lease(struct poll *poll, struct muster_error *err) {
     return r;
 }
 
+static bool lacks_logs(const struct poll *poll, const struct log_note *logs) {
+    if (!poll->copies_logs || !poll->head_revision)
+        return false;
+    bool is_of_last_term = logs->election == poll->replica.head.election;
+    int64_t due_ms = is_of_last_term ? poll->leader_seen_ms : clock_read_ms(CLOCK_REALTIME);
+    return !logs->election || (!(is_of_last_term && logs->is_whole) &&
+                               logs->written_ms < due_ms - poll->term_ms - LOG_LAG_MS);
+}
+
+/* The winner's journal replaces one that etcd has lost, so those with the latest go first. The last
+ * leader learns of the loss within a term. */
+static int64_t wait_for_later_journal_ms(const struct poll *poll, const struct log_note *logs) {
+    if (poll->head_revision || poll->journal_file || poll->replica.is_own)
+        return 0;
+    if (poll->replica.sql)
+        return poll->term_ms;
+    return logs->election ? 2 * poll->term_ms : poll->has_failed ? LONG_WAIT_MS : 0;
+}
+
+static bool may_campaign(const struct poll *poll, const struct log_note *logs) {
+    /* One that nobody awaits may be cut off from the agents. */
+    int64_t wait_ms = lacks_logs(poll, logs) ? LONG_WAIT_MS : poll->is_awaited ? 0 : SHORT_WAIT_MS;
+    return clock_now_ms() - poll->vacant_since_ms >=
+           MAX(wait_ms, wait_for_later_journal_ms(poll, logs));
+}
+
 int poll_run(struct poll *poll, struct muster_error *err) {
     int r = poll_revoke_lease(poll, err) ?: catch_up(poll, err);
-    if (r < 0 || poll->election || !poll->may_campaign)
+    poll->has_failed |= r < 0;
+    if (r < 0 || poll->election)
         return r;
+    struct log_note logs = log_note_read(poll->state_dir);
+    if (!may_campaign(poll, &logs))
+        return 0;
+    bool begins_anew = lacks_logs(poll, &logs) || !logs.election;
+    poll->self.logs_began_ms = begins_anew ? clock_read_ms(CLOCK_REALTIME) : logs.began_ms;
     g_autoptr(GBytes) description = leader_write(&poll->self);
     r = term_campaign(poll->etcd, description, poll->term_ms, &poll->lease, &poll->term, err);
     if (r < 0)

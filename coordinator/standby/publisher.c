@@ -167,6 +167,7 @@ struct publisher *publisher_new(const struct publisher_options *options) {
         .log_bytes = options->replica->head.log_bytes,
         .image_revision = term_election(options->term),
     };
+    options->replica->is_own = true;
     sqlite3_trace_v2(options->replica->sql->db, SQLITE_TRACE_STMT, record_statement, publisher);
     return publisher;
 }

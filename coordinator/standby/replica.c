@@ -6,6 +6,8 @@
 #include "common/each.h"
 #include "coordinator/journal/database.h"
 #include "coordinator/journal/schema.h"
+#include "os/files.h"
+#include "os/log.h"
 
 #define PARTS_PER_REQUEST 16
 /* Bytes of a database's header. They are 2 with a write-ahead log, which memory cannot have. */
@@ -58,6 +60,15 @@ GBytes *replica_image(const struct replica *replica) {
     if (!pages)
         g_error("out of memory");
     return g_bytes_new_with_free_func(pages, size, sqlite3_free, pages);
+}
+
+bool replica_save(const struct replica *replica, const char *dir, const char *name) {
+    g_autofree char *path = g_build_filename(dir, name, NULL);
+    g_autoptr(GBytes) image = replica_image(replica);
+    int r = file_save(path, g_bytes_get_data(image, NULL), g_bytes_get_size(image));
+    if (r < 0)
+        log_line("cannot save a copy of the journal as %s: %s", path, g_strerror(-r));
+    return r == 0;
 }
 
 int64_t replica_bytes_used(const struct replica *replica) {
@@ -155,6 +166,7 @@ static int follow_log(struct replica *replica, struct etcd *etcd, const struct c
             replica_clear(replica);
             return -EILSEQ;
         }
+        replica->is_own = false;
         replica->head.sequence++;
         replica->head.id = (int64_t)cipher_id(sealed->data);
     }

@@ -9,6 +9,7 @@
 struct replica {
     struct sql *sql;      /* NULL while there is none. */
     struct position head; /* That it has reached. */
+    bool is_own;          /* Its last entry was written here, so no standby has a later one. */
 };
 
 void replica_clear(struct replica *replica);
@@ -24,4 +25,6 @@ int replica_upgrade(struct replica *replica, struct muster_error *err);
 
 /* The contents of a journal's file. */
 GBytes *replica_image(const struct replica *replica);
+/* Writes that file into `dir`, or logs why it cannot. */
+bool replica_save(const struct replica *replica, const char *dir, const char *name);
 int64_t replica_bytes_used(const struct replica *replica);

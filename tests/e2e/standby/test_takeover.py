@@ -5,7 +5,7 @@ import re
 import signal
 
 import pytest
-from etcd_support import Coordinators, Etcd, encode, pids_in
+from etcd_support import Coordinators, encode, pids_in
 from forwarder import Forwarder
 from http_support import exchange
 from pool import is_alive, until
@@ -187,18 +187,3 @@ def test_a_standby_that_comes_late_gets_the_old_logs_and_loses_removed_ones(pool
     group.processes[0].stop()
     group.leader(but=0)
     assert jobs[0].logs() == logs
-
-
-@pytest.mark.long
-def test_an_etcd_that_has_lost_all_is_filled_again(pool):
-    with Etcd(pool.dir, size=1) as etcd:
-        group = Coordinators(pool, etcd.urls).start_all()
-        pool.agent("a")
-        running, queued = pool.submit("--min 1"), pool.submit("--min 9")
-        pids = pids_in(running.running())
-        etcd.__exit__()
-        etcd.start(0)
-        until(lambda: "/muster/muster/image" in etcd.contents())
-        group.leader()
-        assert pids_in(running.running(generation=0)) == pids
-        assert queued.status()["min"] == 9

@@ -1,7 +1,9 @@
 """Under `muster torchrun --rdzv-backend etcd`, any node may die."""
 
+import contextlib
 import json
 import re
+import signal
 
 import psutil
 import pytest
@@ -19,9 +21,14 @@ def destroy(launcher, address):
     """All of its processes. Its coordinator is no child of it, but listens at its address."""
     sockets = psutil.net_connections("tcp")
     pids = {each.pid for each in sockets if each.status == "LISTEN" and each.laddr.ip == address}
-    processes = psutil.Process(launcher.pid).children(recursive=True)
-    for process in {*processes, *map(psutil.Process, pids)}:
-        process.kill()
+    launcher.signal(signal.SIGSTOP)
+    children = psutil.Process(launcher.pid).children(recursive=True)
+    processes = {*children, *map(psutil.Process, pids)}
+    # Frozen first, so that none reports another's death. Some die with their parents.
+    for signo in signal.SIGSTOP, signal.SIGKILL:
+        for process in processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.send_signal(signo)
     launcher.kill()
 
 

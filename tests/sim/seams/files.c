@@ -122,6 +122,15 @@ int file_save(const char *path, const void *bytes, size_t size) {
     return r;
 }
 
+int file_move(const char *from, const char *to) {
+    GByteArray *bytes = g_hash_table_lookup(entries, from);
+    if (!bytes || running_loop->is_killed)
+        return bytes ? -EIO : -ENOENT;
+    g_hash_table_insert(entries, g_strdup(to), g_byte_array_ref(bytes));
+    file_remove(from);
+    return 0;
+}
+
 void file_remove(const char *path) {
     if (!running_loop->is_killed)
         g_hash_table_remove(entries, path);
