@@ -1,4 +1,4 @@
-/* Which names and values are taken for secrets. docs/monitoring.md has the rules. */
+/* Which names and values are taken for secrets. docs/security.md has the rules. */
 #pragma once
 
 #include <glib.h>

@@ -1,5 +1,5 @@
 /* Hides secrets in text: those that a process was given, wherever they turn up, and those that the
- * text itself gives away. docs/monitoring.md has the rules. */
+ * text itself gives away. docs/security.md has the rules. */
 #pragma once
 
 #include <glib.h>

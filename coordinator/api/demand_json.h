@@ -1,4 +1,4 @@
-/* The pool's demand as JSON, as docs/autoscaling.md describes it. */
+/* The pool's demand as JSON, as docs/discovery.md describes it. */
 #pragma once
 
 #include <jansson.h>

@@ -15,7 +15,7 @@ from torchrun_support import free_port
 
 PROBE = Path(__file__).with_name("torchrun_probe.py")
 TORCHRUN = Path(sys.executable).with_name("torchrun")
-# The differences that docs/from-torchrun.md lists.
+# The differences that docs/torchrun.md lists.
 ADDED = {
     *("NODE_RANK", "PYTHONUNBUFFERED", "GLOO_SOCKET_IFNAME", "GLOO_ENABLE_STORE_V2_API"),
     *("MUSTER_JOB", "MUSTER_HOST", "MUSTER_GENERATION", "MUSTER_NOTICE_FILE", "MUSTER_SOCKET"),
