@@ -142,10 +142,13 @@ static void on_input_end(struct bufferevent *input, short what, void *self) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 3)
-        errx(2, "usage: scale_load COORDINATOR TOKEN_FILE");
+    gint64 first = 0;
+    if (argc < 3 || argc > 4 ||
+        (argc == 4 && !g_ascii_string_to_signed(argv[3], 10, 0, HOSTS_MAX, &first, NULL)))
+        errx(2, "usage: scale_load COORDINATOR TOKEN_FILE [NUMBER_OF_FIRST_HOST]");
     struct muster_error error;
-    struct load load = {.agents = g_ptr_array_new_with_free_func(light_agent_free)};
+    struct load load = {.agents = g_ptr_array_new_with_free_func(light_agent_free),
+                        .ever_joined = (int)first};
     if (endpoint_list_parse(argv[1], DEFAULT_PORT, &load.crowd.coordinators, &error) < 0 ||
         token_read(argv[2], &load.crowd.token, &error) < 0)
         errx(2, "%s", error.message);

@@ -4,7 +4,7 @@
 #include <jansson.h>
 
 #include "common/duration.h"
-#include "coordinator/standby/log_note.h"
+#include "coordinator/standby/logs/log_note.h"
 #include "os/clock.h"
 #include "os/log.h"
 

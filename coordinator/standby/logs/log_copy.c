@@ -1,11 +1,11 @@
-#include "coordinator/standby/log_copy.h"
+#include "coordinator/standby/logs/log_copy.h"
 
 #include <errno.h>
 #include <inttypes.h>
 
 #include "common/each.h"
 #include "coordinator/logs/log_file.h"
-#include "coordinator/standby/log_note.h"
+#include "coordinator/standby/logs/log_note.h"
 #include "os/background.h"
 #include "os/clock.h"
 #include "os/files.h"

@@ -1,4 +1,4 @@
-#include "coordinator/standby/log_note.h"
+#include "coordinator/standby/logs/log_note.h"
 
 #include <glib.h>
 #include <jansson.h>
