@@ -17,6 +17,7 @@
 /* A store is closed just before the order to stop arrives. */
 #define STORE_WAIT_MS (5 * SECOND_MS)
 #define GATHERING_MS (10 * MINUTE_MS)
+#define CHANGING_RANK "its local rank is to change, and not match its GPU"
 
 /* The outcome of reviewing one worker. */
 struct review {
@@ -177,8 +178,15 @@ static void replace_for_gpu(struct review *review) {
     FOR_EACH (struct horovod_worker, other, review->worker->job->workers)
         if (other->stage == STAGE_IMPORTING && other->process->local_rank >= 0 &&
             other->device_index > review->process->local_rank)
-            adapter_replace(other->process, "its local rank is to change, and not match its GPU");
+            adapter_replace(other->process, CHANGING_RANK);
     replace(review, "its local rank has changed, and no longer matches its GPU");
+}
+
+/* As when one that began before it has gone. To replace it later would cost the job a reset. */
+static bool is_newcomer_for_another_rank(const struct horovod_worker *worker) {
+    const struct process *process = worker->process;
+    return worker->first_generation < 0 && process->local_rank < 0 && process->former_rank < 0 &&
+           worker->device_index >= 0 && worker->device_index != variables_device_index(process);
 }
 
 /* No worker starts on its meshes until all are in hvd.init. Until then a reset costs nothing, and
@@ -266,6 +274,8 @@ static void review_worker(struct review *review) {
     /* To tell a worker that it has been removed is to have it abort. */
     if (worker->process->is_dismissed)
         adapter_kill(worker->process);
+    else if (is_newcomer_for_another_rank(worker))
+        replace(review, CHANGING_RANK);
     else if (worker->stage == STAGE_GATED)
         review_gated(review);
     else if (worker->stage == STAGE_WAITING)

@@ -74,8 +74,11 @@ static int expected_local_rank(const struct process *process) {
     if (process->local_rank >= 0)
         return process->local_rank;
     int newcomers = 0;
-    FOR_EACH (struct process, other, process->job->processes)
+    FOR_EACH (struct process, other, process->job->processes) {
+        if (other == process)
+            break;
         newcomers += is_another_worker(other, process) && kept_rank(other) < 0;
+    }
     for (int rank = 0;; rank++) {
         bool is_kept = false;
         FOR_EACH (struct process, other, process->job->processes)
@@ -83,6 +86,11 @@ static int expected_local_rank(const struct process *process) {
         if (!is_kept && newcomers-- == 0)
             return rank;
     }
+}
+
+int variables_device_index(const struct process *process) {
+    int slots = (int)(g_strv_length(local_job_gpus(process->job)) / g_strv_length(process->gpus));
+    return MIN(expected_local_rank(process), slots - 1);
 }
 
 /* Scripts choose their GPU by hvd.local_rank(), and survivors need not be on the first ones. So
@@ -93,8 +101,7 @@ static void arrange_gpus(char ***variables, struct horovod_worker *worker) {
     char **all = local_job_gpus(process->job);
     if (!*own || devices_are_private(worker->job->spec, all))
         return;
-    int slots = (int)(g_strv_length(all) / g_strv_length(own));
-    worker->device_index = MIN(expected_local_rank(process), slots - 1);
+    worker->device_index = variables_device_index(process);
     devices_show_all(variables, all, own, worker->device_index);
     set_number(variables, "LOCAL_RANK", worker->device_index);
 }

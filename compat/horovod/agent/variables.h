@@ -7,6 +7,8 @@
 void variables_add_job(char ***env, struct horovod_job *job, const char *dir);
 /* Those that hold for the process's whole life. */
 void variables_add_own(char ***variables, struct horovod_worker *worker);
+/* Where its own GPUs would be listed if it began now. It must have some. */
+int variables_device_index(const struct process *process);
 /* For the adapter's hook of that name. */
 void variables_amend_guess(void *job, int slot, char ***variables);
 /* Those of its local rank, or provisional ones. */

@@ -224,6 +224,22 @@ def test_a_newcomer_finds_the_free_gpu_at_its_local_rank(pool, workers):
     assert [rank["gpus"] for rank in job.running(world=3)["ranks"]] == [["1"], ["2"], ["0"]]
 
 
+def test_a_newcomer_that_would_mistake_its_gpu_is_replaced_with_no_reset(pool, workers):
+    pool.agent("a", "--gpus", "0,1,2", slots=3)
+    job = pool.submit("--horovod --min 1 --max 1", RANK)
+    (survivor,) = workers.new(1)
+    init(survivor)
+    survivor.register()
+    pool.do("scale", job.id, "--max", 3)
+    lower, upper = workers.new(2)
+    assert [lower.env["LOCAL_RANK"], upper.env["LOCAL_RANK"]] == ["1", "2"]
+
+    psutil.Process(lower.pid).kill()
+    until(lambda: not is_alive(upper.pid))
+    assert sorted(worker.env["LOCAL_RANK"] for worker in workers.new(2)) == ["1", "2"]
+    job.running(1, 0)
+
+
 def test_workers_that_would_each_mistake_their_gpu_in_turn_are_replaced_at_once(pool, workers):
     pool.agent("a", "--gpus", "0,1", slots=2)
     job = pool.submit("--horovod --min 2 --blacklist-after 0 --backoff 0", RANK)
