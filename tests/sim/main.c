@@ -43,7 +43,7 @@ static void build_world(void) {
           world.head.round_cost_us ? ", and costly rounds" : "");
     FOR_EACH_MACHINE (machine)
         machine_init(machine, machine_index(machine), world.node_template && chance(75));
-    if (all_have_standbys)
+    if (chance(10) || all_have_standbys)
         world.standby_count = roll(2, STANDBYS_MAX);
     faults_begin();
     head_start();
@@ -139,6 +139,10 @@ static bool has_been_everywhere(void) {
         "namesake put off",
         "restored",
         "node told of the end",
+        "taken over",
+        "handed over",
+        "image replaced",
+        "late request to etcd",
     };
     for (size_t i = 0; i < G_N_ELEMENTS(places); i++) {
         if (tally_of(places[i]) == 0) {
@@ -159,7 +163,7 @@ int main(int argc, char **argv) {
         {"coverage", 0, 0, G_OPTION_ARG_NONE, &is_thorough,
          "Count events, and fail if a main kind never came up"},
         {"standbys", 0, 0, G_OPTION_ARG_NONE, &all_have_standbys,
-         "Give each pool several coordinators, on etcd"},
+         "Give each pool several coordinators on etcd, and not only a tenth"},
         {"fail-fast", 0, 0, G_OPTION_ARG_NONE, &fails_fast, "Stop at the first seed that fails"},
         {0},
     };

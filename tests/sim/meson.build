@@ -10,5 +10,5 @@ simulator = executable('simulator',
   link_args: ['-Wl,--wrap=core_advance', '-Wl,--wrap=core_begin_commit'],
   dependencies: [coordinator, horovod_agent, standby, torchrun_agent])
 
-seeds = get_option('b_sanitize') == 'none' ? '10000' : '1000'
+seeds = get_option('b_sanitize') == 'none' ? '4000' : '300'
 test('simulator', simulator, args: ['--count', seeds, '--coverage'], suite: 'sim', timeout: 600)

@@ -87,6 +87,7 @@ static void on_watch(void *unused) {
 }
 
 void standbys_begin(void) {
+    tally("schedules with standbys");
     etcd_begin();
     int64_t leader_timeout_ms = roll(2, 6) * SECOND_MS;
     struct endpoint_list all = {world.standby_count};

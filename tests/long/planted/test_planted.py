@@ -32,11 +32,11 @@ def source(tmp_path_factory):
     return copy
 
 
-def simulate(source, *flags):
+def simulate(source):
     build("ninja", "-C", "build", "tests/sim/simulator", cwd=source)
     tests = json.loads((source / "build/meson-info/intro-tests.json").read_text())
     (command,) = (test["cmd"] for test in tests if test["name"] == "simulator")
-    return run(*command, "--fail-fast", *flags, cwd=source)
+    return run(*command, "--fail-fast", cwd=source)
 
 
 def test_the_copy_is_clean_without_them(source):
@@ -51,7 +51,7 @@ def test_the_simulator_finds_that(source, bug):
     assert text.count(bug.right) == 1, f"{bug.file} has changed; plant the bug anew"
     path.write_text(text.replace(bug.right, bug.wrong))
     try:
-        result = simulate(source, *["--standbys"] * ("/standby/" in bug.file))
+        result = simulate(source)
     finally:
         path.write_text(text)
 

@@ -4,7 +4,8 @@
 #include "tests/sim/seams/seams.h"
 
 static sqlite3 *holder; /* Keeps the memory. */
-static sqlite3 *copy;   /* The last backup, at first of the empty journal. */
+static sqlite3 *copy;   /* The last backup, or NULL. */
+static sqlite3 *empty;  /* Made once: that takes as long as a fifth of a schedule. */
 
 static sqlite3 *connect_to_memory(void) {
     sqlite3 *db = NULL;
@@ -19,6 +20,9 @@ static void let_go(void *unused) {
 }
 
 void database_begin(void) {
+    /* Both save locks. They are refused once SQLite is in use. */
+    sqlite3_config(SQLITE_CONFIG_SINGLETHREAD);
+    sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
     engine_defer(let_go, NULL);
 }
 
@@ -35,7 +39,7 @@ void database_back_up(void) {
 }
 
 void database_put_back(void) {
-    copy_all(holder, copy);
+    copy_all(holder, copy ?: empty);
 }
 
 static int refuses_commit(void *unused) {
@@ -51,14 +55,20 @@ static int refuses_commit(void *unused) {
     return head->is_unsaved;
 }
 
+static void make_empty(const char *const *steps) {
+    g_autofree char *all = g_strjoinv("", (char **)steps);
+    g_autofree char *text =
+        g_strdup_printf("%s; PRAGMA user_version = %u", all, g_strv_length((char **)steps));
+    g_assert_true(sqlite3_open(":memory:", &empty) == SQLITE_OK &&
+                  sqlite3_exec(empty, text, NULL, NULL, NULL) == SQLITE_OK);
+}
+
 sqlite3 *database_open(const char *path, const char *const *steps, struct muster_error *err) {
+    if (!empty)
+        make_empty(steps);
     if (!holder) {
         holder = connect_to_memory();
-        g_autofree char *all = g_strjoinv("", (char **)steps);
-        g_autofree char *text =
-            g_strdup_printf("%s; PRAGMA user_version = %u", all, g_strv_length((char **)steps));
-        g_assert_true(sqlite3_exec(holder, text, NULL, NULL, NULL) == SQLITE_OK);
-        database_back_up();
+        database_put_back();
     }
     sqlite3 *db = connect_to_memory();
     sqlite3_commit_hook(db, refuses_commit, NULL);
