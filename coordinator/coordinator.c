@@ -255,6 +255,10 @@ bool coordinator_has_callers(const struct coordinator *coordinator) {
     return server_has_callers(coordinator->server);
 }
 
+void coordinator_adopt_link(struct coordinator *coordinator, struct link *link) {
+    server_adopt_link(coordinator->server, link);
+}
+
 void coordinator_hand_over(struct coordinator *coordinator) {
     server_ignore_callers(coordinator->server);
     coordinator->last_commit = core_request_commit(rounds_urgent_input(coordinator->pool.rounds));

@@ -28,6 +28,7 @@ struct coordinator_options {
 
 struct coordinator;
 struct event_base;
+struct link;
 struct pool;
 
 /* The options must outlive it; a port of 0 in them is replaced by the one chosen. Returns -EINVAL
@@ -43,6 +44,8 @@ const struct pool *coordinator_pool(const struct coordinator *coordinator);
 const char *coordinator_failure(const struct coordinator *coordinator);
 /* Whether any agent or command is connected. */
 bool coordinator_has_callers(const struct coordinator *coordinator);
+/* Takes over a link that is ready, and has the key of its leadership. */
+void coordinator_adopt_link(struct coordinator *coordinator, struct link *link);
 /* For a leader that is to stop. It takes no more messages, writes the journal, and sends standbys
  * the rest of the logs. The second is to be called until it returns true. */
 void coordinator_hand_over(struct coordinator *coordinator);

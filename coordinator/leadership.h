@@ -6,13 +6,15 @@
 
 #include "common/error.h"
 
+struct link_key;
 struct sql;
 
 struct leadership {
     uint64_t election;
-    const char *address; /* By which standbys know this one. */
-    int listen_fd;       /* Stays the standby's, as does the state directory's lock. */
-    struct sql *journal; /* In memory, and up to date. */
+    const char *address;  /* By which standbys know this one. */
+    int listen_fd;        /* Stays the standby's, as does the state directory's lock. */
+    struct link_key *key; /* The standby's too, since its links become the coordinator's. */
+    struct sql *journal;  /* In memory, and up to date. */
     /* The logs here are the beginning of those of the leader who won that election, or 0. They are
      * whole until that Unix time, which is NEVER if they lack nothing. */
     uint64_t logs_election;

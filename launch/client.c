@@ -70,7 +70,11 @@ static void dial(struct client *client) {
         .max_message_bytes = REPLY_MAX_BYTES,
     };
     link_free(client->link);
-    client->link = link_dial(client->base, client->key, &client->coordinator, &handlers, client);
+    if ((client->link = leader_search_take_link(client->search, &handlers, client)))
+        on_ready(client);
+    else
+        client->link =
+            link_dial(client->base, client->key, &client->coordinator, &handlers, client);
 }
 
 static void on_leader_found(const struct endpoint *leader, void *self) {

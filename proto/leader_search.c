@@ -10,6 +10,7 @@ struct inquiry {
     struct leader_search *search;
     struct redial redial;
     bool has_result;
+    struct link *kept; /* For leader_search_take_link. */
     enum link_end end;
     struct muster_error cause;
 };
@@ -61,18 +62,26 @@ static void note_result(struct inquiry *inquiry, enum link_end end, const char *
     search->observer->on_none(end, why.message, search->context);
 }
 
-static void take_leader(struct inquiry *inquiry, uint64_t election) {
+static void set_leader(struct leader_search *search, struct inquiry *leader) {
+    if (search->leader)
+        g_clear_pointer(&search->leader->kept, link_free);
+    search->leader = leader;
+}
+
+static void take_leader(struct inquiry *inquiry, uint64_t election, bool keeps_link) {
     struct leader_search *search = inquiry->search;
     inquiry->has_result = false;
     if (search->leader && election <= search->election) {
         redial_again(&inquiry->redial);
         return;
     }
+    struct link *kept = keeps_link ? g_steal_pointer(&inquiry->redial.link) : NULL;
     redial_hang_up(&inquiry->redial);
     backoff_reset(&inquiry->redial.backoff);
     if (search->leader && search->leader != inquiry)
         redial_again(&search->leader->redial);
-    search->leader = inquiry;
+    set_leader(search, inquiry);
+    inquiry->kept = kept;
     search->election = election;
     search->observer->on_found(&inquiry->redial.endpoint, search->context);
 }
@@ -83,7 +92,7 @@ static void take_referral(struct inquiry *inquiry, const Wire__Role *role) {
     if ((search->leader && role->election <= search->election) ||
         endpoint_parse(role->leader, 0, &leader, &inquiry->cause) < 0)
         return;
-    search->leader = inquiry;
+    set_leader(search, inquiry);
     search->election = role->election;
     search->observer->on_found(&leader, search->context);
 }
@@ -98,7 +107,7 @@ static void on_message(const Wire__Message *message, void *self) {
     const Wire__Role *role = message->body_case == WIRE__MESSAGE__BODY_ROLE ? message->role : NULL;
     /* One that does not know the request has no standbys. */
     if (!role || role->is_leader) {
-        take_leader(inquiry, role ? role->election : 0);
+        take_leader(inquiry, role ? role->election : 0, role && role->keeps_link);
         return;
     }
     backoff_reset(&inquiry->redial.backoff);
@@ -113,6 +122,10 @@ static void on_message(const Wire__Message *message, void *self) {
 
 static void on_end(enum link_end end, const char *cause, void *self) {
     struct inquiry *inquiry = self;
+    if (inquiry->kept) {
+        g_clear_pointer(&inquiry->kept, link_free);
+        return;
+    }
     redial_again(&inquiry->redial);
     note_result(inquiry, end, cause);
 }
@@ -136,16 +149,28 @@ struct leader_search *leader_search_new(struct event_base *base, struct link_key
 }
 
 void leader_search_free(struct leader_search *search) {
-    for (size_t i = 0; search && i < search->count; i++)
+    if (!search)
+        return;
+    set_leader(search, NULL);
+    for (size_t i = 0; i < search->count; i++)
         redial_clear(&search->inquiries[i].redial);
     g_free(search);
+}
+
+struct link *leader_search_take_link(struct leader_search *search,
+                                     const struct link_handlers *handlers, void *context) {
+    struct link *link = search && search->leader ? g_steal_pointer(&search->leader->kept) : NULL;
+    if (link)
+        link_hand_over(link, handlers, context);
+    return link;
 }
 
 /* One that was away when it was last asked may be the next leader. */
 void leader_search_resume(struct leader_search *search, int64_t pause_ms) {
     if (!search->leader)
         return;
-    redial_hang_up(&g_steal_pointer(&search->leader)->redial);
+    redial_hang_up(&search->leader->redial);
+    set_leader(search, NULL);
     for (size_t i = 0; i < search->count; i++) {
         struct inquiry *inquiry = &search->inquiries[i];
         if (inquiry->redial.link)

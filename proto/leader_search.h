@@ -23,6 +23,10 @@ struct leader_search *leader_search_new(struct event_base *base, struct link_key
 /* Accepts NULL. */
 void leader_search_free(struct leader_search *search);
 
+/* The link on which the leader that was found has said so, if that is still open, or NULL. It saves
+ * a handshake, of which a takeover would otherwise need one for each host. It is ready. */
+struct link *leader_search_take_link(struct leader_search *search,
+                                     const struct link_handlers *handlers, void *context);
 /* The one that was found is of no use, and is asked again after the pause. Without one, this does
  * nothing. */
 void leader_search_resume(struct leader_search *search, int64_t pause_ms);

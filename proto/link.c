@@ -428,6 +428,11 @@ struct link *link_dial(struct event_base *base, struct link_key *key,
     return link;
 }
 
+void link_hand_over(struct link *link, const struct link_handlers *handlers, void *context) {
+    link->handlers = handlers;
+    link->context = context;
+}
+
 struct evbuffer *link_outgoing(struct link *link) {
     return link->outgoing;
 }

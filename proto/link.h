@@ -33,6 +33,8 @@ struct link *link_accept(struct event_base *base, struct link_key *key, int fd,
 struct link *link_dial(struct event_base *base, struct link_key *key,
                        const struct endpoint *endpoint, const struct link_handlers *handlers,
                        void *context);
+/* Gives one that is ready to a new owner, who gets no on_ready. Handlers may call it. */
+void link_hand_over(struct link *link, const struct link_handlers *handlers, void *context);
 void link_free(struct link *link);
 
 /* Only once it is ready. */

@@ -16,8 +16,12 @@ void backoff_reset(struct backoff *backoff) {
 
 static void dial(struct redial *redial) {
     redial->has_new_leader = false;
-    redial->link =
-        link_dial(redial->base, redial->key, &redial->endpoint, redial->handlers, redial->context);
+    redial->link = leader_search_take_link(redial->search, redial->handlers, redial->context);
+    if (redial->link)
+        redial->handlers->on_ready(redial->context);
+    else
+        redial->link = link_dial(redial->base, redial->key, &redial->endpoint, redial->handlers,
+                                 redial->context);
 }
 
 static void on_pause_over(evutil_socket_t fd, short what, void *self) {

@@ -229,20 +229,32 @@ static bool peer_has_left(int fd) {
     return poll(&(struct pollfd){fd, POLLRDHUP, 0}, 1, 0) > 0;
 }
 
+static const struct link_handlers handlers = {on_ready, on_message,        on_flushed,
+                                              on_end,   MESSAGE_MAX_BYTES, reports_prefetch};
+
+static struct session *add_session(struct server *server) {
+    struct session *session = g_new(struct session, 1);
+    *session = (struct session){server->pool, .server = server, .list_link.data = session,
+                                .caller.context = session};
+    g_queue_push_tail_link(&server->sessions, &session->list_link);
+    return session;
+}
+
+void server_adopt_link(struct server *server, struct link *link) {
+    struct session *session = add_session(server);
+    session->link = link;
+    link_hand_over(link, &handlers, session);
+}
+
 static void open_session(int fd, const struct sockaddr *peer, void *self) {
-    static const struct link_handlers handlers = {on_ready, on_message,        on_flushed,
-                                                  on_end,   MESSAGE_MAX_BYTES, reports_prefetch};
     /* Under overload, handshakes with those who gave up would keep the rest waiting for ever. */
     if (peer_has_left(fd)) {
         close(fd);
         return;
     }
     struct server *server = self;
-    struct session *session = g_new(struct session, 1);
-    *session = (struct session){server->pool, .server = server, .list_link.data = session,
-                                .caller.context = session};
+    struct session *session = add_session(server);
     session->link = link_accept(server->pool->base, server->key, fd, &handlers, session);
-    g_queue_push_tail_link(&server->sessions, &session->list_link);
     int64_t pause_ms = capacity_add(&server->capacity, &session->caller, clock_now_ms());
     if (pause_ms > 0)
         listener_hold(server->listener, pause_ms);
@@ -250,10 +262,11 @@ static void open_session(int fd, const struct sockaddr *peer, void *self) {
 }
 
 struct server *server_new(struct pool *pool, int fd) {
+    const struct leadership *leadership = pool->options->leadership;
     struct server *server = g_new(struct server, 1);
     *server = (struct server){
         pool,
-        link_key_new(pool->options->token),
+        leadership ? leadership->key : link_key_new(pool->options->token),
         .relay = {pool->base, pool->core, open_session, server},
         .capacity = capacity_for(descriptor_limit()),
         .handshake_deadline = evtimer_new(pool->base, on_handshake_deadline, server),
@@ -279,7 +292,8 @@ void server_free(struct server *server) {
     while (server->sessions.head)
         close_session(server->sessions.head->data);
     event_free(server->handshake_deadline);
-    link_key_free(server->key);
+    if (!server->pool->options->leadership)
+        link_key_free(server->key);
     g_free(server);
 }
 

@@ -7,6 +7,7 @@
 #include "coordinator/api/pool.h"
 #include "coordinator/core/model/action.h"
 
+struct link;
 struct server;
 
 /* Takes over `fd`, a listening socket. */
@@ -15,6 +16,8 @@ struct server *server_new(struct pool *pool, int fd);
 void server_free(struct server *server);
 bool server_has_callers(const struct server *server);
 
+/* Takes over a link that is ready, and has its leadership's key. */
+void server_adopt_link(struct server *server, struct link *link);
 /* From now on, only standbys are heard. */
 void server_ignore_callers(struct server *server);
 /* Returns whether they have all that has been logged. */

@@ -76,11 +76,11 @@ static void on_accept(int fd, const struct sockaddr *peer, void *self) {
     g_queue_push_tail_link(&callers->all, &visitor->list_link);
 }
 
-struct callers *callers_new(struct event_base *base, int fd, const char *token,
+struct callers *callers_new(struct event_base *base, int fd, struct link_key *key,
                             const char *reason) {
     struct callers *callers = g_new(struct callers, 1);
-    *callers = (struct callers){base, link_key_new(token),
-                                listener_new(base, fd, on_accept, callers), g_strdup(reason)};
+    *callers =
+        (struct callers){base, key, listener_new(base, fd, on_accept, callers), g_strdup(reason)};
     listener_reserve(callers->listener, RESERVED_DESCRIPTORS);
     return callers;
 }
@@ -91,7 +91,6 @@ void callers_free(struct callers *callers) {
     listener_free(callers->listener);
     while (callers->all.head)
         visitor_free(callers->all.head->data);
-    link_key_free(callers->key);
     g_free(callers->reason);
     g_free(callers->leader);
     g_free(callers);
@@ -113,11 +112,20 @@ bool callers_are_waiting(const struct callers *callers) {
     return callers->waiting > 0;
 }
 
-void callers_announce_election(struct callers *callers, uint64_t election) {
+GPtrArray *callers_end_by_election(struct callers *callers, uint64_t election) {
     Wire__Role role = WIRE__ROLE__INIT;
-    role.is_leader = true;
+    role.is_leader = role.keeps_link = true;
     role.election = election;
-    for (GList *at = callers->all.head; at; at = at->next)
-        if (((struct visitor *)at->data)->is_waiting)
-            link_send_now(((struct visitor *)at->data)->link, &role.base);
+    /* So that no handler is due while the links have no owner. */
+    link_read_batch(callers->key);
+    GPtrArray *links = g_ptr_array_new();
+    for (GList *at = callers->all.head; at; at = at->next) {
+        struct visitor *visitor = at->data;
+        if (!visitor->is_waiting)
+            continue;
+        link_send_now(visitor->link, &role.base);
+        g_ptr_array_add(links, g_steal_pointer(&visitor->link));
+    }
+    callers_free(callers);
+    return links;
 }

@@ -2,6 +2,7 @@
  * is elected itself (proto/leader_search.h). */
 #pragma once
 
+#include <glib.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -9,8 +10,9 @@
 
 struct callers;
 
-/* Takes over `fd`, a listening socket. */
-struct callers *callers_new(struct event_base *base, int fd, const char *token, const char *reason);
+/* Takes over `fd`, a listening socket. `key` must outlive its links. */
+struct callers *callers_new(struct event_base *base, int fd, struct link_key *key,
+                            const char *reason);
 /* Accepts NULL. */
 void callers_free(struct callers *callers);
 
@@ -19,4 +21,6 @@ void callers_tell(struct callers *callers, const char *reason, const char *leade
                   uint64_t election);
 /* Whether any is looking for the leader. */
 bool callers_are_waiting(const struct callers *callers);
-void callers_announce_election(struct callers *callers, uint64_t election);
+/* Frees it, but for the links of those that wait. They are told that this one leads, and are
+ * returned, for the caller to hand over before the loop's next turn. */
+GPtrArray *callers_end_by_election(struct callers *callers, uint64_t election);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "common/each.h"
 #include "common/text.h"
 #include "coordinator/leadership.h"
 #include "coordinator/standby/callers.h"
@@ -29,6 +30,7 @@ struct candidate {
     const struct candidate_options *options;
     struct coordinator_options *given;
     int listen_fd, lock_fd;
+    struct link_key *key;
     struct event *timer;
     char *failure;
 
@@ -84,8 +86,7 @@ static void begin_standing_by(struct candidate *candidate) {
     text_replace(&candidate->status.reason, "it has yet to hear from etcd");
     candidate->status.leader_dashboard = (struct address_text){""};
     candidate->status.has_leader = false;
-    candidate->callers =
-        callers_new(candidate->base, fd, candidate->given->token, candidate->status.reason);
+    candidate->callers = callers_new(candidate->base, fd, candidate->key, candidate->status.reason);
 }
 
 /* These logs are that leader's own, and so are whole. */
@@ -150,6 +151,7 @@ static void begin_leading(void *self) {
         election,
         candidate->poll.self.address.text,
         candidate->listen_fd,
+        candidate->key,
         candidate->poll.replica.sql,
         logs.election,
         !previous || (logs.is_whole && logs.election == previous) ? NEVER : logs.until_ms,
@@ -161,14 +163,17 @@ static void begin_leading(void *self) {
     };
     candidate->leading_options = *candidate->given;
     candidate->leading_options.leadership = &candidate->leadership;
-    callers_announce_election(candidate->callers, election);
-    g_clear_pointer(&candidate->callers, callers_free);
+    g_autoptr(GPtrArray) links =
+        callers_end_by_election(g_steal_pointer(&candidate->callers), election);
     struct muster_error err;
     if (coordinator_new(candidate->base, &candidate->leading_options, &candidate->coordinator,
                         &err) < 0) {
+        g_ptr_array_set_free_func(links, (GDestroyNotify)link_free);
         fail(candidate, err.message);
         return;
     }
+    FOR_EACH (struct link, link, links)
+        coordinator_adopt_link(candidate->coordinator, link);
     note_own_logs(candidate);
     candidate->options->on_role(candidate->coordinator, candidate->options->context);
 }
@@ -309,6 +314,7 @@ int candidate_new(struct event_base *base, struct coordinator_options *coordinat
         coordinator,
         -1,
         -1,
+        link_key_new(coordinator->token),
         evtimer_new(base, on_timer, candidate),
         .poll = {.key = cipher_key_from(coordinator->token),
                  .term_ms = options->leader_timeout_ms,
@@ -365,6 +371,7 @@ void candidate_free(struct candidate *candidate) {
     etcd_unref(poll->etcd);
     g_free(poll->journal_file);
     muster_close(&candidate->lock_fd);
+    link_key_free(candidate->key);
     event_free(candidate->timer);
     g_free(candidate->status.reason);
     g_free(candidate->failure);

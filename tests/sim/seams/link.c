@@ -224,6 +224,13 @@ void link_free(struct link *link) {
     transmit(link, (struct packet){PACKET_END});
 }
 
+void link_hand_over(struct link *link, const struct link_handlers *handlers, void *context) {
+    link->handlers = handlers;
+    link->context = context;
+    if (link->connection->machine && link == &link->connection->dialled)
+        link->connection->machine->connection = link->connection;
+}
+
 struct evbuffer *link_outgoing(struct link *link) {
     g_assert(!link->is_freed);
     event_active(link->flush, EV_TIMEOUT, 0);
