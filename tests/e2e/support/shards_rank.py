@@ -10,6 +10,7 @@ A noisy model has state that is each rank's own. A plain one is trained again wi
 import os
 import sys
 import time
+import weakref
 from pathlib import Path
 
 import muster.torch
@@ -24,6 +25,7 @@ from torch.distributed.tensor import Shard, distribute_tensor
 BATCH, WIDTH = 24, 101  # A square layer is then too large for each rank to keep its own copy.
 IS_NOISY = sys.argv[1] == "noisy"
 DEVICE = muster.torch.device()
+sharded_parameters = weakref.WeakValueDictionary()
 
 
 def layers():
@@ -97,7 +99,9 @@ def seed():
 
 @muster.torch.elastic
 def train(state):
+    assert not sharded_parameters, "the last generation's model still takes up memory"
     training = Training(is_sharded=True)
+    sharded_parameters.update(training.model.named_parameters())
     state.shard(training.model, training.optimizers, scheduler=training.scheduler)
     if state.step == 0:
         # Before any optimizer has state.

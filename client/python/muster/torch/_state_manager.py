@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import os
 import signal
 import traceback
@@ -146,6 +147,9 @@ class StateManager:
         self._memory.settle()
         self.last.gradients.watch.end()
         was_sharded = bool(self.saver and self.saver.detach())
+        if was_sharded:
+            # FSDP's modules lie in cycles, and the next generation needs their memory.
+            gc.collect()
         self.last.return_to(is_there=is_at_commit and not was_sharded)
         # It is worth nothing without its shards, which may no longer be where they were.
         if self.last.shard_name:
