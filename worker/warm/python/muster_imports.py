@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 import warnings
@@ -115,6 +116,15 @@ def statement_for(step: Step) -> tuple[Any, dict[str, Any]]:
     return code, {"__name__": module, "__file__": path}
 
 
+def freeze_survivors(phase: str, _counts: object) -> None:
+    """Passing again and again over what they have made would take a sixth of the imports' time.
+
+    Turning the collector off would do too, but an import could see that, or do so itself.
+    """
+    if phase == "stop":
+        gc.freeze()
+
+
 def run_watched(done: Done, guard: Guard) -> None:
     guard.note_search_path()
     guard.statement, names = statement_for(done.step)
@@ -147,7 +157,10 @@ def import_early(step: Step, is_checked: bool, guard: Guard, capture: Capture) -
     filters, show = internals.filters[:], internals._showwarnmsg_impl
     internals.filters[:], internals._showwarnmsg_impl = [EVERY_WARNING, ANY_LINE], hold_warning
     internals._filters_mutated()
+    gc.callbacks.append(freeze_survivors)
     run_watched(done, guard)
+    gc.callbacks[:] = [each for each in gc.callbacks if each is not freeze_survivors]
+    gc.unfreeze()
     added = [each for each in internals.filters if each is not ANY_LINE]
     place = added.index(EVERY_WARNING) if EVERY_WARNING in added else len(added)
     done.filters = added[:place], added[place + 1 :]

@@ -29,30 +29,30 @@ def loaded_files() -> list[bytes]:
 class NativeCode:
     def __init__(self) -> None:
         self.searched: set[tuple[bytes, bytes]] = set()
-        self.found: set[bytes] = set()
+        self.found: dict[bytes, bytes] = {}  # A name, and a file that has it.
 
     def search(self, path: bytes, names: set[bytes]) -> None:
+        """No file is searched twice for a name, since a rank that starts may be waiting."""
+        names = {name for name in names - self.found.keys() if (path, name) not in self.searched}
+        if not names:
+            return
         self.searched |= {(path, name) for name in names}
         with open(path, "rb", buffering=0) as file:
             text = b""
-            while names - self.found and (chunk := file.read(CHUNK_BYTES)):
+            while names - self.found.keys() and (chunk := file.read(CHUNK_BYTES)):
                 text = text[-256:] + chunk
-                self.found |= {name for name in names - self.found if name + b"\0" in text}
+                self.found |= {name: path for name in names if name + b"\0" in text}
 
     def unaware_of(self, names: set[bytes]) -> set[bytes]:
         names = {name for name in names if not name.startswith(STARTUP)}
         for path in loaded_files() if names else ():
-            if new := {name for name in names - self.found if (path, name) not in self.searched}:
-                self.search(path, new)
-        return names - self.found
+            self.search(path, names)
+        return names - self.found.keys()
 
-
-def reader_of_place() -> bytes | None:
-    """A loaded file that has one of those names, and not as the end of a longer one."""
-    code = NativeCode()
-    for path in loaded_files():
-        if not any(part in path for part in KNOWN):
-            code.search(path, {b"\0" + name for name in PLACE})
-        if code.found:
-            return path
-    return None
+    def reader_of_place(self) -> bytes | None:
+        """A loaded file that has one of those names, and not as the end of a longer one."""
+        names = {b"\0" + name for name in PLACE}
+        for path in loaded_files():
+            if not any(part in path for part in KNOWN):
+                self.search(path, names)
+        return next((self.found[name] for name in sorted(names) if name in self.found), None)

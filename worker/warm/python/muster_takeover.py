@@ -6,7 +6,7 @@ import os
 import sys
 
 from muster_handover import pack, send, unpack
-from muster_native import PLACE, NativeCode, looks_new_each_time, reader_of_place
+from muster_native import PLACE, NativeCode, looks_new_each_time
 from muster_plan import GUESS, LATE, Setup, apply_changes, changes_between, parse_variables
 from muster_record import Recorder, variables_now
 from muster_replay import Replay, differing_variable
@@ -64,7 +64,7 @@ class Takeover:
             for name in sorted(done.read & changed):
                 if done.variables.get(name) == self.variables.get(name):
                     return f"{done.step['name']} read {os.fsdecode(name)}, which has changed since"
-        if PLACE & changed and (path := reader_of_place()):
+        if PLACE & changed and (path := self.native.reader_of_place()):
             return f"{os.fsdecode(path)} may have read its rank or size, which has changed since"
         other = differing_variable(self.variables, variables, self.rank_variables())
         return other and f"{other} is not what it was when its modules were imported"
