@@ -7,6 +7,10 @@
 
 /* They fit in one frame to the agent. */
 #define RANGES_MAX 100000
+/* Of Linux 5.14, and glibc 2.35. */
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22
+#endif
 
 static Rank__CacheCall request_for(Rank__CacheCall__Verb verb) {
     Rank__CacheCall request = RANK__CACHE_CALL__INIT;
@@ -19,6 +23,19 @@ static int cannot_map(const struct cache_call *call) {
                         : system_failure(-errno, "cannot map a shard");
 }
 
+static int begin_writing(struct muster *muster, const struct cache_call *call, size_t size,
+                         struct muster_shard *ret, bool *ret_is_new) {
+    HOLD(&muster->lock);
+    uint64_t newest = muster->cache.last_mapping_id;
+    const struct mapping *mapping = cache_map(&muster->cache, call);
+    if (!mapping)
+        return cannot_map(call);
+    muster->cache.writing = call->answer->commit;
+    *ret = (struct muster_shard){call->answer->commit, mapping->own_id, mapping->data, size};
+    *ret_is_new = mapping->own_id > newest;
+    return 0;
+}
+
 int muster_shard_begin(struct muster *muster, uint32_t number, int64_t step, size_t size,
                        const uint64_t *keep, size_t keep_count, struct muster_shard *ret) {
     Rank__CacheCall request = request_for(RANK__CACHE_CALL__VERB__BEGIN);
@@ -28,16 +45,12 @@ int muster_shard_begin(struct muster *muster, uint32_t number, int64_t step, siz
     request.keep = (uint64_t *)keep;
     request.n_keep = keep_count;
     CACHE_CALL(call);
-    int r = cache_ask(muster, &request, &call);
-    if (r < 0)
-        return r;
-    HOLD(&muster->lock);
-    const struct mapping *mapping = cache_map(&muster->cache, &call);
-    if (!mapping)
-        return cannot_map(&call);
-    muster->cache.writing = call.answer->commit;
-    *ret = (struct muster_shard){call.answer->commit, mapping->own_id, mapping->data, size};
-    return 0;
+    bool is_new = false;
+    int r = cache_ask(muster, &request, &call) ?: begin_writing(muster, &call, size, ret, &is_new);
+    /* Quicker than a fault for each page. Not under the lock, since it may take seconds. */
+    if (is_new)
+        madvise(ret->data, size, MADV_POPULATE_READ);
+    return r;
 }
 
 static int end_writing(struct muster *muster, uint64_t commit, bool wants_copy) {
