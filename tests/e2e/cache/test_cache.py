@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 from cache_rank import state_at
+from forwarder import Forwarder
 from pool import ROOT, until
 
 RANK = [sys.executable, "-S", str(ROOT / "tests/e2e/support/cache_rank.py")]
@@ -195,20 +196,31 @@ def test_a_commit_that_a_rank_died_in_is_passed_over(pool):
     restores(job, 2, generation=1)
 
 
+def has_only_the_start_of(pid, step):
+    state = state_at(step)
+    for path in buffers(pid):
+        with contextlib.suppress(FileNotFoundError), path.open("rb") as memory:
+            if memory.read(MIB) == state[:MIB]:
+                return memory.read(2 * MIB) != state[MIB:]
+    return False
+
+
 def test_a_commit_whose_copy_was_under_way_when_its_host_died_is_passed_over(pool):
-    pool.start("--host-timeout", "5m", "--lease", "10m")
-    pool.add("ab")
+    own = pool.agent("a")
     job = submit(pool, "--min 1")
-    train(job, 1)
-    own, other = (pool.agents[name] for name in sorted("ab", key=job.hosts()[0].__ne__))
-    other.signal(signal.SIGSTOP)
-    write(pool, "until", 2)
-    ports = {each.laddr.port for each in sockets(other) if each.status == psutil.CONN_LISTEN}
-    job.says("finished step 2")
-    until(lambda: any(each.raddr and each.raddr.port in ports for each in sockets(own)))
-    own.kill()
-    other.signal(signal.SIGCONT)
-    restores(job, 1)
+    job.running(world=1)
+    # Only the forwarder listens at the address that it gives.
+    other = pool.agent("b", "--advertise-addr", "::1", "--transfer-listen", "0.0.0.0:0")
+    (port,) = {each.laddr.port for each in sockets(other) if each.status == psutil.CONN_LISTEN}
+    with Forwarder(f"127.0.0.1:{port}", listen=f"[::1]:{port}") as forwarder:
+        train(job, 1)
+        forwarder.limit = 3 * MIB // 2
+        write(pool, "until", 2)
+        until(lambda: has_only_the_start_of(other.pid, 2))
+        own.kill()
+        restores(job, 1)
+    # The torn copy was not even offered.
+    assert until(lambda: events(job, "restored")) == ["restored step 1 from memory"]
 
 
 def flip_bits(pid, step):

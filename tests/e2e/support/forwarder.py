@@ -1,6 +1,7 @@
 """A TCP forwarder on loopback, whose connections a test can break."""
 
 import contextlib
+import math
 import socket
 import threading
 
@@ -15,19 +16,13 @@ def hang_up(connection):
         connection.shutdown(socket.SHUT_RDWR)
 
 
-def relay(source, sink):
-    with contextlib.suppress(OSError):
-        while data := source.recv(1 << 16):
-            sink.sendall(data)
-    hang_up(source)
-    hang_up(sink)
-
-
 class Forwarder:
-    def __init__(self, target):
+    def __init__(self, target, listen="127.0.0.1:0"):
         self.target = endpoint(target)
-        self.listener = socket.create_server(("127.0.0.1", 0))
-        self.address = f"127.0.0.1:{self.listener.getsockname()[1]}"
+        family = socket.AF_INET6 if listen.startswith("[") else socket.AF_INET
+        self.listener = socket.create_server(endpoint(listen), family=family)
+        self.address = f"{listen.rpartition(':')[0]}:{self.listener.getsockname()[1]}"
+        self.limit = math.inf  # What a connection carries one way. The rest is lost.
         self.is_open = True
         self.sockets = []
         self.lock = threading.Lock()
@@ -57,7 +52,16 @@ class Forwarder:
                 return
             self.sockets += near, far
         for ends in (near, far), (far, near):
-            threading.Thread(target=relay, args=ends, daemon=True).start()
+            threading.Thread(target=self.relay, args=ends, daemon=True).start()
+
+    def relay(self, source, sink):
+        carried = 0
+        with contextlib.suppress(OSError):
+            while data := source.recv(1 << 16):
+                if (carried := carried + len(data)) <= self.limit:
+                    sink.sendall(data)
+        hang_up(source)
+        hang_up(sink)
 
     def cut(self, stay_closed=False):
         with self.lock:
