@@ -64,6 +64,11 @@ void generation_dismiss(struct muster *muster, const char *reason) {
     pthread_cond_broadcast(&muster->changed);
 }
 
+void generation_refuse(struct muster *muster, const char *reason) {
+    muster->is_refused |= !muster->is_dismissed;
+    generation_dismiss(muster, reason);
+}
+
 static struct muster_view view_of(const Rank__Place *place, int device, const char **variables) {
     return (struct muster_view){
         .generation = place->generation,
@@ -122,6 +127,8 @@ static int await_place(struct muster *muster) {
     while (muster->is_joining) {
         if (muster->is_dismissed && is_between_generations(muster)) {
             muster->is_joining = false;
+            if (muster->is_refused)
+                return failure(-EALREADY, "%s", muster->dismissal);
             return failure(-ECANCELED, "this process is no longer needed: %s", muster->dismissal);
         }
         if (muster->phase == PHASE_IDLE) {

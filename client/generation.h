@@ -8,3 +8,4 @@
 void generation_enter(struct muster *muster, Rank__ToRank *message);
 void generation_reset(struct muster *muster, const Rank__Reset *reset);
 void generation_dismiss(struct muster *muster, const char *reason);
+void generation_refuse(struct muster *muster, const char *reason);

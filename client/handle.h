@@ -38,7 +38,7 @@ struct muster {
     pthread_cond_t changed;
     struct thread listener, hook_thread, progress_thread;
     enum phase phase;
-    bool is_joining, is_closing, is_dismissed;
+    bool is_joining, is_closing, is_dismissed, is_refused;
     char cause[1024], dismissal[256];
 
     Rank__ToRank *place; /* The view points into it. */

@@ -24,6 +24,9 @@ static void dispatch(struct muster *muster, Rank__ToRank *message, int fd) {
     case RANK__TO_RANK__BODY_RESET:
         generation_reset(muster, message->reset);
         break;
+    case RANK__TO_RANK__BODY_REFUSAL:
+        generation_refuse(muster, message->refusal->reason);
+        break;
     case RANK__TO_RANK__BODY_DISMISSAL:
         generation_dismiss(muster, message->dismissal->reason);
         break;

@@ -23,6 +23,20 @@ static int64_t rejoin_allowance(const struct process_io *io) {
     return MAX(io->runner->prepare->spec->grace, FAILURE_GRACE_MS) + CLAMP(busy_ms, 0, STEP_MAX_MS);
 }
 
+static void take_join(struct process_io *io) {
+    if (io->process->membership != MEMBERSHIP_ENDED || io->process->is_dismissed) {
+        process_io_joined(io);
+        return;
+    }
+    Rank__Refusal refusal = RANK__REFUSAL__INIT;
+    refusal.reason = "a program of this rank has joined the job and ended, and only one can "
+                     "recover in place; submit each as a job of its own, or make them one program";
+    Rank__ToRank message = RANK__TO_RANK__INIT;
+    message.body_case = RANK__TO_RANK__BODY_REFUSAL;
+    message.refusal = &refusal;
+    channel_send(io->channel, &message);
+}
+
 static void take_leave(struct process_io *io, const Rank__Leave *leave) {
     g_autofree char *masked = secrets_mask_text(io->transcript.secrets, leave->error);
     g_autofree char *error = *masked ? error_text_tidy(masked, strlen(masked), G_MAXUINT) : NULL;
@@ -67,7 +81,7 @@ static void on_message(const Rank__FromRank *message, void *self) {
     struct process_io *io = self;
     switch (message->body_case) {
     case RANK__FROM_RANK__BODY_JOIN:
-        process_io_joined(io);
+        take_join(io);
         break;
     case RANK__FROM_RANK__BODY_LEAVE:
         take_leave(io, message->leave);

@@ -55,7 +55,8 @@ void muster_exiting(struct muster *muster);
 
 /* Waits for a place in a generation. If the rank has one, it first leaves that and runs the reset
  * sequence: the abort, finalize and health hooks. -ECANCELED means that the job has no more use for
- * this process, which should exit. The view lasts until the next call. One thread at a time. */
+ * this process, which should exit, and -EALREADY that an earlier program of this rank has joined.
+ * The view lasts until the next call. One thread at a time. */
 int muster_join(struct muster *muster, const struct muster_view **ret);
 
 enum muster_reset {

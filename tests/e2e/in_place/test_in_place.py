@@ -1,5 +1,6 @@
 """Who waits for whom, and who keeps what, when ranks recover in place."""
 
+import errno
 import os
 import signal
 
@@ -93,3 +94,14 @@ def test_a_job_that_may_not_grow_waits_for_its_replacement(theatre, pool):
     a.await_reset()
 
     assert join(a)[0].world == 2
+
+
+def test_a_second_program_of_one_rank_is_told_that_it_cannot_join(theatre, pool):
+    theatre.command = ["sh", "-c", '"$@"; "$@"', "sh", *theatre.command]
+    _, first = theatre.stage(1)
+    os.kill(int(first.pid), signal.SIGKILL)
+
+    code, text = theatre.next_rank().ask("join")
+
+    assert code == -errno.EALREADY
+    assert "submit each as a job of its own" in text
