@@ -411,14 +411,15 @@ void process_io_read_pages(struct process_io *io) {
     const struct pulse *shared = channel_pulse(io->channel);
     int64_t now_ms = clock_now_ms();
     struct pulse_reading pulse = shared ? read_pulse(shared, now_ms) : (struct pulse_reading){0};
+    struct hook_reading hooks = {0};
+    if (io->page) {
+        size_t count = hook_page_read(io->page, process->vitals.hooks.steps, &hooks, marks);
+        pacing_hooks_read(process, &hooks, marks, count);
+    }
     pacing_pulse_read(process, &pulse);
     watchdog_pulse_read(process, now_ms, pulse);
-    if (!io->page)
-        return;
-    struct hook_reading hooks;
-    size_t count = hook_page_read(io->page, process->vitals.hooks.steps, &hooks, marks);
-    pacing_hooks_read(process, &hooks, marks, count);
-    watchdog_hooks_read(process, now_ms, hooks);
+    if (io->page)
+        watchdog_hooks_read(process, now_ms, hooks);
 }
 
 /* It may be aborted, so it is never a process outside the rank. */

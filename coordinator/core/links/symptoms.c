@@ -14,7 +14,7 @@ static bool spans_machines(const struct generation *generation) {
     return false;
 }
 
-/* A straggler does not wait. Nor does any rank on NCCL, as far as can be seen. */
+/* A straggler does not wait. */
 static bool all_ranks_wait(const struct generation *generation) {
     FOR_EACH (struct node, node, generation->nodes)
         for (int i = 0; i < node->size; i++)

@@ -97,6 +97,20 @@ static void heartbeats_alone_give_steps_and_a_rate_until_they_stop(void **state)
     assert_float_equal(rank->pace.times.steps_per_second, 0, 0);
 }
 
+static void steps_that_heartbeats_time_have_the_waits_that_the_hooks_saw(void **state) {
+    struct rank *rank = *state;
+    for (int number = 1; number <= 10; number++) {
+        struct hook_reading before = rank->hooks;
+        rank->hooks.waited_us += 3 * STEP_US;
+        rank->now_us += 4 * STEP_US;
+        pace_add_hooks(&rank->pace, &before, &rank->hooks, NULL, 0);
+        beat(rank, 1, number);
+    }
+    pace_prepare_report(&rank->pace, rank->now_us / 1000, PACE_SAMPLES);
+    assert_float_equal(rank->pace.times.wait_share, 0.75, 1e-6);
+    assert_int_equal(rank->pace.times.samples[0].waited_us, 3 * STEP_US);
+}
+
 static void merged_samples_keep_their_sums(void **state) {
     struct rank *rank = *state;
     step(rank, 1001, 500, 0);
@@ -146,6 +160,7 @@ int main(void) {
         TEST(the_optimizers_state_numbers_the_steps),
         TEST(rare_heartbeats_number_the_steps_round_them),
         TEST(heartbeats_alone_give_steps_and_a_rate_until_they_stop),
+        TEST(steps_that_heartbeats_time_have_the_waits_that_the_hooks_saw),
         TEST(merged_samples_keep_their_sums),
         TEST(a_page_may_hold_anything),
     };

@@ -64,12 +64,13 @@ void pace_add_pulse(struct local_pace *pace, const struct pulse_reading *before,
     if (beats == 0)
         return;
     struct pulse_reading first = pace->beat.has_page ? pace->beat : *now;
+    int64_t waited_us = pace->hooks.waited_us;
     if (!pace->is_timed_by_hooks && !pace->beat.has_page) {
-        add_steps(&pace->times, (struct step_mark){1, now->first_beat_ms * 1000});
+        add_steps(&pace->times, (struct step_mark){1, now->first_beat_ms * 1000, waited_us});
         beats--;
     }
     if (!pace->is_timed_by_hooks && beats > 0)
-        add_steps(&pace->times, (struct step_mark){MIN(beats, INT32_MAX), now->beat_ms * 1000});
+        add_steps(&pace->times, (struct step_mark){MIN(beats, INT32_MAX), now->beat_ms * 1000, waited_us});
     pace->beat = *now;
     pace->beat.first_beat_ms = first.first_beat_ms;
     pace->beat.first_step = first.first_step;

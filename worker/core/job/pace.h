@@ -65,7 +65,8 @@ struct step_numbers {
     double from, to; /* Before the first step, and after the last. */
 };
 
-/* `before` is the reading before, which may be from an earlier generation. */
+/* `before` is the reading before, which may be from an earlier generation. Steps that heartbeats
+ * time take their waits from the latest reading of the hooks. */
 void pace_add_pulse(struct local_pace *pace, const struct pulse_reading *before,
                     const struct pulse_reading *now);
 /* `marks` are those of the latest steps since `before`. */
