@@ -98,6 +98,14 @@ int python_hooks_parse(const char *text, protobuf_c_boolean *ret_are_off,
     return 0;
 }
 
+int stragglers_parse(const char *text, protobuf_c_boolean *ret_are_replaced,
+                     struct muster_error *err) {
+    *ret_are_replaced = g_strcmp0(text, "replace") == 0;
+    if (text && !*ret_are_replaced && !g_str_equal(text, "report"))
+        return muster_error_set(err, -EINVAL, "--stragglers: '%s' is not report or replace", text);
+    return 0;
+}
+
 static int read_modes(Wire__JobSpec *spec, const struct job_args *args, struct muster_error *err) {
     spec->never_grows = g_str_equal(args->grow, "never");
     bool waits = g_str_has_prefix(args->grow, "after:") && args->grow[strlen("after:")];
@@ -108,10 +116,6 @@ static int read_modes(Wire__JobSpec *spec, const struct job_args *args, struct m
     if (!spec->gpus_are_private && !g_str_equal(args->visibility, "host"))
         return muster_error_set(err, -EINVAL, "--gpu-visibility: '%s' is not host or rank",
                                 args->visibility);
-    spec->replaces_stragglers = g_str_equal(args->stragglers, "replace");
-    if (!spec->replaces_stragglers && !g_str_equal(args->stragglers, "report"))
-        return muster_error_set(err, -EINVAL, "--stragglers: '%s' is not report or replace",
-                                args->stragglers);
     gint64 priority = 0;
     if (!g_ascii_string_to_signed(args->priority, 10, -PRIORITY_MAX, PRIORITY_MAX, &priority, NULL))
         return muster_error_set(err, -EINVAL,
@@ -122,7 +126,8 @@ static int read_modes(Wire__JobSpec *spec, const struct job_args *args, struct m
     spec->horovod = args->is_horovod;
     spec->no_mask = args->no_mask;
     preload_apply(args->preload, spec);
-    if (python_hooks_parse(args->python_hooks, &spec->no_python_hooks, err) < 0)
+    if (python_hooks_parse(args->python_hooks, &spec->no_python_hooks, err) < 0 ||
+        stragglers_parse(args->stragglers, &spec->replaces_stragglers, err) < 0)
         return -EINVAL;
     if (labels_check(spec->required_labels, err) < 0)
         return muster_error_prefix(err, -EINVAL, "--require");
@@ -236,8 +241,7 @@ Wire__JobSpec *job_flags_parse(const struct command *command, const struct flag 
         {"blacklist-after", FLAG_COUNT, &spec.blacklist_after, "N",
          "Blames after which a host is excluded; 0 for never (2)"},
         {"cooldown", FLAG_TEXT, &args.cooldown, "MIN:MAX", "Bounds on how long it is", "10s:10m"},
-        {"stragglers", FLAG_TEXT, &args.stragglers, "report|replace",
-         "Report a slow rank, or also swap its host for a spare", "report"},
+        {"stragglers", FLAG_TEXT, &args.stragglers, "report|replace", STRAGGLERS_HELP},
         {"hang-timeout", FLAG_DURATION, &spec.hang_timeout, "DURATION",
          "A rank has hung after this long without a step or a heartbeat (off)"},
         {"startup-timeout", FLAG_DURATION, &spec.startup_timeout, "DURATION",

@@ -6,6 +6,7 @@
 
 #define BACKOFF_HELP "The wait after repeated failures; 0 for none (2s:2m)"
 #define PYTHON_HOOKS_HELP "Whether muster counts a PyTorch script's steps and waits: on or off (on)"
+#define STRAGGLERS_HELP "Report a slow rank or link, or also swap its host for a spare (report)"
 #define PRELOAD_HELP "What Python ranks import ahead of a restart: auto, none, or modules (auto)"
 
 /* Parses the command line: the job flags, `own_flags`, and the program. Exits on wrong usage.
@@ -24,6 +25,9 @@ int backoff_parse(const char *text, int64_t *ret_min_ms, int64_t *ret_max_ms,
 void preload_apply(const char *text, Wire__JobSpec *spec);
 /* --python-hooks, or NULL. */
 int python_hooks_parse(const char *text, protobuf_c_boolean *ret_are_off, struct muster_error *err);
+/* --stragglers, or NULL. */
+int stragglers_parse(const char *text, protobuf_c_boolean *ret_are_replaced,
+                     struct muster_error *err);
 /* USER@HOST, for a job that is started here. */
 char *job_owner(void);
 

@@ -19,7 +19,7 @@
 /* The flags that need more reading than their type gives them. */
 struct raw_args {
     int start_timeout, elastic_timeout;
-    const char *cooldown, *backoff, *python_hooks;
+    const char *cooldown, *backoff, *python_hooks, *stragglers;
     char **interfaces;
     bool wants_version, is_ignored;
 };
@@ -113,12 +113,17 @@ static int complete(struct horovodrun_args *args, const struct raw_args *raw,
     if (read_size(args, err) < 0 || read_cooldown(args, raw->cooldown, err) < 0 ||
         backoff_parse(raw->backoff, &args->backoff_min_ms, &args->backoff_max_ms, err) < 0 ||
         python_hooks_parse(raw->python_hooks, &args->no_python_hooks, err) < 0 ||
+        stragglers_parse(raw->stragglers, &args->replaces_stragglers, err) < 0 ||
         read_timeout(raw->start_timeout, "HOROVOD_START_TIMEOUT", 30, &args->start_timeout_ms,
                      err) < 0 ||
         read_timeout(raw->elastic_timeout, "HOROVOD_ELASTIC_TIMEOUT", 600,
                      &args->elastic_timeout_ms, err) < 0 ||
         read_interfaces(args, raw->interfaces, err) < 0)
         return -EINVAL;
+    if (args->replaces_stragglers && !args->is_elastic)
+        return muster_error_set(err, -EINVAL,
+                                "--stragglers replace needs an elastic job; give --min-np or "
+                                "--host-discovery-script");
     return tuning_apply(&args->env, err);
 }
 
@@ -146,6 +151,8 @@ void horovodrun_args_parse(const struct command *command, char **argv,
         {"backoff", FLAG_TEXT, &raw.backoff, "MIN:MAX", BACKOFF_HELP},
         {"preload", FLAG_TEXT, &ret->preload, "WHAT", PRELOAD_HELP},
         {"python-hooks", FLAG_TEXT, &raw.python_hooks, "on|off", PYTHON_HOOKS_HELP},
+        {"stragglers", FLAG_TEXT, &raw.stragglers, "report|replace", STRAGGLERS_HELP,
+         .needs_whole_name = true},
         {"elastic-timeout", FLAG_POSITIVE, &raw.elastic_timeout, "SECONDS",
          "How long to wait for slots (HOROVOD_ELASTIC_TIMEOUT, or 600)"},
         {"start-timeout", FLAG_POSITIVE, &raw.start_timeout, "SECONDS",
@@ -219,6 +226,7 @@ Wire__JobSpec *horovodrun_args_job(const struct horovodrun_args *args) {
     spec.backoff_max = args->backoff_max_ms;
     preload_apply(args->preload, &spec);
     spec.no_python_hooks = args->no_python_hooks;
+    spec.replaces_stragglers = args->replaces_stragglers;
     spec.horovod = spec.horovod_picks_gpus = spec.needs_survivor = true;
     spec.horovod_is_static = !args->is_elastic;
     return message_copy(&spec.base);

@@ -16,7 +16,7 @@ struct horovodrun_args {
     char *interface; /* The first that is named, or NULL. */
     int ssh_port;    /* 0 for ssh's own choice. */
     const char *ssh_identity_file, *output_dir, *preload;
-    protobuf_c_boolean no_python_hooks;
+    protobuf_c_boolean no_python_hooks, replaces_stragglers;
     bool stamps_output;
 };
 

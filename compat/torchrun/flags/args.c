@@ -63,6 +63,7 @@ void torchrun_args_parse(const struct command *command, char **argv, struct torc
         {"python-hooks", FLAG_TEXT, &ret->python_hooks, "on|off", PYTHON_HOOKS_HELP},
         {"backoff", FLAG_TEXT, &ret->backoff, "MIN:MAX", BACKOFF_HELP},
         {"checkpoint-memory", FLAG_TEXT, &ret->checkpoint_memory, "SIZE", CHECKPOINT_MEMORY_HELP},
+        {"stragglers", FLAG_TEXT, &ret->stragglers, "report|replace", STRAGGLERS_HELP},
         {"hang-timeout", FLAG_DURATION, &ret->hang_timeout_ms, "DURATION",
          "A rank has hung after this long without a step or a heartbeat (off)"},
         {"fatal-exit-code", FLAG_POSITIVE, &ret->fatal_exit_code, "N",

@@ -17,6 +17,7 @@ struct torchrun_args {
     const char *logs_specs, *event_handler, *completion;
     bool standalone, module, no_python, run_path, virtual_local_rank;
     const char *token_file, *name, *preload, *python_hooks, *backoff, *checkpoint_memory;
+    const char *stragglers;
     int64_t hang_timeout_ms;
     int fatal_exit_code;
     bool trusts_network;

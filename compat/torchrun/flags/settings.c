@@ -130,6 +130,21 @@ static int read_limits(const struct torchrun_args *args, Wire__JobSpec *spec,
     return 0;
 }
 
+static int read_stragglers(const struct torchrun_args *args, Wire__JobSpec *spec,
+                           struct muster_error *err) {
+    if (stragglers_parse(args->stragglers, &spec->replaces_stragglers, err) < 0)
+        return -EINVAL;
+    if (spec->replaces_stragglers && spec->ranks_are_fixed)
+        return muster_error_set(err, -EINVAL,
+                                "--stragglers replace needs spare nodes, which a static "
+                                "rendezvous cannot have; give --rdzv-backend c10d");
+    if (spec->replaces_stragglers && spec->reset_limit == 0)
+        return muster_error_set(err, -EINVAL,
+                                "--stragglers replace needs a job that may restart; give "
+                                "--max-restarts, or a range in --nnodes");
+    return 0;
+}
+
 static int make_spec(const struct torchrun_args *args, struct settings *settings,
                      struct muster_error *err) {
     const struct rendezvous *rendezvous = &settings->rendezvous;
@@ -162,6 +177,7 @@ static int make_spec(const struct torchrun_args *args, struct settings *settings
     preload_apply(args->preload, &spec);
     if (read_limits(args, &spec, err) < 0 ||
         python_hooks_parse(args->python_hooks, &spec.no_python_hooks, err) < 0 ||
+        read_stragglers(args, &spec, err) < 0 ||
         checkpoint_memory_parse(args->checkpoint_memory, &spec.checkpoint_memory, err) < 0 ||
         backoff_parse(args->backoff, &spec.backoff_min, &spec.backoff_max, err) < 0)
         return -EINVAL;

@@ -115,6 +115,7 @@ def test_lines_can_be_stamped(pool):
         ("-np 2 --min-np 2 --max-np 1", "--max-np"),
         ("-np 1 --blacklist-cooldown-range 5 4", "--blacklist-cooldown-range"),
         ("-np 1 --blacklist-cooldown-range 1 3601", "--blacklist-cooldown-range"),
+        ("-np 1 --stragglers replace", "needs an elastic job"),
         ("-np 1 --log-level LOUD", "--log-level"),
         ("-np 1 --autotune-gaussian-process-noise 2", "from 0 to 1"),
         ("-np 1 --stall-check --no-stall-check", "either"),

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from pool import until
+from torchrun_support import c10d, local_endpoint
 
 DDP = """
 import datetime, itertools, os, time
@@ -126,6 +127,22 @@ def test_a_slow_host_is_swapped_for_a_spare(pool, script):
     if script == IN_PLACE:
         until(lambda: job.logs().count("from step") == 4)
         assert job.logs().count("from step 0") == 2
+
+
+@pytest.mark.torch
+@pytest.mark.long
+def test_a_slow_node_of_muster_torchrun_is_swapped_for_a_spare(pool):
+    (pool.dir / "rank.py").write_text(DDP)
+    flags = f"{c10d(local_endpoint(), 2)} --max-restarts 1 --preload none --stragglers replace"
+
+    def node(name):
+        words = *flags.split(), "--name", name, "rank.py"
+        return pool.spawn("torchrun", *words, env={"SLOW_HOST": "b"})
+
+    first, slow = node("a"), node("b")
+    until(lambda: "on b is a straggler" in slow.output(), slow.output, patience=180)
+    node("c")
+    first.says(r"host b is a straggler; 2 -> 2 ranks, on (a, c|c, a)")
 
 
 def test_the_flag_takes_two_words(pool):

@@ -70,7 +70,8 @@ void pace_add_pulse(struct local_pace *pace, const struct pulse_reading *before,
         beats--;
     }
     if (!pace->is_timed_by_hooks && beats > 0)
-        add_steps(&pace->times, (struct step_mark){MIN(beats, INT32_MAX), now->beat_ms * 1000, waited_us});
+        add_steps(&pace->times,
+                  (struct step_mark){MIN(beats, INT32_MAX), now->beat_ms * 1000, waited_us});
     pace->beat = *now;
     pace->beat.first_beat_ms = first.first_beat_ms;
     pace->beat.first_step = first.first_step;
