@@ -17,8 +17,11 @@
 #define FORCE_SIGNAL SIGWINCH
 
 #define POLL_MS 10
+#define SEARCH_MS 100
 /* A thread that runs Python gives up the GIL within 5 ms. */
 #define GIL_WAIT_MS 500
+/* Python's thread ends for a fork, and another takes its place. */
+#define THREAD_WAIT_MS SECOND_MS
 #define ANSWER_WAIT_MS (5 * SECOND_MS)
 #define DUMP_MAX_BYTES (256 << 10)
 
@@ -26,9 +29,10 @@ struct stack_reader {
     stack_reader_fn *on_read;
     void *context;
     struct event *timer;
+    pid_t keeper;
     pid_t pid, thread; /* The thread is 0 if the process has none of ours. */
     int pipe;
-    int64_t asked_ms;
+    int64_t began_ms, asked_ms;
     bool has_forced;
     GString *dump;
 };
@@ -87,10 +91,27 @@ static const char *find_problem(const struct stack_reader *reader) {
         return "its process has ended";
     if (g_ascii_toupper(status.state) == 'T')
         return "its process is stopped";
-    if (!reader->thread)
-        return task_is_python(reader->pid) ? "its Python runs without muster's hooks"
-                                           : "it does not run Python";
-    return clock_now_ms() - reader->asked_ms < ANSWER_WAIT_MS ? NULL : "it does not answer";
+    if (reader->thread)
+        return clock_now_ms() - reader->began_ms < ANSWER_WAIT_MS ? NULL : "it does not answer";
+    if (clock_now_ms() - reader->asked_ms < THREAD_WAIT_MS)
+        return NULL;
+    return task_is_python(reader->pid) ? "its Python runs without muster's hooks"
+                                       : "it does not run Python";
+}
+
+static void ask(struct stack_reader *reader) {
+    muster_close(&reader->pipe);
+    reader->thread = 0;
+    if (!attach(reader, reader->pid))
+        attach_to_relative(reader, reader->keeper);
+    if (!reader->thread || find_problem(reader))
+        return;
+    reader->asked_ms = clock_now_ms();
+    reader->has_forced = false;
+    fcntl(reader->pipe, F_SETPIPE_SZ, DUMP_MAX_BYTES);
+    read_pipe(reader); /* What came too late for the last reader. */
+    g_string_truncate(reader->dump, 0);
+    tgkill(reader->pid, reader->thread, ASK_SIGNAL);
 }
 
 /* The thread does not sleep in the middle of a dump, so one that sleeps has written all or none. */
@@ -98,9 +119,10 @@ static void on_poll(evutil_socket_t fd, short what, void *self) {
     struct stack_reader *reader = self;
     bool had_begun = reader->dump->len > 0;
     bool is_asleep = reader->thread && task_status_of(reader->thread).state == 'S';
+    bool is_gone = !reader->thread || tgkill(reader->pid, reader->thread, 0) < 0;
     if (reader->thread)
         read_pipe(reader);
-    if (had_begun && is_asleep) {
+    if ((had_begun && is_asleep) || (is_gone && reader->dump->len > 0)) {
         reader->on_read(reader->dump->str, NULL, reader->context);
         return;
     }
@@ -109,10 +131,12 @@ static void on_poll(evutil_socket_t fd, short what, void *self) {
         reader->on_read(NULL, problem, reader->context);
         return;
     }
-    if (is_asleep && reader->dump->len == 0 && !reader->has_forced &&
-        clock_now_ms() - reader->asked_ms >= GIL_WAIT_MS)
+    if (is_gone)
+        ask(reader);
+    else if (is_asleep && reader->dump->len == 0 && !reader->has_forced &&
+             clock_now_ms() - reader->asked_ms >= GIL_WAIT_MS)
         reader->has_forced = tgkill(reader->pid, reader->thread, FORCE_SIGNAL) == 0;
-    timer_after(reader->timer, POLL_MS);
+    timer_after(reader->timer, reader->thread ? POLL_MS : SEARCH_MS);
 }
 
 struct stack_reader *stack_reader_new(struct event_base *base, pid_t trainer, pid_t keeper,
@@ -121,18 +145,13 @@ struct stack_reader *stack_reader_new(struct event_base *base, pid_t trainer, pi
     *reader = (struct stack_reader){on_read,
                                     context,
                                     evtimer_new(base, on_poll, reader),
+                                    keeper,
                                     trainer,
                                     .pipe = -1,
+                                    .began_ms = clock_now_ms(),
                                     .asked_ms = clock_now_ms(),
                                     .dump = g_string_new(NULL)};
-    if (!attach(reader, trainer))
-        attach_to_relative(reader, keeper);
-    if (!find_problem(reader)) {
-        fcntl(reader->pipe, F_SETPIPE_SZ, DUMP_MAX_BYTES);
-        read_pipe(reader); /* What came too late for the last reader. */
-        g_string_truncate(reader->dump, 0);
-        tgkill(reader->pid, reader->thread, ASK_SIGNAL);
-    }
+    ask(reader);
     timer_after(reader->timer, POLL_MS);
     return reader;
 }

@@ -3,10 +3,10 @@
 import json
 import os
 import signal
-import sys
 
 import pytest
 from pool import until
+from warm_support import PYTHON
 
 # The C calls would return early if a signal came to their thread.
 RANK = """
@@ -37,7 +37,7 @@ os._exit(3)
 def submit(pool, places, wrapper=(), flags=""):
     (pool.dir / "rank.py").write_text(RANK)
     flags += f" --min {len(places)} --max-failures 0 --env PLACES={','.join(places)}"
-    job = pool.submit(flags, [*wrapper, sys.executable, "rank.py"])
+    job = pool.submit(flags, [*wrapper, PYTHON, "rank.py"])
     until(lambda: job.logs().count("there") == len(places))
     return job
 
@@ -74,6 +74,38 @@ def test_python_is_found_behind_a_wrapper_and_after_a_reset(pool, wrapper):
     pool.do("drain", "a")
     until(lambda: job.logs().count("there") == 2)
     assert places_of(pool, job) == [([0], ["b"], "in_c")]
+
+
+FORKS = """
+import itertools, os, subprocess, time, warnings
+
+def count_warnings():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        if not (child := os.fork()):
+            os._exit(0)
+    os.waitpid(child, 0)
+    return len(caught)
+
+def forks():
+    for count in itertools.count():
+        assert count_warnings() == 0
+        if count == 20:
+            print("there")
+        time.sleep(0.01)
+
+subprocess.run("true", preexec_fn=os.getpid)
+forks()
+"""
+
+
+def test_a_rank_that_forks_gets_no_warning_and_keeps_its_stack(pool):
+    """Python warns from 3.12 on, for which see tests/long/pythons."""
+    pool.add("a")
+    job = pool.submit("--min 1 --max-failures 0", [PYTHON, "-c", FORKS])
+    job.says("there")
+    for _ in range(10):
+        assert "in forks" in pool.do("stack", job.id)
 
 
 def test_a_stopped_rank_is_left_stopped(pool):
