@@ -148,6 +148,8 @@ static struct pace read_pace(const Wire__RankPace *said, int64_t now_ms) {
         .is_numbered = said->is_numbered,
         .from_step = within(said->from_step, 0, STEPS_MAX),
         .to_step = within(said->to_step, 0, STEPS_MAX),
+        .fallen_steps = (int64_t)MIN(said->fallen_steps, STEPS_MAX),
+        .has_new_optimizer = said->has_new_optimizer,
         .first_step_ms = moment(said->steps, said->first_step_age, now_ms),
         .last_step_ms = moment(said->steps, said->last_step_age, now_ms),
         .active_ms = moment(said->steps, said->quiet_for, now_ms),

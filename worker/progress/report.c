@@ -22,6 +22,8 @@ static void describe_steps(Wire__RankPace *said, const struct local_pace *pace, 
     said->is_numbered = numbers.is_numbered;
     said->from_step = numbers.from;
     said->to_step = numbers.to;
+    said->fallen_steps = numbers.fallen;
+    said->has_new_optimizer = numbers.has_new_optimizer;
     said->first_step_age = age_ms(times->first_us, now_ms);
     said->last_step_age = age_ms(times->last.at_us, now_ms);
     said->quiet_for = age_ms(MAX(times->last.at_us, pace->beat.beat_ms * 1000), now_ms);

@@ -123,15 +123,18 @@ struct time_split {
 /* The steps of the present generation, as in struct pace. Moments are 0 until they have come. */
 struct step_run {
     int64_t heard_ms, first_ms, last_ms;
+    int64_t exit_ms; /* When a rank began to exit, after the last step. */
     int64_t steps, usual_us;
     bool is_numbered;
-    int64_t from, to; /* In thousandths of a step. */
+    bool counts_anew;         /* Its numbers do not tell how much of the run before was kept. */
+    int64_t from, to, fallen; /* In thousandths of a step. */
     int64_t imports_ms, loading_ms, saving_ms, final_saving_ms;
     int64_t idle_ms; /* Saves and pauses together. */
 };
 
 struct goodput {
     bool has_steps, is_upper_bound;
+    bool has_counted_anew; /* In an earlier generation. */
     int64_t step;
     double steps_per_second;
     struct time_split past; /* Earlier generations. */

@@ -13,9 +13,11 @@ struct pace {
     int64_t steps;
     int64_t step;     /* The latest's number, or `steps` if they have none. */
     bool is_numbered; /* By a heartbeat or the optimizer's state, so it outlasts a restart. */
-    double from_step, to_step;              /* The numbers before the first and after the last. */
-    int64_t first_step_ms, last_step_ms;    /* When they ended. NEVER before the first. */
-    int64_t active_ms;                      /* Its latest step or heartbeat, or NEVER. */
+    double from_step, to_step;           /* The numbers before the first and after the last. */
+    int64_t fallen_steps;                /* Between those, as with a new optimizer. */
+    bool has_new_optimizer;              /* They are those of one that had made no step before. */
+    int64_t first_step_ms, last_step_ms; /* When they ended. NEVER before the first. */
+    int64_t active_ms;                   /* Its latest step or heartbeat, or NEVER. */
     int64_t usual_step_us, longest_step_us; /* 0 before the second. */
     double steps_per_second, wait_share;    /* Lately. */
 

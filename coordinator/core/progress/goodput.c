@@ -32,7 +32,7 @@ static void add_startup(struct time_split *split, const struct step_run *run, in
 /* The step at which a run begins shows how much of the one before was kept. That may be more than
  * had been reported, if its host was lost. */
 static void settle_earlier_run(struct time_split *split, const struct step_run *run) {
-    if (!run->is_numbered)
+    if (!run->is_numbered || run->counts_anew)
         return;
     double undone_ms = (double)(split->reached - run->from) * (double)split->step_us / 1e6;
     int64_t moved_ms = (int64_t)CLAMP(undone_ms, (double)-split->rest_ms, (double)split->kept_ms);
@@ -46,14 +46,18 @@ static void add_steps(struct time_split *split, const struct step_run *run, int6
     split->lost_ms[LOSS_PAUSES] += take(&left_ms, run->idle_ms - run->saving_ms);
     split->kept_ms += left_ms;
     split->reached = run->is_numbered ? run->to : split->reached + run->to;
-    if (run->is_numbered && run->to > run->from)
-        split->step_us = (int64_t)((double)left_ms * 1e6 / (double)(run->to - run->from));
+    int64_t passed = run->to - run->from + run->fallen;
+    if (run->is_numbered && passed > 0)
+        split->step_us = (int64_t)((double)left_ms * 1e6 / (double)passed);
 }
 
-/* From the last step to the stop, or to the present. */
-static void add_rest(struct time_split *split, const struct job *job, int64_t left_ms) {
+/* From the last step to the stop, or to the present. Python may take seconds to exit. */
+static void add_rest(struct time_split *split, const struct job *job, int64_t left_ms,
+                     int64_t exiting_ms) {
     const struct step_run *run = &job->goodput.run;
     split->lost_ms[LOSS_SAVING] += take(&left_ms, run->final_saving_ms);
+    bool is_reset = job->phase != PHASE_RUNNING && !job->outcome;
+    split->lost_ms[is_reset ? LOSS_RESET : LOSS_SHUTDOWN] += take(&left_ms, exiting_ms);
     bool is_long = is_pause(left_ms * 1000 - run->usual_us, run->usual_us);
     if (job->phase == PHASE_RUNNING && !is_long) {
         split->kept_ms += left_ms;
@@ -77,7 +81,7 @@ struct time_split goodput_split(const struct job *job, int64_t now_ms) {
         int64_t first_ms = CLAMP(run->first_ms - run->usual_us / 1000, start_ms, last_ms);
         add_startup(&split, run, first_ms - start_ms);
         add_steps(&split, run, last_ms - first_ms);
-        add_rest(&split, job, stop_ms - last_ms);
+        add_rest(&split, job, stop_ms - last_ms, run->exit_ms ? stop_ms - run->exit_ms : 0);
     } else if (run->heard_ms) { /* Older agents say nothing, and then the time counts nowhere. */
         add_startup(&split, run, stop_ms - start_ms);
     }
@@ -108,9 +112,14 @@ static void end_reset(struct core *core, struct job *job, const struct pace *pac
 
 /* The rank with the latest step speaks for the job. What one rank spends on a save, or before its
  * first step, the others spend waiting, so there the longest counts. */
-void goodput_take_pace(struct core *core, struct job *job, const struct pace *pace) {
+void goodput_take_pace(struct core *core, struct job *job, const struct pace *before,
+                       const struct pace *pace) {
     struct goodput *goodput = &job->goodput;
     struct step_run *run = &goodput->run;
+    if (pace->steps > run->steps)
+        run->exit_ms = 0;
+    if (pace->has_ended && !run->exit_ms)
+        run->exit_ms = MAX(before->heard_ms, pace->steps ? pace->last_step_ms : pace->heard_ms);
     run->heard_ms = pace->heard_ms;
     run->imports_ms = MAX(run->imports_ms, pace->imports_ms);
     run->loading_ms = MAX(run->loading_ms, pace->loading_ms);
@@ -130,8 +139,11 @@ void goodput_take_pace(struct core *core, struct job *job, const struct pace *pa
     run->is_numbered = pace->is_numbered;
     run->from = (int64_t)(pace->from_step * 1000);
     run->to = (int64_t)(pace->to_step * 1000);
+    run->fallen = pace->fallen_steps * 1000;
+    /* A script that has saved may have loaded its weights into that one. */
+    run->counts_anew = pace->has_new_optimizer && goodput->past.lost_ms[LOSS_SAVING] > 0;
     goodput->has_steps = true;
-    goodput->is_upper_bound = !pace->is_numbered;
+    goodput->is_upper_bound = !pace->is_numbered || goodput->has_counted_anew || run->counts_anew;
     goodput->step = pace->step;
     goodput->steps_per_second = pace->steps_per_second;
     if (goodput->fault_ms && job->generation.is_announced &&
@@ -152,6 +164,7 @@ void goodput_note_reset(struct job *job, const struct failure *failure) {
 }
 
 void goodput_close_generation(struct job *job, int64_t at_ms) {
+    job->goodput.has_counted_anew |= job->goodput.run.counts_anew;
     if (job->generation.number >= 0)
         job->goodput.past = goodput_split(job, at_ms);
     job->goodput.run = (struct step_run){0};

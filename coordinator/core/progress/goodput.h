@@ -15,7 +15,8 @@ struct time_split goodput_split(const struct job *job, int64_t now_ms);
 /* NaN unless it has steps. */
 double goodput_share(const struct job *job, int64_t now_ms);
 
-void goodput_take_pace(struct core *core, struct job *job, const struct pace *pace);
+void goodput_take_pace(struct core *core, struct job *job, const struct pace *before,
+                       const struct pace *pace);
 /* Its generation has stopped, and a reset follows. */
 void goodput_note_reset(struct job *job, const struct failure *failure);
 /* Its next generation starts at that time. */

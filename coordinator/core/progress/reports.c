@@ -31,8 +31,8 @@ void core_pace_report(struct core *core, const struct host *host,
         const struct rank_pace_report *rank = &report->ranks[i];
         stalls_take_pace(core, job, node->first_rank + i, &node->paces[i], &rank->pace);
         stragglers_take_samples(core, job, node->first_rank + i, rank);
+        goodput_take_pace(core, job, &node->paces[i], &rank->pace);
         node->paces[i] = rank->pace;
-        goodput_take_pace(core, job, &rank->pace);
         step_history_add(job, node->first_rank + i, rank);
     }
 }

@@ -58,7 +58,8 @@ static int64_t number_of(const struct job *job, const struct pace *pace, int64_t
     if (!pace->is_numbered)
         return job->goodput.past.reached / 1000 + count;
     double share = (double)count / (double)pace->steps;
-    return (int64_t)(pace->from_step + share * (pace->to_step - pace->from_step) + 0.5);
+    double passed = pace->to_step - pace->from_step + (double)pace->fallen_steps;
+    return (int64_t)(pace->from_step + share * passed + 0.5);
 }
 
 void step_history_add(struct job *job, int rank, const struct rank_pace_report *report) {

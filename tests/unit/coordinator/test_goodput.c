@@ -16,9 +16,9 @@ static void report(struct scene *scene, int host, struct pace pace, struct step_
 /* Steps `first` to `last` pass from now. `pace` has what is to be reported beside them. */
 static struct pace train(struct scene *scene, int first, int last, struct pace pace) {
     pace.steps = last - first + 1;
-    pace.step = last;
+    pace.step = last - pace.fallen_steps;
     pace.from_step = first - 1;
-    pace.to_step = last;
+    pace.to_step = (double)pace.step;
     pace.usual_step_us = STEP_MS * 1000;
     pace.first_step_ms = scene->core->now_ms + STEP_MS;
     pass(scene, pace.steps * STEP_MS + pace.saving_ms + pace.paused_ms);
@@ -37,6 +37,13 @@ static struct time_split split_of(const struct scene *scene) {
 static int64_t restart(struct scene *scene) {
     crash(scene, A);
     return time_to_next(scene);
+}
+
+/* So that no host is excluded, and then comes back in the middle of a run. */
+static void submit_without_blame(struct scene *scene) {
+    struct job_policy policy = defaults;
+    policy.blacklist_after = 0;
+    submit(scene, 2, &policy);
 }
 
 static void goodput_is_unknown_until_a_step(void **state) {
@@ -89,9 +96,54 @@ static void a_job_that_starts_from_nothing_keeps_nothing(void **state) {
     submit(scene, 2, &defaults);
     train(scene, 1, 100, numbered);
     restart(scene);
-    train(scene, 1, 10, numbered);
+    train(scene, 1, 10, (struct pace){.is_numbered = true, .has_new_optimizer = true});
     assert_int_equal(split_of(scene).kept_ms, 10 * STEP_MS);
     assert_int_equal(split_of(scene).lost_ms[LOSS_REPEATED], 100 * STEP_MS);
+}
+
+static void a_second_optimizers_count_repeats_no_step(void **state) {
+    struct scene *scene = *state;
+    submit_without_blame(scene);
+    train(scene, 1, 60, numbered);
+    restart(scene);
+    train(scene, 61, 130, (struct pace){.is_numbered = true, .fallen_steps = 100});
+    assert_int_equal(split_of(scene).lost_ms[LOSS_REPEATED], 0);
+    restart(scene);
+    train(scene, 21, 50, numbered);
+    assert_int_equal(split_of(scene).lost_ms[LOSS_REPEATED], 10 * STEP_MS);
+    assert_int_equal(split_of(scene).kept_ms, 150 * STEP_MS);
+    assert_false(scene->job->goodput.is_upper_bound);
+}
+
+static void a_new_optimizer_after_a_save_gives_an_upper_bound(void **state) {
+    struct scene *scene = *state;
+    submit_without_blame(scene);
+    const struct pace fresh = {.is_numbered = true, .has_new_optimizer = true, .saving_ms = 500};
+    train(scene, 1, 100, fresh);
+    assert_false(scene->job->goodput.is_upper_bound);
+    restart(scene);
+    train(scene, 1, 10, fresh);
+    assert_true(scene->job->goodput.is_upper_bound);
+    restart(scene);
+    train(scene, 11, 20, numbered);
+    assert_true(scene->job->goodput.is_upper_bound);
+    assert_int_equal(split_of(scene).kept_ms, 120 * STEP_MS);
+}
+
+static void the_time_that_python_takes_to_exit_is_no_pause(void **state) {
+    struct scene *scene = *state;
+    submit(scene, 2, &defaults);
+    struct pace pace = train(scene, 1, 100, numbered);
+    for (int second = 0; second < 7; second++) {
+        pass(scene, SECOND_MS);
+        pace.has_ended = second >= 3;
+        report(scene, A, pace, (struct step_sample){0});
+    }
+    assert_int_equal(split_of(scene).lost_ms[LOSS_PAUSES], 3000);
+    assert_int_equal(split_of(scene).lost_ms[LOSS_SHUTDOWN], 4000);
+    int64_t reset_ms = restart(scene);
+    assert_int_equal(split_of(scene).lost_ms[LOSS_PAUSES], 3000);
+    assert_int_equal(split_of(scene).lost_ms[LOSS_RESET], 4000 + reset_ms);
 }
 
 static void steps_without_numbers_give_an_upper_bound(void **state) {
@@ -156,6 +208,9 @@ int main(void) {
         TEST(each_loss_has_its_cause),
         TEST(one_ranks_save_is_not_also_the_others_pause),
         TEST(a_job_that_starts_from_nothing_keeps_nothing),
+        TEST(a_second_optimizers_count_repeats_no_step),
+        TEST(a_new_optimizer_after_a_save_gives_an_upper_bound),
+        TEST(the_time_that_python_takes_to_exit_is_no_pause),
         TEST(steps_without_numbers_give_an_upper_bound),
         TEST(steps_that_were_never_reported_count_once_they_are_gone_on_from),
         TEST(a_reset_lasts_through_generations_without_a_step),

@@ -73,6 +73,24 @@ static void the_optimizers_state_numbers_the_steps(void **state) {
     assert_true(numbers.is_numbered && numbers.step == 110 && numbers.from == 100);
 }
 
+static void a_new_optimizer_leaves_the_step_that_was_gone_on_from(void **state) {
+    struct rank *rank = *state;
+    rank->hooks = (struct hook_reading){.is_numbered = true, .step = 100};
+    step(rank, 20, 0, 0);
+    rank->hooks.step = 0;
+    step(rank, 5, 0, 0);
+    struct step_numbers numbers = pace_numbers(&rank->pace);
+    assert_true(numbers.from == 100 && numbers.to == 5 && numbers.fallen == 120);
+    assert_false(numbers.has_new_optimizer);
+    pace_prepare_report(&rank->pace, rank->now_us / 1000, PACE_SAMPLES);
+    assert_float_equal(rank->pace.times.steps_per_second, 100, 0.01);
+
+    rank->pace = (struct local_pace){0};
+    rank->hooks.step = 0;
+    step(rank, 5, 0, 0);
+    assert_true(pace_numbers(&rank->pace).has_new_optimizer);
+}
+
 static void rare_heartbeats_number_the_steps_round_them(void **state) {
     struct rank *rank = *state;
     for (int number = 520; number <= 560; number += 20) {
@@ -83,6 +101,16 @@ static void rare_heartbeats_number_the_steps_round_them(void **state) {
     struct step_numbers numbers = pace_numbers(&rank->pace);
     assert_float_equal(numbers.from, 500, 0.01);
     assert_float_equal(numbers.to, 567, 0.01);
+}
+
+static void the_first_number_does_not_move_with_the_pace(void **state) {
+    struct rank *rank = *state;
+    for (int number = 41; number <= 100; number++) {
+        step(rank, 1, number > 95 ? 3 * STEP_US : 0, 0);
+        rank->now_us += STEP_US / 2;
+        beat(rank, 1, number);
+    }
+    assert_float_equal(pace_numbers(&rank->pace).from, 40, 0.01);
 }
 
 static void heartbeats_alone_give_steps_and_a_rate_until_they_stop(void **state) {
@@ -158,7 +186,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(saves_and_pauses_are_told_from_slow_steps),
         TEST(the_optimizers_state_numbers_the_steps),
+        TEST(a_new_optimizer_leaves_the_step_that_was_gone_on_from),
         TEST(rare_heartbeats_number_the_steps_round_them),
+        TEST(the_first_number_does_not_move_with_the_pace),
         TEST(heartbeats_alone_give_steps_and_a_rate_until_they_stop),
         TEST(steps_that_heartbeats_time_have_the_waits_that_the_hooks_saw),
         TEST(merged_samples_keep_their_sums),

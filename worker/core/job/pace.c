@@ -106,6 +106,8 @@ void pace_add_hooks(struct local_pace *pace, const struct hook_reading *before,
         if (mark.steps > 0)
             add_steps(&pace->times, mark);
     }
+    if (count > 0 && now->is_numbered)
+        pace->most_offset = MAX(pace->most_offset, now->step - pace->times.last.steps);
 }
 
 /* Heartbeats may be rarer than steps, as when they come with commits. Their numbers are then
@@ -119,10 +121,14 @@ static struct step_numbers number_by_heartbeats(const struct local_pace *pace) {
     span_us = MAX(span_us - times->paused_us - times->saving_us, times->usual_us);
     if (times->usual_us == 0)
         return numbers;
+    /* By the mean of the steps, since the usual one is only that of the latest. */
+    int64_t busy_us = times->last.at_us - times->first_us - times->paused_us - times->saving_us;
+    int64_t step_us = MAX(busy_us / (times->last.steps - 1), 1);
+    int64_t lead_us =
+        (MAX((beat->first_beat_ms + 1) * 1000 - times->first_us, 0) / step_us + 1) * step_us;
     double per_us = beat->step > beat->first_step
                         ? ((double)beat->step - (double)beat->first_step) / (double)span_us
-                        : 1 / (double)times->usual_us;
-    int64_t lead_us = MAX(beat->first_beat_ms * 1000 - times->first_us, 0) + times->usual_us;
+                        : 1 / (double)step_us;
     numbers.from = (double)beat->first_step - per_us * (double)lead_us;
     numbers.to += per_us * (double)MAX(times->last.at_us - beat->beat_ms * 1000, 0);
     return numbers;
@@ -133,7 +139,12 @@ struct step_numbers pace_numbers(const struct local_pace *pace) {
     if (pace->beat.step > 0)
         return number_by_heartbeats(pace);
     if (pace->is_timed_by_hooks && pace->hooks.is_numbered)
-        return (struct step_numbers){true, step, (double)(step - steps), (double)step};
+        return (struct step_numbers){true,
+                                     step,
+                                     (double)pace->most_offset,
+                                     (double)step,
+                                     MAX(pace->most_offset + steps - step, 0),
+                                     pace->most_offset == 0};
     return (struct step_numbers){false, steps, 0, (double)steps};
 }
 
@@ -144,8 +155,8 @@ void pace_prepare_report(struct local_pace *pace, int64_t now_ms, size_t most) {
     if (last->at_us > rated->at_us) {
         struct step_numbers numbers = pace_numbers(pace);
         double took_us = (double)(last->at_us - rated->at_us);
-        double per_step =
-            numbers.to > numbers.from ? (numbers.to - numbers.from) / (double)last->steps : 1;
+        double passed = numbers.to - numbers.from + (double)numbers.fallen;
+        double per_step = passed > 0 ? passed / (double)last->steps : 1;
         times->steps_per_second = per_step * (double)(last->steps - rated->steps) * 1e6 / took_us;
         times->wait_share = (double)(last->waited_us - rated->waited_us) / took_us;
         times->rated = *last;

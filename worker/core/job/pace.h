@@ -56,13 +56,16 @@ struct local_pace {
     struct pulse_reading beat; /* The latest with a heartbeat, or all zero. */
     struct hook_reading hooks; /* The latest, but the next four count from the start. */
     int64_t collectives, waited_us, loading_us, imports_us;
+    int64_t most_offset; /* The most by which the hooks' number has led the count of steps. */
     int64_t reported_steps, reported_saving_us;
 };
 
 struct step_numbers {
     bool is_numbered;
     int64_t step;
-    double from, to; /* Before the first step, and after the last. */
+    double from, to;        /* Before the first step, and after the last. */
+    int64_t fallen;         /* Between those, as when a new optimizer counts from 1. */
+    bool has_new_optimizer; /* They are those of one that had made no step before. */
 };
 
 /* `before` is the reading before, which may be from an earlier generation. Steps that heartbeats
