@@ -35,6 +35,18 @@ bool past_generation_write(struct sql *sql, const struct past_generation *past) 
                        "ii", job, last_without_ranks(generation));
 }
 
+/* A query of its own, since an expression would copy the text, and it may be many megabytes. */
+static struct generation *read_with_nodes(struct sql *sql, int64_t job, int64_t number,
+                                          const json_t *state) {
+    sqlite3_stmt *row = sql_query(sql, "SELECT nodes FROM generations WHERE job = ? AND number = ?",
+                                  "ii", job, number);
+    const char *nodes =
+        sqlite3_step(row) == SQLITE_ROW ? (const char *)sqlite3_column_text(row, 0) : NULL;
+    struct generation *past = past_generation_restore(state, nodes);
+    sqlite3_reset(row);
+    return past;
+}
+
 /* It shows the table as it will be once the unsaved ones are in it. */
 void past_generations_visit(struct sql *sql, unsigned job_id, const GPtrArray *unsaved,
                             bool with_ranks, past_generation_visitor *visit, void *context) {
@@ -43,16 +55,17 @@ void past_generations_visit(struct sql *sql, unsigned job_id, const GPtrArray *u
     int64_t ranks_after = !with_ranks ? INT64_MAX
                           : last      ? last_without_ranks(last->generation)
                                       : INT64_MIN;
-    sqlite3_stmt *rows = sql_query(sql,
-                                   "SELECT state, iif(number > ?, nodes, NULL) FROM generations "
-                                   "WHERE job = ? AND number > ? AND number < ? ORDER BY number",
-                                   "iiii", ranks_after, (int64_t)job_id,
-                                   last ? last_dropped(last->generation) : INT64_MIN,
-                                   first ? (int64_t)first->generation->number : INT64_MAX);
+    sqlite3_stmt *rows =
+        sql_query(sql,
+                  "SELECT state, number FROM generations "
+                  "WHERE job = ? AND number > ? AND number < ? ORDER BY number",
+                  "iii", (int64_t)job_id, last ? last_dropped(last->generation) : INT64_MIN,
+                  first ? (int64_t)first->generation->number : INT64_MAX);
     while (sqlite3_step(rows) == SQLITE_ROW) {
         json_auto_t *state = sql_column_json(rows, 0);
-        struct generation *past =
-            past_generation_restore(state, (const char *)sqlite3_column_text(rows, 1));
+        int64_t number = sqlite3_column_int64(rows, 1);
+        struct generation *past = number > ranks_after ? read_with_nodes(sql, job_id, number, state)
+                                                       : past_generation_restore(state, NULL);
         visit(past, 0, context);
         generation_free(past);
     }

@@ -92,6 +92,7 @@ def test_etcd_stays_small_however_much_passes_through(pool):
             pool.do("rm", job.id)
         assert int(etcd.ask("maintenance/status")["dbSize"]) < quota
         group.processes[0].stop()
+        group.leader(but=0)
         group.start(0).says(f"{group.addresses[1]} leads")
         group.processes[1].stop()
         assert [job["id"] for job in pool.status()["jobs"]] == [kept.id]
