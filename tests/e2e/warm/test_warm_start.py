@@ -310,3 +310,20 @@ def test_bad_module_names_are_refused(pool, modules):
     result = pool.muster("run", "--preload", modules, "--", sys.executable, "rank.py")
 
     assert result.returncode == 2 and "--preload takes names of Python modules" in result.stderr
+
+
+def test_libraries_are_not_searched_for_a_variable_that_is_set_after_the_header(pool, python):
+    library, size = pool.dir / "libhuge.so", 1 << 28
+    subprocess.run(["cc", "-shared", "-xc", "-", "-o", library], input=b"void f() {}", check=True)
+    os.truncate(library, size)
+    loads = f"import ctypes\nctypes.CDLL({str(library)!r})\ndef work():\n    import late"
+    python.add({"heavy.py": HEAVY + loads, "late.py": ""})
+    (pool.dir / "rank.py").write_text(
+        "import heavy, os, random, time\nrandom.seed(1)\nos.environ['PEER_AT'] = '29500'\n"
+        "heavy.work()\ntime.sleep(600)"
+    )
+    agent = pool.agent("a")
+    await_successors(agent, submit(pool, python))
+
+    (early,) = early_interpreters(agent)
+    assert psutil.Process(early).io_counters().read_chars < size

@@ -43,6 +43,7 @@ class Follower:
         self.done: list[Done] = []
         self.unchecked: set[bytes] = set()  # Set by the script since its last checked import.
         self.changes = dict(start["changes"])  # All that the wrapper and the script have made.
+        self.checked_changes = dict(self.changes)  # Those that a rank is compared on.
         self.stop = ""  # Why nothing more is imported.
         self.lost_seconds = 0.0
         self.current = "sitecustomize"
@@ -102,6 +103,7 @@ class Follower:
         is_checked = is_in_header and is_at_import(step)
         if is_checked:
             self.unchecked.clear()
+            self.checked_changes = dict(self.changes)
             self.header.rely()
         elif not is_in_header and not self.may_be_late(step):
             why = f"{name} is not imported early, because it comes after {self.header.end}"

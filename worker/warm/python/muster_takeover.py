@@ -55,7 +55,8 @@ class Takeover:
         overwrite_own("cmdline", NAME)
 
     def note_free_variables(self, follower: Follower) -> None:
-        names = {name for name, value in follower.changes.items() if looks_new_each_time(value)}
+        changes = follower.checked_changes
+        names = {name for name, value in changes.items() if looks_new_each_time(value)}
         self.free = self.native.unaware_of(names - {b"PWD", b"OLDPWD", b"_"})
 
     def variable_objection(self, follower: Follower, variables: Variables) -> str | None:
