@@ -56,6 +56,9 @@ static int room_to_keep(const struct allocation *allocation) {
 static void revise_grants(struct job *job) {
     bool keeps_surplus = job->generation.number >= 0 && job->phase != PHASE_RUNNING;
     FOR_EACH (struct allocation, allocation, job->allocations) {
+        /* Until its ranks stop, whether to replace it is decided anew. */
+        if (allocation->is_replaced && job->phase == PHASE_RUNNING)
+            allocation->granted = former_size(allocation);
         int room = room_to_keep(allocation);
         allocation->granted =
             MIN(allocation->granted, keeps_surplus ? room : MIN(room, former_size(allocation)));
@@ -351,7 +354,9 @@ static void replace_slow_hosts(struct claim *claim) {
             continue;
         spare -= own;
         set_grant(claim, host, 0);
-        allocation_find(job, host)->is_replaced = true;
+        struct allocation *allocation = allocation_find(job, host);
+        allocation->is_replaced = true;
+        allocation->kept = 0; /* Its ranks still hold the slots, so none has been freed. */
     }
     FOR_EACH (struct host, host, claim->hosts)
         if (!is_slow_for(job, host) && claim->units < units)

@@ -1,5 +1,6 @@
 /* Whom a test of links names, and what follows for the job. */
 #include "common/text.h"
+#include "coordinator/core/health/slow_hosts.h"
 #include "tests/unit/coordinator/scene.h"
 
 #define FAST 1e9
@@ -206,6 +207,20 @@ static void a_slow_link_is_swapped_for_a_spare_on_request_until_it_passes(void *
     assert_null(slow->slowness);
 }
 
+static void a_slow_host_stays_until_the_spare_slots_of_a_peer_are_ready(void **state) {
+    struct scene *scene = begin(state, 2, 2, 2);
+    scene->job->policy.replaces_stragglers = true;
+    core_find_host(scene->core, "a")->cpus = 2;
+    struct allocation *slow = allocation_find(scene->job, core_find_host(scene->core, "b"));
+    slow_host_replace(scene->core, slow, "is slow");
+    for (int round = 0; round < 3; round++) {
+        core_reallocate(scene->core);
+        core_advance(scene->core);
+        assert_true(slow->is_replaced);
+        assert_int_equal(scene->job->phase, PHASE_RUNNING);
+    }
+}
+
 static void report_pace(struct scene *scene, double rate, double wait_share, double last_share) {
     FOR_EACH (struct node, node, scene->job->generation.nodes) {
         node->paces = node->paces ?: g_new(struct pace, 1);
@@ -266,6 +281,7 @@ int main(void) {
         TEST(a_stall_names_the_host_and_only_a_failure_excludes_it),
         TEST(a_slow_link_is_reported_after_the_restart_and_kept),
         TEST(a_slow_link_is_swapped_for_a_spare_on_request_until_it_passes),
+        TEST(a_slow_host_stays_until_the_spare_slots_of_a_peer_are_ready),
         TEST(links_are_measured_once_when_all_ranks_wait_or_the_rate_halves),
         TEST(ranks_that_train_again_are_not_stopped_for_a_test),
         TEST(a_closed_transfer_port_or_an_agent_without_one_costs_nothing),
