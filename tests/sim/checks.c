@@ -307,8 +307,7 @@ static void check_stop(struct group *group, const struct job *job) {
 
 static void check_generation(struct workload *workload, const struct job *job) {
     const struct generation *generation = &job->generation;
-    const GPtrArray *groups = workload->groups;
-    struct group *group = groups->len ? groups->pdata[groups->len - 1] : NULL;
+    struct group *group = workload_last_group(workload);
     if (group && generation->number < group->generation && workload->has_lost_state &&
         (job->outcome || generation->started_ms < world.head.started_ms))
         return;
@@ -475,7 +474,7 @@ void check_outcome(struct workload *workload, const Wire__JobEnd *end) {
             "workload %u was cancelled by nobody", number);
     if (outcome != OUTCOME_SUCCEEDED)
         return;
-    const struct group *group = workload->groups->pdata[workload->groups->len - 1];
+    const struct group *group = workload_last_group(workload);
     if (group->coordinator_life != world.head.life)
         tally("outlived a coordinator");
     for (int rank = 0; rank < group->size; rank++)
@@ -490,7 +489,7 @@ static bool may_give_up_slots(const struct workload *workload) {
 }
 
 static bool is_finishing(const struct workload *workload) {
-    const struct group *group = workload->groups->pdata[workload->groups->len - 1];
+    const struct group *group = workload_last_group(workload);
     for (int rank = 0; rank < group->size; rank++)
         if (group->ranks[rank] && group->ranks[rank]->has_finished)
             return true;
@@ -500,7 +499,7 @@ static bool is_finishing(const struct workload *workload) {
 /* The job has trained on without it, or is about to with other survivors. */
 static bool is_left_behind(const struct trainer *trainer) {
     const struct workload *workload = trainer->workload;
-    const struct group *last = workload->groups->pdata[workload->groups->len - 1];
+    const struct group *last = workload_last_group(workload);
     bool has_survivor = false, has_its_host = false;
     for (int rank = 0; rank < last->size; rank++) {
         has_survivor |= last->ranks[rank] && last->ranks[rank]->has_stepped;

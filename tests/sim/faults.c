@@ -229,6 +229,25 @@ static void start_flapping(const struct injection *injection) {
     flap(flapping);
 }
 
+static void cut_off_later(void *injection) {
+    cut_off(injection);
+}
+
+/* One host is back first, and is cut off as its newcomers import. The other comes in its place. */
+static void kill_two_agents(const struct injection *injection) {
+    struct machine *first = injection->machine;
+    struct machine *second = &world.machines[roll(0, world.machine_count - 1)];
+    if (second == first || !second->agent || actor_is_frozen(&second->agent_actor))
+        return;
+    int64_t lost_ms = world.head.options.host_timeout_ms + 4 * SECOND_MS;
+    struct injection *cut = engine_alloc(sizeof *cut);
+    *cut = (struct injection){first, .duration_ms = lost_ms + roll(1, 5 * SECOND_MS)};
+    machine_kill_agent(first, 2 * SECOND_MS);
+    machine_kill_agent(second, lost_ms);
+    machine_trouble(first, cut->duration_ms + 3 * SECOND_MS);
+    call_after(2 * SECOND_MS + roll(1, SECOND_MS), cut_off_later, cut);
+}
+
 static void end_preemption(void *self) {
     struct machine *machine = self;
     if (machine->preempted_ms != engine.now_ms)
@@ -316,8 +335,7 @@ static void rejoin_unasked(const struct injection *injection) {
 
 /* For long enough to be found, and on a host of the job's that trains, if there is one. */
 static void straggle(const struct injection *injection) {
-    const GPtrArray *groups = injection->workload->groups;
-    const struct group *group = groups->len ? groups->pdata[groups->len - 1] : NULL;
+    const struct group *group = workload_last_group(injection->workload);
     struct machine *machine =
         group ? group->machines[roll(0, group->size - 1)] : injection->machine;
     int64_t until_ms = engine.now_ms + injection->duration_ms + 140 * injection->workload->step_ms;
@@ -431,6 +449,23 @@ static void drain(const struct injection *injection) {
         call_after(injection->duration_ms, undrain, injection->machine);
 }
 
+/* The job is to be stopped, but none of its hosts can say that it has been. */
+static void drain_out_of_reach(const struct injection *injection) {
+    const struct group *group = workload_last_group(injection->workload);
+    if (!group)
+        return;
+    struct injection cut = {.duration_ms =
+                                injection->duration_ms + world.head.options.host_timeout_ms};
+    for (int rank = 0; rank < group->size; rank++) {
+        if (cut.machine == group->machines[rank])
+            continue;
+        cut.machine = group->machines[rank];
+        machine_trouble(cut.machine, cut.duration_ms);
+        cut_off(&cut);
+    }
+    drain(&cut);
+}
+
 static void forget(const struct injection *injection) {
     const struct host *host = core_find_host(world.head.core, injection->machine->name);
     if (host && host->link != LINK_UP)
@@ -489,6 +524,7 @@ static const struct fault {
     {"agent frozen", freeze_agent, A_HOST},
     {"host frozen", freeze_host, A_HOST},
     {"agent killed", kill_agent, AN_AGENT},
+    {"two agents killed", kill_two_agents, AN_AGENT},
     {"power cut", cut_power, AN_AGENT},
     {"agent terminated", terminate_agent, AN_AGENT},
     {"host flaps", start_flapping, AN_AGENT},
@@ -511,6 +547,7 @@ static const struct fault {
     {"cancel, with no memory to spawn", cancel_without_memory, A_JOB, true},
     {"scale", scale, A_JOB, true},
     {"drain", drain, A_HOST, true},
+    {"drain, with a job's hosts cut off", drain_out_of_reach, A_JOB, true},
     {"forget", forget, A_HOST, true},
     {"listing shrinks", unlist, A_HOST, true},
 };

@@ -13,13 +13,12 @@ static bool is_in_touch(const struct machine *machine) {
  * with their job. */
 static bool agents_know(const struct workload *workload) {
     const struct job *job = workload_job(workload);
-    const GPtrArray *groups = workload->groups;
+    const struct group *group = workload_last_group(workload);
     if (workload->has_command)
         return false;
     if (job && job->outcome)
         return workload->is_done && workload->outcome_keeper && !*workload->spec.rendezvous;
-    return !job || groups->len == 0 ||
-           ((struct group *)groups->pdata[groups->len - 1])->is_received;
+    return !job || !group || group->is_received;
 }
 
 bool state_may_be_lost(void) {

@@ -169,7 +169,12 @@ int workload_room(const struct workload *workload) {
     return room - room % spec->multiple_of;
 }
 
-bool workload_is_starting(const struct workload *workload) {
+struct group *workload_last_group(const struct workload *workload) {
     const GPtrArray *groups = workload->groups;
-    return groups->len > 0 && !((struct group *)groups->pdata[groups->len - 1])->is_connected;
+    return groups->len ? groups->pdata[groups->len - 1] : NULL;
+}
+
+bool workload_is_starting(const struct workload *workload) {
+    const struct group *group = workload_last_group(workload);
+    return group && !group->is_connected;
 }

@@ -315,6 +315,8 @@ struct workload *workload_open_for_nodes(uint64_t key);
 struct workload *workload_of(uint64_t key);
 /* NULL while the coordinator is down, or has yet to take it. */
 const struct job *workload_job(const struct workload *workload);
+/* NULL before the first. */
+struct group *workload_last_group(const struct workload *workload);
 bool workload_is_starting(const struct workload *workload);
 /* The most that the pool could give it if it were alone, in its own unit. */
 int workload_room(const struct workload *workload);
