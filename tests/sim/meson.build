@@ -10,5 +10,6 @@ simulator = executable('simulator',
   link_args: ['-Wl,--wrap=core_advance', '-Wl,--wrap=core_begin_commit'],
   dependencies: [coordinator, horovod_agent, standby, torchrun_agent])
 
-seeds = get_option('b_sanitize') == 'none' ? '4000' : '300'
-test('simulator', simulator, args: ['--count', seeds, '--coverage'], suite: 'sim', timeout: 600)
+# A sanitized seed costs several times as much, and so few do not come to the rarest events.
+seeds = get_option('b_sanitize') == 'none' ? ['--count', '4000', '--coverage'] : ['--count', '300']
+test('simulator', simulator, args: seeds, suite: 'sim', timeout: 600)
