@@ -1,4 +1,5 @@
-# Short names for everyday commands; meson does the building. Run scripts/setup once first.
+# Short names for everyday commands; meson does the building. `make demo` and `make test`
+# install what they need. For the rest, run scripts/setup once first.
 #   make test PYTEST_FLAGS='-k drain'    picks end-to-end tests
 #   make test-long SUITES=slurm          runs one of the slow suites in tests/long/
 #   make fuzz FUZZ_SECONDS=60 FUZZ_TARGETS=c10d    fuzzes one parser, for a minute
@@ -8,16 +9,18 @@
 #   make MESON_FLAGS=-Dwerror=true       sets build options, which then stay set
 
 # With GCC's shared runtimes, UBSan ignores log_path and a daemon's report would go unseen.
-SANITIZER_FLAGS := -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=1 \
+SANITIZER_FLAGS := -Dtests=enabled -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=1 \
 	-Dc_args=-fno-sanitize-recover=all '-Dc_link_args=-static-libasan -static-libubsan'
 
 FUZZER_FLAGS := -Db_sanitize=address,undefined -Db_lundef=false -Doptimization=1 \
 	'-Dc_args=-fsanitize=fuzzer-no-link -fno-sanitize-recover=all' -Dgloo=disabled -Dnccl=disabled
 FUZZ_SECONDS ?= 600
 
+DEMO_FLAGS := -Dtests=disabled -Dgloo=disabled -Dnccl=disabled
+
 # $(call compile,FOLDER,FLAGS OF A NEW FOLDER)
 define compile
-	@test -f $(1)/build.ninja || meson setup $(1) -Dtests=enabled $(2)
+	@test -f $(1)/build.ninja || meson setup $(1) $(2)
 	$(if $(MESON_FLAGS),meson configure $(1) $(MESON_FLAGS))
 	meson compile -C $(1)
 endef
@@ -26,9 +29,11 @@ endef
 .NOTPARALLEL:
 
 all:
-	$(call compile,build)
+	$(call compile,build,-Dtests=enabled)
 
-test: all
+test:
+	scripts/setup test
+	$(call compile,build,-Dtests=enabled)
 	scripts/test build $(PYTEST_FLAGS)
 
 test-long: all
@@ -60,8 +65,10 @@ fuzz:
 	@test -f build-fuzz/build.ninja || CC=clang meson setup build-fuzz $(FUZZER_FLAGS)
 	scripts/fuzz build-fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
-demo: all
-	scripts/with-env build python examples/demo.py
+demo:
+	scripts/setup demo
+	$(call compile,build-demo,$(DEMO_FLAGS))
+	scripts/with-env build-demo python examples/demo.py
 
 # The build talks on stderr, so that stdout holds only the results.
 bench:
@@ -69,4 +76,4 @@ bench:
 	@scripts/with-env build bench/all $(BENCH_FLAGS)
 
 clean:
-	rm -rf build build-asan build-sim build-fuzz
+	rm -rf build build-asan build-demo build-sim build-fuzz

@@ -98,6 +98,11 @@ def demonstrate(cluster: Cluster) -> None:
         f"{first:.2f} to {last:.2f}. 'muster status' says:"
     )
     print(cluster.muster("status"), end="")
+    job = cluster.job("1")
+    say(
+        f"The fault, as muster recorded it: {job['last_failure']['summary']}. From then to the "
+        f"next step took {job['last_reset_seconds']:.1f} s."
+    )
 
 
 def main() -> None:
