@@ -11,6 +11,7 @@ struct sql;
 
 struct leadership {
     uint64_t election;
+    const char *pool;     /* In which that was held. */
     const char *address;  /* By which standbys know this one. */
     int listen_fd;        /* Stays the standby's, as does the state directory's lock. */
     struct link_key *key; /* The standby's too, since its links become the coordinator's. */

@@ -42,8 +42,16 @@ static void on_ready(void *self) {
     ((struct client *)self)->is_ready = true;
 }
 
+static bool has_standbys(const struct client *client) {
+    return client->coordinators.count > 1 || client->coordinators.is_partial;
+}
+
 static void on_message(const Wire__Message *message, void *self) {
-    g_queue_push_tail(&((struct client *)self)->inbox, message_copy(&message->base));
+    struct client *client = self;
+    /* The one address is a standby's, which can name the leader. */
+    if (message->body_case == WIRE__MESSAGE__BODY_ROLE && !has_standbys(client))
+        client->coordinators.is_partial = true;
+    g_queue_push_tail(&client->inbox, message_copy(&message->base));
 }
 
 static void on_end(enum link_end end, const char *cause, void *self) {
@@ -58,6 +66,7 @@ static void on_link_end(enum link_end end, const char *cause, void *self) {
         on_end(end, cause, client);
         return;
     }
+    muster_error_format(&client->why, "the leader cannot be reached: %s", cause);
     g_clear_pointer(&client->link, link_free);
     leader_search_resume(client->search, FIRST_RETRY_MS);
 }
@@ -170,20 +179,23 @@ static void find_leader(struct client *client) {
     static const struct leader_observer observer = {on_leader_found, on_no_leader};
     client->search =
         leader_search_new(client->base, client->key, &client->coordinators, &observer, client);
+    client->why = (struct muster_error){0};
     timer_after(client->timer, LEADER_WAIT_MS);
     while (!client->is_ready && !client->error && evtimer_pending(client->timer, NULL))
         event_base_loop(client->base, EVLOOP_ONCE);
     evtimer_del(client->timer);
     if (client->is_ready || client->error)
         return;
-    struct muster_error cause;
-    enum link_end end = leader_search_explain(client->search, &cause);
+    struct muster_error cause = client->why;
+    enum link_end end = *cause.message && client->coordinators.is_partial
+                            ? LINK_END_UNREACHABLE
+                            : leader_search_explain(client->search, &cause);
     on_end(end, cause.message, client);
 }
 
 static int ensure_connected(struct client *client, struct muster_error *err) {
     if (!client->link)
-        (client->coordinators.count > 1 ? find_leader : dial)(client);
+        (has_standbys(client) ? find_leader : dial)(client);
     while (!client->is_ready && !client->error)
         event_base_loop(client->base, EVLOOP_ONCE);
     return client->error ? take_error(client, err) : 0;
@@ -239,8 +251,11 @@ static bool may_repeat(const ProtobufCMessage *request) {
 
 int client_ask(struct client *client, const ProtobufCMessage *request, Wire__Reply **ret,
                struct muster_error *err) {
+    bool had_standbys = has_standbys(client);
     int r = ask_once(client, request, ret, err);
-    if (r != -ECONNRESET || client->coordinators.count == 1 || !may_repeat(request))
+    if (has_standbys(client) && !had_standbys) /* A standby has carried out nothing. */
+        r = ask_once(client, request, ret, err);
+    if (r != -ECONNRESET || !has_standbys(client) || !may_repeat(request))
         return r;
     for (int i = 0; i < TAKEOVERS_PER_REQUEST && r == -ECONNRESET; i++)
         r = ask_once(client, request, ret, err);

@@ -1,6 +1,7 @@
 #include "proto/leader_search.h"
 
 #include "os/clock.h"
+#include "os/log.h"
 #include "proto/redial.h"
 
 #define FIRST_RETRY_MS 50
@@ -10,6 +11,7 @@ struct inquiry {
     struct leader_search *search;
     struct redial redial;
     bool has_result;
+    const char *pool;  /* Interned. Of its last answer. */
     struct link *kept; /* For leader_search_take_link. */
     enum link_end end;
     struct muster_error cause;
@@ -20,6 +22,8 @@ struct leader_search {
     void *context;
     struct inquiry *leader; /* Or the standby that has named it. NULL while none is known. */
     uint64_t election;      /* That it has won. */
+    const char *pool;       /* Interned. Of the last leader, or NULL. */
+    struct log_throttle complaints;
     bool takes_referrals;
     size_t count;
     struct inquiry inquiries[ENDPOINTS_MAX];
@@ -66,6 +70,8 @@ static void set_leader(struct leader_search *search, struct inquiry *leader) {
     if (search->leader)
         g_clear_pointer(&search->leader->kept, link_free);
     search->leader = leader;
+    if (leader)
+        search->pool = leader->pool;
 }
 
 static void take_leader(struct inquiry *inquiry, uint64_t election, bool keeps_link) {
@@ -97,6 +103,28 @@ static void take_referral(struct inquiry *inquiry, const Wire__Role *role) {
     search->observer->on_found(&leader, search->context);
 }
 
+/* As with a mistyped --pool, or without --etcd. To go there would be to leave the jobs behind. */
+static bool is_of_other_pool(const struct inquiry *inquiry) {
+    const struct leader_search *search = inquiry->search;
+    if (!search->pool || inquiry->pool == search->pool)
+        return false;
+    for (size_t i = 0; i < search->count; i++) {
+        const struct inquiry *other = &search->inquiries[i];
+        if (other->pool == search->pool && other->has_result && other->end == LINK_END_NO_LEADER)
+            return true;
+    }
+    return search->leader;
+}
+
+static void pass_over(struct inquiry *inquiry) {
+    g_autofree char *cause =
+        g_strdup_printf("%s leads another pool; give all coordinators the same --etcd and --pool",
+                        endpoint_format(&inquiry->redial.endpoint).text);
+    log_throttled(&inquiry->search->complaints, "%s", cause);
+    redial_again(&inquiry->redial);
+    note_result(inquiry, LINK_END_NO_LEADER, cause);
+}
+
 static void on_ready(void *self) {
     Wire__RoleRequest request = WIRE__ROLE_REQUEST__INIT;
     link_send(((struct inquiry *)self)->redial.link, &request.base);
@@ -105,9 +133,13 @@ static void on_ready(void *self) {
 static void on_message(const Wire__Message *message, void *self) {
     struct inquiry *inquiry = self;
     const Wire__Role *role = message->body_case == WIRE__MESSAGE__BODY_ROLE ? message->role : NULL;
+    inquiry->pool = g_intern_string(role ? role->pool : "");
     /* One that does not know the request has no standbys. */
     if (!role || role->is_leader) {
-        take_leader(inquiry, role ? role->election : 0, role && role->keeps_link);
+        if (is_of_other_pool(inquiry))
+            pass_over(inquiry);
+        else
+            take_leader(inquiry, role ? role->election : 0, role && role->keeps_link);
         return;
     }
     backoff_reset(&inquiry->redial.backoff);

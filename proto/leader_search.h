@@ -1,6 +1,7 @@
 /* Finds which of several coordinators leads. It asks all at once, and stays linked to those that
  * stand by, which speak up when they are elected. So a leader that has frozen or vanished is left
- * as soon as it has a successor, and not after a time-out. */
+ * as soon as it has a successor, and not after a time-out. It keeps to one pool for as long as any
+ * coordinator of that answers. */
 #pragma once
 
 #include <stdint.h>

@@ -52,9 +52,13 @@ static void on_no_leader(enum link_end end, const char *cause, void *self) {
         redial->handlers->on_end(end, cause, redial->context);
 }
 
+static void begin_search(struct redial *redial, const struct endpoint_list *coordinators) {
+    static const struct leader_observer observer = {on_leader_found, on_no_leader};
+    redial->search = leader_search_new(redial->base, redial->key, coordinators, &observer, redial);
+}
+
 void redial_start_among(struct redial *redial, struct event_base *base,
                         const struct endpoint_list *coordinators) {
-    static const struct leader_observer observer = {on_leader_found, on_no_leader};
     redial->endpoint = coordinators->at[0];
     if (coordinators->count <= 1 && !coordinators->is_partial) {
         redial_start(redial, base);
@@ -62,7 +66,12 @@ void redial_start_among(struct redial *redial, struct event_base *base,
     }
     redial->base = base;
     redial->timer = evtimer_new(base, on_pause_over, redial);
-    redial->search = leader_search_new(base, redial->key, coordinators, &observer, redial);
+    begin_search(redial, coordinators);
+}
+
+void redial_follow_standby(struct redial *redial) {
+    if (!redial->search)
+        begin_search(redial, &(struct endpoint_list){1, {redial->endpoint}, .is_partial = true});
 }
 
 void redial_hang_up(struct redial *redial) {

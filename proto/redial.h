@@ -37,6 +37,8 @@ void redial_start(struct redial *redial, struct event_base *base);
  * has taken over. */
 void redial_start_among(struct redial *redial, struct event_base *base,
                         const struct endpoint_list *coordinators);
+/* The one address has proved to be a standby's. It now dials the leader that this names. */
+void redial_follow_standby(struct redial *redial);
 /* Frees the link, if there is one, and dials after the next pause. Handlers may call it. */
 void redial_again(struct redial *redial);
 /* Frees the link, and dials no more until redial_again. Handlers may call it. */

@@ -77,6 +77,8 @@ static void on_message(const Wire__Message *message, void *self) {
     struct uplink *uplink = self;
     if (message->body_case == WIRE__MESSAGE__BODY_REFUSAL)
         take_refusal(uplink, message->refusal->reason);
+    else if (message->body_case == WIRE__MESSAGE__BODY_ROLE)
+        redial_follow_standby(&uplink->redial);
     else if (message->body_case == WIRE__MESSAGE__BODY_BUSY)
         uplink_drop(uplink, message->busy->reason);
     else if (message->body_case == WIRE__MESSAGE__BODY_WELCOME)

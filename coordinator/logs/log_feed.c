@@ -30,7 +30,9 @@ struct log_feed {
     int64_t posted_ms, scanned_ms; /* Unix times. */
     int64_t sent_ms;
     struct disk_request *read;
-    struct event *timer;
+    struct event *timer, *silence;
+    void (*on_silence)(void *context);
+    void *context;
     bool awaits_receipt, is_finishing, scan_is_last, has_sent_last;
 };
 
@@ -161,6 +163,12 @@ static void send_pieces(void *self, void *data) {
     link_send(feed->link, &copy.base);
     feed->awaits_receipt = true;
     feed->sent_ms = clock_now_ms();
+    timer_after(feed->silence, SILENCE_MS);
+}
+
+static void tell_of_silence(evutil_socket_t fd, short what, void *self) {
+    const struct log_feed *feed = self;
+    feed->on_silence(feed->context);
 }
 
 static void send_next(evutil_socket_t fd, short what, void *self) {
@@ -180,7 +188,8 @@ static void send_next(evutil_socket_t fd, short what, void *self) {
 }
 
 struct log_feed *log_feed_new(const struct pool *pool, struct link *link,
-                              const Wire__CopyLogs *request) {
+                              const Wire__CopyLogs *request, void (*on_silence)(void *context),
+                              void *context) {
     static const struct disk_task task = {begin_read, read_pieces, send_pieces,
                                           (GDestroyNotify)g_ptr_array_unref};
     struct log_feed *feed = g_new(struct log_feed, 1);
@@ -191,6 +200,9 @@ struct log_feed *log_feed_new(const struct pool *pool, struct link *link,
         .sent_ms = clock_now_ms() - IDLE_MESSAGE_MS,
         .read = disk_request_new(pool->records->disk, &task, feed),
         .timer = evtimer_new(pool->base, send_next, feed),
+        .silence = evtimer_new(pool->base, tell_of_silence, feed),
+        .on_silence = on_silence,
+        .context = context,
     };
     for (size_t i = 0; i < request->n_files; i++) {
         struct file *file = obtain_file(feed, request->files[i]->path);
@@ -207,6 +219,7 @@ void log_feed_free(struct log_feed *feed) {
         return;
     disk_request_free(feed->read);
     event_free(feed->timer);
+    event_free(feed->silence);
     g_queue_clear(&feed->due);
     g_hash_table_unref(feed->files);
     g_free(feed);
@@ -214,6 +227,7 @@ void log_feed_free(struct log_feed *feed) {
 
 void log_feed_take_receipt(struct log_feed *feed) {
     feed->awaits_receipt = false;
+    evtimer_del(feed->silence);
     int64_t pause_ms = LEAST_PAUSE_MS + g_hash_table_size(feed->files) / FILES_PER_PAUSE_MS;
     timer_after(feed->timer, feed->due.head || feed->is_finishing ? 0 : pause_ms);
 }
@@ -224,5 +238,5 @@ void log_feed_finish(struct log_feed *feed) {
 }
 
 bool log_feed_is_over(const struct log_feed *feed) {
-    return feed->awaits_receipt ? clock_now_ms() - feed->sent_ms > SILENCE_MS : feed->has_sent_last;
+    return feed->has_sent_last && !feed->awaits_receipt;
 }

@@ -9,9 +9,11 @@
 
 struct log_feed;
 
-/* `request` lists the files that the standby has. */
+/* `request` lists the files that the standby has. `on_silence` is called from the loop if that
+ * stops answering, and must free the feed. */
 struct log_feed *log_feed_new(const struct pool *pool, struct link *link,
-                              const Wire__CopyLogs *request);
+                              const Wire__CopyLogs *request, void (*on_silence)(void *context),
+                              void *context);
 /* Accepts NULL. */
 void log_feed_free(struct log_feed *feed);
 
@@ -19,5 +21,5 @@ void log_feed_free(struct log_feed *feed);
 void log_feed_take_receipt(struct log_feed *feed);
 /* Nothing more will be logged. The standby is told so once it has all. */
 void log_feed_finish(struct log_feed *feed);
-/* Whether it has confirmed that, or has long been silent. */
+/* Whether it has confirmed that. */
 bool log_feed_is_over(const struct log_feed *feed);

@@ -126,7 +126,12 @@ static void tell_role(struct session *session) {
     const struct leadership *leadership = session->pool->options->leadership;
     role.is_leader = true;
     role.election = leadership ? leadership->election : 0;
+    role.pool = empty_if_null(leadership ? leadership->pool : NULL);
     session_send_last(session, &role.base);
+}
+
+static void drop_standby(void *session) {
+    close_session(session);
 }
 
 static void feed_standby(struct session *session, const Wire__CopyLogs *request) {
@@ -137,7 +142,8 @@ static void feed_standby(struct session *session, const Wire__CopyLogs *request)
     } else if (!leadership || request->election != leadership->election) {
         session_put_off(session, "this is not the coordinator that has won that election");
     } else {
-        session->log_feed = log_feed_new(session->pool, session->link, request);
+        session->log_feed =
+            log_feed_new(session->pool, session->link, request, drop_standby, session);
         g_queue_push_tail(&server->log_feeds, session->log_feed);
         server->pool->standbys++;
     }

@@ -9,6 +9,7 @@
 struct callers {
     struct event_base *base;
     struct link_key *key;
+    const char *pool;
     struct listener *listener;
     char *reason, *leader;
     uint64_t election;
@@ -35,6 +36,7 @@ static void tell_reason(const struct visitor *visitor) {
     role.reason = visitor->callers->reason;
     role.leader = empty_if_null(visitor->callers->leader);
     role.election = visitor->callers->election;
+    role.pool = empty_if_null(visitor->callers->pool);
     link_send_now(visitor->link, &role.base);
 }
 
@@ -42,10 +44,10 @@ static void on_message(const Wire__Message *message, void *self) {
     struct visitor *visitor = self;
     if (visitor->is_waiting || visitor->is_closing)
         return;
+    tell_reason(visitor);
     if (message->body_case == WIRE__MESSAGE__BODY_ROLE_REQUEST) {
         visitor->is_waiting = true;
         visitor->callers->waiting++;
-        tell_reason(visitor);
         return;
     }
     g_autofree char *reason =
@@ -76,11 +78,11 @@ static void on_accept(int fd, const struct sockaddr *peer, void *self) {
     g_queue_push_tail_link(&callers->all, &visitor->list_link);
 }
 
-struct callers *callers_new(struct event_base *base, int fd, struct link_key *key,
+struct callers *callers_new(struct event_base *base, int fd, struct link_key *key, const char *pool,
                             const char *reason) {
     struct callers *callers = g_new(struct callers, 1);
-    *callers =
-        (struct callers){base, key, listener_new(base, fd, on_accept, callers), g_strdup(reason)};
+    *callers = (struct callers){base, key, pool, listener_new(base, fd, on_accept, callers),
+                                g_strdup(reason)};
     listener_reserve(callers->listener, RESERVED_DESCRIPTORS);
     return callers;
 }
@@ -116,6 +118,7 @@ GPtrArray *callers_end_by_election(struct callers *callers, uint64_t election) {
     Wire__Role role = WIRE__ROLE__INIT;
     role.is_leader = role.keeps_link = true;
     role.election = election;
+    role.pool = empty_if_null(callers->pool);
     /* So that no handler is due while the links have no owner. */
     link_read_batch(callers->key);
     GPtrArray *links = g_ptr_array_new();

@@ -10,8 +10,8 @@
 
 struct callers;
 
-/* Takes over `fd`, a listening socket. `key` must outlive its links. */
-struct callers *callers_new(struct event_base *base, int fd, struct link_key *key,
+/* Takes over `fd`, a listening socket. `key` must outlive its links, and `pool` the callers. */
+struct callers *callers_new(struct event_base *base, int fd, struct link_key *key, const char *pool,
                             const char *reason);
 /* Accepts NULL. */
 void callers_free(struct callers *callers);

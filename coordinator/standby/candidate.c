@@ -72,7 +72,7 @@ static void set_reason(struct candidate *candidate, const char *reason) {
     if (g_strcmp0(reason, candidate->status.reason) == 0)
         return;
     text_replace(&candidate->status.reason, reason);
-    if (candidate->status.etcd_is_failing)
+    if (candidate->status.etcd_is_failing && candidate->poll_result != -ENODATA)
         log_throttled(&candidate->complaints, "standing by: %s", reason);
     else
         log_line("standing by: %s", reason);
@@ -86,7 +86,8 @@ static void begin_standing_by(struct candidate *candidate) {
     text_replace(&candidate->status.reason, "it has yet to hear from etcd");
     candidate->status.leader_dashboard = (struct address_text){""};
     candidate->status.has_leader = false;
-    candidate->callers = callers_new(candidate->base, fd, candidate->key, candidate->status.reason);
+    candidate->callers = callers_new(candidate->base, fd, candidate->key,
+                                     candidate->options->etcd.pool, candidate->status.reason);
 }
 
 /* These logs are that leader's own, and so are whole. */
@@ -149,6 +150,7 @@ static void begin_leading(void *self) {
     retire_journal_file(&candidate->poll);
     candidate->leadership = (struct leadership){
         election,
+        candidate->options->etcd.pool,
         candidate->poll.self.address.text,
         candidate->listen_fd,
         candidate->key,
@@ -285,6 +287,22 @@ static void on_timer(evutil_socket_t fd, short what, void *self) {
     }
 }
 
+static char *find_journal_file(const char *state_dir) {
+    g_autofree char *file = g_build_filename(state_dir, "journal.db", NULL);
+    return file_size(file) >= 0 ? g_steal_pointer(&file) : NULL;
+}
+
+int candidate_check_moved_out(const char *state_dir, struct muster_error *err) {
+    g_autofree char *file = find_journal_file(state_dir);
+    if (file || !log_note_read(state_dir).election)
+        return 0;
+    return muster_error_set(err, -EIO,
+                            "the journal of %s is in etcd; give --etcd, or to do without, stop all "
+                            "coordinators and rename the leader's " SAVED_JOURNAL_NAME
+                            " to journal.db, or give another --state-dir",
+                            state_dir);
+}
+
 static int open_parts(struct candidate *candidate, struct muster_error *err) {
     struct coordinator_options *given = candidate->given;
     if (coordinator_check_options(candidate->base, given, err) < 0 ||
@@ -296,9 +314,7 @@ static int open_parts(struct candidate *candidate, struct muster_error *err) {
     if ((candidate->listen_fd = endpoint_listen(&given->listen, err)) < 0 ||
         (candidate->lock_fd = state_dir_lock(given->state_dir, "coordinator", err)) < 0)
         return -EIO;
-    g_autofree char *file = g_build_filename(given->state_dir, "journal.db", NULL);
-    if (file_size(file) >= 0)
-        candidate->poll.journal_file = g_steal_pointer(&file);
+    candidate->poll.journal_file = find_journal_file(given->state_dir);
     begin_standing_by(candidate);
     timer_after(candidate->timer, 0);
     return 0;
@@ -366,7 +382,7 @@ void candidate_free(struct candidate *candidate) {
     log_copy_free(candidate->log_copy);
     /* It is the way back out of etcd, and to another token. */
     if (poll->replica.sql)
-        replica_save(&poll->replica, poll->state_dir, "journal.db.from-etcd");
+        replica_save(&poll->replica, poll->state_dir, SAVED_JOURNAL_NAME);
     replica_clear(&poll->replica);
     etcd_unref(poll->etcd);
     g_free(poll->journal_file);

@@ -30,6 +30,10 @@ struct standby_status {
 
 struct candidate;
 
+/* For a coordinator without --etcd. Fails if the directory is a standby's, where it would begin a
+ * second pool at an address that agents know. */
+int candidate_check_moved_out(const char *state_dir, struct muster_error *err);
+
 /* As coordinator_new. Both options must outlive it. */
 int candidate_new(struct event_base *base, struct coordinator_options *coordinator,
                   const struct candidate_options *options, struct candidate **ret,

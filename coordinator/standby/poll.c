@@ -6,6 +6,7 @@
 #include "common/duration.h"
 #include "coordinator/standby/logs/log_note.h"
 #include "os/clock.h"
+#include "os/files.h"
 #include "os/log.h"
 
 #define ATTEMPTS_PER_TERM 4
@@ -122,14 +123,30 @@ static bool may_campaign(const struct poll *poll, const struct log_note *logs) {
            MAX(wait_ms, wait_for_later_journal_ms(poll, logs));
 }
 
+/* An empty journal would take the saved one's place. Nor may that go into etcd unasked: it may be
+ * old, or its pool may be running under another name. */
+static int check_nothing_is_lost(const struct poll *poll, const struct log_note *logs,
+                                 struct muster_error *err) {
+    if (poll->head_revision || poll->replica.sql || poll->journal_file || !logs->election)
+        return 0;
+    g_autofree char *saved = g_build_filename(poll->state_dir, SAVED_JOURNAL_NAME, NULL);
+    if (file_size(saved) < 0)
+        return 0;
+    return muster_error_set(err, -ENODATA,
+                            "etcd has no journal; check --etcd and --pool. If it has lost it, "
+                            "rename %s to journal.db on the last leader and restart that, or "
+                            "remove the file to begin with no jobs",
+                            saved);
+}
+
 int poll_run(struct poll *poll, struct muster_error *err) {
     int r = poll_revoke_lease(poll, err) ?: catch_up(poll, err);
     poll->has_failed |= r < 0;
     if (r < 0 || poll->election)
         return r;
     struct log_note logs = log_note_read(poll->state_dir);
-    if (!may_campaign(poll, &logs))
-        return 0;
+    if ((r = check_nothing_is_lost(poll, &logs, err)) < 0 || !may_campaign(poll, &logs))
+        return r;
     bool begins_anew = lacks_logs(poll, &logs) || !logs.election;
     poll->self.logs_began_ms = begins_anew ? clock_read_ms(CLOCK_REALTIME) : logs.began_ms;
     g_autoptr(GBytes) description = leader_write(&poll->self);

@@ -6,6 +6,9 @@
 #include "coordinator/standby/replica.h"
 #include "coordinator/standby/term.h"
 
+/* The replica, in the state directory of a coordinator that has been stopped. */
+#define SAVED_JOURNAL_NAME "journal.db.from-etcd"
+
 /* The value of the leader's key. */
 struct leader {
     struct address_text address, dashboard; /* The second may be empty. */
@@ -37,7 +40,8 @@ struct poll {
     bool needs_image;  /* See struct publisher_options. */
 };
 
-/* Blocks. After -EILSEQ there is no point in trying again. */
+/* Blocks. After -EILSEQ there is no point in trying again. -ENODATA lasts until somebody gives etcd
+ * a journal. */
 int poll_run(struct poll *poll, struct muster_error *err);
 /* Lets the next leader be elected at once. Blocks. */
 int poll_revoke_lease(struct poll *poll, struct muster_error *err);

@@ -28,7 +28,14 @@ static void on_ready(void *self) {
     sender->is_sent = true;
 }
 
+/* A standby does nothing with a farewell. */
 static void on_message(const Wire__Message *message, void *self) {
+    struct farewell_sender *sender = self;
+    if (message->body_case != WIRE__MESSAGE__BODY_ROLE)
+        return;
+    sender->is_sent = false;
+    redial_follow_standby(&sender->redial);
+    redial_again(&sender->redial);
 }
 
 static void on_end(enum link_end end, const char *why, void *self) {

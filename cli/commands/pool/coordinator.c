@@ -98,7 +98,8 @@ static int begin_serving(struct event_base *base, const struct coordinator_optio
 static int serve_alone(struct event_base *base, struct coordinator_options *options,
                        struct observers *observers, struct muster_error *err) {
     struct coordinator *coordinator = NULL;
-    int r = coordinator_new(base, options, &coordinator, err)
+    int r = candidate_check_moved_out(options->state_dir, err)
+                ?: coordinator_new(base, options, &coordinator, err)
                 ?: begin_serving(base, options, NULL, observers, err);
     if (r == 0) {
         http_show(observers->http, coordinator);

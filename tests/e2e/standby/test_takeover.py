@@ -81,8 +81,7 @@ def test_a_leader_that_is_stopped_hands_over_every_line(pool, etcd):
     assert get(1, "/api/v1/pool").status == 503
     assert "\nmuster_leader 0\n" in get(1, "/metrics").text
     until(lambda: "\nmuster_standbys 1\n" in get(0, "/metrics").text)
-    alone = pool.muster("status", "--coordinator", group.addresses[1])
-    assert alone.returncode == 1 and f"stands by ({group.addresses[0]} leads)" in alone.stderr
+    pool.do("status", "--coordinator", group.addresses[1])
 
     pool.agent("a")
     run = pool.spawn("run", "--min", 1, "sh", "-c", COUNT)
