@@ -1,5 +1,6 @@
 """A DDP or FSDP2 job that knows nothing of muster, for bench/stalls. Its steps mostly sleep, as a
-GPU's do. While the file `fault` names it, a rank is slower or gets stuck."""
+GPU's do. It begins once there is a file `fault`. While that names it, a rank is slower or
+gets stuck."""
 
 import argparse
 import ctypes
@@ -83,6 +84,10 @@ def main() -> None:
         fully_shard(plain.first, mesh=mesh)
         fully_shard(plain, mesh=mesh)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    dist.barrier()
+    Path("steps").touch()
+    while not Path("fault").exists():
+        time.sleep(0.1)
     for step in itertools.count(1):
         work.begin_step()
         work.do("loading")
