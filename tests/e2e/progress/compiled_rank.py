@@ -50,6 +50,13 @@ def step_in_one_graph(plain):
     plain.step()
 
 
+@torch.compile(backend=backend)
+def reduces(tensor):
+    dist.all_reduce(tensor)
+    dist.barrier()
+    return tensor + 1
+
+
 dist.init_process_group("gloo")
 torch.manual_seed(0)
 model = DistributedDataParallel(torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4)))
@@ -59,6 +66,7 @@ with warnings.catch_warnings(record=True) as caught:
     print([whole_step(torch.rand(3, 4)).item() for _ in range(5)])
     ones = torch.ones(1)
     print(awaits(dist.barrier(async_op=True), funcol.all_reduce(ones, "sum", dist.group.WORLD)))
+    print(reduces(ones))
     plain = Plain(model.parameters())
     model(torch.rand(3, 4)).sum().backward()
     step_in_one_graph(plain)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from http_support import Site
-from pool import until
+from pool import ROOT, until
 from python_support import COLD, FORGIVING
 
 pytestmark = [pytest.mark.torch, pytest.mark.slow]
@@ -68,6 +68,16 @@ def test_the_peers_of_a_slow_rank_are_seen_to_wait(pool, wrap):
     ranks = job.until(lambda status: (status["ranks"][0]["waiting_seconds"] or 0) > 2)["ranks"]
     assert ranks[0]["collectives"] == ranks[1]["collectives"] + 1
     assert (ranks[0]["wait"], ranks[1]["waiting_seconds"]) == (1, None)
+
+
+@pytest.mark.long
+def test_a_rank_whose_gpu_is_a_fifth_slower_is_the_straggler(pool):
+    pool.add("ab")
+    flags = f"{COLD} --min 2 --max-failures 0 --env PYTHONPATH={ROOT}/tests/standins"
+    job = pool.submit(flags, [sys.executable, RANK.with_name("timed_gpu_rank.py")])
+    until(lambda: "straggler" in job.logs(), job.logs, patience=240)
+    rank, cost = job.says(r"rank (\d) on \w is a straggler.* (\d+)% of its time").groups()
+    assert rank == "1" and int(cost) == pytest.approx(17, abs=5)
 
 
 @pytest.mark.long

@@ -13,6 +13,7 @@ struct habits {
     int run;           /* A rank's batches are alike for this many steps. */
     double exchange;   /* The collective itself takes this share of `step_us`. */
     int save_every;    /* Steps, after which rank 0 is busy for long; or 0. */
+    bool is_sampled;   /* As on a GPU, a step's share of waiting also stands for the next 1 or 2. */
     bool is_uncoupled;
 };
 
@@ -21,7 +22,8 @@ struct training {
     GRand *random;
     struct own_times *times;
     int64_t steps;
-    double slowness[RANKS_MAX], batch[RANKS_MAX];
+    double slowness[RANKS_MAX], batch[RANKS_MAX], wait_share[RANKS_MAX], timed_us[RANKS_MAX];
+    int left_out[RANKS_MAX];
 };
 
 static void training_clear(struct training *training) {
@@ -61,9 +63,16 @@ static void take_step(struct training *training) {
     for (int rank = 0; rank < habits->ranks; rank++) {
         double took_us =
             habits->is_uncoupled ? own_us[rank] : longest_us + habits->exchange * habits->step_us;
+        if (training->left_out[rank]-- == 0) {
+            if (!habits->is_sampled || took_us < 2 * training->timed_us[rank])
+                training->wait_share[rank] = 1 - own_us[rank] / took_us;
+            training->timed_us[rank] = took_us;
+            training->left_out[rank] =
+                habits->is_sampled ? g_rand_int_range(training->random, 1, 3) : 0;
+        }
         own_times_add(training->times, rank,
                       &(struct step_sample){training->steps, 1, (int64_t)took_us,
-                                            (int64_t)(took_us - own_us[rank])});
+                                            (int64_t)(took_us * training->wait_share[rank])});
     }
 }
 
@@ -121,6 +130,16 @@ static void test_among_very_uneven_batches_it_takes_longer(void **state) {
     }
 }
 
+static void test_it_is_enough_to_time_two_steps_in_five(void **state) {
+    for (guint32 seed = 1; seed < 200; seed++) {
+        g_auto(Training) training = training_new(seed, seed % 2 ? 0.9 : 0.1);
+        training.habits.is_sampled = true;
+        train(&training, training.habits.ranks == RANKS_MAX ? 400 : 1500, -1);
+        training.slowness[1] = 0.2;
+        assert_true(seed % 2 || train(&training, 400, 1));
+    }
+}
+
 static void test_half_of_the_ranks_may_be_slow(void **state) {
     for (guint32 seed = 1; seed < 50; seed++) {
         g_auto(Training) training = training_new(seed, 0.05);
@@ -158,6 +177,7 @@ int main(void) {
         cmocka_unit_test(test_uneven_batches_and_saves_make_no_straggler),
         cmocka_unit_test(test_a_rank_that_is_a_fifth_slower_is_found_in_90_steps_and_cleared),
         cmocka_unit_test(test_among_very_uneven_batches_it_takes_longer),
+        cmocka_unit_test(test_it_is_enough_to_time_two_steps_in_five),
         cmocka_unit_test(test_half_of_the_ranks_may_be_slow),
         cmocka_unit_test(test_a_rank_that_nobody_waits_for_is_no_straggler),
         cmocka_unit_test(test_samples_may_be_merged_late_or_missing),

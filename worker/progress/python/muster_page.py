@@ -26,6 +26,8 @@ class Page:
     def __init__(self) -> None:
         self.thread = _thread.get_ident()  # That trains. Others may wait or save alongside.
         self.renamed_code: list[Any] = []
+        # Once that is known it is all that counts, since Python may wait while its GPU works.
+        self.gpu_wait_share: float | None = None
         self.keep_private()
 
     def keep_private(self) -> None:
@@ -65,11 +67,20 @@ class Page:
             words[total] += read_clock(CLOCK) - began
             words[since] = 0
 
+    def finish_wait(self) -> None:
+        if self.gpu_wait_share is None:
+            self.finish(WAITING_SINCE, WAITED)
+        else:
+            self.words[WAITING_SINCE] = 0
+
     def add_step(self, number: int | None) -> None:
         words = self.words
         steps = words[STEPS] + 1
         mark = FIRST_MARK + 3 * (steps % MARKS)
         words[mark] = read_clock(CLOCK)
+        if self.gpu_wait_share:
+            took = words[mark] - words[FIRST_MARK + 3 * ((steps - 1) % MARKS)]
+            words[WAITED] += int(self.gpu_wait_share * took)
         words[mark + 1] = words[WAITED]
         words[mark + 2] = words[SAVING]
         words[IS_NUMBERED] = number is not None

@@ -12,6 +12,7 @@ import os
 import sys
 
 from muster_files import TIMED_FUNCTIONS, time_files
+from muster_gpu import find_gpu
 from muster_page import CLOCK, IMPORTS, page, read_clock
 from muster_steps import count_steps
 from muster_waits import time_tensor_waits, time_waits
@@ -30,7 +31,7 @@ WATCHED = {"torch", FUNCOL, DYNAMO, *TIMED_FUNCTIONS}
 def own_code() -> list[Any]:
     """All of it, with the functions that others make."""
     found = []
-    for function in count_steps, time_waits, time_files, own_code, page.add_step:
+    for function in count_steps, time_waits, time_files, find_gpu, own_code, page.add_step:
         names: Any = function.__globals__
         owners = [names, *(vars(each) for each in names.values() if isinstance(each, type))]
         found += [getattr(each, "__code__", None) for owner in owners for each in owner.values()]

@@ -6,6 +6,7 @@ import _thread
 import _weakref
 import sys
 
+from muster_gpu import gpu
 from muster_page import LOADING_SINCE, page
 
 TYPE_CHECKING = False
@@ -58,6 +59,7 @@ class Steps:
         elif self.number:
             self.number += 1
         page.thread = _thread.get_ident()
+        gpu.end_step(optimizer)
         page.add_step(self.number)
 
 
