@@ -73,6 +73,8 @@ def main() -> None:
     parser.add_argument("--unevenness", type=float, required=True, help="of batches, from 0 to 1")
     parser.add_argument("--chores", action="store_true", help="rank 0 saves and evaluates")
     arguments = parser.parse_args()
+    # These hosts share a machine, which OpenMP's idle threads would fill by spinning.
+    torch.set_num_threads(1)
     dist.init_process_group("gloo")
     work = Work(arguments.step_seconds, arguments.unevenness)
     plain = Model(work)
