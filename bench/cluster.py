@@ -151,6 +151,8 @@ class Cluster:
 @contextlib.contextmanager
 def empty_cluster() -> Iterator[Cluster]:
     """With no coordinator yet."""
+    # Its processes have sessions of their own, and would outlive a benchmark that just died.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="muster-") as folder:
         cluster = Cluster(Path(folder))
         try:
