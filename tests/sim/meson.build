@@ -13,3 +13,5 @@ simulator = executable('simulator',
 # A sanitized seed costs several times as much, and so few do not come to the rarest events.
 seeds = get_option('b_sanitize') == 'none' ? ['--count', '4000', '--coverage'] : ['--count', '300']
 test('simulator', simulator, args: seeds, suite: 'sim', timeout: 600)
+# An agent crashed when a running rank's GPU was no longer granted.
+test('simulator_4798', simulator, args: ['--seed', '4798'], suite: 'sim')

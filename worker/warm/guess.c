@@ -61,6 +61,9 @@ char **guess_variables(const struct job_runner *runner, struct likely_place plac
     g_autofree char **own = g_new0(char *, each + 1);
     memcpy(own, all + (size_t)slot * each, each * sizeof *own);
     bool has_own = survivor && each > 0 && g_strv_length(survivor->gpus) == each;
+    /* A rank that still runs may be on GPUs that the job is no longer granted. */
+    for (guint i = 0; has_own && i < each; i++)
+        has_own = g_strv_contains((const char *const *)all, survivor->gpus[i]);
     devices_add_variables(&variables, spec, all, has_own ? survivor->gpus : own, job->is_in_place);
     if (runner->adapter_context && runner->services->adapter->amend_guess)
         runner->services->adapter->amend_guess(runner->adapter_context, slot, &variables);
