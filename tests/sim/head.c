@@ -87,9 +87,8 @@ static void on_restart(void *unused) {
 
 /* What was decided but is neither saved nor sent may leave no trace. */
 static void allow_for_loss(struct workload *workload) {
-    for (guint i = workload->groups->len; i-- > 0;)
-        if (!((struct group *)workload->groups->pdata[i])->is_sent)
-            g_ptr_array_remove_index(workload->groups, i);
+    while (workload->groups->len > 0 && !workload_last_group(workload)->is_sent)
+        g_ptr_array_remove_index(workload->groups, workload->groups->len - 1);
     FOR_EACH_MACHINE (machine) {
         int i = machine_index(machine);
         if (workload->banned_ms[i] < world.head.saved_ms || !workload->banned_until_ms[i])
