@@ -119,18 +119,18 @@ def test_a_copy_beside_training_is_of_the_commit_or_is_dropped(monkeypatch, chan
     event = mock.Mock(synchronize=catch_up, elapsed_time=lambda _: 1)
     monkeypatch.setattr(gpu_copy, "_mark", lambda _: event)
 
-    weight, statistics = nn.Parameter(torch.ones(100)), torch.ones(3)
-    pairs = [(torch.zeros(100), weight.detach()), (torch.zeros(3), statistics)]
+    weight, statistics = nn.Parameter(torch.ones(5000)), torch.ones(3)
+    pairs = [(torch.zeros(5000), weight.detach()), (torch.zeros(3), statistics)]
     copy = gpu_copy.GpuCopy(Shard(1, 1, memoryview(bytearray(8))), pairs, [weight])
     assert not pairs[0][0].any()
     statistics += 1
     if change == "a step":
-        weight.grad = torch.ones(100)
+        weight.grad = torch.ones(5000)
         torch.optim.SGD([weight], lr=1).step()
     elif change == "in place":
         weight.detach()[1] = 5
     else:
-        weight.data.mul_(2)
+        weight.data[1] = 5
     is_whole = copy.wait()
     copy.end()
     assert is_whole == all(target.eq(1).all() for target, _ in pairs) == (change == "a step")

@@ -319,6 +319,19 @@ def test_weights_differ_by_a_step_but_not_by_rounding():
     assert differing_weights([trained(1), trained(1, 1 + 1e-6)]) == set()
 
 
+@pytest.mark.parametrize("row", [1, 77_777, 149_999])
+def test_weights_differ_by_one_row_of_a_large_table(row):
+    from muster.torch._commits.weights import differing_weights, sketch
+
+    torch.manual_seed(0)
+    table = nn.Embedding(150_000, 8)
+    before = {"table": sketch(table)}
+    table.weight.data *= 1 + 1e-6
+    assert differing_weights([before, {"table": sketch(table)}]) == set()
+    table.weight.data[row, 3] += 10
+    assert differing_weights([before, {"table": sketch(table)}]) == {"table"}
+
+
 def test_shards_are_never_saved_within_a_step(tmp_path, monkeypatch):
     monkeypatch.setattr("muster.torch._commits.gradients.LONGEST_WAIT", 0)
 

@@ -62,14 +62,19 @@ def _folded(flat: torch.Tensor) -> list[torch.Tensor]:
     return [grid.sum(0).view(torch.uint8), grid.sum(1).view(torch.uint8), raw[whole:]]
 
 
-def folded_checksum(tensors: Iterable[torch.Tensor], crc: int = 0) -> int:
-    """Of every element, with one small copy from each device."""
+def folded(tensors: Iterable[torch.Tensor]) -> list[torch.Tensor]:
+    """A few bytes on each device, which depend on every element there."""
     parts: dict[torch.device, list[torch.Tensor]] = {}
     for flat in flattened(t.coalesce().values() if t.is_sparse else t for t in tensors):
         if len(flat):
             parts.setdefault(flat.device, []).extend(_folded(flat))
-    for alike in parts.values():
-        crc = zlib.crc32(bytes_of(torch.cat(alike)), crc)
+    return [torch.cat(alike) for alike in parts.values()]
+
+
+def folded_checksum(tensors: Iterable[torch.Tensor], crc: int = 0) -> int:
+    """Of every element, with one small copy from each device."""
+    for part in folded(tensors):
+        crc = zlib.crc32(bytes_of(part), crc)
     return crc
 
 

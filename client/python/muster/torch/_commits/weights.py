@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,12 +12,15 @@ from torch.optim import Optimizer
 from muster.torch import _contents
 from muster.torch._commits.fingerprint import flattened
 
-SAMPLE_SIZE = 1024
+# Bounds the memory that it takes.
+CHUNK_SIZE = 1 << 20
+# A prime, so that no tensor's rows line up with the factors.
+FACTOR_COUNT = 4093
 # Mixed hardware rounds differently, which adds up to no more than this share of a tensor's norm.
 ROUNDING = 1e-4
 
 Sketch = list[list[float]]
-"""For each tensor, a sum of a sample of it, and by how much rounding could change that."""
+"""For each tensor, a sum of all its values, and by how much rounding could change that."""
 
 
 def _tensors(item: Any) -> Iterator[torch.Tensor]:
@@ -27,15 +31,24 @@ def _tensors(item: Any) -> Iterator[torch.Tensor]:
             yield parameter
 
 
+def _factors(device: torch.device) -> torch.Tensor:
+    """Uneven ones, since the gradients of many layers add up to nothing. None is near zero."""
+    mixed = torch.arange(FACTOR_COUNT, device=device).square() % FACTOR_COUNT
+    period = (mixed % 2 - 0.5).float() * (1 + mixed.float() / FACTOR_COUNT)
+    return period.repeat(CHUNK_SIZE // FACTOR_COUNT + 1)
+
+
 def sketch(item: object) -> Sketch:
-    pairs = []
+    pairs, factors_on = [], functools.cache(_factors)
     for flat in flattened(_tensors(item)):
         if flat.is_floating_point():
-            sample = flat[:: len(flat) // SAMPLE_SIZE + 1].float()
-            # With uneven factors, since the gradients of many layers add up to nothing.
-            factors = torch.arange(1, len(sample) + 1, device=sample.device).float().square().sin()
-            margin = max(ROUNDING, 2 * torch.finfo(flat.dtype).eps) * sample.norm()
-            pairs.append(torch.stack([(sample * factors).sum(), margin]))
+            sums, norms = [], []
+            for chunk in flat.split(CHUNK_SIZE):
+                values = chunk.float()
+                sums.append((values * factors_on(flat.device)[: len(values)]).sum())
+                norms.append(values.norm())
+            margin = max(ROUNDING, 2 * torch.finfo(flat.dtype).eps) * torch.stack(norms).norm()
+            pairs.append(torch.stack([torch.stack(sums).sum(), margin]))
     return [pair.tolist() for pair in pairs]
 
 

@@ -14,7 +14,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from muster._cache import Shard
-from muster.torch._commits.snapshot import sample
+from muster.torch._commits.fingerprint import folded
 from muster.torch._internals import version_of
 
 # libmuster keeps 6 buffers mapped, and none may be unmapped while it is pinned.
@@ -85,8 +85,9 @@ class GpuCopy:
         for target, source in pairs:
             if id(target) not in late:
                 target.copy_(source, non_blocking=True)
-        samples = sample([source for _, source in self._late])
-        self._samples = [each.to("cpu", non_blocking=True) for each in samples]
+        # A write through `.data` leaves the version as it was.
+        sums = folded(source for _, source in self._late)
+        self._sums = [each.to("cpu", non_blocking=True) for each in sums]
         self._resumed = _mark(main)
         side.wait_stream(main)
         with torch.cuda.stream(side):
@@ -116,8 +117,8 @@ class GpuCopy:
         """On any thread. Returns False if the script may have changed a weight under the copy."""
         self._done.synchronize()
         self._check_versions()
-        copied = sample([target for target, _ in self._late])
-        return not self._was_changed and all(map(torch.equal, self._samples, copied))
+        copied = folded(target for target, _ in self._late)
+        return not self._was_changed and all(map(torch.equal, self._sums, copied))
 
     def end(self) -> float:
         """After wait(). Returns the seconds for which it held the GPU's training up."""
