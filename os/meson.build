@@ -4,7 +4,7 @@ os = declare_dependency(
   link_with: static_library('os',
     'background.c', 'child.c', 'clock.c', 'command.c', 'disk/late_write.c', 'disk/size.c',
     'files.c', 'listener.c', 'log.c', 'log/queue.c', 'net/caller.c', 'process.c', 'random.c',
-    'socket.c', 'thread/ticker.c',
+    'net/connections.c', 'socket.c', 'thread/ticker.c',
     dependencies: os_needs))
 
 limiter_needs = [os, libevent_extra]

@@ -17,12 +17,15 @@ struct voucher {
 
 /* 0 if the caller is on another host. One that a gateway has renamed may be on this one. */
 static enum vouch_kind answer(int fd, const struct vouch_note *question) {
-    if (!socket_end_is_here(&question->caller))
-        return question->is_from_agents_address ? VOUCH_YES : 0;
     struct socket_end own = socket_own_end(fd), store = socket_peer_end(fd);
+    const struct socket_end *dialled = question->dialled.port ? &question->dialled : &store;
+    if (!socket_end_is_here(&question->caller)) {
+        if (!question->is_from_agents_address)
+            return 0;
+        return caller_may_be_other_user(question->caller.port, dialled) ? VOUCH_NO : VOUCH_YES;
+    }
     if (caller_owner(&own, &store) == CALLER_NOT_FOUND)
         return VOUCH_YES; /* This kernel does not tell. */
-    const struct socket_end *dialled = question->dialled.port ? &question->dialled : &store;
     return caller_owner(&question->caller, dialled) == CALLER_TRUSTED ? VOUCH_YES : VOUCH_NO;
 }
 

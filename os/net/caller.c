@@ -10,6 +10,7 @@
 
 #include "common/address.h"
 #include "os/cleanup.h"
+#include "os/net/connections.h"
 
 struct socket_end socket_end_of(const struct sockaddr *address) {
     const struct sockaddr_in *v4 = (const void *)address;
@@ -60,6 +61,12 @@ static bool ask_kernel(int protocol, const void *request, size_t size, void *ret
     return true;
 }
 
+static enum caller_owner owner_of(const struct inet_diag_msg *found) {
+    bool is_trusted =
+        found->idiag_inode && (found->idiag_uid == geteuid() || found->idiag_uid == 0);
+    return is_trusted ? CALLER_TRUSTED : CALLER_OTHER;
+}
+
 enum caller_owner caller_owner(const struct socket_end *caller, const struct socket_end *dialled) {
     struct plain_address near = plain(caller), far = plain(dialled);
     struct {
@@ -77,8 +84,37 @@ enum caller_owner caller_owner(const struct socket_end *caller, const struct soc
     if (!ask_kernel(NETLINK_SOCK_DIAG, &request, sizeof request, &found, sizeof found) ||
         found.idiag_state == TCP_LISTEN)
         return CALLER_NOT_FOUND;
-    bool is_trusted = found.idiag_inode && (found.idiag_uid == geteuid() || found.idiag_uid == 0);
-    return is_trusted ? CALLER_TRUSTED : CALLER_OTHER;
+    return owner_of(&found);
+}
+
+struct candidates {
+    uint16_t port;
+    const struct in6_addr *dialled;
+    enum caller_owner of_port;
+    bool has_other_user;
+};
+
+static void note_candidate(void *self, const struct nlmsghdr *message) {
+    struct candidates *candidates = self;
+    const struct inet_diag_msg *found = NLMSG_DATA(message);
+    struct in6_addr dialled;
+    memcpy(&dialled, found->id.idiag_dst, sizeof dialled);
+    if (found->idiag_family == AF_INET)
+        dialled = address_map_ipv4((struct in_addr){found->id.idiag_dst[0]});
+    if (!found->idiag_inode || !IN6_ARE_ADDR_EQUAL(&dialled, candidates->dialled))
+        return;
+    candidates->has_other_user |= owner_of(found) == CALLER_OTHER;
+    if (found->id.idiag_sport == candidates->port && candidates->of_port != CALLER_OTHER)
+        candidates->of_port = owner_of(found);
+}
+
+bool caller_may_be_other_user(uint16_t port, const struct socket_end *dialled) {
+    struct candidates candidates = {port, &dialled->address};
+    struct inet_diag_req_v2 wanted = {.idiag_states = 1 << TCP_ESTABLISHED | 1 << TCP_FIN_WAIT1 |
+                                                      1 << TCP_FIN_WAIT2,
+                                      .id.idiag_dport = dialled->port};
+    connections_visit(wanted, note_candidate, &candidates);
+    return candidates.has_other_user && candidates.of_port != CALLER_TRUSTED;
 }
 
 bool socket_end_is_here(const struct socket_end *end) {

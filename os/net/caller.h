@@ -20,6 +20,9 @@ enum caller_owner { CALLER_NOT_FOUND, CALLER_TRUSTED, CALLER_OTHER };
 
 /* Whether this machine has such a socket, and whether it is this user's or root's. */
 enum caller_owner caller_owner(const struct socket_end *caller, const struct socket_end *dialled);
+/* For a caller whose address a gateway has changed, and perhaps its port: whether another user of
+ * this machine has a connection that could be the one. */
+bool caller_may_be_other_user(uint16_t port, const struct socket_end *dialled);
 /* Whether an accepted TCP connection is from this user, root or another machine; true also where
  * the kernel does not tell. A local socket that is closed already has no owner, so it is not. */
 bool caller_is_trusted(int fd, const struct sockaddr *peer);

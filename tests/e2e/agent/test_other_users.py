@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import socket
+import subprocess
 
 import psutil
 import pytest
@@ -174,6 +175,29 @@ def test_a_store_serves_no_other_user_of_another_host(pool, flags):
         assert not pings_store(far, "192.0.2.3", *store, user=NOBODY)
         assert pings_store(far, "192.0.2.2", *store)
         agent.says("from 192.0.2.[23], since it is another user's.*--store-allow")
+        run.stop()
+
+
+@needs_root
+@pytest.mark.parametrize("ports", ["", ":2000-3000"], ids=["same-ports", "other-ports"])
+def test_nor_of_a_host_behind_nat(pool, ports):
+    with contextlib.ExitStack() as stack:
+        head, far = two_machines(stack, pool.dir)
+        head.ip("route add 192.0.2.9 via 192.0.2.2")
+        rules = f"""add table nat
+            add chain nat out {{ type nat hook postrouting priority 100; }}
+            add rule nat out ip daddr 192.0.2.1 meta l4proto tcp snat to 192.0.2.9{ports}"""
+        subprocess.run([*far.enter, "nft", "-f", "-"], input=rules, text=True, check=True)
+        pool.start(listen="192.0.2.1:29300", prefix=head.enter)
+        agent = pool.agent("a", prefix=head.enter)
+        pool.agent("b", "--advertise-addr", "192.0.2.9", prefix=far.enter)
+        script = 'echo "store $MASTER_PORT for $RANK"; exec sleep 600'
+        run = pool.spawn("run", "--hosts", 2, "--", "sh", "-c", script, prefix=head.enter)
+        route = far, "192.0.2.2", "192.0.2.1", run.says(r"store (\d+) for 1$")[1]
+
+        assert not pings_store(*route, user=NOBODY)
+        assert pings_store(*route)
+        agent.says("from 192.0.2.9, since it is another user's")
         run.stop()
 
 
