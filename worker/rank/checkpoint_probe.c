@@ -119,10 +119,13 @@ static long open_flags(pid_t pid, const char *fd) {
     return flags ? strtol(flags + strlen("flags:"), NULL, 8) : O_RDONLY;
 }
 
-static bool is_upload(struct look *look, unsigned inode) {
+static bool is_upload(struct look *look, unsigned inode, pid_t pid, const char *fd) {
     if (!look->uploads)
         look->uploads = uploads_read(look->previous_uploads, look->now_ms);
-    int64_t age_ms = uploads_age_ms(look->uploads, inode);
+    /* A rank may have thousands, so flags are read only where they decide. */
+    if (uploads_age_ms(look->uploads, inode, true) < 0)
+        return false;
+    int64_t age_ms = uploads_age_ms(look->uploads, inode, open_flags(pid, fd) & O_CLOEXEC);
     return age_ms >= 0 && age_ms < look->long_open_ms;
 }
 
@@ -131,7 +134,7 @@ static bool is_checkpoint(struct look *look, const struct relative *member, cons
     g_autofree char *link = g_strdup_printf("/proc/%d/fd/%s", member->pid, fd);
     g_autofree char *path = g_file_read_link(link, NULL);
     if (path && g_str_has_prefix(path, "socket:["))
-        return is_upload(look, strtoul(path + strlen("socket:["), NULL, 10));
+        return is_upload(look, strtoul(path + strlen("socket:["), NULL, 10), member->pid, fd);
     bool is_shared_memory = path && g_str_has_prefix(path, "/dev/shm/");
     if (!path || *path != '/' || g_strcmp0(path, stderr_path) == 0 ||
         (g_str_has_prefix(path, "/dev/") && !is_shared_memory) ||

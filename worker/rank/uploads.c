@@ -1,17 +1,14 @@
 #include "worker/rank/uploads.h"
 
-#include <linux/inet_diag.h>
 #include <linux/rtnetlink.h>
-#include <linux/sock_diag.h>
 #include <linux/tcp.h>
 #include <netinet/in.h>
 #include <stdlib.h>
 
 #include "common/duration.h"
-#include "os/cleanup.h"
+#include "os/net/connections.h"
 
 #define ESTABLISHED 1 /* Its header clashes with the one that has all of tcp_info. */
-#define HIGHEST_WEB_PORT 9000
 /* A connection's surplus is what it has sent beyond what it received, less this for each
  * millisecond. So a trickle of metrics never adds up to an upload. */
 #define TRICKLE_BYTES 64
@@ -24,6 +21,7 @@ struct connection {
     uint64_t sent, received;
     int64_t surplus, read_ms;
     int64_t began_ms; /* NEVER unless it is uploading. */
+    bool may_be_of_rank;
 };
 
 struct reading {
@@ -44,7 +42,7 @@ static void read_free_ports(struct reading *reading) {
 /* Some hosts hand out nearly all ports, those of the usual proxies and of MinIO among them. */
 static bool may_be_of_rank(const struct reading *reading, int port) {
     return port >= reading->first_free_port && port <= reading->last_free_port && port != 3128 &&
-           port != 8080 && port != HIGHEST_WEB_PORT;
+           port != 8080 && port != 9000;
 }
 
 static struct tcp_info info_of(const struct nlmsghdr *header) {
@@ -58,10 +56,9 @@ static struct tcp_info info_of(const struct nlmsghdr *header) {
     return info;
 }
 
-static void note_connection(struct reading *reading, const struct nlmsghdr *header) {
+static void note_connection(void *self, const struct nlmsghdr *header) {
+    struct reading *reading = self;
     const struct inet_diag_msg *found = NLMSG_DATA(header);
-    if (may_be_of_rank(reading, ntohs(found->id.idiag_dport)))
-        return;
     void *key = GUINT_TO_POINTER(found->idiag_inode);
     const struct connection unseen = {.read_ms = reading->now_ms, .began_ms = NEVER};
     const struct connection *before =
@@ -73,47 +70,26 @@ static void note_connection(struct reading *reading, const struct nlmsghdr *head
     int64_t kept = MAX(before->surplus - (now.read_ms - before->read_ms) * TRICKLE_BYTES, 0);
     int64_t added = (int64_t)(now.sent - before->sent) - (int64_t)(now.received - before->received);
     now.surplus = CLAMP(kept + added, 0, SURPLUS_MAX_BYTES);
-    if (now.surplus >= UPLOAD_BYTES && (found->idiag_wqueue || info.tcpi_last_data_sent < QUIET_MS))
+    now.may_be_of_rank = may_be_of_rank(reading, ntohs(found->id.idiag_dport));
+    /* What waits for a rank may wait for one that is lost. */
+    bool is_waiting = found->idiag_wqueue && !now.may_be_of_rank;
+    if (now.surplus >= UPLOAD_BYTES && (is_waiting || info.tcpi_last_data_sent < QUIET_MS))
         now.began_ms = MIN(before->began_ms, now.read_ms);
     g_hash_table_replace(reading->connections, key, g_memdup2(&now, sizeof now));
-}
-
-static void read_family(struct reading *reading, int family) {
-    struct {
-        struct nlmsghdr header;
-        struct inet_diag_req_v2 body;
-        struct rtattr attribute;
-        struct inet_diag_bc_op filter[5]; /* Leaves out the many connections between ranks. */
-    } request = {
-        {sizeof request, SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST | NLM_F_DUMP},
-        {family, IPPROTO_TCP, 1 << (INET_DIAG_INFO - 1), .idiag_states = 1 << ESTABLISHED},
-        {RTA_LENGTH(sizeof request.filter), INET_DIAG_REQ_BYTECODE},
-        /* A jump to the end accepts, and one beyond it rejects. */
-        {{INET_DIAG_BC_D_GE, 8, 20},
-         {.no = MAX(reading->first_free_port, HIGHEST_WEB_PORT + 1)},
-         {INET_DIAG_BC_D_LE, 8, 12},
-         {.no = reading->last_free_port},
-         {INET_DIAG_BC_JMP, 4, 8}},
-    };
-    MUSTER_AUTOCLOSE int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
-    if (fd < 0 || send(fd, &request, sizeof request, 0) < 0)
-        return;
-    struct nlmsghdr answer[1024];
-    for (ssize_t left; (left = recv(fd, answer, sizeof answer, MSG_DONTWAIT)) > 0;)
-        for (const struct nlmsghdr *at = answer; NLMSG_OK(at, left); at = NLMSG_NEXT(at, left))
-            if (at->nlmsg_type == SOCK_DIAG_BY_FAMILY)
-                note_connection(reading, at);
 }
 
 GHashTable *uploads_read(GHashTable *previous, int64_t now_ms) {
     struct reading reading = {previous, g_hash_table_new_full(NULL, NULL, NULL, g_free), now_ms};
     read_free_ports(&reading);
-    read_family(&reading, AF_INET);
-    read_family(&reading, AF_INET6);
+    struct inet_diag_req_v2 wanted = {.idiag_ext = 1 << (INET_DIAG_INFO - 1),
+                                      .idiag_states = 1 << ESTABLISHED};
+    connections_visit(wanted, note_connection, &reading);
     return reading.connections;
 }
 
-int64_t uploads_age_ms(GHashTable *uploads, unsigned inode) {
+int64_t uploads_age_ms(GHashTable *uploads, unsigned inode, bool closes_on_exec) {
     const struct connection *found = g_hash_table_lookup(uploads, GUINT_TO_POINTER(inode));
-    return found && found->began_ms != NEVER ? found->read_ms - found->began_ms : -1;
+    if (!found || found->began_ms == NEVER || (found->may_be_of_rank && !closes_on_exec))
+        return -1;
+    return found->read_ms - found->began_ms;
 }

@@ -24,7 +24,7 @@ time.sleep(600)
 # It keeps its connection, as an object store's client does.
 UPLOADER = """
 import os, socket, sys, time
-connection = socket.create_connection((sys.argv[1], 9000))
+connection = socket.create_connection((sys.argv[1], int(sys.argv[2])))
 while not os.path.exists("enough"):
     connection.sendall(bytes(1 << 18))
     time.sleep(0.01)
@@ -71,15 +71,16 @@ def test_a_planned_reset_tells_no_rank_while_one_is_writing(pool, cause):
     assert (pool.dir / "weights").read_bytes().endswith(b"whole")
 
 
-def test_a_planned_reset_waits_for_an_upload(pool):
+@pytest.mark.parametrize("port", [9000, pytest.param(0, marks=pytest.mark.long)])
+def test_a_planned_reset_waits_for_an_upload(pool, port):
     pool.add("ab")
     (pool.dir / "uploader.py").write_text(UPLOADER)
-    with socket.create_server(("127.0.0.90", 9000)) as server:
+    with socket.create_server(("127.0.0.90", port)) as server:
         server.settimeout(PATIENCE)
         job = pool.submit(
             f"{ELASTIC} --grace 1h",
             "[ $MUSTER_GENERATION$RANK = 01 ] || exec sleep 600;"
-            f"exec {sys.executable} uploader.py 127.0.0.90",
+            f"exec {sys.executable} uploader.py 127.0.0.90 {server.getsockname()[1]}",
         )
         with server.accept()[0] as connection, connection.makefile("rb") as upload:
             connection.settimeout(PATIENCE)
@@ -92,6 +93,30 @@ def test_a_planned_reset_waits_for_an_upload(pool):
             (pool.dir / "enough").touch()
             assert upload.read().endswith(b"whole")
     assert job.running(generation=1)["last_failure"] is None
+
+
+SENDS_BY_GLOO = """
+import os, sys, torch, torch.distributed as dist
+if os.environ["MUSTER_GENERATION"] != "0":
+    sys.exit()
+dist.init_process_group("gloo")
+while True:
+    dist.broadcast(torch.zeros(1 << 20), 0)
+    os.makedirs("sent", exist_ok=True)
+"""
+
+
+@pytest.mark.long
+@pytest.mark.torch
+def test_what_gloo_sends_is_no_upload(pool):
+    pool.add("ab")
+    job = pool.submit(
+        "--min 1 --max 2 --grace 1h --preload none", [sys.executable, "-c", SENDS_BY_GLOO]
+    )
+    until((pool.dir / "sent").exists)
+    pool.do("drain", job.hosts()[1])
+
+    assert job.wait() == 0
 
 
 @pytest.mark.slow

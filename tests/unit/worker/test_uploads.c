@@ -22,6 +22,7 @@ struct traffic {
     const char *name;
     int port, rounds, round_ms, sent_kib, received_kib;
     int64_t age_ms; /* After the last round. */
+    bool closes_on_exec;
 };
 
 static int64_t play(const struct traffic *traffic) {
@@ -43,7 +44,7 @@ static int64_t play(const struct traffic *traffic) {
     }
     struct stat info;
     assert_int_equal(fstat(client, &info), 0);
-    return uploads_age_ms(uploads, info.st_ino);
+    return uploads_age_ms(uploads, info.st_ino, traffic->closes_on_exec);
 }
 
 static void test_what_is_an_upload(void **state) {
@@ -52,6 +53,7 @@ static void test_what_is_an_upload(void **state) {
         {"one that goes on", MINIO_PORT, 3, SECOND_MS, 2048, 16, 2 * SECOND_MS},
         {"to any fixed port", 30900, 1, 0, 2048, 0, 0},
         {"however high", 65000, 1, 0, 2048, 0, 0},
+        {"to a free port, from a client library", 0, 1, 0, 2048, 0, 0, true},
         {"not metrics, however they add up", MINIO_PORT, 100, SECOND_MS, 32, 0, -1},
         {"nor requests for data", MINIO_PORT, 1, 0, 2048, 4096, -1},
         {"nor what goes to another rank", 0, 1, 0, 2048, 0, -1},
