@@ -10,6 +10,7 @@
 
 static const struct {
     const char *name;
+    size_t size;
     const unsigned char *text;
 } scripts[] = {
 #include "cli/time_gpus.inc"

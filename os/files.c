@@ -88,9 +88,14 @@ int file_truncate(const char *path, int64_t size) {
 }
 
 int file_replace(const char *path, const char *text) {
+    return file_replace_bytes(path, text, strlen(text));
+}
+
+int file_replace_bytes(const char *path, const void *bytes, size_t size) {
     g_autofree char *draft = g_strconcat(path, ".new", NULL);
     g_autoptr(GError) error = NULL;
-    if (!g_file_set_contents_full(draft, text, -1, G_FILE_SET_CONTENTS_NONE, 0600, &error))
+    if (!g_file_set_contents_full(draft, bytes, (gssize)size, G_FILE_SET_CONTENTS_NONE, 0600,
+                                  &error))
         return error->code == G_FILE_ERROR_NOSPC ? -ENOSPC : -EIO;
     return rename(draft, path) < 0 ? -errno : 0;
 }

@@ -31,6 +31,7 @@ int file_write_at(const char *path, int64_t offset, struct evbuffer *bytes);
 int file_truncate(const char *path, int64_t size);
 /* A reader sees the old contents or the new. It is not synced, so it waits for no disk. */
 int file_replace(const char *path, const char *text);
+int file_replace_bytes(const char *path, const void *bytes, size_t size);
 /* The same for any bytes, and they are on the disk when it returns. */
 int file_save(const char *path, const void *bytes, size_t size);
 /* Within one file system. */

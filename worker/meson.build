@@ -1,3 +1,4 @@
+subdir('ending')
 subdir('machine')
 subdir('warm')
 

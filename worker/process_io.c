@@ -212,15 +212,30 @@ static int traceback_age_ms(const struct process_io *io) {
     return age_ms <= DYING_MS && transcript_ends_in_traceback(&io->transcript) ? (int)age_ms : -1;
 }
 
+static void read_handled_signals(struct process_io *io) {
+    struct hook_ending ending = hook_page_read_ending(io->page);
+    if (ending.signalled_ms)
+        process_signal_handled(io->process, ending.signalled_ms, ending.was_asked_to_end);
+}
+
+/* The code that a shell has dropped at a pipe, where the keeper has not seen it; or 0. */
+static int dropped_exit_code(const struct process_io *io) {
+    struct hook_ending ending = hook_page_read_ending(io->page);
+    if (ending.piped_exit_code && clock_now_ms() - ending.piped_exited_ms <= DYING_MS)
+        return ending.piped_exit_code;
+    /* At the head of a pipeline, that is over before the keeper can look. */
+    return transcript_ends_in_missing_python(&io->transcript, clock_now_ms()) ? 127 : 0;
+}
+
 static void on_exited(void *self, int exit_code, int signo) {
     struct process_io *io = self;
     struct job_runner *runner = io->runner;
     /* The program behind a wrapper may be in the middle of a line, or of a secret. */
     if (!subprocess_may_write(io->child))
         transcript_flush(&io->transcript, clock_now_ms());
-    /* At the head of a pipeline, that is over before the keeper can look. */
-    if (!exit_code && !signo && transcript_ends_in_missing_python(&io->transcript, clock_now_ms()))
-        exit_code = 127;
+    if (!exit_code && !signo)
+        exit_code = dropped_exit_code(io);
+    read_handled_signals(io);
     local_host_process_signalled(&runner->services->host, io->process, clock_now_ms(), signo);
     channel_read(io->channel);
     process_io_read_pages(io);
@@ -246,8 +261,10 @@ static void on_exited(void *self, int exit_code, int signo) {
     };
     process_exited(io->process, clock_now_ms(), &end);
     if (io->process->has_answered_signal && !runner->job->is_stopping)
-        process_io_remark(io, "this rank exited 0 within --grace of a signal, so it is taken to "
-                              "have saved and not to have finished");
+        process_io_remark(io,
+                          "this rank exited 0 %s a signal, so it is taken to have saved and not "
+                          "to have finished",
+                          io->process->was_asked_to_end ? "after" : "within --grace of");
     else if (end.was_wrapper && !runner->job->is_stopping)
         process_io_remark(io,
                           "%s ended this rank's shell script, so the program behind it has --grace "
@@ -355,6 +372,7 @@ void process_io_joined(struct process_io *io) {
 void process_io_take_evidence(struct process_io *io) {
     subprocess_read_output(io->child);
     io->had_raised = traceback_age_ms(io) >= 0 || file_size(io->error_file) >= 0;
+    read_handled_signals(io);
     process_noticed(io->process, !subprocess_is_exiting(io->child));
 }
 

@@ -7,6 +7,7 @@ standins_dir = meson.current_build_dir()
 subdir('without_fields')
 
 shared_library('gvisor', 'gvisor.c', override_options: ['b_sanitize=none'])
+shared_library('no_ptrace', 'no_ptrace.c', override_options: ['b_sanitize=none'])
 shared_library('wrong_clock', 'wrong_clock.c', override_options: ['b_sanitize=none'])
 shared_library('stalled_disk', 'stalled_disk.c', override_options: ['b_sanitize=none'])
 

@@ -7,6 +7,7 @@
 
 #include "os/cleanup.h"
 #include "os/clock.h"
+#include "worker/ending/notes.h"
 
 /* The oldest marks may be overwritten while they are read. */
 #define MARKS_IN_DOUBT 64
@@ -19,6 +20,7 @@ struct layout {
     struct {
         _Atomic int64_t at, waited, saving;
     } marks[HOOK_PAGE_MARKS]; /* Step n has n % HOOK_PAGE_MARKS. */
+    struct ending_notes ending;
 };
 
 struct hook_page {
@@ -91,4 +93,14 @@ size_t hook_page_read(const struct hook_page *page, int64_t known_steps, struct 
                                                 time_of(shared->marks[i].saving, now_ms)};
     }
     return count;
+}
+
+struct hook_ending hook_page_read_ending(const struct hook_page *page) {
+    if (!page)
+        return (struct hook_ending){0};
+    const struct ending_notes *notes = &page->shared->ending;
+    int64_t signalled_ms = notes->signalled_ms, exited_ms = notes->exited_ms;
+    int64_t now_ms = clock_now_ms();
+    return (struct hook_ending){CLAMP(signalled_ms, 0, now_ms), notes->was_asked_to_end,
+                                (uint8_t)notes->exit_code, CLAMP(exited_ms, 0, now_ms)};
 }

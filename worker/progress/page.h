@@ -18,3 +18,14 @@ int hook_page_descriptor(const struct hook_page *page);
 /* Returns how many marks it has filled in: those of the latest steps after `known_steps`. */
 size_t hook_page_read(const struct hook_page *page, int64_t known_steps, struct hook_reading *ret,
                       struct step_mark ret_marks[HOOK_PAGE_MARKS]);
+
+/* As in worker/ending/notes.h; 0 for what has not happened. */
+struct hook_ending {
+    int64_t signalled_ms;
+    bool was_asked_to_end;
+    int piped_exit_code;
+    int64_t piped_exited_ms;
+};
+
+/* Accepts NULL. */
+struct hook_ending hook_page_read_ending(const struct hook_page *page);

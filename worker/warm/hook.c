@@ -8,6 +8,7 @@
 /* The last is the one that Python looks for, so all are there if it is. */
 static const struct {
     const char *name;
+    size_t size;
     const unsigned char *text;
 } sources[] = {
 #include "worker/warm/sources.inc"
@@ -25,7 +26,7 @@ char *hook_install(const char *jobs_dir, struct muster_error *err) {
     int r = folder_make(dir);
     for (size_t i = 0; r >= 0 && i < G_N_ELEMENTS(sources); i++) {
         g_autofree char *path = g_build_filename(dir, sources[i].name, NULL);
-        r = file_replace(path, (const char *)sources[i].text);
+        r = file_replace_bytes(path, sources[i].text, sources[i].size);
     }
     if (r >= 0)
         return g_steal_pointer(&dir);

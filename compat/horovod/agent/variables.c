@@ -12,6 +12,7 @@ static const char *const rank_names[] = {
 
 static const struct {
     const char *name;
+    size_t size;
     const unsigned char *text;
 } hook[] = {
 #include "compat/horovod/agent/hook.inc"

@@ -125,6 +125,17 @@ def test_a_wrapper_signals_and_awaits_a_warm_rank_as_its_own_child(
     assert job.logs().count("signalled") == 1
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("whom", ["rank", "proxy"])
+def test_a_warm_rank_that_saves_on_a_signal_from_outside_has_not_finished(pool, python, whom):
+    job, pid, _ = warm_rank(pool, python, '"$@" && true')
+    (proxy,) = psutil.Process(job.pids()[0]).children()
+    os.kill(pid if whom == "rank" else proxy.pid, signal.SIGTERM)
+
+    job.says("taken to have saved")
+    job.running(generation=2)
+
+
 def test_a_warm_rank_s_failure_behind_a_pipe_is_seen(pool, python):
     job, pid, _ = warm_rank(pool, python, '"$@" | tee log')
     os.kill(pid, signal.SIGUSR2)

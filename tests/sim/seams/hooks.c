@@ -49,3 +49,7 @@ size_t hook_page_read(const struct hook_page *page, int64_t known_steps, struct 
         (struct step_mark){trainer->steps, at_ms * 1000, .waited_us = trainer->waited_ms * 1000};
     return trainer->steps > known_steps;
 }
+
+struct hook_ending hook_page_read_ending(const struct hook_page *page) {
+    return (struct hook_ending){0};
+}

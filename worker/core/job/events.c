@@ -217,6 +217,14 @@ void process_signal_passed(struct process *process, int64_t now_ms, bool came_to
         process->passed_signal_ends_ms = ends_ms;
 }
 
+void process_signal_handled(struct process *process, int64_t at_ms, bool asks_to_end) {
+    if (process->state >= PROCESS_EXITED)
+        return;
+    process->host_signal_ends_ms =
+        MAX(process->host_signal_ends_ms, at_ms + process->job->settings.grace_ms);
+    process->was_asked_to_end = asks_to_end;
+}
+
 /* Whether it may have exited 0 to obey a stop, and not because its work was done. */
 static bool may_have_obeyed(const struct process *process, const struct process_end *end) {
     return process->heard_notice && (!end->missed_signals || !end->missed_notice_file ||
@@ -264,7 +272,7 @@ void process_exited(struct process *process, int64_t now_ms, const struct proces
     rank->exit_code = end->exit_code;
     rank->signo = end->signo;
     process->has_answered_signal =
-        is_clean && (now_ms < process->host_signal_ends_ms ||
+        is_clean && (process->was_asked_to_end || now_ms < process->host_signal_ends_ms ||
                      (now_ms < process->passed_signal_ends_ms && !end->missed_signals));
     rank->after_notice =
         (is_clean ? may_have_obeyed(process, end) : process->heard_notice || process->is_aborted) ||

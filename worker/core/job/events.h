@@ -72,6 +72,8 @@ void process_taken_over(struct process *process, int pid);
 void process_noticed(struct process *process, bool was_there);
 /* A signal is passed on to it, which may have come to all of the host's processes, or not. */
 void process_signal_passed(struct process *process, int64_t now_ms, bool came_to_host);
+/* It has handled a signal that came from outside it, and not through muster. */
+void process_signal_handled(struct process *process, int64_t at_ms, bool asks_to_end);
 void process_exited(struct process *process, int64_t now_ms, const struct process_end *end);
 /* An exit 0 that was held back now counts, as the rank's own unless a signal has come. */
 void process_count_exit(struct process *process);

@@ -62,8 +62,9 @@ struct process {
     int64_t wrote_ms; /* When it was last seen to write a checkpoint, or 0. */
     bool writer_survives_signal;
     /* Until when an exit 0 may be the answer to a signal: one that was only passed on, and one that
-     * came to the agent, and so perhaps to the whole host. */
+     * came to the agent or to the rank itself, and so perhaps to the whole host. */
     int64_t passed_signal_ends_ms, host_signal_ends_ms;
+    bool was_asked_to_end; /* From outside. No kill follows, so it may save for however long. */
     bool has_answered_signal;
     int64_t exit_counts_ms; /* Its exit 0 is held back until then; or 0. */
     bool is_empty;          /* Meanwhile, its last descendant has gone. */

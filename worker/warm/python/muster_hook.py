@@ -12,6 +12,7 @@ import site
 import sys
 
 import muster_stack
+from muster_ending import watch_ending
 from muster_modules import import_named
 from muster_plan import FOLDER, Setup
 from muster_record import Recorder
@@ -82,11 +83,15 @@ def run(known: set[str], path: list[str]) -> None:
         from muster_progress import hooks
 
         hooks.install()
+        if not setup.is_early:
+            watch_ending(setup.page)  # Also in a Python that becomes a proxy.
     if not setup or not setup.has_plan:
         hide(known, path)
         site.execsitecustomize()
     elif setup.is_early:
         setup = run_early(setup, known, path)
+        if setup.page:
+            watch_ending(setup.page)
     else:
         run_rank(setup, known, path)
     if setup and setup.page:
