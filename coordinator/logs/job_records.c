@@ -169,16 +169,22 @@ static void note_logged(const Wire__Message *entry, void *self) {
                           event_code_parse(entry->event->kind), entry->event->generation);
 }
 
+static bool has_lost_host(const struct job *job) {
+    FOR_EACH (struct node, node, job->generation.nodes)
+        if (node->loss)
+            return true;
+    return false;
+}
+
 struct job_record *job_records_restore(struct job_records *records, struct core *core,
                                        const struct job *job, Wire__JobSpec *spec) {
     struct job_record *record = add_record(records, job, spec);
-    if (job->phase == PHASE_DONE) {
-        job_record_end(record);
-        return record;
-    }
-    for (int i = 0; i < STREAM_COUNT; i++)
+    record->was_recovered = job->phase != PHASE_DONE || has_lost_host(job);
+    for (int i = 0; i < STREAM_COUNT && record->was_recovered; i++)
         stream_recover(record->streams[i], i == WIRE__FOLLOW__STREAM__LOG ? note_logged : NULL,
                        &(struct log_recovery){core, record});
+    if (job->phase == PHASE_DONE)
+        job_record_end(record);
     return record;
 }
 
@@ -267,7 +273,8 @@ void job_record_add_event(struct job_record *record, const Wire__Event *event) {
 }
 
 void job_record_end(struct job_record *record) {
-    g_clear_pointer(&record->logged, g_hash_table_unref);
+    if (!record->was_recovered)
+        g_clear_pointer(&record->logged, g_hash_table_unref);
     for (int i = 0; i < STREAM_COUNT; i++)
         stream_end(record->streams[i]);
 }

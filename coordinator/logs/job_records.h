@@ -23,6 +23,9 @@ struct job_record {
     struct stream *streams[STREAM_COUNT]; /* By Wire__Follow__Stream. */
     json_t *datasets;
     GHashTable *logged; /* The last sequence number in its log, by incarnation. NULL at first. */
+    /* `logged` has been read from the log. It then outlasts the job, since the core does not know
+     * what it took from a host that has yet to come back. */
+    bool was_recovered;
 };
 
 struct job_records {

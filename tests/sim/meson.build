@@ -15,3 +15,5 @@ seeds = get_option('b_sanitize') == 'none' ? ['--count', '4000', '--coverage'] :
 test('simulator', simulator, args: seeds, suite: 'sim', timeout: 600)
 # An agent crashed when a running rank's GPU was no longer granted.
 test('simulator_4798', simulator, args: ['--seed', '4798'], suite: 'sim')
+# A host that came back after a takeover and its job's end had output logged twice.
+test('simulator_43806', simulator, args: ['--seed', '43806'], suite: 'sim')
