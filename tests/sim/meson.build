@@ -17,3 +17,5 @@ test('simulator', simulator, args: seeds, suite: 'sim', timeout: 600)
 test('simulator_4798', simulator, args: ['--seed', '4798'], suite: 'sim')
 # A host that came back after a takeover and its job's end had output logged twice.
 test('simulator_43806', simulator, args: ['--seed', '43806'], suite: 'sim')
+# An agent said farewell before the kill of a Horovod worker had reached it.
+test('simulator_47812', simulator, args: ['--seed', '47812'], suite: 'sim')

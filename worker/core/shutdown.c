@@ -152,6 +152,15 @@ static bool is_needed(const struct local_host *host) {
     return false;
 }
 
+/* A rank may be killed as it leaves its generation, and runs until the signal has reached it. */
+static bool has_dying_rank(const struct local_host *host) {
+    FOR_EACH (struct local_job, job, host->jobs)
+        FOR_EACH (struct process, process, job->processes)
+            if (process->has_begun && process->is_killed && process->state < PROCESS_EXITED)
+                return true;
+    return false;
+}
+
 /* The coordinator hangs up on a farewell. */
 struct agent_action shutdown_next(struct local_host *host, int64_t now_ms) {
     struct shutdown *shutdown = &host->shutdown;
@@ -163,7 +172,7 @@ struct agent_action shutdown_next(struct local_host *host, int64_t now_ms) {
         return (struct agent_action){AGENT_EXIT, .owes_farewell = !shutdown->has_said_farewell &&
                                                                   host->jobs->len > 0};
     }
-    if (has_ranks || is_needed(host) || shutdown->has_said_farewell)
+    if (has_ranks || has_dying_rank(host) || is_needed(host) || shutdown->has_said_farewell)
         return agent_wait(MIN(shutdown->stop_ms, shutdown->exit_by_ms));
     shutdown->has_said_farewell = true;
     shutdown->exit_by_ms = MIN(shutdown->exit_by_ms, now_ms + STOP_WAIT_MS);
