@@ -200,7 +200,7 @@ void history_note_outcome(struct history *history, const Wire__Outcome *outcome)
         const Wire__Outcome *known = history->outcomes->pdata[i];
         if (known->job != outcome->job)
             continue;
-        if (known->kind || !outcome->kind)
+        if (known->kind || (!outcome->kind && outcome->generation <= known->generation))
             return;
         g_ptr_array_remove_index(history->outcomes, i);
     }
@@ -208,10 +208,11 @@ void history_note_outcome(struct history *history, const Wire__Outcome *outcome)
     write_soon(history);
 }
 
-void history_note_start(struct history *history, uint64_t job, unsigned job_id) {
+void history_note_start(struct history *history, uint64_t job, unsigned job_id, int generation) {
     Wire__Outcome started = WIRE__OUTCOME__INIT;
     started.job = job;
     started.job_id = job_id;
+    started.generation = generation;
     if (history->mark.term)
         history_note_outcome(history, &started);
 }

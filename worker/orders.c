@@ -108,8 +108,8 @@ static void obey(struct job_runner *runner, const Wire__Message *message) {
         break;
     case WIRE__MESSAGE__BODY_START:
         take_start(runner, message->start);
-        history_note_start(runner->services->history, runner->prepare->job,
-                           runner->prepare->job_id);
+        history_note_start(runner->services->history, runner->prepare->job, runner->prepare->job_id,
+                           message->start->generation);
         break;
     case WIRE__MESSAGE__BODY_STOP:
         take_stop(runner, message->stop);

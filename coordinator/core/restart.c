@@ -132,11 +132,15 @@ static bool is_news(struct core *core, const struct host_hello *hello, struct jo
            !g_hash_table_contains(core->jobs, &name.key) && settle(core, name.key);
 }
 
-static void take_start(struct core *core, const struct host_hello *hello, struct job_name name) {
-    const struct job *job = core_find_job(core, name.key);
-    if (job ? job->generation.number >= 0 || job->outcome : journal_has_seen(core, hello, name.id))
+static void take_start(struct core *core, const struct host_hello *hello, struct job_name name,
+                       int generation) {
+    struct job *job = core_find_job(core, name.key);
+    if (job ? job->generation.number >= generation || job->outcome
+            : journal_has_seen(core, hello, name.id))
         return;
     note_journal_is_behind(core, hello);
+    if (job)
+        job->least_generation = MAX(job->least_generation, generation + 1);
     g_hash_table_add(core->recovery.started_jobs, g_memdup2(&name.key, sizeof name.key));
 }
 
@@ -144,7 +148,7 @@ static void take_outcome(struct core *core, const struct host_hello *hello,
                          const struct job_end *end) {
     struct job *job = core_find_job(core, end->name.key);
     if (!end->outcome) {
-        take_start(core, hello, end->name);
+        take_start(core, hello, end->name, end->generation);
     } else if (job && !job->outcome) {
         /* A stop waits for no commit, so this alone does not put other jobs in doubt. */
         job_conclude(core, job, end->outcome, end->exit_code, "%s", end->detail);

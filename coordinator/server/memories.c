@@ -74,7 +74,8 @@ static void read_outcomes(const Wire__History *history, struct host_hello *hello
             ends[hello->end_count++] = (struct job_end){{said->job, said->job_id},
                                                         said->kind,
                                                         CLAMP(said->exit_code, 0, 255),
-                                                        said->detail};
+                                                        said->detail,
+                                                        CLAMP(said->generation, 0, INT_MAX / 2)};
     }
     hello->ends = ends;
 }

@@ -19,3 +19,5 @@ test('simulator_4798', simulator, args: ['--seed', '4798'], suite: 'sim')
 test('simulator_43806', simulator, args: ['--seed', '43806'], suite: 'sim')
 # An agent said farewell before the kill of a Horovod worker had reached it.
 test('simulator_47812', simulator, args: ['--seed', '47812'], suite: 'sim')
+# A generation's number was used again after a journal was put back and the agents had restarted.
+test('simulator_59178', simulator, args: ['--seed', '59178'], suite: 'sim')

@@ -51,6 +51,7 @@ struct job_end {
     enum job_outcome outcome; /* OUTCOME_NONE: the agent knows only that it has started. */
     int exit_code;
     const char *detail;
+    int generation; /* With OUTCOME_NONE, the last that it has started. */
 };
 
 /* All that an agent knows of one job. Each report replaces the last, so none needs an answer. */
