@@ -148,6 +148,8 @@ static void begin_leading(void *self) {
     int64_t previous = candidate->previous_election;
     struct log_note logs = log_note_read(state_dir);
     retire_journal_file(&candidate->poll);
+    if (!holds(candidate))
+        return;
     candidate->leadership = (struct leadership){
         election,
         candidate->options->etcd.pool,

@@ -13,11 +13,17 @@ simulator = executable('simulator',
 # A sanitized seed costs several times as much, and so few do not come to the rarest events.
 seeds = get_option('b_sanitize') == 'none' ? ['--count', '4000', '--coverage'] : ['--count', '300']
 test('simulator', simulator, args: seeds, suite: 'sim', timeout: 600)
-# An agent crashed when a running rank's GPU was no longer granted.
-test('simulator_4798', simulator, args: ['--seed', '4798'], suite: 'sim')
-# A host that came back after a takeover and its job's end had output logged twice.
-test('simulator_43806', simulator, args: ['--seed', '43806'], suite: 'sim')
-# An agent said farewell before the kill of a Horovod worker had reached it.
-test('simulator_47812', simulator, args: ['--seed', '47812'], suite: 'sim')
-# A generation's number was used again after a journal was put back and the agents had restarted.
-test('simulator_59178', simulator, args: ['--seed', '59178'], suite: 'sim')
+
+# Each has shown a fault that is too rare for those.
+foreach seed : [
+  '4798', # An agent crashed when a running rank's GPU was no longer granted.
+  '43806', # Output that came after a takeover and its job's end was logged twice.
+  '47812', # An agent said farewell before the kill of a Horovod worker had reached it.
+  '59178', # A generation's number was used again after a journal was put back.
+  '80958', # Ranks waited for the slot of a stuck process, and their job was charged.
+  '88961', # The peer of a host that was cut off during a test of links was excluded.
+  '110525', # Steps without times made the other ranks stragglers.
+  '124318', # A coordinator began to lead after its term had ended.
+]
+  test('simulator_' + seed, simulator, args: ['--seed', seed], suite: 'sim')
+endforeach

@@ -63,6 +63,9 @@ static void note_job_report(struct machine *machine, const Wire__JobReport *repo
         if (rank->state != WIRE__RANK_REPORT__STATE__NOT_SPAWNED)
             continue;
         group->is_free = true;
+        /* A spare that holds copies repeats its last report for as long as the job runs. */
+        if (group != workload->groups->pdata[workload->groups->len - 1])
+            continue;
         workload->struck_ms = engine.now_ms;
         if (machine->forkless_until_ms >= group->started_ms)
             machine_trouble(machine, 0);

@@ -210,7 +210,10 @@ void link_test_drop(struct core *core, struct link_test *test) {
 
 static void take_dial(struct link_member *member, const struct dial_report *report) {
     for (struct dial *dial = member->dials; dial < member->dials + member->dial_count; dial++) {
-        if (!dial->error || !g_str_equal(dial->peer->name, report->host))
+        if (!g_str_equal(dial->peer->name, report->host))
+            continue;
+        dial->failed_last = report->error;
+        if (!dial->error)
             continue;
         g_free(dial->error);
         dial->error = report->error ? text_one_line(report->error) : NULL;

@@ -52,8 +52,9 @@ bool verdict_on_reach(const GPtrArray *members) {
         FOR_EACH_DIAL(dial, caller) {
             if (!counts(caller, dial))
                 continue;
-            bool has_failed = dial->error;
-            has_failure |= has_failed;
+            has_failure |= dial->error != NULL;
+            /* A host that is cut off during the first attempt fails only some of its dials. */
+            bool has_failed = dial->error || dial->failed_last;
             caller->failed_dials += has_failed;
             dial->peer->failed_dials += has_failed;
             dial->peer->failed_calls += has_failed;

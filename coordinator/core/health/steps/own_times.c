@@ -150,6 +150,9 @@ int own_times_add(struct own_times *times, int number, const struct step_sample 
     struct rank_times *rank = &times->ranks[number];
     int64_t steps = MIN(sample->steps, (int64_t)BLOCK_STEPS * BLOCKS_KEPT);
     int completed = 0;
+    /* Its agent has found these steps done, and knows no times for them. */
+    if (sample->took_us == 0)
+        return 0;
     for (int64_t step = sample->last - steps; step < sample->last && times->count > 1; step++) {
         if (step / BLOCK_STEPS < rank->block || step < 0)
             continue;
