@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 from hosts_support import read_when_written
 from pool import is_alive, until
 
@@ -50,6 +51,7 @@ def test_one_way_of_failing_hides_no_other_and_all_are_throttled(pool):
     assert "11" not in ways
 
 
+@pytest.mark.slow
 def test_a_stuck_command_stops_no_job_and_its_backlog_is_bounded(pool):
     pool.start("--on-event", "echo $$ >pid; exec sleep 600", "--on-event-timeout", "1h")
     pool.agent("a")

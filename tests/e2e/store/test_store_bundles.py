@@ -100,6 +100,7 @@ def test_bundles_keep_to_their_memory(store):
     assert sorted(bundle_sizes(store)) == [count * (size + 8) for count in (255, 256)]
 
 
+@pytest.mark.slow
 def test_idle_bundles_give_up_their_memory_to_a_new_one(store):
     client, values = store.connect(), {b"k": bytes(MOST_BYTES // 512)}
     client.send(Op.SET, b"k", values[b"k"])
