@@ -247,6 +247,12 @@ def clear_mesh_caches() -> None:
             clear()
 
 
+def forget_saved_models() -> None:
+    """PyTorch 2.6 keeps each model whose state torch.distributed.checkpoint has taken."""
+    if clear := _find("torch.distributed.checkpoint.state_dict:_get_fqns.cache_clear"):
+        clear()
+
+
 def call_before_each_epoch_of_worker(function: Callable[[], None]) -> None:
     """In a loader's worker, which makes a fetcher for each."""
     kind: Any = torch.utils.data._DatasetKind

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 
 from muster._agent import connect, warn
-from muster.torch import _sampler
+from muster.torch import _internals, _sampler
 from muster.torch._checkpoints.saver import Saver
 from muster.torch._commits.fingerprint import folded_checksum
 from muster.torch._commits.last_commit import INITIAL, INVALID, LastCommit
@@ -148,6 +148,7 @@ class StateManager:
         self.last.gradients.watch.end()
         was_sharded = bool(self.saver and self.saver.detach())
         if was_sharded:
+            _internals.forget_saved_models()
             # FSDP's modules lie in cycles, and the next generation needs their memory.
             gc.collect()
         self.last.return_to(is_there=is_at_commit and not was_sharded)
