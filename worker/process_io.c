@@ -219,10 +219,15 @@ static void read_handled_signals(struct process_io *io) {
 }
 
 /* The code that a shell has dropped at a pipe, where the keeper has not seen it; or 0. */
-static int dropped_exit_code(const struct process_io *io) {
+static int dropped_exit_code(struct process_io *io) {
     struct hook_ending ending = hook_page_read_ending(io->page);
     if (ending.piped_exit_code && clock_now_ms() - ending.piped_exited_ms <= DYING_MS)
         return ending.piped_exit_code;
+    if (ending.piped_awaits_exit && subprocess_has_untraced_end(io->child)) {
+        process_io_remark(io, "the Python in this script's pipeline was killed by a signal, which "
+                              "the shell has not passed on; that counts as exit code 1");
+        return 1;
+    }
     /* At the head of a pipeline, that is over before the keeper can look. */
     return transcript_ends_in_missing_python(&io->transcript, clock_now_ms()) ? 127 : 0;
 }

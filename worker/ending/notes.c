@@ -11,7 +11,7 @@
 
 static struct ending_notes *notes;
 static pid_t owner; /* Its forks, such as data loaders, note nothing. */
-static bool owner_is_in_foreground;
+static bool owner_is_in_foreground, owner_is_piped;
 static void (*handlers[NSIG])(int);
 
 static int64_t now_ms(void) {
@@ -60,22 +60,29 @@ void ending_watch_signal(int signo) {
 }
 
 /* A broken pipe only says that the reader had had enough. */
-static void on_process_exit(int code, void *unused) {
+void ending_note_exit(int code) {
+    if (getpid() != owner || !owner_is_piped)
+        return;
+    notes->awaits_exit = false;
     struct pollfd output = {STDOUT_FILENO};
     poll(&output, 1, 0);
-    if (getpid() != owner || !(code & 0xff) || output.revents & POLLERR)
+    if (!(code & 0xff) || output.revents & POLLERR)
         return;
     notes->exited_ms = now_ms();
     notes->exit_code = code & 0xff;
 }
 
-void ending_watch(int page_fd, bool is_in_foreground, bool is_piped) {
+static void on_process_exit(int code, void *unused) {
+    ending_note_exit(code);
+}
+
+int ending_watch(int page_fd, bool is_in_foreground, bool is_piped) {
     struct stat page, output = {0};
     if (fstat(page_fd, &page) < 0)
-        return;
+        return false;
     char *shared = mmap(NULL, page.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, page_fd, 0);
     if (shared == MAP_FAILED)
-        return;
+        return false;
     notes = (struct ending_notes *)(shared + page.st_size) - 1;
     owner = getpid();
     owner_is_in_foreground = is_in_foreground;
@@ -83,8 +90,9 @@ void ending_watch(int page_fd, bool is_in_foreground, bool is_piped) {
     if (is_piped) {
         notes->pipe = (int64_t)output.st_ino;
         notes->exit_code = 0;
+        notes->awaits_exit = true;
     }
     /* An early interpreter has the pipe of the Python whose place it took, but not its parent. */
-    if (is_piped || (notes->pipe && notes->pipe == (int64_t)output.st_ino))
-        on_exit(on_process_exit, NULL);
+    owner_is_piped = is_piped || (notes->pipe && notes->pipe == (int64_t)output.st_ino);
+    return owner_is_piped && on_exit(on_process_exit, NULL) == 0;
 }

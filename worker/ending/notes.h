@@ -14,9 +14,12 @@ struct ending_notes {
     _Atomic int64_t was_asked_to_end;     /* By such a SIGTERM or SIGINT, and in the foreground. */
     _Atomic int64_t pipe;                 /* Into which the latest Python in a pipeline writes. */
     _Atomic int64_t exit_code, exited_ms; /* Of a Python in a pipeline, if it has failed. */
+    _Atomic int64_t awaits_exit; /* It has not come to an exit, and so runs or was killed. */
 };
 
-/* `is_piped` if a shell is going to drop its status. */
-void ending_watch(int page_fd, bool is_in_foreground, bool is_piped);
+/* `is_piped` if a shell is going to drop its status. Returns whether its exit will be noted. */
+int ending_watch(int page_fd, bool is_in_foreground, bool is_piped);
+/* Ahead of an end that skips exit handlers. For an exec or a SIGPIPE the code is 0. */
+void ending_note_exit(int code);
 /* Each time that Python has set a handler for it. */
 void ending_watch_signal(int signo);

@@ -72,6 +72,8 @@ static void reap(struct watch *watch) {
             continue;
         watch->child_has_exited = true;
         early_dismiss(&watch->early);
+        if (pipelines_have_missed_end(&watch->pipelines))
+            keeper_say(KEEPER_CONTROL, KEEPER_UNTRACED, 0);
         keeper_say(KEEPER_CONTROL, KEEPER_EXITED, pipelines_status(&watch->pipelines, status));
     }
     if (pid < 0)

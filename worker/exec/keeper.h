@@ -48,6 +48,7 @@ enum keeper_word {
     KEEPER_ELSEWHERE, /* With an errno: it goes on in the agent's folder. */
     KEEPER_UNHOOKED,  /* With an enum pythonpath_use: it goes on without Python's hook. */
     KEEPER_WRAPPED,   /* From the keeper: this signal goes to a program behind the child too. */
+    KEEPER_UNTRACED,  /* Ahead of KEEPER_EXITED: it has not seen how the last pipeline ended. */
 };
 
 struct keeper_packet {

@@ -41,8 +41,11 @@ static void add_stage(struct pipelines *pipelines, struct pipeline_stage stage) 
         stage.status_address = pipelines->stages[i].status_address;
         stage.pipe = stage.pipe ?: pipelines->stages[i].pipe;
     } else if (!is_traced(pipelines, stage.shell)) {
-        if (trace(PTRACE_SEIZE, stage.shell, 0, PTRACE_O_TRACESYSGOOD) < 0)
+        if (trace(PTRACE_SEIZE, stage.shell, 0, PTRACE_O_TRACESYSGOOD) < 0) {
+            pipelines->untraced = stage.pipe ? stage.pid : pipelines->untraced;
+            pipelines->untraced_seen_ms = clock_now_ms();
             return;
+        }
         trace(PTRACE_INTERRUPT, stage.shell, 0, 0);
         pipelines->failure = 0;
     }
@@ -190,6 +193,11 @@ bool pipelines_take(struct pipelines *pipelines, pid_t pid, int status, pid_t ra
         trace(is_traced(pipelines, pid) ? PTRACE_SYSCALL : PTRACE_DETACH, pid, 0,
               is_event || signo == SYSTEM_CALL_STOP ? 0 : signo);
     return true;
+}
+
+bool pipelines_have_missed_end(const struct pipelines *pipelines) {
+    return pipelines->untraced && getpgid(pipelines->untraced) < 0 &&
+           clock_now_ms() - pipelines->untraced_seen_ms <= LOOK_MAX_MS + LAST_COMMAND_MS;
 }
 
 int pipelines_status(const struct pipelines *pipelines, int status) {

@@ -26,6 +26,8 @@ struct pipelines {
     struct pipeline_stage stages[PIPELINE_STAGES_MAX];
     int failure; /* A wait status from the latest pipeline, or 0. */
     int64_t ended_ms;
+    pid_t untraced; /* A stage that counts, of the latest pipeline whose shell may not be traced. */
+    int64_t untraced_seen_ms;
 };
 
 /* The rank is let go to its exec, or its script goes on to another command. */
@@ -37,5 +39,7 @@ int64_t pipelines_look(struct pipelines *pipelines, pid_t rank);
  */
 bool pipelines_take(struct pipelines *pipelines, pid_t pid, int status, pid_t rank,
                     bool may_be_saving);
+/* For a rank that has just ended: whether so has a pipeline whose status could not be seen. */
+bool pipelines_have_missed_end(const struct pipelines *pipelines);
 /* The wait status to report for a rank that has just ended with this one. */
 int pipelines_status(const struct pipelines *pipelines, int status);

@@ -46,7 +46,7 @@ struct subprocess {
     char *program, *dir, *path;
     pid_t keeper; /* 0 once it has been killed, and what it kept has fallen to the agent. */
     pid_t pid;
-    bool has_failed, has_exited, may_have_noticed;
+    bool has_failed, has_exited, may_have_noticed, has_untraced_end;
     struct event *channels[KEEPER_CONTROL + 1]; /* By keeper_fd; each owns its descriptor. */
 };
 
@@ -175,6 +175,8 @@ static void read_control(struct subprocess *process) {
             report_exit(process, packet.value);
         else if (packet.word == KEEPER_NOTICED)
             process->may_have_noticed = true;
+        else if (packet.word == KEEPER_UNTRACED)
+            process->has_untraced_end = true;
         else if (packet.word == KEEPER_WRAPPED)
             process->observer->on_wrapped(process->context, packet.value);
         else if (packet.word == KEEPER_ADOPTED || packet.word == KEEPER_PROXIED)
@@ -490,6 +492,10 @@ void subprocess_notice(struct subprocess *process, int signo) {
 
 bool subprocess_may_have_noticed(const struct subprocess *process) {
     return process->may_have_noticed;
+}
+
+bool subprocess_has_untraced_end(const struct subprocess *process) {
+    return process->has_untraced_end;
 }
 
 pid_t subprocess_keeper(const struct subprocess *process) {

@@ -25,6 +25,7 @@ struct hook_ending {
     bool was_asked_to_end;
     int piped_exit_code;
     int64_t piped_exited_ms;
+    bool piped_awaits_exit;
 };
 
 /* Accepts NULL. */

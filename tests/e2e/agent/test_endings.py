@@ -27,6 +27,8 @@ try:
 except KeyboardInterrupt:
     pass
 """
+# The keeper has to find the pipeline, for which it looks at every fourth of its age.
+LASTING = "import os, signal, time; time.sleep(0.3)"
 
 
 def submit(pool, script, flags=""):
@@ -77,8 +79,30 @@ def test_a_rank_that_signals_itself_has_finished(pool, script):
         ("{ PYTHON -c 1/0 || true; } | tee log", 0),
         ("version=$(PYTHON -c 1/0); PYTHON -c 1/0 || true", 0),
         ("PYTHON -c 'while 1: print()' | head -1", 0),
+        ("PYTHON -c 'import os; os._exit(4)' | tee log", 4),
+        (f"PYTHON -c '{LASTING}; os._exit(0)' | tee log", 0),
+        (f'PYTHON -c \'{LASTING}; os.execlp("true", "true")\' | tee log', 0),
+        (f"PYTHON -c '{LASTING}; os.kill(os.getpid(), 9)' | tee log", 1),
+        (f"PYTHON -c '{LASTING}; os.abort()' | tee log; PYTHON -c pass | tee log", 0),
+        (
+            f"PYTHON -c '{LASTING}; signal.signal(13, signal.SIG_DFL)\nwhile 1: print()' | head -1",
+            0,
+        ),
     ],
-    ids=["raised", "exited", "retried", "allowed", "not-piped", "broken-pipe"],
+    ids=[
+        "raised",
+        "exited",
+        "retried",
+        "allowed",
+        "not-piped",
+        "broken-pipe",
+        "_exit",
+        "_exit-0",
+        "exec",
+        "killed",
+        "killed-and-retried",
+        "sigpipe",
+    ],
 )
 def test_a_failure_behind_a_pipe_is_seen_without_tracing(pool, script, status):
     pool.env["LD_PRELOAD"] = str(BUILD / "tests/standins/libno_ptrace.so")

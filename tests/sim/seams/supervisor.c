@@ -171,6 +171,10 @@ bool subprocess_may_have_noticed(const struct subprocess *subprocess) {
     return subprocess->may_have_noticed;
 }
 
+bool subprocess_has_untraced_end(const struct subprocess *subprocess) {
+    return false;
+}
+
 pid_t subprocess_keeper(const struct subprocess *subprocess) {
     return subprocess->trainer->pid;
 }

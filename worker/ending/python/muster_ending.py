@@ -67,11 +67,14 @@ def is_piped() -> bool:
 
 def watch_signals(library: int) -> None:
     plain, watch = _signal.signal, ctypes.dlsym(library, "ending_watch_signal")
+    note_exit = ctypes.dlsym(library, "ending_note_exit")
 
     def signal(signalnum: Any, handler: Any, /) -> Any:
         previous = plain(signalnum, handler)
         if signalnum in WATCHED:
             ctypes.call_function(watch, (int(signalnum),))
+        elif signalnum == _signal.SIGPIPE and handler == _signal.SIG_DFL:
+            ctypes.call_function(note_exit, (0,))
         return previous
 
     signal.__doc__ = plain.__doc__
@@ -79,6 +82,26 @@ def watch_signals(library: int) -> None:
     for number in WATCHED:
         if callable(_signal.getsignal(number)):
             ctypes.call_function(watch, (number,))
+
+
+def watch_exits(library: int) -> None:
+    """Of the calls that skip exit handlers, which would otherwise pass for a kill."""
+    note_exit = ctypes.dlsym(library, "ending_note_exit")
+
+    def wrap(name: str) -> None:
+        plain = getattr(os, name)
+
+        def call(*arguments: Any, **named: Any) -> Any:
+            code = (arguments or [named.get("status")])[0] if name == "_exit" else 0
+            ctypes.call_function(note_exit, (code & 0xFF if isinstance(code, int) else 0,))
+            return plain(*arguments, **named)
+
+        call.__name__ = call.__qualname__ = name
+        call.__module__, call.__doc__ = "os", plain.__doc__
+        setattr(os, name, call)
+
+    for name in "_exit", "execv", "execve":
+        wrap(name)
 
 
 def watch_ending(page_path: str) -> None:
@@ -95,7 +118,8 @@ def watch_ending(page_path: str) -> None:
         # A script starts what it puts in the background with SIGINT ignored.
         is_in_foreground = _signal.getsignal(_signal.SIGINT) != _signal.SIG_IGN
         arguments = page, is_in_foreground, is_in_foreground and is_piped()
-        ctypes.call_function(ctypes.dlsym(library, "ending_watch"), arguments)
+        if ctypes.call_function(ctypes.dlsym(library, "ending_watch"), arguments):
+            watch_exits(library)
         watch_signals(library)
     except OSError as error:
         os.write(2, f"[muster: signals from outside this rank are not seen ({error})]\n".encode())
