@@ -1,5 +1,6 @@
 #include "os/net/caller.h"
 
+#include <ifaddrs.h>
 #include <linux/inet_diag.h>
 #include <linux/rtnetlink.h>
 #include <linux/sock_diag.h>
@@ -67,6 +68,37 @@ static enum caller_owner owner_of(const struct inet_diag_msg *found) {
     return is_trusted ? CALLER_TRUSTED : CALLER_OTHER;
 }
 
+static bool has_address(const struct inet_diag_msg *found, const uint32_t *words,
+                        const struct in6_addr *address) {
+    struct in6_addr own = address_map_ipv4((struct in_addr){words[0]});
+    if (found->idiag_family == AF_INET6)
+        memcpy(&own, words, sizeof own);
+    return IN6_ARE_ADDR_EQUAL(&own, address);
+}
+
+struct search {
+    const struct socket_end *caller, *dialled;
+    enum caller_owner owner;
+};
+
+static void note_match(void *self, const struct nlmsghdr *message) {
+    struct search *search = self;
+    const struct inet_diag_msg *found = NLMSG_DATA(message);
+    if (found->id.idiag_sport == search->caller->port &&
+        has_address(found, found->id.idiag_src, &search->caller->address) &&
+        has_address(found, found->id.idiag_dst, &search->dialled->address))
+        search->owner = owner_of(found);
+}
+
+static enum caller_owner search_all(const struct socket_end *caller,
+                                    const struct socket_end *dialled) {
+    struct search search = {caller, dialled};
+    struct inet_diag_req_v2 wanted = {.idiag_states = ~(1 << TCP_LISTEN),
+                                      .id.idiag_dport = dialled->port};
+    connections_visit(wanted, note_match, &search);
+    return search.owner;
+}
+
 enum caller_owner caller_owner(const struct socket_end *caller, const struct socket_end *dialled) {
     struct plain_address near = plain(caller), far = plain(dialled);
     struct {
@@ -81,10 +113,9 @@ enum caller_owner caller_owner(const struct socket_end *caller, const struct soc
     memcpy(request.body.id.idiag_src, near.words, sizeof near.words);
     memcpy(request.body.id.idiag_dst, far.words, sizeof far.words);
     struct inet_diag_msg found;
-    if (!ask_kernel(NETLINK_SOCK_DIAG, &request, sizeof request, &found, sizeof found) ||
-        found.idiag_state == TCP_LISTEN)
-        return CALLER_NOT_FOUND;
-    return owner_of(&found);
+    if (!ask_kernel(NETLINK_SOCK_DIAG, &request, sizeof request, &found, sizeof found))
+        return connections_have_netlink() ? CALLER_NOT_FOUND : search_all(caller, dialled);
+    return found.idiag_state == TCP_LISTEN ? CALLER_NOT_FOUND : owner_of(&found);
 }
 
 struct candidates {
@@ -97,11 +128,7 @@ struct candidates {
 static void note_candidate(void *self, const struct nlmsghdr *message) {
     struct candidates *candidates = self;
     const struct inet_diag_msg *found = NLMSG_DATA(message);
-    struct in6_addr dialled;
-    memcpy(&dialled, found->id.idiag_dst, sizeof dialled);
-    if (found->idiag_family == AF_INET)
-        dialled = address_map_ipv4((struct in_addr){found->id.idiag_dst[0]});
-    if (!found->idiag_inode || !IN6_ARE_ADDR_EQUAL(&dialled, candidates->dialled))
+    if (!found->idiag_inode || !has_address(found, found->id.idiag_dst, candidates->dialled))
         return;
     candidates->has_other_user |= owner_of(found) == CALLER_OTHER;
     if (found->id.idiag_sport == candidates->port && candidates->of_port != CALLER_OTHER)
@@ -117,7 +144,26 @@ bool caller_may_be_other_user(uint16_t port, const struct socket_end *dialled) {
     return candidates.has_other_user && candidates.of_port != CALLER_TRUSTED;
 }
 
+static bool is_of_interface(const struct socket_end *end) {
+    struct ifaddrs *all = NULL;
+    getifaddrs(&all);
+    bool is_found =
+        IN6_IS_ADDR_V4MAPPED(&end->address) && end->address.s6_addr[12] == IN_LOOPBACKNET;
+    for (const struct ifaddrs *each = all; each && !is_found; each = each->ifa_next) {
+        int family = each->ifa_addr ? each->ifa_addr->sa_family : AF_UNSPEC;
+        if (family != AF_INET && family != AF_INET6)
+            continue;
+        struct socket_end own = socket_end_of(each->ifa_addr);
+        is_found = IN6_ARE_ADDR_EQUAL(&own.address, &end->address);
+    }
+    freeifaddrs(all);
+    return is_found;
+}
+
 bool socket_end_is_here(const struct socket_end *end) {
+    /* gVisor marks no route as local. */
+    if (!connections_have_netlink())
+        return is_of_interface(end);
     struct plain_address address = plain(end);
     size_t size = NLMSG_LENGTH(sizeof(struct rtmsg)) + RTA_LENGTH(address.size);
     struct {

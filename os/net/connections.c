@@ -1,9 +1,56 @@
 #include "os/net/connections.h"
 
+#include <errno.h>
+#include <glib.h>
 #include <linux/sock_diag.h>
 #include <netinet/in.h>
+#include <stdio.h>
 
 #include "os/cleanup.h"
+
+bool connections_have_netlink(void) {
+    static _Atomic bool has_had_it;
+    if (has_had_it)
+        return true;
+    MUSTER_AUTOCLOSE int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
+    return has_had_it = fd >= 0 || (errno != EPROTONOSUPPORT && errno != EAFNOSUPPORT);
+}
+
+/* An address is written as words of 32 bits, each in the machine's own order. */
+static void read_end(const char *text, uint32_t *ret_address, uint16_t *ret_port) {
+    size_t words = MIN(strcspn(text, ":") / 8, 4);
+    for (size_t i = 0; i < words; i++) {
+        char word[9] = "";
+        ret_address[i] = strtoul(memcpy(word, text + 8 * i, 8), NULL, 16);
+    }
+    *ret_port = htons(strtoul(text + 8 * words + 1, NULL, 16));
+}
+
+static void visit_table(struct inet_diag_req_v2 wanted, int family, connection_fn *visit,
+                        void *context) {
+    FILE *table = fopen(family == AF_INET ? "/proc/net/tcp" : "/proc/net/tcp6", "re");
+    if (!table)
+        return;
+    for (char line[256]; fgets(line, sizeof line, table);) {
+        char near[40] = "", far[40] = "", state[3], uid[11], inode[21];
+        if (sscanf(line, "%*[ 0-9]: %38s %38s %2s %*s %*s %*s %10s %*s %20s", near, far, state, uid,
+                   inode) != 5)
+            continue;
+        struct {
+            struct nlmsghdr header;
+            struct inet_diag_msg body;
+        } found = {{sizeof found, SOCK_DIAG_BY_FAMILY},
+                   {family, strtoul(state, NULL, 16) % 32, .idiag_uid = strtoul(uid, NULL, 10),
+                    .idiag_inode = strtoul(inode, NULL, 10)}};
+        struct inet_diag_sockid *id = &found.body.id;
+        read_end(near, id->idiag_src, &id->idiag_sport);
+        read_end(far, id->idiag_dst, &id->idiag_dport);
+        if (wanted.idiag_states >> found.body.idiag_state & 1 &&
+            (!wanted.id.idiag_dport || wanted.id.idiag_dport == id->idiag_dport))
+            visit(context, &found.header);
+    }
+    fclose(table);
+}
 
 static void visit_family(struct inet_diag_req_v2 wanted, int family, connection_fn *visit,
                          void *context) {
@@ -24,6 +71,11 @@ static void visit_family(struct inet_diag_req_v2 wanted, int family, connection_
 }
 
 void connections_visit(struct inet_diag_req_v2 wanted, connection_fn *visit, void *context) {
-    visit_family(wanted, AF_INET, visit, context);
-    visit_family(wanted, AF_INET6, visit, context);
+    if (connections_have_netlink()) {
+        visit_family(wanted, AF_INET, visit, context);
+        visit_family(wanted, AF_INET6, visit, context);
+    } else if (!wanted.idiag_ext) {
+        visit_table(wanted, AF_INET, visit, context);
+        visit_table(wanted, AF_INET6, visit, context);
+    }
 }

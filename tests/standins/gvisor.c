@@ -1,9 +1,10 @@
 /* Preload this to see Linux as an older gVisor shows it: there is no SO_PEERNAME, SO_PEERCRED gives
  * the caller's own credentials, and /proc has no `syscall` files, and no flags or caught signals in
- * `stat`. An orphan that its keeper does not take in falls to init. */
+ * `stat`. An orphan that its keeper does not take in falls to init. Netlink lists no sockets. */
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <linux/netlink.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdbool.h>
@@ -30,6 +31,12 @@ int getsockopt(int fd, int level, int optname, void *optval, socklen_t *optlen) 
     if (r == 0 && level == SOL_SOCKET && optname == SO_PEERCRED)
         *(struct ucred *)optval = (struct ucred){getpid(), geteuid(), getegid()};
     return r;
+}
+
+int socket(int domain, int type, int protocol) {
+    if (domain == AF_NETLINK && protocol == NETLINK_SOCK_DIAG)
+        return fail(EPROTONOSUPPORT);
+    return (int)syscall(SYS_socket, domain, type, protocol);
 }
 
 static bool has_forked;

@@ -10,12 +10,19 @@ import psutil
 import pytest
 from namespace_support import pings_store, two_machines
 from pool import PATIENCE, until
+from puppets import BUILD
 from store_support import VALIDATE, Client, Op, Store, has_ipv6, request
 from torchrun_support import UNTIL_STOPPED, free_port, node, stop_ranks
 
 NOBODY = 65534
 PING = VALIDATE + bytes([Op.PING]) + b"ping"
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
+
+
+@pytest.fixture(params=["linux", "gvisor"])
+def kernel(request, pool):
+    if request.param == "gvisor":
+        pool.env["LD_PRELOAD"] = str(BUILD / "tests/standins/libgvisor.so")
 
 
 def dial(user, host, port, source=None):
@@ -76,7 +83,7 @@ def test_a_ranks_socket_serves_only_the_agents_user(pool):
 
 @needs_root
 @pytest.mark.parametrize("flags", [[], ["--store-allow", "127.0.0.1"]], ids=["default", "allowed"])
-def test_a_jobs_store_serves_other_users_only_if_it_is_told_to(pool, flags):
+def test_a_jobs_store_serves_other_users_only_if_it_is_told_to(kernel, pool, flags):
     agent = pool.agent("a", *flags)
     variables = rank_variables(pool.submit("--min 1"))
     store = variables["MASTER_ADDR"], variables["MASTER_PORT"]
@@ -88,7 +95,7 @@ def test_a_jobs_store_serves_other_users_only_if_it_is_told_to(pool, flags):
 
 
 @needs_root
-def test_nor_does_it_take_the_writes_of_one_who_has_left(pool):
+def test_nor_does_it_take_the_writes_of_one_who_has_left(kernel, pool):
     agent = pool.agent("a")
     variables = rank_variables(pool.submit("--min 1"))
     store = variables["MASTER_ADDR"], variables["MASTER_PORT"]
