@@ -16,7 +16,8 @@ root_include = include_directories('.')
 cc = meson.get_compiler('c')
 dl = dependency('dl')
 threads = dependency('threads')
-# Only its headers: it is loaded when it is needed.
+# Only their headers: they are loaded when they are needed (os/library/load.h).
+libarchive = dependency('libarchive').partial_dependency(compile_args: true, includes: true)
 curl = dependency('libcurl').partial_dependency(compile_args: true, includes: true)
 glib = dependency('glib-2.0', version: '>=2.72', include_type: 'system')
 jansson = dependency('jansson')

@@ -1,10 +1,10 @@
-os_needs = [common, libevent, threads]
+os_needs = [common, dl, libevent, threads]
 os = declare_dependency(
   dependencies: os_needs,
   link_with: static_library('os',
     'background.c', 'child.c', 'clock.c', 'command.c', 'disk/late_write.c', 'disk/size.c',
     'files.c', 'listener.c', 'log.c', 'log/queue.c', 'net/caller.c', 'process.c', 'random.c',
-    'net/connections.c', 'socket.c', 'thread/ticker.c',
+    'net/connections.c', 'socket.c', 'thread/ticker.c', 'library/load.c',
     dependencies: os_needs))
 
 limiter_needs = [os, libevent_extra]
@@ -12,7 +12,7 @@ limiter = declare_dependency(
   dependencies: limiter_needs,
   link_with: static_library('limiter', 'http/limiter.c', dependencies: limiter_needs))
 
-http_client_needs = [os, curl, dl]
+http_client_needs = [os, curl]
 http_client = declare_dependency(
   dependencies: http_client_needs,
   link_with: static_library('http_client', 'http/client.c', dependencies: http_client_needs))

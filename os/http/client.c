@@ -1,52 +1,41 @@
 #include "os/http/client.h"
 
 #include <curl/curl.h>
-#include <dlfcn.h>
 #include <errno.h>
 
 #include "common/duration.h"
+#include "os/library/load.h"
 
-#define LIBRARY "libcurl.so.4"
 #define REPLY_MAX_BYTES (64 << 20)
 
-#define FUNCTIONS(X)                                                                               \
-    X(global_init)                                                                                 \
-    X(easy_init)                                                                                   \
-    X(easy_reset)                                                                                  \
-    X(easy_setopt)                                                                                 \
-    X(easy_perform)                                                                                \
-    X(easy_getinfo)                                                                                \
-    X(easy_strerror)                                                                               \
-    X(easy_cleanup)                                                                                \
-    X(slist_append)                                                                                \
-    X(slist_free_all)
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
-#define DECLARE(name) typeof(curl_##name) *name;
-#define FIND(name) is_whole &= (curl.name = dlsym(library, "curl_" #name)) != NULL;
-
-static struct { FUNCTIONS(DECLARE) } curl;
+#define FUNCTIONS(X, prefix)                                                                       \
+    X(prefix, global_init)                                                                         \
+    X(prefix, easy_init)                                                                           \
+    X(prefix, easy_reset)                                                                          \
+    X(prefix, easy_setopt)                                                                         \
+    X(prefix, easy_perform)                                                                        \
+    X(prefix, easy_getinfo)                                                                        \
+    X(prefix, easy_strerror)                                                                       \
+    X(prefix, easy_cleanup)                                                                        \
+    X(prefix, slist_append)                                                                        \
+    X(prefix, slist_free_all)
+LIBRARY_DEFINE(curl, "libcurl.so.4", "libcurl4", FUNCTIONS)
 
 struct http_client {
     CURL *handle;
     char detail[CURL_ERROR_SIZE];
 };
 
-/* Returns why it has failed, or NULL. */
-static void *load(void *unused) {
-    void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
-    if (!library)
-        return g_strdup(dlerror());
-    bool is_whole = true;
-    FUNCTIONS(FIND)
-    return is_whole && curl.global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK ? NULL
-                                                                         : "it does not start";
+static void *start_library(void *unused) {
+    return GINT_TO_POINTER(curl.global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK);
 }
 
 struct http_client *http_client_new(struct muster_error *err) {
     static GOnce once = G_ONCE_INIT;
-    const char *failure = g_once(&once, load, NULL);
-    if (failure)
-        return muster_error_set(err, NULL, "cannot load libcurl (%s); install libcurl4", failure);
+    if (library_load(&curl_library, err) < 0)
+        return NULL;
+    if (!g_once(&once, start_library, NULL))
+        return muster_error_set(err, NULL, "libcurl does not start; install libcurl4 again");
     struct http_client *client = g_new0(struct http_client, 1);
     if (!(client->handle = curl.easy_init()))
         g_error("out of memory");
