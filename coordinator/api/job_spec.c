@@ -69,6 +69,17 @@ static bool names_modules(const char *text) {
            g_regex_match_simple("^\\w+([.,]\\w+)*\\z", text, 0, 0);
 }
 
+static bool names_labels(char *const *keys, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (!*keys[i] || strchr(keys[i], '=') || !g_utf8_validate(keys[i], -1, NULL))
+            return false;
+        for (size_t earlier = 0; earlier < i; earlier++)
+            if (g_str_equal(keys[earlier], keys[i]))
+                return false;
+    }
+    return true;
+}
+
 int job_spec_check(const Wire__JobSpec *spec, struct muster_error *err) {
     if (!spec || spec->n_argv == 0 || !*spec->argv[0])
         return muster_error_set(err, -EINVAL, "the job has no command; put one after '--'");
@@ -88,6 +99,11 @@ int job_spec_check(const Wire__JobSpec *spec, struct muster_error *err) {
         return muster_error_set(err, -EINVAL,
                                 "--preload takes names of Python modules, parted by commas alone, "
                                 "as in torch,numpy.random; or auto, or none");
+    if (spec->n_topology > TOPOLOGY_LABELS_MAX || !names_labels(spec->topology, spec->n_topology))
+        return muster_error_set(err, -EINVAL,
+                                "--topology takes the keys of up to %d different labels, the "
+                                "widest first, as in zone,rack",
+                                TOPOLOGY_LABELS_MAX);
     if (spec->fatal_exit_code < 0 || spec->fatal_exit_code > 255)
         return muster_error_set(err, -EINVAL, "--fatal-exit-code must be from 1 to 255");
     if (spec->cpus_per_rank > PER_RANK_MAX || spec->gpus_per_rank > PER_RANK_MAX)
@@ -106,6 +122,7 @@ struct job_policy job_spec_policy(const Wire__JobSpec *spec, GPtrArray *arena) {
         return policy;
     policy.required_labels = arena_list(arena, spec->required_labels, spec->n_required_labels);
     policy.same_labels = arena_list(arena, spec->same_labels, spec->n_same_labels);
+    policy.topology_labels = arena_list(arena, spec->topology, spec->n_topology);
     return policy;
 }
 

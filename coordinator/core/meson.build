@@ -10,6 +10,7 @@ coordinator_core = declare_dependency(
     'schedule/allocate.c', 'schedule/fit.c', 'schedule/gpus.c', 'schedule/home_ranks.c',
     'schedule/listing.c', 'schedule/placement.c', 'schedule/preempt.c', 'schedule/prepare.c',
     'schedule/size.c', 'schedule/gpu_default.c', 'schedule/warm_wait.c',
+    'schedule/topology/domains.c', 'schedule/topology/packing.c',
     'reclaim.c',
     'progress/goodput.c', 'progress/reports.c', 'progress/step_history.c',
     'cache/holdings.c', 'cache/offer.c', 'cache/targets.c',

@@ -19,8 +19,14 @@ struct host_report reports_read_host(const Wire__HostState *state, GPtrArray *ar
     struct host_gpu *gpus = arena_alloc(arena, state->n_gpus, sizeof *gpus);
     for (size_t i = 0; i < state->n_gpus; i++) {
         const Wire__Gpu *gpu = state->gpus[i];
-        gpus[i] = (struct host_gpu){gpu->id, gpu->model, gpu->memory_total, gpu->memory_free,
-                                    null_if_empty(gpu->fault)};
+        gpus[i] = (struct host_gpu){gpu->id,
+                                    gpu->model,
+                                    gpu->memory_total,
+                                    gpu->memory_free,
+                                    null_if_empty(gpu->fault),
+                                    .socket = gpu->socket,
+                                    .numa_node = gpu->numa_node,
+                                    .pci_switch = gpu->pci_switch};
     }
     return (struct host_report){
         .gpus = gpus,

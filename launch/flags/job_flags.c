@@ -18,7 +18,7 @@
 /* The flags that need more reading than their type gives them. */
 struct job_args {
     const char *max, *hosts, *grow, *cooldown, *backoff, *visibility, *dir, *priority, *preload;
-    const char *stragglers, *python_hooks, *checkpoint_memory;
+    const char *stragglers, *python_hooks, *checkpoint_memory, *topology, *bind;
     char **env, **env_files;
     bool is_preemptible, is_horovod, no_mask;
 };
@@ -116,6 +116,9 @@ static int read_modes(Wire__JobSpec *spec, const struct job_args *args, struct m
     if (!spec->gpus_are_private && !g_str_equal(args->visibility, "host"))
         return muster_error_set(err, -EINVAL, "--gpu-visibility: '%s' is not host or rank",
                                 args->visibility);
+    spec->binds_to_numa = g_str_equal(args->bind, "numa");
+    if (!spec->binds_to_numa && !g_str_equal(args->bind, "none"))
+        return muster_error_set(err, -EINVAL, "--bind: '%s' is not numa or none", args->bind);
     gint64 priority = 0;
     if (!g_ascii_string_to_signed(args->priority, 10, -PRIORITY_MAX, PRIORITY_MAX, &priority, NULL))
         return muster_error_set(err, -EINVAL,
@@ -170,6 +173,9 @@ static Wire__JobSpec *complete(Wire__JobSpec spec, const struct job_args *args,
     g_autofree char *checkpoint = g_str_has_prefix(args->grow, "after:")
                                       ? g_canonicalize_filename(args->grow + strlen("after:"), dir)
                                       : NULL;
+    g_auto(GStrv) topology = g_strsplit(args->topology ?: "", ",", -1);
+    for (char **key = topology; *key; key++)
+        g_strstrip(*key);
     g_autofree char *owner = job_owner();
     spec.grace_holds_after_failure = spec.grace > FAILURE_GRACE_MS;
     spec.grace = spec.grace < 0 ? DEFAULT_GRACE_MS : spec.grace;
@@ -182,6 +188,8 @@ static Wire__JobSpec *complete(Wire__JobSpec spec, const struct job_args *args,
     spec.n_argv = count_of(spec.argv);
     spec.n_required_labels = count_of(spec.required_labels);
     spec.n_same_labels = count_of(spec.same_labels);
+    spec.topology = topology;
+    spec.n_topology = count_of(topology);
     return message_copy(&spec.base);
 }
 
@@ -207,6 +215,10 @@ Wire__JobSpec *job_flags_parse(const struct command *command, const struct flag 
          "Use only hosts with this --label; may be repeated"},
         {"same", FLAG_LIST, &spec.same_labels, "LABEL",
          "Use only hosts that agree on this label; may be repeated"},
+        {"topology", FLAG_TEXT, &args.topology, "LABEL[,LABEL]",
+         "Use few values of these labels, as in zone,rack, and order ranks by them"},
+        {"bind", FLAG_TEXT, &args.bind, "numa|none", "Pin each rank to the CPUs beside its GPU",
+         "none"},
         {"env", FLAG_LIST, &args.env, "K[=V]", "Set a variable, or pass on yours; may be repeated"},
         {"env-file", FLAG_LIST, &args.env_files, "FILE", "Set the K=V lines of a file"},
         {"no-mask", FLAG_SWITCH, &args.no_mask, NULL,

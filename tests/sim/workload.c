@@ -38,7 +38,7 @@ static void choose_limits(Wire__JobSpec *spec) {
 }
 
 static void choose_policy(Wire__JobSpec *spec) {
-    static char *required[] = {"rack=1"}, *same[] = {"rack"};
+    static char *required[] = {"rack=1"}, *same[] = {"rack"}, *topology[] = {"rack", "shelf"};
     spec->whole_hosts = chance(20);
     spec->cpus_per_rank = chance(85) ? 1 : 2;
     spec->gpus_per_rank = chance(10) ? 2 : roll(-1, 1);
@@ -47,6 +47,9 @@ static void choose_policy(Wire__JobSpec *spec) {
     spec->n_required_labels = chance(10);
     spec->same_labels = same;
     spec->n_same_labels = chance(10);
+    spec->topology = topology;
+    spec->n_topology = chance(30) ? roll(1, 2) : 0;
+    spec->binds_to_numa = chance(20);
     spec->notice_signal = chance(80) ? SIGTERM : SIGUSR1;
     spec->never_grows = chance(12);
     spec->grow_after = !spec->never_grows && chance(14) ? "/checkpoint" : "";

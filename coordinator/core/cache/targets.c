@@ -7,7 +7,7 @@
 #include "coordinator/core/model/action.h"
 #include "coordinator/core/model/host.h"
 #include "coordinator/core/model/state.h"
-#include "coordinator/core/schedule/fit.h"
+#include "coordinator/core/schedule/topology/domains.h"
 
 #define SPARE_SEARCH_PAUSE_MS SECOND_MS
 
@@ -29,47 +29,84 @@ static const char *label_value(const struct host *host, const char *prefix) {
 }
 
 /* Hosts that are likely to be lost together have the same. */
-static const char *failure_domain(const struct allocation *allocation) {
-    const struct host *host = allocation->host;
-    return label_value(host, "rack=") ?: label_value(host, "zone=") ?: host->address;
+static const char *failure_domain(const struct job *job, const struct host *host) {
+    return domain_label(job, host) ?: label_value(host, "rack=") ?: label_value(host, "zone=") ?: host->address;
+}
+
+static const char *domain_of(const struct allocation *allocation) {
+    return failure_domain(allocation->job, allocation->host);
 }
 
 static int compare_domains(const void *a, const void *b) {
-    return strcmp(failure_domain(*(struct allocation **)a),
-                  failure_domain(*(struct allocation **)b));
+    return strcmp(domain_of(*(struct allocation **)a), domain_of(*(struct allocation **)b));
 }
 
-/* An idle host, so that a job on one host can lose that too. It is told of the job as a spare is.
- */
-static void recruit_spare(struct core *core, struct job *job) {
-    if (core->now_ms < job->cache.spare_search_ms)
-        return;
-    job->cache.spare_search_ms = core->now_ms + SPARE_SEARCH_PAUSE_MS;
-    FOR_EACH_HOST (host, core) {
-        const struct allocation *allocation = allocation_find(job, host);
-        if (!host->transfer_port || !host_is_idle(host) || !job_could_use(job, host))
-            continue;
-        if (!allocation || !allocation->is_known_to_agent) {
-            allocation_obtain(job, host)->must_ask = true;
+static bool takes_copies_from(const struct job *job, const struct host *host, const void *domain) {
+    return host->transfer_port && g_strcmp0(failure_domain(job, host), domain) != 0;
+}
+
+/* Idle hosts, outside `domain` unless that is NULL. They are told of the job as spares are. */
+static void recruit_spares(struct core *core, struct job *job, int count, const char *domain) {
+    g_autoptr(GPtrArray) spares = domains_find_spares(core, job, count, takes_copies_from, domain);
+    FOR_EACH (struct host, host, spares) {
+        struct allocation *allocation = allocation_obtain(job, host);
+        if (!allocation->is_known_to_agent) {
+            allocation->must_ask = true;
             core_request_round(core);
         }
-        return;
     }
 }
 
-/* The hosts that take copies: those that have the job's ranks, or are about to. */
+/* The domain that has most of the ring, if any has, and by how many hosts. */
+static int find_majority(const GPtrArray *ring, const char **ret_domain) {
+    const char *domain = NULL;
+    int lead = 0;
+    FOR_EACH (struct allocation, allocation, ring) {
+        domain = lead == 0 ? domain_of(allocation) : domain;
+        lead += g_str_equal(domain_of(allocation), domain) ? 1 : -1;
+    }
+    lead = 0;
+    FOR_EACH (struct allocation, allocation, ring)
+        lead += g_str_equal(domain_of(allocation), domain) ? 1 : -1;
+    *ret_domain = domain;
+    return lead;
+}
+
+/* Returns whether there were that many. */
+static bool add_spares_outside(GPtrArray *ring, const struct job *job, int count,
+                               const char *domain) {
+    FOR_EACH (struct allocation, allocation, job->allocations) {
+        if (count > 0 && can_hold(allocation) && host_is_idle(allocation->host) &&
+            takes_copies_from(job, allocation->host, domain)) {
+            g_ptr_array_add(ring, allocation);
+            count--;
+        }
+    }
+    return count <= 0;
+}
+
+/* The hosts that take copies: those that have the job's ranks, or are about to. Idle ones are added
+ * so that a job that has been packed into one rack, or is on one host, can lose that too. */
 static GPtrArray *form_ring(struct core *core, struct job *job) {
     GPtrArray *ring = g_ptr_array_new();
     FOR_EACH (struct allocation, allocation, job->allocations)
         if (allocation->granted > 0 && can_hold(allocation) &&
             (allocation->node || job->phase != PHASE_RUNNING))
             g_ptr_array_add(ring, allocation);
+    const char *crowded = NULL;
+    int lead = job_has_topology(job) ? find_majority(ring, &crowded) : 0;
+    bool is_balanced = lead <= 0 || add_spares_outside(ring, job, lead, crowded);
     FOR_EACH (struct allocation, allocation, job->allocations)
         if (ring->len < 2 && can_hold(allocation) && !g_ptr_array_find(ring, allocation, NULL) &&
             (allocation->granted > 0 || host_is_idle(allocation->host)))
             g_ptr_array_add(ring, allocation);
+    if ((is_balanced && ring->len >= 2) || core->now_ms < job->cache.spare_search_ms)
+        return ring;
+    job->cache.spare_search_ms = core->now_ms + SPARE_SEARCH_PAUSE_MS;
+    if (!is_balanced)
+        recruit_spares(core, job, lead, crowded);
     if (ring->len < 2)
-        recruit_spare(core, job);
+        recruit_spares(core, job, 1, NULL);
     return ring;
 }
 

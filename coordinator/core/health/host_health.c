@@ -39,6 +39,9 @@ static void take_gpus(struct core *core, struct host *host, const struct host_re
         bool was_faulty = gpu->fault;
         gpu->memory_total = report->gpus[i].memory_total;
         gpu->memory_free = report->gpus[i].memory_free;
+        gpu->socket = report->gpus[i].socket;
+        gpu->numa_node = report->gpus[i].numa_node;
+        gpu->pci_switch = report->gpus[i].pci_switch;
         text_replace(&gpu->fault, report->gpus[i].fault);
         if (was_faulty != (gpu->fault != NULL))
             core_reallocate(core);

@@ -14,6 +14,7 @@
 #include "coordinator/core/schedule/fit.h"
 #include "coordinator/core/schedule/listing.h"
 #include "coordinator/core/schedule/size.h"
+#include "coordinator/core/schedule/topology/domains.h"
 
 #define NAMES_SHOWN 6
 #define REASONS_SHOWN 3
@@ -98,6 +99,14 @@ char *explain_nodes(const struct generation *generation) {
     FOR_EACH (struct node, node, generation->nodes)
         g_ptr_array_add(names, node->host);
     return join_some(names, NAMES_SHOWN, ", ");
+}
+
+char *explain_domains(const struct job *job) {
+    if (!job_has_topology(job))
+        return g_strdup("");
+    g_autoptr(GPtrArray) names = domains_name(job);
+    g_autofree char *some = join_some(names, NAMES_SHOWN, ", ");
+    return g_strdup_printf(" (%s)", some);
 }
 
 static const char *unit_name(const struct job_policy *policy) {

@@ -17,6 +17,8 @@ char *explain_job(const struct core *core, const struct job *job);
 char *explain_range(const struct job_policy *policy);
 /* "a, b, c and 5 more". */
 char *explain_nodes(const struct generation *generation);
+/* " (rack=1, rack=2)", to follow that for a job with --topology; otherwise "". */
+char *explain_domains(const struct job *job);
 /* Why the node's host must give up slots, if the cause lies with the host; else NULL. */
 char *explain_shrink(const struct node *node);
 char *explain_growth(const struct job *job);

@@ -50,6 +50,7 @@ struct job *job_add(struct core *core, struct job_name name, const struct job_po
     job->policy = *policy;
     job->policy.required_labels = copy_list(policy->required_labels);
     job->policy.same_labels = copy_list(policy->same_labels);
+    job->policy.topology_labels = copy_list(policy->topology_labels);
     job->policy.rendezvous = g_strdup(policy->rendezvous);
     job->allocations = g_ptr_array_new_with_free_func((GDestroyNotify)allocation_free);
     job->generation = generation_new(-1);

@@ -152,18 +152,19 @@ void generation_announce(struct core *core, struct job *job) {
     generation->announced_ms = core->now_ms;
     core_request_round(core);
     g_autofree char *hosts = explain_nodes(generation);
+    g_autofree char *domains = explain_domains(job);
     int size = generation->world_size;
     /* Where steps can be seen, the reset lasts until the next. */
     bool is_over = !job->goodput.fault_ms;
     if (job->reset_reason && is_over)
         job->last_reset_ms = generation->reset_ms = MAX(core->now_ms - job->reset_began_ms, 1);
     if (job->reset_reason)
-        core_add_event(core, job, EVENT_RESET, "reset %d: %s; %d -> %d rank%s%s%s, on %s",
+        core_add_event(core, job, EVENT_RESET, "reset %d: %s; %d -> %d rank%s%s%s, on %s%s",
                        generation->number, job->reset_reason, job->previous_size, size,
                        plural(size), is_over ? " in " : "",
-                       is_over ? duration_format(generation->reset_ms).text : "", hosts);
+                       is_over ? duration_format(generation->reset_ms).text : "", hosts, domains);
     else
-        core_add_event(core, job, EVENT_STARTED, "started %d rank%s on %s", size, plural(size),
-                       hosts);
+        core_add_event(core, job, EVENT_STARTED, "started %d rank%s on %s%s", size, plural(size),
+                       hosts, domains);
     g_clear_pointer(&job->reset_reason, g_free);
 }

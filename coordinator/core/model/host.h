@@ -31,6 +31,8 @@ struct host_gpu {
     uint64_t memory_total, memory_free;
     char *fault;
     struct allocation *owner;
+    /* GPUs with the same number share that part of the host. 0 if it is unknown. Never stored. */
+    uint32_t socket, numa_node, pci_switch;
 };
 
 /* For a host whose agent brought its own job. See dedicated.h. */

@@ -43,6 +43,7 @@ void job_free(void *self) {
     failure_clear(&job->last_failure);
     g_strfreev(job->policy.required_labels);
     g_strfreev(job->policy.same_labels);
+    g_strfreev(job->policy.topology_labels);
     g_free(job->policy.rendezvous);
     g_clear_pointer(&job->comers, g_hash_table_unref);
     g_bytes_unref(job->import_plan);

@@ -16,6 +16,7 @@
 struct core;
 
 #define UNLIMITED INT32_MAX
+#define TOPOLOGY_LABELS_MAX 4
 
 enum grow_mode { GROW_NOW, GROW_NEVER, GROW_AFTER_WRITE };
 enum preload_mode { PRELOAD_AUTO, PRELOAD_NONE, PRELOAD_MODULES };
@@ -26,6 +27,7 @@ struct job_policy {
     int cpus_per_rank;
     int gpus_per_rank; /* Negative until the pool has a host to tell by. See gpu_default.h. */
     char **required_labels, **same_labels;
+    char **topology_labels; /* Keys, the widest first. See schedule/topology/domains.h. */
     int reset_limit, max_failures;
     int fatal_exit_code; /* 0 for none. */
     int64_t elastic_timeout_ms, settle_ms, grace_ms;

@@ -12,6 +12,7 @@
 #include "coordinator/core/schedule/gpus.h"
 #include "coordinator/core/schedule/preempt.h"
 #include "coordinator/core/schedule/size.h"
+#include "coordinator/core/schedule/topology/domains.h"
 
 /* One job's view of the pool while slots are granted. */
 struct claim {
@@ -167,6 +168,29 @@ static int count_offers(struct core *core, struct claim *claim, enum others othe
     return units;
 }
 
+/* A host that the job would rather not have counts for nothing, and so stays last. */
+static int units_to_pack(const struct job *job, const struct host *host) {
+    const struct allocation *allocation = allocation_find(job, host);
+    if (is_last_resort(job, host) || (allocation && allocation->is_replaced))
+        return 0;
+    return job_units_of(job, offer_of(job, host, OTHERS_HELD));
+}
+
+/* Before a job with --topology takes more, its hosts are put in the order that packs `units`. */
+static void pack_hosts(struct claim *claim, int units) {
+    const struct job *job = claim->job;
+    if (!job_has_topology(job))
+        return;
+    int offered = 0;
+    FOR_EACH (struct host, host, claim->hosts)
+        offered += units_to_pack(job, host);
+    units = job_round_down(job, MIN(units, offered));
+    if (units <= claim->units)
+        return;
+    g_autoptr(GPtrArray) hosts = claim->hosts;
+    claim->hosts = domains_pack(job, hosts, units, units_to_pack);
+}
+
 static void set_grant(struct claim *claim, struct host *host, int slots) {
     int before = granted_on(claim->job, host);
     if (slots == before)
@@ -247,6 +271,8 @@ static bool grant_minimum(struct core *core, struct claim *claim) {
     }
     job->shortage = SHORTAGE_NONE;
     count_units(claim);
+    if (claim->units < job_min_units(job))
+        pack_hosts(claim, claim->wanted);
     FOR_EACH (struct host, host, claim->hosts)
         take_from(claim, host, job_min_units(job));
     trim_to(claim, job_max_units(job));
@@ -310,6 +336,8 @@ static void share_surplus(GPtrArray *all) {
     g_ptr_array_extend(claims, all, NULL, NULL);
     FOR_EACH (struct claim, claim, claims)
         take_warm_slots(claim);
+    FOR_EACH (struct claim, claim, claims)
+        pack_hosts(claim, claim->wanted);
     while (claims->len > 0) {
         struct claim *smallest = claims->pdata[0];
         FOR_EACH (struct claim, claim, claims)
@@ -358,6 +386,7 @@ static void replace_slow_hosts(struct claim *claim) {
         allocation->is_replaced = true;
         allocation->kept = 0; /* Its ranks still hold the slots, so none has been freed. */
     }
+    pack_hosts(claim, units);
     FOR_EACH (struct host, host, claim->hosts)
         if (!is_slow_for(job, host) && claim->units < units)
             take_from(claim, host, units);

@@ -1,10 +1,12 @@
 #include "coordinator/core/schedule/gpus.h"
 
+#include "common/each.h"
 #include "coordinator/core/model/allocation.h"
 #include "coordinator/core/model/generation.h"
 #include "coordinator/core/model/host.h"
 #include "coordinator/core/model/job.h"
 #include "coordinator/core/model/rank.h"
+#include "coordinator/core/schedule/topology/packing.h"
 
 static bool allocation_lists_gpu(const struct allocation *allocation, guint index) {
     for (guint i = 0; i < allocation->gpus->len; i++)
@@ -91,20 +93,56 @@ static int compare_indices(const void *a, const void *b) {
     return (int)*(const guint *)a - (int)*(const guint *)b;
 }
 
-void allocation_take_gpus(struct allocation *allocation) {
-    /* Its own come first: those that it still holds for ranks that are stopping. */
-    const struct allocation *owners[] = {allocation, NULL};
-    for (size_t pass = 0; pass < G_N_ELEMENTS(owners); pass++) {
-        for (guint i = 0; i < allocation->host->gpu_count; i++) {
-            struct host_gpu *gpu = &allocation->host->gpus[i];
-            if (allocation->gpus->len < allocation_wanted_gpus(allocation) &&
-                gpu->owner == owners[pass] && !gpu->fault && !allocation_lists_gpu(allocation, i)) {
-                gpu->owner = allocation;
-                allocation->must_ask = allocation->is_known_to_agent;
-                g_array_append_val(allocation->gpus, i);
-            }
-        }
+static bool lacks_gpus(const struct allocation *allocation) {
+    return allocation->gpus->len < allocation_wanted_gpus(allocation);
+}
+
+static void take_if_owned_by(struct allocation *allocation, struct host_gpu *gpu,
+                             const struct allocation *owner) {
+    guint index = (guint)(gpu - allocation->host->gpus);
+    if (!lacks_gpus(allocation) || gpu->owner != owner || gpu->fault ||
+        allocation_lists_gpu(allocation, index))
+        return;
+    gpu->owner = allocation;
+    allocation->must_ask = allocation->is_known_to_agent;
+    g_array_append_val(allocation->gpus, index);
+}
+
+/* Free GPUs that are near each other, and near those that it has. */
+static void take_near_gpus(struct allocation *allocation) {
+    const struct host *host = allocation->host;
+    struct packing *packing = packing_new(3, NULL, NULL);
+    for (struct host_gpu *gpu = host->gpus; gpu < host->gpus + host->gpu_count; gpu++) {
+        const void *groups[] = {GUINT_TO_POINTER(gpu->socket), GUINT_TO_POINTER(gpu->numa_node),
+                                GUINT_TO_POINTER(gpu->pci_switch)};
+        bool is_own = gpu->owner == allocation;
+        packing_add(packing, groups, gpu, !gpu->fault && (is_own || !gpu->owner), is_own);
     }
+    g_autoptr(GPtrArray) order = packing_finish(packing, (int)allocation_wanted_gpus(allocation));
+    FOR_EACH (struct host_gpu, gpu, order)
+        take_if_owned_by(allocation, gpu, NULL);
+}
+
+static bool has_choice_of_gpus(const struct allocation *allocation) {
+    const struct host *host = allocation->host;
+    bool is_located = false;
+    guint usable = 0;
+    for (const struct host_gpu *gpu = host->gpus; gpu < host->gpus + host->gpu_count; gpu++) {
+        is_located |= gpu->pci_switch != 0;
+        usable += !gpu->fault && (!gpu->owner || gpu->owner == allocation);
+    }
+    return is_located && usable > allocation_wanted_gpus(allocation);
+}
+
+void allocation_take_gpus(struct allocation *allocation) {
+    const struct host *host = allocation->host;
+    /* Its own come first: those that it still holds for ranks that are stopping. */
+    for (guint i = 0; i < host->gpu_count && lacks_gpus(allocation); i++)
+        take_if_owned_by(allocation, &host->gpus[i], allocation);
+    if (lacks_gpus(allocation) && has_choice_of_gpus(allocation))
+        take_near_gpus(allocation);
+    for (guint i = 0; i < host->gpu_count && lacks_gpus(allocation); i++)
+        take_if_owned_by(allocation, &host->gpus[i], NULL);
     g_assert(allocation->gpus->len == allocation_wanted_gpus(allocation));
     g_array_sort(allocation->gpus, compare_indices);
 }

@@ -6,6 +6,7 @@
 #include "coordinator/core/model/host.h"
 #include "coordinator/core/model/job.h"
 #include "coordinator/core/model/report.h"
+#include "coordinator/core/schedule/topology/domains.h"
 
 /* What one allocation is being given. */
 struct grant {
@@ -71,6 +72,14 @@ static void give(struct grant *grant) {
     allocation->home_ranks = grant->home_ranks;
 }
 
+/* Those that still lack some come first, by domain, and so get theirs in that order. */
+static int compare_domains(const void *a, const void *b, void *job) {
+    const struct grant *first = a, *second = b;
+    if (!lacks_some(first) || !lacks_some(second))
+        return lacks_some(second) - lacks_some(first);
+    return domain_compare(job, first->allocation->host, second->allocation->host);
+}
+
 /* Nodes come first: their processes hold the job's state. */
 void home_ranks_grant(struct job *job) {
     g_autofree struct grant *grants = g_new(struct grant, job->allocations->len);
@@ -93,6 +102,8 @@ void home_ranks_grant(struct job *job) {
     }
     for (size_t i = 0; i < count; i++)
         take_nodes_ranks(&grants[i], taken);
+    if (job_has_topology(job) && count > 1)
+        g_qsort_with_data(grants, (int)count, sizeof *grants, compare_domains, job);
     int unused = job->keeps_home_ranks ? 0 : job->generation.world_size;
     for (size_t i = 0; i < count; i++) {
         while (lacks_some(&grants[i]))

@@ -11,6 +11,7 @@
 #include "coordinator/core/schedule/gpus.h"
 #include "coordinator/core/schedule/home_ranks.h"
 #include "coordinator/core/schedule/size.h"
+#include "coordinator/core/schedule/topology/domains.h"
 
 static bool is_survivor(const struct allocation *allocation,
                         int (*slots)(const struct allocation *)) {
@@ -63,6 +64,8 @@ static GPtrArray *order_allocations(const struct job *job,
     }
     while (placed < newcomers->len)
         g_ptr_array_add(order, newcomers->pdata[placed++]);
+    if (job_has_topology(job))
+        domains_place_newcomers(job, order, newcomers);
     if (job->policy.ranks_are_fixed) {
         g_ptr_array_sort(order, compare_fixed_ranks);
         if (!job->is_in_place) /* Otherwise rank 0 must have the state to hand on. */

@@ -13,6 +13,7 @@
 #include "coordinator/core/schedule/gpus.h"
 #include "coordinator/core/schedule/home_ranks.h"
 #include "coordinator/core/schedule/placement.h"
+#include "coordinator/core/schedule/topology/domains.h"
 
 /* This many spares import ahead, and one more for so many of the job's hosts. */
 #define HOT_SPARES 2
@@ -75,22 +76,21 @@ static bool is_probing(const struct job *job) {
     return false;
 }
 
-/* A spare is told of the job by a request for no slots. The allocator too goes by name. */
+static bool is_unaware(const struct job *job, const struct host *host, const void *unused) {
+    const struct allocation *allocation = allocation_find(job, host);
+    return !allocation || !allocation->is_known_to_agent;
+}
+
+/* A spare is told of the job by a request for no slots. They are those that the allocator would
+ * take next. */
 static void prepare_spares(struct core *core, struct job *job) {
     job->may_lack_spares = false;
     int missing = HOT_SPARES + (int)job->generation.nodes->len / HOSTS_PER_HOT_SPARE;
     FOR_EACH (struct allocation, allocation, job->allocations)
         missing -= allocation->is_known_to_agent && may_be_spare(allocation);
-    FOR_EACH_HOST (host, core) {
-        if (missing <= 0)
-            break;
-        const struct allocation *allocation = allocation_find(job, host);
-        if (host_is_idle(host) && !(allocation && allocation->is_known_to_agent) &&
-            job_could_use(job, host)) {
-            allocation_obtain(job, host)->must_ask = true;
-            missing--;
-        }
-    }
+    g_autoptr(GPtrArray) spares = domains_find_spares(core, job, missing, is_unaware, NULL);
+    FOR_EACH (struct host, host, spares)
+        allocation_obtain(job, host)->must_ask = true;
 }
 
 static bool may_warm_newcomers(struct core *core, const struct job *job) {
