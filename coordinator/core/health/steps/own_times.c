@@ -27,15 +27,16 @@
 /* Noise alone reaches the limit once in about e to this power blocks. */
 #define RARITY 18
 
-struct step_time {
-    float own_us, took_us;
+/* The steps of a rank's present block, and the medians of its latest blocks. */
+struct series {
+    float steps_us[BLOCK_STEPS], blocks_us[BLOCKS_KEPT];
 };
 
 struct rank_times {
     int64_t block; /* That it is in. */
     int steps;
-    float own_us[BLOCK_STEPS], took_us[BLOCK_STEPS];
-    struct step_time blocks[BLOCKS_KEPT];
+    struct series own;
+    struct series *took; /* With its waits. Only the peers that all are compared with have it. */
 
     double excesses[NOISE_LAG], variance;
     int run; /* Over how many blocks its cost is averaged. */
@@ -52,9 +53,20 @@ struct own_times {
     struct rank_times ranks[];
 };
 
+static int peer_count(int ranks) {
+    return MIN(ranks, PEERS_COMPARED);
+}
+
+static struct rank_times *peer(struct own_times *times, int index) {
+    return &times->ranks[(int64_t)index * times->count / peer_count(times->count)];
+}
+
 struct own_times *own_times_new(int ranks) {
-    struct own_times *times = g_malloc0(sizeof *times + ranks * sizeof *times->ranks);
+    struct own_times *times = g_malloc0(sizeof *times + ranks * sizeof *times->ranks +
+                                        peer_count(ranks) * sizeof(struct series));
     times->count = ranks;
+    for (int i = 0; i < peer_count(ranks); i++)
+        peer(times, i)->took = (struct series *)(times->ranks + ranks) + i;
     return times;
 }
 
@@ -106,12 +118,12 @@ static void weigh(struct rank_times *rank, double excess, double cost, double li
 
 static void compare_block(struct own_times *times, int slot) {
     float own_us[PEERS_COMPARED], took_us[PEERS_COMPARED];
-    int count = MIN(times->count, PEERS_COMPARED);
+    int count = peer_count(times->count);
     double usual_variance = 0;
     for (int i = 0; i < count; i++) {
-        const struct rank_times *rank = &times->ranks[(int64_t)i * times->count / count];
-        own_us[i] = rank->blocks[slot].own_us;
-        took_us[i] = rank->blocks[slot].took_us;
+        const struct rank_times *rank = peer(times, i);
+        own_us[i] = rank->own.blocks_us[slot];
+        took_us[i] = rank->took->blocks_us[slot];
         usual_variance += rank->variance / count;
     }
     double step_us = median(took_us, count) ?: 1;
@@ -120,9 +132,9 @@ static void compare_block(struct own_times *times, int slot) {
     /* At first the noise may have been taken for less than it is. */
     rarity *= 1 + 4 / (double)(times->compared + 1);
     for (struct rank_times *rank = times->ranks; rank < times->ranks + times->count; rank++) {
-        double peers_us = median_of_others(own_us, count, rank->blocks[slot].own_us);
+        double peers_us = median_of_others(own_us, count, rank->own.blocks_us[slot]);
         /* It counts only as far as they wait for it. */
-        double excess_us = MIN(rank->blocks[slot].own_us, step_us) - peers_us;
+        double excess_us = MIN(rank->own.blocks_us[slot], step_us) - peers_us;
         double excess = excess_us / MAX(MAX(peers_us + excess_us / 2, step_us / 2), LEAST_STEP_US);
         double limit = rarity * MAX(rank->variance, usual_variance) / (2 * MARGIN);
         weigh(rank, excess, excess_us / step_us, limit, times->compared >= UNJUDGED_BLOCKS);
@@ -134,8 +146,9 @@ static void compare_block(struct own_times *times, int slot) {
 /* Returns whether it was the last rank to do so. */
 static bool complete_block(struct own_times *times, struct rank_times *rank) {
     int slot = (int)(rank->block % BLOCKS_KEPT);
-    rank->blocks[slot] =
-        (struct step_time){median(rank->own_us, rank->steps), median(rank->took_us, rank->steps)};
+    rank->own.blocks_us[slot] = median(rank->own.steps_us, rank->steps);
+    if (rank->took)
+        rank->took->blocks_us[slot] = median(rank->took->steps_us, rank->steps);
     if (times->blocks[slot].number < rank->block) {
         times->blocks[slot].number = rank->block;
         times->blocks[slot].ranks = 0;
@@ -159,9 +172,10 @@ int own_times_add(struct own_times *times, int number, const struct step_sample 
         if (step / BLOCK_STEPS > rank->block || rank->steps == BLOCK_STEPS)
             rank->steps = 0;
         rank->block = step / BLOCK_STEPS;
-        rank->took_us[rank->steps] = (float)sample->took_us / (float)sample->steps;
-        rank->own_us[rank->steps] =
-            rank->took_us[rank->steps] - (float)sample->waited_us / (float)sample->steps;
+        float took_us = (float)sample->took_us / (float)sample->steps;
+        rank->own.steps_us[rank->steps] = took_us - (float)sample->waited_us / (float)sample->steps;
+        if (rank->took)
+            rank->took->steps_us[rank->steps] = took_us;
         rank->steps++;
         if (step % BLOCK_STEPS < BLOCK_STEPS - 1)
             continue;
