@@ -57,7 +57,9 @@ static void write_error_file(const char *path, const Wire__JobEnd *end, const ch
 void messages_log_end(const Wire__JobEnd *end) {
     g_autofree char *detail = describe_limit(end->limit) ?: g_strdup(end->detail);
     console_show_last_output(end);
-    if (*end->state)
+    if (g_str_equal(end->state, "cancelled"))
+        log_line("the job has ended: %s", detail);
+    else if (*end->state)
         log_line("the job %s: %s", end->exit_code ? "failed" : end->state, detail);
     else
         log_line("%s", detail);
