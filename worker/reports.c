@@ -43,9 +43,8 @@ static Wire__HostState *describe_host(const struct agent_services *services, GPt
     state->n_addresses = g_strv_length(state->addresses);
     if (services->health)
         health_describe(services->health, state);
-    FOR_EACH (struct local_job, job, services->host.jobs)
-        if (job->is_stuck)
-            state->health_fault = STUCK_FAULT;
+    if (local_host_is_stuck(&services->host))
+        state->health_fault = STUCK_FAULT;
     const struct shutdown *shutdown = &services->host.shutdown;
     state->departure = empty_if_null(shutdown->reason);
     state->departs_in =

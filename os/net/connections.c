@@ -13,7 +13,8 @@ bool connections_have_netlink(void) {
     if (has_had_it)
         return true;
     MUSTER_AUTOCLOSE int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
-    return has_had_it = fd >= 0 || (errno != EPROTONOSUPPORT && errno != EAFNOSUPPORT);
+    has_had_it = fd >= 0 || (errno != EPROTONOSUPPORT && errno != EAFNOSUPPORT);
+    return has_had_it;
 }
 
 /* An address is written as words of 32 bits, each in the machine's own order. */

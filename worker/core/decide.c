@@ -47,19 +47,12 @@ static struct agent_action next_for_host(struct local_host *host, int64_t now_ms
     return liveness_next(&host->liveness, now_ms);
 }
 
-static bool has_stuck_process(const struct local_host *host) {
-    FOR_EACH (struct local_job, job, host->jobs)
-        if (job->is_stuck)
-            return true;
-    return false;
-}
-
 static struct agent_action next_for_job(struct local_host *host, struct local_job *job,
                                         int64_t now_ms) {
     if (now_ms >= lease_stop_time(host, job))
         stop_for_lease(host, job, now_ms);
     /* Peers would time out while its ranks waited for a slot, and no host would be blamed. */
-    if (local_job_open_rank(job) && has_stuck_process(host))
+    if (local_job_open_rank(job) && local_host_is_stuck(host))
         job->assigned_by_ms = MIN(job->assigned_by_ms, now_ms);
     /* A rank's last steps are to be known when its end is. */
     struct agent_action pacing = pacing_next(job, host->pace_period_ms, now_ms);

@@ -41,6 +41,13 @@ struct local_job *local_host_find_job(const struct local_host *host, uint64_t ke
     return NULL;
 }
 
+bool local_host_is_stuck(const struct local_host *host) {
+    FOR_EACH (struct local_job, job, host->jobs)
+        if (job->is_stuck)
+            return true;
+    return false;
+}
+
 bool local_host_is_busy(const struct local_host *host) {
     FOR_EACH (struct local_job, job, host->jobs)
         if (local_job_is_busy(job))

@@ -47,6 +47,8 @@ struct local_job *local_host_add_job(struct local_host *host, const struct job_s
 struct local_job *local_host_find_job(const struct local_host *host, uint64_t key);
 /* Whether any job's generation has processes here, or is about to. */
 bool local_host_is_busy(const struct local_host *host);
+/* Whether a process of any job has outlived its SIGKILL. */
+bool local_host_is_stuck(const struct local_host *host);
 bool local_host_has_delivered(const struct local_host *host, const struct local_job *job);
 /* When keepers kill their ranks, unless the lease is renewed or the host stays after all. */
 int64_t local_host_kill_time(const struct local_host *host);
