@@ -212,7 +212,7 @@ static void take_dial(struct link_member *member, const struct dial_report *repo
     for (struct dial *dial = member->dials; dial < member->dials + member->dial_count; dial++) {
         if (!g_str_equal(dial->peer->name, report->host))
             continue;
-        dial->failed_last = report->error;
+        dial->has_failed |= report->error != NULL;
         if (!dial->error)
             continue;
         g_free(dial->error);

@@ -14,8 +14,8 @@ struct link_member;
 
 struct dial {
     struct link_member *peer;
-    char *error;      /* NULL unless it has failed at every attempt. */
-    bool failed_last; /* At the latest. */
+    char *error;     /* NULL unless it has failed at every attempt. */
+    bool has_failed; /* At any. */
 };
 
 /* Of the transfers in one direction. A slow peer makes one slow too, so it takes two to tell. */

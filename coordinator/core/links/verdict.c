@@ -53,8 +53,8 @@ bool verdict_on_reach(const GPtrArray *members) {
             if (!counts(caller, dial))
                 continue;
             has_failure |= dial->error != NULL;
-            /* A host that is cut off during the first attempt fails only some of its dials. */
-            bool has_failed = dial->error || dial->failed_last;
+            /* A host that is cut off, or back, during an attempt fails only some dials twice. */
+            bool has_failed = dial->error || dial->has_failed;
             caller->failed_dials += has_failed;
             dial->peer->failed_dials += has_failed;
             dial->peer->failed_calls += has_failed;

@@ -8,7 +8,8 @@
 
 static struct network {
     bool is_dropped[HOSTS][HOSTS]; /* From the caller to the listener. */
-    double send_rates[HOSTS];      /* 0 stands for FAST. */
+    bool is_dropped_once[HOSTS][HOSTS];
+    double send_rates[HOSTS]; /* 0 stands for FAST. */
     bool has_closed_port[HOSTS], is_mute[HOSTS];
     int drops_left; /* Dials that fail, whoever makes them. */
     int orders, fetches;
@@ -37,6 +38,9 @@ static void answer(struct scene *scene, const struct action *action) {
         const char *peer = member->dials[i].peer->name;
         bool fails =
             network.is_dropped[index_of(host->name)][index_of(peer)] || network.drops_left-- > 0;
+        bool *once = &network.is_dropped_once[index_of(host->name)][index_of(peer)];
+        fails |= *once;
+        *once = false;
         dials[i] = (struct dial_report){peer, fails ? "timed out" : NULL};
     }
     if (order->step == LINK_STEP_MEASURE) {
@@ -271,6 +275,15 @@ static void a_closed_transfer_port_or_an_agent_without_one_costs_nothing(void **
     assert_string_equal(network.named, "");
 }
 
+static void a_host_that_comes_back_during_the_second_attempt_gets_no_peer_excluded(void **state) {
+    struct scene *scene = begin(state, 3, 1, 3);
+    part("a", "b", true);
+    network.is_dropped_once[A][C] = network.is_dropped_once[C][A] = true;
+    fail_without_culprit(scene);
+    pass(scene, 10 * SECOND_MS);
+    assert_string_equal(network.named, "a");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_fewest_hosts_that_explain_the_failed_dials_are_excluded),
@@ -284,6 +297,7 @@ int main(void) {
         TEST(a_slow_host_stays_until_the_spare_slots_of_a_peer_are_ready),
         TEST(links_are_measured_once_when_all_ranks_wait_or_the_rate_halves),
         TEST(ranks_that_train_again_are_not_stopped_for_a_test),
+        TEST(a_host_that_comes_back_during_the_second_attempt_gets_no_peer_excluded),
         TEST(a_closed_transfer_port_or_an_agent_without_one_costs_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
