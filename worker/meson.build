@@ -25,7 +25,7 @@ worker = declare_dependency(
     'exec/exit_notifier.c', 'exec/family.c', 'exec/keeper.c', 'exec/pipeline.c',
     'exec/signalling.c', 'exec/supervisor.c',
     'progress/page.c', 'progress/report.c', 'progress/usage.c',
-    'rank/channel.c', 'rank/checkpoint_probe.c',
+    'rank/binding.c', 'rank/channel.c', 'rank/checkpoint_probe.c',
     'rank/devices.c', 'rank/environment.c', 'rank/masked_note.c', 'rank/notice_file.c',
     'rank/outbox.c', 'rank/transcript.c', 'rank/uploads.c',
     'stacks/dump.c', 'stacks/reader.c', 'stacks/requests.c',

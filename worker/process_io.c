@@ -19,6 +19,7 @@
 #include "worker/machine/limits.h"
 #include "worker/machine/task.h"
 #include "worker/progress/page.h"
+#include "worker/rank/binding.h"
 #include "worker/rank/checkpoint_probe.h"
 #include "worker/rank/devices.h"
 #include "worker/rank/notice_file.h"
@@ -144,6 +145,11 @@ static void on_wrapped(void *self, int signo) {
 
 static void on_unhooked(void *self, enum pythonpath_use cause) {
     warm_start_unhooked(((struct process_io *)self)->runner->warm, cause);
+}
+
+static void on_unpinned(void *self, int cause) {
+    process_io_remark(self, "this rank is not pinned, because the system refuses its CPUs: %s",
+                      g_strerror(cause));
 }
 
 static void on_taken_over(void *self, pid_t pid, bool is_itself) {
@@ -298,6 +304,7 @@ void process_io_spawn(struct job_runner *runner, struct process *process) {
                                                         .on_elsewhere = on_elsewhere,
                                                         .on_wrapped = on_wrapped,
                                                         .on_unhooked = on_unhooked,
+                                                        .on_unpinned = on_unpinned,
                                                         .on_taken_over = on_taken_over};
     struct process_io *io = process->io = g_new0(struct process_io, 1);
     io->runner = runner;
@@ -360,6 +367,10 @@ void process_io_release(struct process_io *io, char **variables) {
     g_auto(GStrv) all = g_strdupv(variables);
     all = g_environ_setenv(all, "TORCHELASTIC_ERROR_FILE", io->error_file, TRUE);
     all = g_environ_setenv(all, "MUSTER_SOCKET", channel_name(io->channel), TRUE);
+    struct muster_error err;
+    if (binding_add_variable(&all, io->runner->services->gpus, io->runner->prepare,
+                             io->process->gpus, io->process->slot, &err) < 0)
+        process_io_remark(io, "this rank is not pinned, because %s", err.message);
     io->lacks_device_of_local_rank = devices_hide_local_rank(all);
     if (!io->runner->prepare->spec->no_python_hooks)
         io->page = hook_page_new();

@@ -18,6 +18,7 @@
 #include "worker/machine/activity.h"
 #include "worker/machine/gpus.h"
 #include "worker/machine/limits.h"
+#include "worker/machine/locality.h"
 #include "worker/rank_session.h"
 #include "worker/transfer/transfer_port.h"
 #include "worker/uplink.h"
@@ -38,6 +39,10 @@ static Wire__HostState *describe_host(const struct agent_services *services, GPt
         told->memory_total = gpu->memory_total;
         told->memory_free = gpu->memory_free;
         told->fault = empty_if_null(gpu->fault);
+        struct gpu_location location = locality_of_gpu(gpus_locality(services->gpus), i);
+        told->socket = location.socket;
+        told->numa_node = location.numa_node;
+        told->pci_switch = location.pci_switch;
     }
     state->addresses = address_watch_list(services->addresses);
     state->n_addresses = g_strv_length(state->addresses);

@@ -6,6 +6,7 @@
  *                              :mib=N        its memory (default 81920), all free at first
  *                              :mig=N        in MIG mode with N instances: GPU-a has MIG-a-0 and
  *                                            so on, also known as MIG-GPU-a/1/0, MIG-GPU-a/2/0...
+ *                              :bus=N        its PCI bus, in domain 0; without it, NVML knows none
  *                              :error=N      asking for its handle fails with this NVML status
  *                              :action=N     its recovery action; without it, as on an older
  *                                            driver, that field is not supported
@@ -52,7 +53,7 @@ struct device {
     char uuid[96], model[96];
     unsigned long long total, free, subscribed;
     struct device *parent; /* Of a MIG instance. */
-    unsigned instance_id, instance_count, action;
+    unsigned instance_id, instance_count, action, bus;
     int handle_error;
     bool is_split, lacks_events, is_lost, has_action;
 };
@@ -92,6 +93,8 @@ static void set_option(struct device *gpu, char *value) {
         snprintf(gpu->model, sizeof gpu->model, "%s", value);
     } else if (value && strcmp(name, "mib") == 0) {
         gpu->total = (unsigned long long)number(value) * MIB;
+    } else if (value && strcmp(name, "bus") == 0) {
+        gpu->bus = number(value);
     } else if (value && strcmp(name, "action") == 0) {
         gpu->has_action = true;
         gpu->action = number(value);
@@ -187,6 +190,17 @@ int nvmlDeviceGetMemoryInfo(struct device *device, struct memory *memory) {
         return LOST;
     *memory = (struct memory){device->total, device->free, device->total - device->free};
     return OK;
+}
+
+struct pci {
+    char legacy_id[16];
+    unsigned domain, bus, device, device_id, subsystem_id;
+    char id[32];
+};
+
+int nvmlDeviceGetPciInfo_v3(struct device *device, struct pci *pci) {
+    *pci = (struct pci){.bus = device->bus};
+    return device->bus ? OK : UNSUPPORTED;
 }
 
 int nvmlDeviceGetUtilizationRates(struct device *device, unsigned gpu_and_memory[2]) {

@@ -47,6 +47,7 @@ enum keeper_word {
     KEEPER_NO_INTERPRETER,
     KEEPER_ELSEWHERE, /* With an errno: it goes on in the agent's folder. */
     KEEPER_UNHOOKED,  /* With an enum pythonpath_use: it goes on without Python's hook. */
+    KEEPER_UNPINNED,  /* With an errno: it goes on with the agent's CPUs. */
     KEEPER_WRAPPED,   /* From the keeper: this signal goes to a program behind the child too. */
     KEEPER_UNTRACED,  /* Ahead of KEEPER_EXITED: it has not seen how the last pipeline ended. */
 };
@@ -61,6 +62,8 @@ struct keeper_packet {
 /* This and N, as a late variable's name, replaces the Nth argument from the end instead. */
 #define KEEPER_LATE_ARGUMENT "MUSTER_ARGUMENT_"
 #define KEEPER_HOOK_VARIABLE "MUSTER_WARM"
+/* A late variable, as in "0-3,8", to which the child pins itself. muster_plan.py knows it too. */
+#define KEEPER_CPUS_VARIABLE "MUSTER_CPUS"
 
 struct keeper_plan {
     int fds[KEEPER_FD_COUNT];

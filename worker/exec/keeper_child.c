@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +13,7 @@
 #include "os/cleanup.h"
 #include "os/process.h"
 #include "worker/exec/pythonpath.h"
+#include "worker/machine/limits.h"
 
 void keeper_say(int fd, enum keeper_word word, int value) {
     struct keeper_packet packet = {word, value};
@@ -83,6 +85,20 @@ static bool takes_hook(const struct keeper_plan *plan, const char *program) {
     return true;
 }
 
+/* hwloc would allocate, which the child of a fork may not. */
+static void pin(char **env, char *variable) {
+    cpu_set_t sets[LIMITS_CPUS_MAX / CPU_SETSIZE] = {0};
+    for (char *at = strchr(variable, '='); *at;) {
+        long first = strtol(at + 1, &at, 10), last = *at == '-' ? strtol(at + 1, &at, 10) : first;
+        for (long cpu = first; cpu <= last; cpu++)
+            CPU_SET_S(cpu, sizeof sets, sets);
+    }
+    if (sched_setaffinity(0, sizeof sets, sets) == 0)
+        put_variable(env, variable);
+    else
+        keeper_say(KEEPER_GATE, KEEPER_UNPINNED, errno);
+}
+
 static void await_place(char *const *argv, char **env, bool drops_hook) {
     static char late[KEEPER_LATE_BYTES + 1];
     ssize_t length = recv(KEEPER_GATE, late, KEEPER_LATE_BYTES, 0);
@@ -93,6 +109,8 @@ static void await_place(char *const *argv, char **env, bool drops_hook) {
             is_variable(variable, "PYTHONPATH") || is_variable(variable, KEEPER_HOOK_VARIABLE);
         if (strncmp(variable, KEEPER_LATE_ARGUMENT, strlen(KEEPER_LATE_ARGUMENT)) == 0)
             put_argument(argv, variable);
+        else if (is_variable(variable, KEEPER_CPUS_VARIABLE))
+            pin(env, variable);
         else if (*variable && !(drops_hook && is_hook))
             put_variable(env, variable);
     }

@@ -143,6 +143,8 @@ static void read_gate(struct subprocess *process) {
             process->observer->on_held(process->context, process->pid);
         } else if (packet.word == KEEPER_ELSEWHERE) {
             process->observer->on_elsewhere(process->context, packet.value);
+        } else if (packet.word == KEEPER_UNPINNED) {
+            process->observer->on_unpinned(process->context, packet.value);
         } else if (packet.word == KEEPER_UNHOOKED) {
             process->observer->on_unhooked(process->context, packet.value);
         } else {

@@ -43,6 +43,8 @@ struct subprocess_observer {
     void (*on_wrapped)(void *context, int signo);
     /* Before on_held: it does without Python's hook. */
     void (*on_unhooked)(void *context, enum pythonpath_use cause);
+    /* Before on_running: it could not have the CPUs that it was given, for this errno. */
+    void (*on_unpinned)(void *context, int cause);
     /* Its early interpreter runs the script: as the process itself, or else behind its wrapper. */
     void (*on_taken_over)(void *context, pid_t pid, bool is_itself);
 };

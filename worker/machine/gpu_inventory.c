@@ -51,6 +51,9 @@ static int add_board(const struct nvml *nvml, unsigned nvml_index, int board_ind
     board.board = board.handle;
     board.fault = board.fault ?: nvml_recovery_needed(nvml, board.handle).fault;
     g_strlcpy(board.board_uuid, board.uuid, sizeof board.board_uuid);
+    struct nvml_pci pci;
+    if (nvml->pci(board.handle, &pci) == NVML_OK)
+        board.pci = (struct pci_address){true, pci.domain, pci.bus, pci.device};
     unsigned is_split, will_be_split;
     if (nvml->mig_mode(board.handle, &is_split, &will_be_split) == NVML_OK && is_split)
         add_instances(nvml, &board, inventory, problems);

@@ -3,6 +3,7 @@
 
 #include <glib.h>
 
+#include "worker/machine/gpus.h"
 #include "worker/machine/nvml.h"
 
 /* What one rank can be given: a whole GPU, or one MIG instance. */
@@ -15,6 +16,7 @@ struct gpu_device {
     char old_mig_id[2 * NVML_TEXT_SIZE]; /* MIG-GPU-<uuid>/<gi>/<ci>, or "". */
     char model[NVML_TEXT_SIZE];
     struct nvml_memory memory;
+    struct pci_address pci;
     const char *fault; /* Static text, or NULL. */
 };
 

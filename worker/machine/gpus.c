@@ -6,6 +6,7 @@
 #include "os/log.h"
 #include "worker/machine/gpu_list.h"
 #include "worker/machine/gpu_monitor.h"
+#include "worker/machine/locality.h"
 
 struct gpus {
     GArray *list;    /* struct gpu */
@@ -14,6 +15,7 @@ struct gpus {
     char *problem; /* All of them in one line. */
     struct nvml *nvml;
     struct gpu_monitor *monitor;
+    struct locality *locality; /* NULL until it is asked for. */
     void (*on_change)(void *context);
     void *context;
 };
@@ -43,6 +45,7 @@ static int add_gpu(struct gpus *gpus, const char *id, const struct gpu_device *d
         .memory_total = device->memory.total,
         .memory_free = device->memory.free,
         .fault = g_strdup(device->fault),
+        .pci = device->pci,
     };
     g_array_append_val(gpus->list, gpu);
     g_array_append_vals(gpus->devices, device, 1);
@@ -145,6 +148,7 @@ void gpus_free(struct gpus *gpus) {
     /* In this order a running monitor is left to shut NVML down, on its own thread. */
     nvml_unref(gpus->nvml);
     gpu_monitor_stop(gpus->monitor);
+    locality_free(gpus->locality);
     g_array_unref(gpus->list);
     g_array_unref(gpus->devices);
     g_ptr_array_unref(gpus->problems);
@@ -163,6 +167,10 @@ const struct gpu *gpus_at(const struct gpus *gpus, size_t index) {
 
 const char *gpus_problem(const struct gpus *gpus) {
     return gpus->problem;
+}
+
+struct locality *gpus_locality(struct gpus *gpus) {
+    return gpus->locality = gpus->locality ?: locality_new(gpus);
 }
 
 static void on_report(const struct gpu_reading *readings, void *self) {

@@ -4,9 +4,6 @@
 #include <sched.h>
 #include <stdbool.h>
 
-/* More than any kernel is built for; cpu_set_t alone stops at 1,024. */
-#define MAX_CPUS 16384
-
 /* NULL if it cannot be read. */
 static char *read_file(const char *dir, const char *name) {
     g_autofree char *path = g_build_filename(dir, name, NULL);
@@ -117,7 +114,7 @@ static int64_t quota_cpus(const char *dir) {
 }
 
 static int affinity_cpus(void) {
-    cpu_set_t sets[MAX_CPUS / CPU_SETSIZE];
+    cpu_set_t sets[LIMITS_CPUS_MAX / CPU_SETSIZE];
     if (sched_getaffinity(0, sizeof sets, sets) < 0)
         return (int)g_get_num_processors();
     return CPU_COUNT_S(sizeof sets, sets);

@@ -3,6 +3,9 @@
 
 #include <stdint.h>
 
+/* More than any kernel is built for; cpu_set_t alone stops at 1,024. */
+#define LIMITS_CPUS_MAX 16384
+
 /* The CPUs in the affinity mask, or fewer if a cgroup quota (v1 or v2) says so; at least 1. */
 int limits_cpu_count(const char *root);
 

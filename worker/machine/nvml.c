@@ -22,6 +22,7 @@ static const struct {
     {"nvmlDeviceGetUUID", offsetof(struct nvml, uuid)},
     {"nvmlDeviceGetName", offsetof(struct nvml, name)},
     {"nvmlDeviceGetMemoryInfo", offsetof(struct nvml, memory)},
+    {"nvmlDeviceGetPciInfo_v3", offsetof(struct nvml, pci)},
     {"nvmlDeviceGetMigMode", offsetof(struct nvml, mig_mode)},
     {"nvmlDeviceGetMaxMigDeviceCount", offsetof(struct nvml, mig_capacity)},
     {"nvmlDeviceGetMigDeviceHandleByIndex", offsetof(struct nvml, mig_device)},

@@ -31,6 +31,12 @@ struct nvml_utilization {
     unsigned gpu, memory;
 };
 
+struct nvml_pci {
+    char short_id[16];
+    unsigned domain, bus, device, device_id, subsystem_id;
+    char id[32];
+};
+
 struct nvml_event {
     struct nvml_device *device;
     unsigned long long type, xid;
@@ -57,6 +63,7 @@ struct nvml {
     int (*uuid)(struct nvml_device *device, char *ret, unsigned size);
     int (*name)(struct nvml_device *device, char *ret, unsigned size);
     int (*memory)(struct nvml_device *device, struct nvml_memory *ret);
+    int (*pci)(struct nvml_device *device, struct nvml_pci *ret);
     int (*mig_mode)(struct nvml_device *device, unsigned *ret_current, unsigned *ret_pending);
     int (*mig_capacity)(struct nvml_device *device, unsigned *ret);
     int (*mig_device)(struct nvml_device *device, unsigned index, struct nvml_device **ret);

@@ -4,6 +4,7 @@
 #include "worker/adapter.h"
 #include "worker/machine/gpus.h"
 #include "worker/machine/limits.h"
+#include "worker/rank/binding.h"
 #include "worker/rank/devices.h"
 #include "worker/rank/environment.h"
 
@@ -64,7 +65,11 @@ char **guess_variables(const struct job_runner *runner, struct likely_place plac
     /* A rank that still runs may be on GPUs that the job is no longer granted. */
     for (guint i = 0; has_own && i < each; i++)
         has_own = g_strv_contains((const char *const *)all, survivor->gpus[i]);
-    devices_add_variables(&variables, spec, all, has_own ? survivor->gpus : own, job->is_in_place);
+    char **gpus = has_own ? survivor->gpus : own;
+    devices_add_variables(&variables, spec, all, gpus, job->is_in_place);
+    /* The rank says why, if it has none. */
+    binding_add_variable(&variables, runner->services->gpus, runner->prepare, gpus, slot,
+                         &(struct muster_error){0});
     if (runner->adapter_context && runner->services->adapter->amend_guess)
         runner->services->adapter->amend_guess(runner->adapter_context, slot, &variables);
     return variables;

@@ -73,7 +73,8 @@ void torchrun_args_parse(const struct command *command, char **argv, struct torc
     const struct flag flags[] = {
         {"", FLAG_GROUP, (void *)with_pet_variable, .variable_prefix = "PET_"},
         {"logs-specs", FLAG_TEXT, &ret->logs_specs, "NAME", .fallback = "default"},
-        {"numa-binding", FLAG_TEXT, &ret->numa_binding, "MODE"},
+        {"numa-binding", FLAG_TEXT, &ret->numa_binding, "MODE",
+         "Pin each rank beside its GPU: node, socket, exclusive or core-complex"},
         {"print-completion", FLAG_TEXT, &ret->completion, "SHELL"},
         {"", FLAG_GROUP, (void *)own,
          .help = "muster's own flags, for each of which MUSTER_<FLAG> stands in:",

@@ -6,9 +6,11 @@
 #include "common/duration.h"
 #include "common/signal_name.h"
 #include "compat/torchrun/flags/command_line.h"
+#include "compat/torchrun/flags/numa_binding.h"
 #include "coordinator/api/job_spec.h"
 #include "launch/flags/flags.h"
 #include "launch/flags/job_flags.h"
+#include "worker/exec/keeper.h"
 #include "worker/machine/gpus.h"
 #include "worker/rank/devices.h"
 
@@ -17,7 +19,6 @@ static int refuse_unsupported(const struct torchrun_args *args, struct muster_er
         bool is_asked;
         const char *flag, *remedy;
     } refusals[] = {
-        {args->numa_binding, "--numa-binding", "drop it, or run numactl under --no-python"},
         {!g_str_equal(args->logs_specs, "default"), "--logs-specs",
          "muster loads no plug-ins, so drop it"},
         {!g_str_equal(args->event_handler, "null"), "--event-log-handler",
@@ -216,7 +217,9 @@ int settings_read(const struct torchrun_args *args, struct settings *ret,
         return -EINVAL;
     if (args->name && host_name_check(args->name, err) < 0)
         return muster_error_prefix(err, -EINVAL, "--name");
-    return make_spec(args, ret, err);
+    if (make_spec(args, ret, err) < 0)
+        return -EINVAL;
+    return numa_binding_read(args->numa_binding, ret->nproc, &ret->cpus, err);
 }
 
 void settings_clear(struct settings *settings) {
@@ -226,6 +229,7 @@ void settings_clear(struct settings *settings) {
     g_strfreev(settings->argv);
     g_strfreev(settings->store_allow);
     g_strfreev(settings->virtual_devices);
+    g_clear_pointer(&settings->cpus, g_ptr_array_unref);
 }
 
 void settings_add_rank_variables(const struct settings *settings, int local_rank,
@@ -242,5 +246,8 @@ void settings_add_rank_variables(const struct settings *settings, int local_rank
         if (settings->has_hip_devices)
             *variables = g_environ_setenv(*variables, "HIP_VISIBLE_DEVICES", device, TRUE);
     }
+    const char *cpus = settings->cpus ? settings->cpus->pdata[local_rank % settings->nproc] : NULL;
+    if (cpus)
+        *variables = g_environ_setenv(*variables, KEEPER_CPUS_VARIABLE, cpus, TRUE);
     command_line_fill_in(settings->argv, local_rank, variables);
 }

@@ -172,6 +172,18 @@ def test_copies_leave_the_rack_and_the_disk_is_used_if_both_hosts_are_lost(pool)
     )
 
 
+def test_a_job_that_is_packed_into_one_rack_can_lose_it(pool):
+    for name, shelf in "a1", "b1", "c2", "d3":
+        pool.agent(name, "--label", f"shelf={shelf}")
+    job = submit(pool, "--min 2 --topology shelf")
+    train(job, 1)
+    until(lambda: all(count_buffers(pool.agents[name].pid) for name in "cd"))
+    train(job, 3)
+    assert job.hosts() == ["a", "b"]
+    lose(pool, "a", "b")
+    restores(job, 3)
+
+
 def test_a_host_and_its_copys_host_are_lost_together(pool):
     pool.add("abc")
     job = submit(pool, "--min 1 --max 3")

@@ -26,7 +26,7 @@ from torchrun_support import (
 
 NAP = "while :; do sleep 0.05; done"
 REFUSALS = {
-    "--numa-binding node": "--numa-binding is not supported",
+    "--numa-binding near": "'near' is not node, socket, exclusive or core-complex",
     "--logs_specs mine": "--logs-specs is not supported",
     "--event-log-handler console": "--event-log-handler is not supported",
     "--print-completion bash": "--print-completion is not supported",

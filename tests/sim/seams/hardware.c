@@ -4,6 +4,7 @@
 #include "worker/machine/activity.h"
 #include "worker/machine/gpus.h"
 #include "worker/machine/limits.h"
+#include "worker/machine/locality.h"
 #include "worker/machine/task.h"
 #include "worker/machine/write_watch.h"
 #include "worker/stacks/reader.h"
@@ -63,6 +64,21 @@ void gpu_break(struct machine *machine, int index) {
     machine->gpus->all[index].fault = "XID 79";
     loop_enter(machine->loop);
     machine->gpus->on_change(machine->gpus->context);
+}
+
+struct locality *gpus_locality(struct gpus *gpus) {
+    return NULL;
+}
+
+/* Neighbours are on different sockets, so that the near ones are not simply the first. */
+struct gpu_location locality_of_gpu(const struct locality *locality, size_t index) {
+    uint32_t socket = machine_index(running_loop->machine) % 2 ? index % 2 + 1 : 0;
+    return (struct gpu_location){socket, socket, socket};
+}
+
+char *locality_choose_cpus(struct locality *locality, const struct cpu_request *request,
+                           struct muster_error *err) {
+    return g_strdup("0");
 }
 
 int limits_cpu_count(const char *root) {

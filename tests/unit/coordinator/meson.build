@@ -2,7 +2,8 @@ foreach name : ['addresses', 'admission', 'core', 'own_times']
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [coordinator_core, cmocka]),
     suite: 'coordinator')
 endforeach
-foreach name : ['bad_links', 'clock', 'error_window', 'goodput', 'retries', 'stalls', 'warm_start']
+foreach name : ['bad_links', 'clock', 'error_window', 'goodput', 'retries', 'stalls', 'topology',
+                'warm_start']
   test(name, executable('test_' + name, 'test_' + name + '.c', 'scene.c',
     dependencies: [coordinator_core, cmocka]), suite: 'coordinator')
 endforeach

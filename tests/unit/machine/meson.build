@@ -1,4 +1,4 @@
-foreach name : ['gpus', 'gpu_faults', 'limits', 'write_watch']
+foreach name : ['gpus', 'gpu_faults', 'limits', 'locality', 'write_watch']
   test(name,
     executable('test_' + name, 'test_' + name + '.c', dependencies: [machine, cmocka]),
     suite: 'machine',

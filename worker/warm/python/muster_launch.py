@@ -45,17 +45,17 @@ def replace_streams(kinds: list[str]) -> None:
             os.dup2(os.open(os.devnull, os.O_RDWR), fd)
 
 
-def take_settings(settings: dict[str, Any], agent: int) -> None:
+def take_settings(settings: dict[str, Any], setup: Setup) -> None:
     """One that cannot be had shows when the rank's Python is compared with this one."""
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
         is_ignored = settings["ignored"] >> (number - 1) & 1
         signal.signal(number, signal.SIG_IGN if is_ignored else signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    niceness = os.getpriority(os.PRIO_PROCESS, agent) + settings["nice"]
+    niceness = os.getpriority(os.PRIO_PROCESS, setup.agent) + settings["nice"]
     calls: list[Any] = [
         (os.umask, int(settings["umask"] or "22", 8)),
         (os.setpriority, os.PRIO_PROCESS, 0, niceness),
-        (os.sched_setaffinity, 0, settings["affinity"] or os.sched_getaffinity(agent)),
+        (os.sched_setaffinity, 0, settings["affinity"] or setup.cpus(GUESS)),
         *((resource.setrlimit, getattr(resource, n), v) for n, v in settings["limits"].items()),
     ]
     for function, *arguments in calls:
@@ -87,7 +87,7 @@ def launch(setup: Setup) -> NoReturn:
     os.chdir(start["folder"])
     replace_streams(start["streams"])
     os.closerange(Setup.LISTENER_FD + 1, max(map(int, os.listdir("/proc/self/fd"))) + 1)
-    take_settings(start["settings"], setup.agent)
+    take_settings(start["settings"], setup)
     for fd in Setup.KEEPER_FD, Setup.AGENT_FD, Setup.LISTENER_FD:
         os.set_inheritable(fd, True)
     os.execve(start["executable"], start["argv"], variables)

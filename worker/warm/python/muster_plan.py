@@ -65,6 +65,7 @@ FOLDER = os.path.dirname(__file__)
 PLAN, AVOIDED, SECRETS, BUSY, GUESS, LATE, JOB = (
     kib << 10 for kib in (0, 256, 288, 319, 320, 384, 512)
 )
+CPUS = b"MUSTER_CPUS"  # As in keeper.h.
 HASH_BYTES, PRIME = 8, 0xD1B54A32D192ED51
 SECRET_WORDS = (
     b"TOKEN",
@@ -145,6 +146,14 @@ class Setup:
 
     def variables(self, part: int) -> Variables:
         return parse_variables(self.read(part))
+
+    def cpus(self, part: int) -> set[int]:
+        """Those that the agent gives the rank, by the variables in that part."""
+        listed = self.variables(part).get(CPUS)
+        if not listed:
+            return os.sched_getaffinity(self.agent)
+        spans = (span.split(b"-") for span in listed.split(b","))
+        return {cpu for span in spans for cpu in range(int(span[0]), int(span[-1]) + 1)}
 
     def withhold(self, changes: Changes) -> Changes:
         """A plan goes to other hosts, and the secrets in it stay on this one."""

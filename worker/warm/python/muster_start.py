@@ -81,7 +81,7 @@ def describe_start(setup: Setup) -> Start:
             "umask": own.get("Umask"),
             "ignored": ignored_signals(own),
             "nice": os.nice(0) - os.getpriority(os.PRIO_PROCESS, setup.agent),
-            "affinity": None if affinity == os.sched_getaffinity(setup.agent) else affinity,
+            "affinity": None if affinity == setup.cpus(LATE) else affinity,
             "limits": {name: resource.getrlimit(getattr(resource, name)) for name in LIMITS},
         },
     }

@@ -7,7 +7,7 @@ import sys
 
 from muster_handover import pack, send, unpack
 from muster_native import PLACE, NativeCode, looks_new_each_time
-from muster_plan import GUESS, LATE, Setup, apply_changes, changes_between, parse_variables
+from muster_plan import CPUS, GUESS, LATE, Setup, apply_changes, changes_between, parse_variables
 from muster_record import Recorder, variables_now
 from muster_replay import Replay, differing_variable
 from muster_start import kernel_says, open_descriptors, overwrite_own, traits, write_own
@@ -24,8 +24,8 @@ fcntl: Any = __import__("fcntl")
 
 # As in keeper.h.
 KEEPER_TAKE, KEEPER_ADOPTED, KEEPER_PROXIED = 1, 2, 3
-# Libraries read it in C as they load, where we cannot watch.
-NATIVE_VARIABLES = {b"OMP_NUM_THREADS"}
+# As they load, libraries read the one in C, and start threads on the CPUs of the other.
+NATIVE_VARIABLES = {b"OMP_NUM_THREADS", CPUS}
 HIGH_FD = 256
 NAME = b"rank-early"
 
