@@ -10,7 +10,7 @@ RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
         gcc libc6-dev meson ninja-build pkg-config protobuf-c-compiler \
         libevent-dev libglib2.0-dev libhwloc-dev libjansson-dev libjemalloc-dev libprotobuf-c-dev \
-        libcurl4-openssl-dev libsqlite3-dev libssl-dev libxxhash-dev zlib1g-dev
+        libarchive-dev libcurl4-openssl-dev libsqlite3-dev libssl-dev libxxhash-dev zlib1g-dev
 COPY . /src
 RUN meson setup /build /src --buildtype=release --libdir=lib \
         -Dtests=disabled -Dgloo=disabled -Dnccl=disabled \
@@ -21,7 +21,7 @@ USER root
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
         libevent-core-2.1-7 libevent-extra-2.1-7 libgcc-s1 libglib2.0-0 libjansson4 \
-        libcurl4 libhwloc15 libprotobuf-c1 libsqlite3-0 libssl3 libxxhash0 zlib1g \
+        libarchive13 libcurl4 libhwloc15 libprotobuf-c1 libsqlite3-0 libssl3 libxxhash0 zlib1g \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 29300 --user-group --create-home --home-dir /var/lib/muster muster
 COPY --from=build /staged/usr/local/bin/ /usr/local/bin/
