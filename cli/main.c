@@ -9,12 +9,11 @@
 #include "os/log.h"
 
 static const struct command *const commands[] = {
-    &run_command,     &submit_command,      &status_command,     &top_command,
-    &wait_command,    &logs_command,        &events_command,     &stack_command,
-    &cancel_command,  &retry_command,       &rm_command,         &scale_command,
-    &signal_command,  &coordinator_command, &agent_command,      &drain_command,
-    &undrain_command, &forget_command,      &doctor_command,     &chaos_command,
-    &store_command,   &torchrun_command,    &horovodrun_command, NULL,
+    &run_command,   &submit_command,  &status_command,   &top_command,         &wait_command,
+    &logs_command,  &events_command,  &stack_command,    &cancel_command,      &retry_command,
+    &rm_command,    &scale_command,   &signal_command,   &coordinator_command, &agent_command,
+    &drain_command, &undrain_command, &forget_command,   &doctor_command,      &chaos_command,
+    &token_command, &store_command,   &torchrun_command, &horovodrun_command,  NULL,
 };
 
 static void print_overview(FILE *out) {

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 
+#include "coordinator/access/tokens.h"
 #include "coordinator/api/outcome.h"
 #include "coordinator/api/pool.h"
 #include "coordinator/autoscale.h"
@@ -40,6 +41,7 @@ static void publish_event(const struct pool *pool, const struct action *action,
     event.time = clock_read_ms(CLOCK_REALTIME);
     event.kind = (char *)event_code_name(action->event);
     event.text = action->text;
+    event.by = empty_if_null(action->by);
     event.generation = action->generation;
     event.job_id = record ? record->job->id : 0;
     event.limit =
@@ -196,8 +198,9 @@ static int open_parts(struct coordinator *coordinator, struct coordinator_option
                                            pool->rounds->drain, err)))
         return -EIO;
     core_skip_job_ids(rounds_input(pool->rounds), pool->records->last_id_found);
-    pool->journal = journal_open(pool->base, options->state_dir, options->is_transient,
-                                 options->leadership, pool->rounds, pool->records, err);
+    pool->journal =
+        journal_open(pool->base, options->state_dir, options->is_transient, options->leadership,
+                     pool->rounds, pool->records, pool->tokens, err);
     if (!pool->journal)
         return -EIO;
     if (options->discovery && !(pool->discovery_sync = discovery_sync_new(
@@ -231,7 +234,7 @@ int coordinator_new(struct event_base *base, struct coordinator_options *options
     struct coordinator *coordinator = g_new(struct coordinator, 1);
     *coordinator = (struct coordinator){
         {options, base, core, rounds_new(base, core, on_round, on_drain, coordinator),
-         .epoch_ms = clock_to_wall_ms(0)},
+         .tokens = tokens_new(options->token), .epoch_ms = clock_to_wall_ms(0)},
         core,
         .lock_fd = -1,
     };
@@ -279,6 +282,7 @@ void coordinator_free(struct coordinator *coordinator) {
     autoscale_free(coordinator->pool.autoscale);
     discovery_sync_free(coordinator->pool.discovery_sync);
     journal_close(coordinator->pool.journal);
+    tokens_free(coordinator->pool.tokens);
     job_records_free(coordinator->pool.records);
     rounds_free(coordinator->pool.rounds);
     core_free(coordinator->core);

@@ -7,6 +7,7 @@ coordinator = declare_dependency(
     'alerts.c', 'coordinator.c', 'discovery_sync.c', 'rounds.c',
     'api/event_json.c', 'api/job_spec.c', 'api/operations.c', 'api/outcome.c', 'api/states.c', 'api/status.c',
     'api/progress_json.c',
+    'access/permissions.c', 'access/tokens.c',
     'autoscale.c', 'api/demand_json.c',
     'journal/commit.c', 'journal/database.c', 'journal/journal.c', 'journal/past_generations.c',
     'journal/schema.c', 'journal/sql.c',

@@ -75,6 +75,7 @@ static void leave_batches(struct link *link);
 struct link_key *link_key_new(const char *token) {
     struct link_key *key = g_new0(struct link_key, 1);
     key->tls = tls_context_new(token, "muster");
+    tls_context_accept_named(key->tls);
     SSL_CTX_set_mode(key->tls, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_ENABLE_PARTIAL_WRITE |
                                    SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
     SSL_CTX_set_read_ahead(key->tls, true);
@@ -456,6 +457,10 @@ void link_send_now(struct link *link, const ProtobufCMessage *body) {
     /* OpenSSL wants the rest again, and that attempt deals with the cause. */
     ERR_clear_error();
     evbuffer_add(link->outgoing, frame + sent, size - sent);
+}
+
+const struct identity *link_identity(const struct link *link) {
+    return link->is_ready ? tls_caller(link->tls) : NULL;
 }
 
 struct address_text link_local_address(const struct link *link) {

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 
 #include "common/address.h"
+#include "proto/link/identity.h"
 #include "proto/link_end.h"
 #include "proto/message.h"
 
@@ -53,5 +54,8 @@ void link_read_batch(struct link_key *key);
 struct evbuffer *link_outgoing(struct link *link);
 /* A hint that it is about to be used. */
 void link_prefetch(const struct link *link);
+/* Of an accepted link: whose token it has proven, which may have been revoked. NULL until it is
+ * ready. */
+const struct identity *link_identity(const struct link *link);
 struct address_text link_local_address(const struct link *link);
 struct address_text link_peer_address(const struct link *link);

@@ -31,7 +31,8 @@ proto = declare_dependency(
   sources: schema[1],
   dependencies: proto_needs,
   link_with: static_library('proto', schema, 'inbox.c', 'link.c', 'link_end.c', 'message.c',
-    'leader_search.c', 'link/socket_bio.c', 'redial.c', 'tls.c', 'token.c', 'version.c',
+    'leader_search.c', 'link/identity.c', 'link/socket_bio.c',
+    'redial.c', 'tls.c', 'token.c', 'version.c',
     bulk_schema, 'bulk/bulk.c', 'bulk/request.c', 'bulk/seal.c', 'bulk/server.c',
     'bulk/stream.c',
     dependencies: proto_needs))

@@ -13,6 +13,8 @@
 #define MESSAGE_MAX_BYTES (4 << 20)
 /* In a JobReport's folded_pids. */
 #define FOLDED_RANKS_MAX 256
+/* In Keys, and in a History. */
+#define REVOCATIONS_KEPT 256
 
 /* It borrows the body. */
 Wire__Message message_wrap(const ProtobufCMessage *body);

@@ -4,7 +4,13 @@
 #include <openssl/ssl.h>
 #include <stdbool.h>
 
+#include "proto/link/identity.h"
+
 /* Both ends must name the same `purpose`, which is a constant. Release it with SSL_CTX_free. */
 SSL_CTX *tls_context_new(const char *token, const char *purpose);
+/* Callers may then also hold a named token that was derived from `token`. */
+void tls_context_accept_named(SSL_CTX *context);
 /* One end of a connection. It takes over `transport`. */
 SSL *tls_new(SSL_CTX *context, BIO *transport, bool is_dialled);
+/* Whose token the caller has proven, once the handshake is over. It lives as long as `tls`. */
+const struct identity *tls_caller(const SSL *tls);

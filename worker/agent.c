@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #include "common/each.h"
+#include "common/text.h"
 #include "os/cleanup.h"
 #include "os/clock.h"
 #include "os/files.h"
@@ -37,6 +38,7 @@ struct agent {
     struct agent_services services;
     int lock_fd;
     char *failure;
+    char *transfer_key; /* NULL while the token serves. */
     struct exit_notifier *exit_notifier;
     struct preemption *preemption; /* NULL without --preemption-check. */
     GPtrArray *signals, *diagnostics, *stack_readings;
@@ -199,6 +201,16 @@ static void tell_of_link(const struct agent_options *options, const struct endpo
         options->on_link(joined, options->context);
 }
 
+static void take_keys(struct agent *agent, const Wire__Keys *keys) {
+    struct agent_services *services = &agent->services;
+    const char *key = keys && *keys->transfer_key ? keys->transfer_key : NULL;
+    if (keys)
+        history_note_revocations(services->history, keys->revoked, keys->n_revoked);
+    if (g_strcmp0(key, agent->transfer_key) != 0)
+        bulk_set_key(services->bulk, key ?: services->options->token);
+    text_replace(&agent->transfer_key, key);
+}
+
 static void on_welcome(const Wire__Welcome *welcome, void *self) {
     struct agent_services *services = &((struct agent *)self)->services;
     const struct agent_options *options = services->options;
@@ -206,6 +218,7 @@ static void on_welcome(const Wire__Welcome *welcome, void *self) {
                         welcome->lease);
     local_host_set_pace_period(&services->host, welcome->pace_period);
     history_note_mark(services->history, welcome->mark, welcome->stamp);
+    take_keys(self, welcome->keys);
     const struct endpoint *joined = uplink_coordinator(services->uplink);
     log_line("joined %s as %s", endpoint_format(joined).text, options->name);
     outbox_use_link(services->outbox, uplink_link(services->uplink));
@@ -239,6 +252,9 @@ static void on_message(const Wire__Message *message, void *self) {
     case WIRE__MESSAGE__BODY_CHECK_HEALTH:
         if (services->health)
             health_ask(services->health, message->check_health->serial);
+        break;
+    case WIRE__MESSAGE__BODY_KEYS:
+        take_keys(agent, message->keys);
         break;
     case WIRE__MESSAGE__BODY_CLEAR_FAULTS:
         gpus_clear_faults(services->gpus);
@@ -390,5 +406,6 @@ void agent_free(struct agent *agent) {
     muster_close(&agent->lock_fd);
     g_free(services->jobs_dir);
     g_free(agent->failure);
+    g_free(agent->transfer_key);
     g_free(agent);
 }

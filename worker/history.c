@@ -19,6 +19,7 @@ struct history {
     uint64_t incarnations[INCARNATIONS_KEPT];
     size_t incarnation_count;
     GPtrArray *outcomes; /* The oldest first. */
+    GArray *revoked;     /* Likewise. */
     Wire__Mark mark;
     int64_t clock_lead_ms; /* Of the coordinator's wall clock over our steady one; 0 if unknown. */
     int64_t saved_wall_lead_ms; /* The same over our wall clock, as the file has it. */
@@ -42,6 +43,8 @@ Wire__History *history_tell(struct history *history) {
     told->n_incarnations = history->incarnation_count;
     told->outcomes = (Wire__Outcome **)history->outcomes->pdata;
     told->n_outcomes = history->outcomes->len;
+    told->revoked = (uint64_t *)(void *)history->revoked->data;
+    told->n_revoked = history->revoked->len;
     history->mark.clock = history->clock_lead_ms ? clock_now_ms() + history->clock_lead_ms : 0;
     told->mark = &history->mark;
     return told;
@@ -119,6 +122,17 @@ static void add_outcome(struct history *history, const Wire__Outcome *outcome) {
     g_ptr_array_add(history->outcomes, message_copy(&kept.base));
 }
 
+/* Returns whether it is new. */
+static bool add_revocation(struct history *history, uint64_t proof) {
+    for (guint i = 0; i < history->revoked->len; i++)
+        if (g_array_index(history->revoked, uint64_t, i) == proof)
+            return false;
+    if (history->revoked->len == REVOCATIONS_KEPT)
+        g_array_remove_index(history->revoked, 0);
+    g_array_append_val(history->revoked, proof);
+    return true;
+}
+
 /* Only our wall clock has run meanwhile. If it has gone back, it tells nothing. */
 static void resume_clock(struct history *history, const Wire__History *saved) {
     if (!saved->mark || saved->mark->clock <= 0 || saved->mark->clock > G_MAXINT64 / 2 ||
@@ -143,6 +157,8 @@ static void read_file(struct history *history) {
         history->incarnations[history->incarnation_count++] = saved->incarnations[i];
     for (size_t i = 0; i < saved->n_outcomes; i++)
         add_outcome(history, saved->outcomes[i]);
+    for (size_t i = 0; i < saved->n_revoked; i++)
+        add_revocation(history, saved->revoked[i]);
     history->mark.journal = saved->mark ? saved->mark->journal : 0;
     history->mark.term = saved->mark ? saved->mark->term : 0;
     history->mark.position = saved->mark ? saved->mark->position : 0;
@@ -153,8 +169,13 @@ static void read_file(struct history *history) {
 struct history *history_open(struct event_base *base, const char *state_dir, uint64_t incarnation) {
     struct history *history = g_new(struct history, 1);
     *history = (struct history){
-        base, g_build_filename(state_dir, "history", NULL), {incarnation},
-        1,    g_ptr_array_new_with_free_func(message_free), WIRE__MARK__INIT,
+        base,
+        g_build_filename(state_dir, "history", NULL),
+        {incarnation},
+        1,
+        g_ptr_array_new_with_free_func(message_free),
+        g_array_new(FALSE, FALSE, sizeof(uint64_t)),
+        WIRE__MARK__INIT,
     };
     read_file(history);
     write_now(history);
@@ -169,6 +190,7 @@ void history_close(struct history *history) {
     if (history->has_changed)
         write_now(history);
     g_ptr_array_unref(history->outcomes);
+    g_array_unref(history->revoked);
     g_free(history->path);
     g_free(history);
 }
@@ -191,6 +213,14 @@ void history_note_mark(struct history *history, const Wire__Mark *mark, int64_t 
     history->mark.term = mark->term;
     history->mark.position = mark->position;
     write_soon(history);
+}
+
+void history_note_revocations(struct history *history, const uint64_t *proofs, size_t count) {
+    bool has_news = false;
+    for (size_t i = count; i-- > 0;)
+        has_news |= add_revocation(history, proofs[i]);
+    if (has_news)
+        write_soon(history);
 }
 
 void history_note_outcome(struct history *history, const Wire__Outcome *outcome) {

@@ -17,6 +17,7 @@ void history_close(struct history *history);
 void history_note_mark(struct history *history, const Wire__Mark *mark, int64_t stamp_ms);
 void history_note_start(struct history *history, uint64_t job, unsigned job_id, int generation);
 /* `outcome` may be NULL. */
+void history_note_revocations(struct history *history, const uint64_t *proofs, size_t count);
 void history_note_outcome(struct history *history, const Wire__Outcome *outcome);
 
 /* For a hello. It is good until the next call of any of these. */

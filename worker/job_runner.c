@@ -75,10 +75,10 @@ static char *interface_for_gloo(const struct job_runner *runner, const char *add
 }
 
 static struct vouch_key generation_key(const struct job_runner *runner) {
-    const char *token = runner->services->options->token;
+    const char *seal = runner->start->seal;
     g_autofree char *name =
         g_strdup_printf("store %" PRIx64 " %d", runner->start->job, runner->start->generation);
-    GHmac *hmac = g_hmac_new(G_CHECKSUM_SHA256, (const guchar *)token, strlen(token));
+    GHmac *hmac = g_hmac_new(G_CHECKSUM_SHA256, (const guchar *)seal, strlen(seal));
     struct vouch_key key;
     g_hmac_update(hmac, (const guchar *)name, -1);
     g_hmac_get_digest(hmac, key.bytes, &(gsize){sizeof key.bytes});

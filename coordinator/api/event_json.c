@@ -25,6 +25,8 @@ json_t *event_describe(const Wire__Event *event) {
         json_of_job_id(event->job_id), "kind", json_of_bytes(event->kind, -1), "generation",
         event->job_id ? json_integer(MAX(event->generation, 0)) : json_null(), "text",
         json_of_bytes(event->text, -1));
+    if (*event->by)
+        json_object_set_new(described, "by", json_of_bytes(event->by, -1));
     if (event->culprit)
         json_object_update_new(described, describe_culprit(event->culprit));
     return described;

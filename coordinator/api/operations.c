@@ -4,18 +4,23 @@
 #include <signal.h>
 
 #include "common/arena.h"
+#include "coordinator/access/permissions.h"
+#include "coordinator/access/tokens.h"
 #include "coordinator/api/job_spec.h"
 #include "coordinator/coordinator.h"
 #include "coordinator/core/core.h"
 #include "coordinator/leadership.h"
 #include "coordinator/logs/job_records.h"
 #include "coordinator/rounds.h"
+#include "os/clock.h"
+#include "os/random.h"
 
 #define FAIL(operation, code, ...)                                                                 \
     ((operation)->result = muster_error_set(&(operation)->err, code, __VA_ARGS__))
 
-void operation_begin(struct operation *operation, const struct pool *pool) {
-    *operation = (struct operation){pool, .round = pool->rounds->count + 1};
+void operation_begin(struct operation *operation, const struct pool *pool,
+                     const struct identity *sender) {
+    *operation = (struct operation){pool, sender, .round = pool->rounds->count + 1};
     rounds_hurry(pool->rounds);
 }
 
@@ -55,17 +60,18 @@ static void await_commit(struct operation *operation) {
         operation->commit = core_request_commit(input(operation));
 }
 
-static int find_spec(const struct pool *pool, const Wire__JobSpec **spec, const char *again,
-                     struct muster_error *err) {
-    if (*spec && (*spec)->base.n_unknown_fields > 0)
+static int find_spec(const struct pool *pool, const struct identity *sender,
+                     const Wire__JobSpec **spec, const char *again, struct muster_error *err) {
+    if ((*spec)->base.n_unknown_fields > 0)
         return muster_error_set(err, -ENOSYS,
                                 "the job has a setting that the coordinator, muster " MUSTER_VERSION
                                 ", does not know; upgrade it");
     if (!*again)
         return job_spec_check(*spec, err);
     struct job_record *ended = NULL;
-    int r = job_records_find_named(pool->records, again, false, &ended, err);
-    if (r < 0)
+    int r = job_records_find_named(pool->records, again, permissions_account(sender), false, &ended,
+                                   err);
+    if (r < 0 || (r = permissions_check_job(sender, ended->spec, ended->job->id, err)) < 0)
         return r;
     if (!ended->job->outcome)
         return muster_error_set(err, -EBUSY, "job %u has not ended; cancel it first",
@@ -74,13 +80,14 @@ static int find_spec(const struct pool *pool, const Wire__JobSpec **spec, const 
     return 0;
 }
 
-static int submit(const struct pool *pool, uint64_t key, const Wire__JobSpec *spec,
-                  const char *again, const struct job **ret, struct muster_error *err) {
+static int submit(const struct pool *pool, const struct identity *sender, uint64_t key,
+                  const Wire__JobSpec *spec, const char *again, const struct job **ret,
+                  struct muster_error *err) {
     if (key == 0)
         return muster_error_set(err, -EINVAL, "the job has no key");
     if ((*ret = core_find_job(pool->core, key) ?: core_find_pending_job(pool->core, key)))
         return 0;
-    int r = find_spec(pool, &spec, again, err);
+    int r = find_spec(pool, sender, &spec, again, err);
     if (r < 0)
         return r;
     if (*spec->rendezvous)
@@ -99,7 +106,10 @@ static int submit(const struct pool *pool, uint64_t key, const Wire__JobSpec *sp
 void operation_submit(struct operation *operation, uint64_t key, const Wire__JobSpec *spec,
                       const char *again) {
     const struct job *job = NULL;
-    operation->result = submit(operation->pool, key, spec, again, &job, &operation->err);
+    Wire__JobSpec owned = spec ? *spec : (Wire__JobSpec)WIRE__JOB_SPEC__INIT;
+    permissions_set_owner(operation->sender, &owned);
+    operation->result =
+        submit(operation->pool, operation->sender, key, &owned, again, &job, &operation->err);
     if (!job)
         return;
     operation->job = job->key;
@@ -119,18 +129,39 @@ static struct job *take_job(struct operation *operation, uint64_t key) {
 static struct job *take_named_job(struct operation *operation, const char *name,
                                   bool must_be_only) {
     struct job_record *named = NULL;
-    operation->result = job_records_find_named(operation->pool->records, name, must_be_only, &named,
-                                               &operation->err);
+    operation->result = job_records_find_named(operation->pool->records, name,
+                                               permissions_account(operation->sender), must_be_only,
+                                               &named, &operation->err);
     return named ? take_job(operation, named->job->key) : NULL;
 }
 
+static bool is_senders(struct operation *operation, const struct job *job) {
+    if (!job)
+        return false;
+    const struct job_record *record = job_records_find(operation->pool->records, job->key);
+    /* An adopted job has no record until the next round. */
+    operation->result = permissions_check_job(
+        operation->sender, record ? record->spec : &(Wire__JobSpec)WIRE__JOB_SPEC__INIT, job->id,
+        &operation->err);
+    if (operation->result < 0)
+        operation->job = 0;
+    return operation->result == 0;
+}
+
 bool operation_find_job(struct operation *operation, uint64_t key, const char *name) {
-    return key ? take_job(operation, key) : take_named_job(operation, name, false);
+    return is_senders(operation,
+                      key ? take_job(operation, key) : take_named_job(operation, name, false));
+}
+
+const struct job *operation_look_at_job(struct operation *operation, const char *name) {
+    const struct job *job = take_named_job(operation, name, false);
+    operation->job = 0;
+    return job;
 }
 
 void operation_remove(struct operation *operation, const char *name) {
     struct job *job = take_named_job(operation, name, true);
-    if (!job)
+    if (!is_senders(operation, job))
         return;
     operation->result = core_remove_job(input(operation), job, &operation->err);
     operation->awaits_removal = operation->result == 0;
@@ -197,4 +228,34 @@ void operation_forget(struct operation *operation, const char *host) {
     if (found)
         operation->result = core_forget(input(operation), found, &operation->err);
     await_commit(operation);
+}
+
+static void announce_token(struct operation *operation, enum event_code code,
+                           const struct identity *holder) {
+    g_autofree char *text =
+        g_strdup_printf("the %s token '%s' was %s", token_role_name(holder->role), holder->name,
+                        code == EVENT_TOKEN_CREATED ? "created" : "revoked");
+    core_announce(input(operation), code, text);
+    await_commit(operation);
+}
+
+bool operation_create_token(struct operation *operation, const char *name, const char *role,
+                            struct identity *ret) {
+    operation->result = identity_make(name, role, random_id(), ret, &operation->err)
+                            ?: tokens_create(operation->pool->tokens, ret, operation->sender->name,
+                                             clock_read_ms(CLOCK_REALTIME), &operation->err);
+    if (operation->result == 0)
+        announce_token(operation, EVENT_TOKEN_CREATED, ret);
+    return operation->result == 0;
+}
+
+void operation_revoke_token(struct operation *operation, const char *name) {
+    struct token *token = tokens_find_named(operation->pool->tokens, name);
+    if (!token) {
+        FAIL(operation, -ENOENT, "there is no token '%.200s'; 'muster token list' shows them",
+             name);
+        return;
+    }
+    tokens_revoke(operation->pool->tokens, token, clock_read_ms(CLOCK_REALTIME));
+    announce_token(operation, EVENT_TOKEN_REVOKED, &token->holder);
 }

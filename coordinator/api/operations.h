@@ -9,13 +9,15 @@
 #include "coordinator/api/pool.h"
 #include "coordinator/core/model/action.h"
 #include "coordinator/core/model/host.h"
+#include "proto/link/identity.h"
 #include "proto/message.h"
 
 struct operation {
     const struct pool *pool;
-    uint64_t round, commit; /* The counts that it waits for. */
-    bool awaits_job;        /* To be in the journal. */
-    bool awaits_removal;    /* Of a job's folder. */
+    const struct identity *sender; /* Its role allows it. Whose job it is is checked here. */
+    uint64_t round, commit;        /* The counts that it waits for. */
+    bool awaits_job;               /* To be in the journal. */
+    bool awaits_removal;           /* Of a job's folder. */
 
     uint64_t job; /* The key and id of the job that it is about, or 0. */
     unsigned job_id;
@@ -24,7 +26,8 @@ struct operation {
 };
 
 /* Precedes each of those below. By itself it waits for a round, as one that only reads should. */
-void operation_begin(struct operation *operation, const struct pool *pool);
+void operation_begin(struct operation *operation, const struct pool *pool,
+                     const struct identity *sender);
 /* To be asked whenever actions have been carried out. Once it is true, `result` is final. */
 bool operation_is_over(struct operation *operation);
 /* For each ACTION_JOB_REJECTED. */
@@ -44,6 +47,9 @@ void operation_cancel(struct operation *operation, bool at_once);
 void operation_scale(struct operation *operation, int min, int max);
 void operation_signal(struct operation *operation, int signo);
 
+/* The same as operation_find_job by name, for a job that may be anybody's. */
+const struct job *operation_look_at_job(struct operation *operation, const char *name);
+
 /* By its id, or by a --name that no other job has. */
 void operation_remove(struct operation *operation, const char *name);
 
@@ -51,3 +57,8 @@ void operation_remove(struct operation *operation, const char *name);
 void operation_drain(struct operation *operation, const char *host, enum drain_mode mode,
                      int64_t within_ms, bool is_chaos);
 void operation_forget(struct operation *operation, const char *host);
+
+/* Returns whether it has made one. That is not to be shown unless the operation succeeds. */
+bool operation_create_token(struct operation *operation, const char *name, const char *role,
+                            struct identity *ret);
+void operation_revoke_token(struct operation *operation, const char *name);

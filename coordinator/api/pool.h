@@ -12,6 +12,7 @@ struct pool {
     const struct core *core; /* To read. Inputs go through `rounds`. */
     struct rounds *rounds;
     struct job_records *records;
+    struct tokens *tokens;
     struct journal *journal;
     struct discovery_sync *discovery_sync; /* NULL without discovery. */
     struct autoscale *autoscale;           /* NULL without --autoscale. */

@@ -5,6 +5,7 @@
 
 #include "common/json_text.h"
 #include "common/secrets/secrets.h"
+#include "coordinator/access/permissions.h"
 #include "coordinator/api/demand_json.h"
 #include "coordinator/api/event_json.h"
 #include "coordinator/api/progress_json.h"
@@ -332,7 +333,15 @@ static GList *list_jobs(const struct core *core) {
     return g_list_sort(jobs, compare_ids);
 }
 
-static void put_jobs(GString *out, const struct pool *pool, const struct job *only) {
+static json_t *withhold_private(json_t *described) {
+    json_object_update_new(described,
+                           json_pack("{s:s, s:[], s:[], s:n, s:n}", "detail", "", "command",
+                                     "datasets", "last_failure", "memory_checkpoint"));
+    return described;
+}
+
+static void put_jobs(GString *out, const struct pool *pool, const struct job *only,
+                     const struct identity *reader) {
     g_autoptr(GHashTable) positions = g_hash_table_new(NULL, NULL);
     FOR_EACH (struct job, job, pool->core->active)
         if (g_str_equal(job_state_name(job), "queued"))
@@ -342,13 +351,18 @@ static void put_jobs(GString *out, const struct pool *pool, const struct job *on
     for (GList *at = jobs; at; at = at->next) {
         const struct job *job = at->data;
         int position = GPOINTER_TO_INT(g_hash_table_lookup(positions, job));
-        open_tree(out, status_describe_job(pool, job, position));
+        bool is_own =
+            permissions_cover_job(reader, job_records_find(pool->records, job->key)->spec);
+        json_t *described = status_describe_job(pool, job, position);
+        open_tree(out, is_own ? described : withhold_private(described));
         if (job->phase == PHASE_WAITING)
             put_json(out, "ranks", "[]");
         else
             put_ranks(out, &job->generation, status_put_rank);
-        if (only)
+        if (only && is_own)
             status_put_generations(out, pool, job, true);
+        else if (only)
+            put_json(out, "generations", "[]");
         put_close(out, '}');
     }
     put_close(out, ']');
@@ -360,7 +374,8 @@ int64_t status_disk_wait_ms(const struct pool *pool) {
     return MAX(logs_ms, journal_ms);
 }
 
-char *status_describe(const struct pool *pool, const struct job *only) {
+char *status_describe(const struct pool *pool, const struct job *only,
+                      const struct identity *reader) {
     GString *out = g_string_new("{");
     put_text(out, "version", MUSTER_VERSION);
     put_text(out, "journal_failure", pool->core->commit_failure);
@@ -370,7 +385,7 @@ char *status_describe(const struct pool *pool, const struct job *only) {
     g_autofree char *members = dump(demand_describe(&demand));
     put_members(out, members);
     put_hosts(out, pool);
-    put_jobs(out, pool, only);
+    put_jobs(out, pool, only, reader);
     put_close(out, '}');
     return g_string_free(out, FALSE);
 }

@@ -10,9 +10,12 @@
 #include "coordinator/core/model/generation.h"
 #include "coordinator/core/model/host.h"
 #include "coordinator/core/model/job.h"
+#include "proto/link/identity.h"
 
-/* `only` may be NULL for all jobs. */
-char *status_describe(const struct pool *pool, const struct job *only);
+/* `only` may be NULL for all jobs. What may quote a job's command or output is only for its owner.
+ */
+char *status_describe(const struct pool *pool, const struct job *only,
+                      const struct identity *reader);
 
 /* How long the journal or the logs have lately waited for the disk. */
 int64_t status_disk_wait_ms(const struct pool *pool);

@@ -196,7 +196,10 @@ static GQueue take_waiting_agents(struct core *core, const struct job *job) {
 }
 
 void admission_accept_job(struct core *core, struct job *job) {
+    g_autofree char *submitter = g_steal_pointer(&job->commander);
     job_activate(core, job);
+    if (submitter)
+        event_credit(core_add_event(core, job, EVENT_SUBMITTED, "submitted"), submitter);
     GQueue waiting = take_waiting_agents(core, job);
     for (struct connection *connection; (connection = g_queue_pop_head(&waiting));)
         admit(core, connection);

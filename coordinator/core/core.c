@@ -67,6 +67,14 @@ void core_set_time(struct core *core, int64_t now_ms) {
     core->now_ms = now_ms;
 }
 
+void core_set_commander(struct core *core, const char *name) {
+    core->commander = name;
+}
+
+void core_announce(struct core *core, enum event_code code, const char *text) {
+    event_credit(core_add_event(core, NULL, code, "%s", text), core->commander);
+}
+
 static void expire_job(struct core *core, struct job *job) {
     core_add_action(core, ACTION_JOB_EXPIRED, NULL, job)->removed = job_remove(core, job);
 }
@@ -75,6 +83,9 @@ int core_remove_job(struct core *core, struct job *job, struct muster_error *err
     if (!g_queue_remove(&core->history, job))
         return muster_error_set(err, -EBUSY, "job %u has not ended; %s'muster wait' for it first",
                                 job->id, job->outcome ? "" : "cancel it and ");
+    if (core->commander)
+        event_credit(core_add_event(core, NULL, EVENT_REMOVED, "job %u was removed", job->id),
+                     core->commander);
     expire_job(core, job);
     return 0;
 }

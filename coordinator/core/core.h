@@ -54,6 +54,10 @@ void core_free(struct core *core);
 
 /* Precedes the inputs that happen at that time. The clock is monotonic. */
 void core_set_time(struct core *core, int64_t now_ms);
+/* Who gives the commands that follow, for their events; or NULL. It borrows the name. */
+void core_set_commander(struct core *core, const char *name);
+/* For what the shell keeps, such as tokens. */
+void core_announce(struct core *core, enum event_code code, const char *text);
 /* Takes a job that has ended out of the history. */
 int core_remove_job(struct core *core, struct job *job, struct muster_error *err);
 /* Decides, and returns the time at which to be called again if nothing happens before. */

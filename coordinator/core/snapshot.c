@@ -128,6 +128,7 @@ static const struct field job_fields[] = {
     FIELD("outcome", INT, job, outcome),
     FIELD("exit_code", INT, job, exit_code),
     FIELD("outcome_detail", TEXT, job, outcome_detail),
+    FIELD("commander", TEXT, job, commander),
     FIELD("limit_code", INT, job, limit.code),
     FIELD("limit_allowed", INT64, job, limit.allowed),
     FIELD("limit_reached", INT64, job, limit.reached),
@@ -492,6 +493,8 @@ const struct job *core_restore_job(struct core *core, struct job_name name,
             job_add_comer(job, json_string_value(item));
     job->saved = job_stage(job);
     job->has_unsaved_spec = false;
+    if (!job->outcome)
+        g_clear_pointer(&job->commander, g_free);
     job->generation.last_output_ms = core->now_ms;
     job->shortage_is_reported = job->phase == PHASE_WAITING;
     if (job->phase == PHASE_DONE) {

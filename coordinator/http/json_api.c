@@ -226,8 +226,8 @@ static json_t *describe(const struct pool *pool, const char *path, struct page *
         return NULL;
     g_autofree char *name = g_uri_unescape_string(parts[1], NULL);
     struct job_record *record = NULL;
-    page->is_ambiguous =
-        job_records_find_named(pool->records, name ?: parts[1], false, &record, err) == -ENOTUNIQ;
+    page->is_ambiguous = job_records_find_named(pool->records, name ?: parts[1], NULL, false,
+                                                &record, err) == -ENOTUNIQ;
     return record ? describe_job_part(pool, record, parts[2], page) : NULL;
 }
 

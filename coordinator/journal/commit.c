@@ -1,5 +1,6 @@
 #include "coordinator/journal/commit.h"
 
+#include "common/each.h"
 #include "common/json_text.h"
 #include "coordinator/api/job_spec.h"
 #include "coordinator/core/durability.h"
@@ -35,9 +36,9 @@ static void job_row_clear(void *self) {
 
 struct commit *commit_new(void) {
     struct commit *commit = g_new(struct commit, 1);
-    *commit =
-        (struct commit){g_array_new(FALSE, FALSE, sizeof(struct host_row)),
-                        g_array_new(FALSE, FALSE, sizeof(struct job_row)), g_string_new(NULL)};
+    *commit = (struct commit){g_array_new(FALSE, FALSE, sizeof(struct host_row)),
+                              g_array_new(FALSE, FALSE, sizeof(struct job_row)), g_string_new(NULL),
+                              .tokens = g_array_new(FALSE, FALSE, sizeof(struct token))};
     g_array_set_clear_func(commit->hosts, host_row_clear);
     g_array_set_clear_func(commit->jobs, job_row_clear);
     return commit;
@@ -46,6 +47,7 @@ struct commit *commit_new(void) {
 void commit_reset(struct commit *commit) {
     g_array_set_size(commit->hosts, 0);
     g_array_set_size(commit->jobs, 0);
+    g_array_set_size(commit->tokens, 0);
     g_string_truncate(commit->job_states, 0);
     g_clear_pointer(&commit->error, g_free);
 }
@@ -53,6 +55,7 @@ void commit_reset(struct commit *commit) {
 void commit_free(struct commit *commit) {
     g_array_unref(commit->hosts);
     g_array_unref(commit->jobs);
+    g_array_unref(commit->tokens);
     g_string_free(commit->job_states, TRUE);
     g_free(commit);
 }
@@ -93,6 +96,15 @@ void commit_add_changes(struct commit *commit, const struct core *core,
     }
 }
 
+void commit_add_tokens(struct commit *commit, const struct tokens *tokens) {
+    commit->tokens_version = tokens->version;
+    if (tokens->version == tokens->saved_version)
+        return;
+    FOR_EACH (struct token, token, tokens->all)
+        if (token->version > tokens->saved_version)
+            g_array_append_val(commit->tokens, *token);
+}
+
 /* A job's spec may hold secrets. Its states do not, and a large start should not wait for that. */
 static bool overwrite_deleted(struct sql *sql, bool is_on) {
     const char *pragma = is_on ? "PRAGMA secure_delete = ON" : "PRAGMA secure_delete = FAST";
@@ -103,6 +115,13 @@ static bool write_host(struct sql *sql, const struct host_row *row) {
     if (!row->state)
         return sql_execute(sql, "DELETE FROM hosts WHERE key = ?", "t", row->key);
     return sql_execute(sql, "REPLACE INTO hosts VALUES (?, ?)", "tt", row->key, row->state);
+}
+
+static bool write_token(struct sql *sql, const struct token *token) {
+    return sql_execute(sql, "REPLACE INTO tokens VALUES (?, ?, ?, ?, ?, ?)", "itttii",
+                       (int64_t)token->holder.id, token->holder.name,
+                       token_role_name(token->holder.role), token->creator, token->created_ms,
+                       token->revoked_ms);
 }
 
 static bool write_job(struct sql *sql, const struct job_row *row, const char *states) {
@@ -133,6 +152,8 @@ void commit_write(struct commit *commit, struct sql *sql) {
     for (guint i = 0; is_written && i < commit->jobs->len; i++)
         is_written = write_job(sql, &g_array_index(commit->jobs, struct job_row, i),
                                commit->job_states->str);
+    for (guint i = 0; is_written && i < commit->tokens->len; i++)
+        is_written = write_token(sql, &g_array_index(commit->tokens, struct token, i));
     if (is_written && sql_execute(sql, "COMMIT", ""))
         return;
     commit->error = g_strdup(sqlite3_errmsg(sql->db));

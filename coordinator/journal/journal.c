@@ -23,6 +23,7 @@ struct journal {
     struct event_base *base;
     struct rounds *rounds;
     struct job_records *records;
+    struct tokens *tokens;
     const struct leadership *leadership;
     char *path;
     struct sql *reader;      /* For the loop. In memory it is the writer. */
@@ -74,6 +75,7 @@ static bool has_large_generation(const struct journal *journal) {
 static void begin_commit(struct journal *journal, bool is_in_haste) {
     struct core *core = journal->rounds->core;
     commit_add_changes(journal->commit, core, core_begin_commit(core), journal->records);
+    commit_add_tokens(journal->commit, journal->tokens);
     journal->commit->is_in_haste = is_in_haste;
     if (is_in_haste)
         return;
@@ -104,6 +106,8 @@ static void end_commit(void *self) {
     } else if (core->commit_failure) {
         log_line("%s can be written again", journal->path);
     }
+    if (!failure)
+        journal->tokens->saved_version = commit->tokens_version;
     g_queue_clear_full(&commit->past_generations, past_generation_free);
     commit_reset(commit);
     core_end_commit(core, failure);
@@ -141,7 +145,8 @@ static void run_commit(struct journal *journal) {
 
 static bool has_changes(const struct journal *journal) {
     return core_commit_need(journal->rounds->core) != COMMIT_NOT_NEEDED ||
-           journal->past_generations.length > 0;
+           journal->past_generations.length > 0 ||
+           journal->tokens->version > journal->tokens->saved_version;
 }
 
 void journal_write_changes(struct journal *journal) {
@@ -199,8 +204,28 @@ static bool restore_position(sqlite3_stmt *row, void *self) {
     return true;
 }
 
+static const char *text_in(sqlite3_stmt *row, int column) {
+    return (const char *)sqlite3_column_text(row, column) ?: "";
+}
+
+static bool restore_token(sqlite3_stmt *row, void *self) {
+    struct journal *journal = self;
+    struct token token = {.created_ms = sqlite3_column_int64(row, 4),
+                          .revoked_ms = sqlite3_column_int64(row, 5)};
+    g_strlcpy(token.creator, text_in(row, 3), sizeof token.creator);
+    if (identity_make(text_in(row, 1), text_in(row, 2), sqlite3_column_int64(row, 0), &token.holder,
+                      &(struct muster_error){0}) < 0)
+        return false;
+    tokens_restore(journal->tokens, &token);
+    return true;
+}
+
 static bool restore(struct journal *journal, struct muster_error *err) {
     if (sql_for_each_row(journal->writer, "SELECT state FROM hosts", restore_host, journal) &&
+        sql_for_each_row(journal->writer,
+                         "SELECT id, name, role, creator, created, revoked FROM tokens "
+                         "ORDER BY revoked",
+                         restore_token, journal) &&
         sql_for_each_row(journal->writer,
                          "SELECT id, key, spec, state FROM jobs LEFT JOIN job_states USING (id) "
                          "ORDER BY id",
@@ -249,12 +274,14 @@ static void journal_free(struct journal *journal) {
 
 struct journal *journal_open(struct event_base *base, const char *state_dir, bool is_in_memory,
                              const struct leadership *leadership, struct rounds *rounds,
-                             struct job_records *records, struct muster_error *err) {
+                             struct job_records *records, struct tokens *tokens,
+                             struct muster_error *err) {
     struct journal *journal = g_new(struct journal, 1);
     *journal = (struct journal){
         base,
         rounds,
         records,
+        tokens,
         leadership,
         leadership ? g_strdup("the journal in etcd")
                    : g_build_filename(state_dir, "journal.db", NULL),

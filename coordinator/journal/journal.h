@@ -1,6 +1,6 @@
-/* What outlives the coordinator: hosts, jobs and past generations, in SQLite. The core says what
- * has changed and how soon that must be written (core/durability.h). Commits run off the loop, one
- * at a time. */
+/* What outlives the coordinator: hosts, jobs, past generations and tokens, in SQLite. The core says
+ * what has changed and how soon that must be written (core/durability.h). Commits run off the loop,
+ * one at a time. */
 #pragma once
 
 #include <stdbool.h>
@@ -13,12 +13,14 @@
 #include "coordinator/rounds.h"
 
 struct journal;
+struct tokens;
 
-/* Restores what it holds into the core and the records. With `leadership`, it is the one that
- * a standby has brought from etcd, and a commit ends once etcd has it. */
+/* Restores what it holds into the core, the records and the tokens. With `leadership`, it is the
+ * one that a standby has brought from etcd, and a commit ends once etcd has it. */
 struct journal *journal_open(struct event_base *base, const char *state_dir, bool is_in_memory,
                              const struct leadership *leadership, struct rounds *rounds,
-                             struct job_records *records, struct muster_error *err);
+                             struct job_records *records, struct tokens *tokens,
+                             struct muster_error *err);
 /* Returns once all is written, unless that is to etcd. Accepts NULL. */
 void journal_close(struct journal *journal);
 

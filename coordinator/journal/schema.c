@@ -21,6 +21,10 @@ const char *const schema_steps[] = {
     "                          PRIMARY KEY (job, number));"
     "CREATE TABLE mark (id INTEGER PRIMARY KEY, journal INTEGER, position INTEGER,"
     "                   last_job_id INTEGER, wall_lead INTEGER);",
+
+    /* `revoked` is 0 while it is valid. */
+    "CREATE TABLE tokens (id INTEGER PRIMARY KEY, name TEXT NOT NULL, role TEXT NOT NULL,"
+    "                     creator TEXT NOT NULL, created INTEGER, revoked INTEGER);",
     NULL,
 };
 

@@ -45,6 +45,7 @@ static void record_free(void *self) {
     json_decref(record->datasets);
     g_clear_pointer(&record->logged, g_hash_table_unref);
     g_free(record->dir);
+    g_free(record->seal);
     message_free(record->spec);
     g_free(record);
 }
@@ -215,19 +216,26 @@ static int refuse_choice(const GPtrArray *found, const char *name, const char *w
                             found->len > IDS_SHOWN ? " ..." : "");
 }
 
-int job_records_find_named(const struct job_records *records, const char *name, bool must_be_only,
-                           struct job_record **ret, struct muster_error *err) {
+static void list_named(const struct job_records *records, const char *name, const char *account,
+                       GPtrArray *found) {
     guint64 id = 0;
     g_ascii_string_to_unsigned(name, 10, 1, G_MAXUINT, &id, NULL);
-    g_autoptr(GPtrArray) found = g_ptr_array_new(), live = g_ptr_array_new();
     GHashTableIter all;
     g_hash_table_iter_init(&all, records->by_key);
     for (struct job_record *record; g_hash_table_iter_next(&all, NULL, (void **)&record);) {
         const struct job *job = record->job;
-        if (!job->is_pending &&
+        if (!job->is_pending && (!account || g_str_equal(record->spec->account, account)) &&
             (id ? job->id == id : *name && g_str_equal(record->spec->name, name)))
             g_ptr_array_add(found, record);
     }
+}
+
+int job_records_find_named(const struct job_records *records, const char *name, const char *account,
+                           bool must_be_only, struct job_record **ret, struct muster_error *err) {
+    g_autoptr(GPtrArray) found = g_ptr_array_new(), live = g_ptr_array_new();
+    list_named(records, name, account, found);
+    if (found->len == 0 && account)
+        list_named(records, name, NULL, found);
     if (found->len == 0)
         return muster_error_set(err, -ENOENT,
                                 "there is no job '%.200s'; 'muster status' lists them", name);

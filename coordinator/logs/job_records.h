@@ -22,6 +22,7 @@ struct job_record {
     char *dir;
     struct stream *streams[STREAM_COUNT]; /* By Wire__Follow__Stream. */
     json_t *datasets;
+    char *seal;         /* For its starts. NULL before the first. */
     GHashTable *logged; /* The last sequence number in its log, by incarnation. NULL at first. */
     /* `logged` has been read from the log. It then outlasts the job, since the core does not know
      * what it took from a host that has yet to come back. */
@@ -59,9 +60,10 @@ void job_records_remove(struct job_records *records, struct job_record *record);
 struct job_record *job_records_find(const struct job_records *records, uint64_t key);
 /* By id or by --name. Of several with a name it takes the one that has not ended or, if all have,
  * the latest. Returns -ENOTUNIQ if that leaves a choice, or if `must_be_only` and several have the
- * name. It never finds a job that is pending. */
-int job_records_find_named(const struct job_records *records, const char *name, bool must_be_only,
-                           struct job_record **ret, struct muster_error *err);
+ * name. It never finds a job that is pending. If `account` is not NULL and has a job of that name,
+ * other people's do not count. */
+int job_records_find_named(const struct job_records *records, const char *name, const char *account,
+                           bool must_be_only, struct job_record **ret, struct muster_error *err);
 
 /* Returns whether it has added to `datasets`. */
 bool job_record_add_output(struct job_record *record, const Wire__Output *output);

@@ -1,8 +1,10 @@
 #include "coordinator/server/hello.h"
 
 #include <errno.h>
+#include <openssl/crypto.h>
 
 #include "common/arena.h"
+#include "coordinator/access/tokens.h"
 #include "coordinator/api/job_spec.h"
 #include "coordinator/coordinator.h"
 #include "coordinator/core/addresses.h"
@@ -10,6 +12,7 @@
 #include "coordinator/rounds.h"
 #include "coordinator/server/memories.h"
 #include "coordinator/server/reports.h"
+#include "os/clock.h"
 #include "os/random.h"
 
 /* The core may keep the agent waiting, so this owns all that `told` points to. */
@@ -97,6 +100,33 @@ void hello_free(struct hello *hello) {
     g_free(hello);
 }
 
+/* An agent may give back a job that it was sent, but not make one up. */
+static void drop_unsealed_specs(const struct tokens *tokens, Wire__Hello *said) {
+    for (size_t i = 0; i < said->n_jobs; i++) {
+        Wire__JobMemory *memory = said->jobs[i]->memory;
+        if (!memory || !memory->spec)
+            continue;
+        g_autofree char *seal = tokens_seal(tokens, said->jobs[i]->job, memory->spec);
+        if (!memory->start || strlen(memory->start->seal) != strlen(seal) ||
+            CRYPTO_memcmp(memory->start->seal, seal, strlen(seal)) != 0)
+            g_clear_pointer(&memory->spec, message_free);
+    }
+}
+
+static void take_revocations(const struct pool *pool, const Wire__Hello *said) {
+    for (size_t i = 0; said->history && i < said->history->n_revoked; i++) {
+        struct token *token = tokens_find_by_proof(pool->tokens, said->history->revoked[i]);
+        if (!token)
+            continue;
+        g_autofree char *text = g_strdup_printf(
+            "host %s knows that the token '%s' was revoked, and the journal did not", said->name,
+            token->holder.name);
+        tokens_revoke(pool->tokens, token, clock_read_ms(CLOCK_REALTIME));
+        core_announce(rounds_input(pool->rounds), EVENT_TOKEN_REVOKED, text);
+        core_request_commit(rounds_input(pool->rounds));
+    }
+}
+
 void hello_take(struct session *session, const Wire__Hello *said) {
     struct muster_error err;
     if (check_hello(said, &err) < 0) {
@@ -107,7 +137,11 @@ void hello_take(struct session *session, const Wire__Hello *said) {
     session->known = (struct known_settings){
         g_memdup2(said->known_settings, said->n_known_settings * sizeof(uint32_t)),
         said->n_known_settings};
-    session->hello = read_hello(session->pool->core, session->link, message_copy(&said->base));
+    take_revocations(session->pool, said);
+    Wire__Hello *kept = message_copy(&said->base);
+    if (link_identity(session->link)->role != ROLE_POOL)
+        drop_unsealed_specs(session->pool->tokens, kept);
+    session->hello = read_hello(session->pool->core, session->link, kept);
     session->connection =
         core_connect(rounds_urgent_input(session->pool->rounds), &session->hello->told, session);
 }
@@ -132,6 +166,7 @@ void hello_welcome(struct session *session, const struct action *action) {
     welcome.pace_period = core_pace_period_ms(session->pool->core);
     Wire__Mark mark;
     welcome.mark = memories_mark(session->pool->core, &mark);
+    welcome.keys = tokens_keys(session->pool->tokens);
     welcome.stamp = session->hello->said->stamp;
     link_send(session->link, &welcome.base);
     const Wire__HostState *state = session->hello->said->state;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "common/prefetch.h"
+#include "coordinator/access/tokens.h"
 #include "coordinator/api/outcome.h"
 #include "coordinator/core/addresses.h"
 #include "coordinator/core/core.h"
@@ -92,6 +93,13 @@ static bool is_to_vouch(const struct session *session, const struct action *acti
     return true;
 }
 
+static char *seal_of(const struct pool *pool, uint64_t job) {
+    struct job_record *record = job_records_find(pool->records, job);
+    if (record && !record->seal)
+        record->seal = tokens_seal(pool->tokens, job, record->spec);
+    return empty_if_null(record ? record->seal : NULL);
+}
+
 static void send_start(struct session *session, const struct action *action) {
     const struct placement *placement = &action->placement;
     Wire__Start start = WIRE__START__INIT;
@@ -113,6 +121,7 @@ static void send_start(struct session *session, const struct action *action) {
     if (others)
         start.other_store_clients = (ProtobufCBinaryData){others->len, others->data};
     start.vouches = is_to_vouch(session, action);
+    start.seal = seal_of(session->pool, action->job);
     add_gpus(&start, session, placement->gpus);
     Wire__Progress progress;
     if (placement->node_rank < NODES_WITH_PROGRESS)

@@ -2,17 +2,22 @@
 
 #include <errno.h>
 
+#include "coordinator/access/tokens.h"
 #include "coordinator/api/operations.h"
 #include "coordinator/api/status.h"
 #include "coordinator/coordinator.h"
 #include "coordinator/leadership.h"
 #include "coordinator/logs/job_records.h"
+#include "coordinator/rounds.h"
+#include "os/clock.h"
 
 struct request {
     struct operation operation;
     /* What only reads is done at the end, so that it shows what the round has decided. */
     Wire__StatusRequest *status;
     Wire__Follow *follow;
+    bool lists_tokens, has_made_token;
+    struct identity made;
 };
 
 static void request_free(void *self) {
@@ -70,10 +75,21 @@ static void act_on_host(struct operation *operation, const Wire__HostRequest *re
         operation_refuse_unknown(operation);
 }
 
-bool requests_take(struct session *session, const Wire__Message *message) {
-    struct request *request = g_new0(struct request, 1);
+static void act_on_token(struct request *request, const Wire__TokenRequest *asked) {
     struct operation *operation = &request->operation;
-    operation_begin(operation, session->pool);
+    if (asked->verb == WIRE__TOKEN_REQUEST__VERB__LIST)
+        request->lists_tokens = true;
+    else if (asked->verb == WIRE__TOKEN_REQUEST__VERB__CREATE)
+        request->has_made_token =
+            operation_create_token(operation, asked->name, asked->role, &request->made);
+    else if (asked->verb == WIRE__TOKEN_REQUEST__VERB__REVOKE)
+        operation_revoke_token(operation, asked->name);
+    else
+        operation_refuse_unknown(operation);
+}
+
+static bool begin(struct request *request, const Wire__Message *message) {
+    struct operation *operation = &request->operation;
     switch (message->body_case) {
     case WIRE__MESSAGE__BODY_SUBMIT:
         submit(operation, message->submit);
@@ -93,19 +109,52 @@ bool requests_take(struct session *session, const Wire__Message *message) {
     case WIRE__MESSAGE__BODY_FOLLOW:
         request->follow = message_copy(&message->follow->base);
         break;
+    case WIRE__MESSAGE__BODY_TOKEN_REQUEST:
+        act_on_token(request, message->token_request);
+        break;
     default:
-        request_free(request);
         return false;
     }
-    g_queue_push_tail(&session->requests, request);
     return true;
 }
 
+bool requests_take(struct session *session, const Wire__Message *message) {
+    const struct pool *pool = session->pool;
+    const struct identity *sender = link_identity(session->link);
+    struct request *request = g_new0(struct request, 1);
+    operation_begin(&request->operation, pool, sender);
+    /* Until the pool has a second token, there is nobody to tell apart. */
+    bool is_shared =
+        pool->tokens->all->len > 0 || message->body_case == WIRE__MESSAGE__BODY_TOKEN_REQUEST;
+    core_set_commander(pool->rounds->core, is_shared ? sender->name : NULL);
+    bool is_request = begin(request, message);
+    core_set_commander(pool->rounds->core, NULL);
+    if (is_request)
+        g_queue_push_tail(&session->requests, request);
+    else
+        request_free(request);
+    return is_request;
+}
+
 static char *describe(struct operation *operation, const Wire__StatusRequest *request) {
-    const struct pool *pool = operation->pool;
-    if (*request->job && !operation_find_job(operation, 0, request->job))
+    const struct job *only = *request->job ? operation_look_at_job(operation, request->job) : NULL;
+    if (*request->job && !only)
         return NULL;
-    return status_describe(pool, *request->job ? core_find_job(pool->core, operation->job) : NULL);
+    return status_describe(operation->pool, only, operation->sender);
+}
+
+/* One that a restart would forget is taken back, since nobody has seen it. */
+static char *show_token(struct operation *operation, const struct identity *made) {
+    const struct pool *pool = operation->pool;
+    if (operation->result == 0) {
+        g_autofree char *text = identity_token(made, pool->options->token);
+        return g_strdup_printf("{\"token\":\"%s\"}", text);
+    }
+    struct token *token = tokens_find_named(pool->tokens, made->name);
+    if (token && token->holder.id == made->id)
+        tokens_revoke(pool->tokens, token, clock_read_ms(CLOCK_REALTIME));
+    muster_error_format(&operation->err, "no token was made: %s", pool->core->commit_failure);
+    return NULL;
 }
 
 /* With standbys, an offset means nothing unless it is from our logs or those that we have copied.
@@ -134,7 +183,10 @@ static void follow(struct session *session, struct operation *operation,
 
 static void answer(struct session *session, struct request *request) {
     struct operation *operation = &request->operation;
-    char *json = request->status ? describe(operation, request->status) : NULL;
+    char *json = request->status           ? describe(operation, request->status)
+                 : request->lists_tokens   ? tokens_describe(session->pool->tokens)
+                 : request->has_made_token ? show_token(operation, &request->made)
+                                           : NULL;
     if (request->follow)
         follow(session, operation, request->follow);
     Wire__Reply reply = WIRE__REPLY__INIT;

@@ -3,6 +3,8 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include "coordinator/access/permissions.h"
+#include "coordinator/access/tokens.h"
 #include "coordinator/coordinator.h"
 #include "coordinator/leadership.h"
 #include "coordinator/logs/log_feed.h"
@@ -36,6 +38,7 @@ struct server {
     GQueue diagnostics, gatherings; /* That are under way. */
     GQueue log_feeds;
     bool ignores_callers;
+    uint64_t tokens_version; /* That the sessions have been brought up to. */
     struct log_throttle strangers, slow_handshakes, turned_away, namesakes, excess_hosts;
 };
 
@@ -89,6 +92,12 @@ static bool may_ask(struct session *session, const Wire__Message *message) {
     struct muster_error err;
     if (greeting &&
         version_check_peer("a command", greeting->protocol, greeting->version, &err) < 0) {
+        session_refuse(session, err.message);
+        return false;
+    }
+    const struct identity *sender = link_identity(session->link);
+    if (tokens_check(session->pool->tokens, sender, &err) < 0 ||
+        permissions_check_message(sender, message, &err) < 0) {
         session_refuse(session, err.message);
         return false;
     }
@@ -364,7 +373,40 @@ void server_note_rejection(struct server *server, const struct action *action) {
         requests_note_rejection(at->data, action);
 }
 
+/* Whoever has revoked their own token still gets the reply. An agent is not waited for, since its
+ * reports would count meanwhile. */
+static void cut_off(struct session *session, const char *why) {
+    follower_stop(&session->follower);
+    if (session->requests.length > 0) {
+        session->is_closing = true;
+    } else if (!session->connection) {
+        session_refuse(session, why);
+    } else {
+        Wire__Refusal refusal = WIRE__REFUSAL__INIT;
+        refusal.reason = (char *)why;
+        link_send_now(session->link, &refusal.base);
+        close_session(session);
+    }
+}
+
+static void apply_token_changes(struct server *server) {
+    struct tokens *tokens = server->pool->tokens;
+    server->tokens_version = tokens->version;
+    for (GList *at = server->sessions.head, *next; at; at = next) {
+        struct session *session = at->data;
+        const struct identity *holder = link_identity(session->link);
+        struct muster_error err;
+        next = at->next;
+        if (holder && tokens_check(tokens, holder, &err) < 0)
+            cut_off(session, err.message);
+        else if (session_host(session) && !session->hello)
+            link_send(session->link, &tokens_keys(tokens)->base);
+    }
+}
+
 void server_answer_requests(struct server *server) {
+    if (server->tokens_version != server->pool->tokens->version)
+        apply_token_changes(server);
     for (GList *at = server->askers.head, *next; at; at = next) {
         struct session *session = at->data;
         next = at->next;

@@ -3,6 +3,7 @@
 #include <jansson.h>
 
 #include "common/each.h"
+#include "coordinator/access/permissions.h"
 #include "coordinator/api/event_json.h"
 #include "coordinator/core/core.h"
 #include "coordinator/logs/job_records.h"
@@ -144,10 +145,13 @@ static void ask_node(struct gathering *gathering, const struct node *node,
         link_send(agent->link, &order->base);
 }
 
-static const struct job *find_job(const struct pool *pool, const Wire__StackRequest *request,
+static const struct job *find_job(const struct session *asker, const Wire__StackRequest *request,
                                   struct muster_error *err) {
     struct job_record *record;
-    if (job_records_find_named(pool->records, request->name, false, &record, err) < 0)
+    const struct identity *sender = link_identity(asker->link);
+    if (job_records_find_named(asker->pool->records, request->name, permissions_account(sender),
+                               false, &record, err) < 0 ||
+        permissions_check_job(sender, record->spec, record->job->id, err) < 0)
         return NULL;
     const struct job *job = record->job;
     if (job->phase != PHASE_RUNNING && job->phase != PHASE_STOPPING)
@@ -164,7 +168,7 @@ static const struct job *find_job(const struct pool *pool, const Wire__StackRequ
 void stacks_gather(GQueue *running, struct session *asker, const Wire__StackRequest *request) {
     stacks_cancel(asker);
     struct muster_error err;
-    const struct job *job = find_job(asker->pool, request, &err);
+    const struct job *job = find_job(asker, request, &err);
     if (!job) {
         Wire__Reply reply = WIRE__REPLY__INIT;
         reply.error = err.message;

@@ -15,6 +15,8 @@
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Wire__Bulk__Answer, message_free)
 
+#define PURPOSE "muster-bulk"
+
 struct bulk {
     struct event_base *base;
     SSL_CTX *tls;
@@ -175,7 +177,7 @@ void bulk_cancel(struct bulk_transfer *transfer) {
 
 struct bulk *bulk_new(struct event_base *base, const char *token, uint64_t incarnation) {
     struct bulk *bulk = g_new(struct bulk, 1);
-    SSL_CTX *tls = tls_context_new(token, "muster-bulk");
+    SSL_CTX *tls = tls_context_new(token, PURPOSE);
     *bulk = (struct bulk){base, tls, bulk_server_new(base, tls, incarnation)};
     return bulk;
 }
@@ -187,6 +189,12 @@ void bulk_free(struct bulk *bulk) {
     bulk_server_free(bulk->server);
     SSL_CTX_free(bulk->tls);
     g_free(bulk);
+}
+
+void bulk_set_key(struct bulk *bulk, const char *key) {
+    SSL_CTX_free(bulk->tls);
+    bulk->tls = tls_context_new(key, PURPOSE);
+    bulk_server_set_tls(bulk->server, bulk->tls);
 }
 
 void bulk_listen(struct bulk *bulk, int fd) {

@@ -45,6 +45,8 @@ struct bulk *bulk_new(struct event_base *base, const char *token, uint64_t incar
 /* Ends all transfers, and calls no handler. */
 void bulk_free(struct bulk *bulk);
 
+/* In place of the token, for the transfers that begin from now on. */
+void bulk_set_key(struct bulk *bulk, const char *key);
 /* Takes over `fd`, a socket from endpoint_listen. There may be several. */
 void bulk_listen(struct bulk *bulk, int fd);
 /* For names that begin with `prefix`, such as "shard/". Both must outlive `bulk`. */

@@ -227,6 +227,10 @@ void bulk_server_free(struct bulk_server *server) {
     g_free(server);
 }
 
+void bulk_server_set_tls(struct bulk_server *server, SSL_CTX *tls) {
+    server->tls = tls;
+}
+
 void bulk_server_listen(struct bulk_server *server, int fd) {
     g_ptr_array_add(server->listeners, listener_new(server->base, fd, on_accept, server));
 }

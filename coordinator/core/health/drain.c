@@ -25,7 +25,9 @@ void core_drain(struct core *core, struct host *host, enum drain_mode mode, int6
     host->drain_is_chaos = false;
     core_mark_host_unsaved(core, host);
     host->drain_deadline_ms = MIN(core->now_ms + within_ms, NEVER);
-    core_add_event(core, NULL, EVENT_HOST_DRAINING, "host %s is being drained", host->name);
+    event_credit(
+        core_add_event(core, NULL, EVENT_HOST_DRAINING, "host %s is being drained", host->name),
+        core->commander);
     if (mode == DRAIN_ABRUPTLY)
         simulate_loss(core, host);
     core_reallocate(core);
@@ -37,7 +39,9 @@ static void lift_drain(struct core *core, struct host *host) {
     host->used_ms = core->now_ms;
     host->drain_deadline_ms = NEVER;
     core_mark_host_unsaved(core, host);
-    core_add_event(core, NULL, EVENT_HOST_UNDRAINED, "host %s was undrained", host->name);
+    event_credit(
+        core_add_event(core, NULL, EVENT_HOST_UNDRAINED, "host %s was undrained", host->name),
+        core->commander);
     core_reallocate(core);
 }
 

@@ -214,7 +214,9 @@ static void drop_host(struct core *core, struct host *host) {
 }
 
 void host_forget(struct core *core, struct host *host) {
-    core_add_event(core, NULL, EVENT_HOST_FORGOTTEN, "host %s was forgotten", host->name);
+    event_credit(
+        core_add_event(core, NULL, EVENT_HOST_FORGOTTEN, "host %s was forgotten", host->name),
+        core->commander);
     /* The event has the job journaled, or a restart would bring the blames back. */
     FOR_EACH (struct allocation, allocation, host->allocations)
         if (allocation->blames > 0 || allocation->cooldown_until_ms || allocation->slowness ||

@@ -91,6 +91,7 @@ struct job *core_submit(struct core *core, uint64_t key, const struct job_policy
             err, NULL, NOT_SUBMITTED "the coordinator has its limit of %d jobs that have not ended",
             ACTIVE_JOBS_MAX);
     struct job *job = job_add(core, (struct job_name){key, core->last_job_id + 1}, policy);
+    job->commander = g_strdup(core->commander);
     core_add_action(core, ACTION_JOB_SUBMITTED, NULL, job)->spec = g_bytes_ref(spec);
     core_mark_job_unsaved(core, job);
     return job;
@@ -109,6 +110,8 @@ void core_recall_event(struct core *core, uint64_t key, enum event_code code, in
 
 void core_cancel(struct core *core, struct job *job, bool at_once) {
     core_mark_job_unsaved(core, job);
+    if (!job->outcome)
+        text_replace(&job->commander, core->commander);
     job_conclude(core, job, OUTCOME_CANCELLED, 1, "it was cancelled");
     stop_for_outcome(core, job);
     if (at_once && job->phase == PHASE_STOPPING)
@@ -139,7 +142,7 @@ int core_scale(struct core *core, struct job *job, int min, int max, struct must
         job->generation.max_raised_ms = core->now_ms;
     job->policy = policy;
     g_autofree char *range = explain_range(&policy);
-    core_add_event(core, job, EVENT_SCALED, "scaled to %s", range);
+    event_credit(core_add_event(core, job, EVENT_SCALED, "scaled to %s", range), core->commander);
     core_reallocate(core);
     return 0;
 }
@@ -154,6 +157,10 @@ int core_signal(struct core *core, struct job *job, int signo, struct muster_err
             return muster_error_set(
                 err, -EAGAIN, "no rank was sent %s, because host %s is out of touch; try again",
                 signal_format(signo).text, node->host);
+    if (core->commander)
+        event_credit(core_add_event(core, job, EVENT_SIGNALLED, "its ranks were sent %s",
+                                    signal_format(signo).text),
+                     core->commander);
     job->generation.signals_sent |= UINT64_C(1) << (signo - 1);
     FOR_EACH (struct node, node, job->generation.nodes)
         if (node->state == NODE_RUNNING)
@@ -187,7 +194,7 @@ static void finish_release(struct core *core, struct job *job) {
     g_ptr_array_set_size(job->allocations, 0);
     job->phase = PHASE_DONE;
     if (job->outcome == OUTCOME_CANCELLED && !job->end_is_reported)
-        core_add_event(core, job, EVENT_CANCELLED, "cancelled");
+        event_credit(core_add_event(core, job, EVENT_CANCELLED, "cancelled"), job->commander);
     else if (!job->end_is_reported)
         core_add_event(core, job,
                        job->outcome == OUTCOME_SUCCEEDED ? EVENT_SUCCEEDED : EVENT_FAILED, "%s: %s",

@@ -53,6 +53,14 @@ struct action *core_add_event(struct core *core, const struct job *job, enum eve
     return action;
 }
 
+void event_credit(struct action *event, const char *by) {
+    if (!by)
+        return;
+    g_autofree char *deed = event->text;
+    event->text = g_strconcat(deed, " by ", by, NULL);
+    event->by = g_strdup(by);
+}
+
 struct action *actions_pop(GQueue *actions) {
     const GList *at = g_queue_pop_head_link(actions);
     return at ? at->data : NULL;
@@ -70,6 +78,7 @@ void action_free(struct action *action) {
     g_clear_pointer(&action->spec, g_bytes_unref);
     g_bytes_unref(action->import_plan);
     g_free(action->text);
+    g_free(action->by);
     g_free(action->culprit.host);
     g_free(action->culprit.stack);
     g_free(action->placement.address);

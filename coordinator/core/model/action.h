@@ -115,6 +115,7 @@ struct action {
     struct link_order link_order;
     enum refusal refusal;
     char *text;
+    char *by; /* Who gave the command that an event tells of, or NULL. */
     GBytes *spec;
     struct generation *past;
     struct job
@@ -136,6 +137,9 @@ struct action *core_add_event(struct core *core, const struct job *job, enum eve
                               const char *format, ...) MUSTER_PRINTF(4);
 
 /* Takes the first off a queue of actions, or returns NULL. */
+/* Has the event say who gave its command, unless `by` is NULL. */
+void event_credit(struct action *event, const char *by);
+
 struct action *actions_pop(GQueue *actions);
 void actions_clear(GQueue *actions);
 void action_free(struct action *action);

@@ -22,8 +22,13 @@ enum event_code {
     EVENT_JOURNAL_BEHIND,
     EVENT_CLOCK_CHANGED,
     EVENT_ELECTED,
+    EVENT_TOKEN_CREATED,
+    EVENT_TOKEN_REVOKED,
+    EVENT_REMOVED, /* A job, by a command. */
 
     /* About a job. */
+    EVENT_SUBMITTED, /* This and the next exist only to say by whom, as does EVENT_REMOVED. */
+    EVENT_SIGNALLED,
     EVENT_WAITING,
     EVENT_STARTED,
     EVENT_RESET,

@@ -53,6 +53,7 @@ void job_free(void *self) {
     g_free(job->reset_reason);
     g_free(job->step_history);
     g_free(job->outcome_detail);
+    g_free(job->commander);
     g_free(job->limit.cause);
     g_free(job);
 }

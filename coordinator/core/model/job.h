@@ -231,6 +231,7 @@ struct job {
     enum job_outcome outcome;
     int exit_code;
     char *outcome_detail;
+    char *commander; /* Who submitted it, while it is pending; then who cancelled it. Or NULL. */
     struct job_limit limit;
     bool end_is_reported; /* By a coordinator that died before it could record that. */
     int64_t submitted_ms, started_ms, ended_ms;

@@ -36,6 +36,7 @@ struct core {
     GQueue actions;
     uint32_t serial;
     uint64_t exits_heard;
+    const char *commander; /* See core_set_commander. */
 
     int64_t now_ms, wake_ms, jobs_wake_ms;
     int64_t timeouts_resume_ms; /* After a stall or a restart of ours, none expires before this. */

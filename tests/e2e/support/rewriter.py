@@ -87,16 +87,18 @@ def listening_port(process):
 
 
 @contextlib.contextmanager
-def rewriter(pool, up=unchanged, down=unchanged):
-    """Yields the environment for the peer. `up` and `down` turn a message into a list of them."""
-    key = hashlib.sha256(pool.token_file.read_bytes().strip()).hexdigest()
+def rewriter(pool, up=unchanged, down=unchanged, token=None):
+    """Yields the environment for the peer. `up` and `down` turn a message into a list of them.
+    The coordinator is shown the named `token`, if one is given."""
 
-    def openssl(*words):
-        argv = ["openssl", *words, "-quiet", "-psk_identity", "muster", "-psk", key]
+    def openssl(*words, token=None):
+        key = hashlib.sha256((token or pool.token_file.read_text()).strip().encode()).hexdigest()
+        identity = token.rpartition(":")[0] if token else "muster"
+        argv = ["openssl", *words, "-quiet", "-psk_identity", identity, "-psk", key]
         return subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     server = openssl("s_server", "-nocert", "-accept", "127.0.0.1:0")
-    client = openssl("s_client", "-connect", pool.address)
+    client = openssl("s_client", "-connect", pool.address, token=token)
     threads = [
         threading.Thread(target=relay, args=(server.stdout, client.stdin, up)),
         threading.Thread(target=relay, args=(client.stdout, server.stdin, down)),

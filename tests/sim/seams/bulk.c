@@ -63,6 +63,9 @@ void bulk_free(struct bulk *bulk) {
         bulk_cancel(bulk->transfers->pdata[0]);
 }
 
+void bulk_set_key(struct bulk *bulk, const char *key) {
+}
+
 void bulk_listen(struct bulk *bulk, int fd) {
     if (bulk->port)
         return;

@@ -261,6 +261,10 @@ static struct address_text address_of(const struct link *link) {
     return address;
 }
 
+const struct identity *link_identity(const struct link *link) {
+    return &pool_identity;
+}
+
 struct address_text link_local_address(const struct link *link) {
     return address_of(link);
 }

@@ -74,7 +74,7 @@ static void begin_submit(struct scene *scene, struct operation *operation, uint6
     spec.reset_limit = spec.max_failures = 10;
     spec.cooldown_min = spec.cooldown_max = spec.grace = spec.elastic_timeout = HOUR_MS;
     spec.notice_signal = SIGTERM;
-    operation_begin(operation, scene->pool);
+    operation_begin(operation, scene->pool, &pool_identity);
     operation_submit(operation, key, &spec, "");
     assert_int_equal(operation->result, 0);
 }
@@ -89,7 +89,7 @@ static const struct job *run_job(struct scene *scene, uint64_t key) {
 }
 
 static void begin_cancel(struct scene *scene, struct operation *operation, uint64_t key) {
-    operation_begin(operation, scene->pool);
+    operation_begin(operation, scene->pool, &pool_identity);
     assert_true(operation_find_job(operation, key, NULL));
     operation_cancel(operation, false);
 }
@@ -147,7 +147,7 @@ static void test_a_stop_is_awaited_but_the_order_to_close_the_store_is_not(void 
 }
 
 static size_t generations_shown(const struct scene *scene) {
-    g_autofree char *text = status_describe(scene->pool, scene->job);
+    g_autofree char *text = status_describe(scene->pool, scene->job, &pool_identity);
     json_auto_t *status = json_loads(text, 0, NULL);
     return json_array_size(
         json_object_get(json_array_get(json_object_get(status, "jobs"), 0), "generations"));
@@ -165,7 +165,7 @@ static void test_a_stalled_disk_holds_back_only_what_depends_on_it(void **state)
     reset_until_the_disk_stalls(scene);
     begin_submit(scene, &submit, 3);
     begin_cancel(scene, &cancel, OTHER_JOB);
-    operation_begin(&look, scene->pool);
+    operation_begin(&look, scene->pool, &pool_identity);
     struct light_agent *newcomer = light_agent_new(&scene->crowd, 2);
 
     RUN_UNTIL(scene, operation_is_over(&look) && newcomer->is_welcomed &&

@@ -45,7 +45,8 @@ static void assert_shown_as_before(const struct pool *pool) {
     const struct host *host = core_find_host(pool->core, "a");
     assert_int_equal(host->dedicated.job, 0xf00000000000002a);
     assert_null(host->labels[0]);
-    g_autofree char *status = status_describe(pool, NULL), *labels = json_of("[" LABELS "]");
+    g_autofree char *status = status_describe(pool, NULL, &pool_identity),
+                    *labels = json_of("[" LABELS "]");
     assert_contains(status, labels);
 
     g_autoptr(GString) shown = g_string_new("{");
