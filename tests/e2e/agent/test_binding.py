@@ -3,10 +3,11 @@
 import os
 import signal
 
+import psutil
 import pytest
 from gpu_support import STANDINS, gpu_agent
 from pool import until
-from warm_support import Installation, await_successors
+from warm_support import Installation, await_successors, early_interpreters
 
 if len(os.sched_getaffinity(0)) < 2:
     pytest.skip("pinning shows only with two CPUs", allow_module_level=True)
@@ -14,6 +15,7 @@ FIRST, SECOND = sorted(os.sched_getaffinity(0))[:2]
 # a and c are beside the second CPU.
 GPUS = "GPU-a:bus=32,GPU-b:bus=16,GPU-c:bus=33,GPU-d:bus=17"
 SHOW = "echo rank $RANK has $(grep Cpus_allowed_list /proc/self/status | cut -f2) $MUSTER_CPUS"
+RESTARTS = "--bind numa --backoff 0 --blacklist-after 0"
 HEAVY = """
 import os, threading, time
 imported_at, cpus = time.monotonic(), os.sched_getaffinity(0)
@@ -25,8 +27,10 @@ import os, time
 began_at = time.monotonic()
 import heavy
 threads = [os.sched_getaffinity(int(tid)) for tid in os.listdir("/proc/self/task")]
-print("generation", os.environ["MUSTER_GENERATION"], "rank", os.environ["RANK"],
-      "warm" if heavy.imported_at < began_at else "cold", "on", *heavy.cpus.union(*threads))
+how = "warm" if heavy.imported_at < began_at else "cold"
+cpus = " ".join(map(str, sorted(heavy.cpus.union(*threads))))
+place = "generation {MUSTER_GENERATION} rank {RANK}".format(**os.environ)
+os.write(1, f"{place} {how} on {cpus}\\n".encode())
 time.sleep(600)
 """
 
@@ -93,18 +97,17 @@ def test_a_rank_stays_within_its_agents_cpus_and_says_so(machine):
     assert job.wait() == 0
 
 
-def warm_job(pool, flags):
+def warm_command(pool):
     python = Installation(pool.dir / "venv")
     python.add({"heavy.py": HEAVY})
     (pool.dir / "rank.py").write_text(RANK)
-    flags = f"--bind numa --backoff 0 --blacklist-after 0 {flags}"
-    return pool.submit(flags, [python.python, "rank.py"])
+    return [python.python, "rank.py"]
 
 
 @pytest.mark.slow
 def test_successors_import_beside_their_gpus_and_follow_them(machine):
     agent = gpu_agent(machine, "a", "GPU-a:bus=32,GPU-b:bus=16")
-    job = warm_job(machine, "--min 1 --max 2")
+    job = machine.submit(f"{RESTARTS} --min 1 --max 2", warm_command(machine))
     job.says(f"generation 0 rank 0 cold on {SECOND}$")
     job.says(f"generation 0 rank 1 cold on {FIRST}$")
     await_successors(agent, job)
@@ -116,6 +119,38 @@ def test_successors_import_beside_their_gpus_and_follow_them(machine):
     until((machine.dir / "a.nvml").is_fifo)
     (machine.dir / "a.nvml").write_text("xid GPU-a 79\n")
     assert job.says(r"generation 2 rank 0 \w+ on (.*)$")[1] == str(FIRST)
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_a_warm_rank_has_a_node_of_the_real_machine(pool):
+    agent = pool.agent("a")
+    job = pool.submit(f"{RESTARTS} --min 1", warm_command(pool))
+    cpus = job.says(r"generation 0 rank 0 cold on (.*)$")[1]
+    assert {*map(int, cpus.split())} <= os.sched_getaffinity(0)
+    assert "MUSTER_CPUS" in psutil.Process(job.pids()[0]).environ()
+    await_successors(agent, job)
+    os.kill(job.pids()[0], signal.SIGKILL)
+    job.says(f"generation 1 rank 0 warm on {cpus}$")
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_torchruns_successors_are_pinned_too(machine):
+    env = {"LD_LIBRARY_PATH": str(STANDINS), "NVML_STANDIN_GPUS": GPUS}
+    flags = "--numa-binding node --standalone --nproc-per-node 2 --max-restarts 1 --no-python"
+    words = [*flags.split(), *warm_command(machine)]
+    node = machine.spawn("torchrun", *words, env=env | {"CUDA_VISIBLE_DEVICES": "0,1"})
+    node.says(f"generation 0 rank 1 cold on {FIRST}$")
+    until(lambda: sum(map(has_imported, early_interpreters(node))) == 2)
+    children = psutil.Process(node.pid).children(recursive=True)
+    next(child for child in children if "rank.py" in child.cmdline()[1:2]).kill()
+    node.says(f"generation 1 rank 0 warm on {SECOND}$")
+    node.says(f"generation 1 rank 1 warm on {FIRST}$")
+
+
+def has_imported(pid):
+    return psutil.Process(pid).num_threads() > 1
 
 
 def torchrun(pool, mode, ranks, **env):
