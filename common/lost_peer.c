@@ -22,6 +22,7 @@ static const struct {
     {"remote process exited", ERROR_IN_OUTPUT},
     {"Watchdog caught collective", ERROR_IN_OUTPUT},
     {"collective timeout from another rank", ERROR_IN_OUTPUT},
+    {"JAX distributed service detected fatal errors", ERROR_IN_OUTPUT},
     {"Horovod has been shut down", ERROR_IN_OUTPUT},
 };
 

@@ -3,6 +3,7 @@
 #include <signal.h>
 
 #include "common/each.h"
+#include "common/lost_peer.h"
 #include "common/signal_name.h"
 #include "common/text.h"
 #include "coordinator/core/model/allocation.h"
@@ -24,24 +25,6 @@ static bool says_any(const char *message, const char *const *phrases, size_t cou
         if (strstr(message, phrases[i]))
             return true;
     return false;
-}
-
-/* A bare "connection reset" is not among them: that may as well be the rank's own download. */
-static bool says_peer_went_away(const char *message) {
-    static const char *const phrases[] = {
-        "Connection closed by peer",
-        "gloo/transport",
-        "connectFullMesh",
-        "DistNetworkError",
-        "DistStoreError",
-        "ncclRemoteError",
-        "remote process exited",
-        "NCCL communicator was aborted",
-        "Watchdog caught collective",
-        "collective timeout from another rank",
-        "Horovod has been shut down",
-    };
-    return says_any(message, phrases, G_N_ELEMENTS(phrases));
 }
 
 bool node_has_timed_out(const struct node *node) {
@@ -74,7 +57,7 @@ static enum evidence rank_evidence(const struct rank *rank) {
     bool was_killed = rank->signo == SIGKILL && !rank->by_our_signal;
     if (rank->after_notice && !rank->had_raised && !was_killed)
         return EVIDENCE_NONE;
-    if (!was_killed && (rank->lost_peer || says_peer_went_away(rank->message)))
+    if (!was_killed && (rank->lost_peer || error_says_lost_peer(rank->message, ERROR_IN_OUTPUT)))
         return EVIDENCE_VICTIM;
     if (rank->after_notice)
         return EVIDENCE_INTERRUPTED;

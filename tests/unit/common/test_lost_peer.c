@@ -11,6 +11,8 @@ static void test_what_counts_depends_on_the_source(void **state) {
         {"[gloo/transport/tcp/pair.cc:534] Connection closed by peer", true, true},
         {"[Errno 104] Connection reset by peer", false, true},
         {"Watchdog caught collective operation timeout", true, false},
+        {"Terminating process because the JAX distributed service detected fatal errors.", true,
+         false},
         {"CUDA out of memory", false, false},
         {NULL, false, false},
     };
