@@ -78,6 +78,16 @@ static void set_threads(char ***env, const struct rank_setting *setting, int loc
         set(env, "OMP_NUM_THREADS", "%d", setting->spec->cpus_per_rank);
 }
 
+/* As DeepSpeed's launcher has them. torchrun has none. */
+static void set_for_deepspeed(char ***env, const struct rank_setting *setting) {
+    const Wire__Start *start = setting->start;
+    const char *const names[] = {"LOCAL_SIZE", "CROSS_RANK", "CROSS_SIZE"};
+    const int values[] = {start->slots, start->node_rank, start->node_count};
+    for (size_t i = 0; !*setting->spec->rendezvous && i < G_N_ELEMENTS(names); i++)
+        if (!g_environ_getenv(setting->job_environment, names[i]))
+            set(env, names[i], "%d", values[i]);
+}
+
 char **environment_for_newcomer(const struct rank_setting *setting, int rank, int world_size,
                                 int local_size) {
     char **env = NULL;
@@ -116,6 +126,7 @@ char **environment_for_rank(const struct rank_setting *setting) {
     if (setting->interface && !g_environ_getenv(setting->job_environment, "GLOO_SOCKET_IFNAME"))
         set(&env, "GLOO_SOCKET_IFNAME", "%s", setting->interface);
     set_threads(&env, setting, start->slots);
+    set_for_deepspeed(&env, setting);
     return env;
 }
 
