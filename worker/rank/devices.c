@@ -30,6 +30,7 @@ void devices_show_all(char ***env, char **all, char **own, guint slot) {
     g_autofree char *visible = g_strjoinv(",", (char **)list->pdata);
     *env = g_environ_setenv(*env, "CUDA_VISIBLE_DEVICES", visible, TRUE);
     set_number(env, "MUSTER_DEVICE", first);
+    set_number(env, "MUSTER_DEVICE_COUNT", each);
 }
 
 void devices_add_variables(char ***env, const Wire__JobSpec *spec, char **all, char **own,

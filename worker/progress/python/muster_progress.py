@@ -1,4 +1,4 @@
-"""Times a rank's imports, and puts muster's hooks into PyTorch as its modules are imported.
+"""Times a rank's imports, and puts muster's hooks into PyTorch and JAX as they are imported.
 
 Dynamo may trace into a hook, and would then import that hook's module, which is hidden. So each
 asks first whether it is being traced, and uses no global name until then.
@@ -13,6 +13,7 @@ import sys
 
 from muster_files import TIMED_FUNCTIONS, time_files
 from muster_gpu import find_gpu
+from muster_jax import JAX_MODULES, hook_jax
 from muster_page import CLOCK, IMPORTS, page, read_clock
 from muster_steps import count_steps
 from muster_waits import time_tensor_waits, time_waits
@@ -25,7 +26,7 @@ bootstrap: Any = sys.modules["_frozen_importlib"]
 # Before the script's folder is on the path.
 mmap: Any = __import__("mmap")
 FUNCOL, DYNAMO = "torch.distributed._functional_collectives", "torch._dynamo.eval_frame"
-WATCHED = {"torch", FUNCOL, DYNAMO, *TIMED_FUNCTIONS}
+WATCHED = {"torch", FUNCOL, DYNAMO, *TIMED_FUNCTIONS, *JAX_MODULES}
 
 
 def own_code() -> list[Any]:
@@ -79,6 +80,9 @@ class Hooks:
         self.begin()
 
     def on_import(self, name: str) -> None:
+        if name in JAX_MODULES:
+            hook_jax(name)
+            return
         if name != "torch" and not self.has_torch:
             self.put_off.append(name)
             return

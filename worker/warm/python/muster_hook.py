@@ -80,10 +80,12 @@ def run(known: set[str], path: list[str]) -> None:
     text = os.environ.get("MUSTER_WARM")
     setup = Setup(text) if text else None
     if setup and setup.page:
+        from muster_launchers import refuse_launcher
         from muster_progress import hooks
 
         hooks.install()
         if not setup.is_early:
+            refuse_launcher()
             watch_ending(setup.page)  # Also in a Python that becomes a proxy.
     if not setup or not setup.has_plan:
         hide(known, path)
