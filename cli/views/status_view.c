@@ -220,6 +220,8 @@ void status_print_job(const json_t *job) {
     print_fact("State", "%s%s%s", text_at(job, "state"), *detail ? ": " : "", detail);
     print_fact("Ranks", "%lld (wants %s), in generation %lld", number_at(job, "world_size"), range,
                number_at(job, "generation"));
+    g_autofree char *domains = join(json_object_get(job, "resources"), "placed_in", ", ");
+    print_fact("Placed in", "%s", domains);
     print_fact("Resets", "%lld", number_at(job, "resets"));
     print_fact("Failures", "%lld", number_at(job, "failures"));
     print_progress(job);

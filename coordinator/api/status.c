@@ -11,6 +11,7 @@
 #include "coordinator/api/progress_json.h"
 #include "coordinator/autoscale.h"
 #include "coordinator/core/core.h"
+#include "coordinator/core/schedule/topology/domains.h"
 #include "coordinator/discovery_sync.h"
 #include "coordinator/journal/journal.h"
 #include "coordinator/logs/job_records.h"
@@ -209,10 +210,13 @@ static json_t *describe_resources(const struct job *job) {
     json_t *required = texts(policy->required_labels, g_strv_length(policy->required_labels));
     if (policy->rendezvous)
         json_array_append_new(required, json_sprintf(JOB_LABEL_FORMAT, job->key));
-    return json_pack("{s:i, s:o, s:o, s:o}", "cpus_per_rank", policy->cpus_per_rank,
+    g_autoptr(GPtrArray) domains = domains_name(job);
+    return json_pack("{s:i, s:o, s:o, s:o, s:o, s:o}", "cpus_per_rank", policy->cpus_per_rank,
                      "gpus_per_rank", number_if(policy->gpus_per_rank >= 0, policy->gpus_per_rank),
                      "require", required, "same",
-                     texts(policy->same_labels, g_strv_length(policy->same_labels)));
+                     texts(policy->same_labels, g_strv_length(policy->same_labels)), "topology",
+                     texts(policy->topology_labels, g_strv_length(policy->topology_labels)),
+                     "placed_in", texts((char **)domains->pdata, domains->len));
 }
 
 static json_t *describe_blacklist(const struct job *job, int64_t epoch_ms) {

@@ -30,7 +30,8 @@ static const char *label_value(const struct host *host, const char *prefix) {
 
 /* Hosts that are likely to be lost together have the same. */
 static const char *failure_domain(const struct job *job, const struct host *host) {
-    return domain_label(job, host) ?: label_value(host, "rack=") ?: label_value(host, "zone=") ?: host->address;
+    const char *label = domain_label(job, host) ?: label_value(host, "rack=");
+    return label ?: label_value(host, "zone=") ?: host->address;
 }
 
 static const char *domain_of(const struct allocation *allocation) {

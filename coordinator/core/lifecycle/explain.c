@@ -102,9 +102,9 @@ char *explain_nodes(const struct generation *generation) {
 }
 
 char *explain_domains(const struct job *job) {
-    if (!job_has_topology(job))
-        return g_strdup("");
     g_autoptr(GPtrArray) names = domains_name(job);
+    if (names->len == 0)
+        return g_strdup("");
     g_autofree char *some = join_some(names, NAMES_SHOWN, ", ");
     return g_strdup_printf(" (%s)", some);
 }

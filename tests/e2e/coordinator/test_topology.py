@@ -1,5 +1,7 @@
 """--topology, on real agents."""
 
+import re
+
 import pytest
 
 
@@ -10,6 +12,7 @@ def test_a_job_is_packed_ordered_and_refilled_by_rack(pool):
     job.running()
     assert job.hosts() == ["b", "e", "f", "c"]
     job.says(r"started 4 ranks on b, e, f, c \(rack=1, rack=3\)$")
+    assert re.search("Placed in +rack=1, rack=3\n", pool.do("status", job.id))
 
     pool.agent("g", "--label", "rack=1")
     pool.coordinator.stop()

@@ -50,6 +50,8 @@ static char *name_domain(const struct job *job, const struct host *host) {
 
 GPtrArray *domains_name(const struct job *job) {
     GPtrArray *names = g_ptr_array_new_with_free_func(g_free);
+    if (!job_has_topology(job))
+        return names;
     g_autoptr(GHashTable) seen = g_hash_table_new(g_str_hash, g_str_equal);
     FOR_EACH (struct node, node, job->generation.nodes) {
         g_autofree char *name = node->allocation ? name_domain(job, node->allocation->host) : NULL;

@@ -18,7 +18,8 @@ const char *domain_label(const struct job *job, const struct host *host);
 /* By the values of the labels. 0 for hosts of one domain. */
 int domain_compare(const struct job *job, const struct host *first, const struct host *second);
 
-/* Those of the job's generation, in order, as in "zone=a rack=1" or "zone=a no rack". */
+/* Those of the job's generation, in order, as in "zone=a rack=1" or "zone=a no rack". None
+ * without --topology. */
 GPtrArray *domains_name(const struct job *job);
 
 /* Returns the hosts in the order in which the job is to take them, to come to `wanted`. Those that
