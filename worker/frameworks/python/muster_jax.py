@@ -59,7 +59,7 @@ def wrap_initialize(distributed: Any) -> None:
         # A script that names a method keeps it, and a JAX before 0.4.31 has none.
         is_ours = call.arguments.get("cluster_detection_method", "") is None
         is_ours &= {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys()
-        is_ours &= sys.modules["jax._src.distributed"].global_state.client is None
+        is_ours &= not (hasattr(distributed, "is_initialized") and distributed.is_initialized())
         reservation = fill_in(call.arguments) if is_ours else None
         sigterm.note()
         try:

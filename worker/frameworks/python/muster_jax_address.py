@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 VALIDATE, SET, GET, ADD, WAIT = b"\0", b"\1", b"\3", b"\4", b"\6"
 MAGIC = 0x3C85F7CE
 PORT_DIGITS = 5
-POLL_SECONDS = 0.01
+POLLS, POLL_SECONDS = 100, 0.01
 
 
 def number(value: int, size: int = 8) -> bytes:
@@ -50,8 +50,7 @@ def await_listener(host: str, port: int, seconds: float) -> None:
     """A client of JAX's that comes too early tries again only after a second."""
     import socket
 
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
+    for _ in range(POLLS):
         try:
             socket.create_connection((host, port), seconds).close()
             return
