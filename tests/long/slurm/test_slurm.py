@@ -1,6 +1,8 @@
 """deploy/slurm/ and slurm: discovery."""
 
+import re
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -103,6 +105,22 @@ def test_a_whole_node_gives_all_its_slots_and_ranks_are_not_taken_for_slurm_s_ta
         env = psutil.Process(pid).environ()
         assert env["SLURM_JOB_ID"] == lent
         assert not {"SLURM_PROCID", "SLURM_LOCALID", "SLURM_NTASKS"} & set(env)
+
+
+def test_jax_needs_no_arguments_and_outlives_an_allocation(slurm, pool):
+    pool.start()
+    lend(slurm, pool, "--nodelist=n1")
+    second = lend(slurm, pool, "--nodes=2", "--nodelist=n[2-3]")
+    script = sys.executable, ROOT / "examples/jax_train.py", "--checkpoint=run.npz"
+    job = pool.submit("--min 3 --max-failures 0", [*script, "--steps=200", "--step-time=0.1"])
+    job.says("step 3 on 3 ranks")
+    pool.do("scale", job.id, "--min", 1, "--max", 3)
+    slurm.do("scancel", second)
+
+    assert job.wait() == 0, job.logs()
+    steps = re.findall(r"step (\d+) on (\d)", job.logs())
+    assert [int(step) for step, _ in steps] == list(range(1, 201))
+    assert steps[-1][1] == "1"
 
 
 def test_discovery_lists_the_nodes_of_running_jobs_with_that_name(slurm, pool):
