@@ -18,10 +18,12 @@ RUN meson setup /build /src --buildtype=release --libdir=lib \
 
 FROM ${BASE}
 USER root
+# python3 is for the Helm chart's scaler.
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
         libevent-core-2.1-7 libevent-extra-2.1-7 libgcc-s1 libglib2.0-0 libjansson4 \
         libarchive13 libcurl4 libhwloc15 libprotobuf-c1 libsqlite3-0 libssl3 libxxhash0 zlib1g \
+        python3 \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 29300 --user-group --create-home --home-dir /var/lib/muster muster
 COPY --from=build /staged/usr/local/bin/ /usr/local/bin/

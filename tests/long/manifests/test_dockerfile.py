@@ -25,7 +25,8 @@ def test_the_image_has_a_package_for_each_library_that_muster_links():
     libmuster = Path(MUSTER).parents[1] / "client/libmuster.so.0"
     sections = output_of("readelf", "--dynamic", MUSTER, libmuster)
     needed = set(re.findall(r"NEEDED.*\[(lib.*)\]", sections))
-    assert owners_of(needed) - {"libc6"} == RUNTIME_PACKAGES
+    loaded_at_first_use = {"libarchive.so.13", "libcurl.so.4", "libhwloc.so.15"}
+    assert owners_of(needed | loaded_at_first_use) - {"libc6"} | {"python3"} == RUNTIME_PACKAGES
 
 
 def test_what_it_copies_is_there():
