@@ -66,7 +66,8 @@ int gpu_timing_run(const struct command *command, struct client *client, const j
     struct command submit = *command;
     submit.takes_program = true;
     submit.max_arguments = G_MAXINT;
-    g_autoptr(Wire__JobSpec) spec = job_flags_parse(&submit, (struct flag[]){{0}}, (char **)argv);
+    g_autoptr(Wire__JobSpec) spec =
+        job_flags_parse(&submit, (struct flag[]){{0}}, (char **)argv, NULL);
     struct watch watch = {client, .visit = take_entry, .visit_context = timings, .owns_job = true};
     int r = 0;
     if (hosts > 0) {

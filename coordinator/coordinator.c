@@ -7,6 +7,7 @@
 #include "coordinator/api/outcome.h"
 #include "coordinator/api/pool.h"
 #include "coordinator/autoscale.h"
+#include "coordinator/code/store.h"
 #include "coordinator/discovery_sync.h"
 #include "coordinator/journal/journal.h"
 #include "coordinator/leadership.h"
@@ -70,8 +71,18 @@ static Wire__JobSpec *unpack_spec(const struct action *action) {
 }
 
 static void open_record(const struct pool *pool, const struct action *action) {
-    job_records_create(pool->records, core_find_pending_job(pool->core, action->job),
-                       unpack_spec(action));
+    Wire__JobSpec *spec = unpack_spec(action);
+    code_store_note_job(pool->code, spec, true);
+    if (action->kind == ACTION_JOB_SUBMITTED)
+        job_records_create(pool->records, core_find_pending_job(pool->core, action->job), spec);
+    else
+        job_records_restore(pool->records, rounds_input(pool->rounds),
+                            core_find_job(pool->core, action->job), spec);
+}
+
+static void remove_record(const struct pool *pool, struct job_record *record) {
+    code_store_note_job(pool->code, record->spec, false);
+    job_records_remove(pool->records, record);
 }
 
 static bool changes_who_is_connected(const struct action *action) {
@@ -96,11 +107,8 @@ static void carry_out(struct coordinator *coordinator, struct action *action, co
         publish_event(pool, action, record);
         break;
     case ACTION_JOB_SUBMITTED:
-        open_record(pool, action);
-        break;
     case ACTION_JOB_RECALLED:
-        job_records_restore(pool->records, rounds_input(pool->rounds),
-                            core_find_job(pool->core, action->job), unpack_spec(action));
+        open_record(pool, action);
         break;
     case ACTION_GENERATION_OVER:
         journal_add_past_generation(pool->journal, record->job->id, g_steal_pointer(&action->past),
@@ -112,13 +120,13 @@ static void carry_out(struct coordinator *coordinator, struct action *action, co
         break;
     case ACTION_JOB_REJECTED:
         server_note_rejection(coordinator->server, action);
-        job_records_remove(pool->records, record);
+        remove_record(pool, record);
         break;
     case ACTION_LINKS_TESTED:
         server_note_link_test(coordinator->server, action);
         break;
     case ACTION_JOB_EXPIRED:
-        job_records_remove(pool->records, record);
+        remove_record(pool, record);
         break;
     default:
         g_assert_not_reached();
@@ -207,6 +215,7 @@ static int open_parts(struct coordinator *coordinator, struct coordinator_option
                                     pool->base, options, pool->rounds,
                                     pool->records->was_used || options->leadership, err)))
         return -EINVAL;
+    pool->code = code_store_new(pool);
     pool->autoscale = autoscale_new(pool);
     coordinator->server = server_new(pool, g_steal_fd(&fd));
     if (options->leadership)
@@ -279,6 +288,7 @@ void coordinator_free(struct coordinator *coordinator) {
     if (!coordinator)
         return;
     server_free(coordinator->server);
+    code_store_free(coordinator->pool.code);
     autoscale_free(coordinator->pool.autoscale);
     discovery_sync_free(coordinator->pool.discovery_sync);
     journal_close(coordinator->pool.journal);

@@ -18,6 +18,7 @@ coordinator = declare_dependency(
     'server/orders.c',
     'server/reports.c', 'server/requests.c', 'server/server.c', 'server/session.c',
     'server/stacks.c', 'server/store_relay.c',
+    'code/store.c',
     'logs/log_file.c', 'logs/log_feed.c', 'takeover.c',
     dependencies: coordinator_needs))
 

@@ -6,6 +6,7 @@
 
 #include "os/clock.h"
 #include "os/random.h"
+#include "proto/bulk/code.h"
 #include "proto/leader_search.h"
 #include "proto/redial.h"
 #include "proto/token.h"
@@ -27,6 +28,7 @@ struct client {
     struct leader_search *search; /* If there are several, for as long as the link. */
     struct endpoint coordinator;
     struct link_key *key;
+    char *token;
     struct link *link;
     bool is_ready;
     GQueue inbox;
@@ -110,6 +112,7 @@ struct client *client_new(const struct endpoint_list *coordinators, const char *
     client->coordinators = *coordinators;
     client->coordinator = coordinators->at[0];
     client->key = link_key_new(token);
+    client->token = g_strdup(token);
     client->timer = evtimer_new(client->base, on_timer, client);
     client->signal_watches = g_ptr_array_new_with_free_func((GDestroyNotify)event_free);
     return client;
@@ -143,6 +146,7 @@ void client_free(struct client *client) {
     g_queue_clear(&client->signals);
     event_free(client->timer);
     link_key_free(client->key);
+    g_free(client->token);
     event_base_free(client->base);
     g_free(client);
 }
@@ -315,6 +319,26 @@ int client_submit(struct client *client, Wire__Submit *submit, Wire__Reply **ret
     if (r < 0)
         muster_error_prepend(err, "the job may or may not have been submitted");
     return r;
+}
+
+static void on_code_sent(const struct bulk_result *result, void *ret) {
+    *(struct bulk_result *)ret = *result;
+}
+
+int client_send_code(struct client *client, const Wire__JobSpec *spec, int fd,
+                     struct muster_error *err) {
+    struct bulk *bulk = bulk_new_to_coordinator(client->base, client->token);
+    struct bulk_result result = {-EINPROGRESS, {"interrupted"}};
+    code_transfer(bulk, client->link, client->coordinator.port, spec, true, fd, on_code_sent,
+                  &result);
+    while (result.error == -EINPROGRESS && !client->signals.head)
+        event_base_loop(client->base, EVLOOP_ONCE);
+    bulk_free(bulk);
+    if (!result.error)
+        return 0;
+    /* The link is then as suspect as that connection. */
+    client_disconnect(client);
+    return muster_error_set(err, result.refusal ?: result.error, "%s", result.why.message);
 }
 
 int client_get_status(struct client *client, const char *job, json_t **ret,

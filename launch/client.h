@@ -46,6 +46,10 @@ void client_disconnect(struct client *client);
 /* Gives it a key, and submits once, even if the link breaks on the way. */
 int client_submit(struct client *client, Wire__Submit *submit, Wire__Reply **ret,
                   struct muster_error *err);
+/* Sends the archive in `fd`, after a reply that asks for it. -EBUSY means that it is to ask again.
+ */
+int client_send_code(struct client *client, const Wire__JobSpec *spec, int fd,
+                     struct muster_error *err);
 /* As 'muster status --json' prints it. `job` is an id or a name, or NULL for the whole pool. */
 int client_get_status(struct client *client, const char *job, json_t **ret,
                       struct muster_error *err);

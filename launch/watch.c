@@ -4,6 +4,7 @@
 #include <signal.h>
 
 #include "common/duration.h"
+#include "launch/code/submit.h"
 #include "launch/timeline.h"
 #include "os/disk/size.h"
 #include "os/log.h"
@@ -22,10 +23,8 @@ struct progress {
 };
 
 int watch_submit(struct watch *watch, Wire__JobSpec *spec, struct muster_error *err) {
-    Wire__Submit submit = WIRE__SUBMIT__INIT;
-    submit.spec = spec;
     g_autoptr(Wire__Reply) reply = NULL;
-    int r = client_submit(watch->client, &submit, &reply, err);
+    int r = code_submit(watch->client, spec, watch->code_fd, &reply, err);
     if (r < 0)
         return r;
     watch->job = reply->job;

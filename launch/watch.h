@@ -23,6 +23,7 @@ struct watch {
     bool skips_log, stops_at_present, starts_near_end;
     bool owns_job;    /* Signals cancel it or are passed on to it, as for a foreground process. */
     bool is_embedded; /* The coordinator cannot come back. */
+    int code_fd; /* From code_pack, for a spec that names an archive. watch_submit closes it. */
 };
 
 /* These two fill in `job` and `id`. */

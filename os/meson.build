@@ -12,6 +12,10 @@ limiter = declare_dependency(
   dependencies: limiter_needs,
   link_with: static_library('limiter', 'http/limiter.c', dependencies: limiter_needs))
 
+tar = declare_dependency(
+  dependencies: os,
+  link_with: static_library('tar', 'archive/tar.c', dependencies: [os, libarchive]))
+
 http_client_needs = [os, curl]
 http_client = declare_dependency(
   dependencies: http_client_needs,

@@ -74,7 +74,8 @@ static void leave_batches(struct link *link);
 
 struct link_key *link_key_new(const char *token) {
     struct link_key *key = g_new0(struct link_key, 1);
-    key->tls = tls_context_new(token, "muster");
+    key->tls = tls_context_new(token, LINK_PURPOSE);
+    tls_context_accept_transfers(key->tls);
     tls_context_accept_named(key->tls);
     SSL_CTX_set_mode(key->tls, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_ENABLE_PARTIAL_WRITE |
                                    SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
@@ -270,8 +271,14 @@ static void shake_hands(struct link *link) {
     link->is_ready = true;
     link->key->handshake_ms = HANDSHAKE_MS;
     g_clear_pointer(&link->waiting, event_free);
-    if (link->handlers->on_ready)
-        link->handlers->on_ready(link->context);
+    if (!tls_is_for_transfer(link->tls)) {
+        if (link->handlers->on_ready)
+            link->handlers->on_ready(link->context);
+    } else if (link->handlers->on_transfer) {
+        link->handlers->on_transfer(link->context);
+    } else {
+        end_closed(link);
+    }
     if (is_open(link) && SSL_has_pending(link->tls))
         receive(link);
 }
@@ -432,6 +439,17 @@ struct link *link_dial(struct event_base *base, struct link_key *key,
 void link_hand_over(struct link *link, const struct link_handlers *handlers, void *context) {
     link->handlers = handlers;
     link->context = context;
+}
+
+/* The caller sends no more than a record before it is answered, so no more has been read ahead. */
+SSL *link_take_connection(struct link *link) {
+    event_del(link->readable);
+    event_del(link->writable);
+    BIO *transport = BIO_new_socket(g_steal_fd(&link->socket.fd), BIO_NOCLOSE);
+    SSL_set_bio(link->tls, transport, transport);
+    SSL_set_read_ahead(link->tls, false);
+    SSL_clear_mode(link->tls, SSL_MODE_ENABLE_PARTIAL_WRITE);
+    return g_steal_pointer(&link->tls);
 }
 
 struct evbuffer *link_outgoing(struct link *link) {

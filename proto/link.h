@@ -9,8 +9,11 @@
 #include "proto/link_end.h"
 #include "proto/message.h"
 
+#define LINK_PURPOSE "muster"
+
 struct link_key;
 struct link;
+struct ssl_st;
 
 /* All are called from the loop, or by link_read_batch, and any may free the link. */
 struct link_handlers {
@@ -21,6 +24,9 @@ struct link_handlers {
     void (*on_end)(enum link_end end, const char *cause, void *context);
     size_t max_message_bytes;
     void (*prefetch)(void *context); /* A hint that a message is about to come. Optional. */
+    /* In place of on_ready, for a caller that has come for a bulk transfer. The owner frees the
+     * link, perhaps after link_take_connection. Without this handler, the link ends. */
+    void (*on_transfer)(void *context);
 };
 
 /* It serves one event_base. Free it after its links, and before that base. */
@@ -36,6 +42,8 @@ struct link *link_dial(struct event_base *base, struct link_key *key,
                        void *context);
 /* Gives one that is ready to a new owner, who gets no on_ready. Handlers may call it. */
 void link_hand_over(struct link *link, const struct link_handlers *handlers, void *context);
+/* In on_transfer. The session and its socket are then the caller's, for bulk_adopt. */
+struct ssl_st *link_take_connection(struct link *link);
 void link_free(struct link *link);
 
 /* Only once it is ready. */

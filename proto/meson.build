@@ -34,5 +34,5 @@ proto = declare_dependency(
     'leader_search.c', 'link/identity.c', 'link/socket_bio.c',
     'redial.c', 'tls.c', 'token.c', 'version.c',
     bulk_schema, 'bulk/bulk.c', 'bulk/request.c', 'bulk/seal.c', 'bulk/server.c',
-    'bulk/stream.c',
+    'bulk/stream.c', 'bulk/code.c',
     dependencies: proto_needs))

@@ -92,6 +92,32 @@ SSL_CTX *tls_context_new(const char *token, const char *purpose) {
     return context;
 }
 
+static const unsigned char transfer_protocol[] = "\x0bmuster-bulk";
+
+void tls_context_ask_for_transfers(SSL_CTX *context) {
+    SSL_CTX_set_alpn_protos(context, transfer_protocol, sizeof transfer_protocol - 1);
+}
+
+static int choose_protocol(SSL *ssl, const unsigned char **ret, unsigned char *ret_size,
+                           const unsigned char *asked, unsigned size, void *unused) {
+    if (size != sizeof transfer_protocol - 1 || memcmp(asked, transfer_protocol, size) != 0)
+        return SSL_TLSEXT_ERR_NOACK;
+    *ret = asked + 1;
+    *ret_size = *asked;
+    return SSL_TLSEXT_ERR_OK;
+}
+
+void tls_context_accept_transfers(SSL_CTX *context) {
+    SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
+}
+
+bool tls_is_for_transfer(const SSL *tls) {
+    const unsigned char *chosen = NULL;
+    unsigned size = 0;
+    SSL_get0_alpn_selected(tls, &chosen, &size);
+    return size > 0;
+}
+
 SSL *tls_new(SSL_CTX *context, BIO *transport, bool is_dialled) {
     SSL *tls = SSL_new(context);
     if (!tls)

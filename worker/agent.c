@@ -16,6 +16,7 @@
 #include "worker/checks/diagnostics.h"
 #include "worker/checks/health.h"
 #include "worker/checks/preemption.h"
+#include "worker/code/working_dirs.h"
 #include "worker/core/decide.h"
 #include "worker/core/shutdown.h"
 #include "worker/exec/exit_notifier.h"
@@ -143,6 +144,12 @@ static void carry_out(struct agent *agent, const struct agent_action *action) {
     case AGENT_LOOK_FOR_WRITES:
         process_io_look_for_writes(job->runner);
         break;
+    case AGENT_FETCH_CODE:
+        working_dir_fetch(job->runner->working_dir);
+        break;
+    case AGENT_PUT_AWAY_CODE:
+        working_dir_put_away(job->runner->working_dir);
+        break;
     case AGENT_REPORT_JOB:
         report_job(services, job);
         break;
@@ -151,6 +158,7 @@ static void carry_out(struct agent *agent, const struct agent_action *action) {
         break;
     case AGENT_FORGET_JOB:
         report_released(services, job->settings.key);
+        working_dir_free(job->runner->working_dir);
         warm_start_free(job->runner->warm);
         cache_free(job->runner->cache);
         job_runner_free(job->runner);
@@ -329,6 +337,7 @@ static void start_parts(struct agent *agent) {
         supervisor_share_stdin(services->supervisor);
     services->outbox = outbox_new(services->base, services->supervisor);
     cache_serve(services);
+    services->working_dirs = working_dirs_new(services);
     agent->signals = signals_watch(services);
     services->adapter_context =
         services->adapter->open ? services->adapter->open(services) : services;
@@ -380,6 +389,7 @@ void agent_free(struct agent *agent) {
     FOR_EACH (struct local_job, job, services->host.jobs) {
         FOR_EACH (struct process, process, job->processes)
             process_io_free(process->io);
+        working_dir_free(job->runner->working_dir);
         warm_start_free(job->runner->warm);
         cache_free(job->runner->cache);
         job_runner_free(job->runner);
@@ -392,6 +402,7 @@ void agent_free(struct agent *agent) {
     if (services->adapter_context && services->adapter->close)
         services->adapter->close(services->adapter_context);
     g_clear_pointer(&agent->signals, g_ptr_array_unref);
+    working_dirs_free(services->working_dirs);
     outbox_free(services->outbox);
     uplink_free(services->uplink);
     transfer_port_free(services->transfer_port);

@@ -25,8 +25,8 @@
 
 struct job_runner *job_runner_new(struct agent_services *services, const Wire__Prepare *prepare) {
     const Wire__JobSpec *spec = prepare->spec;
-    struct job_settings settings = {prepare->job, spec->notice_signal, spec->grace,
-                                    spec->startup_timeout, spec->hang_timeout};
+    struct job_settings settings = {prepare->job,          spec->notice_signal, spec->grace,
+                                    spec->startup_timeout, spec->hang_timeout,  *spec->code_id};
     struct job_runner *runner = g_new0(struct job_runner, 1);
     runner->services = services;
     runner->job = local_host_add_job(&services->host, &settings, runner);
@@ -60,8 +60,14 @@ void job_runner_free(struct job_runner *runner) {
     g_strfreev(runner->env);
     g_free(runner->dir);
     g_free(runner->notice_file);
+    g_free(runner->working_path);
     g_free(runner->interface);
     g_free(runner);
+}
+
+char *job_runner_resolve(const struct job_runner *runner, const char *path) {
+    return runner->working_path && *path ? g_canonicalize_filename(path, runner->working_path)
+                                         : g_strdup(path);
 }
 
 /* Gloo takes an interface's first address, and ranks must agree on its family. gVisor lists the
@@ -158,9 +164,10 @@ static void on_written(void *self) {
 
 void job_runner_watch_writes(struct job_runner *runner) {
     const Wire__JobSpec *spec = runner->prepare->spec;
+    g_autofree char *path = job_runner_resolve(runner, spec->grow_after);
     if (!runner->write_watch && !runner->job->saw_write)
-        runner->write_watch = write_watch_new(runner->services->base, spec->grow_after,
-                                              spec->settle, on_written, runner);
+        runner->write_watch =
+            write_watch_new(runner->services->base, path, spec->settle, on_written, runner);
 }
 
 void job_runner_write_notice(struct job_runner *runner, int64_t due_ms) {
@@ -204,7 +211,7 @@ void job_runner_tell_folder(struct job_runner *runner, int cause) {
     char own[PATH_MAX];
     g_autofree char *raw =
         g_strdup_printf("ranks on this host run in %s, since they cannot enter %s: %s; to choose, "
-                        "start the job from a folder that it has",
+                        "start the job from a folder that it has, or give --working-dir",
                         getcwd(own, sizeof own) ?: "the agent's folder", runner->prepare->spec->dir,
                         g_strerror(cause));
     g_autofree char *text = text_one_line(raw);

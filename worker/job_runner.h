@@ -12,8 +12,10 @@ struct job_runner {
     char *dir, *notice_file;
     struct warm_start *warm;
     struct cache *cache;
-    void *adapter_context;          /* NULL unless the adapter has taken the job. */
-    struct checkpoint_probe *probe; /* NULL before the first look. */
+    struct working_dir *working_dir; /* NULL unless files are shipped with the job. */
+    char *working_path;              /* Of its copy of those. */
+    void *adapter_context;           /* NULL unless the adapter has taken the job. */
+    struct checkpoint_probe *probe;  /* NULL before the first look. */
     unsigned processes_made;
     bool has_told_folder;
     int job_slots; /* On all hosts: the size that a newcomer is to expect. */
@@ -34,6 +36,8 @@ struct job_runner *job_runner_new(struct agent_services *services, const Wire__P
 /* After its processes' process_io. The local_job is not freed. */
 void job_runner_free(struct job_runner *runner);
 
+/* Where a path of the job's spec is on this host. */
+char *job_runner_resolve(const struct job_runner *runner, const char *path);
 /* The core has taken this start. */
 void job_runner_start(struct job_runner *runner, const Wire__Start *start);
 void job_runner_open_store(struct job_runner *runner);

@@ -8,10 +8,10 @@ worker_core = declare_dependency(
     'core/decide.c', 'core/lease.c', 'core/liveness.c', 'core/local_host.c', 'core/shutdown.c',
     'core/job/assignment.c', 'core/job/decide.c', 'core/job/events.c', 'core/job/local_job.c',
     'core/job/membership.c', 'core/job/successors.c', 'core/job/watchdog.c', 'core/job/writes.c',
-    'core/job/pace.c', 'core/job/pacing.c',
+    'core/job/code.c', 'core/job/pace.c', 'core/job/pacing.c',
     dependencies: common))
 
-worker_needs = [worker_core, machine, proto, store, jansson, xxhash]
+worker_needs = [worker_core, machine, proto, store, tar, jansson, xxhash]
 worker = declare_dependency(
   dependencies: worker_needs,
   link_with: static_library('worker',
@@ -19,6 +19,7 @@ worker = declare_dependency(
     'reports.c', 'signals.c', 'transfer/transfer_port.c', 'uplink.c',
     'cache/buffer.c', 'cache/cache.c', 'cache/calls.c', 'cache/copies.c', 'cache/reading.c',
     'cache/shards.c',
+    'code/archives.c', 'code/job_copy.c', 'code/working_dirs.c',
     'checks/address_watch.c', 'transfer/link_rate.c', 'checks/reach.c',
     'checks/check.c', 'checks/diagnostics.c', 'checks/health.c', 'checks/preemption.c',
     'exec/early.c', 'exec/keeper_child.c', 'exec/pythonpath.c',

@@ -5,6 +5,7 @@
 #include "os/log.h"
 #include "worker/cache/cache.h"
 #include "worker/cache/calls.h"
+#include "worker/code/working_dirs.h"
 #include "worker/core/job/events.h"
 #include "worker/core/job/watchdog.h"
 #include "worker/core/job/writes.h"
@@ -94,6 +95,8 @@ static uint64_t key_of(const Wire__Message *message) {
         return message->cache_order->job;
     case WIRE__MESSAGE__BODY_HOLDERS:
         return message->holders->job;
+    case WIRE__MESSAGE__BODY_SEND_CODE:
+        return message->send_code->job;
     case WIRE__MESSAGE__BODY_RELEASE:
         return message->release->job;
     default:
@@ -126,6 +129,9 @@ static void obey(struct job_runner *runner, const Wire__Message *message) {
     case WIRE__MESSAGE__BODY_HOLDERS:
         calls_take_holders(runner->cache, message->holders);
         break;
+    case WIRE__MESSAGE__BODY_SEND_CODE:
+        working_dir_send(runner->working_dir);
+        break;
     case WIRE__MESSAGE__BODY_SIGNAL:
         orders_signal(runner->job, message->signal->signal, false);
         break;
@@ -152,6 +158,7 @@ void orders_obey(struct agent_services *services, const Wire__Message *message) 
     if (!runner && message->body_case == WIRE__MESSAGE__BODY_PREPARE && message->prepare->spec &&
         message->prepare->spec->n_argv > 0) {
         runner = job_runner_new(services, message->prepare);
+        runner->working_dir = working_dir_new(runner);
         runner->warm = warm_start_new(runner);
         runner->cache = cache_new(runner);
     }

@@ -315,7 +315,8 @@ void process_io_spawn(struct job_runner *runner, struct process *process) {
     transcript_hide(&io->transcript, runner->env);
     transcript_follow_job(&io->transcript, runner->prepare->spec);
     const Wire__JobSpec *job = runner->prepare->spec;
-    struct subprocess_spec spec = {runner->argv, runner->env, null_if_empty(job->dir),
+    g_autofree char *dir = job_runner_resolve(runner, job->dir);
+    struct subprocess_spec spec = {runner->argv, runner->env, null_if_empty(dir),
                                    job->dir_is_optional, .is_leased = true};
     warm_start_equip(runner->warm, process, &spec, on_cold, io);
     struct muster_error err;

@@ -146,6 +146,7 @@ static Wire__JobReport *describe_job(struct local_job *job, GPtrArray *arena) {
     report->home_ranks = arena_alloc(arena, job->processes->len, sizeof(int));
     report->n_home_ranks = local_job_home_ranks(job, report->home_ranks);
     report->is_warming = successors_are_warming(job);
+    report->awaits_code = job->code == CODE_COMING;
     report->cache = cache_describe(runner->cache, arena);
     report->kept_size = job->kept_size;
     report->awaits_rejoin = local_job_awaits_rejoin(job);

@@ -24,6 +24,7 @@ struct agent_services {
     struct bulk *bulk;
     struct transfer_port *transfer_port;
     struct link_rate *link_rate;
+    struct working_dirs *working_dirs;
     struct health *health; /* NULL without --health-check. */
 
     const struct adapter *adapter; /* Without one, it has no hooks. */

@@ -95,7 +95,7 @@ static int run(const struct command *command, char **argv) {
          "Write events, reports and the results there, as JSON lines"},
         {0},
     };
-    g_autoptr(Wire__JobSpec) spec = job_flags_parse(command, flags, argv);
+    g_autoptr(Wire__JobSpec) spec = job_flags_parse(command, flags, argv, &watch.code_fd);
     struct muster_error err;
     if (events_path && !(watch.timeline = fopen(events_path, "we"))) {
         muster_error_errno(&err, errno, "--events-to: cannot write to %s", events_path);

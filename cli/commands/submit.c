@@ -3,20 +3,20 @@
 
 #include "cli/commands.h"
 #include "launch/client.h"
+#include "launch/code/submit.h"
 #include "launch/flags/job_flags.h"
 
 static int run(const struct command *command, char **argv) {
     struct client_flags pool = {0};
     const struct flag flags[] = {CLIENT_FLAGS(pool), {0}};
-    g_autoptr(Wire__JobSpec) spec = job_flags_parse(command, flags, argv);
+    int code_fd = -1;
+    g_autoptr(Wire__JobSpec) spec = job_flags_parse(command, flags, argv, &code_fd);
     struct muster_error err;
     if (job_flags_finish(spec, &err) < 0)
         return command_misused(command, &err);
     g_autoptr(Client) client = client_from_flags(command, &pool);
     g_autoptr(Wire__Reply) reply = NULL;
-    Wire__Submit submit = WIRE__SUBMIT__INIT;
-    submit.spec = spec;
-    int r = client_submit(client, &submit, &reply, &err);
+    int r = code_submit(client, spec, code_fd, &reply, &err);
     if (r < 0)
         return client_fail(command, r, &err);
     printf("%u\n", reply->job_id);

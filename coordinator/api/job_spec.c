@@ -4,6 +4,7 @@
 #include <signal.h>
 
 #include "common/arena.h"
+#include "proto/bulk/code.h"
 
 #define SPEC_MAX_BYTES (1 << 20)
 #define NAME_MAX_CHARACTERS 200
@@ -104,6 +105,9 @@ int job_spec_check(const Wire__JobSpec *spec, struct muster_error *err) {
                                 "--topology takes the keys of up to %d different labels, the "
                                 "widest first, as in zone,rack",
                                 TOPOLOGY_LABELS_MAX);
+    if (*spec->code_id && (!code_id_is_valid(spec->code_id) || spec->code_size <= 0 ||
+                           spec->code_size > CODE_ARCHIVE_MAX_BYTES))
+        return muster_error_set(err, -EINVAL, "the job's archive has no id, or is too large");
     if (spec->fatal_exit_code < 0 || spec->fatal_exit_code > 255)
         return muster_error_set(err, -EINVAL, "--fatal-exit-code must be from 1 to 255");
     if (spec->cpus_per_rank > PER_RANK_MAX || spec->gpus_per_rank > PER_RANK_MAX)

@@ -7,10 +7,12 @@
 #include "coordinator/access/permissions.h"
 #include "coordinator/access/tokens.h"
 #include "coordinator/api/job_spec.h"
+#include "coordinator/code/store.h"
 #include "coordinator/coordinator.h"
 #include "coordinator/core/core.h"
 #include "coordinator/leadership.h"
 #include "coordinator/logs/job_records.h"
+#include "coordinator/logs/log_feed.h"
 #include "coordinator/rounds.h"
 #include "os/clock.h"
 #include "os/random.h"
@@ -80,6 +82,16 @@ static int find_spec(const struct pool *pool, const struct identity *sender,
     return 0;
 }
 
+/* So that a takeover loses no job's files, standbys must have them first. */
+static int admit_code(const struct pool *pool, const Wire__JobSpec *spec,
+                      struct muster_error *err) {
+    g_autofree char *name = code_name(spec), *path = g_strconcat(CODE_PREFIX, name, NULL);
+    int r = code_store_admit(pool->code, spec, err);
+    for (const GList *at = pool->log_feeds.head; at && r == 0; at = at->next)
+        r = log_feed_has_copied(at->data, path) ? 0 : -EINPROGRESS;
+    return r;
+}
+
 static int submit(const struct pool *pool, const struct identity *sender, uint64_t key,
                   const Wire__JobSpec *spec, const char *again, const struct job **ret,
                   struct muster_error *err) {
@@ -95,6 +107,9 @@ static int submit(const struct pool *pool, const struct identity *sender, uint64
             err, -EINVAL, "that job's nodes bring its command; run 'muster torchrun' on each");
     const struct leadership *leadership = pool->options->leadership;
     if (leadership && (r = leadership->check_room(leadership->context, err)) < 0)
+        return r;
+    if (*spec->code_id &&
+        (r = *again ? code_store_readmit(pool->code, spec, err) : admit_code(pool, spec, err)) < 0)
         return r;
     g_autoptr(GPtrArray) arena = arena_new();
     g_autoptr(GBytes) packed = job_spec_pack(spec);

@@ -2,6 +2,7 @@
  * the parts. */
 #pragma once
 
+#include <glib.h>
 #include <stdint.h>
 
 #include "common/wait_meter.h"
@@ -12,11 +13,12 @@ struct pool {
     const struct core *core; /* To read. Inputs go through `rounds`. */
     struct rounds *rounds;
     struct job_records *records;
+    struct code_store *code;
     struct tokens *tokens;
     struct journal *journal;
     struct discovery_sync *discovery_sync; /* NULL without discovery. */
     struct autoscale *autoscale;           /* NULL without --autoscale. */
     int64_t epoch_ms;                      /* The Unix time at which the core's clock read 0. */
     struct wait_meter commits;
-    unsigned standbys; /* That copy the logs. */
+    GQueue log_feeds; /* One for each standby that copies the logs. */
 };

@@ -227,7 +227,8 @@ static void write_role(const struct pool *pool, const struct standby_status *sta
                 pool != NULL);
     write_value(out, "etcd_failing", "1 while a standby cannot use etcd", standby->etcd_is_failing);
     if (pool)
-        write_value(out, "standbys", "Standbys that copy the leader's logs", pool->standbys);
+        write_value(out, "standbys", "Standbys that copy the leader's logs",
+                    pool->log_feeds.length);
 }
 
 void metrics_write(const struct pool *pool, const struct standby_status *standby,

@@ -1,6 +1,7 @@
 #include "coordinator/logs/log_feed.h"
 
 #include "common/each.h"
+#include "coordinator/code/store.h"
 #include "coordinator/logs/job_records.h"
 #include "coordinator/logs/log_file.h"
 #include "os/clock.h"
@@ -19,6 +20,7 @@ struct file {
     uint32_t checksum; /* Of what the standby had, */
     bool is_unchecked; /* which may differ from ours. */
     uint64_t scan;     /* The last that found it. Any other is to be removed. */
+    uint64_t receipt;  /* The one that follows its latest piece. */
 };
 
 struct log_feed {
@@ -26,7 +28,7 @@ struct log_feed {
     struct link *link;
     GHashTable *files; /* By path. */
     GQueue due;        /* Of those, from the last scan. */
-    uint64_t scans, changes_seen;
+    uint64_t scans, changes_seen, receipts;
     int64_t posted_ms, scanned_ms; /* Unix times. */
     int64_t sent_ms;
     struct disk_request *read;
@@ -57,17 +59,28 @@ static struct file *obtain_file(struct log_feed *feed, const char *path) {
     return file;
 }
 
-static void note_segment(struct log_feed *feed, const struct segment *segment) {
-    g_autofree char *path = job_log_segment_path(segment);
-    struct file *file = obtain_file(feed, log_file_name(path));
+static void note_file(struct log_feed *feed, const char *path, int64_t size) {
+    struct file *file = obtain_file(feed, path);
     file->scan = feed->scans;
-    file->size = segment->size;
+    file->size = size;
     if (file->copied > file->size) {
         file->copied = 0;
         file->is_unchecked = false;
     }
     if (file->is_unchecked || file->copied < file->size)
         g_queue_push_tail(&feed->due, file);
+}
+
+static void note_segment(struct log_feed *feed, const struct segment *segment) {
+    g_autofree char *path = job_log_segment_path(segment);
+    note_file(feed, log_file_name(path), segment->size);
+}
+
+static void note_archive(void *name, void *value, void *feed) {
+    const struct archive *archive = value;
+    g_autofree char *path = g_strconcat(CODE_PREFIX, name, NULL);
+    if (archive_is_written(archive))
+        note_file(feed, path, archive->size);
 }
 
 static void scan(struct log_feed *feed) {
@@ -80,6 +93,7 @@ static void scan(struct log_feed *feed) {
     for (int kind = LOG_KINDS - 1; kind >= 0; kind--)
         for (const GList *at = space->by_age[kind].head; at; at = at->next)
             note_segment(feed, at->data);
+    g_hash_table_foreach(feed->pool->code->archives, note_archive, feed);
     GHashTableIter all;
     g_hash_table_iter_init(&all, feed->files);
     for (struct file *file; g_hash_table_iter_next(&all, NULL, (void **)&file);)
@@ -138,6 +152,7 @@ static void read_pieces(void *self) {
 static void note_sent(struct log_feed *feed, const struct piece *piece) {
     struct file *file = g_hash_table_lookup(feed->files, piece->said.path);
     file->is_unchecked = false;
+    file->receipt = feed->receipts + 1;
     file->copied = (int64_t)(piece->said.size + piece->said.bytes.len);
     if (piece->said.is_removed || file->copied >= file->size ||
         piece->said.bytes.len < piece->length)
@@ -227,9 +242,16 @@ void log_feed_free(struct log_feed *feed) {
 
 void log_feed_take_receipt(struct log_feed *feed) {
     feed->awaits_receipt = false;
+    feed->receipts++;
     evtimer_del(feed->silence);
     int64_t pause_ms = LEAST_PAUSE_MS + g_hash_table_size(feed->files) / FILES_PER_PAUSE_MS;
     timer_after(feed->timer, feed->due.head || feed->is_finishing ? 0 : pause_ms);
+}
+
+bool log_feed_has_copied(const struct log_feed *feed, const char *path) {
+    const struct file *file = g_hash_table_lookup(feed->files, path);
+    return file && file->scan == feed->scans && !file->is_unchecked && file->copied == file->size &&
+           file->receipt <= feed->receipts;
 }
 
 void log_feed_finish(struct log_feed *feed) {

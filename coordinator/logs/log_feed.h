@@ -1,5 +1,5 @@
-/* Sends a standby the logs' files as they grow. It knows only their names and sizes, and has one
- * message under way at a time. */
+/* Sends a standby the logs' files as they grow, and jobs' archives. It knows only their names and
+ * sizes, and has one message under way at a time. */
 #pragma once
 
 #include <stdbool.h>
@@ -19,6 +19,8 @@ void log_feed_free(struct log_feed *feed);
 
 /* The standby has written the last message. */
 void log_feed_take_receipt(struct log_feed *feed);
+/* Whether it has written all of that file, whose path is from the state directory. */
+bool log_feed_has_copied(const struct log_feed *feed, const char *path);
 /* Nothing more will be logged. The standby is told so once it has all. */
 void log_feed_finish(struct log_feed *feed);
 /* Whether it has confirmed that. */

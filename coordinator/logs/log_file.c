@@ -5,6 +5,7 @@
 
 #include "coordinator/logs/state_space.h"
 #include "os/files.h"
+#include "proto/bulk/code.h"
 
 #define CHECKED_BYTES 4096
 
@@ -15,6 +16,8 @@ static void *compile_pattern(void *unused) {
 
 bool log_file_is_named(const char *path) {
     static GOnce once = G_ONCE_INIT;
+    if (g_str_has_prefix(path, CODE_PREFIX))
+        return code_name_is_valid(path + strlen(CODE_PREFIX));
     return g_regex_match(g_once(&once, compile_pattern, NULL), path, 0, NULL);
 }
 

@@ -28,7 +28,8 @@ static int64_t all_log_bytes(const struct state_space *space) {
 /* For all logs together. */
 static int64_t allowance(const struct state_space *space) {
     int64_t limit = space->limit;
-    int64_t within_limit = limit - space->other_bytes - MIN(limit / 4, JOURNAL_GROWTH_BYTES);
+    int64_t within_limit =
+        limit - space->other_bytes - space->code_bytes - MIN(limit / 4, JOURNAL_GROWTH_BYTES);
     return MAX(MIN(within_limit, space->disk_share), space->least_allowance);
 }
 
@@ -100,7 +101,7 @@ void state_space_free(struct state_space *space) {
 }
 
 int64_t state_space_used(const struct state_space *space) {
-    return all_log_bytes(space) + space->other_bytes;
+    return all_log_bytes(space) + space->other_bytes + space->code_bytes;
 }
 
 int64_t state_space_segment_bytes(const struct state_space *space) {

@@ -31,11 +31,12 @@ struct state_space {
     int64_t limit;
     int64_t least_allowance;
     int64_t other_bytes; /* Mostly the journal's. */
+    int64_t code_bytes;  /* The archives of jobs' files. */
     int64_t disk_share;  /* What logs may have of the disk. */
     bool disk_is_short;  /* So they do not grow. */
     GQueue by_age[LOG_KINDS];
     int64_t log_bytes[LOG_KINDS];
-    uint64_t changes;        /* Of any segment's size, so far. */
+    uint64_t changes;        /* Of any segment's size or any archive, so far. */
     int64_t removed_bytes;   /* For room, so far. */
     int64_t unwritten_bytes; /* Of all logs. */
     struct log_throttle write_failures, removals;

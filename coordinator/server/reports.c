@@ -121,6 +121,7 @@ struct job_report reports_read_job(const Wire__JobReport *report, GPtrArray *are
         .is_quiet = report->is_quiet,
         .warm = MAX(report->warm, 0),
         .is_warming = report->is_warming,
+        .awaits_code = report->awaits_code,
         .keeps_home_ranks = report->keeps_home_ranks,
         .home_ranks = report->home_ranks,
         .home_rank_count = report->n_home_ranks,

@@ -192,7 +192,10 @@ static void answer(struct session *session, struct request *request) {
     Wire__Reply reply = WIRE__REPLY__INIT;
     reply.job = operation->job;
     reply.job_id = operation->job_id;
-    reply.error = operation->result < 0 ? operation->err.message : "";
+    reply.lacks_code = operation->result == -ENODATA;
+    reply.is_storing_code = operation->result == -EINPROGRESS;
+    if (operation->result < 0 && !reply.lacks_code && !reply.is_storing_code)
+        reply.error = operation->err.message;
     reply.is_misuse = operation->result == -EINVAL;
     reply.json = empty_if_null(json);
     /* A large pool's status is a fifth of the coordinator's memory. */

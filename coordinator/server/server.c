@@ -5,6 +5,7 @@
 
 #include "coordinator/access/permissions.h"
 #include "coordinator/access/tokens.h"
+#include "coordinator/code/store.h"
 #include "coordinator/coordinator.h"
 #include "coordinator/leadership.h"
 #include "coordinator/logs/log_feed.h"
@@ -36,7 +37,6 @@ struct server {
     GQueue sessions;
     GQueue askers;                  /* The sessions that have requests. */
     GQueue diagnostics, gatherings; /* That are under way. */
-    GQueue log_feeds;
     bool ignores_callers;
     uint64_t tokens_version; /* That the sessions have been brought up to. */
     struct log_throttle strangers, slow_handshakes, turned_away, namesakes, excess_hosts;
@@ -58,7 +58,7 @@ static void close_session(struct session *session) {
     stacks_cancel(session);
     follower_stop(&session->follower);
     if (session->log_feed)
-        server->pool->standbys -= g_queue_remove(&server->log_feeds, session->log_feed);
+        g_queue_remove(&server->pool->log_feeds, session->log_feed);
     log_feed_free(session->log_feed);
     disk_request_free(session->receipt);
     g_queue_unlink(&server->sessions, &session->list_link);
@@ -153,8 +153,7 @@ static void feed_standby(struct session *session, const Wire__CopyLogs *request)
     } else {
         session->log_feed =
             log_feed_new(session->pool, session->link, request, drop_standby, session);
-        g_queue_push_tail(&server->log_feeds, session->log_feed);
-        server->pool->standbys++;
+        g_queue_push_tail(&server->pool->log_feeds, session->log_feed);
     }
 }
 
@@ -211,6 +210,18 @@ static void on_ready(void *self) {
     capacity_end_handshake(&session->server->capacity, &session->caller);
 }
 
+static void on_transfer(void *self) {
+    struct session *session = self;
+    const struct pool *pool = session->pool;
+    const struct identity *caller = link_identity(session->link);
+    if (leadership_holds(pool->options->leadership) && !session->server->ignores_callers &&
+        !pool->options->key_is_guessable &&
+        tokens_check(pool->tokens, caller, &(struct muster_error){0}) == 0)
+        code_store_serve(pool->code, link_take_connection(session->link),
+                         caller->role == ROLE_USER ? caller->name : NULL);
+    close_session(session);
+}
+
 static void on_flushed(void *self) {
     struct session *session = self;
     if ((session->is_closing || session->follower.is_refused) && session->requests.length == 0)
@@ -244,8 +255,8 @@ static bool peer_has_left(int fd) {
     return poll(&(struct pollfd){fd, POLLRDHUP, 0}, 1, 0) > 0;
 }
 
-static const struct link_handlers handlers = {on_ready, on_message,        on_flushed,
-                                              on_end,   MESSAGE_MAX_BYTES, reports_prefetch};
+static const struct link_handlers handlers = {
+    on_ready, on_message, on_flushed, on_end, MESSAGE_MAX_BYTES, reports_prefetch, on_transfer};
 
 static struct session *add_session(struct server *server) {
     struct session *session = g_new(struct session, 1);
@@ -322,7 +333,7 @@ void server_ignore_callers(struct server *server) {
 
 bool server_finish_log_feeds(struct server *server) {
     bool are_over = true;
-    for (GList *at = server->log_feeds.head; at; at = at->next) {
+    for (GList *at = server->pool->log_feeds.head; at; at = at->next) {
         log_feed_finish(at->data);
         are_over &= log_feed_is_over(at->data);
     }

@@ -6,6 +6,7 @@
 
 #include "common/duration.h"
 #include "coordinator/api/job_spec.h"
+#include "launch/code/pack.h"
 #include "launch/flags/env_file.h"
 #include "launch/flags/job_folder.h"
 #include "os/disk/size.h"
@@ -19,6 +20,7 @@
 struct job_args {
     const char *max, *hosts, *grow, *cooldown, *backoff, *visibility, *dir, *priority, *preload;
     const char *stragglers, *python_hooks, *checkpoint_memory, *topology, *bind;
+    const char *working_dir, *shipped_dir;
     char **env, **env_files;
     bool is_preemptible, is_horovod, no_mask;
 };
@@ -169,7 +171,9 @@ static Wire__JobSpec *complete(Wire__JobSpec spec, const struct job_args *args,
         checkpoint_memory_parse(args->checkpoint_memory, &spec.checkpoint_memory, err) < 0 ||
         read_modes(&spec, args, err) < 0 || read_environment(&env, args, err) < 0)
         return NULL;
-    g_autofree char *dir = g_canonicalize_filename(args->dir ?: ".", NULL);
+    if (args->working_dir && args->shipped_dir)
+        return muster_error_set(err, NULL, "give either --working-dir or --ship");
+    g_autofree char *dir = g_canonicalize_filename(args->dir ?: args->working_dir ?: ".", NULL);
     g_autofree char *checkpoint = g_str_has_prefix(args->grow, "after:")
                                       ? g_canonicalize_filename(args->grow + strlen("after:"), dir)
                                       : NULL;
@@ -181,7 +185,8 @@ static Wire__JobSpec *complete(Wire__JobSpec spec, const struct job_args *args,
     spec.grace = spec.grace < 0 ? DEFAULT_GRACE_MS : spec.grace;
     spec.owner = owner;
     spec.dir = dir;
-    spec.dir_is_optional = !args->dir && !job_folder_is_needed(dir, spec.argv, env);
+    spec.dir_is_optional =
+        !args->dir && !args->working_dir && !job_folder_is_needed(dir, spec.argv, env);
     spec.grow_after = empty_if_null(checkpoint);
     spec.env = env;
     spec.n_env = count_of(env);
@@ -194,7 +199,7 @@ static Wire__JobSpec *complete(Wire__JobSpec spec, const struct job_args *args,
 }
 
 Wire__JobSpec *job_flags_parse(const struct command *command, const struct flag *own_flags,
-                               char **argv) {
+                               char **argv, int *ret_code_fd) {
     Wire__JobSpec spec = WIRE__JOB_SPEC__INIT;
     spec.gpus_per_rank = spec.blacklist_after = -1;
     spec.settle = spec.grace = -1;
@@ -224,6 +229,10 @@ Wire__JobSpec *job_flags_parse(const struct command *command, const struct flag 
         {"no-mask", FLAG_SWITCH, &args.no_mask, NULL,
          "Do not mask secrets in its output and command"},
         {"chdir", FLAG_TEXT, &args.dir, "DIR", "Where ranks run (here)"},
+        {"working-dir", FLAG_TEXT, &args.working_dir, "DIR",
+         "Ship this folder as it is now, and run in each host's copy"},
+        {"ship", FLAG_TEXT, &args.shipped_dir, "DIR",
+         "Only ship it; the copy is in $MUSTER_WORKING_DIR"},
         {"priority", FLAG_TEXT, &args.priority, "N", "Higher ones leave the queue first", "0"},
         {"preemptible", FLAG_SWITCH, &args.is_preemptible, NULL,
          "Shrink toward --min for a queued job of no lower priority"},
@@ -267,6 +276,9 @@ Wire__JobSpec *job_flags_parse(const struct command *command, const struct flag 
     Wire__JobSpec *completed = complete(spec, &args, &err);
     if (!completed)
         exit(command_misused(command, &err));
+    const char *shipped = args.working_dir ?: args.shipped_dir;
+    if (shipped && (*ret_code_fd = code_pack(shipped, args.working_dir, completed, &err)) < 0)
+        exit(command_fail(&err));
     return completed;
 }
 

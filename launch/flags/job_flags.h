@@ -11,9 +11,10 @@
 
 /* Parses the command line: the job flags, `own_flags`, and the program. Exits on wrong usage.
  * A job that was given no size has a `min` of 0, and one without --settle or --blacklist-after has
- * them negative, until job_flags_finish. */
+ * them negative, until job_flags_finish. If files are to be shipped, it packs them, and sets
+ * `ret_code_fd` for code_submit. */
 Wire__JobSpec *job_flags_parse(const struct command *command, const struct flag *own_flags,
-                               char **argv);
+                               char **argv, int *ret_code_fd);
 /* Fills in those defaults, and checks the whole. */
 int job_flags_finish(Wire__JobSpec *spec, struct muster_error *err);
 /* A number from 1, or "all". */

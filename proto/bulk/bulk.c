@@ -10,6 +10,7 @@
 #include "proto/bulk.pb-c.h"
 #include "proto/bulk/server.h"
 #include "proto/bulk/stream.h"
+#include "proto/link.h"
 #include "proto/message.h"
 #include "proto/tls.h"
 
@@ -182,6 +183,14 @@ struct bulk *bulk_new(struct event_base *base, const char *token, uint64_t incar
     return bulk;
 }
 
+struct bulk *bulk_new_to_coordinator(struct event_base *base, const char *token) {
+    struct bulk *bulk = g_new(struct bulk, 1);
+    SSL_CTX *tls = tls_context_new(token, LINK_PURPOSE);
+    tls_context_ask_for_transfers(tls);
+    *bulk = (struct bulk){base, tls, bulk_server_new(base, tls, 0)};
+    return bulk;
+}
+
 void bulk_free(struct bulk *bulk) {
     if (!bulk)
         return;
@@ -199,6 +208,10 @@ void bulk_set_key(struct bulk *bulk, const char *key) {
 
 void bulk_listen(struct bulk *bulk, int fd) {
     bulk_server_listen(bulk->server, fd);
+}
+
+void bulk_adopt(struct bulk *bulk, SSL *tls, const char *caller) {
+    bulk_server_adopt(bulk->server, tls, caller);
 }
 
 void bulk_serve(struct bulk *bulk, const char *prefix, const struct bulk_service *service,

@@ -1,5 +1,6 @@
-/* Moves byte ranges of named objects between agents. Each transfer has a connection and a thread
- * of its own, under TLS with the pool's token. All calls and all handlers are on the loop. */
+/* Moves byte ranges of named objects between agents, or to and from the coordinator. Each transfer
+ * has a connection and a thread of its own, under TLS with the pool's token. All calls and all
+ * handlers are on the loop. */
 #pragma once
 
 #include <event2/event.h>
@@ -9,6 +10,7 @@
 
 struct bulk;
 struct bulk_transfer;
+struct ssl_st;
 
 struct bulk_peer {
     struct endpoint endpoint; /* Numeric. */
@@ -42,6 +44,8 @@ struct bulk_service {
 typedef void bulk_done_fn(const struct bulk_result *result, void *context);
 
 struct bulk *bulk_new(struct event_base *base, const char *token, uint64_t incarnation);
+/* One whose peers are coordinators, at the port on which they take links. */
+struct bulk *bulk_new_to_coordinator(struct event_base *base, const char *token);
 /* Ends all transfers, and calls no handler. */
 void bulk_free(struct bulk *bulk);
 
@@ -49,6 +53,9 @@ void bulk_free(struct bulk *bulk);
 void bulk_set_key(struct bulk *bulk, const char *key);
 /* Takes over `fd`, a socket from endpoint_listen. There may be several. */
 void bulk_listen(struct bulk *bulk, int fd);
+/* Serves a caller from link_take_connection. Beyond BULK_CONNECTIONS it is refused with -EBUSY.
+ * `caller` may be NULL. */
+void bulk_adopt(struct bulk *bulk, struct ssl_st *tls, const char *caller);
 /* For names that begin with `prefix`, such as "shard/". Both must outlive `bulk`. */
 void bulk_serve(struct bulk *bulk, const char *prefix, const struct bulk_service *service,
                 void *context);

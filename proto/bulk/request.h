@@ -28,6 +28,7 @@ struct bulk_request {
     size_t note_size;
     const struct bulk_range *ranges;
     size_t range_count;
+    const char *caller; /* For a service: as given to bulk_adopt, or NULL. */
 };
 
 /* A deep copy, in one block. Release it with g_free. */

@@ -7,6 +7,7 @@
 #include "os/clock.h"
 #include "os/listener.h"
 #include "os/log.h"
+#include "os/socket.h"
 #include "proto/bulk.pb-c.h"
 #include "proto/bulk/stream.h"
 
@@ -35,6 +36,8 @@ struct caller {
     struct bulk_server *server;
     struct bulk_stream *stream;
     struct address_text address;
+    char *name;
+    bool is_excess;
     struct background *step;
     int64_t waits_since_ms; /* For its request. NEVER once that is over. */
 
@@ -51,6 +54,7 @@ static void caller_clear(void *self) {
     struct caller *caller = self;
     bulk_stream_free(caller->stream);
     g_free(caller->request);
+    g_free(caller->name);
 }
 
 static void caller_release(void *caller) {
@@ -157,6 +161,9 @@ static int open_object(struct caller *caller) {
     caller->is_for_another = caller->meant_for && caller->meant_for != caller->server->incarnation;
     if (caller->is_for_another)
         return muster_error_set(err, -ESTALE, "another agent answers there");
+    if (caller->is_excess)
+        return muster_error_set(err, -EBUSY, "it is busy with other transfers");
+    caller->request->caller = caller->name;
     const struct offer *offer = find_offer(caller->server, caller->request->name);
     if (!offer)
         return muster_error_set(err, -ENOENT, "it has no %s", caller->request->name);
@@ -192,17 +199,27 @@ static void on_request(void *self) {
     }
 }
 
-static void on_accept(int fd, const struct sockaddr *peer, void *self) {
+static void add_caller(struct bulk_server *server, struct caller known) {
     static const struct background_task asking = {take_request, on_request, caller_release};
-    struct bulk_server *server = self;
-    struct caller *caller = g_atomic_rc_box_new0(struct caller);
+    struct caller *caller = g_atomic_rc_box_dup(sizeof known, &known);
     caller->server = server;
-    caller->stream = bulk_stream_new(server->tls, fd);
-    caller->address = address_format(peer);
     caller->waits_since_ms = clock_now_ms();
     g_ptr_array_add(server->callers, caller);
     begin_step(caller, &asking);
     review(server);
+}
+
+static void on_accept(int fd, const struct sockaddr *peer, void *self) {
+    struct bulk_server *server = self;
+    add_caller(server,
+               (struct caller){.stream = bulk_stream_new(server->tls, fd), address_format(peer)});
+}
+
+void bulk_server_adopt(struct bulk_server *server, SSL *tls, const char *name) {
+    add_caller(server, (struct caller){.stream = bulk_stream_adopt(tls),
+                                       socket_peer_address(SSL_get_fd(tls)),
+                                       g_strdup(name),
+                                       is_full(server)});
 }
 
 struct bulk_server *bulk_server_new(struct event_base *base, SSL_CTX *tls, uint64_t incarnation) {

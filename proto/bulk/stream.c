@@ -43,6 +43,12 @@ struct bulk_stream *bulk_stream_new(SSL_CTX *context, int socket_fd) {
     return stream;
 }
 
+struct bulk_stream *bulk_stream_adopt(SSL *tls) {
+    struct bulk_stream *stream = bulk_stream_new(SSL_get_SSL_CTX(tls), SSL_get_fd(tls));
+    stream->tls = tls;
+    return stream;
+}
+
 void bulk_stream_free(struct bulk_stream *stream) {
     SSL_free(stream->tls);
     SSL_CTX_free(stream->context);
@@ -154,8 +160,9 @@ static int read_all(struct bulk_stream *stream, uint8_t *out, size_t size,
 
 int bulk_stream_shake_hands(struct bulk_stream *stream, struct muster_error *err) {
     /* OpenSSL reads no further than a record's end, so pieces can follow on the same socket. */
-    stream->tls = tls_new(stream->context, BIO_new_socket(stream->socket_fd, BIO_NOCLOSE),
-                          stream->is_dialled);
+    stream->tls = stream->tls
+                      ?: tls_new(stream->context, BIO_new_socket(stream->socket_fd, BIO_NOCLOSE),
+                                 stream->is_dialled);
     int r = 0, result;
     while (r == 0 && (result = SSL_do_handshake(stream->tls)) <= 0)
         r = await_retry(stream, result, err);

@@ -11,6 +11,8 @@ struct bulk_stream;
 
 /* Takes over `socket_fd`, which is non-blocking, or -1 if it is yet to be dialled. */
 struct bulk_stream *bulk_stream_new(SSL_CTX *context, int socket_fd);
+/* Takes over an accepted session whose handshake is done, and its socket. */
+struct bulk_stream *bulk_stream_adopt(SSL *tls);
 void bulk_stream_free(struct bulk_stream *stream);
 /* Duplicates `fd`. */
 int bulk_stream_set_file(struct bulk_stream *stream, int fd, struct muster_error *err);

@@ -19,6 +19,7 @@ fuzz_targets = {
   'horovod_registration': declare_dependency(
     sources: horovod_registration, dependencies: os),
   'host_list': discovery,
+  'ignore': launch,
   'identity': proto,
   'rank_socket': rank_host,
   'secrets': os,

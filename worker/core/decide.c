@@ -4,6 +4,7 @@
 
 #include "common/duration.h"
 #include "common/each.h"
+#include "worker/core/job/code.h"
 #include "worker/core/job/decide.h"
 #include "worker/core/job/events.h"
 #include "worker/core/job/pacing.h"
@@ -63,7 +64,8 @@ static struct agent_action next_for_job(struct local_host *host, struct local_jo
         job->notice_signal = shutdown_notice_signal(host, job->notice_signal);
     } else if (action.kind == AGENT_REPORT_JOB) {
         liveness_reported(&host->liveness, now_ms);
-    } else if (!action.kind && local_job_is_over(job) && local_host_has_delivered(host, job)) {
+    } else if (!action.kind && local_job_is_over(job) && code_is_over(job) &&
+               local_host_has_delivered(host, job)) {
         g_ptr_array_remove(host->jobs, job);
         action.kind = AGENT_FORGET_JOB;
     }

@@ -6,6 +6,7 @@
 #include "common/each.h"
 #include "common/signal_name.h"
 #include "common/text.h"
+#include "worker/core/job/code.h"
 #include "worker/core/job/events.h"
 
 /* The coordinator stops all of a job's ranks together. If it does not, we stop our own. */
@@ -147,7 +148,8 @@ int shutdown_notice_signal(const struct local_host *host, int usual) {
 /* Other hosts' ranks may need our store while they save, and the next ones our shards. */
 static bool is_needed(const struct local_host *host) {
     FOR_EACH (struct local_job, job, host->jobs)
-        if (job->has_store || job->has_needed_shards || !local_host_has_delivered(host, job))
+        if (job->has_store || job->has_needed_shards || !code_is_over(job) ||
+            !local_host_has_delivered(host, job))
             return true;
     return false;
 }
@@ -171,6 +173,12 @@ struct agent_action shutdown_next(struct local_host *host, int64_t now_ms) {
         shutdown->has_exited = true;
         return (struct agent_action){AGENT_EXIT, .owes_farewell = !shutdown->has_said_farewell &&
                                                                   host->jobs->len > 0};
+    }
+    FOR_EACH (struct local_job, job, host->jobs) {
+        struct agent_action action =
+            local_job_is_busy(job) ? (struct agent_action){0} : code_leave(job);
+        if (action.kind)
+            return action;
     }
     if (has_ranks || has_dying_rank(host) || is_needed(host) || shutdown->has_said_farewell)
         return agent_wait(MIN(shutdown->stop_ms, shutdown->exit_by_ms));

@@ -93,7 +93,7 @@ static void report_spawn_error(struct subprocess *process, struct keeper_packet 
     if (packet.word == KEEPER_CANNOT_CHDIR)
         message = g_strdup_printf("cannot enter %s, which the job needs: %s; put that folder on "
                                   "this host, or start the job from one that it has (muster run "
-                                  "and submit also take --chdir)",
+                                  "and submit also take --chdir, and --working-dir to ship it)",
                                   process->dir, g_strerror(cause));
     else if (cause == ENOENT && (process->pid || packet.word == KEEPER_NO_INTERPRETER))
         message = g_strdup_printf("the interpreter that '%s' names in its first line is missing, "

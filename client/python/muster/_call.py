@@ -13,6 +13,7 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from muster._modules import use_copies
 from muster._reports import ReturnValues, set_result, to_json
 
 VARIABLE = "MUSTER_CALL_{}"
@@ -33,10 +34,13 @@ def _load(text: str) -> Any:
 
 
 def encode_call(
-    function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]
+    function: Callable[..., object],
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    working_dir: str | None = None,
 ) -> dict[str, str]:
     paths = [os.path.abspath(path) for path in sys.path]
-    text = json.dumps([sys.version_info[:2], paths, _dump((function, args, kwargs))])
+    text = json.dumps([sys.version_info[:2], paths, working_dir, _dump((function, args, kwargs))])
     if len(text) > CALL_BYTES:
         raise ValueError(
             f"the function, its arguments and the globals that it uses pickle to {len(text):,} "
@@ -48,13 +52,13 @@ def encode_call(
 
 def _take_call() -> Any:
     names = itertools.takewhile(os.environ.__contains__, map(VARIABLE.format, itertools.count()))
-    version, paths, call = json.loads("".join(map(os.environ.pop, names)))
+    version, paths, working_dir, call = json.loads("".join(map(os.environ.pop, names)))
     if tuple(version) != sys.version_info[:2]:
         sys.exit(
             f"muster: the function was pickled by Python {version[0]}.{version[1]}, and this is "
             f"{sys.version.split()[0]}; name the same version with muster.run(python=...)"
         )
-    sys.path += [path for path in paths if path not in sys.path]
+    use_copies(paths, working_dir)
     return _load(call)
 
 

@@ -10,12 +10,14 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, Callable, TypeVar
 
 from muster._call import decode_result, encode_call
 from muster._library import own_prefix
+from muster._modules import gather
 
 T = TypeVar("T")
 Event = dict[str, Any]
@@ -104,13 +106,24 @@ def run(
 
     Each callback gets each event, as `muster events --json` prints it. Other keywords are flags of
     `muster run`: coordinator="head", max_failures=0, env={"A": "1"}. Raises JobError unless the
-    job succeeds. An interrupt, or an exception in a callback, cancels the job.
+    job succeeds. An interrupt, or an exception in a callback, cancels the job. The caller's own
+    modules are shipped with it, unless it has working_dir= or ship=False.
     """
     if not callable(fn):
         raise TypeError(f"muster.run needs a function, not {type(fn).__name__}")
     listeners = [callbacks] if callable(callbacks) else list(callbacks)
-    call = encode_call(fn, tuple(args), kwargs or {})
-    argv = [_program(), "run", *_flags({"min": min, "max": max, **flags})]
+    working_dir = os.path.realpath(str(flags["working_dir"])) if flags.get("working_dir") else None
+    call = encode_call(fn, tuple(args), kwargs or {}, working_dir)
+    with tempfile.TemporaryDirectory(prefix="muster-modules-") as modules:
+        if not working_dir and flags.get("ship", True) is True:
+            flags["ship"] = gather(Path(modules)) and modules
+        return _run_job(call, python, {"min": min, "max": max, **flags}, listeners)
+
+
+def _run_job(
+    call: Mapping[str, str], python: str, flags: Mapping[str, object], listeners: Sequence[Callback]
+) -> list[Any]:
+    argv = [_program(), "run", *_flags(flags)]
     argv += [f"--env={name}" for name in call]
     command = [python, "-c", _BOOTSTRAP, str(Path(__file__).parents[1])]
     reader, writer = os.pipe()

@@ -107,6 +107,7 @@ void allocation_take_report(struct core *core, struct allocation *allocation,
     if (allocation->job->shortage && allocation->granted > 0 && report->warm < allocation->warm)
         core_reallocate(core);
     allocation->warm = report->warm;
+    allocation->awaits_code = report->awaits_code;
     home_ranks_take_report(allocation, report);
     kept_size_take_report(core, allocation->job, report);
     holdings_take_report(core, allocation, report->cache);

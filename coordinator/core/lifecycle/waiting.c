@@ -30,6 +30,8 @@
 /* Getting ready takes a spare milliseconds. Waiting that out saves a second reset; a host that
  * takes longer than this joins later. */
 #define READY_WAIT_MS SECOND_MS
+/* Hosts get a job's files at different speeds, and it is not to start small for that. */
+#define CODE_WAIT_MS MINUTE_MS
 
 static int expected_slots(const struct allocation *allocation) {
     return job_counts_warm_only(allocation->job) ? MIN(allocation->granted, allocation->warm)
@@ -52,8 +54,11 @@ static bool waits_for_a_host(struct core *core, const struct job *job) {
         int64_t since_ms = MAX(allocation->asked_ms, allocation->host->health_asked_ms);
         if (allocation->host->link == LINK_CLOSED)
             since_ms = allocation->host->link_changed_ms;
+        bool waits_long = allocation->awaits_code && allocation->host->link == LINK_UP &&
+                          (!job->has_run || !job_may_grow_later(job));
+        int64_t wait_ms = waits_long ? CODE_WAIT_MS : READY_WAIT_MS;
         if (allocation_ready_slots(allocation) < expected_slots(allocation) &&
-            (is_worth_waiting_for(allocation) || !core_due(core, since_ms + READY_WAIT_MS)))
+            (is_worth_waiting_for(allocation) || !core_due(core, since_ms + wait_ms)))
             return true;
     }
     return false;

@@ -133,7 +133,8 @@ void allocation_retry(struct allocation *allocation) {
 
 void allocation_clear_agent_state(struct allocation *allocation) {
     allocation->is_known_to_agent = allocation->must_ask = allocation->has_had_ranks =
-        allocation->may_be_warming = allocation->is_spare = allocation->is_importing = false;
+        allocation->may_be_warming = allocation->is_spare = allocation->is_importing =
+            allocation->awaits_code = false;
     allocation->plan_serial = 0;
     clear_cache(allocation);
     allocation->asked = allocation->ready = allocation->warm = 0;

@@ -44,6 +44,7 @@ struct allocation {
     uint32_t plan_serial;           /* Of the import plan that it has been sent, or 0. */
     bool is_spare;                  /* It was asked to import ahead without having slots. */
     bool is_importing;              /* Or it has yet to answer an order that may make it. */
+    bool awaits_code;               /* The agent is fetching or unpacking the job's files. */
     struct spawn_error spawn_error;
     int64_t spawn_retry_ms;
     int spawn_error_streak; /* Such errors since it was last ready. */

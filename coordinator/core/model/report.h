@@ -65,7 +65,7 @@ struct job_report {
     bool saw_write;
     bool is_in_place, awaits_rejoin, is_quiet;
     int warm;
-    bool is_warming;
+    bool is_warming, awaits_code;
     bool keeps_home_ranks;
     const int *home_ranks; /* Of its processes, if it keeps them. */
     size_t home_rank_count;

@@ -10,6 +10,7 @@
 #include "os/clock.h"
 #include "os/files.h"
 #include "os/log.h"
+#include "proto/bulk/code.h"
 #include "proto/redial.h"
 #include "proto/version.h"
 
@@ -62,6 +63,7 @@ static void list_files_in(struct log_copy *copy, const char *folder) {
 
 static void list_files(struct log_copy *copy) {
     list_files_in(copy, "");
+    list_files_in(copy, CODE_PREFIX);
     g_auto(GStrv) ids = list_folder(copy, "jobs");
     for (char **id = ids; *id; id++) {
         g_autofree char *folder = g_build_filename("jobs", *id, NULL);

@@ -54,6 +54,15 @@ struct bulk *bulk_new(struct event_base *base, const char *token, uint64_t incar
     return bulk;
 }
 
+/* No simulated job ships files. */
+struct bulk *bulk_new_to_coordinator(struct event_base *base, const char *token) {
+    g_assert_not_reached();
+}
+
+void bulk_adopt(struct bulk *bulk, struct ssl_st *tls, const char *caller) {
+    g_assert_not_reached();
+}
+
 void bulk_free(struct bulk *bulk) {
     if (!bulk)
         return;

@@ -273,6 +273,10 @@ struct address_text link_peer_address(const struct link *link) {
     return address_of(link->peer);
 }
 
+struct ssl_st *link_take_connection(struct link *link) {
+    g_assert_not_reached();
+}
+
 struct link_key *link_key_new(const char *token) {
     return g_malloc(1);
 }

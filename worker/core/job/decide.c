@@ -2,6 +2,7 @@
 
 #include "common/each.h"
 #include "worker/core/job/assignment.h"
+#include "worker/core/job/code.h"
 #include "worker/core/job/events.h"
 #include "worker/core/job/membership.h"
 #include "worker/core/job/successors.h"
@@ -269,7 +270,7 @@ static struct agent_action next_preparation(struct local_job *job, int64_t now_m
         return remove_surplus(job, least[false], now_ms);
     if (least[true] && begun > needed && !(is_emptying && least[true]->former_rank >= 0))
         return remove_surplus(job, least[true], now_ms);
-    if (job->spawn_error)
+    if (job->spawn_error || !code_is_ready(job))
         return (struct agent_action){0};
     bool warms = job->warms && now_ms >= job->warm_after_ms;
     if (available < needed && (warms || job->ready < job->wanted))
@@ -324,7 +325,7 @@ static struct agent_action next_announcement(struct local_job *job) {
 
 struct agent_action local_job_next(struct local_job *job, int64_t now_ms) {
     struct agent_action action = next_announcement(job);
-    if (action.kind || (action = next_ending(job, now_ms)).kind)
+    if (action.kind || (action = next_ending(job, now_ms)).kind || (action = code_next(job)).kind)
         return action;
     struct agent_action looking = writes_next(job, now_ms);
     if (looking.kind)

@@ -5,6 +5,7 @@
 #include "common/each.h"
 #include "common/text.h"
 #include "worker/core/job/assignment.h"
+#include "worker/core/job/code.h"
 #include "worker/core/job/pacing.h"
 #include "worker/core/job/successors.h"
 #include "worker/core/job/watchdog.h"
@@ -38,7 +39,7 @@ void local_job_prepare(struct local_job *job, const struct prepare_order *order)
 
 bool local_job_start(struct local_job *job, int64_t now_ms, const struct start_order *order) {
     if (order->generation <= job->generation || local_job_is_busy(job) || job->is_released ||
-        job->expects_signals)
+        job->expects_signals || !code_is_ready(job))
         return false;
     local_job_enter_generation(job, order->generation, order->size);
     replace_list(&job->gpus, order->gpus);

@@ -24,6 +24,7 @@ struct local_job *local_job_new(const struct job_settings *settings, GHashTable 
         taken_gpus,
         .granted_gpus = g_new0(char *, 1),
         .granted_homes = g_array_new(FALSE, FALSE, sizeof(int)),
+        .code = settings->has_code ? CODE_MISSING : CODE_NONE,
         .gpus = g_new0(char *, 1),
         .processes = g_ptr_array_new(),
     };

@@ -40,6 +40,7 @@ struct job_settings {
     int notice_signal;
     int64_t grace_ms;
     int64_t startup_timeout_ms, hang_timeout_ms; /* 0 for none. */
+    bool has_code;                               /* Files are shipped with it. */
 };
 
 /* Successors are processes that are held for the next generation, each with an interpreter that
@@ -76,6 +77,17 @@ struct writes {
     bool is_writing;          /* The answer. */
 };
 
+/* See code.h. */
+enum code_state {
+    CODE_NONE,
+    CODE_MISSING,
+    CODE_COMING,
+    CODE_FAILED,
+    CODE_READY,
+    CODE_LEAVING,
+    CODE_GONE
+};
+
 struct local_job {
     struct job_settings settings;
     GHashTable *taken_gpus; /* Shared by all jobs of the host. */
@@ -84,6 +96,7 @@ struct local_job {
     char **granted_gpus;
     char *spawn_error;
     int spawn_exit_code; /* 0 if trying again may help. */
+    enum code_state code;
 
     bool is_in_place;      /* The job's ranks use muster_join. */
     bool warms;            /* Missing ones are to be started before they have a local rank. */

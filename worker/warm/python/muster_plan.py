@@ -57,6 +57,7 @@ if TYPE_CHECKING:
         start: Start
         steps: list[Step]
         writer: tuple[str, int]  # A token of the rank's, and a pid.
+        copy: str  # Where its host has the job's shipped files, or "".
 
 
 FOLDER = os.path.dirname(__file__)
@@ -116,6 +117,19 @@ def is_secret(name: bytes, value: bytes) -> bool:
     return has_login or (name.upper().endswith(SECRET_WORDS) and len(value) >= SECRET_BYTES_MIN)
 
 
+def move(value: Any, old: str, new: str) -> Any:
+    """With one folder in place of another, in all of its texts."""
+    if isinstance(value, str):
+        return value.replace(old, new)
+    if isinstance(value, bytes):
+        return value.replace(os.fsencode(old), os.fsencode(new))
+    if isinstance(value, dict):
+        return {key: move(item, old, new) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return type(value)(move(item, old, new) for item in value)
+    return value
+
+
 class Setup:
     """What the agent says in MUSTER_WARM, and the file that it names there."""
 
@@ -128,6 +142,8 @@ class Setup:
         self.has_plan = fd != "-1"  # Not with --preload none.
         self.page = page and f"/proc/{agent}/fd/{page}"  # None with --python-hooks off.
         self.named = list(filter(None, modules.split(",")))  # By --preload.
+        copy = os.environ.get("MUSTER_WORKING_DIR", "")
+        self.copy = copy and os.path.realpath(copy)
 
     def open(self) -> Any:
         """For each use anew, so that a rank has no descriptor of ours."""
@@ -173,12 +189,14 @@ class Setup:
         if digest(data[HASH_BYTES:]) != data[:HASH_BYTES]:
             return None
         plan: Plan = marshal.loads(data[HASH_BYTES:].split(b"\0", 3)[3])
+        if self.copy and plan.get("copy", "") not in ("", self.copy):
+            plan = move(plan, plan["copy"], self.copy)
         return plan
 
     def write_plan(self, plan: Any, resident_bytes: int, library_path: bytes) -> bool:
         """The agent reads the first three fields. False if the plan is too large."""
         fields = b"%d" % resident_bytes, os.fsencode(plan["start"]["executable"]), library_path
-        body = b"\0".join([*fields, marshal.dumps(plan)])
+        body = b"\0".join([*fields, marshal.dumps({**plan, "copy": self.copy})])
         fits = 4 + HASH_BYTES + len(body) <= AVOIDED
         if fits:
             self.write(PLAN, digest(body) + body)
