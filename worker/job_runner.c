@@ -15,6 +15,7 @@
 #include "store/voucher.h"
 #include "worker/adapter.h"
 #include "worker/core/job/events.h"
+#include "worker/frameworks/deepspeed.h"
 #include "worker/machine/limits.h"
 #include "worker/machine/task.h"
 #include "worker/machine/write_watch.h"
@@ -46,7 +47,13 @@ struct job_runner *job_runner_new(struct agent_services *services, const Wire__P
     return runner;
 }
 
+static void remove_leftovers(const struct job_runner *runner) {
+    if (runner->start && runner->start->node_count == 1)
+        deepspeed_remove_buffers(runner->start->store_address, runner->store_port);
+}
+
 void job_runner_free(struct job_runner *runner) {
+    remove_leftovers(runner);
     if (runner->adapter_context && runner->services->adapter->close_job)
         runner->services->adapter->close_job(runner->adapter_context);
     checkpoint_probe_free(runner->probe);
@@ -103,6 +110,7 @@ static void begin_vouching(struct job_runner *runner) {
 }
 
 void job_runner_start(struct job_runner *runner, const Wire__Start *start) {
+    remove_leftovers(runner);
     if (!runner->start || !g_str_equal(runner->start->address, start->address)) {
         g_free(runner->interface);
         runner->interface = interface_for_gloo(runner, start->address);

@@ -25,6 +25,7 @@ worker = declare_dependency(
     'exec/early.c', 'exec/keeper_child.c', 'exec/pythonpath.c',
     'exec/exit_notifier.c', 'exec/family.c', 'exec/keeper.c', 'exec/pipeline.c',
     'exec/signalling.c', 'exec/supervisor.c',
+    'frameworks/deepspeed.c',
     'progress/page.c', 'progress/report.c', 'progress/usage.c',
     'rank/binding.c', 'rank/channel.c', 'rank/checkpoint_probe.c',
     'rank/devices.c', 'rank/environment.c', 'rank/masked_note.c', 'rank/notice_file.c',

@@ -257,6 +257,10 @@ static void on_exited(void *self, int exit_code, int signo) {
         process_io_remark(io, "this rank sees only its own MIG instance, as device 0; choose the "
                               "device by MUSTER_DEVICE, or if the script uses LOCAL_RANK for "
                               "nothing else, start it with 'env LOCAL_RANK=0'");
+    if (message && strstr(message, "coordinator_address should be defined"))
+        process_io_remark(io, "a bare jax.distributed.initialize() needs muster's Python hooks; "
+                              "without them, give it a free port at MASTER_ADDR, WORLD_SIZE and "
+                              "RANK");
     /* A shell that wraps the program reports the kill as an exit code. */
     bool was_killed = !io->process->is_killed && (signo == SIGKILL || exit_code == 128 + SIGKILL);
     struct process_end end = {
