@@ -139,6 +139,10 @@ int code_pack(const char *given, bool is_working_dir, Wire__JobSpec *spec,
         return muster_error_prefix(err, -EIO, "cannot ship %s", named);
     tell_of(listing.special, "is not shipped, since it is a socket, a pipe or a device");
     tell_of(listing.outward, "is a link that leads out of the folder; hosts need what it names");
+    if (is_working_dir)
+        log_line("shipping %s of %s; what ranks write in their copy stays on each host, so keep "
+                 "checkpoints on shared storage",
+                 size_format(listing.bytes).text, named);
     spec->code_id = g_strdup(id.text);
     spec->code_size = lseek(fd, 0, SEEK_END);
     return g_steal_fd(&fd);

@@ -29,9 +29,15 @@ def _is_installed(folder: Path) -> bool:
 
 def _walk(name: str, path: Path) -> Iterator[tuple[str, Path]]:
     """A folder without __init__.py may hold a data set, so it counts only if it was imported."""
+    if not os.access(path, os.R_OK):
+        return
     if path.suffix == ".py" and path.is_file():
-        yield name.removesuffix(".__init__"), path
-    elif (name in sys.modules or (path / "__init__.py").is_file()) and path.is_dir():
+        # Python prefers a compiled module of the same name.
+        if not any(
+            path.with_suffix(end).exists() for end in importlib.machinery.EXTENSION_SUFFIXES
+        ):
+            yield name.removesuffix(".__init__"), path
+    elif (name in sys.modules or os.path.isfile(path / "__init__.py")) and path.is_dir():
         for inner in sorted(path.iterdir()):
             if inner.stem.isidentifier():
                 yield from _walk(f"{name}.{inner.stem}", inner)
@@ -65,7 +71,7 @@ def gather(folder: Path) -> bool:
     tops: dict[Path, Path] = {}
     sources: dict[Path, Path] = {}
     for name, file, top in _own_modules():
-        if name in index or not os.access(file, os.R_OK):
+        if name in index:
             continue
         top_copy = tops.setdefault(top, Path(str(len(tops))))
         copy = top_copy / file.relative_to(top)

@@ -114,6 +114,13 @@ def test_odd_files_arrive_as_they_are(pool):
     assert "beside, like 1 more, is a link that leads out" in said
 
 
+def test_an_empty_folder_will_do(pool):
+    (pool.dir / "empty").mkdir()
+    seen, said = arrivals(pool, "empty")
+    assert files_in(seen) == []
+    assert "stays on each host" in said
+
+
 def test_too_much_is_refused_at_once_and_the_largest_files_are_named(pool):
     write_files(pool.dir / "big", {"small": "x", "data/a.bin": "", "model.pt": ""})
     os.truncate(pool.dir / "big/data/a.bin", 200 << 20)

@@ -27,7 +27,7 @@ void end_rank(struct agent *agent, struct rank end) {
 static void obey(const struct scene *scene, struct agent *agent, const struct action *order) {
     if (order->kind == ACTION_PREPARE) {
         agent->report.prepare_serial = order->serial;
-        agent->report.ready = order->slots;
+        agent->report.ready = agent->report.awaits_code ? 0 : order->slots;
         agent->report.is_warming |= order->import_plan && scene->imports_are_slow;
         agent->prepares++;
         agent->plans += order->import_plan != NULL;

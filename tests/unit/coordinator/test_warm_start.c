@@ -213,8 +213,22 @@ static void test_ranks_in_place_wait_only_for_hosts_that_need_new_processes(void
     assert_non_null(scene->job->generation.invitation);
 }
 
+static void test_the_first_start_waits_a_minute_for_a_host_that_fetches_the_code(void **state) {
+    struct scene *scene = *state;
+    struct job_policy policy = defaults;
+    policy.min = 1;
+    policy.max = 2;
+    join(scene, A, "a", 0);
+    join(scene, B, "b", 0);
+    scene->agents[B].report.awaits_code = true;
+    submit(scene, 0, &policy);
+    assert_int_equal(time_to_follow(scene, -1), MINUTE_MS);
+    assert_int_equal(world_size(scene), 1);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        TEST(test_the_first_start_waits_a_minute_for_a_host_that_fetches_the_code),
         TEST(test_two_spares_get_each_plan_once),
         TEST(test_a_host_is_told_its_likely_ranks_without_a_plan),
         TEST(test_a_spare_that_cannot_be_used_is_let_off_and_another_is_found),

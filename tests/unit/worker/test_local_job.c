@@ -4,6 +4,7 @@
 
 #include "common/duration.h"
 #include "tests/unit/unit.h"
+#include "worker/core/job/code.h"
 #include "worker/core/job/decide.h"
 #include "worker/core/job/events.h"
 #include "worker/core/job/membership.h"
@@ -108,10 +109,39 @@ static void test_a_join_that_overtakes_the_news_of_its_exec_is_reported(void **s
     assert_int_equal(local_job_count_warm(scene->job), 1);
 }
 
+static void test_processes_run_only_while_the_code_is_there(void **state) {
+    struct scene *scene = *state;
+    struct local_job *job = scene->job;
+    job->code = CODE_MISSING;
+    await(scene, AGENT_FETCH_CODE);
+    assert_false(local_job_start(job, 0, &(struct start_order){0, 1, gpus}));
+    code_fetched(job, "the disk is full");
+    await(scene, AGENT_WAIT);
+    assert_string_equal(job->spawn_error, "the disk is full");
+    assert_int_equal(job->processes->len + job->ready, 0);
+
+    scene->now_ms = 0;
+    local_job_prepare(job, &(struct prepare_order){2, 0, gpus});
+    await(scene, AGENT_WAIT);
+    assert_int_equal(job->code, CODE_FAILED);
+
+    scene->now_ms = 0;
+    local_job_prepare(job, &(struct prepare_order){3, 1, gpus, true, true});
+    await(scene, AGENT_FETCH_CODE);
+    code_fetched(job, NULL);
+    struct process *newcomer = await(scene, AGENT_BEGIN);
+    local_job_release(job);
+    await(scene, AGENT_REPORT_HOST);
+    assert_int_equal(job->code, CODE_READY);
+    process_gone(newcomer);
+    await(scene, AGENT_PUT_AWAY_CODE);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
     const struct CMUnitTest tests[] = {
+        TEST(test_processes_run_only_while_the_code_is_there),
         TEST(test_a_join_that_overtakes_the_news_of_its_exec_is_reported),
         TEST(test_by_default_each_newcomer_has_twice_as_long_to_join),
         TEST(test_the_host_is_stuck_for_as_long_as_a_released_process_stays),
