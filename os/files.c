@@ -1,8 +1,8 @@
 #include "os/files.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <glib.h>
 #include <stdio.h>
 #include <sys/file.h>
@@ -12,6 +12,7 @@
 #include "os/cleanup.h"
 
 #define FILE_MAX_BYTES (4 << 20)
+#define TREE_DEPTH_MAX 256
 
 int state_dir_lock(const char *dir, const char *owner, struct muster_error *err) {
     g_autofree char *path = g_strdup_printf("%s/%s.lock", dir, owner);
@@ -40,13 +41,27 @@ int folder_list(const char *path, char ***ret_names) {
     return 0;
 }
 
-static int remove_entry(const char *path, const struct stat *info, int type, struct FTW *walk) {
-    remove(path);
-    return 0;
+/* By descriptors, since the tree's owner could put a link in place of a folder meanwhile. */
+static void remove_entry(int parent_fd, const char *name, dev_t device, int depth) {
+    if (unlinkat(parent_fd, name, 0) == 0 || depth == TREE_DEPTH_MAX)
+        return;
+    MUSTER_AUTOCLOSE int fd =
+        openat(parent_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    struct stat info;
+    bool may_enter = fd >= 0 && fstat(fd, &info) == 0 && (depth == 0 || info.st_dev == device);
+    DIR *folder = may_enter ? fdopendir(fd) : NULL;
+    if (folder) {
+        fd = -1;
+        for (const struct dirent *entry; (entry = readdir(folder));)
+            if (!g_str_equal(entry->d_name, ".") && !g_str_equal(entry->d_name, ".."))
+                remove_entry(dirfd(folder), entry->d_name, info.st_dev, depth + 1);
+        closedir(folder);
+    }
+    unlinkat(parent_fd, name, AT_REMOVEDIR);
 }
 
 void remove_tree(const char *path) {
-    nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+    remove_entry(AT_FDCWD, path, 0, 0);
 }
 
 struct disk_room disk_room_at(const char *path) {

@@ -4,7 +4,7 @@ os = declare_dependency(
   link_with: static_library('os',
     'background.c', 'child.c', 'clock.c', 'command.c', 'disk/late_write.c', 'disk/size.c',
     'files.c', 'listener.c', 'log.c', 'log/queue.c', 'net/caller.c', 'process.c', 'random.c',
-    'net/connections.c', 'socket.c', 'thread/ticker.c', 'library/load.c',
+    'net/connections.c', 'socket.c', 'thread/ticker.c', 'user/account.c', 'library/load.c',
     dependencies: os_needs))
 
 limiter_needs = [os, libevent_extra]

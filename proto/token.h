@@ -1,4 +1,4 @@
-/* The secret that makes a pool one trust domain. Whoever has it can run commands on every host. */
+/* The file with a token: the pool's own, or a named one (link/identity.h). */
 #pragma once
 
 #include <stdint.h>

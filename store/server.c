@@ -39,6 +39,7 @@ struct store_server {
     int listen_fd;
     struct listener *listener;
     struct allow_list *allowed, *guests;
+    uid_t user;
     struct vouching vouching;
     struct inquiries *inquiries; /* NULL unless it takes vouchers. */
     struct store_limits limits;
@@ -200,9 +201,10 @@ static void inquire(struct connection *connection, const struct vouch_note *ends
         return;
     event_del(connection->event);
     if (socket_end_is_here(&ends->caller))
-        on_answer(connection, caller_owner(&ends->caller, &ends->dialled) == CALLER_TRUSTED
-                                  ? NULL
-                                  : "it is another user's");
+        on_answer(connection,
+                  caller_owner(&ends->caller, &ends->dialled, server->user) == CALLER_TRUSTED
+                      ? NULL
+                      : "it is another user's");
     else
         connection->inquiry = inquiry_begin(server->inquiries, ends, connection);
 }
@@ -273,7 +275,7 @@ static bool may_connect(struct store_server *server, int fd, const struct sockad
                       address_format(peer).text);
         return false;
     }
-    if (!caller_is_trusted(fd, peer)) {
+    if (!caller_is_trusted(fd, peer, server->user)) {
         log_throttled(&server->refusals,
                       "store: refused a connection from %s that is another user's, or was closed "
                       "at once; to admit every user of this host, name it in --store-allow",
@@ -345,6 +347,10 @@ struct store_server *store_server_new(struct event_base *base, int listen_fd,
     /* An agent may have several stores, and ranks besides. */
     listener_reserve(server->listener, MIN(descriptor_limit() / 16, DESCRIPTORS_NEVER_TAKEN));
     return server;
+}
+
+void store_server_admit_user(struct store_server *server, uid_t user) {
+    server->user = user;
 }
 
 void store_server_take_vouchers(struct store_server *server, const struct vouching *vouching) {

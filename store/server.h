@@ -22,6 +22,8 @@ struct store_server;
 struct store_server *store_server_new(struct event_base *base, int listen_fd,
                                       struct allow_list *allowed, struct allow_list *guests,
                                       struct store_limits limits);
+/* Whose ranks a root agent runs. */
+void store_server_admit_user(struct store_server *server, uid_t user);
 /* For a job of several hosts. Without this it serves every user of the others. */
 void store_server_take_vouchers(struct store_server *server, const struct vouching *vouching);
 /* Accepts NULL. */

@@ -39,7 +39,7 @@ static int start_thread(struct store_service *service) {
 }
 
 static int service_open(struct store_service *service, int *listen_fd, char *const *allowed,
-                        const struct packed_peers *others, char *const *guests,
+                        const struct packed_peers *others, char *const *guests, uid_t user,
                         const struct vouching *vouching, struct muster_error *err) {
     /* libevent would end the process rather than fail. */
     if (descriptors_check(LOOP_DESCRIPTORS, err) < 0)
@@ -60,6 +60,7 @@ static int service_open(struct store_service *service, int *listen_fd, char *con
         allow_list_add_packed(list, others);
     service->server = store_server_new(service->base, g_steal_fd(listen_fd), list, guest_list,
                                        store_default_limits());
+    store_server_admit_user(service->server, user);
     if (vouching)
         store_server_take_vouchers(service->server, vouching);
     r = start_thread(service);
@@ -76,12 +77,12 @@ static void service_free(struct store_service *service) {
 
 struct store_service *store_service_start(int listen_fd, char *const *allowed,
                                           const struct packed_peers *others, char *const *guests,
-                                          const struct vouching *vouching,
+                                          uid_t user, const struct vouching *vouching,
                                           struct muster_error *err) {
     MUSTER_AUTOCLOSE int fd = listen_fd;
     struct store_service *service = g_new0(struct store_service, 1);
     service->stop_fd = -1;
-    if (service_open(service, &fd, allowed, others, guests, vouching, err) < 0) {
+    if (service_open(service, &fd, allowed, others, guests, user, vouching, err) < 0) {
         muster_error_prepend(err, "starting the store");
         g_clear_pointer(&service, service_free);
     }

@@ -10,28 +10,31 @@
 struct voucher {
     struct event_base *base;
     struct addrinfo *store;
+    uid_t user;
     struct vouch_note hello;
     struct bufferevent *line; /* NULL while it has none. */
     struct event *redial;
 };
 
 /* 0 if the caller is on another host. One that a gateway has renamed may be on this one. */
-static enum vouch_kind answer(int fd, const struct vouch_note *question) {
+static enum vouch_kind answer(int fd, uid_t user, const struct vouch_note *question) {
     struct socket_end own = socket_own_end(fd), store = socket_peer_end(fd);
     const struct socket_end *dialled = question->dialled.port ? &question->dialled : &store;
     if (!socket_end_is_here(&question->caller)) {
         if (!question->is_from_agents_address)
             return 0;
-        return caller_may_be_other_user(question->caller.port, dialled) ? VOUCH_NO : VOUCH_YES;
+        return caller_may_be_other_user(question->caller.port, dialled, user) ? VOUCH_NO
+                                                                              : VOUCH_YES;
     }
-    if (caller_owner(&own, &store) == CALLER_NOT_FOUND)
+    if (caller_owner(&own, &store, user) == CALLER_NOT_FOUND)
         return VOUCH_YES; /* This kernel does not tell. */
-    return caller_owner(&question->caller, dialled) == CALLER_TRUSTED ? VOUCH_YES : VOUCH_NO;
+    return caller_owner(&question->caller, dialled, user) == CALLER_TRUSTED ? VOUCH_YES : VOUCH_NO;
 }
 
 static void on_questions(struct bufferevent *line, void *self) {
+    const struct voucher *voucher = self;
     for (struct vouch_note note; vouch_take(line, &note);)
-        if ((note.kind = answer(bufferevent_getfd(line), &note)))
+        if ((note.kind = answer(bufferevent_getfd(line), voucher->user, &note)))
             bufferevent_write(line, &note, sizeof note);
 }
 
@@ -62,7 +65,7 @@ static void dial(evutil_socket_t fd, short what, void *self) {
     voucher->line = line;
 }
 
-struct voucher *voucher_new(struct event_base *base, const char *address, uint16_t port,
+struct voucher *voucher_new(struct event_base *base, const char *address, uint16_t port, uid_t user,
                             const struct vouch_key *key) {
     struct endpoint endpoint = {.port = port};
     g_strlcpy(endpoint.host, address, sizeof endpoint.host);
@@ -77,6 +80,7 @@ struct voucher *voucher_new(struct event_base *base, const char *address, uint16
     struct voucher *voucher = g_new0(struct voucher, 1);
     voucher->base = base;
     voucher->store = store;
+    voucher->user = user;
     voucher->hello.kind = VOUCH_HELLO;
     voucher->hello.key = *key;
     voucher->redial = evtimer_new(base, dial, voucher);

@@ -62,6 +62,10 @@ int adapter_rank(const struct process *process) {
     return process->io->rank;
 }
 
+uid_t adapter_user(const struct process *process) {
+    return account_uid(process->job->runner->account);
+}
+
 void adapter_set_error_file(const struct process *process, const char *path) {
     text_replace(&process->io->error_file, path);
     process->io->keeps_error_file = true;

@@ -69,6 +69,8 @@ struct rank_setting adapter_setting(const struct process *process);
 char **adapter_variables(const struct process *process);
 /* That its output is marked with, or -1. */
 int adapter_rank(const struct process *process);
+/* The account that it runs as, or 0 for the agent's. */
+uid_t adapter_user(const struct process *process);
 /* Before its release. The file then outlives it. */
 void adapter_set_error_file(const struct process *process, const char *path);
 void adapter_release(const struct process *process, char **variables);

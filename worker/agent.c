@@ -10,6 +10,8 @@
 #include "os/files.h"
 #include "os/log.h"
 #include "os/random.h"
+#include "worker/account/folder.h"
+#include "worker/account/lookups.h"
 #include "worker/adapter.h"
 #include "worker/cache/cache.h"
 #include "worker/checks/address_watch.h"
@@ -282,6 +284,7 @@ static void on_message(const Wire__Message *message, void *self) {
 static void on_down(void *self) {
     struct agent_services *services = &((struct agent *)self)->services;
     local_host_disconnected(&services->host);
+    lookups_drop(services);
     outbox_use_link(services->outbox, NULL);
     tell_of_link(services->options, NULL);
     services_wake(services);
@@ -326,6 +329,7 @@ static void start_parts(struct agent *agent) {
     struct agent_services *services = &agent->services;
     const struct agent_options *options = services->options;
     remove_tree(services->jobs_dir);
+    services->accounts = accounts_folder_reopen(options->state_dir);
     /* Now, since the disk may be slow when a job comes. A job that cannot have it says why. */
     g_free(hook_install(services->jobs_dir, &(struct muster_error){0}));
     services->history = history_open(services->base, options->state_dir, services->incarnation);
@@ -394,6 +398,8 @@ void agent_free(struct agent *agent) {
         cache_free(job->runner->cache);
         job_runner_free(job->runner);
     }
+    lookups_drop(services);
+    accounts_folder_close(services->accounts);
     g_ptr_array_unref(agent->diagnostics);
     g_ptr_array_unref(agent->stack_readings);
     preemption_free(agent->preemption);

@@ -13,6 +13,7 @@
 #include "os/socket.h"
 #include "store/service.h"
 #include "store/voucher.h"
+#include "worker/account/folder.h"
 #include "worker/adapter.h"
 #include "worker/core/job/events.h"
 #include "worker/frameworks/deepspeed.h"
@@ -24,7 +25,8 @@
 #include "worker/rank/notice_file.h"
 #include "worker/rank/outbox.h"
 
-struct job_runner *job_runner_new(struct agent_services *services, const Wire__Prepare *prepare) {
+struct job_runner *job_runner_new(struct agent_services *services, const Wire__Prepare *prepare,
+                                  struct account *account) {
     const Wire__JobSpec *spec = prepare->spec;
     struct job_settings settings = {prepare->job,          spec->notice_signal, spec->grace,
                                     spec->startup_timeout, spec->hang_timeout,  *spec->code_id};
@@ -32,10 +34,14 @@ struct job_runner *job_runner_new(struct agent_services *services, const Wire__P
     runner->services = services;
     runner->job = local_host_add_job(&services->host, &settings, runner);
     runner->prepare = message_copy(&prepare->base);
-    runner->dir = g_strdup_printf("%s/%016" PRIx64, services->jobs_dir, prepare->job);
+    runner->account = account;
+    runner->dir =
+        g_strdup_printf("%s/%016" PRIx64,
+                        account ? services->accounts->jobs_dir : services->jobs_dir, prepare->job);
     runner->notice_file = g_build_filename(runner->dir, "notice.json", NULL);
     runner->argv = message_strings(spec->argv, spec->n_argv);
-    runner->env = environment_for_job(prepare, services->options->name, runner->notice_file);
+    runner->env =
+        environment_for_job(prepare, account, services->options->name, runner->notice_file);
     int r = folder_make(runner->dir);
     if (r < 0)
         log_line("cannot make %s: %s; job %u gets no notice or error files", runner->dir,
@@ -69,7 +75,24 @@ void job_runner_free(struct job_runner *runner) {
     g_free(runner->notice_file);
     g_free(runner->working_path);
     g_free(runner->interface);
+    account_free(runner->account);
     g_free(runner);
+}
+
+/* An account gets a copy of its own, since Python writes beside them. */
+const char *job_runner_hooks_parent(const struct job_runner *runner) {
+    return runner->account ? runner->dir : runner->services->jobs_dir;
+}
+
+void job_runner_open_folder(struct job_runner *runner) {
+    int r = runner->account ? account_open_job_folder(runner->account, runner->dir) : 0;
+    if (r == 0)
+        return;
+    g_autofree char *trouble =
+        g_strdup_printf("cannot give %s to the job's account: %s; its ranks get no hooks, and no "
+                        "notice or error files",
+                        runner->dir, g_strerror(-r));
+    job_runner_send_remark(runner, 0, WIRE__OUTPUT__SPEAKER__AGENT, trouble);
 }
 
 char *job_runner_resolve(const struct job_runner *runner, const char *path) {
@@ -105,8 +128,8 @@ static void begin_vouching(struct job_runner *runner) {
     if (!runner->start->vouches || !runner->store_port)
         return;
     struct vouch_key key = generation_key(runner);
-    runner->voucher =
-        voucher_new(runner->services->base, runner->start->store_address, runner->store_port, &key);
+    runner->voucher = voucher_new(runner->services->base, runner->start->store_address,
+                                  runner->store_port, account_uid(runner->account), &key);
 }
 
 void job_runner_start(struct job_runner *runner, const Wire__Start *start) {
@@ -143,6 +166,7 @@ static int start_store(struct job_runner *runner, struct muster_error *err) {
                                   .is_ipv6 = strchr(start->store_address, ':')};
     struct vouching vouching = {generation_key(runner), start->vouches};
     runner->store = store_service_start(fd, allowed, &others, options->store_allow,
+                                        account_uid(runner->account),
                                         start->node_count > 1 ? &vouching : NULL, err);
     runner->store_port = endpoint.port;
     if (runner->store)
@@ -174,8 +198,8 @@ void job_runner_watch_writes(struct job_runner *runner) {
     const Wire__JobSpec *spec = runner->prepare->spec;
     g_autofree char *path = job_runner_resolve(runner, spec->grow_after);
     if (!runner->write_watch && !runner->job->saw_write)
-        runner->write_watch =
-            write_watch_new(runner->services->base, path, spec->settle, on_written, runner);
+        runner->write_watch = write_watch_new(runner->services->base, runner->account, path,
+                                              spec->settle, on_written, runner);
 }
 
 void job_runner_write_notice(struct job_runner *runner, int64_t due_ms) {
@@ -185,7 +209,7 @@ void job_runner_write_notice(struct job_runner *runner, int64_t due_ms) {
         "{s:s, s:s, s:f, s:i}", "reason", valid, "deadline", timestamp_format(deadline_ms).text,
         "deadline_unix", (double)deadline_ms / 1000, "generation", runner->job->generation);
     g_autofree char *text = json_dumps(notice, JSON_REAL_PRECISION(13));
-    int r = notice_file_write(runner->notice_file, text);
+    int r = notice_file_write(runner->notice_file, text, account_uid(runner->account));
     if (r == 0)
         return;
     g_autofree char *trouble = g_strdup_printf(
@@ -220,7 +244,7 @@ void job_runner_tell_folder(struct job_runner *runner, int cause) {
     g_autofree char *raw =
         g_strdup_printf("ranks on this host run in %s, since they cannot enter %s: %s; to choose, "
                         "start the job from a folder that it has, or give --working-dir",
-                        getcwd(own, sizeof own) ?: "the agent's folder", runner->prepare->spec->dir,
+                        runner->account ? "the account's home" : getcwd(own, sizeof own) ?: "the agent's folder", runner->prepare->spec->dir,
                         g_strerror(cause));
     g_autofree char *text = text_one_line(raw);
     job_runner_send_remark(runner, MAX(runner->job->generation, 0), WIRE__OUTPUT__SPEAKER__AGENT,

@@ -1,13 +1,15 @@
 /* The files, store and successors of one job on this host. */
 #pragma once
 
+#include "os/user/account.h"
 #include "proto/message.h"
 #include "worker/services.h"
 
 struct job_runner {
     struct agent_services *services;
     struct local_job *job;
-    Wire__Prepare *prepare; /* The first, for its key, id and spec. */
+    Wire__Prepare *prepare;  /* The first, for its key, id and spec. */
+    struct account *account; /* That its ranks run as, or NULL for the agent's. */
     char **argv, **env;
     char *dir, *notice_file;
     struct warm_start *warm;
@@ -31,13 +33,19 @@ struct job_runner {
     uint64_t oom_kills_before;
 };
 
-/* Adds the job to the host. */
-struct job_runner *job_runner_new(struct agent_services *services, const Wire__Prepare *prepare);
+/* Adds the job to the host. It takes over `account`. */
+struct job_runner *job_runner_new(struct agent_services *services, const Wire__Prepare *prepare,
+                                  struct account *account);
 /* After its processes' process_io. The local_job is not freed. */
 void job_runner_free(struct job_runner *runner);
 
 /* Where a path of the job's spec is on this host. */
 char *job_runner_resolve(const struct job_runner *runner, const char *path);
+/* The folder below which Python's hooks are put for it. */
+const char *job_runner_hooks_parent(const struct job_runner *runner);
+/* Once those and the adapter's files are there. */
+void job_runner_open_folder(struct job_runner *runner);
+
 /* The core has taken this start. */
 void job_runner_start(struct job_runner *runner, const Wire__Start *start);
 void job_runner_open_store(struct job_runner *runner);

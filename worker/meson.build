@@ -17,6 +17,7 @@ worker = declare_dependency(
   link_with: static_library('worker',
     'adapter.c', 'agent.c', 'history.c', 'job_runner.c', 'orders.c', 'process_io.c', 'rank_session.c',
     'reports.c', 'signals.c', 'transfer/transfer_port.c', 'uplink.c',
+    'account/folder.c', 'account/lender.c', 'account/lookups.c',
     'cache/buffer.c', 'cache/cache.c', 'cache/calls.c', 'cache/copies.c', 'cache/reading.c',
     'cache/shards.c',
     'code/archives.c', 'code/job_copy.c', 'code/working_dirs.c',

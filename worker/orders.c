@@ -1,8 +1,11 @@
 #include "worker/orders.h"
 
+#include <errno.h>
+
 #include "common/each.h"
 #include "os/clock.h"
 #include "os/log.h"
+#include "worker/account/lookups.h"
 #include "worker/cache/cache.h"
 #include "worker/cache/calls.h"
 #include "worker/code/working_dirs.h"
@@ -147,6 +150,30 @@ static void obey(struct job_runner *runner, const Wire__Message *message) {
     services_wake(runner->services);
 }
 
+static struct job_runner *add_job(struct agent_services *services, const Wire__Prepare *prepare,
+                                  struct account *account) {
+    struct job_runner *runner = job_runner_new(services, prepare, account);
+    runner->working_dir = working_dir_new(runner);
+    runner->warm = warm_start_new(runner);
+    runner->cache = cache_new(runner);
+    job_runner_open_folder(runner);
+    return runner;
+}
+
+static void on_account(struct agent_services *services, const GPtrArray *orders,
+                       struct account *account, int cause, const char *why) {
+    const Wire__Message *first = orders->pdata[0];
+    struct job_runner *runner = account ? add_job(services, first->prepare, account) : NULL;
+    FOR_EACH (const Wire__Message, order, orders) {
+        if (runner && !runner->job->is_released)
+            obey(runner, order);
+        else if (!runner && order->body_case == WIRE__MESSAGE__BODY_PREPARE)
+            report_refusal(services, order->prepare, why, cause == -EAGAIN ? 0 : EXIT_FAILURE);
+        else if (!runner && order->body_case == WIRE__MESSAGE__BODY_RELEASE)
+            report_released(services, order->release->job);
+    }
+}
+
 void orders_obey(struct agent_services *services, const Wire__Message *message) {
     if (message->body_case == WIRE__MESSAGE__BODY_RELEASE)
         history_note_outcome(services->history, message->release->outcome);
@@ -155,13 +182,11 @@ void orders_obey(struct agent_services *services, const Wire__Message *message) 
     uint64_t key = key_of(message);
     struct local_job *job = local_host_find_job(&services->host, key);
     struct job_runner *runner = job ? job->runner : NULL;
+    if (!runner && lookups_hold(services, key, message, on_account))
+        return;
     if (!runner && message->body_case == WIRE__MESSAGE__BODY_PREPARE && message->prepare->spec &&
-        message->prepare->spec->n_argv > 0) {
-        runner = job_runner_new(services, message->prepare);
-        runner->working_dir = working_dir_new(runner);
-        runner->warm = warm_start_new(runner);
-        runner->cache = cache_new(runner);
-    }
+        message->prepare->spec->n_argv > 0)
+        runner = add_job(services, message->prepare, NULL);
     if (runner && !runner->job->is_released)
         obey(runner, message);
     else if (!runner && message->body_case == WIRE__MESSAGE__BODY_RELEASE)

@@ -8,6 +8,7 @@
 #include "common/text.h"
 #include "os/clock.h"
 #include "os/files.h"
+#include "worker/account/folder.h"
 #include "worker/adapter.h"
 #include "worker/cache/calls.h"
 #include "worker/core/job/events.h"
@@ -117,7 +118,11 @@ static void on_lines(void *self, bool is_stderr, const char *lines, size_t lengt
 static char *recorded_error(const struct process_io *io) {
     struct muster_error err;
     g_autofree char *text = NULL;
-    if (text_read_file(io->error_file, &text, &err) < 0)
+    if (io->runner->account)
+        text = account_read_file(io->runner->account, io->error_file);
+    else
+        text_read_file(io->error_file, &text, &err);
+    if (!text)
         return NULL;
     json_auto_t *record = json_loads(text, 0, NULL);
     const char *found = NULL;
@@ -314,14 +319,17 @@ void process_io_spawn(struct job_runner *runner, struct process *process) {
     io->runner = runner;
     io->process = process;
     io->rank = -1;
-    io->error_file = g_strdup_printf("%s/error-%u.json", runner->dir, runner->processes_made++);
+    io->error_file =
+        g_strdup_printf("%s/%serror-%u.json", runner->dir,
+                        runner->account ? ACCOUNT_OWN_FOLDER "/" : "", runner->processes_made++);
     transcript_init(&io->transcript, on_lines, io);
     transcript_hide(&io->transcript, runner->env);
     transcript_follow_job(&io->transcript, runner->prepare->spec);
     const Wire__JobSpec *job = runner->prepare->spec;
     g_autofree char *dir = job_runner_resolve(runner, job->dir);
-    struct subprocess_spec spec = {runner->argv, runner->env, null_if_empty(dir),
-                                   job->dir_is_optional, .is_leased = true};
+    struct subprocess_spec spec = {runner->argv,       runner->env,
+                                   null_if_empty(dir), job->dir_is_optional,
+                                   .is_leased = true,  .account = runner->account};
     warm_start_equip(runner->warm, process, &spec, on_cold, io);
     struct muster_error err;
     struct supervisor *supervisor = runner->services->supervisor;

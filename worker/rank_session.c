@@ -129,7 +129,8 @@ static bool must_wait(void *self) {
 
 void rank_session_open(struct process_io *io) {
     static const struct channel_observer observer = {on_message, on_closed, must_wait};
-    io->channel = channel_new(io->runner->services->base, &observer, io);
+    io->channel =
+        channel_new(io->runner->services->base, account_uid(io->runner->account), &observer, io);
 }
 
 void rank_session_admit(struct process_io *io) {

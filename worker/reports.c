@@ -233,6 +233,18 @@ void report_job(struct agent_services *services, struct local_job *job) {
     uplink_send(services->uplink, &describe_job(job, arena)->base);
 }
 
+void report_refusal(struct agent_services *services, const Wire__Prepare *prepare, const char *why,
+                    int exit_code) {
+    Wire__JobReport report = WIRE__JOB_REPORT__INIT;
+    report.job = prepare->job;
+    report.prepare_serial = prepare->serial;
+    report.generation = -1;
+    report.spawn_error = (char *)why;
+    report.spawn_exit_code = exit_code;
+    report.spawn_error_is_transient = exit_code == 0;
+    uplink_send(services->uplink, &report.base);
+}
+
 void report_released(struct agent_services *services, uint64_t key) {
     Wire__Released released = WIRE__RELEASED__INIT;
     released.job = key;

@@ -25,7 +25,9 @@ struct agent_services {
     struct transfer_port *transfer_port;
     struct link_rate *link_rate;
     struct working_dirs *working_dirs;
-    struct health *health; /* NULL without --health-check. */
+    GQueue lookups;                   /* Of accounts. */
+    struct accounts_folder *accounts; /* NULL until a job has run as one. */
+    struct health *health;            /* NULL without --health-check. */
 
     const struct adapter *adapter; /* Without one, it has no hooks. */
     void *adapter_context;

@@ -100,7 +100,7 @@ static void on_first_byte(evutil_socket_t fd, short what, void *self) {
 void store_relay_accept(int fd, const struct sockaddr *peer, void *self) {
     struct store_relay *relay = self;
     /* The store would see only the coordinator's user. */
-    if (generation_for(relay->core, address_format(peer).text) && caller_is_trusted(fd, peer))
+    if (generation_for(relay->core, address_format(peer).text) && caller_is_trusted(fd, peer, 0))
         event_base_once(relay->base, fd, EV_READ, on_first_byte, relay,
                         &(struct timeval){.tv_sec = FIRST_BYTE_SECONDS});
     else

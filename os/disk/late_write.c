@@ -14,6 +14,7 @@
 
 struct request {
     char *path, *draft, *text;
+    uid_t owner;
     bool is_cancelled, is_renaming;
     int result;
 };
@@ -35,7 +36,9 @@ static void request_clear(void *self) {
 
 static int write_draft(const struct request *request) {
     MUSTER_AUTOCLOSE int fd = open(request->draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    ssize_t length = fd < 0 ? -1 : write(fd, request->text, strlen(request->text));
+    if (fd < 0 || (request->owner && fchown(fd, request->owner, -1) < 0))
+        return -errno;
+    ssize_t length = write(fd, request->text, strlen(request->text));
     return length < 0 ? -errno : length < (ssize_t)strlen(request->text) ? -ENOSPC : 0;
 }
 
@@ -68,10 +71,10 @@ static bool start_writer(void) {
     return shared.writer;
 }
 
-int late_write(const char *path, const char *draft, const char *text) {
+int late_write(const char *path, const char *draft, const char *text, uid_t owner) {
     struct request *request = g_atomic_rc_box_new(struct request);
-    *request =
-        (struct request){g_strdup(path), g_strdup(draft), g_strdup(text), .result = -EINPROGRESS};
+    *request = (struct request){g_strdup(path), g_strdup(draft), g_strdup(text), owner,
+                                .result = -EINPROGRESS};
     g_mutex_lock(&shared.lock);
     bool is_behind = shared.requests.length > 0;
     if (!is_behind)

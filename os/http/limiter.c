@@ -37,9 +37,9 @@ static void close_longest_unused(struct http_limiter *limiter) {
     evhttp_connection_free(g_queue_pop_nth(&limiter->connections, position));
 }
 
-static bool is_trusted(struct evhttp_connection *connection) {
+static bool is_trusted(struct evhttp_connection *connection, uid_t user) {
     return caller_is_trusted(bufferevent_getfd(evhttp_connection_get_bufferevent(connection)),
-                             evhttp_connection_get_addr(connection));
+                             evhttp_connection_get_addr(connection), user);
 }
 
 /* By now evhttp has made the connection, and given it to its callbacks as their context. */
@@ -48,7 +48,7 @@ static void adopt_newcomer(evutil_socket_t fd, short what, void *self) {
     void *connection = NULL;
     bufferevent_getcb(limiter->newcomer, NULL, NULL, NULL, &connection);
     bufferevent_decref(g_steal_pointer(&limiter->newcomer));
-    if (connection && limiter->limits.is_private && !is_trusted(connection)) {
+    if (connection && limiter->limits.is_private && !is_trusted(connection, limiter->limits.user)) {
         evhttp_connection_free(connection);
     } else if (connection) {
         evhttp_connection_set_closecb(connection, on_closed, limiter);

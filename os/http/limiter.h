@@ -3,12 +3,14 @@
 
 #include <event2/http.h>
 #include <stdbool.h>
+#include <sys/types.h>
 
 struct http_limits {
     /* Beyond this the longest unused is closed, so callers cannot take a daemon's descriptors. */
     unsigned connections;
     size_t unread_bytes; /* Of one connection. A request's whole body must fit. */
-    bool is_private;     /* Other users of this machine are turned away. */
+    bool is_private;     /* Other users of this machine are turned away, */
+    uid_t user;          /* but for this one. */
 };
 
 #define HTTP_LIMITS_FOR_PAGES ((struct http_limits){64, 32 << 10})

@@ -62,9 +62,9 @@ static bool ask_kernel(int protocol, const void *request, size_t size, void *ret
     return true;
 }
 
-static enum caller_owner owner_of(const struct inet_diag_msg *found) {
-    bool is_trusted =
-        found->idiag_inode && (found->idiag_uid == geteuid() || found->idiag_uid == 0);
+static enum caller_owner owner_of(const struct inet_diag_msg *found, uid_t user) {
+    uid_t owner = found->idiag_uid;
+    bool is_trusted = found->idiag_inode && (owner == geteuid() || owner == 0 || owner == user);
     return is_trusted ? CALLER_TRUSTED : CALLER_OTHER;
 }
 
@@ -78,6 +78,7 @@ static bool has_address(const struct inet_diag_msg *found, const uint32_t *words
 
 struct search {
     const struct socket_end *caller, *dialled;
+    uid_t user;
     enum caller_owner owner;
 };
 
@@ -87,19 +88,20 @@ static void note_match(void *self, const struct nlmsghdr *message) {
     if (found->id.idiag_sport == search->caller->port &&
         has_address(found, found->id.idiag_src, &search->caller->address) &&
         has_address(found, found->id.idiag_dst, &search->dialled->address))
-        search->owner = owner_of(found);
+        search->owner = owner_of(found, search->user);
 }
 
 static enum caller_owner search_all(const struct socket_end *caller,
-                                    const struct socket_end *dialled) {
-    struct search search = {caller, dialled};
+                                    const struct socket_end *dialled, uid_t user) {
+    struct search search = {caller, dialled, user};
     struct inet_diag_req_v2 wanted = {.idiag_states = ~(1 << TCP_LISTEN),
                                       .id.idiag_dport = dialled->port};
     connections_visit(wanted, note_match, &search);
     return search.owner;
 }
 
-enum caller_owner caller_owner(const struct socket_end *caller, const struct socket_end *dialled) {
+enum caller_owner caller_owner(const struct socket_end *caller, const struct socket_end *dialled,
+                               uid_t user) {
     struct plain_address near = plain(caller), far = plain(dialled);
     struct {
         struct nlmsghdr header;
@@ -114,13 +116,14 @@ enum caller_owner caller_owner(const struct socket_end *caller, const struct soc
     memcpy(request.body.id.idiag_dst, far.words, sizeof far.words);
     struct inet_diag_msg found;
     if (!ask_kernel(NETLINK_SOCK_DIAG, &request, sizeof request, &found, sizeof found))
-        return connections_have_netlink() ? CALLER_NOT_FOUND : search_all(caller, dialled);
-    return found.idiag_state == TCP_LISTEN ? CALLER_NOT_FOUND : owner_of(&found);
+        return connections_have_netlink() ? CALLER_NOT_FOUND : search_all(caller, dialled, user);
+    return found.idiag_state == TCP_LISTEN ? CALLER_NOT_FOUND : owner_of(&found, user);
 }
 
 struct candidates {
     uint16_t port;
     const struct in6_addr *dialled;
+    uid_t user;
     enum caller_owner of_port;
     bool has_other_user;
 };
@@ -130,13 +133,13 @@ static void note_candidate(void *self, const struct nlmsghdr *message) {
     const struct inet_diag_msg *found = NLMSG_DATA(message);
     if (!found->idiag_inode || !has_address(found, found->id.idiag_dst, candidates->dialled))
         return;
-    candidates->has_other_user |= owner_of(found) == CALLER_OTHER;
+    candidates->has_other_user |= owner_of(found, candidates->user) == CALLER_OTHER;
     if (found->id.idiag_sport == candidates->port && candidates->of_port != CALLER_OTHER)
-        candidates->of_port = owner_of(found);
+        candidates->of_port = owner_of(found, candidates->user);
 }
 
-bool caller_may_be_other_user(uint16_t port, const struct socket_end *dialled) {
-    struct candidates candidates = {port, &dialled->address};
+bool caller_may_be_other_user(uint16_t port, const struct socket_end *dialled, uid_t user) {
+    struct candidates candidates = {port, &dialled->address, user};
     struct inet_diag_req_v2 wanted = {.idiag_states = 1 << TCP_ESTABLISHED | 1 << TCP_FIN_WAIT1 |
                                                       1 << TCP_FIN_WAIT2,
                                       .id.idiag_dport = dialled->port};
@@ -180,12 +183,12 @@ bool socket_end_is_here(const struct socket_end *end) {
            route.rtm_type == RTN_LOCAL;
 }
 
-bool caller_is_trusted(int fd, const struct sockaddr *peer) {
+bool caller_is_trusted(int fd, const struct sockaddr *peer, uid_t user) {
     struct socket_end own = socket_own_end(fd), caller = socket_end_of(peer);
-    enum caller_owner owner = caller_owner(&caller, &own);
+    enum caller_owner owner = caller_owner(&caller, &own, user);
     if (owner != CALLER_NOT_FOUND)
         return owner == CALLER_TRUSTED;
     /* Its socket has been reset, or is bound to a device. But a kernel that does not find our own
      * end finds none. */
-    return !socket_end_is_here(&caller) || caller_owner(&own, &caller) == CALLER_NOT_FOUND;
+    return !socket_end_is_here(&caller) || caller_owner(&own, &caller, user) == CALLER_NOT_FOUND;
 }

@@ -105,9 +105,16 @@ int job_copy_unpack(const struct job_copy *copy, int archive_fd, struct muster_e
         return r;
     g_autoptr(Tar) tar = tar_open(archive_fd, err);
     r = tar ? 0 : -EIO;
+    /* Not as root, since the account can change the folder meanwhile. */
+    const struct account *account = copy->account;
+    if (account &&
+        (fchown(top, account->uid, account->gid) < 0 || account_become_for_files(account) < 0))
+        r = muster_error_errno(err, errno, "cannot give %s to %s", copy->dir, account->name);
     for (struct tar_entry entry; r == 0 && (r = tar_next(tar, &entry, err)) > 0;)
         r = copy->is_unwanted ? muster_error_set(err, -ECANCELED, "the job has left")
                               : unpack_entry(top, tar, &entry, unpacked, err);
+    if (account)
+        account_leave_for_files();
     return r;
 }
 

@@ -7,11 +7,13 @@
 #include <stdbool.h>
 
 #include "common/error.h"
+#include "os/user/account.h"
 
 #define JOB_COPY_LIST_SUFFIX ".shipped"
 
 struct job_copy {
     char *dir;
+    struct account *account; /* Whose it is to be, or NULL. */
     atomic_bool is_unwanted; /* Any thread may set this, to end the unpacking. */
 };
 

@@ -11,6 +11,7 @@
 #include "os/log.h"
 #include "proto/bulk/code.h"
 #include "proto/redial.h"
+#include "worker/account/folder.h"
 #include "worker/code/archives.h"
 #include "worker/code/job_copy.h"
 #include "worker/core/job/code.h"
@@ -56,23 +57,29 @@ struct working_dir {
 
 struct sweep {
     struct working_dirs *all;
-    char *dir;
-    GHashTable *kept; /* What is to be said, by the name of the copy. */
+    char *dir, *accounts_dir; /* The second may be NULL. */
+    GHashTable *kept;         /* What is to be said, by the name of the copy. */
 };
 
-static void sweep_copies(void *self) {
-    struct sweep *sweep = self;
+static void sweep_folder(struct sweep *sweep, const char *folder) {
     g_auto(GStrv) names = NULL;
-    folder_list(sweep->dir, &names);
+    folder_list(folder, &names);
     for (char **name = names; name && *name; name++) {
         if (!g_str_has_suffix(*name, JOB_COPY_LIST_SUFFIX))
             continue;
         *strrchr(*name, '.') = '\0';
-        g_autofree char *dir = g_build_filename(sweep->dir, *name, NULL);
+        g_autofree char *dir = g_build_filename(folder, *name, NULL);
         char *kept = job_copy_put_away(dir);
         if (kept)
             g_hash_table_insert(sweep->kept, g_strdup(*name), kept);
     }
+}
+
+static void sweep_copies(void *self) {
+    struct sweep *sweep = self;
+    sweep_folder(sweep, sweep->dir);
+    if (sweep->accounts_dir)
+        sweep_folder(sweep, sweep->accounts_dir);
 }
 
 static void on_swept(void *self) {
@@ -97,6 +104,7 @@ static void sweep_free(void *self) {
     struct sweep *sweep = self;
     g_hash_table_unref(sweep->kept);
     g_free(sweep->dir);
+    g_free(sweep->accounts_dir);
     g_free(sweep);
 }
 
@@ -113,9 +121,10 @@ struct working_dirs *working_dirs_new(struct agent_services *services) {
                              : g_build_filename(state_dir, "work", NULL),
         .fetchers = g_hash_table_new(g_str_hash, g_str_equal),
     };
-    if (options->is_embedded || file_size(all->copies_dir) < 0)
+    if (options->is_embedded || (file_size(all->copies_dir) < 0 && !services->accounts))
         return all;
     struct sweep sweep = {all, g_strdup(all->copies_dir),
+                          g_strdup(services->accounts ? services->accounts->copies_dir : NULL),
                           g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free)};
     all->sweep = background_start(services->base, &task, g_memdup2(&sweep, sizeof sweep),
                                   &(struct muster_error){0});
@@ -139,6 +148,7 @@ static void work_clear(void *self) {
     g_free(work->archives_dir);
     g_free(work->name);
     g_free(work->copy.dir);
+    account_free(work->copy.account);
     g_free(work->kept);
 }
 
@@ -312,6 +322,7 @@ struct working_dir *working_dir_new(struct job_runner *runner) {
     struct working_dirs *all = runner->services->working_dirs;
     if (!*prepare->spec->code_id)
         return NULL;
+    const char *parent = runner->account ? all->services->accounts->copies_dir : all->copies_dir;
     struct working_dir *dir = g_new(struct working_dir, 1);
     *dir = (struct working_dir){all,
                                 runner,
@@ -323,7 +334,8 @@ struct working_dir *working_dir_new(struct job_runner *runner) {
         g_strdup(all->archives_dir),
         code_name(prepare->spec),
         prepare->spec->code_size,
-        {g_strdup_printf("%s/%u-%016" PRIx64, all->copies_dir, prepare->job_id, prepare->job)},
+        {g_strdup_printf("%s/%u-%016" PRIx64, parent, prepare->job_id, prepare->job),
+         account_copy(runner->account)},
         .archive_fd = -1,
     };
     runner->working_path = g_strdup(dir->work->copy.dir);

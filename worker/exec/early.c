@@ -12,7 +12,8 @@
 enum { EARLY_KEEPER_FD = 3, EARLY_AGENT_FD, EARLY_LISTENER_FD };
 
 static _Noreturn void become_interpreter(const struct keeper_plan *plan, pid_t keeper, int line) {
-    keeper_child_set_up(keeper);
+    if (!keeper_child_set_up(plan, keeper))
+        _exit(127);
     int null_fd = open("/dev/null", O_WRONLY | O_CLOEXEC);
     dup2(null_fd, KEEPER_STDOUT);
     dup2(null_fd, KEEPER_STDERR);

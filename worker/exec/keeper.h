@@ -8,6 +8,8 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "os/user/account.h"
+
 /* The descriptors of a keeper, by number. */
 enum keeper_fd {
     KEEPER_STDIN,
@@ -40,8 +42,9 @@ enum keeper_word {
     /* From the keeper. */
     KEEPER_NOTICED,     /* The rank may know of a signal that it has been sent. */
     KEEPER_EXITED,      /* With the wait status. */
-    KEEPER_CANNOT_FORK, /* These four come with an errno. */
+    KEEPER_CANNOT_FORK, /* These five come with an errno. */
     /* From the child. */
+    KEEPER_CANNOT_BECOME,
     KEEPER_CANNOT_CHDIR,
     KEEPER_CANNOT_EXEC,
     KEEPER_NO_INTERPRETER,
@@ -73,6 +76,7 @@ struct keeper_plan {
     const char *dir;         /* Or NULL. */
     char *dir_variable;      /* PWD=dir. */
     bool dir_is_optional;
+    const struct account *account; /* Or NULL. The keeper itself stays the agent's. */
     bool is_hooked; /* Its late PYTHONPATH and KEEPER_HOOK_VARIABLE are for Python's hook. */
     char *const *early_argv, *const *early_env; /* Or NULL. */
     /* In shared memory, or NULL: when to kill all, should the agent be too stuck to do it. */

@@ -116,26 +116,46 @@ static void await_place(char *const *argv, char **env, bool drops_hook) {
     }
 }
 
-void keeper_child_set_up(pid_t keeper) {
+/* The pipes are given too, or it could not open /dev/stdout. The agent's folder is not for it. */
+static bool take_account(const struct account *account) {
+    for (int fd = KEEPER_STDOUT; fd <= KEEPER_STDERR; fd++)
+        if (fchown(fd, account->uid, account->gid) < 0)
+            break;
+    return chdir("/") == 0 && account_become(account) == 0;
+}
+
+bool keeper_child_set_up(const struct keeper_plan *plan, pid_t keeper) {
+    /* First, since it clears the signal for the parent's death. */
+    if (plan->account && !take_account(plan->account))
+        return false;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != keeper)
         _exit(127);
     setpgid(0, 0);
     descriptor_limit_restore();
     signals_reset();
+    return true;
+}
+
+static void go_elsewhere(const struct keeper_plan *plan) {
+    if (plan->dir)
+        keeper_say(KEEPER_GATE, KEEPER_ELSEWHERE, errno);
+    if (plan->account && chdir(plan->account->home) < 0)
+        return; /* It stays in the root folder, as after a login. */
 }
 
 /* The user's folders are touched here and not in the agent, which a dead NFS server would hang. */
 _Noreturn void keeper_child_run(const struct keeper_plan *plan, pid_t keeper) {
     closefrom(KEEPER_GATE + 1);
     fcntl(KEEPER_GATE, F_SETFD, FD_CLOEXEC);
-    keeper_child_set_up(keeper);
+    if (!keeper_child_set_up(plan, keeper))
+        keeper_give_up(KEEPER_GATE, KEEPER_CANNOT_BECOME);
     if (plan->dir && chdir(plan->dir) == 0)
         put_variable(plan->env, plan->dir_variable);
     else if (plan->dir && !plan->dir_is_optional)
         keeper_give_up(KEEPER_GATE, KEEPER_CANNOT_CHDIR);
-    else if (plan->dir)
-        keeper_say(KEEPER_GATE, KEEPER_ELSEWHERE, errno);
+    else
+        go_elsewhere(plan);
     const char *program = find_program(plan->candidates);
     if (!program)
         keeper_give_up(KEEPER_GATE, KEEPER_CANNOT_EXEC);

@@ -90,7 +90,11 @@ static void report_spawn_error(struct subprocess *process, struct keeper_packet 
     const char *program = process->program;
     g_autofree char *message = NULL;
     int cause = packet.value, exit_code = cause == ENOENT ? 127 : 126;
-    if (packet.word == KEEPER_CANNOT_CHDIR)
+    if (packet.word == KEEPER_CANNOT_BECOME)
+        message = g_strdup_printf("the agent cannot change to the job's account: %s; give it "
+                                  "CAP_SETUID and CAP_SETGID, or run it as an ordinary user",
+                                  g_strerror(cause));
+    else if (packet.word == KEEPER_CANNOT_CHDIR)
         message = g_strdup_printf("cannot enter %s, which the job needs: %s; put that folder on "
                                   "this host, or start the job from one that it has (muster run "
                                   "and submit also take --chdir, and --working-dir to ship it)",
@@ -400,6 +404,7 @@ static int start_keeper(struct subprocess *process, const struct subprocess_spec
         .dir = spec->dir,
         .dir_variable = dir_variable,
         .dir_is_optional = spec->dir_is_optional,
+        .account = spec->account,
         .is_hooked = spec->is_hooked,
         .early_argv = spec->early.argv,
         .early_env = spec->early.env,

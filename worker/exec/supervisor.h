@@ -7,6 +7,7 @@
 #include <sys/types.h>
 
 #include "common/error.h"
+#include "os/user/account.h"
 #include "worker/exec/pythonpath.h"
 
 struct supervisor;
@@ -23,8 +24,9 @@ struct subprocess_spec {
     char *const *env;
     const char *dir; /* Or NULL. */
     bool dir_is_optional;
-    bool is_leased; /* It dies when the lease ends. */
-    bool is_hooked; /* As in struct keeper_plan. */
+    bool is_leased;                /* It dies when the lease ends. */
+    bool is_hooked;                /* As in struct keeper_plan. */
+    const struct account *account; /* NULL for the agent's. */
     struct early_spec early;
 };
 

@@ -19,6 +19,7 @@
 
 struct write_watch {
     struct event_base *base;
+    const struct account *account;
     char *path;
     int64_t quiet_ms;
     void (*on_quiet)(void *context);
@@ -35,6 +36,7 @@ struct write_watch {
 struct scan {
     struct write_watch *watch; /* Not for the thread to touch. */
     char *path;
+    struct account *account;
     int64_t started_ms, since_wall_ms;
     GHashTable *previous; /* Or NULL. */
     GHashTable *versions; /* A set with a string for each file, which any write changes. */
@@ -82,6 +84,11 @@ static void refresh_nearest_folder(const char *path) {
 
 static void scan_tree(void *self) {
     struct scan *scan = self;
+    /* Root sees too much of a local disk, and too little of NFS. The thread is this scan's own. */
+    if (scan->account && account_become_for_files(scan->account) < 0) {
+        scan->error = errno;
+        return;
+    }
     refresh_nearest_folder(scan->path);
     FTS *tree =
         fts_open((char *[]){scan->path, NULL}, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, NULL);
@@ -106,6 +113,7 @@ static void scan_tree(void *self) {
 static void scan_free(void *self) {
     struct scan *scan = self;
     g_free(scan->path);
+    account_free(scan->account);
     g_clear_pointer(&scan->previous, g_hash_table_unref);
     g_hash_table_unref(scan->versions);
     g_free(scan);
@@ -139,6 +147,7 @@ static void start_scan(evutil_socket_t fd, short what, void *self) {
     struct scan *scan = g_new(struct scan, 1);
     *scan = (struct scan){
         .watch = watch,
+        .account = account_copy(watch->account),
         .path = g_strdup(watch->path),
         .started_ms = clock_now_ms(),
         .since_wall_ms = watch->created_wall_ms,
@@ -153,11 +162,13 @@ static void start_scan(evutil_socket_t fd, short what, void *self) {
     }
 }
 
-struct write_watch *write_watch_new(struct event_base *base, const char *path, int64_t quiet_ms,
+struct write_watch *write_watch_new(struct event_base *base, const struct account *account,
+                                    const char *path, int64_t quiet_ms,
                                     void (*on_quiet)(void *context), void *context) {
     struct write_watch *watch = g_new(struct write_watch, 1);
     *watch = (struct write_watch){
         .base = base,
+        .account = account,
         .path = g_strdup(path),
         .quiet_ms = quiet_ms,
         .on_quiet = on_quiet,

@@ -27,6 +27,7 @@
 struct channel {
     const struct channel_observer *observer;
     void *context;
+    uid_t user;
     char name[32];
     struct event *listening, *connected; /* Each owns its descriptor. */
     struct event *resume;
@@ -127,7 +128,8 @@ static void on_connection(evutil_socket_t listen_fd, short what, void *self) {
     socklen_t length = sizeof peer;
     channel_read(channel);
     if (fd < 0 || channel->connected || getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) ||
-        (peer.uid != geteuid() && peer.uid != 0) || !(channel->pulse = share_pulse(fd)))
+        (peer.uid != geteuid() && peer.uid != 0 && peer.uid != channel->user) ||
+        !(channel->pulse = share_pulse(fd)))
         return;
     channel->peer = peer.pid;
     channel->connected = event_new(event_get_base(channel->listening), g_steal_fd(&fd),
@@ -135,10 +137,10 @@ static void on_connection(evutil_socket_t listen_fd, short what, void *self) {
     event_add(channel->connected, NULL);
 }
 
-struct channel *channel_new(struct event_base *base, const struct channel_observer *observer,
-                            void *context) {
+struct channel *channel_new(struct event_base *base, uid_t user,
+                            const struct channel_observer *observer, void *context) {
     g_autofree struct channel *channel = g_new(struct channel, 1);
-    *channel = (struct channel){observer, context};
+    *channel = (struct channel){observer, context, user};
     int length = g_snprintf(channel->name, sizeof channel->name, "muster-%016" PRIx64, random_id());
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     memcpy(address.sun_path + 1, channel->name, length);

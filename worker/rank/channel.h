@@ -18,9 +18,9 @@ struct channel_observer {
     bool (*must_wait)(void *context);
 };
 
-/* NULL if there are no descriptors for it. */
-struct channel *channel_new(struct event_base *base, const struct channel_observer *observer,
-                            void *context);
+/* It serves the agent's user, root and `user`. NULL if there are no descriptors for it. */
+struct channel *channel_new(struct event_base *base, uid_t user,
+                            const struct channel_observer *observer, void *context);
 void channel_free(struct channel *channel);
 
 /* These accept NULL. */

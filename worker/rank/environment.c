@@ -41,9 +41,36 @@ static void drop_task_variables(char **env) {
     *kept = NULL;
 }
 
-char **environment_for_job(const Wire__Prepare *prepare, const char *host,
-                           const char *notice_file) {
-    char **env = environment_inherit();
+/* Root's other variables may be secret, or name folders that are closed to the account. */
+static bool is_about_host(const char *variable) {
+    static const char *const prefixes[] = {
+        "PATH=", "LD_LIBRARY_PATH=", "PYTHONPATH=", "MUSTER_LIBRARY=", "LANG=", "LC_",  "TZ=",
+        "CUDA_", "NVIDIA_",          "NCCL_",       "TORCH_NCCL_",     "GLOO_", "UCX_", "FI_",
+        "OMP_",
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(prefixes); i++)
+        if (g_str_has_prefix(variable, prefixes[i]))
+            return true;
+    return false;
+}
+
+static char **environment_for_account(const struct account *account) {
+    g_auto(GStrv) own = g_get_environ();
+    g_autoptr(GStrvBuilder) kept = g_strv_builder_new();
+    for (char **variable = own; *variable; variable++)
+        if (is_about_host(*variable))
+            g_strv_builder_add(kept, *variable);
+    char **env = g_strv_builder_end(kept);
+    set(&env, "HOME", "%s", account->home);
+    set(&env, "SHELL", "%s", account->shell);
+    set(&env, "USER", "%s", account->name);
+    set(&env, "LOGNAME", "%s", account->name);
+    return env;
+}
+
+char **environment_for_job(const Wire__Prepare *prepare, const struct account *account,
+                           const char *host, const char *notice_file) {
+    char **env = account ? environment_for_account(account) : environment_inherit();
     /* Under torchrun, ranks inherit those too. */
     if (!*prepare->spec->rendezvous)
         drop_task_variables(env);

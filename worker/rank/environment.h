@@ -4,11 +4,14 @@
 
 #include <stdbool.h>
 
+#include "os/user/account.h"
 #include "proto/message.h"
 
 /* The agent's own, without the way to the token. */
 char **environment_inherit(void);
-char **environment_for_job(const Wire__Prepare *prepare, const char *host, const char *notice_file);
+/* With an account, it has little of the agent's. */
+char **environment_for_job(const Wire__Prepare *prepare, const struct account *account,
+                           const char *host, const char *notice_file);
 
 struct rank_setting {
     const Wire__JobSpec *spec;

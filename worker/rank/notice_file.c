@@ -41,10 +41,10 @@ void notice_file_reset(const char *path) {
         utimensat(AT_FDCWD, path, NULL, AT_SYMLINK_NOFOLLOW);
 }
 
-int notice_file_write(const char *path, const char *text) {
+int notice_file_write(const char *path, const char *text, uid_t owner) {
     g_autofree char *target = target_of(path);
     g_autofree char *draft = g_strconcat(path, ".new", NULL);
     struct stat link;
     bool has_link = lstat(path, &link) == 0 && S_ISLNK(link.st_mode);
-    return late_write(has_link ? target : path, draft, text);
+    return late_write(has_link ? target : path, draft, text, owner);
 }

@@ -4,10 +4,11 @@
 #pragma once
 
 #include <stdbool.h>
+#include <sys/types.h>
 
 /* Takes away the notice, and the trace of earlier readers. */
 void notice_file_reset(const char *path);
 /* Returns 0 or a negative errno, which is -EINPROGRESS if a slow disk will bring it later. */
-int notice_file_write(const char *path, const char *text);
+int notice_file_write(const char *path, const char *text, uid_t owner);
 /* Since the reset. True also if the file system keeps no access times. */
 bool notice_file_may_be_watched(const char *path);

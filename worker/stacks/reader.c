@@ -45,8 +45,13 @@ static int open_pipe(pid_t pid, unsigned long inode) {
     for (const char *name; descriptors && (name = g_dir_read_name(descriptors));) {
         g_autofree char *path = g_build_filename(folder, name, NULL);
         g_autofree char *target = g_file_read_link(path, NULL);
-        if (g_strcmp0(target, wanted) == 0)
-            return open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+        if (g_strcmp0(target, wanted) != 0)
+            continue;
+        /* By now the number may stand for a file that the agent can read and the rank cannot. */
+        MUSTER_AUTOCLOSE int place = open(path, O_PATH | O_CLOEXEC);
+        g_autofree char *own = g_strdup_printf("/proc/self/fd/%d", place);
+        g_autofree char *held = g_file_read_link(own, NULL);
+        return g_strcmp0(held, wanted) == 0 ? open(own, O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1;
     }
     return -1;
 }

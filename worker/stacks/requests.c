@@ -32,7 +32,7 @@ static char **masked_threads(const struct reading *reading, const char *dump) {
         if (process->pid != reading->pid)
             continue;
         g_autofree char *masked = secrets_mask_text(process->io->transcript.secrets, dump);
-        return stack_dump_threads(masked, reading->services->jobs_dir);
+        return stack_dump_threads(masked, job_runner_hooks_parent(job->runner));
     }
     return NULL;
 }

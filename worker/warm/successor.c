@@ -81,8 +81,8 @@ static int listen_as(const char *name) {
 /* As class Setup in muster_plan.py reads it. */
 static char *describe(const char *role, const char *listener, struct hook_setup setup) {
     g_autofree char *page = setup.counts_steps ? g_strdup_printf("%d", setup.page_fd) : NULL;
-    return g_strdup_printf("%s:%d:%d:%" PRIx64 ":%s:%s:%s", role, getpid(), setup.plan_fd,
-                           random_id(), listener, setup.modules, page ?: "");
+    return g_strdup_printf("%s:%d:%d:%" PRIx64 ":%s:%s:%s", role, setup.holder ?: getpid(),
+                           setup.plan_fd, random_id(), listener, setup.modules, page ?: "");
 }
 
 struct successor *successor_new(struct event_base *base, const struct successor_spec *spec,

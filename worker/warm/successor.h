@@ -23,6 +23,7 @@ struct hook_setup {
     const char *modules; /* Of --preload. */
     bool counts_steps;
     int page_fd;
+    pid_t holder; /* Of those descriptors, or 0 for the agent. */
 };
 
 struct successor_spec {

@@ -4,6 +4,7 @@
 #include "common/text.h"
 #include "os/clock.h"
 #include "os/log.h"
+#include "worker/account/lender.h"
 #include "worker/core/job/successors.h"
 #include "worker/exec/keeper.h"
 #include "worker/machine/limits.h"
@@ -46,6 +47,7 @@ struct warm_start {
     bool is_needless;      /* The host has no slots, and is no spare. */
     bool has_foreign_plan; /* And has run no rank since. */
     GHashTable *remarks;
+    GHashTable *lenders; /* For each process of an account's, an array of them. */
 };
 
 /* Joins a successor to its process. */
@@ -270,6 +272,26 @@ static void on_lost(void *self, const char *reason, bool is_unfit) {
     services_wake(warm->runner->services);
 }
 
+/* Returns the holder of the descriptors, which stays for as long as the process. */
+static pid_t lend(struct warm_start *warm, const struct process *process, struct hook_setup setup) {
+    const struct job_runner *runner = warm->runner;
+    if (!runner->account)
+        return 0;
+    struct muster_error err;
+    struct lender *lender = lender_start(runner->services->supervisor, runner->account,
+                                         setup.plan_fd, setup.page_fd, &err);
+    if (!lender) {
+        muster_error_prepend(&err, "a rank starts cold, and its steps are not counted");
+        remark(warm, err.message);
+        return 0;
+    }
+    if (!g_hash_table_contains(warm->lenders, process))
+        g_hash_table_insert(warm->lenders, (void *)process,
+                            g_ptr_array_new_with_free_func((GDestroyNotify)lender_free));
+    g_ptr_array_add(g_hash_table_lookup(warm->lenders, process), lender);
+    return lender->pid;
+}
+
 void warm_start_equip(struct warm_start *warm, struct process *process,
                       struct subprocess_spec *spec, warm_start_cold_fn *tell_cold, void *context) {
     static const struct successor_observer observer = {on_warm, on_remark, on_cold, on_taken,
@@ -286,6 +308,7 @@ void warm_start_equip(struct warm_start *warm, struct process *process,
     const Wire__JobSpec *job = runner->prepare->spec;
     struct successor_spec wanted = {
         warm->hook_dir, runner->env, {slot->fd, job->preload, !job->no_python_hooks, -1}};
+    wanted.setup.holder = lend(warm, process, wanted.setup);
     g_autofree struct held *held = g_new(struct held, 1);
     *held = (struct held){warm, process, NULL, tell_cold, context};
     if (plan_read_head(plan, &wanted.plan))
@@ -311,6 +334,7 @@ void warm_start_spawned(struct warm_start *warm, const struct process *process) 
 
 void warm_start_forget(struct warm_start *warm, const struct process *process) {
     g_autofree struct held *held = held_for(warm, process);
+    g_hash_table_remove(warm->lenders, process);
     if (!held)
         return;
     g_ptr_array_remove(warm->held, held);
@@ -331,6 +355,7 @@ void warm_start_add_hook(struct warm_start *warm, const struct process *process,
     const struct held *held = held_for(warm, process);
     struct hook_setup told = {slot ? slot->fd : -1, runner->prepare->spec->preload, page_fd >= 0,
                               page_fd};
+    told.holder = lend(warm, process, told);
     g_autofree char *setup = successor_begin(held ? held->successor : NULL, told);
     *variables = g_environ_setenv(*variables, "PYTHONPATH", path, TRUE);
     *variables = g_environ_setenv(*variables, KEEPER_HOOK_VARIABLE, setup, TRUE);
@@ -375,6 +400,7 @@ struct warm_start *warm_start_new(struct job_runner *runner) {
         .changed_ms = NEVER,
         .is_off = !may_be_reset(runner->prepare->spec),
         .remarks = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+        .lenders = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_ptr_array_unref),
     };
     const char *own = g_environ_getenv(runner->env, "PYTHONPATH");
     struct muster_error err;
@@ -383,7 +409,7 @@ struct warm_start *warm_start_new(struct job_runner *runner) {
         return warm;
     if (own && strlen(own) > KEEPER_LATE_BYTES / 2)
         remark_unhooked(warm, "the job's PYTHONPATH is too long to add to");
-    else if (!(warm->hook_dir = hook_install(runner->services->jobs_dir, &err)))
+    else if (!(warm->hook_dir = hook_install(job_runner_hooks_parent(runner), &err)))
         remark_unhooked(warm, err.message);
     warm->has_plans = warm->hook_dir && !spec->no_preload;
     return warm;
@@ -397,6 +423,7 @@ void warm_start_free(struct warm_start *warm) {
     take_plan(warm, NULL);
     event_free(warm->look);
     g_hash_table_unref(warm->remarks);
+    g_hash_table_unref(warm->lenders);
     g_free(warm->hook_dir);
     g_free(warm);
 }

@@ -111,7 +111,7 @@ static int run(const struct command *command, char **argv) {
         {"coordinator", FLAG_TEXT, &coordinator, "HOST:PORT",
          "Whom to dial; several are parted by commas", "127.0.0.1:29300"},
         {"token-file", FLAG_TEXT, &token_file, "FILE",
-         "A copy of the coordinator's, or - for stdin (~/.config/muster/token)"},
+         "The coordinator's or an agent's, or - for stdin (~/.config/muster/token)"},
         {"name", FLAG_TEXT, &options.name, "NAME", "Unique in the pool (the host name)"},
         {"state-dir", FLAG_TEXT, &options.state_dir, "DIR",
          "For locks and ranks' files (~/.local/state/muster/agent-NAME)"},
@@ -174,8 +174,9 @@ const struct command agent_command = {
     .name = "agent",
     .arguments = "[FLAGS]",
     .summary = "Offer this host to a coordinator, and run the ranks that it sends",
-    .details = "Ranks run as this user, in this environment. SIGUSR1 and SIGUSR2 are passed on to\n"
-               "them. SIGTERM lets them save and then leaves; a second one kills them.\n\n"
+    .details = "Ranks run as this user, in this environment; but root runs the job of a user's\n"
+               "token as that user. SIGUSR1 and SIGUSR2 are passed on to the ranks.\n"
+               "SIGTERM lets them save and then leaves; a second one kills them.\n\n"
                "Examples:\n"
                "  muster agent --coordinator head\n"
                "  muster agent --coordinator head --gpus 0,1 --label zone=a \\\n"

@@ -22,7 +22,7 @@ static int serve(struct endpoint *endpoint, char *const *allowed) {
     struct muster_error err;
     int fd = endpoint_listen(endpoint, &err);
     struct store_service *service =
-        fd < 0 ? NULL : store_service_start(fd, allowed, NULL, allowed, NULL, &err);
+        fd < 0 ? NULL : store_service_start(fd, allowed, NULL, allowed, 0, NULL, &err);
     if (!service)
         return command_fail(&err);
     log_set_style(LOG_DAEMON);

@@ -150,8 +150,9 @@ static void on_request(struct worker_request *request, void *self) {
 
 /* Each worker has a port of its own, because its requests do not say whose they are. */
 int rendezvous_open(struct horovod_worker *worker, struct muster_error *err) {
-    worker->server = request_server_new(adapter_base(worker->job->agent), on_request, worker,
-                                        &worker->port, err);
+    worker->server =
+        request_server_new(adapter_base(worker->job->agent), adapter_user(worker->process),
+                           on_request, worker, &worker->port, err);
     return worker->server ? 0 : -EIO;
 }
 

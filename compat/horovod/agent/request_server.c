@@ -42,8 +42,8 @@ static void on_http(struct evhttp_request *http, void *self) {
     server->on_request(&exchange->request, server->context);
 }
 
-struct request_server *request_server_new(struct event_base *base, request_fn *on_request,
-                                          void *context, uint16_t *ret_port,
+struct request_server *request_server_new(struct event_base *base, uid_t user,
+                                          request_fn *on_request, void *context, uint16_t *ret_port,
                                           struct muster_error *err) {
     struct endpoint endpoint = {"127.0.0.1", 0};
     int fd = endpoint_listen(&endpoint, err);
@@ -59,7 +59,7 @@ struct request_server *request_server_new(struct event_base *base, request_fn *o
     server->limiter =
         http_limiter_new(base, server->http, fd,
                          (struct http_limits){CONNECTIONS_MAX, BODY_MAX_BYTES + HEADERS_MAX_BYTES,
-                                              .is_private = true});
+                                              .is_private = true, user});
     *ret_port = endpoint.port;
     return server;
 }

@@ -3,6 +3,7 @@
 
 #include <event2/event.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 #include "common/error.h"
 
@@ -26,8 +27,9 @@ struct worker_request {
 /* Called from the loop. It answers the request, or holds it. */
 typedef void request_fn(struct worker_request *request, void *context);
 
-struct request_server *request_server_new(struct event_base *base, request_fn *on_request,
-                                          void *context, uint16_t *ret_port,
+/* `user` is served too, besides this process's own and root. */
+struct request_server *request_server_new(struct event_base *base, uid_t user,
+                                          request_fn *on_request, void *context, uint16_t *ret_port,
                                           struct muster_error *err);
 /* Once every request is answered. Accepts NULL. */
 void request_server_free(struct request_server *server);

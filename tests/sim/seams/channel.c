@@ -79,8 +79,8 @@ static void on_said(void *self, const struct packet *packet) {
         pass_on(channel, packet);
 }
 
-struct channel *channel_new(struct event_base *base, const struct channel_observer *observer,
-                            void *context) {
+struct channel *channel_new(struct event_base *base, uid_t user,
+                            const struct channel_observer *observer, void *context) {
     struct channel *channel = engine_alloc(sizeof *channel);
     *channel = (struct channel){observer, context, base};
     g_snprintf(channel->name, sizeof channel->name, "%u", channels->len);

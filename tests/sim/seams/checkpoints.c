@@ -48,7 +48,7 @@ void checkpoint_probe_look(struct checkpoint_probe *probe, const pid_t *keepers,
 void notice_file_reset(const char *path) {
 }
 
-int notice_file_write(const char *path, const char *text) {
+int notice_file_write(const char *path, const char *text, uid_t owner) {
     return 0;
 }
 

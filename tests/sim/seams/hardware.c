@@ -158,7 +158,8 @@ static void on_written(evutil_socket_t fd, short what, void *self) {
     watch->on_quiet(watch->context);
 }
 
-struct write_watch *write_watch_new(struct event_base *base, const char *path, int64_t quiet_ms,
+struct write_watch *write_watch_new(struct event_base *base, const struct account *account,
+                                    const char *path, int64_t quiet_ms,
                                     void (*on_quiet)(void *context), void *context) {
     struct write_watch *watch = g_new(struct write_watch, 1);
     *watch = (struct write_watch){evtimer_new(base, on_written, watch), on_quiet, context};

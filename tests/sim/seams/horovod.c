@@ -27,8 +27,8 @@ struct request {
     char *body;
 };
 
-struct request_server *request_server_new(struct event_base *base, request_fn *on_request,
-                                          void *context, uint16_t *ret_port,
+struct request_server *request_server_new(struct event_base *base, uid_t user,
+                                          request_fn *on_request, void *context, uint16_t *ret_port,
                                           struct muster_error *err) {
     struct request_server *server = engine_alloc(sizeof *server);
     *server = (struct request_server){base, on_request, context};

@@ -93,7 +93,7 @@ int machine_addresses_subscribe(void) {
 
 struct store_service *store_service_start(int listen_fd, char *const *allowed,
                                           const struct packed_peers *others, char *const *guests,
-                                          const struct vouching *vouching,
+                                          uid_t user, const struct vouching *vouching,
                                           struct muster_error *err) {
     struct store_service *store = ports->pdata[listen_fd - FAKE_FD];
     if (is_before(store->machine->forkless_until_ms))
@@ -111,7 +111,7 @@ void store_service_stop(struct store_service *service) {
     tell_links(service);
 }
 
-struct voucher *voucher_new(struct event_base *base, const char *address, uint16_t port,
+struct voucher *voucher_new(struct event_base *base, const char *address, uint16_t port, uid_t user,
                             const struct vouch_key *key) {
     return NULL;
 }

@@ -25,7 +25,7 @@ static void free_watch(void *context) {
 }
 
 static void start(const char *path, void (*on_quiet)(void *context)) {
-    watch = write_watch_new(base, path, QUIET_MS, on_quiet, NULL);
+    watch = write_watch_new(base, NULL, path, QUIET_MS, on_quiet, NULL);
 }
 
 /* A scan takes two turns of the loop: one for its timer and one for its result. */

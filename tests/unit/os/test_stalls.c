@@ -45,8 +45,8 @@ static void test_a_late_write_lands_unless_it_is_cancelled(void **state) {
     g_autofree char *wanted = g_strconcat(dir, "/wanted", NULL);
     assert_int_equal(mkfifo(stuck, 0600), 0);
 
-    assert_int_equal(late_write(cancelled, stuck, "old"), -EINPROGRESS);
-    assert_int_equal(late_write(wanted, draft, "text"), -EINPROGRESS);
+    assert_int_equal(late_write(cancelled, stuck, "old", 0), -EINPROGRESS);
+    assert_int_equal(late_write(wanted, draft, "text", 0), -EINPROGRESS);
     assert_true(late_write_wait_ms() >= 400);
     late_write_cancel(cancelled);
     int reader = open(stuck, O_RDONLY);

@@ -74,7 +74,7 @@ static int ping_for(uint16_t port, struct socket_end caller) {
 static void test_callers_wait_for_an_agent_that_is_late(void **state) {
     uint16_t port;
     struct vouching vouching = {.key.bytes = {7}, .is_required = true};
-    struct store_service *service = store_service_start(loopback_listen(&port), NULL, NULL, NULL,
+    struct store_service *service = store_service_start(loopback_listen(&port), NULL, NULL, NULL, 0,
                                                         &vouching, &(struct muster_error){0});
     assert_non_null(service);
     MUSTER_AUTOCLOSE int admitted = ping_for(port, host(2));

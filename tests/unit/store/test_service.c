@@ -11,7 +11,7 @@
 static struct store_service *start(uint16_t *ret_port) {
     struct muster_error err;
     struct store_service *service =
-        store_service_start(loopback_listen(ret_port), NULL, NULL, NULL, NULL, &err);
+        store_service_start(loopback_listen(ret_port), NULL, NULL, NULL, 0, NULL, &err);
     if (!service)
         fail_msg("%s", err.message);
     return service;
@@ -89,7 +89,7 @@ static void test_a_failed_start_closes_the_port(void **state) {
     int open_before = count_descriptors(0);
     uint16_t port;
     struct muster_error err;
-    assert_null(store_service_start(loopback_listen(&port), (char *[]){"head", NULL}, NULL, NULL,
+    assert_null(store_service_start(loopback_listen(&port), (char *[]){"head", NULL}, NULL, NULL, 0,
                                     NULL, &err));
     assert_contains(err.message, "'head'");
     assert_int_equal(count_descriptors(0), open_before);

@@ -54,9 +54,9 @@ def receive(connection: Any) -> tuple[bytes, list[int]]:
 
 
 def check_peer(connection: Any) -> None:
-    """Any account can reach an abstract socket."""
+    """Any account can reach an abstract socket. A listener counts as the agent's."""
     _, uid, _ = unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-    if uid != os.geteuid():
+    if uid not in (os.geteuid(), 0):
         raise PermissionError("another account has connected")
 
 
