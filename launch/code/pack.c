@@ -82,7 +82,7 @@ static int check_word(const char *word, bool is_program, const char *from, struc
         return 0;
     const char *inside = find_inside(path, folder);
     bool has_copy = inside && is_shipped(listing, inside);
-    if (*name == '/' && has_copy && !is_program)
+    if (*name == '/' && has_copy)
         log_line("%s is not the shipped copy of that file; for that, write a relative path", name);
     if (*name == '/' || has_copy)
         return 0;
@@ -93,6 +93,20 @@ static int check_word(const char *word, bool is_program, const char *from, struc
         return muster_error_set(err, -EINVAL, "the command needs %s, which %s", name, why);
     log_line("%s is not shipped, since it %s", name, why);
     return 0;
+}
+
+static void check_import_path(const Wire__JobSpec *spec, struct folder folder,
+                              const Listing *listing) {
+    g_auto(GStrv) env = message_strings(spec->env, spec->n_env);
+    g_auto(GStrv) paths = g_strsplit(g_environ_getenv(env, "PYTHONPATH") ?: "", ":", -1);
+    for (char **path = paths; *path; path++) {
+        g_autofree char *whole = g_canonicalize_filename(*path, "/");
+        const char *inside = **path == '/' ? find_inside(whole, folder) : NULL;
+        if (inside && is_shipped(listing, inside))
+            log_line("%s in PYTHONPATH is not the shipped copy of that folder; for that, write a "
+                     "relative path",
+                     *path);
+    }
 }
 
 static void make_relative(char **path, struct folder folder) {
@@ -110,6 +124,7 @@ static int move_into_copy(Wire__JobSpec *spec, struct folder folder, const Listi
     for (size_t i = 0; i < spec->n_argv && inside; i++)
         if (check_word(spec->argv[i], i == 0, spec->dir, folder, listing, err) < 0)
             return -EINVAL;
+    check_import_path(spec, folder, listing);
     make_relative(&spec->dir, folder);
     make_relative(&spec->grow_after, folder);
     return 0;

@@ -224,3 +224,12 @@ time.sleep(600)
     job.says("warm one a")
     pool.agents["a"].kill()
     assert job.says(r"(\w+) one b")[1] == "warm"
+
+
+@pytest.mark.long
+def test_more_hosts_than_the_coordinator_serves_at_once_start_together(pool):
+    pool.add([f"h{number}" for number in range(48)])
+    job = ship(pool, project(pool, ballast=16 * MIB), "--min 1 --max 48")
+    job.running(48, generation=0)
+    assert "excluded" not in job.logs()
+    finish(pool, job)

@@ -7,7 +7,7 @@ foreach name : ['bad_links', 'clock', 'error_window', 'goodput', 'retries', 'sta
   test(name, executable('test_' + name, 'test_' + name + '.c', 'scene.c',
     dependencies: [coordinator_core, cmocka]), suite: 'coordinator')
 endforeach
-foreach name : ['database', 'schema']
+foreach name : ['code_store', 'database', 'schema']
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: [coordinator, cmocka]),
     suite: 'coordinator')
 endforeach
