@@ -8,7 +8,7 @@ worker_core = declare_dependency(
     'core/decide.c', 'core/lease.c', 'core/liveness.c', 'core/local_host.c', 'core/shutdown.c',
     'core/job/assignment.c', 'core/job/decide.c', 'core/job/events.c', 'core/job/local_job.c',
     'core/job/membership.c', 'core/job/successors.c', 'core/job/watchdog.c', 'core/job/writes.c',
-    'core/job/code.c', 'core/job/pace.c', 'core/job/pacing.c',
+    'core/code.c', 'core/job/pace.c', 'core/job/pacing.c',
     dependencies: common))
 
 worker_needs = [worker_core, machine, proto, store, tar, jansson, xxhash]

@@ -134,6 +134,7 @@ static void remove_unpacked(int top, const char *list, size_t size) {
 struct findings {
     GString *names;
     int64_t count, bytes;
+    dev_t device; /* What the job has mounted there is left alone. */
 };
 
 /* Removes empty folders and Python's caches, and counts the rest. `path` is "" or ends in "/". */
@@ -147,7 +148,8 @@ static void survey(int fd, const char *path, int depth, struct findings *found) 
             (g_str_has_suffix(path, "__pycache__/") && strstr(name, ".pyc") &&
              unlinkat(fd, name, 0) == 0))
             continue;
-        int inner = S_ISDIR(info.st_mode) && depth < DEPTH_MAX ? open_folder(fd, name) : -1;
+        bool is_ours = S_ISDIR(info.st_mode) && info.st_dev == found->device && depth < DEPTH_MAX;
+        int inner = is_ours ? open_folder(fd, name) : -1;
         if (inner >= 0) {
             g_autofree char *inner_path = g_strconcat(path, name, "/", NULL);
             survey(inner, inner_path, depth + 1, found);
@@ -169,6 +171,8 @@ char *job_copy_put_away(const char *dir) {
     int top = open_folder(AT_FDCWD, dir);
     if (top >= 0 && g_file_get_contents(list_path, &list, &size, NULL))
         remove_unpacked(top, list, size);
+    struct stat info;
+    found.device = top >= 0 && fstat(top, &info) == 0 ? info.st_dev : 0;
     if (top >= 0)
         survey(top, "", 0, &found);
     rmdir(dir);

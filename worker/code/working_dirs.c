@@ -14,7 +14,7 @@
 #include "worker/account/folder.h"
 #include "worker/code/archives.h"
 #include "worker/code/job_copy.h"
-#include "worker/core/job/code.h"
+#include "worker/core/code.h"
 #include "worker/rank/outbox.h"
 #include "worker/uplink.h"
 

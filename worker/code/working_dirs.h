@@ -1,5 +1,5 @@
 /* Gets each job that has shipped files its copy of them on this host, and puts that away again. It
- * answers the core as worker/core/job/code.h says. */
+ * answers the core as worker/core/code.h says. */
 #pragma once
 
 #include "worker/job_runner.h"

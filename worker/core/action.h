@@ -24,7 +24,7 @@ enum agent_action_kind {
     AGENT_CLOSE_STORE,
     AGENT_READ_PULSES,     /* Answered with watchdog_pulse_read for each process. */
     AGENT_LOOK_FOR_WRITES, /* Answered as writes.h says. */
-    AGENT_FETCH_CODE,      /* These two are answered as job/code.h says. */
+    AGENT_FETCH_CODE,      /* These two are answered as code.h says. */
     AGENT_PUT_AWAY_CODE,
     AGENT_REPORT_JOB,
     AGENT_REPORT_PACE,

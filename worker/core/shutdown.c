@@ -6,7 +6,7 @@
 #include "common/each.h"
 #include "common/signal_name.h"
 #include "common/text.h"
-#include "worker/core/job/code.h"
+#include "worker/core/code.h"
 #include "worker/core/job/events.h"
 
 /* The coordinator stops all of a job's ranks together. If it does not, we stop our own. */

@@ -4,7 +4,7 @@
 
 #include "common/duration.h"
 #include "tests/unit/unit.h"
-#include "worker/core/job/code.h"
+#include "worker/core/code.h"
 #include "worker/core/job/decide.h"
 #include "worker/core/job/events.h"
 #include "worker/core/job/membership.h"

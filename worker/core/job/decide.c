@@ -1,8 +1,8 @@
 #include "worker/core/job/decide.h"
 
 #include "common/each.h"
+#include "worker/core/code.h"
 #include "worker/core/job/assignment.h"
-#include "worker/core/job/code.h"
 #include "worker/core/job/events.h"
 #include "worker/core/job/membership.h"
 #include "worker/core/job/successors.h"

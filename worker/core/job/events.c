@@ -4,8 +4,8 @@
 
 #include "common/each.h"
 #include "common/text.h"
+#include "worker/core/code.h"
 #include "worker/core/job/assignment.h"
-#include "worker/core/job/code.h"
 #include "worker/core/job/pacing.h"
 #include "worker/core/job/successors.h"
 #include "worker/core/job/watchdog.h"

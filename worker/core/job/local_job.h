@@ -77,7 +77,7 @@ struct writes {
     bool is_writing;          /* The answer. */
 };
 
-/* See code.h. */
+/* See ../code.h. */
 enum code_state {
     CODE_NONE,
     CODE_MISSING,

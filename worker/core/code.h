@@ -6,7 +6,10 @@
 #include "worker/core/job/local_job.h"
 
 /* Whether processes may start, as far as this goes. */
-bool code_is_ready(const struct local_job *job);
+static inline bool code_is_ready(const struct local_job *job) {
+    return job->code == CODE_NONE || job->code == CODE_READY;
+}
+
 /* Whether nothing is left to put away. */
 bool code_is_over(const struct local_job *job);
 /* AGENT_FETCH_CODE, AGENT_PUT_AWAY_CODE once the job is released, or nothing. */

@@ -1,10 +1,6 @@
-#include "worker/core/job/code.h"
+#include "worker/core/code.h"
 
 #include "worker/core/job/events.h"
-
-bool code_is_ready(const struct local_job *job) {
-    return job->code == CODE_NONE || job->code == CODE_READY;
-}
 
 bool code_is_over(const struct local_job *job) {
     return job->code == CODE_NONE || job->code == CODE_GONE;
