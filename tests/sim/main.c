@@ -15,9 +15,11 @@ static char crash_report[64];
 
 static gboolean all_have_standbys;
 
-static void build_world(void) {
+static void build_world(uint32_t seed) {
     world = (struct world){
         .workloads = list_new(), .trainers = list_new(), .request_servers = list_new()};
+    /* Not drawn, so that the seeds that meson.build names keep their schedules. */
+    world.has_locality = seed % 4 == 3;
     g_random_set_seed(roll(0, INT32_MAX - 1));
     files_begin();
     database_begin();
@@ -58,7 +60,7 @@ static void run(uint32_t seed, bool is_tracing) {
     g_snprintf(crash_report, sizeof crash_report, "seed %u: crashed, or never returned\n", seed);
     setitimer(ITIMER_VIRTUAL, &(struct itimerval){.it_value = {CPU_SECONDS_PER_SCHEDULE}}, NULL);
     engine_begin(seed, is_tracing);
-    build_world();
+    build_world(seed);
     while (!world.is_over && !engine.violation) {
         engine_step();
         loop_leave();

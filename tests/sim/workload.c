@@ -47,9 +47,11 @@ static void choose_policy(Wire__JobSpec *spec) {
     spec->n_required_labels = chance(10);
     spec->same_labels = same;
     spec->n_same_labels = chance(10);
-    spec->topology = topology;
-    spec->n_topology = chance(30) ? roll(1, 2) : 0;
-    spec->binds_to_numa = chance(20);
+    if (world.has_locality) {
+        spec->topology = topology;
+        spec->n_topology = roll(0, 2);
+        spec->binds_to_numa = chance(40);
+    }
     spec->notice_signal = chance(80) ? SIGTERM : SIGUSR1;
     spec->never_grows = chance(12);
     spec->grow_after = !spec->never_grows && chance(14) ? "/checkpoint" : "";

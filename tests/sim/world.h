@@ -377,6 +377,7 @@ struct world {
     struct head head;
     struct standby standbys[STANDBYS_MAX];
     int standby_count;
+    bool has_locality; /* Its jobs may ask for --topology and --bind, and its GPUs have sockets. */
     struct {
         struct standby *elected; /* Whose key it has, or NULL. */
         int64_t down_until_ms, flaky_until_ms;
