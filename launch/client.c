@@ -8,6 +8,7 @@
 #include "os/random.h"
 #include "proto/bulk/code.h"
 #include "proto/leader_search.h"
+#include "proto/link/deflated.h"
 #include "proto/redial.h"
 #include "proto/token.h"
 #include "proto/version.h"
@@ -233,6 +234,8 @@ static int ask_once(struct client *client, const ProtobufCMessage *request, Wire
         const Wire__Reply *reply = message->reply;
         if (*reply->error)
             return muster_error_set(err, reply->is_misuse ? -EINVAL : -EIO, "%s", reply->error);
+        if (!deflated_expand(message->reply))
+            return muster_error_set(err, -EIO, "the coordinator's answer is damaged; ask again");
         if (ret)
             *ret = g_steal_pointer(&message->reply);
         return 0;
@@ -345,6 +348,7 @@ int client_get_status(struct client *client, const char *job, json_t **ret,
                       struct muster_error *err) {
     Wire__StatusRequest request = WIRE__STATUS_REQUEST__INIT;
     request.job = empty_if_null(job);
+    request.takes_deflated = true;
     g_autoptr(Wire__Reply) reply = NULL;
     int r = client_ask(client, &request.base, &reply, err);
     if (r == 0)

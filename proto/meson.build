@@ -26,12 +26,12 @@ rank_wire = declare_dependency(
     dependencies: protobuf_c,
     gnu_symbol_visibility: 'hidden'))
 
-proto_needs = [os, rank_wire, openssl, protobuf_c]
+proto_needs = [os, rank_wire, openssl, protobuf_c, zlib]
 proto = declare_dependency(
   sources: schema[1],
   dependencies: proto_needs,
   link_with: static_library('proto', schema, 'inbox.c', 'link.c', 'link_end.c', 'message.c',
-    'leader_search.c', 'link/identity.c', 'link/socket_bio.c',
+    'leader_search.c', 'link/deflated.c', 'link/identity.c', 'link/socket_bio.c',
     'redial.c', 'tls.c', 'token.c', 'version.c',
     bulk_schema, 'bulk/bulk.c', 'bulk/request.c', 'bulk/seal.c', 'bulk/server.c',
     'bulk/stream.c', 'bulk/code.c',

@@ -62,35 +62,6 @@ void message_write(struct evbuffer *out, const ProtobufCMessage *body) {
     evbuffer_commit_space(out, &space, 1);
 }
 
-struct packing {
-    ProtobufCBuffer base;
-    struct evbuffer *out;
-    char *text;
-};
-
-static void release_text(const void *text, size_t size, void *unused) {
-    g_free((void *)text);
-}
-
-static void append_piece(ProtobufCBuffer *self, size_t size, const uint8_t *piece) {
-    struct packing *packing = (struct packing *)self;
-    int r = (const char *)piece == packing->text
-                ? evbuffer_add_reference(packing->out, g_steal_pointer(&packing->text), size,
-                                         release_text, NULL)
-                : evbuffer_add(packing->out, piece, size);
-    if (r < 0)
-        g_error("out of memory");
-}
-
-void message_write_taking(struct evbuffer *out, const ProtobufCMessage *body, char *text) {
-    Wire__Message message = message_wrap(body);
-    struct packing packing = {{append_piece}, out, text};
-    uint32_t length = htonl((uint32_t)protobuf_c_message_get_packed_size(&message.base));
-    append_piece(&packing.base, sizeof length, (const uint8_t *)&length);
-    protobuf_c_message_pack_to_buffer(&message.base, &packing.base);
-    g_free(packing.text);
-}
-
 void *message_copy(const ProtobufCMessage *message) {
     g_autofree uint8_t *packed = g_malloc(protobuf_c_message_get_packed_size(message) + 1);
     size_t size = protobuf_c_message_pack(message, packed);

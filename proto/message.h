@@ -25,8 +25,6 @@ ProtobufCMessageDescriptor message_narrow_type(const ProtobufCMessageDescriptor 
 size_t message_size(const ProtobufCMessage *body);
 void message_pack(const ProtobufCMessage *body, uint8_t *out);
 void message_write(struct evbuffer *out, const ProtobufCMessage *body);
-/* The same, but it takes over `text`, a string in the body or NULL, and so need not copy it. */
-void message_write_taking(struct evbuffer *out, const ProtobufCMessage *body, char *text);
 
 /* A deep copy of any message. Release it with message_free, which accepts NULL. */
 void *message_copy(const ProtobufCMessage *message);

@@ -13,7 +13,7 @@ static int run(const struct command *command, char **argv) {
     struct status_filter filter = {0};
     const struct flag flags[] = {
         CLIENT_FLAGS(pool),
-        {"json", FLAG_SWITCH, &as_json, NULL, "For programs"},
+        {"json", FLAG_SWITCH, &as_json, NULL, "Print JSON"},
         {"state", FLAG_LIST, &filter.states, "STATE[,STATE]",
          "Only jobs and hosts in these states"},
         {"search", FLAG_TEXT, &filter.search, "TEXT",
@@ -24,6 +24,7 @@ static int run(const struct command *command, char **argv) {
     };
     Wire__StatusRequest request = WIRE__STATUS_REQUEST__INIT;
     request.job = empty_if_null(flags_parse(command, flags, argv)[0]);
+    request.takes_deflated = true;
     struct muster_error err;
     bool filters = filter.states || filter.search;
     int r = filters && *request.job

@@ -103,10 +103,12 @@ json_t *status_describe_absent_host(const struct pool *pool, const char *name) {
                      failure ? text(failure) : NULL);
 }
 
-static void put_hosts(GString *out, const struct pool *pool) {
+static void put_hosts(GString *out, const struct pool *pool, struct deflater *deflater) {
     put_open(out, "hosts", '[');
-    FOR_EACH_HOST (host, pool->core)
+    FOR_EACH_HOST (host, pool->core) {
         status_put_host(out, host);
+        deflater_take(deflater, out);
+    }
     g_autoptr(GPtrArray) absent = listing_without_agents(pool->core, false);
     FOR_EACH (char, name, absent) {
         open_tree(out, status_describe_absent_host(pool, name));
@@ -154,17 +156,21 @@ static void put_stored_rank(GString *out, const struct node *node, int local_ran
 }
 
 static void put_ranks(GString *out, const struct generation *generation,
-                      void (*put_rank)(GString *, const struct node *, int)) {
+                      void (*put_rank)(GString *, const struct node *, int),
+                      struct deflater *deflater) {
     put_open(out, "ranks", '[');
-    FOR_EACH (struct node, node, generation->nodes)
+    FOR_EACH (struct node, node, generation->nodes) {
         for (int i = 0; i < node->size; i++)
             put_rank(out, node, i);
+        deflater_take(deflater, out);
+    }
     put_close(out, ']');
 }
 
 struct generation_list {
     GString *out;
     bool with_ranks;
+    struct deflater *deflater;
 };
 
 static void put_generation(const struct generation *generation, int64_t epoch_ms, void *self) {
@@ -177,18 +183,21 @@ static void put_generation(const struct generation *generation, int64_t epoch_ms
                         status_moment(ended_ms, epoch_ms), "world_size", generation->world_size,
                         "reset_seconds", progress_describe_reset(generation->reset_ms)));
     if (list->with_ranks)
-        put_ranks(list->out, generation, put_stored_rank);
+        put_ranks(list->out, generation, put_stored_rank, list->deflater);
     put_close(list->out, '}');
 }
 
-void status_put_generations(GString *out, const struct pool *pool, const struct job *job,
-                            bool with_ranks) {
-    struct generation_list list = {out, with_ranks};
-    put_open(out, "generations", '[');
-    journal_visit_past_generations(pool->journal, job->id, with_ranks, put_generation, &list);
+static void put_generations(struct generation_list list, const struct pool *pool,
+                            const struct job *job) {
+    put_open(list.out, "generations", '[');
+    journal_visit_past_generations(pool->journal, job->id, list.with_ranks, put_generation, &list);
     if (job->generation.number >= 0)
         put_generation(&job->generation, pool->epoch_ms, &list);
-    put_close(out, ']');
+    put_close(list.out, ']');
+}
+
+void status_put_generations(GString *out, const struct pool *pool, const struct job *job) {
+    put_generations((struct generation_list){out}, pool, job);
 }
 
 double status_waited_seconds(const struct job *job) {
@@ -345,7 +354,7 @@ static json_t *withhold_private(json_t *described) {
 }
 
 static void put_jobs(GString *out, const struct pool *pool, const struct job *only,
-                     const struct identity *reader) {
+                     const struct identity *reader, struct deflater *deflater) {
     g_autoptr(GHashTable) positions = g_hash_table_new(NULL, NULL);
     FOR_EACH (struct job, job, pool->core->active)
         if (g_str_equal(job_state_name(job), "queued"))
@@ -362,12 +371,13 @@ static void put_jobs(GString *out, const struct pool *pool, const struct job *on
         if (job->phase == PHASE_WAITING)
             put_json(out, "ranks", "[]");
         else
-            put_ranks(out, &job->generation, status_put_rank);
+            put_ranks(out, &job->generation, status_put_rank, deflater);
         if (only && is_own)
-            status_put_generations(out, pool, job, true);
+            put_generations((struct generation_list){out, true, deflater}, pool, job);
         else if (only)
             put_json(out, "generations", "[]");
         put_close(out, '}');
+        deflater_take(deflater, out);
     }
     put_close(out, ']');
 }
@@ -379,7 +389,7 @@ int64_t status_disk_wait_ms(const struct pool *pool) {
 }
 
 char *status_describe(const struct pool *pool, const struct job *only,
-                      const struct identity *reader) {
+                      const struct identity *reader, struct deflater *deflater) {
     GString *out = g_string_new("{");
     put_text(out, "version", MUSTER_VERSION);
     put_text(out, "journal_failure", pool->core->commit_failure);
@@ -388,8 +398,8 @@ char *status_describe(const struct pool *pool, const struct job *only,
     g_auto(Demand) demand = demand_of_pool(pool);
     g_autofree char *members = dump(demand_describe(&demand));
     put_members(out, members);
-    put_hosts(out, pool);
-    put_jobs(out, pool, only, reader);
+    put_hosts(out, pool, deflater);
+    put_jobs(out, pool, only, reader, deflater);
     put_close(out, '}');
     return g_string_free(out, FALSE);
 }

@@ -10,12 +10,13 @@
 #include "coordinator/core/model/generation.h"
 #include "coordinator/core/model/host.h"
 #include "coordinator/core/model/job.h"
+#include "proto/link/deflated.h"
 #include "proto/link/identity.h"
 
 /* `only` may be NULL for all jobs. What may quote a job's command or output is only for its owner.
- */
+ * Returns what the deflater, which may be NULL, has not taken. */
 char *status_describe(const struct pool *pool, const struct job *only,
-                      const struct identity *reader);
+                      const struct identity *reader, struct deflater *deflater);
 
 /* How long the journal or the logs have lately waited for the disk. */
 int64_t status_disk_wait_ms(const struct pool *pool);
@@ -23,8 +24,8 @@ int64_t status_disk_wait_ms(const struct pool *pool);
 /* Its parts, for those who show a page at a time. */
 void status_put_host(GString *out, const struct host *host);
 void status_put_rank(GString *out, const struct node *node, int local_rank);
-void status_put_generations(GString *out, const struct pool *pool, const struct job *job,
-                            bool with_ranks);
+/* Without their ranks. */
+void status_put_generations(GString *out, const struct pool *pool, const struct job *job);
 json_t *status_describe_absent_host(const struct pool *pool, const char *name);
 /* Without its ranks and generations. The position is 0 if it is not queued. */
 json_t *status_describe_job(const struct pool *pool, const struct job *job, int queue_position);

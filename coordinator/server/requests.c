@@ -136,11 +136,18 @@ bool requests_take(struct session *session, const Wire__Message *message) {
     return is_request;
 }
 
-static char *describe(struct operation *operation, const Wire__StatusRequest *request) {
+/* Returns the JSON, unless it has put that into the reply. */
+static char *describe(struct operation *operation, const Wire__StatusRequest *request,
+                      Wire__Reply *reply) {
     const struct job *only = *request->job ? operation_look_at_job(operation, request->job) : NULL;
     if (*request->job && !only)
         return NULL;
-    return status_describe(operation->pool, only, operation->sender);
+    if (!request->takes_deflated)
+        return status_describe(operation->pool, only, operation->sender, NULL);
+    struct deflater *deflater = deflater_new();
+    g_autofree char *rest = status_describe(operation->pool, only, operation->sender, deflater);
+    deflater_finish(deflater, rest, reply);
+    return NULL;
 }
 
 /* One that a restart would forget is taken back, since nobody has seen it. */
@@ -183,13 +190,13 @@ static void follow(struct session *session, struct operation *operation,
 
 static void answer(struct session *session, struct request *request) {
     struct operation *operation = &request->operation;
-    char *json = request->status           ? describe(operation, request->status)
-                 : request->lists_tokens   ? tokens_describe(session->pool->tokens)
-                 : request->has_made_token ? show_token(operation, &request->made)
-                                           : NULL;
+    Wire__Reply reply = WIRE__REPLY__INIT;
+    g_autofree char *json = request->status           ? describe(operation, request->status, &reply)
+                            : request->lists_tokens   ? tokens_describe(session->pool->tokens)
+                            : request->has_made_token ? show_token(operation, &request->made)
+                                                      : NULL;
     if (request->follow)
         follow(session, operation, request->follow);
-    Wire__Reply reply = WIRE__REPLY__INIT;
     reply.job = operation->job;
     reply.job_id = operation->job_id;
     reply.lacks_code = operation->result == -ENODATA;
@@ -198,8 +205,8 @@ static void answer(struct session *session, struct request *request) {
         reply.error = operation->err.message;
     reply.is_misuse = operation->result == -EINVAL;
     reply.json = empty_if_null(json);
-    /* A large pool's status is a fifth of the coordinator's memory. */
-    message_write_taking(link_outgoing(session->link), &reply.base, json);
+    link_send(session->link, &reply.base);
+    g_free(reply.deflated_json.data);
 }
 
 void requests_answer(struct session *session) {

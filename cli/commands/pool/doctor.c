@@ -70,6 +70,7 @@ static bool check_pool(struct diagnosis *diagnosis, const struct endpoint_list *
                        const char *token, const Wire__Examine *request, const char *python) {
     g_autoptr(Client) client = client_new(coordinators, token);
     Wire__StatusRequest status_request = WIRE__STATUS_REQUEST__INIT;
+    status_request.takes_deflated = true;
     json_auto_t *status = ask(diagnosis, client, &status_request.base);
     if (!status)
         return false;
@@ -90,7 +91,7 @@ static int run(const struct command *command, char **argv) {
     const struct flag flags[] = {
         CLIENT_FLAGS(pool),
         {"timeout", FLAG_DURATION, &request.timeout, "DURATION",
-         "For an agent to answer, and to reach another", "5s"},
+         "How long an agent has to answer, and to reach another", "5s"},
         {"time-gpus", FLAG_TEXT, &python, "PYTHON",
          "Also time a matrix product and an all-reduce on idle hosts, with its PyTorch"},
         {0},
