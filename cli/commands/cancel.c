@@ -20,7 +20,7 @@ const struct command cancel_command = {
     .arguments = "[FLAGS] JOB...",
     .summary = "End jobs",
     .details = "Ranks get SIGTERM, and SIGKILL after their job's --grace. This returns at once.\n"
-               "It goes on past a job that it cannot cancel, and then exits with 1.\n\n"
+               "If a job cannot be cancelled, it still tries the rest, and exits with 1.\n\n"
                "Example:\n  muster cancel 7 8; muster wait 7 8\n",
     .min_arguments = 1,
     .max_arguments = G_MAXINT,

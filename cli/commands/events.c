@@ -9,7 +9,7 @@ static int run(const struct command *command, char **argv) {
     bool follows = false, as_json = false;
     const struct flag flags[] = {
         CLIENT_FLAGS(pool),
-        {"follow", FLAG_SWITCH, &follows, NULL, "Go on until the job ends", .alias = "-f"},
+        {"follow", FLAG_SWITCH, &follows, NULL, "Keep printing until the job ends", .alias = "-f"},
         {"json", FLAG_SWITCH, &as_json, NULL, "One object to a line, for programs"},
         {0},
     };

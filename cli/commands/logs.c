@@ -33,7 +33,7 @@ static int run(const struct command *command, char **argv) {
     const char *since = NULL;
     const struct flag flags[] = {
         CLIENT_FLAGS(pool),
-        {"follow", FLAG_SWITCH, &follows, NULL, "Go on until the job ends", .alias = "-f"},
+        {"follow", FLAG_SWITCH, &follows, NULL, "Keep printing until the job ends", .alias = "-f"},
         {"rank", FLAG_COUNT, &watch.console.only_rank, "N", "Show only this rank's output"},
         {"tail", FLAG_COUNT, &tail, "N", "Begin with the last N lines", .alias = "-n"},
         {"since", FLAG_TEXT, &since, "WHEN", "Begin that long ago, or at that date and time"},

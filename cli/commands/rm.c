@@ -12,7 +12,7 @@ const struct command rm_command = {
     .name = "rm",
     .arguments = "[FLAGS] JOB...",
     .summary = "Remove jobs that have ended, with their logs and results",
-    .details = "It goes on past a job that it cannot remove, and then exits with 1.\n\n"
+    .details = "If a job cannot be removed, it still tries the rest, and exits with 1.\n\n"
                "Example:\n  muster rm 7 8 9\n",
     .min_arguments = 1,
     .max_arguments = G_MAXINT,

@@ -88,8 +88,9 @@ static int run(const struct command *command, char **argv) {
     const struct flag flags[] = {
         COORDINATOR_FLAG(pool, "none: this machine alone"),
         TOKEN_FILE_FLAG(pool),
-        {"slots", FLAG_POSITIVE, &slots, "N", "Of this machine, without a coordinator (counted)"},
-        {"gpus", FLAG_TEXT, &gpus, "LIST", "Of this machine, without a coordinator (probed)"},
+        {"slots", FLAG_POSITIVE, &slots, "N",
+         "Without a coordinator: this machine's slots (its GPUs, or CPUs)"},
+        {"gpus", FLAG_TEXT, &gpus, "LIST", "Without a coordinator: the GPUs to use (all)"},
         {"rank", FLAG_COUNT, &watch.console.only_rank, "N", "Show only this rank's output"},
         {"events-to", FLAG_TEXT, &events_path, "FILE",
          "Write events, reports and the results there, as JSON lines"},

@@ -59,7 +59,7 @@ static int run(const struct command *command, char **argv) {
     int64_t interval_ms = 0;
     const struct flag flags[] = {
         CLIENT_FLAGS(pool),
-        {"interval", FLAG_DURATION, &interval_ms, "DURATION", "Between screens", "1s"},
+        {"interval", FLAG_DURATION, &interval_ms, "DURATION", "Time between updates", "1s"},
         {"once", FLAG_SWITCH, &is_once, NULL, "Print every rank once, as it does into a pipe"},
         {0},
     };

@@ -17,16 +17,17 @@ const struct flag *etcd_flags_table(struct etcd_flags *flags) {
     const struct flag table[ETCD_FLAG_COUNT + 1] = {
         {"etcd", FLAG_TEXT, &etcd->urls, "URL[,URL]",
          "Members of an etcd that elects the leader and keeps the journal"},
-        {"pool", FLAG_TEXT, &etcd->pool, "NAME", "Tells pools in one etcd apart (muster)"},
+        {"pool", FLAG_TEXT, &etcd->pool, "NAME",
+         "This pool's name, if several share one etcd (muster)"},
         {"advertise-addr", FLAG_TEXT, &flags->advertised, "HOST",
          "How the other coordinators reach this one (as --listen, or the host name)"},
         {"leader-timeout", FLAG_DURATION, &options->leader_timeout_ms, "DURATION",
          "Silence after which the leader is replaced (3s)"},
         {"etcd-cacert", FLAG_TEXT, &etcd->tls.authority, "FILE",
-         "Signs etcd's certificates (the system's authorities)"},
+         "The authority that signs etcd's certificates (the system's authorities)"},
         {"etcd-cert", FLAG_TEXT, &etcd->tls.certificate, "FILE", "A certificate to show etcd"},
         {"etcd-key", FLAG_TEXT, &etcd->tls.key, "FILE", "Its key"},
-        {"etcd-user", FLAG_TEXT, &etcd->user, "NAME", "For etcd's authentication"},
+        {"etcd-user", FLAG_TEXT, &etcd->user, "NAME", "The user to sign in to etcd as"},
         {"etcd-password-file", FLAG_TEXT, &flags->password_file, "FILE", "That user's password"},
     };
     return memcpy(flags->table, table, sizeof table);

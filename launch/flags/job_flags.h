@@ -5,7 +5,7 @@
 #include "proto/message.h"
 
 #define BACKOFF_HELP "The wait after repeated failures; 0 for none (2s:2m)"
-#define PYTHON_HOOKS_HELP "Whether muster counts a PyTorch script's steps and waits: on or off (on)"
+#define PYTHON_HOOKS_HELP "Whether muster counts a PyTorch script's steps and waits (on)"
 #define STRAGGLERS_HELP "Report a slow rank or link, or also swap its host for a spare (report)"
 #define PRELOAD_HELP "What Python ranks import ahead of a restart: auto, none, or modules (auto)"
 
@@ -32,6 +32,6 @@ int stragglers_parse(const char *text, protobuf_c_boolean *ret_are_replaced,
 /* USER@HOST, for a job that is started here. */
 char *job_owner(void);
 
-#define CHECKPOINT_MEMORY_HELP "For commits, on each host; 0 for none (half of its memory)"
+#define CHECKPOINT_MEMORY_HELP "Each host's memory for checkpoints; 0 for none (half of it)"
 /* Into the spec's form. NULL leaves it alone. */
 int checkpoint_memory_parse(const char *text, int64_t *ret_bytes, struct muster_error *err);

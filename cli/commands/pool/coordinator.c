@@ -165,9 +165,9 @@ static int run(const struct command *command, char **argv) {
         {"listen", FLAG_TEXT, &listen_at, "ADDR:PORT", "Where to listen; port 0 takes a free one",
          "127.0.0.1:29300"},
         {"state-dir", FLAG_TEXT, &options.state_dir, "DIR",
-         "For jobs and their logs (~/.local/state/muster/coordinator)"},
+         "Where to keep jobs and their logs (~/.local/state/muster/coordinator)"},
         {"max-state-size", FLAG_TEXT, &max_state_size, "SIZE",
-         "Beyond it the oldest logs are removed (half the disk, up to 16G)"},
+         "Remove the oldest logs beyond this size (half the disk, up to 16G)"},
         {"token-file", FLAG_TEXT, &token_file, "FILE",
          "The shared secret; made if missing (~/.config/muster/token)"},
         {"host-timeout", FLAG_DURATION, &options.host_timeout_ms, "DURATION",
@@ -177,15 +177,15 @@ static int run(const struct command *command, char **argv) {
         {"discovery", FLAG_TEXT, &options.discovery, "SOURCE",
          "script:CMD, file:PATH, dns:NAME, ray:URL or slurm:[JOB_NAME]"},
         {"discovery-interval", FLAG_DURATION, &options.discovery_interval_ms, "DURATION",
-         "Between polls", "1s"},
+         "Time between polls of --discovery", "1s"},
         {"discovery-timeout", FLAG_DURATION, &options.discovery_timeout_ms, "DURATION",
-         "After which a poll has failed", "30s"},
+         "Give up on a poll after this long", "30s"},
         {"launch-agent", FLAG_TEXT, &options.launch_agent, "TEMPLATE",
          "Starts an agent on a discovered {host}"},
         {"autoscale", FLAG_TEXT, &options.autoscale, "CMD",
          "Run by sh to start and stop hosts; it gets the demand as JSON on stdin"},
         {"autoscale-timeout", FLAG_DURATION, &options.autoscale_timeout_ms, "DURATION",
-         "After which that command is killed", "30s"},
+         "Kill that command after this long", "30s"},
         {"idle-timeout", FLAG_TIMEOUT, &options.idle_timeout_ms, "DURATION",
          "Time without work after which a host is idle, or never", "10m"},
         {"http", FLAG_TEXT, &observers.http_at, "ADDR:PORT",
@@ -193,7 +193,7 @@ static int run(const struct command *command, char **argv) {
         {"on-event", FLAG_TEXT, &observers.on_event, "CMD",
          "Run by sh for each event, which it gets as JSON on stdin"},
         {"on-event-timeout", FLAG_DURATION, &observers.on_event_timeout_ms, "DURATION",
-         "After which that command is killed", "30s"},
+         "Kill that command after this long", "30s"},
         {"", FLAG_GROUP, (void *)etcd_flags_table(&standbys), .help = "With standbys"},
         {0},
     };
@@ -217,7 +217,7 @@ static int run(const struct command *command, char **argv) {
 const struct command coordinator_command = {
     .name = "coordinator",
     .arguments = "[FLAGS]",
-    .summary = "Decide who trains; run one on the head node",
+    .summary = "Assign jobs to hosts; run one on the head node",
     .details =
         "Whoever has the token can run commands on every host.\n\n"
         "Examples:\n"

@@ -44,7 +44,7 @@ static int run(const struct command *command, char **argv) {
     const struct flag flags[] = {
         CLIENT_FLAGS(pool),
         {"role", FLAG_TEXT, &role, "ROLE", "For create: admin, user or agent"},
-        {"json", FLAG_SWITCH, &as_json, NULL, "For programs"},
+        {"json", FLAG_SWITCH, &as_json, NULL, "Print JSON"},
         {0},
     };
     char **args = flags_parse(command, flags, argv);

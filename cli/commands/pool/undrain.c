@@ -14,9 +14,8 @@ const struct command undrain_command = {
     .name = "undrain",
     .arguments = "[FLAGS] HOST",
     .summary = "Let a host work again",
-    .details =
-        "This also clears its GPU faults, and has jobs that could not start there try again.\n\n"
-        "Example:\n  muster undrain gpu-3\n",
+    .details = "This also clears its GPU faults. Jobs that could not start there try again.\n\n"
+               "Example:\n  muster undrain gpu-3\n",
     .min_arguments = 1,
     .max_arguments = 1,
     .run = run,

@@ -72,7 +72,8 @@ struct locality *gpus_locality(struct gpus *gpus) {
 
 /* Neighbours are on different sockets, so that the near ones are not simply the first. */
 struct gpu_location locality_of_gpu(const struct locality *locality, size_t index) {
-    uint32_t socket = world.has_locality && machine_index(running_loop->machine) % 2 ? index % 2 + 1 : 0;
+    uint32_t socket =
+        world.has_locality && machine_index(running_loop->machine) % 2 ? index % 2 + 1 : 0;
     return (struct gpu_location){socket, socket, socket};
 }
 
