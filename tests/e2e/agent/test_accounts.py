@@ -301,6 +301,18 @@ def test_shipped_files_are_their_users_alone(pool, shared):
     assert [path.name for path in (copy / "inner").iterdir()] == ["made"]
 
 
+def test_any_other_agent_runs_a_users_job_as_itself(pool, shared):
+    pool.start()
+    hosts, bob = Holder(pool, "hosts", "agent"), pwd.getpwnam(BOB)
+    pool.program = shutil.copy(MUSTER, shared)
+    token = shutil.copy(hosts.file, shared)
+    shutil.chown(token, BOB)
+    prefix = ["setpriv", f"--reuid={bob.pw_uid}", f"--regid={bob.pw_gid}", "--clear-groups"]
+    pool.agent("a", "--token-file", token, "--state-dir", shared / "state", prefix=prefix)
+    job = Holder(pool, "no-account", "user").submit("--min 1", "id -un", cwd=shared)
+    assert output_of(job) == [BOB]
+
+
 def test_an_older_agent_refuses_a_users_job(pool):
     known_settings, account = 20, 210
     pool.start()

@@ -1,8 +1,12 @@
 """Named tokens: what each role may do, and that a revocation lasts."""
 
+import contextlib
 import json
 import shutil
+import sqlite3
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from pool import ROOT, placed, until
@@ -107,7 +111,7 @@ def commands_on(job):
     ]
 
 
-@pytest.mark.parametrize("who", ["owner", "admin", "pool"])
+@pytest.mark.parametrize("who", ["owner", "admin", pytest.param("pool", marks=pytest.mark.long)])
 def test_a_job_is_for_its_owner_and_admins_alone(pool, who):
     pool.agent("a")
     alice, bob = Holder(pool, ALICE, "user"), Holder(pool, BOB, "user")
@@ -261,6 +265,36 @@ def test_a_revocation_outlasts_a_restart_and_an_older_or_lost_journal(pool):
     restart(pool, False)
     for holder in alice, bob:
         assert "journal lacks the token" in holder.refusal("status")
+
+
+def test_no_token_is_shown_that_the_journal_lacks(pool):
+    if subprocess.run(["unshare", "--mount", "true"], check=False).returncode != 0:
+        pytest.skip("needs a mount namespace")
+    disk = pool.dir / "disk"
+    disk.mkdir()
+    mount = f'mount -t tmpfs -o size=1m none {disk} && exec "$@"'
+    pool.start("--state-dir", disk, prefix=["unshare", "--mount", "sh", "-c", mount, "sh"])
+    admin, alice = Holder(pool, "ops", "admin"), Holder(pool, ALICE, "user")
+    filler = Path(f"/proc/{pool.coordinator.pid}/root{disk}/filler")
+    with pytest.raises(OSError):
+        filler.write_bytes(bytes(1 << 20))
+
+    assert "no token was made" in admin.refusal("token", "create", BOB, "--role", "user")
+    assert "a restart now would undo it" in admin.refusal("token", "revoke", ALICE)
+    assert "was revoked" in alice.refusal("status")
+    filler.unlink()
+    Holder(pool, BOB, "user").do("status")
+
+
+def test_a_journal_of_format_3_is_converted(pool):
+    job = pool.start().submit("--min 1 --name kept")
+    pool.coordinator.stop()
+    journal = pool.dir / "state/muster/coordinator/journal.db"
+    with contextlib.closing(sqlite3.connect(journal)) as database:
+        database.executescript("DROP TABLE tokens; PRAGMA user_version = 3")
+    pool.start(listen=pool.address)
+    assert Holder(pool, ALICE, "user").status(job.id)["jobs"][0]["name"] == "kept"
+    assert journal.with_name("journal.db.v3").exists()
 
 
 def test_an_agent_gives_back_the_jobs_that_it_was_sent_and_no_others(pool):
