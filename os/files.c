@@ -45,17 +45,17 @@ int folder_list(const char *path, char ***ret_names) {
 static void remove_entry(int parent_fd, const char *name, dev_t device, int depth) {
     if (unlinkat(parent_fd, name, 0) == 0 || depth == TREE_DEPTH_MAX)
         return;
-    MUSTER_AUTOCLOSE int fd =
-        openat(parent_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    int fd = openat(parent_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     struct stat info;
     bool may_enter = fd >= 0 && fstat(fd, &info) == 0 && (depth == 0 || info.st_dev == device);
     DIR *folder = may_enter ? fdopendir(fd) : NULL;
     if (folder) {
-        fd = -1;
         for (const struct dirent *entry; (entry = readdir(folder));)
             if (!g_str_equal(entry->d_name, ".") && !g_str_equal(entry->d_name, ".."))
                 remove_entry(dirfd(folder), entry->d_name, info.st_dev, depth + 1);
         closedir(folder);
+    } else {
+        muster_close(&fd);
     }
     unlinkat(parent_fd, name, AT_REMOVEDIR);
 }

@@ -10,6 +10,7 @@
 #include "os/clock.h"
 #include "os/files.h"
 #include "os/log.h"
+#include "os/random.h"
 #include "os/socket.h"
 #include "store/service.h"
 #include "store/voucher.h"
@@ -35,9 +36,11 @@ struct job_runner *job_runner_new(struct agent_services *services, const Wire__P
     runner->job = local_host_add_job(&services->host, &settings, runner);
     runner->prepare = message_copy(&prepare->base);
     runner->account = account;
-    runner->dir =
-        g_strdup_printf("%s/%016" PRIx64,
-                        account ? services->accounts->jobs_dir : services->jobs_dir, prepare->job);
+    /* An account may have kept its last folder from being removed, so root never takes that again.
+     */
+    runner->dir = account
+                      ? g_strdup_printf("%s/%016" PRIx64, services->accounts->jobs_dir, random_id())
+                      : g_strdup_printf("%s/%016" PRIx64, services->jobs_dir, prepare->job);
     runner->notice_file = g_build_filename(runner->dir, "notice.json", NULL);
     runner->argv = message_strings(spec->argv, spec->n_argv);
     runner->env =
@@ -241,11 +244,13 @@ void job_runner_tell_folder(struct job_runner *runner, int cause) {
         return;
     runner->has_told_folder = true;
     char own[PATH_MAX];
+    const char *instead = getcwd(own, sizeof own) ?: "the agent's folder";
+    if (runner->account)
+        instead = "the account's home, or else in /";
     g_autofree char *raw =
         g_strdup_printf("ranks on this host run in %s, since they cannot enter %s: %s; to choose, "
                         "start the job from a folder that it has, or give --working-dir",
-                        runner->account ? "the account's home" : getcwd(own, sizeof own) ?: "the agent's folder", runner->prepare->spec->dir,
-                        g_strerror(cause));
+                        instead, runner->prepare->spec->dir, g_strerror(cause));
     g_autofree char *text = text_one_line(raw);
     job_runner_send_remark(runner, MAX(runner->job->generation, 0), WIRE__OUTPUT__SPEAKER__AGENT,
                            text);

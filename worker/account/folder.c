@@ -43,7 +43,7 @@ static int open_or_make(const char *entry, char **ret_path) {
     if (fd >= 0 || !(target ? is_temporary(target) : fd == -ENOENT))
         return fd;
     char made[] = TEMPLATE;
-    unlink(entry);
+    file_remove(entry);
     return !mkdtemp(made) || symlink(made, entry) < 0 ? -errno : open_roots_folder(entry, ret_path);
 }
 
@@ -55,7 +55,7 @@ struct accounts_folder *accounts_folder_open(const char *state_dir, struct muste
     struct accounts_folder *folder = g_new0(struct accounts_folder, 1);
     folder->entry = g_build_filename(state_dir, ENTRY, NULL);
     int r = folder->lock_fd = open_or_make(folder->entry, &folder->path);
-    if (r >= 0) {
+    if (folder->path) {
         flock(folder->lock_fd, LOCK_SH | LOCK_NB); /* systemd-tmpfiles then leaves it alone. */
         folder->jobs_dir = g_build_filename(folder->path, "running", NULL);
         folder->copies_dir = g_build_filename(folder->path, "work", NULL);

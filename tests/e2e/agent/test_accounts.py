@@ -263,6 +263,7 @@ def test_ranks_start_warm_and_show_their_stacks(pool, shared):
 
 
 @needs_python
+@pytest.mark.long
 def test_commits_in_memory_outlive_a_rank(pool, shared):
     shutil.copytree(ROOT / "client/python/muster", shared / "muster")
     shutil.copy(ROOT / "tests/e2e/support/cache_rank.py", shared)

@@ -5,7 +5,7 @@ from etcd_support import Coordinators
 from token_support import Holder
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_tokens_and_revocations_outlive_the_leader(pool, etcd):
     group = Coordinators(pool, etcd.urls, "--leader-timeout", "2m").start_all()
     kept, revoked = Holder(pool, "nobody", "user"), Holder(pool, "ops", "admin")
