@@ -187,17 +187,14 @@ static void put_generation(const struct generation *generation, int64_t epoch_ms
     put_close(list->out, '}');
 }
 
-static void put_generations(struct generation_list list, const struct pool *pool,
-                            const struct job *job) {
-    put_open(list.out, "generations", '[');
-    journal_visit_past_generations(pool->journal, job->id, list.with_ranks, put_generation, &list);
+void status_put_generations(GString *out, const struct pool *pool, const struct job *job,
+                            bool with_ranks, struct deflater *deflater) {
+    struct generation_list list = {out, with_ranks, deflater};
+    put_open(out, "generations", '[');
+    journal_visit_past_generations(pool->journal, job->id, with_ranks, put_generation, &list);
     if (job->generation.number >= 0)
         put_generation(&job->generation, pool->epoch_ms, &list);
-    put_close(list.out, ']');
-}
-
-void status_put_generations(GString *out, const struct pool *pool, const struct job *job) {
-    put_generations((struct generation_list){out}, pool, job);
+    put_close(out, ']');
 }
 
 double status_waited_seconds(const struct job *job) {
@@ -373,7 +370,7 @@ static void put_jobs(GString *out, const struct pool *pool, const struct job *on
         else
             put_ranks(out, &job->generation, status_put_rank, deflater);
         if (only && is_own)
-            put_generations((struct generation_list){out, true, deflater}, pool, job);
+            status_put_generations(out, pool, job, true, deflater);
         else if (only)
             put_json(out, "generations", "[]");
         put_close(out, '}');

@@ -24,8 +24,8 @@ int64_t status_disk_wait_ms(const struct pool *pool);
 /* Its parts, for those who show a page at a time. */
 void status_put_host(GString *out, const struct host *host);
 void status_put_rank(GString *out, const struct node *node, int local_rank);
-/* Without their ranks. */
-void status_put_generations(GString *out, const struct pool *pool, const struct job *job);
+void status_put_generations(GString *out, const struct pool *pool, const struct job *job,
+                            bool with_ranks, struct deflater *deflater);
 json_t *status_describe_absent_host(const struct pool *pool, const char *name);
 /* Without its ranks and generations. The position is 0 if it is not queued. */
 json_t *status_describe_job(const struct pool *pool, const struct job *job, int queue_position);

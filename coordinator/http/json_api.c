@@ -167,7 +167,7 @@ static json_t *describe_job(const struct pool *pool, const struct job_record *re
     }
     json_t *described = status_describe_job(pool, record->job, position);
     g_autoptr(GString) text = g_string_new("{");
-    status_put_generations(text, pool, record->job);
+    status_put_generations(text, pool, record->job, false, NULL);
     json_object_update_new(described, json_loads(g_string_append_c(text, '}')->str, 0, NULL));
     return described;
 }

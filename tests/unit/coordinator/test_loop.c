@@ -147,7 +147,7 @@ static void test_a_stop_is_awaited_but_the_order_to_close_the_store_is_not(void 
 }
 
 static size_t generations_shown(const struct scene *scene) {
-    g_autofree char *text = status_describe(scene->pool, scene->job, &pool_identity);
+    g_autofree char *text = status_describe(scene->pool, scene->job, &pool_identity, NULL);
     json_auto_t *status = json_loads(text, 0, NULL);
     return json_array_size(
         json_object_get(json_array_get(json_object_get(status, "jobs"), 0), "generations"));

@@ -45,12 +45,13 @@ static void assert_shown_as_before(const struct pool *pool) {
     const struct host *host = core_find_host(pool->core, "a");
     assert_int_equal(host->dedicated.job, 0xf00000000000002a);
     assert_null(host->labels[0]);
-    g_autofree char *status = status_describe(pool, NULL, &pool_identity),
+    g_autofree char *status = status_describe(pool, NULL, &pool_identity, NULL),
                     *labels = json_of("[" LABELS "]");
     assert_contains(status, labels);
 
     g_autoptr(GString) shown = g_string_new("{");
-    status_put_generations(shown, pool, &(struct job){.id = 1, .generation.number = -1}, true);
+    status_put_generations(shown, pool, &(struct job){.id = 1, .generation.number = -1}, true,
+                           NULL);
     g_autofree char *before =
         json_of("{'generations':[{" SUMMARY(0) ",'reset_seconds':null,'ranks':[]},{" SUMMARY(
             1) ",'reset_seconds':null,'ranks':" RANKS "}]");
