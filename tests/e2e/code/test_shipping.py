@@ -32,10 +32,10 @@ def test_it_runs_what_was_submitted_after_a_reset_on_a_new_host_and_in_a_retry(p
     assert "the job wrote" not in job.logs()
     assert copies(pool) == []
 
-    pool.coordinator.kill()
+    pool.coordinator.stop()
     pool.start(listen=pool.address)
-    pool.agents["a"].stop()
-    pool.agents["b"].stop()
+    pool.do("drain", "a")
+    pool.do("drain", "b")
     pool.agent("c")
     again = Job(pool, pool.do("retry", job.id).strip())
     assert again.wait() == 0
