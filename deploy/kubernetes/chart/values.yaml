@@ -80,7 +80,7 @@ autoscaling:
   maxReplicas: 8
   idleTimeout: 10m
 
-# A pod that tells Kubernetes which agents are idle, so that those go first, and does the
+# A pod that tells Kubernetes which agents are idle, and the pool which pods are gone, and does the
 # autoscaling. It is placed as the coordinator is, and its image needs python3.
 scaler:
   enabled: true

@@ -63,12 +63,32 @@ def test_a_job_grows_is_evicted_and_shrinks(cluster):
     cluster.has_agents(2)
     assert trains(job, world=2) == generation
 
-    cluster.install("image.tag=next")
+    cluster.install("coordinator.image=muster:next")
+    cluster.has_agents(2)
+    assert trains(job, world=2) == generation
+    cluster.install("coordinator.image=muster:next", "image.tag=next")
     assert_all_saved(job, generation, world=2)
     agents = cluster.has_agents(2)
     job.until(lambda status: {rank["host"] for rank in status["ranks"]} == agents)
     assert trains(job, world=2) > generation
     assert all(pod.restarts == 0 for pod in cluster.nodes.pods.values())
+
+
+def test_a_job_goes_on_when_all_its_pods_were_replaced_while_the_coordinator_was_down(cluster):
+    """As when one upgrade changes the image of both."""
+    cluster.install("agent.replicas=2")
+    job = cluster.submit_saver("--min 2 --max 2")
+    generation = trains(job, world=2)
+
+    cluster.kubectl("scale statefulset muster-coordinator --replicas 0")
+    until(lambda: not cluster.pods("app.kubernetes.io/component=coordinator"))
+    cluster.kubectl(f"delete pods {' '.join(cluster.pods())}")
+    cluster.kubectl("scale statefulset muster-coordinator --replicas 1")
+    cluster.kubectl("rollout status statefulset muster-coordinator")
+
+    job.until(lambda status: status["generation"] > generation)
+    trains(job, world=2)
+    assert job.status()["failures"] == 0
 
 
 def test_pytorch_trains_across_pods_and_resumes_after_an_eviction(cluster):

@@ -1,5 +1,5 @@
-"""Tells Kubernetes which agents of a Deployment are busy, so that it removes the others first. With
---most, it also sets their number by the pool's demand.
+"""Tells Kubernetes which agents of a Deployment are busy, so that it removes the others first, and
+tells the pool which pods are gone. With --most, it also sets their number by the pool's demand.
 
 An idle agent is drained, and its pod is deleted in a later round if no job has taken it meanwhile.
 Unlike an offer to an --autoscale command, a drain is never taken back, and leaves the agents that
@@ -126,11 +126,21 @@ def may_shrink(deployment: Object, pods: dict[str, Object], hosts: dict[str, Obj
     return not busy or (has_one_version and all(map(is_running, busy)))
 
 
+def forget_ended(prefix: str, pods: dict[str, Object], hosts: dict[str, Object]) -> None:
+    """A pod that ends while the coordinator is down, or with its node, cannot say that its ranks
+    are gone, and their job would wait out the lease. A pod's name never returns."""
+    live = {name for name in pods if pods[name]["status"]["phase"] not in ("Failed", "Succeeded")}
+    for name in hosts.keys() - live:
+        if name.startswith(prefix) and hosts[name]["state"] in ("lost", "absent"):
+            muster("forget", name)
+
+
 def run_round(kubernetes: Kubernetes, arguments: argparse.Namespace) -> None:
     pool = json.loads(muster("status", "--json"))
     hosts = {host["name"]: host for host in pool["hosts"]}
     deployment = kubernetes.ask("GET", kubernetes.deployment)
     pods = kubernetes.list_pods(deployment)
+    forget_ended(f"{arguments.deployment}-", pods, hosts)
     shrinks = arguments.most is not None and may_shrink(deployment, pods, hosts)
 
     kept = {name for name, pod in pods.items() if is_running(pod)}
@@ -162,11 +172,6 @@ def run_round(kubernetes: Kubernetes, arguments: argparse.Namespace) -> None:
     for name in sorted(kept.intersection(pool["idle_hosts"]))[:spare]:
         kubernetes.set_cost(name, LEAVING)
         muster("drain", "--when-idle", name)
-
-    # The coordinator would keep a drained host for ever, but a pod's name never returns.
-    for name in hosts.keys() - pods.keys():
-        if name.startswith(f"{arguments.deployment}-") and hosts[name]["state"] == "absent":
-            muster("forget", name)
 
 
 def main() -> None:
