@@ -59,6 +59,11 @@ static void blame_allocation(struct core *core, struct allocation *allocation) {
                    plural(allocation->blames));
 }
 
+/* In the words of muster_launchers.py. */
+static bool is_refused_launcher(const struct failure *failure) {
+    return failure->message && strstr(failure->message, "muster starts every rank itself, so '");
+}
+
 static void count_failure(struct core *core, struct job *job, struct allocation *blamed) {
     const struct failure *failure = &job->last_failure;
     const struct job_policy *policy = &job->policy;
@@ -81,6 +86,9 @@ static void count_failure(struct core *core, struct job *job, struct allocation 
     if (policy->fatal_exit_code && failure->exit_code == policy->fatal_exit_code)
         job_conclude(core, job, OUTCOME_FAILED, failure->exit_code,
                      "%s; that is its --fatal-exit-code", failure->summary);
+    else if (is_refused_launcher(failure))
+        job_conclude(core, job, OUTCOME_FAILED, failure_exit_code(failure),
+                     "%s; another try would be refused too", failure->summary);
     else if (job->failures > policy->max_failures)
         job_fail_at_limit(core, job, failure_exit_code(failure),
                           (struct job_limit){JOB_LIMIT_MAX_FAILURES, policy->max_failures,

@@ -65,21 +65,32 @@ def test_deepspeed_s_shared_memory_goes_with_its_generation(pool):
     ("size", "command", "is_refused"),
     [
         ("--min 2", "exec ./deepspeed train.py", True),
-        ("--min 2", "./accelerate launch train.py; exit $?", True),
+        ("--min 2", "./accelerate launch --multi_gpu train.py; exit $?", True),
+        ("--min 2", "./deepspeed train.py | tee log", True),
         ("--min 2", f"exec {sys.executable} -u -m deepspeed.launcher.runner train.py", True),
         ("--min 3", "exec ./torchrun --node_rank $NODE_RANK train.py", True),
         ("--min 1", "exec ./deepspeed train.py", False),
         ("--min 2", "exec ./accelerate env", False),
-        ("--min 2", "[ $RANK != 0 ] || ./torchrun convert.py; exit $?", False),
+        ("--min 2", "[ $RANK != 0 ] || exec ./torchrun convert.py", False),
+        ("--min 2", "exec ./accelerate launch train.py", False),
+        ("--min 4", "[ $LOCAL_RANK != 0 ] || ./torchrun --node-rank $NODE_RANK train.py", False),
+        ("--min 4", "./torchrun --nnodes=$WORLD_SIZE --node-rank $RANK train.py", False),
+        ("--min 2 --cpus-per-rank 2", "PET_NODE_RANK=$NODE_RANK ./torchrun train.py", False),
         ("--min 2 --cpus-per-rank 2", "exec ./torchrun --node_rank=$NODE_RANK train.py", False),
     ],
 )
 def test_a_launcher_that_would_start_copies_of_the_job_is_refused(pool, size, command, is_refused):
-    launcher = f"#!{sys.executable}\nprint('launched')"
+    launcher = f"""#!{sys.executable}
+import sys
+if "--multi_gpu" in sys.argv:
+    import torch.distributed.run
+print("launched")"""
+    write_files(pool.dir, {"torch/__init__.py": "", "torch/distributed/run.py": ""})
     write_files(pool.dir, dict.fromkeys(["accelerate", "torchrun"], launcher))
     is_module = " -m " in command
     write_files(pool.dir, {"deepspeed/launcher/runner.py" if is_module else "deepspeed": launcher})
     pool.add("ab", slots=2)
-    job = pool.submit(f"{size} --max-failures 0", command)
+    job = pool.submit(size, command)
     assert job.wait() == (2 if is_refused else 0), job.logs()
     assert ("run 'python SCRIPT' instead" if is_refused else "launched") in job.logs()
+    assert job.status()["resets"] == 0

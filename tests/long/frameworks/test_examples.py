@@ -133,7 +133,7 @@ def test_deepspeed_on_one_host_leaves_no_memory_and_refuses_another_size(pool):
 
 @pytest.mark.parametrize(
     "launcher",
-    ["deepspeed", "python -m accelerate.commands.launch", "python -m torch.distributed.run"],
+    ["deepspeed", "python -m torch.distributed.run"],
 )
 def test_their_launchers_are_refused(pool, launcher):
     (pool.dir / "train.py").write_text("open('trained', 'w')")
@@ -141,3 +141,19 @@ def test_their_launchers_are_refused(pool, launcher):
     assert result.returncode == 2
     assert "would start the job 2 times" in result.stderr
     assert not (pool.dir / "trained").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "text"),
+    [
+        ("--cpu", 0, "one of 2"),
+        ("--cpu --num_processes 2", 2, "would start the job 2 times"),
+        ("--multi_gpu --num_processes 2", 2, "would start the job 2 times"),
+    ],
+)
+def test_accelerate_s_launcher_is_refused_unless_it_only_runs_the_script(pool, flags, status, text):
+    (pool.dir / "train.py").write_text("import os; print('one of', os.environ['WORLD_SIZE'])")
+    launcher = "python", "-m", "accelerate.commands.launch", *flags.split()
+    result = pool.muster("run", "--min=2", "--preload=none", "--", *launcher, "train.py")
+    assert result.returncode == status
+    assert text in result.stdout + result.stderr

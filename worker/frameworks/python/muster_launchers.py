@@ -7,6 +7,11 @@ import sys
 
 from muster_plan import read_file
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+TORCHRUN = "torch.distributed.run"
 # By program or module.
 LAUNCHERS = {
     "accelerate": "accelerate launch",
@@ -18,7 +23,7 @@ LAUNCHERS = {
     "deepspeed.launcher.runner": "deepspeed",
     "torchrun": "torchrun",
     "torch.distributed.launch": "torchrun",
-    "torch.distributed.run": "torchrun",
+    TORCHRUN: "torchrun",
 }
 REMEDIES = {
     "accelerate launch": "and give its settings to Accelerator() or as ACCELERATE_* variables",
@@ -27,6 +32,7 @@ REMEDIES = {
 }
 # With one of these, the launchers of several hosts make one job.
 JOINING_FLAGS = ("--node-rank", "--machine-rank", "--rdzv-endpoint")
+NODE_COUNT_FLAGS = ("--nnodes", "--num-nodes", "--num-machines")
 
 
 def own_launcher() -> str | None:
@@ -39,22 +45,51 @@ def own_launcher() -> str | None:
     return LAUNCHERS.get(program)
 
 
+def values_of(flags: tuple[str, ...]) -> list[str]:
+    """torchrun also takes each of its flags from a variable."""
+    words = [part for word in sys.argv for part in word.split("=", 1)]
+    pairs = [*((words[i], word) for i, word in enumerate(words[1:])), *os.environ.items()]
+    return [
+        value
+        for name, value in pairs
+        if name.replace("PET_", "--").replace("_", "-").lower() in flags
+    ]
+
+
 def is_meant() -> bool:
-    if os.environ.get("WORLD_SIZE", "1") == "1":
+    """A wrapper may start one in all, or one on each host. If it starts more, those are refused."""
+    size = os.environ.get("WORLD_SIZE", "1")
+    if size == "1" or os.environ.get("RANK") == "0":
         return True
-    # A wrapper may start it in rank 0 alone. If it does so in all, the others are refused.
-    if os.environ.get("RANK") == "0" and os.getppid() != os.getsid(0):
-        return True
-    joins = any(word.replace("_", "-").startswith(JOINING_FLAGS) for word in sys.argv)
-    return joins and os.environ.get("LOCAL_WORLD_SIZE") == "1"
+    is_node = os.environ.get("LOCAL_RANK") == "0" or size in values_of(NODE_COUNT_FLAGS)
+    return is_node and bool(values_of(JOINING_FLAGS))
 
 
 def refuse_launcher() -> None:
     launcher = own_launcher()
-    if launcher and not is_meant():
-        message = (
-            f"muster starts every rank itself, so '{launcher}' would start the job "
-            f"{os.environ['WORLD_SIZE']} times; run 'python SCRIPT' instead, {REMEDIES[launcher]}\n"
-        )
+    if not launcher or is_meant():
+        return
+    port = os.environ.get("MASTER_PORT")
+    # The coordinator knows this by its first words, and does not try again.
+    message = (
+        f"muster starts every rank itself, so '{launcher}' would start the job "
+        f"{os.environ['WORLD_SIZE']} times; run 'python SCRIPT' instead, {REMEDIES[launcher]}\n"
+    )
+
+    def refuse() -> None:
         os.write(2, message.encode())
         os._exit(2)
+
+    def audit(event: str, arguments: Any) -> None:
+        if event == "import" and arguments[0] == TORCHRUN:
+            refuse()
+        elif event == "subprocess.Popen":
+            program, _, _, variables = arguments
+            has_other_store = variables and variables.get("MASTER_PORT", port) != port
+            if has_other_store or os.path.basename(program) in LAUNCHERS:
+                refuse()
+
+    if launcher != "accelerate launch" or TORCHRUN in sys.modules:
+        refuse()
+    # With one process, as on a host with one GPU, it only runs the script in this rank's place.
+    sys.addaudithook(audit)

@@ -85,7 +85,6 @@ def run(known: set[str], path: list[str]) -> None:
 
         hooks.install()
         if not setup.is_early:
-            refuse_launcher()
             watch_ending(setup.page)  # Also in a Python that becomes a proxy.
     if not setup or not setup.has_plan:
         hide(known, path)
@@ -97,6 +96,7 @@ def run(known: set[str], path: list[str]) -> None:
     else:
         run_rank(setup, known, path)
     if setup and setup.page:
+        refuse_launcher()
         hooks.attach(setup.page)
         muster_stack.install()
     if setup:
