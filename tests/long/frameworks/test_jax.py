@@ -142,7 +142,12 @@ def test_each_rank_takes_its_own_gpus(pool, flags, expected):
 
 @pytest.mark.parametrize(
     ("rank", "fault", "code"),
-    [(0, "raise ValueError('bad batch')", 1), (1, "1 / 0", 1), (1, "sys.exit(7)", 7)],
+    [
+        (0, "raise ValueError('bad batch')", 1),
+        (1, "1 / 0", 1),
+        (1, "sys.exit(7)", 7),
+        (1, "raise SystemExit(8)", 8),
+    ],
 )
 def test_a_rank_that_fails_does_not_wait_for_the_others(pool, rank, fault, code):
     pool.add("ab")

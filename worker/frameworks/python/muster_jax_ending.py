@@ -53,23 +53,37 @@ class Sigterm:
         self.of_jax = 0
 
 
-class FailedExit(SystemExit):
+class Exit:
     """An exit function cannot learn Python's exit code, but Python reads it from here first."""
 
-    has_ended_script = False
+    has_failed = False
+    plain_code = vars(SystemExit)["code"]
 
-    def __getattribute__(self, name: str) -> Any:
-        if name == "code" and sys._getframe().f_back is None:
-            FailedExit.has_ended_script = True
-        return super().__getattribute__(name)
+    @staticmethod
+    def read_code(error: SystemExit) -> Any:
+        code = Exit.plain_code.__get__(error)
+        if sys._getframe().f_back is None:
+            Exit.has_failed = code not in (None, 0)
+        return code
+
+    @staticmethod
+    def watch() -> None:
+        import ctypes
+        import gc
+
+        # A built-in type takes no attribute, except through the dictionary behind its view.
+        (members,) = gc.get_referents(vars(SystemExit))
+        members["code"] = property(Exit.read_code, Exit.plain_code.__set__)
+        ctypes.pythonapi.PyType_Modified(ctypes.py_object(SystemExit))
 
 
-def noting_exit(status: Any = None, /) -> NoReturn:
-    raise (SystemExit if status in (None, 0) else FailedExit)(status)
+def raising_exit(status: Any = None, /) -> NoReturn:
+    """Before Python 3.12, `sys.exit` may end a script without making the exception."""
+    raise SystemExit(status)
 
 
 def skip_shutdown_if_failed() -> None:
-    if hasattr(sys, "last_value") or FailedExit.has_ended_script:
+    if hasattr(sys, "last_value") or Exit.has_failed:
         import ctypes
 
         state = sys.modules["jax._src.distributed"].global_state
@@ -80,7 +94,8 @@ def skip_shutdown_if_failed() -> None:
 def leave_at_once_on_failure() -> None:
     """At its exit JAX waits five minutes for the other ranks, which are waiting for this one."""
     if sys.exit is plain_exit:
-        sys.exit = noting_exit
+        sys.exit = raising_exit
+    Exit.watch()
     atexit.register(skip_shutdown_if_failed)  # After JAX's own, so it runs before.
 
 
