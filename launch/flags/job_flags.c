@@ -19,9 +19,9 @@
 /* The flags that need more reading than their type gives them. */
 struct job_args {
     const char *max, *hosts, *grow, *cooldown, *backoff, *visibility, *dir, *priority, *preload;
-    const char *stragglers, *python_hooks, *checkpoint_memory, *topology, *bind;
+    const char *stragglers, *python_hooks, *checkpoint_memory, *bind;
     const char *working_dir, *shipped_dir;
-    char **env, **env_files;
+    char **env, **env_files, **topology;
     bool is_preemptible, is_horovod, no_mask;
 };
 
@@ -177,7 +177,8 @@ static Wire__JobSpec *complete(Wire__JobSpec spec, const struct job_args *args,
     g_autofree char *checkpoint = g_str_has_prefix(args->grow, "after:")
                                       ? g_canonicalize_filename(args->grow + strlen("after:"), dir)
                                       : NULL;
-    g_auto(GStrv) topology = g_strsplit(args->topology ?: "", ",", -1);
+    g_autofree char *keys = args->topology ? g_strjoinv(",", args->topology) : NULL;
+    g_auto(GStrv) topology = g_strsplit(keys ?: "", ",", -1);
     for (char **key = topology; *key; key++)
         g_strstrip(*key);
     g_autofree char *owner = job_owner();
@@ -223,7 +224,7 @@ Wire__JobSpec *job_flags_parse(const struct command *command, const struct flag 
          "Use only hosts with this --label; may be repeated"},
         {"same", FLAG_LIST, &spec.same_labels, "LABEL",
          "Use only hosts that agree on this label; may be repeated"},
-        {"topology", FLAG_TEXT, &args.topology, "LABEL[,LABEL]",
+        {"topology", FLAG_LIST, &args.topology, "LABEL[,LABEL]",
          "Use few values of these labels, as in zone,rack, and order ranks by them"},
         {"bind", FLAG_TEXT, &args.bind, "numa|none", "Pin each rank to the CPUs beside its GPU",
          "none"},

@@ -22,7 +22,9 @@ static void choose_cpus(GPtrArray *cpus, struct gpus *gpus, enum binding binding
         if (!(cpus->pdata[i] = locality_choose_cpus(locality, &request, &err)))
             log_line("--numa-binding: local rank %zu is not pinned, because %s", i, err.message);
     }
-    if (count < cpus->len)
+    if (count == 0)
+        log_line("--numa-binding: no rank is pinned, because there is no NVIDIA GPU to be beside");
+    else if (count < cpus->len)
         log_line("--numa-binding: local ranks from %zu on are not pinned, because they have no "
                  "NVIDIA GPU to be beside",
                  count);

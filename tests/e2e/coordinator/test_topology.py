@@ -30,6 +30,7 @@ def test_a_job_is_packed_ordered_and_refilled_by_rack(pool):
         "--topology rack=1",
         "--topology zone,,rack",
         "--topology rack,rack",
+        "--topology rack --topology rack",
         "--topology a,b,c,d,e",
         "--bind core",
     ],
