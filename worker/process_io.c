@@ -234,9 +234,10 @@ static int dropped_exit_code(struct process_io *io) {
     struct hook_ending ending = hook_page_read_ending(io->page);
     if (ending.piped_exit_code && clock_now_ms() - ending.piped_exited_ms <= DYING_MS)
         return ending.piped_exit_code;
-    if (ending.piped_awaits_exit && subprocess_has_untraced_end(io->child)) {
-        process_io_remark(io, "the Python in this script's pipeline was killed by a signal, which "
-                              "the shell has not passed on; that counts as exit code 1");
+    if (subprocess_has_untraced_end(io->child, ending.unended_pipe)) {
+        process_io_remark(io,
+                          "the Python in this script's pipeline was killed, or left by _exit in C, "
+                          "and the shell has dropped its status; that counts as exit code 1");
         return 1;
     }
     /* At the head of a pipeline, that is over before the keeper can look. */

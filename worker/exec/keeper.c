@@ -72,8 +72,10 @@ static void reap(struct watch *watch) {
             continue;
         watch->child_has_exited = true;
         early_dismiss(&watch->early);
+        const struct untraced_pipeline *untraced = &watch->pipelines.untraced;
         if (pipelines_have_missed_end(&watch->pipelines))
-            keeper_say(KEEPER_CONTROL, KEEPER_UNTRACED, 0);
+            for (size_t i = 0; i < untraced->count; i++)
+                keeper_say(KEEPER_CONTROL, KEEPER_UNTRACED, (int)untraced->pipes[i]);
         keeper_say(KEEPER_CONTROL, KEEPER_EXITED, pipelines_status(&watch->pipelines, status));
     }
     if (pid < 0)

@@ -52,7 +52,7 @@ enum keeper_word {
     KEEPER_UNHOOKED,  /* With an enum pythonpath_use: it goes on without Python's hook. */
     KEEPER_UNPINNED,  /* With an errno: it goes on with the agent's CPUs. */
     KEEPER_WRAPPED,   /* From the keeper: this signal goes to a program behind the child too. */
-    KEEPER_UNTRACED,  /* Ahead of KEEPER_EXITED: it has not seen how the last pipeline ended. */
+    KEEPER_UNTRACED,  /* Ahead of KEEPER_EXITED: it has not seen how this pipe's writer ended. */
 };
 
 struct keeper_packet {

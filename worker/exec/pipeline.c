@@ -31,6 +31,27 @@ static bool is_traced(const struct pipelines *pipelines, pid_t shell) {
     return false;
 }
 
+static bool has_pipe(const uint64_t *pipes, size_t count, uint64_t pipe) {
+    for (size_t i = 0; pipe && i < count; i++)
+        if (pipes[i] == pipe)
+            return true;
+    return false;
+}
+
+static bool is_running(const struct untraced_pipeline *pipeline) {
+    return pipeline->last_stage && getpgid(pipeline->last_stage) >= 0;
+}
+
+static void add_untraced(struct untraced_pipeline *pipeline, struct pipeline_stage stage) {
+    if (!is_running(pipeline))
+        pipeline->count = 0;
+    if (stage.pipe && pipeline->count < PIPELINE_STAGES_MAX &&
+        !has_pipe(pipeline->pipes, pipeline->count, stage.pipe))
+        pipeline->pipes[pipeline->count++] = stage.pipe;
+    pipeline->last_stage = stage.pid;
+    pipeline->seen_ms = clock_now_ms();
+}
+
 static void add_stage(struct pipelines *pipelines, struct pipeline_stage stage) {
     size_t i = 0;
     while (i < pipelines->count && pipelines->stages[i].pid != stage.pid)
@@ -42,8 +63,7 @@ static void add_stage(struct pipelines *pipelines, struct pipeline_stage stage) 
         stage.pipe = stage.pipe ?: pipelines->stages[i].pipe;
     } else if (!is_traced(pipelines, stage.shell)) {
         if (trace(PTRACE_SEIZE, stage.shell, 0, PTRACE_O_TRACESYSGOOD) < 0) {
-            pipelines->untraced = stage.pipe ? stage.pid : pipelines->untraced;
-            pipelines->untraced_seen_ms = clock_now_ms();
+            add_untraced(&pipelines->untraced, stage);
             return;
         }
         trace(PTRACE_INTERRUPT, stage.shell, 0, 0);
@@ -56,13 +76,6 @@ static void add_stage(struct pipelines *pipelines, struct pipeline_stage stage) 
 /* As a script starts what it puts in the background. */
 static bool ignores_interrupts(const struct task_status *status) {
     return status->ignored_signals >> (SIGINT - 1) & 1;
-}
-
-static bool has_pipe(const uint64_t *pipes, size_t count, uint64_t pipe) {
-    for (size_t i = 0; pipe && i < count; i++)
-        if (pipes[i] == pipe)
-            return true;
-    return false;
 }
 
 /* Only Python, or what is logged with tee: `ls old-* | xargs rm` may fail and mean nothing. */
@@ -131,6 +144,9 @@ int64_t pipelines_look(struct pipelines *pipelines, pid_t rank) {
         return LOOK_MAX_MS;
     if (now_ms >= pipelines->next_look_ms) {
         pid_t command = look(pipelines, rank);
+        /* Data loaders keep the pipe of a killed Python open for some seconds. */
+        if (is_running(&pipelines->untraced))
+            pipelines->untraced.seen_ms = now_ms;
         int64_t pause_ms = (now_ms - pipelines->began_ms) / LOOKS_PER_AGE;
         await_command(pipelines, pause_ms > LOOK_MIN_MS ? command : 0);
         pipelines->next_look_ms = now_ms + CLAMP(pause_ms, LOOK_MIN_MS, LOOK_MAX_MS);
@@ -196,8 +212,8 @@ bool pipelines_take(struct pipelines *pipelines, pid_t pid, int status, pid_t ra
 }
 
 bool pipelines_have_missed_end(const struct pipelines *pipelines) {
-    return pipelines->untraced && getpgid(pipelines->untraced) < 0 &&
-           clock_now_ms() - pipelines->untraced_seen_ms <= LOOK_MAX_MS + LAST_COMMAND_MS;
+    return !is_running(&pipelines->untraced) &&
+           clock_now_ms() - pipelines->untraced.seen_ms <= LOOK_MAX_MS + LAST_COMMAND_MS;
 }
 
 int pipelines_status(const struct pipelines *pipelines, int status) {

@@ -18,6 +18,13 @@ struct pipeline_stage {
     bool is_shell;
 };
 
+struct untraced_pipeline {
+    pid_t last_stage;
+    int64_t seen_ms;
+    size_t count;
+    uint64_t pipes[PIPELINE_STAGES_MAX]; /* Of the stages that count. */
+};
+
 /* Those of one rank. All zero at first. */
 struct pipelines {
     int64_t began_ms, next_look_ms;
@@ -26,8 +33,7 @@ struct pipelines {
     struct pipeline_stage stages[PIPELINE_STAGES_MAX];
     int failure; /* A wait status from the latest pipeline, or 0. */
     int64_t ended_ms;
-    pid_t untraced; /* A stage that counts, of the latest pipeline whose shell may not be traced. */
-    int64_t untraced_seen_ms;
+    struct untraced_pipeline untraced; /* The latest whose shell may not be traced. */
 };
 
 /* The rank is let go to its exec, or its script goes on to another command. */

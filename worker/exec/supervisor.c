@@ -46,7 +46,8 @@ struct subprocess {
     char *program, *dir, *path;
     pid_t keeper; /* 0 once it has been killed, and what it kept has fallen to the agent. */
     pid_t pid;
-    bool has_failed, has_exited, may_have_noticed, has_untraced_end;
+    bool has_failed, has_exited, may_have_noticed;
+    GSList *untraced_pipes;
     struct event *channels[KEEPER_CONTROL + 1]; /* By keeper_fd; each owns its descriptor. */
 };
 
@@ -182,7 +183,8 @@ static void read_control(struct subprocess *process) {
         else if (packet.word == KEEPER_NOTICED)
             process->may_have_noticed = true;
         else if (packet.word == KEEPER_UNTRACED)
-            process->has_untraced_end = true;
+            process->untraced_pipes =
+                g_slist_prepend(process->untraced_pipes, GINT_TO_POINTER(packet.value));
         else if (packet.word == KEEPER_WRAPPED)
             process->observer->on_wrapped(process->context, packet.value);
         else if (packet.word == KEEPER_ADOPTED || packet.word == KEEPER_PROXIED)
@@ -457,6 +459,7 @@ void subprocess_free(struct subprocess *process) {
     g_free(process->program);
     g_free(process->dir);
     g_free(process->path);
+    g_slist_free(process->untraced_pipes);
     g_free(process);
 }
 
@@ -501,8 +504,8 @@ bool subprocess_may_have_noticed(const struct subprocess *process) {
     return process->may_have_noticed;
 }
 
-bool subprocess_has_untraced_end(const struct subprocess *process) {
-    return process->has_untraced_end;
+bool subprocess_has_untraced_end(const struct subprocess *process, uint64_t pipe) {
+    return g_slist_find(process->untraced_pipes, GINT_TO_POINTER((int)pipe));
 }
 
 pid_t subprocess_keeper(const struct subprocess *process) {

@@ -88,8 +88,8 @@ bool subprocess_is_exiting(const struct subprocess *process);
 void subprocess_notice(struct subprocess *process, int signo);
 /* By its exit: whether it may know of any signal that it has been sent from here. */
 bool subprocess_may_have_noticed(const struct subprocess *process);
-/* By its exit: whether it ended with a pipeline whose status could not be seen (pipeline.h). */
-bool subprocess_has_untraced_end(const struct subprocess *process);
+/* By its exit: whether it ended with that pipe's pipeline, whose status could not be seen. */
+bool subprocess_has_untraced_end(const struct subprocess *process, uint64_t pipe);
 /* The pid from which all its processes descend, or 0 if that is not known. */
 pid_t subprocess_keeper(const struct subprocess *process);
 void subprocess_kill(struct subprocess *process);

@@ -103,5 +103,5 @@ struct hook_ending hook_page_read_ending(const struct hook_page *page) {
     int64_t now_ms = clock_now_ms();
     return (struct hook_ending){CLAMP(signalled_ms, 0, now_ms), notes->was_asked_to_end,
                                 (uint8_t)notes->exit_code, CLAMP(exited_ms, 0, now_ms),
-                                notes->awaits_exit};
+                                notes->awaits_exit ? notes->pipe : 0};
 }

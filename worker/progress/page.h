@@ -25,7 +25,7 @@ struct hook_ending {
     bool was_asked_to_end;
     int piped_exit_code;
     int64_t piped_exited_ms;
-    bool piped_awaits_exit;
+    uint64_t unended_pipe; /* Of a Python in a pipeline that has not come to an exit. */
 };
 
 /* Accepts NULL. */

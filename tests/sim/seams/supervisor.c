@@ -171,7 +171,7 @@ bool subprocess_may_have_noticed(const struct subprocess *subprocess) {
     return subprocess->may_have_noticed;
 }
 
-bool subprocess_has_untraced_end(const struct subprocess *subprocess) {
+bool subprocess_has_untraced_end(const struct subprocess *subprocess, uint64_t pipe) {
     return false;
 }
 

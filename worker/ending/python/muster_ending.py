@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
 import os
+import sys
 from time import sleep
 
 TYPE_CHECKING = False
@@ -98,7 +99,10 @@ def watch_exits(library: int) -> None:
 
         call.__name__ = call.__qualname__ = name
         call.__module__, call.__doc__ = "os", plain.__doc__
-        setattr(os, name, call)
+        for module in os, sys.modules["posix"]:
+            setattr(module, name, call)
+        if plain in os.supports_fd:
+            os.supports_fd.add(call)
 
     for name in "_exit", "execv", "execve":
         wrap(name)
