@@ -1,5 +1,6 @@
 """submit, wait, cancel, status and help, as scripts and people use them."""
 
+import os
 import re
 from datetime import UTC, datetime, timedelta
 
@@ -157,3 +158,11 @@ def test_every_command_has_help_with_an_example(pool):
         assert pool.do("help", command) == text
         assert pool.muster(command, "--no-such-flag").returncode == 2
     assert pool.muster().returncode == pool.muster("no-such-command").returncode == 2
+
+
+def test_a_status_that_is_compressed_in_many_pieces_arrives_whole(pool):
+    pool.start()
+    words = [f'é"{os.urandom(20_000).hex()}' for _ in range(8)]
+    for word in words:
+        pool.submit("--min 1", ["echo", word])
+    assert [job["command"][1] for job in pool.status()["jobs"]] == words
