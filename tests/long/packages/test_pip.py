@@ -9,7 +9,9 @@ from elastic_job import run_elastic_job
 from extras import check_manual_and_completion
 from pool import ROOT
 
-CARRIED = re.compile(r"lib(glib-|pcre2-8|event|jansson|protobuf-c|ssl|crypto|sqlite3|xxhash)")
+CARRIED = re.compile(
+    r"lib(archive|glib-|pcre2-8|event|jansson|protobuf-c|ssl|crypto|sqlite3|xxhash)"
+)
 OF_GLIBC = re.compile(r"(ld-linux|lib[cm]\.so|libnss_)")
 CALL = "import muster; print(muster.run(sum, [[1, 2]], min=1, slots=1))"
 
@@ -64,6 +66,9 @@ def test_the_wheel_needs_only_glibc(machine, pip, wheel, installed_pool):
 
     remove_system_libraries(machine)
     assert machine.user("venv/bin/python", "-c", CALL).endswith("[3]\n")
+    machine.user("sh", "-c", "mkdir project && echo shipped > project/file")
+    words = "venv/bin/muster run --min 1 --working-dir project cat file".split()
+    assert "] shipped\n" in machine.user(*words)
 
 
 @pytest.mark.parametrize("scheme", ["--user", "--target"])
