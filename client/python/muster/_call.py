@@ -17,6 +17,9 @@ from muster._modules import use_copies
 from muster._reports import ReturnValues, set_result, to_json
 
 VARIABLE = "MUSTER_CALL_{}"
+# Beside the call, so that a host with an older version of this package can still read that.
+WORKING_DIR = "MUSTER_CALL_WORKING_DIR"
+MODULES = "MUSTER_CALL_MODULES"
 PICKLED = "muster.pickled"
 # Linux allows 128 KiB in one variable, and muster 1 MiB in a job's command and environment.
 PIECE_BYTES = 100_000
@@ -34,13 +37,10 @@ def _load(text: str) -> Any:
 
 
 def encode_call(
-    function: Callable[..., object],
-    args: Sequence[object],
-    kwargs: Mapping[str, object],
-    working_dir: str | None = None,
+    function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]
 ) -> dict[str, str]:
     paths = [os.path.abspath(path) for path in sys.path]
-    text = json.dumps([sys.version_info[:2], paths, working_dir, _dump((function, args, kwargs))])
+    text = json.dumps([sys.version_info[:2], paths, _dump((function, args, kwargs))])
     if len(text) > CALL_BYTES:
         raise ValueError(
             f"the function, its arguments and the globals that it uses pickle to {len(text):,} "
@@ -52,13 +52,13 @@ def encode_call(
 
 def _take_call() -> Any:
     names = itertools.takewhile(os.environ.__contains__, map(VARIABLE.format, itertools.count()))
-    version, paths, working_dir, call = json.loads("".join(map(os.environ.pop, names)))
+    version, paths, call = json.loads("".join(map(os.environ.pop, names)))
     if tuple(version) != sys.version_info[:2]:
         sys.exit(
             f"muster: the function was pickled by Python {version[0]}.{version[1]}, and this is "
             f"{sys.version.split()[0]}; name the same version with muster.run(python=...)"
         )
-    use_copies(paths, working_dir)
+    use_copies(paths, os.environ.pop(WORKING_DIR, None), os.environ.pop(MODULES, None))
     return _load(call)
 
 

@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, Callable, TypeVar
 
-from muster._call import decode_result, encode_call
+from muster._call import MODULES, WORKING_DIR, decode_result, encode_call
 from muster._library import own_prefix
 from muster._modules import gather
 
@@ -112,11 +112,15 @@ def run(
     if not callable(fn):
         raise TypeError(f"muster.run needs a function, not {type(fn).__name__}")
     listeners = [callbacks] if callable(callbacks) else list(callbacks)
-    working_dir = os.path.realpath(str(flags["working_dir"])) if flags.get("working_dir") else None
-    call = encode_call(fn, tuple(args), kwargs or {}, working_dir)
+    call = encode_call(fn, tuple(args), kwargs or {})
     with tempfile.TemporaryDirectory(prefix="muster-modules-") as modules:
-        if not working_dir and flags.get("ship", True) is True:
+        if flags.get("working_dir"):
+            call[WORKING_DIR] = os.path.realpath(str(flags["working_dir"]))
+        elif flags.get("ship", True) is True:
             flags["ship"] = gather(Path(modules)) and modules
+            # Ranks on this machine can read that folder itself.
+            if not (flags.get("coordinator") or os.environ.get("MUSTER_COORDINATOR")):
+                flags["ship"], call[MODULES] = False, modules
         return _run_job(call, python, {"min": min, "max": max, **flags}, listeners)
 
 

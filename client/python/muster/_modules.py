@@ -11,7 +11,7 @@ import pkgutil
 import shutil
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -96,20 +96,46 @@ class _Loader(importlib.machinery.SourceFileLoader):
 
 
 class _Finder(importlib.abc.MetaPathFinder):
-    """A module's code comes from its copy. Its __file__ is the caller's where this host has that
-    folder, so that it finds its data and its compiled extensions beside it."""
+    """A module's code comes from its copy. Its __file__ is the caller's, or else that of this
+    host's own version, so that it finds its data and its compiled extensions beside it."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.index: dict[str, list[str]] = json.loads((folder / INDEX).read_text())
+        self.paths = {os.path.realpath(path) for path in sys.path}
+
+    def _is_another(self, name: str, path: Sequence[str] | None, copy: Path) -> bool:
+        """Whether the name now means other code, in a folder that the rank has put on sys.path,
+        as torch.hub does."""
+        depth = 1 if copy.stem == "__init__" else 0
+        if path is not None:
+            return str(copy.parents[depth]) not in path
+        added = [entry for entry in sys.path if os.path.realpath(entry) not in self.paths]
+        there = importlib.machinery.PathFinder.find_spec(name, added)
+        if not there or not there.origin:
+            return False
+        return there == importlib.machinery.PathFinder.find_spec(name)
+
+    def _place(self, name: str, path: Sequence[str] | None, copy: Path) -> Path:
+        original = Path(self.index[name][1])
+        if os.path.exists(original):
+            return original
+        for finder in sys.meta_path:
+            if finder is not self and hasattr(finder, "find_spec"):
+                spec = finder.find_spec(name, path)
+                own = Path(spec and spec.origin or copy)
+                if own.name == copy.name and not own.is_relative_to(self.folder):
+                    return own
+        return original if os.path.isdir(original.parent) else copy
 
     def find_spec(
-        self, name: str, path: object = None, target: object = None
+        self, name: str, path: Sequence[str] | None = None, target: object = None
     ) -> importlib.machinery.ModuleSpec | None:
         if name not in self.index or not (copy := self.folder / self.index[name][0]).exists():
             return None
-        original = Path(self.index[name][1])
-        file = original if os.path.isdir(original.parent) else copy
+        if self._is_another(name, path, copy):
+            return None
+        file = self._place(name, path, copy)
         folders = [*dict.fromkeys([str(file.parent), str(copy.parent)])]
         return importlib.util.spec_from_file_location(
             name,
@@ -119,10 +145,11 @@ class _Finder(importlib.abc.MetaPathFinder):
         )
 
 
-def use_copies(paths: list[str], working_dir: str | None) -> None:
-    """In a rank. `paths` is the caller's sys.path, and `working_dir` its working_dir=."""
+def use_copies(paths: list[str], working_dir: str | None, modules: str | None) -> None:
+    """In a rank. `paths` is the caller's sys.path, `working_dir` its working_dir=, and `modules`
+    what it gathered, if that was not shipped."""
     sys.path += [path for path in paths if path not in sys.path]
-    folder = Path(os.environ.get("MUSTER_WORKING_DIR", os.devnull))
+    folder = Path(modules or os.environ.get("MUSTER_WORKING_DIR", os.devnull))
     if working_dir:
         reals = (Path(path).resolve() for path in paths)
         inside = (
@@ -130,6 +157,6 @@ def use_copies(paths: list[str], working_dir: str | None) -> None:
         )
         sys.path[:0] = [str(folder / path) for path in inside if (folder / path).exists()]
     elif (folder / INDEX).exists():
-        sys.meta_path.insert(0, _Finder(folder))
         # For packages without __init__.py, and for interpreters that the rank starts.
         sys.path += sorted(str(top) for top in folder.iterdir() if top.is_dir())
+        sys.meta_path.insert(0, _Finder(folder))

@@ -73,3 +73,39 @@ def test_a_script_without_modules_ships_nothing(pool):
     env = {**pool.env, "MUSTER_BIN": MUSTER, "PYTHONPATH": package}
     subprocess.run([sys.executable, "caller.py"], cwd=pool.dir / "alone", env=env, check=True)
     assert stored(pool) == []
+
+
+def call(pool, folder, body, **env):
+    """What a function returns that a script in that folder runs."""
+    script = f"import muster, sys\ndef work():\n    {body}\nprint(muster.run(work, min=1)[0])"
+    write_files(folder, {"caller.py": script})
+    env = {**pool.env, "MUSTER_BIN": MUSTER, **env}
+    return subprocess.Popen(
+        [sys.executable, "caller.py"], cwd=folder, env=env, stdout=subprocess.PIPE, text=True
+    )
+
+
+def test_a_module_finds_its_data_where_the_host_has_it_installed(pool):
+    pool.start()
+    for name, version in ("project", 1), ("installed", 22):
+        write_project(pool.dir / name, version)
+    body = "import model; return model.describe()[:3]"
+    with call(pool, pool.dir / "project", body) as caller:
+        try:
+            until(lambda: pool.status()["jobs"] or caller.poll())
+            shutil.rmtree(pool.dir / "project")
+            pool.env["PYTHONPATH"] = f"{pool.dir}/installed:{pool.env.get('PYTHONPATH', '')}"
+            pool.agent("a")
+            assert caller.communicate(timeout=100)[0] == "(1, True, True)\n"
+        finally:
+            caller.kill()
+
+
+def test_a_folder_that_the_function_puts_first_wins_and_no_home_is_needed(pool):
+    for name, version in ("project", 1), ("hub", 22):
+        write_project(pool.dir / name, version)
+    body = "sys.path.insert(0, '../hub'); import lazy, model; "
+    body += "return lazy.VERSION, model.layers.VERSION"
+    env = {"MUSTER_COORDINATOR": "", "XDG_STATE_HOME": os.devnull}
+    with call(pool, pool.dir / "project", body, **env) as caller:
+        assert caller.communicate(timeout=100)[0] == "(22, 22)\n"
