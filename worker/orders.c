@@ -37,6 +37,7 @@ static void take_start(struct job_runner *runner, const Wire__Start *start) {
         return;
     if (start->node_count > 1)
         transfer_port_open_at(runner->services->transfer_port, start->address);
+    working_dir_note_start(runner->working_dir, start);
     job_runner_start(runner, start);
     warm_start_begin_generation(runner->warm);
 }

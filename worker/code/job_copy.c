@@ -37,12 +37,25 @@ static int open_parent(int top, const char *path, const char **ret_name) {
     return fd;
 }
 
-static bool is_as_unpacked(const struct stat *info, time_t unpacked) {
+static bool has_date(const struct stat *info, time_t unpacked) {
     return !S_ISDIR(info->st_mode) && info->st_mtime == unpacked && info->st_mtim.tv_nsec == 0;
 }
 
+/* A job can put a file's date back, as `cp -p` and `mv` do, but not its ctime. The list gets the
+ * files' date once they are all there, so its own ctime then says when the job's changes begin. */
+static bool is_as_unpacked(const struct stat *info, const struct stat *list, time_t unpacked) {
+    bool is_later = info->st_ctime == list->st_ctime ? info->st_ctim.tv_nsec > list->st_ctim.tv_nsec
+                                                     : info->st_ctime > list->st_ctime;
+    return has_date(info, unpacked) && !(has_date(list, unpacked) && is_later);
+}
+
+static bool is_taken(int top, const char *path) {
+    return fstatat(top, path, &(struct stat){0}, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
 /* The time that the files get, and then their paths. Each ends in a NUL. */
-static int write_list(const char *dir, int archive_fd, time_t unpacked, struct muster_error *err) {
+static int write_list(const char *path, int top, int archive_fd, time_t unpacked,
+                      struct muster_error *err) {
     g_autoptr(GString) list = g_string_new(NULL);
     g_string_printf(list, "%lld%c", (long long)unpacked, '\0');
     g_autoptr(Tar) tar = tar_open(archive_fd, err);
@@ -51,10 +64,9 @@ static int write_list(const char *dir, int archive_fd, time_t unpacked, struct m
     for (int count = 0; tar && (r = tar_next(tar, &entry, err)) > 0; count++) {
         if (count == CODE_MAX_FILES)
             return muster_error_set(err, -EFBIG, "the archive has too many files");
-        if (entry.kind != TAR_FOLDER)
+        if (entry.kind != TAR_FOLDER && !is_taken(top, entry.path))
             g_string_append_len(list, entry.path, (gssize)strlen(entry.path) + 1);
     }
-    g_autofree char *path = g_strconcat(dir, JOB_COPY_LIST_SUFFIX, NULL);
     if (r == 0 && (r = file_save(path, list->str, list->len)) < 0)
         return muster_error_errno(err, -r, "cannot write %s", path);
     return r;
@@ -101,7 +113,8 @@ int job_copy_unpack(const struct job_copy *copy, int archive_fd, struct muster_e
     MUSTER_AUTOCLOSE int top = r < 0 ? -1 : open_folder(AT_FDCWD, copy->dir);
     if (top < 0)
         return muster_error_errno(err, r < 0 ? -r : errno, "cannot make %s", copy->dir);
-    if ((r = write_list(copy->dir, archive_fd, unpacked, err)) < 0)
+    g_autofree char *list = g_strconcat(copy->dir, JOB_COPY_LIST_SUFFIX, NULL);
+    if ((r = write_list(list, top, archive_fd, unpacked, err)) < 0)
         return r;
     g_autoptr(Tar) tar = tar_open(archive_fd, err);
     r = tar ? 0 : -EIO;
@@ -115,10 +128,12 @@ int job_copy_unpack(const struct job_copy *copy, int archive_fd, struct muster_e
                               : unpack_entry(top, tar, &entry, unpacked, err);
     if (account)
         account_leave_for_files();
+    if (r == 0 && utimensat(AT_FDCWD, list, (struct timespec[]){{unpacked}, {unpacked}}, 0) < 0)
+        return muster_error_errno(err, errno, "cannot write %s", list);
     return r;
 }
 
-static void remove_unpacked(int top, const char *list, size_t size) {
+static void remove_unpacked(int top, const char *list, size_t size, const struct stat *list_info) {
     time_t unpacked = g_ascii_strtoll(list, NULL, 10);
     unlinkat(top, DRAFT_NAME, 0);
     for (const char *path = list + strlen(list) + 1; path < list + size; path += strlen(path) + 1) {
@@ -126,7 +141,7 @@ static void remove_unpacked(int top, const char *list, size_t size) {
         struct stat info;
         MUSTER_AUTOCLOSE int parent = open_parent(top, path, &name);
         if (parent >= 0 && fstatat(parent, name, &info, AT_SYMLINK_NOFOLLOW) == 0 &&
-            is_as_unpacked(&info, unpacked))
+            is_as_unpacked(&info, list_info, unpacked))
             unlinkat(parent, name, 0);
     }
 }
@@ -169,9 +184,10 @@ char *job_copy_put_away(const char *dir) {
     struct findings found = {names};
     gsize size = 0;
     int top = open_folder(AT_FDCWD, dir);
-    if (top >= 0 && g_file_get_contents(list_path, &list, &size, NULL))
-        remove_unpacked(top, list, size);
     struct stat info;
+    if (top >= 0 && stat(list_path, &info) == 0 &&
+        g_file_get_contents(list_path, &list, &size, NULL))
+        remove_unpacked(top, list, size, &info);
     found.device = top >= 0 && fstat(top, &info) == 0 ? info.st_dev : 0;
     if (top >= 0)
         survey(top, "", 0, &found);

@@ -53,6 +53,7 @@ struct working_dir {
     struct event *retry;
     struct backoff backoff;
     int64_t gives_up_ms;
+    bool has_told_of_copies;
 };
 
 struct sweep {
@@ -178,7 +179,9 @@ static void conclude(struct working_dir *dir, const char *failure) {
     stop_fetching(dir);
     g_autofree char *why =
         failure ? g_strconcat("it cannot get the job's files: ", failure, NULL) : NULL;
-    code_fetched(dir->runner->job, why);
+    /* Without a pool no other host can come, so there is nothing to wait for. */
+    code_fetched(dir->runner->job, why,
+                 dir->all->services->options->is_embedded ? EXIT_FAILURE : 0);
     services_wake(dir->all->services);
 }
 
@@ -227,8 +230,10 @@ static void on_unpacked(void *self) {
         working_dir_put_away(dir);
     } else if (work->result < 0) {
         bool lacks_room = work->result == -ENOSPC || work->result == -EDQUOT;
-        g_autofree char *why = g_strconcat(
-            work->why.message, lacks_room ? "; make room in the agent's --state-dir" : "", NULL);
+        const char *remedy = lacks_room ? "; make room in the agent's --state-dir" : "";
+        if (dir->all->services->options->is_embedded)
+            remedy = "; set XDG_STATE_HOME to a folder that can take them";
+        g_autofree char *why = g_strconcat(work->why.message, remedy, NULL);
         conclude(dir, why);
     } else if (work->is_whole) {
         conclude(dir, NULL);
@@ -315,6 +320,22 @@ static void on_sent(const struct bulk_result *result, void *self) {
 void working_dir_send(struct working_dir *dir) {
     if (dir && !dir->thread && !dir->transfer && dir->work->is_whole)
         begin_transfer(dir, true, on_sent);
+}
+
+/* A lost host cannot say whether the job wrote in its copy, so this does not depend on that. */
+void working_dir_note_start(struct working_dir *dir, const Wire__Start *start) {
+    if (!dir || start->generation == 0 || start->first_rank != 0 ||
+        g_path_is_absolute(dir->runner->prepare->spec->dir))
+        return;
+    const Wire__Start *last = dir->runner->start;
+    bool has_stayed = last && last->first_rank == 0 && last->generation == start->generation - 1;
+    if (has_stayed && (start->node_count == 1 || dir->has_told_of_copies))
+        return;
+    dir->has_told_of_copies = start->node_count > 1;
+    job_runner_send_remark(dir->runner, start->generation, WIRE__OUTPUT__SPEAKER__AGENT,
+                           "each host goes on in its own copy of the shipped folder, so a "
+                           "checkpoint that was written in another host's copy is missing or old "
+                           "there; keep checkpoints on shared storage");
 }
 
 struct working_dir *working_dir_new(struct job_runner *runner) {

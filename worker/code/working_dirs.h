@@ -15,5 +15,7 @@ void working_dir_free(struct working_dir *dir);
 
 void working_dir_fetch(struct working_dir *dir);
 void working_dir_put_away(struct working_dir *dir);
+/* Before job_runner_start. After a reset it says that hosts' copies differ. Accepts NULL. */
+void working_dir_note_start(struct working_dir *dir, const Wire__Start *start);
 /* Sends the archive to the coordinator, if it is here. Accepts NULL. */
 void working_dir_send(struct working_dir *dir);

@@ -24,12 +24,12 @@ struct agent_action code_next(struct local_job *job) {
     return (struct agent_action){AGENT_FETCH_CODE, job};
 }
 
-void code_fetched(struct local_job *job, const char *failure) {
+void code_fetched(struct local_job *job, const char *failure, int exit_code) {
     if (job->code != CODE_COMING)
         return;
     job->code = failure ? CODE_FAILED : CODE_READY;
     if (failure)
-        local_job_spawn_failed(job, NULL, failure, 0);
+        local_job_spawn_failed(job, NULL, failure, exit_code);
 }
 
 void code_put_away(struct local_job *job) {

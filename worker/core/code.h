@@ -17,6 +17,7 @@ struct agent_action code_next(struct local_job *job);
 /* AGENT_PUT_AWAY_CODE, unless that has begun or is not needed. */
 struct agent_action code_leave(struct local_job *job);
 
-/* The answers. `failure` is NULL if the copy is there. A fetch that is overtaken needs none. */
-void code_fetched(struct local_job *job, const char *failure);
+/* The answers. `failure` is NULL if the copy is there. A fetch that is overtaken needs none.
+ * `exit_code` is as for local_job_spawn_failed. */
+void code_fetched(struct local_job *job, const char *failure, int exit_code);
 void code_put_away(struct local_job *job);

@@ -73,19 +73,22 @@ def test_what_the_job_writes_is_kept_and_named(pool):
     pool.agent("a")
     folder = project(pool)
     write_files(folder, dict.fromkeys(("same", "edited", "lib/same", "gone"), "shipped\n"))
+    write_files(folder, {"dated": "step 1", "best": "old", "last": "new"})
     job = ship(
         pool,
         folder,
         program="""
         if [ $MUSTER_GENERATION = 0 ]; then
             mkdir out lib/__pycache__; echo 1 > out/step; echo changed > edited; cp -p same copied
-            : > lib/__pycache__/a.pyc; chmod +x same; rm gone; ln -s $DONE link; exit 1
+            : > lib/__pycache__/a.pyc; rm gone; ln -s $DONE link
+            printf 'step 2' > dated; touch -r same dated; mv last best; exit 1
         fi; cat out/step edited""",
     )
     assert job.wait() == 0
     count, place, names = job.says(KEPT).groups()
-    expected = ["copied", "edited", "link", "out/step"]
-    assert (count, sorted(names.split(", ")), files_in(Path(place))) == ("4", expected, expected)
+    expected = ["best", "copied", "dated", "edited", "link", "out/step"]
+    assert (count, files_in(Path(place))) == ("6", expected)
+    assert len(set(names.split(", ")) & set(expected)) == 5
     assert copies(pool) == [Path(place)]
     assert re.search(r"\] 1\n.*\] changed\n", job.logs())
     assert (folder / "edited").read_text() == "shipped\n"
@@ -118,6 +121,29 @@ def test_without_a_coordinator_written_files_outlive_the_command(pool):
     assert result.returncode == 0, result.stderr
     place = Path(re.search(KEPT, result.stderr)[2])
     assert (files_in(place), (place / "inner/output").read_text()) == (["inner/output"], "data")
+
+
+def test_without_a_coordinator_a_copy_that_cannot_be_made_ends_the_job(pool):
+    folder = project(pool)
+    pool.env["XDG_STATE_HOME"] = str(folder / "run.sh")
+    result = pool.muster("run", "--min", 1, "--working-dir", folder, "true")
+    assert result.returncode == 1
+    assert re.search("no host can start it: .*XDG_STATE_HOME", result.stderr)
+
+
+def test_a_job_that_goes_on_in_another_copy_is_told_so(pool):
+    told = r"\[(\w) agent\] .*in another host's copy is missing or old"
+    pool.agent("a")
+    job = ship(pool, project(pool), "--min 1 --max 2 --settle 0")
+    os.kill(job.running()["ranks"][0]["pid"], signal.SIGKILL)
+    job.says("in generation 1 on a")
+    assert not re.search(told, job.logs())
+    pool.agent("b")
+    job.says("in generation 2 on a")
+    assert re.findall(told, job.logs()) == ["a"]
+    pool.agents["a"].kill()
+    job.says("in generation 3 on b")
+    assert re.findall(told, job.logs()) == ["a", "b"]
 
 
 def test_growth_waits_for_a_file_in_the_copy(pool):

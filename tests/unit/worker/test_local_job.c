@@ -115,7 +115,7 @@ static void test_processes_run_only_while_the_code_is_there(void **state) {
     job->code = CODE_MISSING;
     await(scene, AGENT_FETCH_CODE);
     assert_false(local_job_start(job, 0, &(struct start_order){0, 1, gpus}));
-    code_fetched(job, "the disk is full");
+    code_fetched(job, "the disk is full", 0);
     await(scene, AGENT_WAIT);
     assert_string_equal(job->spawn_error, "the disk is full");
     assert_int_equal(job->processes->len + job->ready, 0);
@@ -128,7 +128,7 @@ static void test_processes_run_only_while_the_code_is_there(void **state) {
     scene->now_ms = 0;
     local_job_prepare(job, &(struct prepare_order){3, 1, gpus, true, true});
     await(scene, AGENT_FETCH_CODE);
-    code_fetched(job, NULL);
+    code_fetched(job, NULL, 0);
     struct process *newcomer = await(scene, AGENT_BEGIN);
     local_job_release(job);
     await(scene, AGENT_REPORT_HOST);
