@@ -3,6 +3,7 @@
 
 #include "cli/commands.h"
 #include "launch/client.h"
+#include "os/log.h"
 
 static int run(const struct command *command, char **argv) {
     struct client_flags pool = {0};
@@ -14,6 +15,10 @@ static int run(const struct command *command, char **argv) {
     struct muster_error err;
     if (client_submit(client, &submit, &reply, &err) < 0)
         return command_fail(&err);
+    if (reply->runs_in_copy)
+        log_line("job %u starts in a fresh copy of the folder as it was shipped, without any "
+                 "checkpoint that job %s wrote in its own; 'muster logs %s' says where those are",
+                 reply->job_id, submit.again, submit.again);
     printf("%u\n", reply->job_id);
     return EXIT_SUCCESS;
 }

@@ -10,6 +10,7 @@
 #include "coordinator/logs/job_records.h"
 #include "coordinator/rounds.h"
 #include "os/clock.h"
+#include "proto/bulk/code.h"
 
 struct request {
     struct operation operation;
@@ -199,6 +200,8 @@ static void answer(struct session *session, struct request *request) {
         follow(session, operation, request->follow);
     reply.job = operation->job;
     reply.job_id = operation->job_id;
+    const struct job_record *record = job_records_find(session->pool->records, operation->job);
+    reply.runs_in_copy = record && code_is_working_dir(record->spec);
     reply.lacks_code = operation->result == -ENODATA;
     reply.is_storing_code = operation->result == -EINPROGRESS;
     if (operation->result < 0 && !reply.lacks_code && !reply.is_storing_code)

@@ -78,7 +78,10 @@ static int check_word(const char *word, bool is_program, const char *from, struc
                       const Listing *listing, struct muster_error *err) {
     const char *name = *word == '-' && strchr(word, '=') ? strchr(word, '=') + 1 : word;
     g_autofree char *path = g_canonicalize_filename(name, from);
-    if ((is_program && !strchr(name, '/')) || !g_file_test(path, G_FILE_TEST_IS_REGULAR))
+    /* A folder that is named by its absolute path is where output belongs. */
+    bool is_folder = *name != '/' && g_file_test(path, G_FILE_TEST_IS_DIR);
+    if ((is_program && !strchr(name, '/')) ||
+        !(is_folder || g_file_test(path, G_FILE_TEST_IS_REGULAR)))
         return 0;
     const char *inside = find_inside(path, folder);
     bool has_copy = inside && is_shipped(listing, inside);

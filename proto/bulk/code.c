@@ -12,6 +12,10 @@ char *code_name(const Wire__JobSpec *spec) {
     return g_strconcat(spec->code_id, *spec->account ? "-" : "", spec->account, NULL);
 }
 
+bool code_is_working_dir(const Wire__JobSpec *spec) {
+    return *spec->code_id && !g_path_is_absolute(spec->dir);
+}
+
 bool code_id_is_valid(const char *id) {
     return code_name_is_valid(id) && !id[CODE_ID_LENGTH];
 }

@@ -20,6 +20,8 @@ struct code_id {
 /* What the archive is called in transfers and on disks. It begins with the id. A user's
  * ends in the account, so that nobody gets another's files by naming their id. */
 char *code_name(const Wire__JobSpec *spec);
+/* Whether ranks run in their host's copy. */
+bool code_is_working_dir(const Wire__JobSpec *spec);
 bool code_id_is_valid(const char *id);
 bool code_name_is_valid(const char *name);
 /* These two read the whole file. */

@@ -325,7 +325,7 @@ void working_dir_send(struct working_dir *dir) {
 /* A lost host cannot say whether the job wrote in its copy, so this does not depend on that. */
 void working_dir_note_start(struct working_dir *dir, const Wire__Start *start) {
     if (!dir || start->generation == 0 || start->first_rank != 0 ||
-        g_path_is_absolute(dir->runner->prepare->spec->dir))
+        !code_is_working_dir(dir->runner->prepare->spec))
         return;
     const Wire__Start *last = dir->runner->start;
     bool has_stayed = last && last->first_rank == 0 && last->generation == start->generation - 1;

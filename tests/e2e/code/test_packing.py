@@ -138,10 +138,19 @@ def test_mistakes_are_refused_with_a_remedy(pool):
     assert "needs train.py, which is ignored; add it" in refusal(pool, "p", "python", "train.py")
     assert "is outside the folder" in refusal(pool, "p", "python", "../outside.py")
     assert "--chdir names b, which is missing or" in refusal(pool, "p", "--chdir", "p/b", "true")
-    words = "run", "--working-dir", "p", "true", "--secrets=.env", pool.dir / "p/.gitignore"
+    words = (
+        "run",
+        "--working-dir",
+        "p",
+        "true",
+        "b",
+        ".",
+        "--secrets=.env",
+        pool.dir / "p/.gitignore",
+    )
     said = pool.muster(words[0], f"--env=PYTHONPATH=/usr:{pool.dir}/p/", *words[1:]).stderr
     assert said.count("in PYTHONPATH is not the shipped copy") == 1
-    assert ".env is not shipped, since it is ignored" in said
+    assert re.findall(r"(\S+) is not shipped, since it is ignored", said) == ["b", ".env"]
     assert ".gitignore is not the shipped copy" in said
     (pool.dir / "q/secret").chmod(0)
     assert re.search(

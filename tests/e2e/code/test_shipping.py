@@ -37,7 +37,9 @@ def test_it_runs_what_was_submitted_after_a_reset_on_a_new_host_and_in_a_retry(p
     pool.do("drain", "a")
     pool.do("drain", "b")
     pool.agent("c")
-    again = Job(pool, pool.do("retry", job.id).strip())
+    retried = pool.muster("retry", job.id)
+    assert f"without any checkpoint that job {job.id} wrote" in retried.stderr
+    again = Job(pool, retried.stdout.strip())
     assert again.wait() == 0
     assert "version one in generation 0 on c" in again.logs()
     pool.do("rm", job.id)

@@ -67,7 +67,7 @@ def test_the_wheel_needs_only_glibc(machine, pip, wheel, installed_pool):
     remove_system_libraries(machine)
     assert machine.user("venv/bin/python", "-c", CALL).endswith("[3]\n")
     machine.user("sh", "-c", "mkdir project && echo shipped > project/file")
-    words = "venv/bin/muster run --min 1 --working-dir project cat file".split()
+    words = "venv/bin/muster", "run", "--min=1", "--working-dir=project", "cat", "file"
     assert "] shipped\n" in machine.user(*words)
 
 
