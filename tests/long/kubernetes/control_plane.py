@@ -46,7 +46,9 @@ class ControlPlane:
         )
 
     def start(self):
-        bridge = f"link add name {BRIDGE} up type bridge\naddress add {ADDRESS}/24 dev {BRIDGE}\n"
+        # Without a MAC address of its own it takes a pod's, and changes it when that pod ends.
+        bridge = f"link add name {BRIDGE} address 02:00:00:00:00:01 up type bridge\n"
+        bridge += f"address add {ADDRESS}/24 dev {BRIDGE}\n"
         subprocess.run(["ip", "-batch", "-"], input=bridge, text=True, check=True)
         subprocess.run(["openssl", "genrsa", "-out", self.dir / "key", "2048"], check=True)
         (self.dir / "users").write_text(f"{self.token},admin,1,system:masters\n")

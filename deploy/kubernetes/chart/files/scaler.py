@@ -75,9 +75,13 @@ class Kubernetes:
         self.deployment = f"/apis/apps/v1/namespaces/{namespace}/deployments/{deployment}"
 
     def ask(self, method: str, path: str, patch: Object | None = None) -> Any:
-        self.connection.request(method, path, json.dumps(patch) if patch else None, self.headers)
-        reply = self.connection.getresponse()
-        text = reply.read().decode()
+        body = json.dumps(patch) if patch else None
+        try:
+            self.connection.request(method, path, body, self.headers)
+            reply = self.connection.getresponse()
+            text = reply.read().decode()
+        except (OSError, http.client.HTTPException) as error:
+            raise OSError(f"cannot reach Kubernetes at {self.connection.host}: {error}") from error
         if reply.status >= 300:
             raise OSError(f"{method} {path}: {reply.status} {text.strip()}")
         return json.loads(text)
@@ -185,7 +189,7 @@ def main() -> None:
             if failure:
                 log("working again")
             failure = ""
-        except (OSError, http.client.HTTPException, subprocess.TimeoutExpired) as error:
+        except (OSError, subprocess.TimeoutExpired) as error:
             if str(error) != failure:
                 log(f"{error}; trying again every {arguments.period}s")
             failure = str(error)
