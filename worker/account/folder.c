@@ -47,15 +47,29 @@ static int open_or_make(const char *entry, char **ret_path) {
     return !mkdtemp(made) || symlink(made, entry) < 0 ? -errno : open_roots_folder(entry, ret_path);
 }
 
+/* It takes no right away, since the folder may be an admin's own. */
 static bool make_passable(const char *path) {
-    return folder_make(path) == 0 && chmod(path, PASS_ONLY) == 0;
+    struct stat info;
+    return folder_make(path) == 0 && stat(path, &info) == 0 &&
+           chmod(path, (info.st_mode & ALLPERMS) | PASS_ONLY) == 0;
+}
+
+/* Otherwise ranks would go without hooks and notices, and nobody would be told. */
+static bool all_can_reach(const char *path) {
+    g_autofree char *parent = g_path_get_dirname(path);
+    struct stat info;
+    return g_str_equal(parent, path) ||
+           (stat(parent, &info) == 0 && info.st_mode & S_IXOTH && all_can_reach(parent));
 }
 
 struct accounts_folder *accounts_folder_open(const char *state_dir, struct muster_error *err) {
     struct accounts_folder *folder = g_new0(struct accounts_folder, 1);
-    folder->entry = g_build_filename(state_dir, ENTRY, NULL);
+    g_autofree char *absolute = g_canonicalize_filename(state_dir, NULL);
+    folder->entry = g_build_filename(absolute, ENTRY, NULL);
     int r = folder->lock_fd = open_or_make(folder->entry, &folder->path);
-    if (folder->path) {
+    if (folder->path && !all_can_reach(folder->path)) {
+        r = -EACCES;
+    } else if (folder->path) {
         flock(folder->lock_fd, LOCK_SH | LOCK_NB); /* systemd-tmpfiles then leaves it alone. */
         folder->jobs_dir = g_build_filename(folder->path, "running", NULL);
         folder->copies_dir = g_build_filename(folder->path, "work", NULL);
@@ -66,8 +80,8 @@ struct accounts_folder *accounts_folder_open(const char *state_dir, struct muste
         r = -errno;
     }
     muster_error_format(err,
-                        "cannot use %s for users' files: %s; make it a link to a folder that only "
-                        "root can write to",
+                        "cannot use %s for users' files: %s; make it a link to an empty folder "
+                        "that all can reach and only root can write to",
                         folder->entry, g_strerror(-r));
     accounts_folder_close(folder);
     return NULL;
@@ -83,7 +97,7 @@ struct accounts_folder *accounts_folder_reopen(const char *state_dir) {
 void accounts_folder_close(struct accounts_folder *folder) {
     if (!folder)
         return;
-    if (folder->path) {
+    if (folder->jobs_dir) {
         rmdir(folder->jobs_dir);
         rmdir(folder->copies_dir);
     }

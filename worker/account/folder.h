@@ -10,8 +10,8 @@
 #define ACCOUNT_OWN_FOLDER "own"
 
 struct accounts_folder {
-    char *path;                  /* All may pass through it, and none may list it. */
-    char *jobs_dir, *copies_dir; /* In it, and likewise. The second is for shipped files. */
+    char *path;                  /* All may pass through it. */
+    char *jobs_dir, *copies_dir; /* In it, and not to be listed. The second is for shipped files. */
     char *entry;
     int lock_fd;
 };

@@ -302,6 +302,29 @@ def test_shipped_files_are_their_users_alone(pool, shared):
     assert [path.name for path in (copy / "inner").iterdir()] == ["made"]
 
 
+def test_a_relative_state_dir_will_do(pool):
+    pool.agent("a", "--state-dir", "relative")
+    assert output_of(Holder(pool, BOB, "user").submit("--min 1", "id -un")) == [BOB]
+
+
+def test_an_admins_folder_must_be_in_reach_and_keeps_its_rights(pool, shared):
+    accounts = shared / "closed/accounts"
+    accounts.mkdir(parents=True)
+    accounts.chmod(0o755)
+    accounts.parent.chmod(0o700)
+    (pool.dir / "agent").mkdir()
+    (pool.dir / "agent/accounts").symlink_to(accounts)
+    pool.agent("a", "--state-dir", pool.dir / "agent")
+    bob = Holder(pool, BOB, "user")
+    job = bob.submit("--min 1", "true")
+    job.until(lambda status: "that all can reach" in status["detail"])
+    bob.do("cancel", job.id)
+
+    accounts.parent.chmod(0o711)
+    assert bob.submit("--min 1", "test -w $(dirname $TORCHELASTIC_ERROR_FILE)").wait() == 0
+    assert accounts.stat().st_mode & 0o777 == 0o755
+
+
 def test_any_other_agent_runs_a_users_job_as_itself(pool, shared):
     pool.start()
     hosts, bob = Holder(pool, "hosts", "agent"), pwd.getpwnam(BOB)
