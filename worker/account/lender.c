@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glib.h>
+#include <signal.h>
+#include <time.h>
 
 #include "os/child.h"
 #include "os/cleanup.h"
@@ -12,11 +14,20 @@ struct loan {
     int fds[2];
 };
 
+/* The agent's loop waits for the exec, and the account could stop this process before it. An exec
+ * deletes the timer. */
+static bool limit_time_to_exec(void) {
+    struct sigevent end = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
+    timer_t timer;
+    return timer_create(CLOCK_MONOTONIC, &end, &timer) == 0 &&
+           timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_sec = 1}, NULL) == 0;
+}
+
 static void after_fork(void *self) {
     const struct loan *loan = self;
     for (size_t i = 0; i < G_N_ELEMENTS(loan->fds); i++)
         fcntl(loan->fds[i], F_SETFD, 0);
-    if (chdir("/") < 0 || account_become(loan->account) < 0)
+    if (!limit_time_to_exec() || chdir("/") < 0 || account_become(loan->account) < 0)
         _exit(127);
 }
 
