@@ -1,15 +1,14 @@
 """Named tokens: what each role may do, and that a revocation lasts."""
 
-import contextlib
 import json
 import shutil
-import sqlite3
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from pool import ROOT, placed, until
+from released_state import open_copy
 from rewriter import HELLO, changing, field, rewriter
 from token_support import Holder
 
@@ -287,14 +286,12 @@ def test_no_token_is_shown_that_the_journal_lacks(pool):
 
 
 def test_a_journal_of_format_3_is_converted(pool):
-    job = pool.start().submit("--min 1 --name kept")
-    pool.coordinator.stop()
-    journal = pool.dir / "state/muster/coordinator/journal.db"
-    with contextlib.closing(sqlite3.connect(journal)) as database:
-        database.executescript("DROP TABLE tokens; PRAGMA user_version = 3")
-    pool.start(listen=pool.address)
-    assert Holder(pool, ALICE, "user").status(job.id)["jobs"][0]["name"] == "kept"
-    assert journal.with_name("journal.db.v3").exists()
+    open_copy(pool, ROOT / "tests/fixtures/state-format-3")
+    (job,) = pool.status("tune")["jobs"]
+    # Its owner was only claimed, so a token of that name has no right to it.
+    assert NOT_OWNER in Holder(pool, job["owner"], "user").refusal("logs", "tune")
+    assert "café" in Holder(pool, "ops", "admin").do("logs", "tune")
+    assert (pool.dir / "state/muster/coordinator/journal.db.v3").exists()
 
 
 def test_an_agent_gives_back_the_jobs_that_it_was_sent_and_no_others(pool):

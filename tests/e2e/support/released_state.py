@@ -6,6 +6,8 @@ import shutil
 
 def open_copy(pool, fixture):
     shutil.copytree(fixture / "state", pool.dir / "state/muster/coordinator")
+    for agent in fixture.glob("agents/*"):
+        shutil.copytree(agent, pool.dir / "state/muster" / agent.name)
     # Its hosts are awaited for as long as a test may take.
     return pool.start("--host-timeout", "1h")
 
