@@ -16,8 +16,8 @@ void history_close(struct history *history);
 /* `stamp_ms` is when we sent what the mark came in answer to, or 0. `mark` may be NULL. */
 void history_note_mark(struct history *history, const Wire__Mark *mark, int64_t stamp_ms);
 void history_note_start(struct history *history, uint64_t job, unsigned job_id, int generation);
-/* `outcome` may be NULL. */
 void history_note_revocations(struct history *history, const uint64_t *proofs, size_t count);
+/* `outcome` may be NULL. */
 void history_note_outcome(struct history *history, const Wire__Outcome *outcome);
 
 /* For a hello. It is good until the next call of any of these. */

@@ -136,10 +136,10 @@ struct action *core_add_order(struct core *core, enum action_kind kind,
 struct action *core_add_event(struct core *core, const struct job *job, enum event_code code,
                               const char *format, ...) MUSTER_PRINTF(4);
 
-/* Takes the first off a queue of actions, or returns NULL. */
 /* Has the event say who gave its command, unless `by` is NULL. */
 void event_credit(struct action *event, const char *by);
 
+/* Takes the first off a queue of actions, or returns NULL. */
 struct action *actions_pop(GQueue *actions);
 void actions_clear(GQueue *actions);
 void action_free(struct action *action);
