@@ -2,6 +2,7 @@
 
 #include <jansson.h>
 #include <signal.h>
+#include <sys/stat.h>
 
 #include "common/each.h"
 #include "common/signal_name.h"
@@ -401,7 +402,8 @@ void process_io_joined(struct process_io *io) {
 /* So that nothing that the stop causes is mistaken for a cause. */
 void process_io_take_evidence(struct process_io *io) {
     subprocess_read_output(io->child);
-    io->had_raised = traceback_age_ms(io) >= 0 || file_size(io->error_file) >= 0;
+    /* A rank's link could lead to what only root may see, or to a mount that hangs. */
+    io->had_raised = traceback_age_ms(io) >= 0 || lstat(io->error_file, &(struct stat){0}) == 0;
     read_handled_signals(io);
     process_noticed(io->process, !subprocess_is_exiting(io->child));
 }

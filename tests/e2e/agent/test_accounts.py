@@ -217,6 +217,20 @@ def test_the_agent_reads_no_file_on_a_ranks_behalf(pool, shared, make):
     assert job.status()["last_failure"]["message"] == "own words" and secret.exists()
 
 
+def test_the_agent_follows_no_link_of_a_rank_that_it_stops(pool, shared):
+    link = shared / "link"
+    link.symlink_to("/")
+    pool.agent("a")
+    script = f"ln -s {link} $TORCHELASTIC_ERROR_FILE; echo ready; exec sleep 600"
+    job = Holder(pool, BOB, "user").submit("--min 1", script)
+    job.says("ready")
+    # To follow it is to change its access time.
+    os.utime(link, (0, 0), follow_symlinks=False)
+    pool.do("cancel", job.id)
+    job.wait()
+    assert link.lstat().st_atime == 0
+
+
 def test_notices_error_files_and_grow_after_work(pool, shared):
     pool.agent("a")
     script = """
