@@ -123,7 +123,7 @@ class _Finder(importlib.abc.MetaPathFinder):
         for finder in sys.meta_path:
             if finder is not self and hasattr(finder, "find_spec"):
                 spec = finder.find_spec(name, path)
-                own = Path(spec and spec.origin or copy)
+                own = Path(spec.origin) if spec and spec.origin else copy
                 if own.name == copy.name and not own.is_relative_to(self.folder):
                     return own
         return original if os.path.isdir(original.parent) else copy
