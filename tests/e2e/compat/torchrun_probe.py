@@ -9,11 +9,12 @@ from pathlib import Path
 
 rank, attempt = os.environ["RANK"], os.environ["TORCHELASTIC_RESTART_COUNT"]
 socket.create_connection((os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))).close()
-print(f"out: apple, {rank}")
-print("out: pear")
+# Each line is one write, since under torchrun ranks share a stream, and print would be torn.
+sys.stdout.write(f"out: apple, {rank}\n")
+sys.stdout.write("out: pear\n")
 sys.stdout.write("out: 10%\rout: 20%\r\n")
-print(f"err: plum {rank}", file=sys.stderr)
-print("err: fig", file=sys.stderr)
+sys.stderr.write(f"err: plum {rank}\n")
+sys.stderr.write("err: fig\n")
 facts = {
     "argv": sys.orig_argv[1:],
     "name": __name__,

@@ -11,11 +11,12 @@ from pool import until
 PYTHON = os.environ.get("RANK_PYTHON", sys.executable)
 # Slow enough to be worth a successor, at no cost in CPU.
 HEAVY = "import time\nimported_at = time.monotonic()\ntime.sleep(0.3)\n"
-# Root in name would pass for any user; it is the privileges that have to go.
+# Root in name would pass for any user; it is the privileges that have to go. Another user has
+# them too, in the namespace that scripts/isolated makes.
 UNPRIVILEGED = (
     ["setpriv", "--bounding-set=-all", "--inh-caps=-all", "--securebits=+noroot"]
     if os.geteuid() == 0
-    else []
+    else ["setpriv", "--ambient-caps=-all"]
 )
 
 

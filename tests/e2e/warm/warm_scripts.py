@@ -105,11 +105,11 @@ COMMANDS = {
         },
         command="bash run.sh",
     ),
-    "make": Case(own={"Makefile": "go:\n\t@python train.py"}, command="make"),
+    "make": Case(own={"Makefile": "go:\n\t@python train.py"}, command="make --no-print-directory"),
     "a default in a Makefile": cold(
         "whether PYTHONPATH is set",
         own={"Makefile": "export PYTHONPATH ?= /opt\ngo:\n\t@python train.py"},
-        command="make",
+        command="make --no-print-directory",
     ),
     "a new name for each run": Case(
         command="sh -c 'RUN_NAME=run-1000$MUSTER_GENERATION python train.py'"
