@@ -8,21 +8,37 @@
 
 #define BLOCK_BYTES (256 << 10)
 
-#define FUNCTIONS(X, prefix)                                                                       \
-    X(prefix, free)                                                                                \
-    X(prefix, error_string)                                                                        \
-    X(prefix, write_new)                                                                           \
-    X(prefix, write_set_format_gnutar)                                                             \
-    X(prefix, write_set_bytes_per_block) X(prefix, write_set_bytes_in_last_block)                  \
-        X(prefix, write_open_fd) X(prefix, write_header) X(prefix, write_data)                     \
-            X(prefix, write_close) X(prefix, read_new) X(prefix, read_support_format_tar)          \
-                X(prefix, read_open_fd) X(prefix, read_next_header2) X(prefix, read_data_block)    \
-                    X(prefix, entry_new) X(prefix, entry_clear) X(prefix, entry_free)              \
-                        X(prefix, entry_copy_pathname) X(prefix, entry_copy_symlink)               \
-                            X(prefix, entry_set_mode) X(prefix, entry_set_size)                    \
-                                X(prefix, entry_pathname) X(prefix, entry_symlink)                 \
-                                    X(prefix, entry_hardlink) X(prefix, entry_mode)                \
-                                        X(prefix, entry_size) X(prefix, entry_sparse_count)
+// clang-format off
+#define FUNCTIONS(X, prefix) \
+    X(prefix, free) \
+    X(prefix, error_string) \
+    X(prefix, write_new) \
+    X(prefix, write_set_format_gnutar) \
+    X(prefix, write_set_bytes_per_block) \
+    X(prefix, write_set_bytes_in_last_block) \
+    X(prefix, write_open_fd) \
+    X(prefix, write_header) \
+    X(prefix, write_data) \
+    X(prefix, write_close) \
+    X(prefix, read_new) \
+    X(prefix, read_support_format_tar) \
+    X(prefix, read_open_fd) \
+    X(prefix, read_next_header2) \
+    X(prefix, read_data_block) \
+    X(prefix, entry_new) \
+    X(prefix, entry_clear) \
+    X(prefix, entry_free) \
+    X(prefix, entry_copy_pathname) \
+    X(prefix, entry_copy_symlink) \
+    X(prefix, entry_set_mode) \
+    X(prefix, entry_set_size) \
+    X(prefix, entry_pathname) \
+    X(prefix, entry_symlink) \
+    X(prefix, entry_hardlink) \
+    X(prefix, entry_mode) \
+    X(prefix, entry_size) \
+    X(prefix, entry_sparse_count)
+// clang-format on
 LIBRARY_DEFINE(archive, "libarchive.so.13", "libarchive13", FUNCTIONS)
 
 struct tar {

@@ -3,7 +3,7 @@ foreach name : ['address_interface', 'clock_gettime', 'limits_oom_kills', 'outbo
                 'state_dir_lock', 'subprocess_free', 'subprocess_kill', 'subprocess_notice',
                 'subprocess_read_output', 'subprocess_release', 'subprocess_spawn',
                 'subprocess_is_exiting', 'subprocess_may_have_noticed', 'subprocess_keeper',
-                'subprocess_may_write', 'checkpoint_probe_look',
+                'subprocess_may_write', 'subprocess_has_untraced_end', 'checkpoint_probe_look',
                 'supervisor_check_room', 'supervisor_new',
                 'supervisor_pause_output', 'uplink_new', 'uplink_send']
   stand_ins += '-Wl,--wrap=' + name

@@ -76,6 +76,10 @@ STAND_IN(bool, subprocess_may_have_noticed, const struct subprocess *process) {
     return true;
 }
 
+STAND_IN(bool, subprocess_has_untraced_end, const struct subprocess *process, uint64_t pipe) {
+    return false;
+}
+
 STAND_IN(pid_t, subprocess_keeper, const struct subprocess *process) {
     return 0;
 }
