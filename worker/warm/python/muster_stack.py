@@ -38,13 +38,17 @@ class Server:
         mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, [])
         try:  # Even this call may run a handler that raises.
             _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
-            self.ident = _thread.start_new_thread(self.serve, ())
+            # The script must not meet the descriptor by which the thread names itself.
+            naming = _thread.allocate_lock()
+            naming.acquire()
+            self.ident = _thread.start_new_thread(self.serve, (naming,))
+            naming.acquire()
         except RuntimeError:
             pass  # The agent then says that this rank does not show its stack.
         finally:
             _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
-    def serve(self) -> None:
+    def serve(self, naming: Any) -> None:
         self.native_id = _thread.get_native_id()
         try:
             # The agent finds the thread by its name, and by that the pipe.
@@ -53,6 +57,8 @@ class Server:
             _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [FORCE])
         except OSError:
             pass  # As above.
+        finally:
+            naming.release()
         while _signal.sigwait([ASK]) and not self.is_ending:
             faulthandler.dump_traceback(self.pipe, all_threads=True)
 
