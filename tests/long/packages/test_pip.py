@@ -64,9 +64,9 @@ def test_the_wheel_needs_only_glibc(machine, pip, wheel, installed_pool):
     foreign = {path.name for path in mapped if ".so" in path.name and "venv" not in path.parts}
     assert foreign and [name for name in foreign if not OF_GLIBC.match(name)] == []
 
+    machine.user("sh", "-c", "mkdir project && echo shipped > project/file")
     remove_system_libraries(machine)
     assert machine.user("venv/bin/python", "-c", CALL).endswith("[3]\n")
-    machine.user("sh", "-c", "mkdir project && echo shipped > project/file")
     words = "venv/bin/muster", "run", "--min=1", "--working-dir=project", "cat", "file"
     assert "] shipped\n" in machine.user(*words)
 
