@@ -90,7 +90,7 @@ int host_name_check(const char *name, struct muster_error *err) {
         strspn(name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._-:") == length)
         return 0;
     return muster_error_set(err, -EINVAL,
-                            "'%.80s' is no host name; use up to 253 letters, digits, '.', '_', "
+                            "'%.80s' is not a host name; use up to 253 letters, digits, '.', '_', "
                             "'-' and ':', and no '-' at the start",
                             name);
 }

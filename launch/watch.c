@@ -164,8 +164,9 @@ static int follow_once(struct watch *watch, struct progress *progress, struct mu
 
 static void wait_to_redial(struct watch *watch, struct progress *progress, const char *why) {
     if (!progress->backoff.last_ms)
-        log_line(watch->id ? "%s; job %u goes on, and we keep dialling" : "%s; still dialling", why,
-                 watch->id);
+        log_line(watch->id ? "%s; job %u goes on, and this command keeps trying to reconnect"
+                           : "%s; still trying to connect",
+                 why, watch->id);
     client_sleep(watch->client, backoff_next_ms(&progress->backoff));
 }
 

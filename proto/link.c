@@ -169,7 +169,8 @@ static void dispatch(struct link *link, const uint8_t *bytes, size_t size) {
         end(link, LINK_END_BAD_MESSAGE, "%s sent a message larger than the limit of %zu MiB",
             link->peer.text, link->handlers->max_message_bytes >> 20);
     else if (r < 0)
-        end(link, LINK_END_BAD_MESSAGE, "%s sent bytes that are no message", link->peer.text);
+        end(link, LINK_END_BAD_MESSAGE, "%s sent bytes that are not a valid message",
+            link->peer.text);
 }
 
 static bool is_open(const struct link *link) {
@@ -255,7 +256,7 @@ static void end_handshake(struct link *link) {
     else if (is_protocol_error)
         end(link, LINK_END_NONSENSE, "%s does not speak muster's protocol", peer);
     else if (link->is_dialled && BIO_number_read(SSL_get_rbio(link->tls)) == 0)
-        end(link, LINK_END_HUNG_UP, "%s hung up without a word", peer);
+        end(link, LINK_END_HUNG_UP, "%s hung up without answering", peer);
     else
         end(link, LINK_END_BROKEN, "%s closed the connection before proving that it has the token",
             peer);

@@ -63,7 +63,7 @@ static void conclude(struct inquiry *inquiry, const char *refusal) {
 static void on_no_answer(evutil_socket_t fd, short what, void *self) {
     struct inquiry *inquiry = self;
     if (inquiry->waited_ms >= LONGEST_WAIT_MS) {
-        conclude(inquiry, "no agent of the job has vouched for it");
+        conclude(inquiry, "no agent of the job has confirmed that it is the job's");
         return;
     }
     /* One at the caller's address has the question, and is only slow. In a large job, asking all
@@ -99,8 +99,9 @@ static void on_answers(struct bufferevent *line, void *self) {
     for (struct vouch_note note; vouch_take(line, &note);) {
         struct inquiry *inquiry = g_hash_table_lookup(inquiries->open, GUINT_TO_POINTER(note.id));
         if (inquiry && (note.kind == VOUCH_YES || note.kind == VOUCH_NO))
-            conclude(inquiry,
-                     note.kind == VOUCH_YES ? NULL : "it is another user's, or was closed at once");
+            conclude(inquiry, note.kind == VOUCH_YES
+                                  ? NULL
+                                  : "it is another user's connection, or was closed at once");
     }
 }
 

@@ -57,7 +57,7 @@ void process_io_remark(struct process_io *io, const char *format, ...) {
 
 /* Those who follow reports see no lines, so a gap in the reports is marked among them too. */
 static void mark_report_gap(struct process_io *io) {
-    process_io_remark(io, "%zu report%s dropped while the coordinator took none",
+    process_io_remark(io, "%zu report%s dropped while the coordinator was not accepting any",
                       io->dropped_reports, io->dropped_reports == 1 ? " was" : "s were");
     g_autofree char *json = g_strdup_printf("{\"dropped_reports\":%zu}", io->dropped_reports);
     Wire__Output output = WIRE__OUTPUT__INIT;
@@ -68,8 +68,9 @@ static void mark_report_gap(struct process_io *io) {
 
 static void mark_gap(struct process_io *io) {
     if (io->dropped_bytes > 0)
-        process_io_remark(io, "%zu bytes of output were dropped while the coordinator took none",
-                          io->dropped_bytes);
+        process_io_remark(
+            io, "%zu bytes of output were dropped while the coordinator was not accepting any",
+            io->dropped_bytes);
     if (io->dropped_reports > 0)
         mark_report_gap(io);
     io->dropped_bytes = io->dropped_reports = 0;
@@ -209,7 +210,7 @@ static void explain_unassigned_end(struct process_io *io, int exit_code, int sig
     if (!process->has_begun || process->is_killed || process->is_told || process->is_dismissed ||
         (process->local_rank >= 0 && !has_left))
         return;
-    const char *when = has_left ? "during the reset" : "before it had a place";
+    const char *when = has_left ? "during the reset" : "before it was given a rank";
     if (signo)
         process_io_remark(io, "this process was killed by %s %s, and is replaced",
                           signal_format(signo).text, when);
@@ -236,9 +237,9 @@ static int dropped_exit_code(struct process_io *io) {
     if (ending.piped_exit_code && clock_now_ms() - ending.piped_exited_ms <= DYING_MS)
         return ending.piped_exit_code;
     if (subprocess_has_untraced_end(io->child, ending.unended_pipe)) {
-        process_io_remark(io,
-                          "the Python in this script's pipeline was killed, or left by _exit in C, "
-                          "and the shell has dropped its status; that counts as exit code 1");
+        process_io_remark(
+            io, "the Python in this script's pipeline was killed, or called _exit from C, "
+                "and the shell has dropped its status; that counts as exit code 1");
         return 1;
     }
     /* At the head of a pipeline, that is over before the keeper can look. */
@@ -283,10 +284,10 @@ static void on_exited(void *self, int exit_code, int signo) {
     };
     process_exited(io->process, clock_now_ms(), &end);
     if (io->process->has_answered_signal && !runner->job->is_stopping)
-        process_io_remark(io,
-                          "this rank exited 0 %s a signal, so it is taken to have saved and not "
-                          "to have finished",
-                          io->process->was_asked_to_end ? "after" : "within --grace of");
+        process_io_remark(
+            io,
+            "this rank exited 0 %s a signal, so muster assumes that it saved and did not finish",
+            io->process->was_asked_to_end ? "after" : "within --grace of");
     else if (end.was_wrapper && !runner->job->is_stopping)
         process_io_remark(io,
                           "%s ended this rank's shell script, so the program behind it has --grace "

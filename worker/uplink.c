@@ -30,9 +30,9 @@ void uplink_drop(struct uplink *uplink, const char *why) {
         return;
     }
     if (uplink->is_welcomed)
-        log_line("lost the coordinator: %s; dialling again", why);
+        log_line("lost the coordinator: %s; reconnecting", why);
     else
-        log_throttled(&uplink->complaints, "%s; still dialling", why);
+        log_throttled(&uplink->complaints, "%s; still trying to connect", why);
     hang_up(uplink);
     redial_again(&uplink->redial);
 }

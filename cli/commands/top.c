@@ -32,7 +32,7 @@ static void draw(const struct watch *watch) {
         top_print(status, watch->id, screen_height());
     } else {
         g_autofree char *why = text_one_line(err.message);
-        printf("%s; still dialling\n", why);
+        printf("%s; still trying to connect\n", why);
     }
 }
 

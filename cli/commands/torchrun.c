@@ -17,7 +17,7 @@ const struct command torchrun_command = {
     .arguments = "[FLAGS] SCRIPT [ARGUMENTS...]",
     .summary = "Run a torchrun command line; start the same one on every node",
     .details =
-        "torchrun's flags may have _ for -, and be cut short. PET_<FLAG> stands in for each.\n\n"
+        "torchrun's flags may have _ for -, and be abbreviated. PET_<FLAG> stands in for each.\n\n"
         "Examples:\n"
         "  muster torchrun --standalone --nproc-per-node 8 train.py\n"
         "  muster torchrun --nnodes 1:4 --nproc-per-node gpu --max-restarts 3 \\\n"

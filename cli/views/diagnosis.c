@@ -112,7 +112,7 @@ static void check_host_state(struct topic *topic, const json_t *host) {
         {"lost", VERDICT_PROBLEM, "start the agent again, or 'muster forget' the host"},
         {"unhealthy", VERDICT_PROBLEM, "fix that, then 'muster undrain' the host"},
         {"absent", VERDICT_WARNING, "start an agent there"},
-        {"unlisted", VERDICT_WARNING, "list the agent's --name or address"},
+        {"unlisted", VERDICT_WARNING, "add the agent's --name or address to the --discovery list"},
         {"drained", VERDICT_WARNING,
          "'muster undrain' returns a host to work, unless it is preempted"},
     };
@@ -202,7 +202,7 @@ static void check_transfers(struct diagnosis *diagnosis, const json_t *facts) {
                         text_at(found, "endpoint"), text_at(found, "error"));
         if (*text_at(found, "slowness"))
             add_finding(&topic, VERDICT_PROBLEM, name,
-                        "%s; see to its interface, cable and switch port",
+                        "%s; check its interface, cable and switch port",
                         text_at(found, "slowness"));
         long long rate = number_at(found, "bytes_per_second");
         slowest = rate && (!slowest || rate < slowest) ? rate : slowest;
@@ -212,7 +212,7 @@ static void check_transfers(struct diagnosis *diagnosis, const json_t *facts) {
         topic_close(&topic, "hosts send each other %.0f to %.0f MB/s", (double)slowest / 1e6,
                     (double)fastest / 1e6);
     else
-        topic_close(&topic, "%d agent%s a port for them; no link between machines was measured",
+        topic_close(&topic, "%d agent%s a transfer port; no link between machines was measured",
                     ports, ports == 1 ? " has" : "s have");
 }
 
@@ -308,11 +308,10 @@ static void check_waits(struct topic *topic, const char *host, const json_t *fou
                     "--state-dir on a local disk",
                     duration_format(disk_ms).text, what_waits);
     if (stderr_ms >= SLOW_MS)
-        add_finding(
-            topic, stderr_ms >= VERY_SLOW_MS ? VERDICT_PROBLEM : VERDICT_WARNING, host,
-            "stderr is blocked: a line has waited %s, and later ones may be dropped; see to "
-            "whatever reads it, or send it to a local file",
-            duration_format(stderr_ms).text);
+        add_finding(topic, stderr_ms >= VERY_SLOW_MS ? VERDICT_PROBLEM : VERDICT_WARNING, host,
+                    "stderr is blocked: a line has waited %s, and later ones may be dropped; check "
+                    "whatever reads it, or send it to a local file",
+                    duration_format(stderr_ms).text);
 }
 
 static void check_disks(struct diagnosis *diagnosis, const json_t *status, const json_t *facts) {
@@ -375,8 +374,8 @@ static void check_memory(struct diagnosis *diagnosis, const json_t *facts) {
                                    number_at(found, "lockable"),
                                    is_true_at(found, "has_rdma")});
     }
-    topic_close(&topic, "enough /dev/shm and locked memory on the %d host%s that told", count,
-                plural(count));
+    topic_close(&topic, "enough /dev/shm and locked memory on the %d host%s that reported them",
+                count, plural(count));
 }
 
 void diagnose_pool(struct diagnosis *diagnosis, const json_t *status, const json_t *facts) {
@@ -416,7 +415,7 @@ void diagnose_timings(struct diagnosis *diagnosis, const json_t *timings) {
             best = best_flops(timings, model = text_at(timing, "model"));
         if (flops < SLOW_SHARE * best)
             add_finding(&topic, VERDICT_WARNING, text_at(timing, "host"),
-                        "local rank %lld does %.3g TFLOP/s, where another %s does %.3g; see to its "
+                        "local rank %lld does %.3g TFLOP/s, where another %s does %.3g; check its "
                         "cooling, its power limit and whatever else uses it",
                         number_at(timing, "local_rank"), flops / 1e12, model, best / 1e12);
         least = MIN(least, flops);

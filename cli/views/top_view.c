@@ -85,7 +85,7 @@ static void print_ranks(const json_t *job, int room) {
     if (ranks->len > 0)
         grid_print(grid);
     if (left_out > 0)
-        printf("Those that wait least are shown; --once has the other %d.\n", left_out);
+        printf("The ranks that wait least are shown; --once has the other %d.\n", left_out);
 }
 
 void top_print(const json_t *status, unsigned only_id, int height) {

@@ -218,7 +218,7 @@ static int dial_or_host(struct event_base *base, struct bootstrap *bootstrap,
             return muster_error_set(err, -ETIMEDOUT, "gave up after %s (join_timeout): %s",
                                     duration_format(rendezvous->join_ms).text, why);
         if (!is_blocked)
-            log_throttled(&throttle, "%s; still dialling", why);
+            log_throttled(&throttle, "%s; still trying to connect", why);
         g_usleep(backoff_next_ms(&backoff) * 1000);
     }
 }

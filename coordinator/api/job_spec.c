@@ -97,9 +97,10 @@ int job_spec_check(const Wire__JobSpec *spec, struct muster_error *err) {
         return muster_error_set(err, -EINVAL, "--name %s could be taken for a job id; add a letter",
                                 spec->name);
     if (*spec->preload && !names_modules(spec->preload))
-        return muster_error_set(err, -EINVAL,
-                                "--preload takes names of Python modules, parted by commas alone, "
-                                "as in torch,numpy.random; or auto, or none");
+        return muster_error_set(
+            err, -EINVAL,
+            "--preload takes names of Python modules, separated by commas without spaces, "
+            "as in torch,numpy.random; or auto, or none");
     if (spec->n_topology > TOPOLOGY_LABELS_MAX || !names_labels(spec->topology, spec->n_topology))
         return muster_error_set(err, -EINVAL,
                                 "--topology takes the keys of up to %d different labels, the "

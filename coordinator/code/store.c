@@ -299,7 +299,7 @@ static int on_open(const struct bulk_request *request, void *self, void **ret_ta
     g_autofree char *name = code_name(&named);
     if (!code_name_is_valid(name) || request->range_count != 1 || request->ranges->offset != 0 ||
         request->ranges->length > CODE_ARCHIVE_MAX_BYTES)
-        return muster_error_set(err, -EINVAL, "that is no request for a job's files");
+        return muster_error_set(err, -EINVAL, "that is not a request for a job's files");
     muster_close(&store->opened_fd);
     store->opened_fd = request->is_send
                            ? open_for_upload(store, name, (int64_t)request->ranges->length, err)

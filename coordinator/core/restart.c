@@ -91,7 +91,7 @@ static void check_clock(struct core *core, const struct host_hello *hello) {
     if (ABS(hello->clock_lead_ms) < CLOCK_TOLERANCE_MS)
         return;
     core_add_event(core, NULL, EVENT_CLOCK_CHANGED,
-                   "by host %s, this machine's clock has jumped %s by %s since the last "
+                   "according to host %s, this machine's clock has jumped %s by %s since the last "
                    "coordinator ran; limits and cooldowns go by the time that has really passed",
                    hello->name, hello->clock_lead_ms > 0 ? "ahead" : "back",
                    duration_format(ABS(hello->clock_lead_ms)).text);
@@ -178,8 +178,9 @@ static struct job *recall_job(struct core *core, const struct host_hello *hello,
     job_activate(core, job);
     job->recovery = (struct job_recovery){true, true, .position = hello->mark.position};
     core_add_action(core, ACTION_JOB_RECALLED, NULL, job)->spec = g_bytes_ref(memory->spec);
-    core_add_event(core, job, EVENT_ADOPTED, "host %s has it as job %u, and the journal had none",
-                   hello->name, memory->name.id);
+    core_add_event(core, job, EVENT_ADOPTED,
+                   "host %s has it as job %u, and the journal had no record of it", hello->name,
+                   memory->name.id);
     return job;
 }
 

@@ -61,7 +61,7 @@ static void write_pool(const struct pool *pool, struct evbuffer *out) {
     write_value(out, "autoscale_failing", "1 while the --autoscale command fails",
                 autoscale_failure(pool->autoscale) != NULL);
     write_value(out, "gpus", "GPUs of connected hosts", totals.gpus);
-    write_value(out, "gpus_faulty", "Those that are out of use", totals.faulty_gpus);
+    write_value(out, "gpus_faulty", "GPUs that are out of use", totals.faulty_gpus);
     write_value(out, "gpu_memory_bytes", "Memory of all GPUs", totals.gpu_memory_total);
     write_value(out, "gpu_memory_free_bytes", "Free memory of all GPUs", totals.gpu_memory_free);
     write_value(out, "discovery_failing", "1 while discovery fails",
@@ -161,12 +161,12 @@ static const struct job_family {
     {"job_resets_total", "Resets", resets},
     {"job_failures", "Failures that count against --max-failures", failures},
     {"job_blacklisted_hosts", "Hosts that are excluded for a cooldown", blacklisted_hosts},
-    {"job_step", "Its latest step", step},
-    {"job_steps_per_second", "Its rate of steps lately", progress_steps_per_second},
-    {"job_goodput_ratio", "Share of its time spent on steps that were kept", goodput},
-    {"job_last_reset_seconds", "From its last fault to the next step", last_reset_seconds},
-    {"job_stalled", "1 while it is stalled", stalled},
-    {"job_straggler_cost_ratio", "Share of its time that a straggler costs it now",
+    {"job_step", "A job's latest step", step},
+    {"job_steps_per_second", "A job's recent steps per second", progress_steps_per_second},
+    {"job_goodput_ratio", "Share of a job's time spent on steps that were kept", goodput},
+    {"job_last_reset_seconds", "Time from a job's last fault to its next step", last_reset_seconds},
+    {"job_stalled", "1 while a job is stalled", stalled},
+    {"job_straggler_cost_ratio", "Share of a job's time that a straggler costs it now",
      stragglers_cost},
     {"job_waited_seconds", "Time from submission to start", status_waited_seconds},
 };

@@ -39,8 +39,9 @@ static char *normalize_url(const char *url, struct muster_error *err) {
         return muster_error_set(err, NULL, "--etcd: give a user with --etcd-user, not in a URL");
     if (endpoint_parse(authority, DEFAULT_ETCD_PORT, &member, err) < 0)
         return muster_error_set(
-            err, NULL, "--etcd: '%s' is no member's URL; write http://HOST:%d or https://HOST:%d",
-            url, DEFAULT_ETCD_PORT, DEFAULT_ETCD_PORT);
+            err, NULL,
+            "--etcd: '%s' is not a member's URL; write http://HOST:%d or https://HOST:%d", url,
+            DEFAULT_ETCD_PORT, DEFAULT_ETCD_PORT);
     return g_strconcat(is_secure ? "https://" : "http://", endpoint_format(&member).text, NULL);
 }
 

@@ -32,8 +32,9 @@ int env_set(GHashTable *variables, const char *name, const char *value, struct m
     if (name[good]) {
         g_autofree char *start =
             g_utf8_make_valid(name, g_utf8_find_next_char(name + good, NULL) - name);
-        return muster_error_set(
-            err, -EINVAL, "what starts with '%s' is no variable's name; write NAME=value", start);
+        return muster_error_set(err, -EINVAL,
+                                "what starts with '%s' is not a variable's name; write NAME=value",
+                                start);
     }
     if (!value && !(value = g_getenv(name) ?: g_hash_table_lookup(variables, name)))
         return muster_error_set(err, -EINVAL, "%.60s is not set here; set it, or write %.60s=value",

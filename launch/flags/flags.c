@@ -155,8 +155,7 @@ static int take_flag(const struct command *command, char **argv, struct muster_e
         return -EINVAL;
     const struct flag *flag = &entry->flag;
     if (flag->type == FLAG_REFUSED)
-        return muster_error_set(err, -EINVAL, "--%s cannot be honoured: %s", flag->name,
-                                flag->help);
+        return muster_error_set(err, -EINVAL, "--%s is not supported: %s", flag->name, flag->help);
     if (flag->type == FLAG_SWITCH && *rest)
         return muster_error_set(err, -EINVAL, "--%s takes no value", flag->name);
     if (flag->type == FLAG_SWITCH || *rest) {

@@ -19,7 +19,7 @@ enum flag_type {
     FLAG_DURATION, /* int64_t milliseconds */
     FLAG_TIMEOUT,  /* The same, or "never" for NEVER */
     FLAG_SIGNAL,   /* int */
-    FLAG_REFUSED,  /* It has no value, and `help` says why it cannot be honoured */
+    FLAG_REFUSED,  /* It has no value, and `help` says why it is not supported */
     FLAG_GROUP,    /* `value` is another table, and `help` is a heading for it or NULL */
 };
 

@@ -141,7 +141,7 @@ int tar_next(Tar *tar, struct tar_entry *ret, struct muster_error *err) {
                                 "the archive names %.200s, which is outside its folder", path);
     if (!(S_ISDIR(mode) || S_ISREG(mode) || (S_ISLNK(mode) && target)) ||
         archive.entry_hardlink(tar->entry) || archive.entry_sparse_count(tar->entry) > 0)
-        return muster_error_set(err, -EINVAL, "%.200s is no plain file, folder or symbolic link",
+        return muster_error_set(err, -EINVAL, "%.200s is not a plain file, folder or symbolic link",
                                 path);
     *ret = (struct tar_entry){S_ISDIR(mode)   ? TAR_FOLDER
                               : S_ISREG(mode) ? TAR_FILE

@@ -59,7 +59,7 @@ static int take_answer(struct bulk_transfer *transfer, struct muster_error *err)
     g_autoptr(Wire__Bulk__Answer) answer =
         wire__bulk__answer__unpack(NULL, g_bytes_get_size(body), g_bytes_get_data(body, NULL));
     if (!answer)
-        return muster_error_set(err, -EPIPE, "it sent bytes that are no answer");
+        return muster_error_set(err, -EPIPE, "it sent bytes that are not a valid answer");
     g_autofree char *refusal = text_one_line(answer->refusal);
     transfer->result.refusal = -(int)MIN(answer->refusal_errno, INT_MAX);
     if (*answer->refusal)

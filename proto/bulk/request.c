@@ -89,7 +89,7 @@ struct bulk_request *bulk_request_parse(GBytes *packed, uint64_t *ret_incarnatio
     g_autoptr(Wire__Bulk__Request) wire =
         wire__bulk__request__unpack(NULL, g_bytes_get_size(packed), g_bytes_get_data(packed, NULL));
     if (!wire || wire->n_offsets != wire->n_lengths) {
-        muster_error_format(err, "those bytes are no request");
+        muster_error_format(err, "those bytes are not a valid request");
         return NULL;
     }
     g_autofree struct bulk_range *ranges = g_new(struct bulk_range, wire->n_offsets);

@@ -167,7 +167,8 @@ int bulk_stream_shake_hands(struct bulk_stream *stream, struct muster_error *err
     while (r == 0 && (result = SSL_do_handshake(stream->tls)) <= 0)
         r = await_retry(stream, result, err);
     if (r == -EPIPE)
-        return muster_error_set(err, r, "what is there is no agent with this pool's token");
+        return muster_error_set(err, r,
+                                "what listens there is not an agent with this pool's token");
     uint8_t ours = seal_has_ocb(), theirs = 0;
     r = r ?: write_all(stream, &ours, 1, err);
     r = r ?: read_all(stream, &theirs, 1, err);

@@ -134,7 +134,7 @@ static void verify(struct reading *reading, int fd) {
     reading->verifying = background_start(
         reading->shards->base, &task, g_memdup2(&check, sizeof check), &(struct muster_error){0});
     if (!reading->verifying)
-        pass_over(reading, -EIO, "cannot be checked, for want of a thread or a descriptor");
+        pass_over(reading, -EIO, "cannot be checked, since no thread or file descriptor is free");
 }
 
 static void choose_blocks(struct reading *reading, uint64_t size) {
@@ -159,7 +159,7 @@ static void fetch(struct reading *reading, const Wire__TransferPeer *holder) {
     uint64_t size = reading->holders->size, bytes = buffer_bytes_for(size);
     reading->fetched_fd = buffer_create(bytes);
     if (reading->fetched_fd < 0) {
-        pass_over(reading, -EIO, "cannot be fetched, for want of a descriptor");
+        pass_over(reading, -EIO, "cannot be fetched, since no file descriptor is free");
         return;
     }
     choose_blocks(reading, size);

@@ -28,8 +28,9 @@ static int64_t time_left_ms(const char *line) {
 static void take_warning(struct local_host *host, const char *line) {
     int64_t left_ms = time_left_ms(line);
     if (left_ms == NEVER && *line && host->shutdown.warning_ms == NEVER)
-        log_line("--preemption-check printed '%s', which is no duration and no RFC 3339 time",
-                 line);
+        log_line(
+            "--preemption-check printed '%s', which is neither a duration nor an RFC 3339 time",
+            line);
     shutdown_warned(host, clock_now_ms(), left_ms);
 }
 

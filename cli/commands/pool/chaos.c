@@ -117,7 +117,7 @@ static int remove_host(struct chaos *chaos, const char *host, int ready, struct 
                                        : WIRE__HOST_REQUEST__VERB__DRAIN,
                              host, err);
     if (r == 0)
-        announce(chaos, "move %d: removed %s %s (%d host%s in)", ++chaos->moves, host,
+        announce(chaos, "move %d: removed %s %s (%d host%s ready)", ++chaos->moves, host,
                  is_abrupt ? "abruptly" : "gracefully", ready - 1, plural(ready - 1));
     return r;
 }
@@ -127,7 +127,7 @@ static int return_host(struct chaos *chaos, const char *host, int ready, struct 
     if (r < 0)
         return r;
     forget_removed(chaos, host);
-    announce(chaos, "move %d: returned %s (%d host%s in)", ++chaos->moves, host, ready + 1,
+    announce(chaos, "move %d: returned %s (%d host%s ready)", ++chaos->moves, host, ready + 1,
              plural(ready + 1));
     return 0;
 }
@@ -222,7 +222,7 @@ static int run(const struct command *command, char **argv) {
     const struct flag flags[] = {
         CLIENT_FLAGS(pool),
         {"min", FLAG_COUNT, &chaos.min, "HOSTS", "Leave at least this many ready", "1"},
-        {"max", FLAG_POSITIVE, &chaos.max, "HOSTS", "Return none beyond this many (all)"},
+        {"max", FLAG_POSITIVE, &chaos.max, "HOSTS", "Return hosts until this many are ready (all)"},
         {"interval", FLAG_DURATION, &chaos.interval_ms, "DURATION",
          "Time between one host's removal or return and the next", "1m"},
         {"mode", FLAG_TEXT, &mode, "MODE", "graceful, abrupt or mixed", "mixed"},

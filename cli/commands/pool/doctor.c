@@ -20,7 +20,7 @@ static void note_shared_token(struct diagnosis *diagnosis, const char *path, mod
     diagnosis_note(diagnosis, is_public ? VERDICT_PROBLEM : VERDICT_WARNING, "token",
                    "%s has mode %03o, so %s can run commands on every host; 'chmod 600' it%s", path,
                    mode, is_public ? "every user here" : "every member of its group",
-                   is_public ? "" : ", unless the group is how users or daemons are given it");
+                   is_public ? "" : ", unless you share it with that group on purpose");
 }
 
 /* Returns the token, or NULL. */

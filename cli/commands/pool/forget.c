@@ -14,7 +14,7 @@ const struct command forget_command = {
     .name = "forget",
     .arguments = "[FLAGS] HOST",
     .summary = "Confirm that a lost host is gone, and drop it from the pool",
-    .details = "A job that is waiting out that host's lease then goes on at once.\n\n"
+    .details = "A job that is waiting for that host's lease to end goes on at once.\n\n"
                "Example:\n  muster forget gpu-3\n",
     .min_arguments = 1,
     .max_arguments = 1,

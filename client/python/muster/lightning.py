@@ -33,7 +33,7 @@ class MusterCallback(pl.Callback):  # type: ignore[misc, unused-ignore]
     """Sends heartbeats and reports. At a notice it saves a checkpoint and ends the process.
 
     A resumed job goes on with the samples that its epoch has not used, at any size.
-    Data that cannot be shared out anew keeps the job at its size, unless `allow_inexact_resize`.
+    Data that cannot be redistributed keeps the job at its size, unless `allow_inexact_resize`.
     The checkpoint goes to `path`, or else to the ModelCheckpoint's last.ckpt, where
     `fit(ckpt_path="last")` finds it. `notice_signal` is the job's --notice-signal.
     """

@@ -85,7 +85,7 @@ static void review_gated(struct review *review) {
 static bool has_wrong_rank(struct review *review) {
     if (!review->job->is_in_place || is_assigned_in(review, review->worker->first_generation))
         return false;
-    replace(review, "it cannot be given another place: it is not Python, or ignores PYTHONPATH");
+    replace(review, "it cannot be given another rank: it is not Python, or ignores PYTHONPATH");
     return true;
 }
 

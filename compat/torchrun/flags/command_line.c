@@ -82,7 +82,7 @@ char **command_line_build(const struct torchrun_args *args, struct muster_error 
     g_autofree char *program = is_program ? g_strdup(args->script) : choose_python();
     g_autofree char *found = g_find_program_in_path(program);
     if (!found)
-        return muster_error_set(err, NULL, "'%s' is no program that can be run; %s", program,
+        return muster_error_set(err, NULL, "'%s' is not a program that can be run; %s", program,
                                 is_program ? "check its path and its mode"
                                            : "set PYTHON_EXEC to the Python that has PyTorch");
     g_autoptr(GStrvBuilder) builder = g_strv_builder_new();

@@ -58,7 +58,7 @@ static void take_resumption(struct core *core, struct job *job, const struct res
     cache->ceiling = told->commit;
     long long step = told->step;
     const char *why = told->why ?: cache->why_no_offer
-                      ?: cache->offered[0].id ? "its ranks passed over what is in memory"
+                      ?: cache->offered[0].id ? "its ranks did not load the commit in memory"
                                               : "it has no commit in memory";
     if (told->commit && told->why)
         core_add_event(core, job, EVENT_RESTORED,

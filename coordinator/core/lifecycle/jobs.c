@@ -135,7 +135,7 @@ int core_scale(struct core *core, struct job *job, int min, int max, struct must
     if (job->kept_units && !policy_allows_size(&policy, job->kept_units))
         return muster_error_set(err, -EINVAL,
                                 "job %u keeps a size of %d rank%s, since its state cannot be "
-                                "shared out anew; its output says which part, and how to allow it",
+                                "redistributed; its output says which part, and how to allow it",
                                 job->id, job->kept_ranks, plural(job->kept_ranks));
     if (policy.max > job->policy.max &&
         job_units(job, allocation_ready_slots) >= job_max_units(job))

@@ -37,7 +37,7 @@ void kept_size_take_report(struct core *core, struct job *job, const struct job_
         generation->is_wrong_size = ranks != world;
         if (job->policy.min < job->policy.max)
             core_add_event(core, job, EVENT_SIZE_KEPT,
-                           "keeps a size of %d rank%s, since its state cannot be shared out anew",
+                           "keeps a size of %d rank%s, since its state cannot be redistributed",
                            ranks, plural(ranks));
         core_reallocate(core);
     }

@@ -1,4 +1,4 @@
-/* A job whose ranks say that their state cannot be shared out anew runs at that one size. */
+/* A job whose ranks say that their state cannot be redistributed runs at that one size. */
 #pragma once
 
 #include "coordinator/core/model/job.h"

@@ -313,8 +313,8 @@ static void account_for_stop(struct core *core, struct job *job) {
     if (is_free || job->outcome)
         return;
     if (job->policy.needs_survivor && !has_survivor(generation))
-        job_conclude(core, job, OUTCOME_FAILED, exit_code, "%s; no rank is left to go on from",
-                     generation->stop_reason);
+        job_conclude(core, job, OUTCOME_FAILED, exit_code,
+                     "%s; no rank is left that has the job's state", generation->stop_reason);
     else if (job->resets >= job->policy.reset_limit)
         job_fail_at_limit(core, job, exit_code,
                           (struct job_limit){JOB_LIMIT_RESET_LIMIT, job->policy.reset_limit,

@@ -68,7 +68,7 @@ static void clear_fault(struct core *core, struct allocation *allocation, char *
         slow_host_clear(core, allocation);
     g_clear_pointer(fault, g_free);
     core_add_event(core, allocation->job, EVENT_LINK_PASSED,
-                   "host %s is no longer held to have a bad link", allocation->host->name)
+                   "host %s no longer counts as having a bad link", allocation->host->name)
         ->culprit = (struct culprit){g_strdup(allocation->host->name), -1};
     core_reallocate(core);
 }

@@ -52,7 +52,7 @@ def test_an_exit_0_after_a_signal_to_the_rank_alone_is_no_success(pool, signo, s
     os.kill(int((pool.dir / "pid").read_text()), signo)
 
     assert (job.wait(), job.status()["generation"]) == (0, 1)
-    assert "taken to have saved and not to have finished" in job.logs()
+    assert "assumes that it saved and did not finish" in job.logs()
 
 
 @pytest.mark.parametrize(

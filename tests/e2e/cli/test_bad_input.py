@@ -214,8 +214,11 @@ def test_a_jobs_store_is_closed_to_other_addresses(pool, bystander):
 
 @pytest.mark.parametrize(
     ("sent", "words"),
-    [(b"\xff" * 4, "larger than the limit"), (struct.pack(">I", 3) + b"\xff" * 3, "no message")],
-    ids=["huge length", "no message"],
+    [
+        (b"\xff" * 4, "larger than the limit"),
+        (struct.pack(">I", 3) + b"\xff" * 3, "not a valid message"),
+    ],
+    ids=["huge length", "not a valid message"],
 )
 def test_nonsense_from_a_holder_of_the_token(pool, bystander, sent, words):
     key = hashlib.sha256(pool.token_file.read_bytes().strip()).hexdigest()

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-MOVE = r"move \d+: (removed|returned) (\S+) (?:(\w+) )?\((\d+) hosts? in\)"
+MOVE = r"move \d+: (removed|returned) (\S+) (?:(\w+) )?\((\d+) hosts? ready\)"
 TRAPS = """
 trap 'touch $MUSTER_HOST.warned; exit' TERM
 echo up in $MUSTER_GENERATION

@@ -74,7 +74,9 @@ def test_a_token_that_anyone_can_read_is_a_problem(pool):
     pool.token_file.chmod(0o644)
     doctor(pool).has_problems(1).says("PROBLEM", "token", "mode 644.*chmod 600")
     pool.token_file.chmod(0o640)
-    doctor(pool).has_problems(0).says("warning", "token", "mode 640.*unless the group is how")
+    doctor(pool).has_problems(0).says(
+        "warning", "token", "mode 640.*unless you share it with that group"
+    )
 
 
 def test_without_a_coordinator_this_machine_is_checked(pool):

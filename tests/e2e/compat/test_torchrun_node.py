@@ -58,7 +58,7 @@ REFUSALS = {
     "--signals-to-handle SIGKILL": "cannot have SIGKILL",
     "--virtual-local-rank --nproc-per-node 2": "needs 2 devices",
     "--no-python -m": "exclude each other",
-    "--no-python": "'train.py' is no program",
+    "--no-python": "'train.py' is not a program",
 }
 
 

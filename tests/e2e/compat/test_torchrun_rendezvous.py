@@ -135,7 +135,9 @@ def test_a_node_that_cannot_host_says_why(pool):
         squatter.cut(stay_closed=True)
         static = node(pool, f"--nnodes 2 --rdzv-endpoint {squatter.address}")
         elastic = node(pool, c10d(squatter.address, 2))
-        elastic.says("cannot host the coordinator: .* the port is in use.*; still dialling")
+        elastic.says(
+            "cannot host the coordinator: .* the port is in use.*; still trying to connect"
+        )
         assert static.wait() == 1
     # Either node may be the one to make the token.
     said = re.sub(r"\Amuster: made a token .*\n", "", static.output())

@@ -44,7 +44,7 @@ def test_a_service_address_with_no_coordinator_behind_it(pool):
         result = pool.muster("status", "--coordinator", service.address)
 
         assert result.returncode == 1
-        words = f"{service.address} hung up without a word; if it is a proxy, nothing listens"
+        words = f"{service.address} hung up without answering; if it is a proxy, nothing listens"
         assert words in result.stderr
         agent.says(f"{words}.*still dialling")
         pool.start(listen=pool.address).host_becomes("a", "ready")

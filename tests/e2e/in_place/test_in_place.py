@@ -70,7 +70,7 @@ def test_a_newcomer_that_dies_costs_the_job_nothing(theatre, pool):
     job, a = theatre.stage(1, "--min 1 --max 2 --max-failures 0 --settle 0")
     pool.agent("b")
     os.kill(int(theatre.next_rank().pid), signal.SIGKILL)
-    job.says(r"\[b newcomer\] .*killed by SIGKILL before it had a place")
+    job.says(r"\[b newcomer\] .*killed by SIGKILL before it was given a rank")
 
     theatre.next_rank().start("join")
     assert a.await_reset() == PLANNED

@@ -88,7 +88,7 @@ def test_hooks_that_cannot_work_say_so_in_one_line(pool):
     optim.mkdir(parents=True)
     (optim / "optimizer.py").touch()
     (pool.dir / "torch/__init__.py").write_text("import torch.optim.optimizer")
-    for words, cause in ([], "torch is not as muster knows it"), (["-E"], "Python has -E"):
+    for words, cause in ([], "torch differs from what muster expects"), (["-E"], "Python has -E"):
         program = sys.executable, *words, "-c", "import torch; print('went on')"
         result = pool.muster("run", "--slots", 1, *COLD.split(), "--", *program)
         said = re.findall("steps are not counted.*", result.stdout + result.stderr)

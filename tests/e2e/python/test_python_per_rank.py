@@ -170,7 +170,7 @@ train(state)
 def test_a_loader_keeps_its_place_and_the_job_its_size(pool, workers):
     pool.agent("a", slots=2)
     job = submit(pool, "--min 1 --max 3", LOADS, "disturbed.pt", workers)
-    job.says("state.loader cannot be shared out anew, so the job keeps its size of 2")
+    job.says("state.loader cannot be redistributed, so the job keeps its size of 2")
     pool.add("b")
     job.says("(?s)(paused.*){2}")
     assert "2 -> 2 ranks" in job.logs() and job.status()["generation"] == 1
@@ -333,6 +333,6 @@ def test_accelerate_follows_a_resize(pool):
     pool.agent("a", slots=2)
     job = submit(pool, "--min 2 --max-failures 0", ACCELERATES)
     job.says(r"at 2 it counts 2 and reads \[0, 1, 2, 3\]")
-    job.says("accelerate would share out this rank's batches again")
+    job.says("accelerate would split this rank's batches again")
     pool.do("scale", job.id, "--min", 1, "--max", 1)
     job.says(r"at 1 it counts 1 and reads \[0, 1, 2, 3\]")

@@ -191,7 +191,7 @@ def test_with_nothing_kept_anywhere_it_starts_from_the_beginning(pool):
     status = run.job.status()
     kill_rank(pool, status["ranks"][1])
     # The survivor has had a later state, of which nothing may stay.
-    run.job.says("must make way")
+    run.job.says("so this process is replaced by one")
     run.trains(2)
     assert run.finish() == [0, 0]
     assert [number for *_, number in run.steps()].count(1) == 2

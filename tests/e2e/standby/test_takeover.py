@@ -164,7 +164,7 @@ def test_a_leader_that_is_cut_off_from_its_agents_makes_way(pool, etcd):
         job = pool.submit("--min 1 --max 2")
         pids = pids_in(job.running(world=2))
         path.cut(stay_closed=True)
-        group.processes[0].says("no longer the leader: it hears no host")
+        group.processes[0].says("no longer the leader: no host can reach it")
         for agent in pool.agents.values():
             agent.says(f"joined {group.addresses[1]}")
         assert pids_in(job.running(generation=0)) == pids

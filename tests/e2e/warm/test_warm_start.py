@@ -132,7 +132,7 @@ def test_a_warm_rank_that_saves_on_a_signal_from_outside_has_not_finished(pool, 
     (proxy,) = psutil.Process(job.pids()[0]).children()
     os.kill(pid if whom == "rank" else proxy.pid, signal.SIGTERM)
 
-    job.says("taken to have saved")
+    job.says("assumes that it saved")
     job.running(generation=2)
 
 

@@ -91,7 +91,9 @@ class Hooks:
         try:
             self.hook(name)
         except Exception as error:
-            self.failure = f"{name} is not as muster knows it ({type(error).__name__}: {error})"
+            self.failure = (
+                f"{name} differs from what muster expects ({type(error).__name__}: {error})"
+            )
         if name == "torch" or self.failure:
             self.has_torch = True
             self.begin()

@@ -135,7 +135,7 @@ class ElasticSampler:
     def __iter__(self) -> Iterator[list[int]]:
         if sys._getframe(1).f_globals.get("__name__") == "accelerate.data_loader":
             raise RuntimeError(
-                "accelerate would share out this rank's batches again, and so drop most of them; "
+                "accelerate would split this rank's batches again, and so drop most of them; "
                 "prepare the model and the optimizer, but not a loader over an ElasticSampler"
             )
         # The function's set-up has run again since the commit, and may have drawn or seeded.

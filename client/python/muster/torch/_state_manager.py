@@ -132,7 +132,7 @@ class StateManager:
         fixed = self.last.own.fixed()
         if fixed and not self.has_synced and group.rank == 0 and connect():
             warn(
-                f"{listed(fixed)} cannot be shared out anew, so the job keeps its size of "
+                f"{listed(fixed)} cannot be redistributed, so the job keeps its size of "
                 f"{group.size}; to let it resize, say how with "
                 "muster.torch.PerRank(value, merge=...)"
             )
@@ -230,7 +230,8 @@ class StateManager:
         if (names := last.own.undo_seeding(last.table, last.record)) and group.rank == 0:
             warn(
                 f"the elastic function seeds {' and '.join(names)} again at each reset, so this "
-                "step drew numbers that an earlier one had, though the next will not; seed above it"
+                "one step repeated an earlier step's random numbers; seed before you call that "
+                "function"
             )
 
     def _shared(self, gradients: Mapping[int, torch.Tensor]) -> Packed:

@@ -50,8 +50,8 @@ static void clear_former_hosts(struct core *core, struct job *job, const struct 
         if (!former->had_straggler || former->node == node || !is_slow_on(job, node, rank))
             continue;
         core_add_event(core, job, EVENT_STRAGGLER_CLEARED,
-                       "host %s is cleared, since rank %d is slow on %s too", former->host->name,
-                       rank, node->host)
+                       "host %s is no longer suspected, since rank %d is slow on %s too",
+                       former->host->name, rank, node->host)
             ->culprit = (struct culprit){g_strdup(former->host->name), rank};
         clear_host(core, former);
         if (!job->slow_ranks)

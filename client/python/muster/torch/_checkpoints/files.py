@@ -86,7 +86,7 @@ def read(path: Path, device: torch.device, loader: Loader, mmap: bool = False) -
         return storage.cuda(device.index) if is_for_gpu else storage
 
     if not zipfile.is_zipfile(path):
-        raise ValueError(f"{path} is damaged or no checkpoint; restore it, or name another")
+        raise ValueError(f"{path} is damaged, or is not a checkpoint; restore it, or name another")
     contents = loader.load(path, path, map_location=place, mmap=mmap)
     if not isinstance(contents, dict) or "commits" not in contents:
         raise ValueError(f"{path} was not written by muster.torch.State; name another checkpoint")

@@ -87,7 +87,7 @@ def _member(kind: object, name: str) -> enum.Enum:
 
 def _refusal(what: object, error: Exception) -> UnsafeCheckpointError:
     named = re.search(r"GLOBAL (\S+)|but got <class '(\S+)'", str(error))
-    cause = f"it needs {named[1] or named[2]}" if named else "it is no plain pickle of tensors"
+    cause = f"it needs {named[1] or named[2]}" if named else "it is not a plain pickle of tensors"
     return UnsafeCheckpointError(
         f"{what} cannot be loaded safely, since {cause}; have a value of that class in the State "
         f"from the start, allow it with torch.serialization.add_safe_globals, or {TRUST_ADVICE}"

@@ -104,7 +104,7 @@ class GradientWatch:
             self.habits.add(CLEARED)
         elif self.habits != {CLEARED}:
             raise RuntimeError(
-                "the elastic function cleared its last commit's gradients as it began again, and "
-                "a step may still have been to use them; call zero_grad() only right after a "
+                "the elastic function restarted and cleared its last commit's gradients, which "
+                "the next step may have needed; call zero_grad() only right after a "
                 "step, or commit right after one"
             )

@@ -136,7 +136,8 @@ class LastCommit:
         if not self.snapshot.is_intact():
             warn(
                 f"this rank's weights changed after commit {self.count}, which has no copy of "
-                "them, so its state is void; with copy=False, commit right after optimizer.step()"
+                "them, so its state is not valid; with copy=False, commit right after "
+                "optimizer.step()"
             )
             with self.changing():
                 self.offer = INVALID

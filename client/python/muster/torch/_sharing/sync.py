@@ -71,8 +71,8 @@ class Sync:
         is_whole = self._share(summaries, variables)
         if had_shards and not self._has_loaded:
             raise StateLostError(
-                "the sharded state is lost, and there is no checkpoint yet, so this process must "
-                "make way for one that starts from the beginning; a lower checkpoint_every helps"
+                "the sharded state is lost, and there is no checkpoint yet, so this process is "
+                "replaced by one that starts from the beginning; a lower checkpoint_every helps"
             )
         if not is_whole:
             raise StateLostError(
@@ -190,7 +190,7 @@ class Sync:
                 time.sleep(0.05)
         raise StateLostError(
             f"{listed(names)} is from {size} ranks, and there are {self._group.size}; run it at "
-            "that size, or say how to share it out with muster.torch.PerRank(value, merge=...)"
+            "that size, or say how to redistribute it with muster.torch.PerRank(value, merge=...)"
         )
 
     def _choose_record(self, table: Table, summaries: Sequence[Summary]) -> int | None:
@@ -203,8 +203,8 @@ class Sync:
             self._restart_at(len(table.records), fixed)
         if is_resize and group.rank == 0 and (unmarked := saved - set(own.merges)):
             warn(
-                f"{listed(list(unmarked))} differs between ranks; at a resize those that leave "
-                "take theirs along, and new ones get a copy; to merge it instead, wrap it in "
+                f"{listed(list(unmarked))} differs between ranks; at a resize the values of ranks "
+                "that leave are lost, and new ranks get a copy; to merge it instead, wrap it in "
                 "muster.torch.PerRank(value, merge=...)"
             )
         index = table.assign([summary.owner for summary in summaries])[group.rank]
