@@ -27,27 +27,32 @@ static void read_end(const char *text, uint32_t *ret_address, uint16_t *ret_port
     *ret_port = htons(strtoul(text + 8 * words + 1, NULL, 16));
 }
 
+bool connections_parse_row(const char *row, int family, struct inet_diag_msg *ret) {
+    char near[40] = "", far[40] = "", state[3], uid[11], inode[21];
+    if (sscanf(row, "%*[ 0-9]: %38s %38s %2s %*s %*s %*s %10s %*s %20s", near, far, state, uid,
+               inode) != 5)
+        return false;
+    *ret = (struct inet_diag_msg){family, strtoul(state, NULL, 16) % 32,
+                                  .idiag_uid = strtoul(uid, NULL, 10),
+                                  .idiag_inode = strtoul(inode, NULL, 10)};
+    read_end(near, ret->id.idiag_src, &ret->id.idiag_sport);
+    read_end(far, ret->id.idiag_dst, &ret->id.idiag_dport);
+    return true;
+}
+
 static void visit_table(struct inet_diag_req_v2 wanted, int family, connection_fn *visit,
                         void *context) {
     FILE *table = fopen(family == AF_INET ? "/proc/net/tcp" : "/proc/net/tcp6", "re");
     if (!table)
         return;
-    for (char line[256]; fgets(line, sizeof line, table);) {
-        char near[40] = "", far[40] = "", state[3], uid[11], inode[21];
-        if (sscanf(line, "%*[ 0-9]: %38s %38s %2s %*s %*s %*s %10s %*s %20s", near, far, state, uid,
-                   inode) != 5)
-            continue;
+    for (char row[256]; fgets(row, sizeof row, table);) {
         struct {
             struct nlmsghdr header;
             struct inet_diag_msg body;
-        } found = {{sizeof found, SOCK_DIAG_BY_FAMILY},
-                   {family, strtoul(state, NULL, 16) % 32, .idiag_uid = strtoul(uid, NULL, 10),
-                    .idiag_inode = strtoul(inode, NULL, 10)}};
-        struct inet_diag_sockid *id = &found.body.id;
-        read_end(near, id->idiag_src, &id->idiag_sport);
-        read_end(far, id->idiag_dst, &id->idiag_dport);
-        if (wanted.idiag_states >> found.body.idiag_state & 1 &&
-            (!wanted.id.idiag_dport || wanted.id.idiag_dport == id->idiag_dport))
+        } found = {{sizeof found, SOCK_DIAG_BY_FAMILY}};
+        if (connections_parse_row(row, family, &found.body) &&
+            wanted.idiag_states >> found.body.idiag_state & 1 &&
+            (!wanted.id.idiag_dport || wanted.id.idiag_dport == found.body.id.idiag_dport))
             visit(context, &found.header);
     }
     fclose(table);

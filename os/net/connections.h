@@ -12,3 +12,5 @@ typedef void connection_fn(void *context, const struct nlmsghdr *message);
 bool connections_have_netlink(void);
 /* Without netlink, it visits none if `wanted` asks for attributes. */
 void connections_visit(struct inet_diag_req_v2 wanted, connection_fn *visit, void *context);
+/* A row of /proc/net/tcp or tcp6. False for any other line, such as the heading. */
+bool connections_parse_row(const char *row, int family, struct inet_diag_msg *ret);

@@ -13,6 +13,7 @@ rank_host = declare_dependency(sources: 'rank_host.c', link_args: stand_ins, dep
 fuzz_targets = {
   'bulk_request': proto,
   'c10d': store,
+  'connections': os,
   'duration': os,
   'env_text': launch,
   'framing': proto,
