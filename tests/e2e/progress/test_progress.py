@@ -94,5 +94,14 @@ def test_hooks_that_cannot_work_say_so_in_one_line(pool):
         said = re.findall("steps are not counted.*", result.stdout + result.stderr)
         assert len(said) == 1 and cause in said[0] and "went on" in result.stdout
 
+    (pool.dir / "torch/__init__.py").write_text(
+        "import torch.optim.optimizer; __version__ = '2.0.1'"
+    )
+    old = "run", "--slots", 1, *COLD.split(), "--", "env"
+    program = sys.executable, "-c", "import torch"
+    assert "needs PyTorch 2.6 or later, and this is 2.0.1" in pool.muster(*old, *program).stderr
+    under_horovod = pool.muster(*old, "HOROVOD_RANK=0", *program)
+    assert under_horovod.returncode == 0 and "not counted" not in under_horovod.stderr
+
     refused = pool.muster("run", "--python-hooks", "no", "--", "true")
     assert refused.returncode == 2 and "'no' is not on or off" in refused.stderr

@@ -41,6 +41,17 @@ def own_code() -> list[Any]:
     return [code for code in found if code] + page.renamed_code
 
 
+def has_old_torch() -> bool:
+    version = str(getattr(sys.modules["torch"], "__version__", ""))
+    return version.startswith(("1.", "2.0.", "2.1.", "2.2.", "2.3.", "2.4.", "2.5."))
+
+
+def explain(name: str, error: Exception) -> str:
+    if has_old_torch():
+        return f"that needs PyTorch 2.6 or later, and this is {sys.modules['torch'].__version__}"
+    return f"{name} differs from what muster expects ({type(error).__name__}: {error})"
+
+
 class Hooks:
     def __init__(self) -> None:
         self.path = ""  # Of the page, once this process is a rank.
@@ -91,9 +102,7 @@ class Hooks:
         try:
             self.hook(name)
         except Exception as error:
-            self.failure = (
-                f"{name} differs from what muster expects ({type(error).__name__}: {error})"
-            )
+            self.failure = explain(name, error)
         if name == "torch" or self.failure:
             self.has_torch = True
             self.begin()
@@ -125,8 +134,10 @@ class Hooks:
                 self.failure = f"this Python cannot reach its agent's memory ({error})"
         if self.failure:
             page.withdraw()
-            os.write(2, f"[muster: steps are not counted, because {self.failure}]\n".encode())
             self.path = ""
+            # Horovod 0.28 builds against no PyTorch after 2.0, so its users have no remedy.
+            if not (has_old_torch() and "HOROVOD_RANK" in os.environ):
+                os.write(2, f"[muster: steps are not counted, because {self.failure}]\n".encode())
 
 
 hooks = Hooks()
