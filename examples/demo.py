@@ -14,14 +14,16 @@ sys.path.insert(0, str(EXAMPLES.parent / "bench"))
 
 from cluster import MUSTER, Cluster, local_cluster, until  # noqa: E402
 
-STEPS = 200
 STEPS_BETWEEN_CHANGES = 30
+# A machine that is short of memory holds no next ranks, and the demo then goes on without them.
+IMPORT_PATIENCE = 60
+IMPORTS_DONE = "the next ranks have done their imports"
 # Not the tracebacks of ranks whose peer has been killed.
 WORTH_SHOWING = re.compile(r"^(?:muster: |\[.*\] step ).*\n", re.MULTILINE)
-JOB_FLAGS = "--min", 2, "--max", 3, "--settle", "200ms"
+JOB_FLAGS = "--min", 2, "--max", 3
 TRAINING = (
     *(sys.executable, EXAMPLES / "ddp_train.py", "--checkpoint", "model.pt"),
-    *("--steps", STEPS, "--step-time", 0.05),
+    *("--steps", 100_000, "--step-time", 0.1),
 )
 
 
@@ -35,6 +37,7 @@ class Training:
     def __init__(self, cluster: Cluster) -> None:
         words = map(str, (*JOB_FLAGS, "--", *TRAINING))
         self.run = cluster.spawn("run", MUSTER, "run", *words)
+        self.agents = cluster.agents
         self.shown = ""
 
     def show_news(self) -> None:
@@ -50,14 +53,14 @@ class Training:
         self.show_news()
         return has_ended
 
-    def watch(self, world: int) -> None:
-        """Returns when it has trained at that size for a while."""
+    def watch(self, world: int, count: int = STEPS_BETWEEN_CHANGES) -> None:
+        """Returns when it has trained at that size for `count` steps."""
         start = len(self.shown)
 
         def has_trained() -> bool:
             has_ended = self.has_ended()
             steps = re.findall(rf"step (\d+) world {world} ", self.shown[start:])
-            if steps and int(steps[-1]) - int(steps[0]) >= STEPS_BETWEEN_CHANGES:
+            if steps and int(steps[-1]) - int(steps[0]) >= count:
                 return True
             if has_ended:
                 raise self.failure(f"the job ended before it had trained on {world} hosts")
@@ -65,40 +68,46 @@ class Training:
 
         until(has_trained, f"training on {world} hosts")
 
-    def finish(self) -> tuple[float, float]:
-        """Returns the first loss and the last."""
-        until(self.has_ended, "the end of training")
+    def watch_until_warm(self, world: int) -> None:
+        """A real job meets its faults long after its next ranks have done their imports."""
+        self.watch(world, count=0)
+        said = {agent: agent.output().count(IMPORTS_DONE) for agent in self.agents.values()}
+        deadline = time.monotonic() + IMPORT_PATIENCE
+        say("While the job trains, muster has the next ranks do their imports.")
+        while time.monotonic() < deadline and any(
+            agent.output().count(IMPORTS_DONE) == count for agent, count in said.items()
+        ):
+            self.watch(world, count=0)
+
+    def losses(self) -> tuple[float, float]:
+        """Returns the first and the last."""
         losses = [float(loss) for loss in re.findall(r" loss (\S+)", self.shown)]
-        if self.run.popen.returncode or f"step {STEPS} world 2 " not in self.shown:
-            raise self.failure("the job did not finish on the two hosts that were left")
         if not losses[-1] < losses[0]:
             raise self.failure("the job's loss did not fall")
         return losses[0], losses[-1]
 
 
 def demonstrate(cluster: Cluster) -> None:
-    began = time.monotonic()
     cluster.env |= {"OMP_NUM_THREADS": "1", "TMPDIR": str(cluster.dir)}
     say("Starting agents a and b, and an ordinary PyTorch DDP script on 2 to 3 ranks.")
     cluster.add_agent("a")
     cluster.add_agent("b")
     training = Training(cluster)
-    training.watch(world=2)
+    training.watch_until_warm(world=2)
 
     say("Adding agent c. The job restarts from its checkpoint on three hosts.")
     cluster.add_agent("c")
-    training.watch(world=3)
+    training.watch_until_warm(world=3)
 
     say("Killing agent a, which has rank 0, with SIGKILL. The job goes on without it.")
     cluster.agents["a"].kill()
-    first, last = training.finish()
+    training.watch(world=2)
 
-    say(
-        f"All {STEPS} steps are done, in {time.monotonic() - began:.0f} s, and the loss fell from "
-        f"{first:.2f} to {last:.2f}. 'muster status' says:"
-    )
+    first, last = training.losses()
+    say(f"The loss has fallen from {first:.2f} to {last:.2f}. 'muster status' says:")
     print(cluster.muster("status"), end="")
     job = cluster.job("1")
+    cluster.muster("cancel", "1")
     say(
         f"The fault, as muster recorded it: {job['last_failure']['summary']}. From then to the "
         f"next step took {job['last_reset_seconds']:.1f} s."

@@ -34,3 +34,12 @@ def test_a_job_that_fails_fails_the_demo(demo):
     run.terminate()
     assert demo.wait() == 1
     assert "the demo failed" in demo.output()
+
+
+@pytest.mark.long
+def test_it_shows_a_fault_with_its_cause_and_its_cost(demo, tmp_path):
+    for stage in "Adding agent c", "world 3", "Killing agent a", "The loss has fallen":
+        demo.says(stage)
+    assert demo.wait() == 0
+    demo.says(r"host a was lost: its agent died\. From then to the next step took \d")
+    assert list((tmp_path / "tmp").iterdir()) == []
