@@ -107,15 +107,19 @@ def test_a_leader_that_was_frozen_acknowledges_nothing(pool, etcd):
     pids = pids_in(job.running())
     old = group.leader()
     group.freeze(old)
-    stale = pool.spawn("cancel", job.id, "--coordinator", group.addresses[old])
+    stale = pool.spawn("submit", "--coordinator", group.addresses[old], "--min", 1, "true")
     new = group.leader(but=old)
     agent.says(f"joined {group.addresses[new]}")
     later = pool.submit("--min 1 --max 1", "echo once >>ran")
     assert later.wait() == 0
 
     group.thaw(old)
-    assert stale.wait() == 1
     group.processes[old].says("no longer the leader: its lease was not renewed")
+    # Unless it has given up by now, it is sent on. The old leader would have given out id 2 again.
+    if stale.wait() == 0:
+        assert (later.id, stale.output().split()[-1]) == ("2", "3")
+        pool.do("wait", 3)
+    assert "job 2" not in group.processes[old].output()
     assert pids_in(job.running(generation=0)) == pids
     (pool.dir / "done").touch()
     assert job.wait() == 0
