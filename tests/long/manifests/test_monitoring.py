@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import urllib.parse
 from pathlib import Path
 
@@ -20,6 +21,13 @@ PROMETHEUS = PROMTOOL.with_name("prometheus")
 RULE_TESTS = Path(__file__).with_name("alerts_test.yml")
 (GROUP,) = yaml.safe_load((FOLDER / "alerts.yml").read_text())["groups"]
 PANELS = json.loads((FOLDER / "grafana.json").read_text())["panels"]
+# A job has no goodput until it has made steps.
+STEPS = """
+import itertools, muster, time
+for step in itertools.count(1):
+    muster.heartbeat(step)
+    time.sleep(0.1)
+"""
 
 
 @pytest.fixture
@@ -30,7 +38,8 @@ def site(pool):
     pool.agents["b"].kill()
     pool.host_becomes("b", "lost")
     assert pool.submit("--min 1 --max-failures 0", "exit 3").wait() == 3
-    pool.submit("--min 1 --name trainer").running()
+    trainer = pool.submit("--min 1 --name trainer", [sys.executable, "-c", STEPS])
+    trainer.until(lambda status: (status["step"] or 0) > 5)
     return site
 
 
