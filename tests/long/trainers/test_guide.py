@@ -28,3 +28,5 @@ def test_a_hugging_face_or_fsdp_job(pool):
         reader.goes_on()
         events = pool.do("events", "sharded", "--json")
         assert '"restored"' in events and '"disk_used"' not in events
+        reader.goes_on()
+        assert not (pool.dir / "tuned").exists()
