@@ -70,13 +70,13 @@ class Training:
 
     def watch_until_warm(self, world: int) -> None:
         """A real job meets its faults long after its next ranks have done their imports."""
-        self.watch(world, count=0)
         said = {agent: agent.output().count(IMPORTS_DONE) for agent in self.agents.values()}
         deadline = time.monotonic() + IMPORT_PATIENCE
-        say("While the job trains, muster has the next ranks do their imports.")
-        while time.monotonic() < deadline and any(
-            agent.output().count(IMPORTS_DONE) == count for agent, count in said.items()
-        ):
+        say("Waiting while each agent imports PyTorch in a spare process, for a quick restart.")
+        while any(agent.output().count(IMPORTS_DONE) == count for agent, count in said.items()):
+            if time.monotonic() > deadline:
+                say("They are not ready, as on a busy machine, so the next restart will be slow.")
+                return
             self.watch(world, count=0)
 
     def losses(self) -> tuple[float, float]:
@@ -92,11 +92,14 @@ def demonstrate(cluster: Cluster) -> None:
     say("Starting agents a and b, and an ordinary PyTorch DDP script on 2 to 3 ranks.")
     cluster.add_agent("a")
     cluster.add_agent("b")
-    training = Training(cluster)
+    training, began = Training(cluster), time.monotonic()
+    training.watch(world=2, count=0)
+    first_start = time.monotonic() - began
     training.watch_until_warm(world=2)
 
-    say("Adding agent c. The job restarts from its checkpoint on three hosts.")
+    say("Adding agent c. Once c has done its imports, the job restarts on three hosts.")
     cluster.add_agent("c")
+    training.watch(world=3, count=0)
     training.watch_until_warm(world=3)
 
     say("Killing agent a, which has rank 0, with SIGKILL. The job goes on without it.")
@@ -104,13 +107,14 @@ def demonstrate(cluster: Cluster) -> None:
     training.watch(world=2)
 
     first, last = training.losses()
-    say(f"The loss has fallen from {first:.2f} to {last:.2f}. 'muster status' says:")
-    print(cluster.muster("status"), end="")
+    say(f"The loss has fallen from {first:.2f} to {last:.2f}. 'muster status 1' says:")
+    print(cluster.muster("status", "1"), end="")
     job = cluster.job("1")
     cluster.muster("cancel", "1")
     say(
         f"The fault, as muster recorded it: {job['last_failure']['summary']}. From then to the "
-        f"next step took {job['last_reset_seconds']:.1f} s."
+        f"next step took {job['last_reset_seconds']:.2f} s; the first start took about "
+        f"{first_start:.0f} s. The demo has now cancelled the job."
     )
 
 

@@ -42,4 +42,5 @@ def test_it_shows_a_fault_with_its_cause_and_its_cost(demo, tmp_path):
         demo.says(stage)
     assert demo.wait() == 0
     demo.says(r"host a was lost: its agent died\. From then to the next step took \d")
+    assert demo.output().count("Waiting while each agent imports") == 2
     assert list((tmp_path / "tmp").iterdir()) == []
