@@ -27,7 +27,7 @@ static void on_request(struct evhttp_request *request, void *self) {
     const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request)) ?: "";
     http_limiter_note_use(probe->limiter, evhttp_request_get_connection(request));
     if (g_str_equal(path, "/readyz") && !probe->is_ready)
-        reply(request, HTTP_SERVUNAVAIL, "dialling the coordinator");
+        reply(request, HTTP_SERVUNAVAIL, "connecting to the coordinator");
     else if (g_str_equal(path, "/readyz") || g_str_equal(path, "/healthz"))
         reply(request, HTTP_OK, "ok");
     else

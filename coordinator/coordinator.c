@@ -177,7 +177,7 @@ static void on_round(evutil_socket_t fd, short what, void *self) {
     if (leadership)
         core_set_time(coordinator->core, clock_now_ms());
     if (leadership && core_is_cut_off(coordinator->core))
-        leadership->resign(leadership->context, "no host can reach it, so a standby should try");
+        leadership->resign(leadership->context, "no host can reach it, so a standby may take over");
     if (!may_act(coordinator))
         return;
     rounds_begin(coordinator->pool.rounds);

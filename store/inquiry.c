@@ -63,7 +63,7 @@ static void conclude(struct inquiry *inquiry, const char *refusal) {
 static void on_no_answer(evutil_socket_t fd, short what, void *self) {
     struct inquiry *inquiry = self;
     if (inquiry->waited_ms >= LONGEST_WAIT_MS) {
-        conclude(inquiry, "no agent of the job has confirmed that it is the job's");
+        conclude(inquiry, "no agent has confirmed that it belongs to the job");
         return;
     }
     /* One at the caller's address has the question, and is only slow. In a large job, asking all

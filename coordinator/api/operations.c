@@ -199,7 +199,7 @@ void operation_scale(struct operation *operation, int min, int max) {
 void operation_signal(struct operation *operation, int signo) {
     struct core *core = input(operation);
     if (signo < 1 || signo >= NSIG)
-        FAIL(operation, -EINVAL, "%d is no signal", signo);
+        FAIL(operation, -EINVAL, "%d is not a signal", signo);
     else
         operation->result =
             core_signal(core, core_find_job(core, operation->job), signo, &operation->err);

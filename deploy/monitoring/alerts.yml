@@ -33,7 +33,7 @@ groups:
         expr: muster_gpus_faulty > 0
         labels: {severity: warning}
         annotations:
-          summary: "GPUs out of use: {{ $value }}. muster undrain puts a mended one back."
+          summary: "GPUs out of use: {{ $value }}. muster undrain puts a repaired one back."
 
       # A job keeps its series for 10 minutes after its end, so this clears by itself.
       - alert: MusterJobFailed

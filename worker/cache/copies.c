@@ -169,7 +169,7 @@ static int take_in(struct shards *shards, const Wire__ShardNote *note, int gener
                    struct shard **ret, struct muster_error *err) {
     if (note->size == 0 || note->size > SHARD_MAX_BYTES || note->rank < 0 ||
         note->rank >= note->world_size)
-        return muster_error_set(err, -EINVAL, "that is no shard");
+        return muster_error_set(err, -EINVAL, "that is not a shard");
     /* A generation that has been replaced no longer says what may be dropped. */
     if (commit_generation(note->latest) >= generation)
         shards_note_commit(shards, note->latest, note->kept, note->n_kept);

@@ -66,7 +66,7 @@ static void on_link(const struct endpoint *joined, void *self) {
         return;
     readiness->has_joined = has_joined;
     probe_set_ready(readiness->probe, has_joined);
-    daemon_notify("STATUS=%s %s", has_joined ? "joined" : "dialling",
+    daemon_notify("STATUS=%s %s", has_joined ? "joined" : "connecting to",
                   joined ? endpoint_format(joined).text : readiness->dialled);
 }
 
@@ -77,7 +77,7 @@ static int run_agent(struct event_base *base, const struct agent_options *option
         return -EIO;
     log_set_style(LOG_DAEMON);
     /* Before it has joined, so that a host can boot while the coordinator is down. */
-    daemon_notify("READY=1\nSTATUS=dialling %s", dialled);
+    daemon_notify("READY=1\nSTATUS=connecting to %s", dialled);
     event_base_dispatch(base);
     int r = agent_failure(agent) ? muster_error_set(err, -EIO, "%s", agent_failure(agent)) : 0;
     agent_free(agent);

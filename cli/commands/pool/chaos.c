@@ -222,7 +222,8 @@ static int run(const struct command *command, char **argv) {
     const struct flag flags[] = {
         CLIENT_FLAGS(pool),
         {"min", FLAG_COUNT, &chaos.min, "HOSTS", "Leave at least this many ready", "1"},
-        {"max", FLAG_POSITIVE, &chaos.max, "HOSTS", "Return hosts until this many are ready (all)"},
+        {"max", FLAG_POSITIVE, &chaos.max, "HOSTS",
+         "Return no host once this many are ready (all)"},
         {"interval", FLAG_DURATION, &chaos.interval_ms, "DURATION",
          "Time between one host's removal or return and the next", "1m"},
         {"mode", FLAG_TEXT, &mode, "MODE", "graceful, abrupt or mixed", "mixed"},

@@ -222,7 +222,8 @@ void host_forget(struct core *core, struct host *host) {
         if (allocation->blames > 0 || allocation->cooldown_until_ms || allocation->slowness ||
             allocation->unreachable || allocation->slow_link)
             core_add_event(core, allocation->job, EVENT_HOST_FORGOTTEN,
-                           "host %s was forgotten, and its failures no longer count", host->name);
+                           "host %s was forgotten, and is no longer blamed or excluded",
+                           host->name);
     drop_host(core, host);
 }
 

@@ -65,7 +65,7 @@ def test_an_agent_is_ready_without_its_coordinator_and_says_when_it_has_one(pool
     assert probes() == [200, 200, 404]
 
     pool.coordinator.kill()
-    manager.hears(f"STATUS=dialling {pool.address}")
+    manager.hears(f"STATUS=connecting to {pool.address}")
     assert probes() == [200, 503, 404]
 
 

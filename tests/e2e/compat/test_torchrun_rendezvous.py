@@ -169,7 +169,7 @@ def test_a_node_with_no_coordinator_says_so_and_dials_until_its_time_is_up(pool)
     endpoint = local_endpoint()
     patient = node(pool, c10d(endpoint, 2, conf="is_host=false"), PLACE)
     hasty = node(pool, c10d(endpoint, 2, conf="is_host=false,join_timeout=0.3"))
-    patient.says(f"nothing listens at {endpoint}.*still dialling")
+    patient.says(f"nothing listens at {endpoint}.*still trying to connect")
     assert hasty.wait() == 1
     assert "gave up after 300ms (join_timeout): nothing listens" in hasty.output()
 
@@ -287,7 +287,7 @@ def test_without_its_coordinator_a_node_kills_its_ranks_after_the_lease_and_fail
     assert [launcher.wait() for launcher in (stopped, stubborn, finished)] == [1, 1, 0]
     assert not any(map(is_alive, pids))
     assert "giving up: the lease has ended" in stubborn.output()
-    assert stubborn.output().count("still dialling") <= 1
+    assert stubborn.output().count("still trying to connect") <= 1
 
 
 def test_a_hosting_machine_that_comes_back_gathers_the_job_again(pool):

@@ -97,7 +97,7 @@ def test_ranks_are_killed_when_the_lease_ends(pool):
     until(lambda: not any(map(is_alive, pids)))
     assert time.monotonic() - killed_at > 1
     assert agent.output().count("the lease has ended") == 1
-    assert agent.output().count("still dialling") <= 2
+    assert agent.output().count("still trying to connect") <= 2
     pool.start(listen=pool.address)
     pool.host_becomes("a", "ready")
 

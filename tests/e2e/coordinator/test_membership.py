@@ -176,7 +176,7 @@ def test_an_agent_may_start_before_its_coordinator(pool):
     pool.start()
     pool.coordinator.stop()
     agent = pool.spawn("agent", "--name", "a")
-    agent.says(f"nothing listens at {pool.address}.*still dialling")
+    agent.says(f"nothing listens at {pool.address}.*still trying to connect")
     pool.start(listen=pool.address)
 
     assert until(lambda: pool.host("a"))["state"] == "ready"

@@ -46,7 +46,7 @@ def test_a_service_address_with_no_coordinator_behind_it(pool):
         assert result.returncode == 1
         words = f"{service.address} hung up without answering; if it is a proxy, nothing listens"
         assert words in result.stderr
-        agent.says(f"{words}.*still dialling")
+        agent.says(f"{words}.*still trying to connect")
         pool.start(listen=pool.address).host_becomes("a", "ready")
 
 

@@ -66,7 +66,7 @@ tests:
         eval_time: 1m
         exp_alerts:
           - exp_labels: {severity: warning}
-            exp_annotations: {summary: "GPUs out of use: 2. muster undrain puts a mended one back."}
+            exp_annotations: {summary: "GPUs out of use: 2. muster undrain puts a repaired one back."}
 
   - name: a job that waits and then fails, beside one that is only queued
     interval: 1m

@@ -120,7 +120,7 @@ class Follower:
         if done.error and not (done.step["has_failed"] and not done.output):
             return f"it raises {type(done.error).__name__}"
         if done.step["has_failed"] and not done.error:
-            return "it has been installed or fixed since"
+            return "it has been installed or fixed since the last start"
         if unknown := done.read & (UNKNOWN_VARIABLES | self.unchecked):
             return f"it reads {os.fsdecode(min(unknown))}, which is not known that early"
         return left_behind()

@@ -267,7 +267,7 @@ class Header:
                 text = self.command if path == "<string>" else read_file(path)
                 if digest(text) != known:
                     raise NotPlain(
-                        f"{path}, which {'was edited' if known else 'is no source file'}"
+                        f"{path}, which {'was edited' if known else 'is not a source file'}"
                     )
                 self.files[source] = File(path, text, self.files.values())
             except (OSError, SyntaxError, ValueError):

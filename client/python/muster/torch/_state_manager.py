@@ -230,8 +230,8 @@ class StateManager:
         if (names := last.own.undo_seeding(last.table, last.record)) and group.rank == 0:
             warn(
                 f"the elastic function seeds {' and '.join(names)} again at each reset, so this "
-                "one step repeated an earlier step's random numbers; seed before you call that "
-                "function"
+                "step, and no later one, repeated an earlier step's random numbers; seed before "
+                "you call that function"
             )
 
     def _shared(self, gradients: Mapping[int, torch.Tensor]) -> Packed:

@@ -77,7 +77,7 @@ static const char *const sign_words[] = {
     [IN_NO_COLLECTIVE] = "it has not entered the collective that the others are in",
     [BEHIND] = "it is the furthest behind",
     [OUTSIDE] = "it has not entered the collective that the others are in",
-    [NOT_WAITING] = "it is the one that is not waiting for its peers",
+    [NOT_WAITING] = "the other ranks are waiting, and it is not",
     [NOT_SPINNING] = "it is idle while the others spin",
 };
 
