@@ -308,8 +308,11 @@ static void check_stop(struct group *group, const struct job *job) {
 static void check_generation(struct workload *workload, const struct job *job) {
     const struct generation *generation = &job->generation;
     struct group *group = workload_last_group(workload);
+    /* Under a clock that was set back, what an old journal holds may lie in the future. */
+    bool is_restored =
+        generation->started_ms < world.head.started_ms || is_before(generation->started_ms);
     if (group && generation->number < group->generation && workload->has_lost_state &&
-        (job->outcome || generation->started_ms < world.head.started_ms))
+        (job->outcome || is_restored))
         return;
     REQUIRE(!group || group->generation != generation->number ||
                 group->coordinator_life == world.head.life || job->outcome ||

@@ -22,6 +22,7 @@ foreach seed : [
   '59178', # A generation's number was used again after a journal was put back.
   '80958', # Ranks waited for the slot of a stuck process, and their job was charged.
   '88961', # The peer of a host that was cut off during a test of links was excluded.
+  '97999', # A journal that was put back, under a clock that was set back, held future moments.
   '110525', # Steps without times made the other ranks stragglers.
   '124318', # A coordinator began to lead after its term had ended.
 ]
