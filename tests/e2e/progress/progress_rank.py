@@ -20,6 +20,10 @@ parser.add_argument("--save-every", type=int, default=0)
 parser.add_argument("--slow-rank", type=int, default=-1)
 parser.add_argument("--in-place", action="store_true")
 args = parser.parse_args()
+# PyTorch 2.6's stream for the CPU lacks two methods that FSDP calls. Later they do nothing.
+for method in "record_event", "wait_event":
+    if not hasattr(torch.cpu.Stream, method):
+        setattr(torch.cpu.Stream, method, lambda *_: torch.cpu.Event())
 
 
 def build():
