@@ -338,6 +338,16 @@ IMPORTS = {
             "key = 'key_' + os.urandom(16).hex()",
         },
     ),
+    "a late import that writes a module into a temporary folder": Case(
+        "import lib, tempfile\nopen('work', 'w').close()\nseen = lib.use()",
+        {
+            "lib.py": LAZY,
+            "inner.py": "import heavy, sys, tempfile\nfolder = tempfile.TemporaryDirectory()\n"
+            "sys.path.append(folder.name)\n"
+            "with open(folder.name + '/made.py', 'w') as file: file.write('def one(): return 1')\n"
+            "from made import one\nsys.path.remove(folder.name)\nvalue = one()",
+        },
+    ),
     "a late import that draws": cold(
         "it draws from Python's generator",
         "import random, lib\nrandom.seed(1)\nlib.use()\nseen = random.random()",

@@ -94,15 +94,26 @@ def is_noise(value: Any) -> bool:
     )
 
 
+def without_random_names(path: str) -> str:
+    """Those of tempfile. Some versions of PyTorch write a module into such a folder at import."""
+    first, *rest = path.split("/tmp")
+    names = (part[8:] if is_random_name(part[:8]) else part for part in rest)
+    return "/tmp".join([first, *names])
+
+
+def is_random_name(text: str) -> bool:
+    return len(text) == 8 and not text.strip("abcdefghijklmnopqrstuvwxyz0123456789_")
+
+
 def sketch(value: Any, depth: int = 2) -> object:
     kind = type(value)
     if kind is bool or (kind in (str, int, float) and not is_noise(value)):
-        return value
+        return without_random_names(value) if kind is str and "/tmp" in value else value
     if kind in (tuple, list, set, frozenset, dict) and depth and len(value) <= ITEMS_MAX:
         items = [sketch(each, depth - 1) for each in (value.values() if kind is dict else value)]
         return items if kind is tuple else sorted(map(repr, items))
     if kind is FUNCTION:
-        return value.__code__.co_filename, value.__code__.co_name
+        return without_random_names(value.__code__.co_filename), value.__code__.co_name
     if issubclass(kind, type):
         return [type.__repr__(each) for each in (value, *type.__getattribute__(value, "__bases__"))]
     if kind.__name__ in ("dtype", "device") and kind.__module__ == "torch":
