@@ -73,6 +73,7 @@ demo:
 # The build talks on stderr, so that stdout holds only the results.
 bench:
 	@$(MAKE) --no-print-directory all >&2
+	@bench/peers/setup >&2
 	@scripts/with-env build bench/all $(BENCH_FLAGS)
 
 clean:
