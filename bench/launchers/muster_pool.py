@@ -40,9 +40,12 @@ class Muster(Launcher):
         return "job 1: failed" in self.cluster.processes[0].output()
 
     def helpers(self, ranks: Sequence[Mark]) -> list[int]:
-        """The agents and all their descendants, but for the ranks and theirs."""
+        """The agents' descendants, but for the ranks and theirs.
+
+        The agents are left out, since they are never idle while they copy a job's commits.
+        """
         working = {pid for rank in ranks for pid in family(rank.pid)}
-        return [pid for agent in self.agents for pid in family(agent.pid) if pid not in working]
+        return [pid for agent in self.agents for pid in family(agent.pid)[1:] if pid not in working]
 
     def warm_up(self, ranks: Sequence[Mark], gap: float) -> None:
         """The gap from their first step, and longer while the next ranks are still importing."""
