@@ -172,6 +172,7 @@ static void begin_release(struct core *core, struct job *job) {
     job->phase = PHASE_RELEASING;
     job->ended_ms = core->now_ms;
     g_clear_pointer(&job->import_plan, g_bytes_unref);
+    g_clear_pointer(&job->generation.own_times, g_free);
     bool is_heard = false;
     FOR_EACH (struct allocation, allocation, job->allocations) {
         if (!allocation->is_known_to_agent)
