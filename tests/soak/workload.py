@@ -12,9 +12,10 @@ from pool import PATIENCE, Job
 from puppets import BUILD
 
 RANK = Path(__file__).with_name("rank.sh")
+ALLREDUCE = BUILD / "examples/allreduce/gloo_allreduce"
 PROGRAMS = {
     "cold": [RANK],
-    "in-place": ["--hang-timeout", "3s", RANK, BUILD / "examples/allreduce/gloo_allreduce", 0, 200],
+    "in-place": ["--hang-timeout", "3s", RANK, ALLREDUCE, 0, 200],
 }
 # No number of faults may end a job, so one that fails is a finding.
 TOUGH = "--max-failures 1000000 --elastic-timeout never --grace 1s --cooldown 1s:2s --settle 200ms"
@@ -48,10 +49,14 @@ class Workload:
         return Job(self.farm, result.stdout.strip())
 
     def fill_history(self, rng):
-        """The coordinator keeps its last ended jobs, so it grows until it has that many."""
-        sizes = [random_size(rng) for _ in range(JOBS_KEPT)]
+        """The coordinator keeps its last ended jobs, so it grows until it has that many.
+
+        As among the short jobs, half take steps, whose times it keeps until it is restarted.
+        """
+        programs = ["true"], [ALLREDUCE, 3, 0]
+        jobs = [[*random_size(rng), "--", *rng.choice(programs)] for _ in range(JOBS_KEPT)]
         with ThreadPoolExecutor(4) as threads:
-            list(threads.map(lambda size: self.farm.do("run", *size, "--", "true"), sizes))
+            list(threads.map(lambda words: self.farm.do("run", *words), jobs))
 
     def start_lasting_jobs(self):
         for kind in STEADY:
