@@ -305,6 +305,10 @@ IMPORTS = {
         "import lib\nopen('work', 'w').close()\nseen = lib.use()",
         {"lib.py": LAZY, "inner.py": "import heavy\nvalue = 1"},
     ),
+    "a late import of standard modules that an early interpreter needs for itself": Case(
+        "import lib\nopen('work', 'w').close()\nseen = lib.use()",
+        {"lib.py": LAZY, "inner.py": "import ast, atexit, heavy\nvalue = 1"},
+    ),
     "a late import after a patch": cold(
         "it depends on what the script has done by then",
         "import json, lib\njson.loads = len\nseen = lib.use().__name__",
