@@ -346,7 +346,8 @@ IMPORTS = {
         "import lib, tempfile\nopen('work', 'w').close()\nseen = lib.use()",
         {
             "lib.py": LAZY,
-            "inner.py": "import heavy, sys, tempfile\nfolder = tempfile.TemporaryDirectory()\n"
+            # The folder's removal would import gc, at an exit that the next rank may not hear of.
+            "inner.py": "import gc, heavy, sys, tempfile\nfolder = tempfile.TemporaryDirectory()\n"
             "sys.path.append(folder.name)\n"
             "with open(folder.name + '/made.py', 'w') as file: file.write('def one(): return 1')\n"
             "from made import one\nsys.path.remove(folder.name)\nvalue = one()",

@@ -143,6 +143,6 @@ class Follower:
         known = done.step["fingerprint"]
         are_standard = all(is_standard(location(sys.modules.get(name))) for name in done.modules)
         done.is_late = not are_standard
-        if done.is_late and known != fingerprint([*{*done.modules, *done.step["standard"]}]):
+        if done.is_late and known != fingerprint(done.modules):
             return "it depends on what the script has done by then"
         return None

@@ -137,10 +137,14 @@ def settings_around(name: str, issuer: str) -> dict[str, bytes]:
 
 
 def fingerprint(names: list[str]) -> bytes:
-    """Differs if the modules took up something that the script had patched or set by then."""
+    """Differs if the modules took up something that the script had patched or set by then.
+
+    Standard ones are left out, since an early interpreter has loaded some before, for itself.
+    """
     sketches = [
         (name, key, sketch(value))
         for name in sorted(names)
+        if not is_standard(location(sys.modules.get(name.partition(".")[0])))
         for key, value in sorted(namespace(sys.modules.get(name)).items(), key=lambda p: str(p[0]))
         if type(key) is str and (key == "__file__" or not key.startswith("__"))
     ]

@@ -44,7 +44,6 @@ if TYPE_CHECKING:
         frames: list[Frame] | None
         issuer: str  # The installed module that asked for it, or "" for the user's code.
         fingerprint: Hash
-        standard: list[str]  # Of the modules in that. An early interpreter may have them already.
         settings: dict[str, Hash]  # Of the packages round it, as it began.
         sets: list[bytes]  # Variables.
         # What the user's code has done since the step before.

@@ -11,7 +11,6 @@ from muster_modules import (
     fingerprint,
     is_installed,
     is_named,
-    is_standard,
     location,
     modules_since,
     namespace,
@@ -185,7 +184,6 @@ class Recorder:
             "frames": frames,
             "issuer": issuer,
             "fingerprint": b"",
-            "standard": [],
             "finished": self.finished,
             "settings": settings_around(name, issuer),
             "sets": [],
@@ -207,9 +205,7 @@ class Recorder:
         step["seconds"], step["has_failed"] = seconds, name not in sys.modules
         step["sets"] = list(changes_between(self.before_step, variables_now()))
         if step["issuer"]:
-            new = modules_since(count)
-            step["fingerprint"] = fingerprint(new)
-            step["standard"] = [m for m in new if is_standard(location(sys.modules.get(m)))]
+            step["fingerprint"] = fingerprint(modules_since(count))
         step["bytes"] = max(resident_bytes() - step["bytes"], 0)
         step["starts_cuda"] &= has_cuda_context()
         self.steps.append(step)
