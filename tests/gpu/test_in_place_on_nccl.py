@@ -125,5 +125,7 @@ def test_a_collective_that_times_out_resets_the_job_in_place(pool):
     job = pool.submit("--min 2 --max-failures 1", [sys.executable, "-c", WAITS_ALONE])
     status = json.loads(pool.do("wait", job.id, "--json"))
     assert status["results"] == [4, 4]
-    assert re.search("timeout|timed out", status["last_failure"]["message"], re.IGNORECASE)
+    failure = status["last_failure"]
+    assert (failure["kind"], failure["rank"]) == ("hang", 1)
+    assert re.search("timeout|timed out", job.logs(), re.IGNORECASE)
     assert job.logs().count("began") == 2
