@@ -2,6 +2,7 @@
 
 import os
 import re
+import select
 import signal
 import sys
 import time
@@ -26,6 +27,16 @@ def logged_steps(pool):
     path = pool.dir / "steps-0"
     lines = path.read_text().split("\n")[:-1] if path.exists() else []
     return [tuple(map(float, line.split())) for line in lines]
+
+
+def kill(pid):
+    """Returns the time of its exit. Nothing shows before, and a busy kernel may take 0.4 s."""
+    process = os.pidfd_open(pid)
+    os.kill(pid, signal.SIGKILL)
+    exited = select.select([process], [], [], 60)[0]
+    os.close(process)
+    assert exited
+    return time.time()
 
 
 def test_steps_are_counted_and_a_hang_is_found_with_no_package(pool):
@@ -120,8 +131,7 @@ def test_goodput_under_faults_is_what_the_ranks_own_logs_give(pool, flags, argum
         if flags != COLD and generation == 0:
             until(lambda: "have done their imports" in pool.agents["b"].output(), patience=300)
         await_steps(generation)
-        os.kill(job.pids()[1], signal.SIGKILL)
-        killed_at = time.time()
+        died_at = kill(job.pids()[1])
     await_steps(2)
     (pool.dir / "end").touch()
     assert job.wait() == 0
@@ -131,7 +141,7 @@ def test_goodput_under_faults_is_what_the_ranks_own_logs_give(pool, flags, argum
     lifetime = (ended - began).total_seconds()
     kept = sum({step: end - begin for step, begin, end, _ in steps}.values())
     repeated = sum(end - begin for _, begin, end, _ in steps) - kept
-    reset = next(end for _, _, end, generation in steps if generation == 2) - killed_at
+    reset = next(end for _, _, end, generation in steps if generation == 2) - died_at
     print(f"goodput {status['goodput']:.3f}, by the logs {kept / lifetime:.3f}")
     print(f"repeated {repeated:.2f}, reset {reset:.2f}", status["last_reset_seconds"])
     print(status["lost_seconds"])
