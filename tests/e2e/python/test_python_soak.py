@@ -10,6 +10,9 @@ from python_support import Training, pids_of
 RESETS = int(os.environ.get("SOAK_RESETS", "6"))
 HOSTS = "abcd"
 SLACK = {"descriptors": 0, "threads": 0, "memory": 4 << 20, "gpu_tensors": 0}
+# Otherwise glibc keeps freed blocks of 4 MiB, now one and now another, and the resident set jumps.
+# What still grows is PyTorch's flight recorder, by 30 kB a reset until it is full.
+RETURNS_LARGE_BLOCKS = "--env MALLOC_MMAP_THRESHOLD_=32768"
 
 pytestmark = [pytest.mark.torch, pytest.mark.in_place, pytest.mark.timeout(300 + 30 * RESETS)]
 
@@ -38,7 +41,7 @@ def test_chaos_and_killed_ranks(pool):
 
 def test_resets_leak_nothing(pool):
     pool.agent("a", slots=2)
-    training = Training(pool, "--min 2")
+    training = Training(pool, f"--min 2 {RETURNS_LARGE_BLOCKS}")
     status = training.steady(2)
     pids = pids_of(status)
     for reset in range(max(RESETS, 25)):
