@@ -33,6 +33,7 @@ class Workload:
         self.farm = farm
         self.lasting = {}
         self.short = {}
+        self.removes_ended_jobs = False
         self.outcomes = collections.Counter()
         self.lock = threading.Lock()
 
@@ -49,14 +50,14 @@ class Workload:
         return Job(self.farm, result.stdout.strip())
 
     def fill_history(self, rng):
-        """The coordinator keeps its last ended jobs, so it grows until it has that many.
-
-        As among the short jobs, half take steps, whose times it keeps until it is restarted.
-        """
+        """Half take steps, whose times the coordinator keeps until it is restarted."""
         programs = ["true"], [ALLREDUCE, 3, 0]
         jobs = [[*random_size(rng), "--", *rng.choice(programs)] for _ in range(JOBS_KEPT)]
         with ThreadPoolExecutor(4) as threads:
             list(threads.map(lambda words: self.farm.do("run", *words), jobs))
+        ended = sum(bool(job["ended_at"]) for job in self.farm.status()["jobs"])
+        if ended != JOBS_KEPT:
+            raise Finding(f"the coordinator keeps {ended} ended jobs")
 
     def start_lasting_jobs(self):
         for kind in STEADY:
@@ -84,17 +85,21 @@ class Workload:
         storm.pause(rng.expovariate(1 / 10))
         del self.short[job.id]
         if rng.random() < 0.3:
-            self.cancel(job)
+            self.insist_on("cancel", job, "cancelled")
             self.await_end(job, "cancelled", storm.seconds + PATIENCE)
         else:
             (folder / "stop").touch()
             self.await_end(job, "succeeded", storm.seconds + PATIENCE)
+        if self.removes_ended_jobs:
+            self.insist_on("rm", job, "no job")
 
-    def cancel(self, job):
+    def insist_on(self, command, job, says_if_done):
+        """An attempt whose answer was lost may have been carried out."""
+
         def attempt():
-            result = self.farm.muster("cancel", job.id)
-            if result.returncode and "cancelled" not in result.stderr:
-                raise Finding(f"job {job.id} cannot be cancelled: {result.stderr}")
+            result = self.farm.muster(command, job.id)
+            if result.returncode and says_if_done not in result.stderr:
+                raise Finding(f"muster {command} {job.id}: {result.stderr}")
 
         eventually(attempt)
 
