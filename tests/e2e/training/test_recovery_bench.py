@@ -17,8 +17,11 @@ def measure(*flags, **variables):
     )
     if "needs a network namespace" in result.stderr:
         pytest.skip("no network namespace is to be had")
-    assert result.returncode == 0, result.stderr
+    assert result.stdout, result.stderr
     (row,) = json.loads(result.stdout)["rows"]
+    assert not any(each["failed"] for each in row["contenders"]), result.stderr
+    has_missed = any(target["met"] is False for target in row["targets"])
+    assert result.returncode == int(has_missed), result.stderr
     return row
 
 
