@@ -57,6 +57,8 @@ static int take_names(const char **at, GPtrArray *names, int *room, struct muste
         name++;
         *bracket = '\0';
         *at += bracket + 1 - word;
+        if (!strchr(name, ':') && !g_hostname_is_ip_address(name))
+            return muster_error_set(err, -EINVAL, "only an address goes in brackets; " FORMS);
     } else {
         if (colon && colon == strrchr(word, ':'))
             *colon = '\0';
@@ -117,6 +119,8 @@ static int parse_slots(const char *at, int *ret_slots, struct muster_error *err)
 static int add_host(struct reader *reader, const char *word, int slots, unsigned number,
                     struct muster_error *err) {
     g_autofree char *name = host_name_normalize(word);
+    if (!name && strchr(word, ','))
+        return muster_error_set(err, -EINVAL, "commas do not separate hosts here; " FORMS);
     if (!name)
         return muster_error_set(err, -EINVAL,
                                 "it does not start with a host name or an address; " FORMS);

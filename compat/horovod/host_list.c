@@ -13,6 +13,18 @@ static int compare_positions(const void *a, const void *b, void *list) {
     return (int)first->position - (int)second->position;
 }
 
+/* One to a line. A comma in brackets is a part of a range. */
+static char *split_entries(const char *hosts) {
+    char *text = g_utf8_make_valid(hosts, -1);
+    bool is_in_brackets = false;
+    for (char *at = text; *at; at++) {
+        is_in_brackets = *at == '[' || (is_in_brackets && *at != ']');
+        if (*at == ',' && !is_in_brackets)
+            *at = '\n';
+    }
+    return text;
+}
+
 /* The errors for a file would speak of lines. */
 static int check_entries(const char *hosts, struct muster_error *err) {
     g_autoptr(GHashTable) seen = host_list_new();
@@ -20,10 +32,10 @@ static int check_entries(const char *hosts, struct muster_error *err) {
     for (char **entry = entries; *entry; entry++) {
         int r = host_text_parse(*entry, "-H", HOST_REPEATS_REFUSED, seen, err);
         if (r < 0)
-            return muster_error_set(err, r, "-H: '%.100s' %s", *entry,
-                                    r == -EEXIST
-                                        ? "repeats a host; list it once, with all its slots"
-                                        : "is not HOST:SLOTS; write a list as a:4,b:4");
+            return muster_error_set(
+                err, r, "-H: '%.100s' %s", *entry,
+                r == -EEXIST ? "repeats a host; list it once, with all its slots"
+                             : "is not HOST:SLOTS; write a list as a:4,b:4 or node[01-04]:4");
     }
     return 0;
 }
@@ -33,7 +45,7 @@ static int parse(const struct horovodrun_args *args, GHashTable *list, struct mu
     if (args->hostfile && text_read_unchecked(args->hostfile, &text, err) < 0)
         return muster_error_prefix(err, -EINVAL, "--hostfile");
     if (args->hosts)
-        text = g_strdelimit(g_utf8_make_valid(args->hosts, -1), ",", '\n');
+        text = split_entries(args->hosts);
     if (args->hosts && check_entries(text, err) < 0)
         return -EINVAL;
     if (!text)

@@ -16,7 +16,7 @@ static char *reprint(const char *text, enum host_repeats repeats, struct muster_
         const struct discovered_host *host = &g_array_index(hosts, struct discovered_host, i);
         struct address_text address; /* With a zone, as in fe80::1%eth0, it is not plain. */
         g_assert(host_name_is_plain(host->name) || address_normalize(host->name, &address));
-        g_string_append_printf(printed, "[%s]", host->name);
+        g_string_append_printf(printed, strchr(host->name, ':') ? "[%s]" : "%s", host->name);
         if (host->slots != DISCOVERY_NO_CAP) {
             g_assert(host->slots >= 0 && host->slots <= HOST_LIST_MAX_SLOTS);
             g_string_append_printf(printed, ":%d", host->slots);

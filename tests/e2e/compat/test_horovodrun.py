@@ -107,6 +107,7 @@ def test_lines_can_be_stamped(pool):
         ("-np 1 --host localhost", "could be --hosts or --hostfile"),
         ("-np 1 --tcp=1", "takes no value"),
         ("-np 3 -H localhost:2", "needs 3 slots, and its hosts have 2"),
+        ("-np 9 -H a[1-2,5]:2,b:1", "needs 9 slots, and its hosts have 7"),
         ("-np 1 -H a:1,localhost:x", "-H: 'localhost:x' is not HOST:SLOTS"),
         ("-np 1 -H a:1,b:1,A:2", "-H: 'A:2' repeats a host"),
         ("-np 1 --host-discovery-script=", "--host-discovery-script is empty"),

@@ -125,6 +125,8 @@ def test_a_failing_first_poll_is_a_start_up_error(pool, source, words):
     [
         ("a\n\nc lots=8\n", "hosts, line 3: 'c lots=8': only its slots may follow a host"),
         ("a:2\nb\nA:2\n", "hosts, line 3: 'A:2': a is already on line 1"),
+        ("[workers]\na\n", "hosts, line 1: '[workers]': only an address goes in brackets"),
+        ("a[1-2],b\n", "hosts, line 1: 'a[1-2],b': commas do not separate hosts here"),
         ("::1:2\n", "hosts, line 1: '::1:2': this is ambiguous; write [::1]:2 for slots"),
     ],
 )
