@@ -77,7 +77,8 @@ int duration_parse(const char *text, int64_t *ret_ms, struct muster_error *err) 
                                 text);
     if (total > (double)LONGEST_MS)
         return muster_error_set(err, -ERANGE, "'%s' is longer than the limit of ten years", text);
-    *ret_ms = (int64_t)(total * 1000 + 500) / 1000;
+    /* Rounding must not give 0, which often means no limit. */
+    *ret_ms = MAX((int64_t)(total * 1000 + 500) / 1000, total > 0);
     return 0;
 }
 

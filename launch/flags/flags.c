@@ -203,6 +203,9 @@ static int store_value(const struct entry *entry, struct muster_error *err) {
             return duration_parse(last, flag->value, err);
         *(int64_t *)flag->value = NEVER;
         return 0;
+    case FLAG_LIMIT:
+        return duration_parse(g_str_equal(last, "off") || g_str_equal(last, "none") ? "0" : last,
+                              flag->value, err);
     case FLAG_SIGNAL:
         return signal_parse(last, flag->value, err);
     default:

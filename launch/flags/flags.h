@@ -18,6 +18,7 @@ enum flag_type {
     FLAG_POSITIVE, /* int, from 1 */
     FLAG_DURATION, /* int64_t milliseconds */
     FLAG_TIMEOUT,  /* The same, or "never" for NEVER */
+    FLAG_LIMIT,    /* The same, or "off" or "none" for 0 */
     FLAG_SIGNAL,   /* int */
     FLAG_REFUSED,  /* It has no value, and `help` says why it is not supported */
     FLAG_GROUP,    /* `value` is another table, and `help` is a heading for it or NULL */

@@ -53,7 +53,7 @@ static int read_size(Wire__JobSpec *spec, const struct job_args *args, struct mu
 }
 
 static int read_cooldown(Wire__JobSpec *spec, const char *text, struct muster_error *err) {
-    g_auto(GStrv) bounds = g_strsplit(text, ":", 2);
+    g_auto(GStrv) bounds = g_strsplit(text, ":", -1);
     if (g_strv_length(bounds) != 2)
         return muster_error_set(err, -EINVAL, "--cooldown: '%s' is not MIN:MAX, as in 10s:10m",
                                 text);
@@ -149,7 +149,9 @@ static int read_environment(char ***env, const struct job_args *args, struct mus
         g_autofree char *name = g_strndup(*variable, strcspn(*variable, "="));
         if (environment_is_reserved(name))
             log_line("your %s is ignored, because each rank is given its own%s", name,
-                     g_str_has_prefix(name, "CUDA") ? "; choose GPUs with the agent's --gpus" : "");
+                     g_str_has_prefix(name, "CUDA")
+                         ? "; choose GPUs with --gpus, which in a pool is the agent's flag"
+                         : "");
     }
     return 0;
 }
@@ -241,7 +243,7 @@ Wire__JobSpec *job_flags_parse(const struct command *command, const struct flag 
         {"priority", FLAG_TEXT, &args.priority, "N", "Jobs with a higher one start first", "0"},
         {"preemptible", FLAG_SWITCH, &args.is_preemptible, NULL,
          "Shrink toward --min for a queued job of no lower priority"},
-        {"time-limit", FLAG_DURATION, &spec.time_limit, "DURATION",
+        {"time-limit", FLAG_LIMIT, &spec.time_limit, "DURATION",
          "Fail the job this long after its first start (none)"},
         {"preload", FLAG_TEXT, &args.preload, "WHAT", PRELOAD_HELP},
         {"python-hooks", FLAG_TEXT, &args.python_hooks, "on|off", PYTHON_HOOKS_HELP},
@@ -270,11 +272,11 @@ Wire__JobSpec *job_flags_parse(const struct command *command, const struct flag 
         {"cooldown", FLAG_TEXT, &args.cooldown, "MIN:MAX",
          "The shortest and longest time that a host is excluded", "10s:10m"},
         {"stragglers", FLAG_TEXT, &args.stragglers, "report|replace", STRAGGLERS_HELP},
-        {"hang-timeout", FLAG_DURATION, &spec.hang_timeout, "DURATION",
+        {"hang-timeout", FLAG_LIMIT, &spec.hang_timeout, "DURATION",
          "Restart when a rank makes no step or heartbeat for this long (off)"},
         {"startup-timeout", FLAG_DURATION, &spec.startup_timeout, "DURATION",
          "With --hang-timeout, the time allowed for the first step (10m, or that if longer)"},
-        {"silence-timeout", FLAG_DURATION, &spec.silence_timeout, "DURATION",
+        {"silence-timeout", FLAG_LIMIT, &spec.silence_timeout, "DURATION",
          "Restart when the job prints nothing for this long (off)"},
         {0},
     };

@@ -65,7 +65,7 @@ void torchrun_args_parse(const struct command *command, char **argv, struct torc
         {"backoff", FLAG_TEXT, &ret->backoff, "MIN:MAX", BACKOFF_HELP},
         {"checkpoint-memory", FLAG_TEXT, &ret->checkpoint_memory, "SIZE", CHECKPOINT_MEMORY_HELP},
         {"stragglers", FLAG_TEXT, &ret->stragglers, "report|replace", STRAGGLERS_HELP},
-        {"hang-timeout", FLAG_DURATION, &ret->hang_timeout_ms, "DURATION",
+        {"hang-timeout", FLAG_LIMIT, &ret->hang_timeout_ms, "DURATION",
          "Restart when a rank makes no step or heartbeat for this long (off)"},
         {"fatal-exit-code", FLAG_POSITIVE, &ret->fatal_exit_code, "N",
          "A rank that exits with it ends the job at once"},

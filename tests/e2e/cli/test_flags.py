@@ -15,6 +15,7 @@ SHOW = ["sh", "-c", 'echo "$*"', "sh"]
         ("logs 1 --rank", "--rank needs a value: N"),
         ("submit --name -- true", "--name needs a value: NAME"),
         ("logs 1 --rank=-1", "--rank: '-1' is not a whole number"),
+        ("submit --min 1 --cooldown 00:10:00 true", "'00:10:00' is not MIN:MAX"),
         ("logs -f", "expected: muster logs [FLAGS] JOB"),
         ("logs 1 -f 2", "unexpected argument '2'"),
         ("logs 1 -- -f", "unexpected argument '-f'"),
@@ -45,6 +46,12 @@ def test_which_variables_stand_in_for_flags(pool, line, env, error):
     result = pool.muster(*line.split(), env=env)
 
     assert result.returncode == 2 and error in result.stderr
+
+
+def test_a_limit_takes_the_default_that_help_shows(pool):
+    limits = "--time-limit none --hang-timeout off --silence-timeout off"
+
+    assert pool.do("run", "--slots", 1, *limits.split(), *SHOW, "done").endswith("done\n")
 
 
 def test_no_wrong_value_stands_in_the_way_of_help(pool):

@@ -30,6 +30,13 @@ static void test_forms_that_people_type(void **state) {
     }
 }
 
+static void test_a_tiny_duration_is_not_zero(void **state) {
+    int64_t ms = -1;
+    struct muster_error err;
+    assert_int_equal(duration_parse("0.0001s", &ms, &err), 0);
+    assert_int_equal(ms, 1);
+}
+
 static void test_what_has_no_one_meaning_is_refused(void **state) {
     static const char *const rows[][2] = {
         {"01:30", "write 01:30:00 for hours and minutes, or 00:01:30"},
@@ -54,6 +61,7 @@ static void test_what_has_no_one_meaning_is_refused(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_forms_that_people_type),
+        cmocka_unit_test(test_a_tiny_duration_is_not_zero),
         cmocka_unit_test(test_what_has_no_one_meaning_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
