@@ -4,6 +4,7 @@ import ctypes
 import itertools
 import os
 import sys
+import time
 from pathlib import Path
 
 import torch
@@ -19,6 +20,9 @@ def fail_if_ordered(moment: str) -> None:
         return
     kind = order.read_text()
     if kind == "exit":
+        # Gloo's thread takes the GIL to free its last work. Once Python is exiting, that aborts
+        # the rank, which is another fault than the one ordered. PyTorch offers no way to wait.
+        time.sleep(0.1)
         sys.exit(3)
     if kind == "segfault":
         ctypes.string_at(0)
